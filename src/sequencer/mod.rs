@@ -2,6 +2,7 @@
 //! effects. It never blocks on anything but that ring.
 
 mod handle;
+mod lookout;
 mod peers;
 mod ring;
 mod secure;
@@ -17,6 +18,7 @@ use anyhow::Context as _;
 use crossbeam_channel::Sender;
 pub use handle::Handle;
 use handle::{Mail, Post};
+use lookout::Lookout;
 use ring::Ring;
 use stopwatch::Stopwatch;
 pub use stopwatch::Timings;
@@ -77,7 +79,7 @@ pub fn spawn(
         }
         let ring = Ring::new().context("cannot make the sequencer's io_uring")?;
         let replica = Replica::new(replica, recovered, turn::time());
-        Sequencer::new(replica, store, ring, bus, helpers, purge_interval, (spin, vigil)).run()
+        Sequencer::new(replica, store, ring, bus, helpers, purge_interval, Lookout::new(spin, vigil)).run()
     };
     Ok((Handle(post), thread::Builder::new().name("sequencer".into()).spawn(run)?))
 }

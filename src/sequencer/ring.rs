@@ -40,7 +40,6 @@ pub(super) enum Operation {
 pub(super) struct Ring {
     uring: IoUring,
     in_flight: Slab<Operation>,
-    is_writing_log: bool,
 }
 
 impl Ring {
@@ -56,7 +55,7 @@ impl Ring {
         if !uring.params().is_feature_ext_arg() {
             return Err(io::Error::other("ringkeeper needs Linux 5.11 or later"));
         }
-        Ok(Self { uring, in_flight: Slab::new(), is_writing_log: false })
+        Ok(Self { uring, in_flight: Slab::new() })
     }
 
     pub fn start(&mut self, mut operation: Operation) -> io::Result<()> {
@@ -81,7 +80,6 @@ impl Ring {
                     .build()
             }
         };
-        self.is_writing_log |= matches!(operation, Operation::Log(_));
         let entry = entry.user_data(self.in_flight.insert(operation) as u64);
         // SAFETY: the entry points into heap memory that the operation owns. That does not move with
         // it, and stays in `in_flight` until the completion is reaped, or for ever.
@@ -122,7 +120,9 @@ impl Ring {
 
     /// Whether a log write is with the kernel, and there is nothing else to submit or collect.
     pub fn awaits_log(&mut self) -> bool {
-        self.is_writing_log && !self.has_news() && self.uring.submission().is_empty()
+        self.in_flight.iter().any(|(_, operation)| matches!(operation, Operation::Log(_)))
+            && !self.has_news()
+            && self.uring.submission().is_empty()
     }
 
     pub fn has_news(&mut self) -> bool {
@@ -132,7 +132,6 @@ impl Ring {
     pub fn next_completed(&mut self) -> Option<(Operation, io::Result<usize>)> {
         let completion = self.uring.completion().next()?;
         let mut operation = self.in_flight.remove(completion.user_data() as usize);
-        self.is_writing_log &= !matches!(operation, Operation::Log(_));
         let result = usize::try_from(completion.result())
             .map_err(|_| io::Error::from_raw_os_error(-completion.result()));
         if let (Operation::Receive { buffer, .. }, Ok(received)) = (&mut operation, &result) {

@@ -1,23 +1,22 @@
 //! One turn of the loop: take in what has happened, let the replica act, and start what it asks for.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
 
 use super::handle::Mail;
+use super::lookout::Lookout;
 use super::peers::Peers;
 use super::ring::{Operation, Ring};
 use super::stopwatch::Stopwatch;
 use super::switchboard::Order;
 use crate::bus::SequencerEnd;
 use crate::clock;
-use crate::replica::messages::Item;
 use crate::replica::{Effects, LinkEvent, Replica, Time};
 use crate::session::Millis;
 use crate::storage::{Store, Workers};
-use crate::vigil::{FEW_WRITES, Vigil};
 use crate::zab::{LinkId, NetCommand, SaveMembers};
 
 /// So many submissions take about as long as a quick disk's write, whose end goes unseen meanwhile.
@@ -43,8 +42,7 @@ pub(super) struct Sequencer {
     peers: Peers,
     effects: Effects,
     now: Millis,
-    spin: Duration,
-    vigil: Vigil,
+    lookout: Lookout,
     purge_interval: Millis,
     purge_at: Millis,
     stop_by: Millis,
@@ -62,7 +60,7 @@ impl Sequencer {
         bus: SequencerEnd,
         helpers: Helpers,
         purge_interval: Option<Duration>,
-        (spin, vigil): (Duration, Duration),
+        lookout: Lookout,
     ) -> Self {
         let now = clock::now();
         Self {
@@ -74,8 +72,7 @@ impl Sequencer {
             peers: Peers::default(),
             effects: Effects::default(),
             now,
-            spin,
-            vigil: Vigil::new(vigil),
+            lookout,
             purge_interval: purge_interval
                 .map_or(Millis::NEVER, |interval| Millis(interval.as_millis() as u64)),
             purge_at: purge_interval.map_or(Millis::NEVER, |_| now),
@@ -193,10 +190,8 @@ impl Sequencer {
 
     fn publish(&mut self) {
         for batch in self.effects.batches.drain(..) {
-            let replies = batch.items.iter().filter(|item| matches!(item, Item::Reply { .. }));
-            let count = replies.take(FEW_WRITES + 1).count();
+            self.lookout.on_publishing(&batch);
             self.bus.publish(batch, self.helpers.stopwatch.now);
-            self.vigil.begin(count);
         }
     }
 
@@ -268,18 +263,11 @@ impl Sequencer {
     }
 
     fn finds_work_by_spinning(&mut self) -> Result<bool> {
-        if self.spin.is_zero() && !self.vigil.is_kept() {
+        if !self.lookout.is_wanted() {
             return Ok(false);
         }
         self.ring.enter(None)?;
-        let until = Instant::now() + self.spin;
-        while Instant::now() < until || self.vigil.goes_on(0) {
-            if self.ring.has_news() || self.bus.has_submissions() {
-                return Ok(true);
-            }
-            std::hint::spin_loop();
-        }
-        Ok(false)
+        Ok(self.lookout.finds(|| self.ring.has_news() || self.bus.has_submissions()))
     }
 }
 

@@ -82,13 +82,7 @@ impl Core {
             if let Break(stop) = self.take_next(conn, &mut rest, &mut fuel, guesses.take_next()) {
                 break stop;
             }
-            if guesses.left() == 0
-                && !rest.is_empty()
-                && conn.queue.is_empty()
-                && let Some(root) = &root
-            {
-                guesses = lookahead::in_input(root, rest);
-            }
+            lookahead::refill(&mut guesses, root.as_deref(), conn, rest);
         };
         conn.pause = None;
         if rest.len() < input.len() {

@@ -4,8 +4,18 @@ use super::connection::{Conn, Work};
 use crate::tree::{Guesses, Root};
 use crate::wire::{OpCode, Reader};
 
-/// For the reads at the front of `input`.
-pub fn in_input<'a>(root: &'a Root, input: &[u8]) -> Guesses<'a> {
+/// Once the guesses are used up, makes more for the reads that the connection will answer next.
+#[inline]
+pub fn refill<'a>(guesses: &mut Guesses<'a>, root: Option<&'a Root>, conn: &Conn, input: &[u8]) {
+    let Some(root) = root.filter(|_| guesses.left() == 0) else { return };
+    if conn.has_local_head() {
+        *guesses = in_queue(root, conn);
+    } else if conn.queue.is_empty() && !input.is_empty() {
+        *guesses = in_input(root, input);
+    }
+}
+
+fn in_input<'a>(root: &'a Root, input: &[u8]) -> Guesses<'a> {
     let mut frames = Reader::new(input);
     root.warm(std::iter::from_fn(|| {
         let mut frame = Reader::new(frames.buffer().ok()??);
@@ -14,8 +24,7 @@ pub fn in_input<'a>(root: &'a Root, input: &[u8]) -> Guesses<'a> {
     }))
 }
 
-/// For the reads at the front of the connection's queue.
-pub fn in_queue<'a>(root: &'a Root, conn: &Conn) -> Guesses<'a> {
+fn in_queue<'a>(root: &'a Root, conn: &Conn) -> Guesses<'a> {
     root.warm(conn.queue.iter().map_while(|pending| match &pending.work {
         Work::Read { body, .. } => path_to_read(pending.opcode, body),
         _ => None,
@@ -23,9 +32,5 @@ pub fn in_queue<'a>(root: &'a Root, conn: &Conn) -> Guesses<'a> {
 }
 
 fn path_to_read(opcode: OpCode, body: &[u8]) -> Option<&[u8]> {
-    use OpCode::*;
-    match opcode {
-        Exists | GetData | GetChildren | GetChildren2 | GetAcl => Reader::new(body).buffer().ok()?,
-        _ => None,
-    }
+    Reader::new(body).buffer().ok()?.filter(|_| opcode.reads_one_znode())
 }

@@ -166,7 +166,7 @@ impl Core {
         meter.clients.add(&(conn.peer, conn.session), weight, now);
         let Some(root) = &self.root else { return };
         match opcode {
-            Exists | GetData | GetChildren | GetChildren2 | GetAcl => {
+            _ if opcode.reads_one_znode() => {
                 if let Ok(path) = Reader::new(body).text() {
                     meter.count_read(root, opcode, &path, weight, now);
                 }

@@ -134,9 +134,7 @@ impl Core {
                 self.resume(conn);
                 break;
             }
-            if let Some(root) = root.as_deref().filter(|_| guesses.left() == 0) {
-                guesses = lookahead::in_queue(root, conn);
-            }
+            lookahead::refill(&mut guesses, root.as_deref(), conn, &[]);
             cost += self.answer_head(conn, guesses.take_next());
         }
         self.recharge(conn);

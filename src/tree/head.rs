@@ -28,10 +28,6 @@ impl Content {
         let long_data = long.map(|data| Arc::new(Bytes::copy_from_slice(data)));
         (Self { crc: crc.finalize(), long_data }, data.filter(|_| long.is_none()))
     }
-
-    pub fn of_record(path_and_data: &[u8]) -> Self {
-        Self { crc: crc32fast::hash(path_and_data), long_data: None }
-    }
 }
 
 pub(super) struct Head {
@@ -80,8 +76,13 @@ impl Head {
     }
 
     /// `None` for a plain leaf, whose record has all that is needed to work it out.
-    pub fn content(&self) -> Option<Content> {
-        self.extra.as_ref().map(|extra| Content { crc: extra.crc, long_data: extra.long_data.clone() })
+    pub fn crc(&self) -> Option<u32> {
+        self.extra.as_ref().map(|extra| extra.crc)
+    }
+
+    /// For a new head over the same path and data, which have this CRC.
+    pub fn content(&self, crc: u32) -> Content {
+        Content { crc, long_data: self.extra.as_ref().and_then(|extra| extra.long_data.clone()) }
     }
 
     #[inline]

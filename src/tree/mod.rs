@@ -145,7 +145,7 @@ impl Tree {
     fn insert(&mut self, path: &str, meta: Meta, data: Option<&[u8]>) {
         let (content, body) = Content::of(path, data);
         let state = &mut self.state;
-        state.digest = state.digest.wrapping_add(meta.digest(path, &content));
+        state.digest = state.digest.wrapping_add(meta.digest(path, content.crc));
         state.data_size += (path.len() + data.map_or(0, <[u8]>::len)) as u64;
         self.reapable.add(path, &meta, state.options);
         if let Lifetime::Ephemeral(owner) = Lifetime::of_owner(meta.owner, state.options) {
@@ -158,15 +158,14 @@ impl Tree {
     fn remove(&mut self, path: &str) -> Option<usize> {
         let (key, state) = (path::node_key(path), &mut self.state);
         let node = state.get_keyed(key, path)?;
-        let (digest, acl, lifetime, data_len) =
-            (node.meta().digest(path, &node.content()), node.meta().acl, node.lifetime(), node.data_len());
-        self.reapable.remove(path, &node.meta(), state.options);
-        state.digest = state.digest.wrapping_sub(digest);
+        let (meta, crc, data_len) = (node.meta(), node.crc(), node.data_len());
+        self.reapable.remove(path, &meta, state.options);
+        state.digest = state.digest.wrapping_sub(meta.digest(path, crc));
         state.data_size -= (path.len() + data_len) as u64;
-        if let Lifetime::Ephemeral(owner) = lifetime {
+        if let Lifetime::Ephemeral(owner) = Lifetime::of_owner(meta.owner, state.options) {
             state.ephemerals.remove(path::ephemeral_key(owner, path), path);
         }
-        self.acl_usage.release(&mut state.acls, acl);
+        self.acl_usage.release(&mut state.acls, meta.acl);
         state.nodes.remove(key, path);
         Some(data_len)
     }
@@ -204,13 +203,13 @@ impl Tree {
     ) -> Option<(Head, R)> {
         let state = &mut self.state;
         let node = state.get_keyed(key, path)?;
-        let (mut meta, old_content) = (node.meta(), node.content());
-        let old_digest = meta.digest(path, &old_content);
+        let (mut meta, old_crc) = (node.meta(), node.crc());
+        let old_digest = meta.digest(path, old_crc);
         self.reapable.remove(path, &meta, state.options);
         let result = change(&mut meta, node.data_len());
         self.reapable.add(path, &meta, state.options);
-        let content = new_content.unwrap_or(old_content);
-        state.digest = state.digest.wrapping_sub(old_digest).wrapping_add(meta.digest(path, &content));
+        let content = new_content.unwrap_or_else(|| node.entry.head().content(old_crc));
+        state.digest = state.digest.wrapping_sub(old_digest).wrapping_add(meta.digest(path, content.crc));
         Some((Head::new(meta, content), result))
     }
 }

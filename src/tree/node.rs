@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::acl_table::AclId;
-use super::head::{Content, Head};
+use super::head::Head;
 use super::map::Entry;
 use super::{Options, path};
 use crate::wire::{SessionId, Stat, Zxid};
@@ -66,7 +66,7 @@ pub(super) struct Meta {
 
 impl Meta {
     /// This node's term in the tree's digest.
-    pub fn digest(&self, path: &str, content: &Content) -> u64 {
+    pub fn digest(&self, path: &str, content_crc: u32) -> u64 {
         if path.starts_with("/zookeeper/") {
             return 0;
         }
@@ -80,7 +80,7 @@ impl Meta {
             stat[40 + index * 4..][..4].copy_from_slice(&field.to_be_bytes());
         }
         stat[52..].copy_from_slice(&self.owner.to_be_bytes());
-        let mut crc = crc32fast::Hasher::new_with_initial(content.crc);
+        let mut crc = crc32fast::Hasher::new_with_initial(content_crc);
         crc.update(&stat);
         crc.finalize().into()
     }
@@ -121,8 +121,9 @@ impl<'a> Node<'a> {
         self.entry.head().meta()
     }
 
-    pub(super) fn content(self) -> Content {
-        self.entry.head().content().unwrap_or_else(|| Content::of_record(self.entry.name_and_body()))
+    /// Of the path and the data.
+    pub(super) fn crc(self) -> u32 {
+        self.entry.head().crc().unwrap_or_else(|| crc32fast::hash(self.entry.name_and_body()))
     }
 
     /// Empty for the root.

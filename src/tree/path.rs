@@ -30,7 +30,12 @@ pub fn is_valid(path: &str) -> bool {
 /// The text before and after the last slash. The root, as a parent, is empty.
 #[inline]
 pub fn split(path: &str) -> Option<(&str, &str)> {
-    path.bytes().rposition(|byte| byte == b'/').map(|slash| (&path[..slash], &path[slash + 1..]))
+    last_slash(path.as_bytes()).map(|slash| (&path[..slash], &path[slash + 1..]))
+}
+
+#[inline]
+fn last_slash(path: &[u8]) -> Option<usize> {
+    memchr::memrchr(b'/', path)
 }
 
 /// The tree keeps the root under the empty path, as snapshots do.
@@ -66,7 +71,7 @@ pub(super) fn node_key(path: &str) -> u64 {
 
 #[inline]
 pub(super) fn key_of_bytes(path: &[u8]) -> u64 {
-    let (parent, name) = path.split_at(memchr::memrchr(b'/', path).unwrap_or(0));
+    let (parent, name) = path.split_at(last_slash(path).unwrap_or(0));
     hash(parent) & !MEMBER | hash(name) & MEMBER
 }
 

@@ -55,6 +55,14 @@ wire_enum! {
     }
 }
 
+impl OpCode {
+    /// Such a request begins with the znode's path.
+    #[inline]
+    pub fn reads_one_znode(self) -> bool {
+        matches!(self, Self::Exists | Self::GetData | Self::GetChildren | Self::GetChildren2 | Self::GetAcl)
+    }
+}
+
 wire_enum! {
     /// Every code that clients know. The Java client throws on any other.
     ErrorCode {
