@@ -41,3 +41,16 @@ unsafe impl GlobalAlloc for Allocator {
         unsafe { mi_free(block.cast()) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    unsafe extern "C" {
+        safe fn mi_good_size(size: usize) -> usize;
+    }
+
+    /// The flag in `.cargo/config.toml` has taken effect.
+    #[test]
+    fn a_large_buffer_has_no_size_class() {
+        assert_eq!(mi_good_size((320 << 10) + 1), (320 << 10) + rustix::param::page_size());
+    }
+}

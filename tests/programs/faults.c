@@ -4,7 +4,7 @@
  *   stall   its flushes hang until the file is removed
  *   die     the process is killed just before the thread's FAULT_STEP-th change to the disk
  *   fail    that change fails for want of space
- *   panic   its next look at the clock fails, which Rust takes for a bug
+ *   panic   its looks at the clock fail, which Rust takes for a bug
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -54,13 +54,21 @@ int rename(const char *from, const char *to) {
 
 int unlink(const char *path) { return is_refused() ? -1 : unlinkat(AT_FDCWD, path, 0); }
 
+/* A second panic would end the process whatever the server does about the first. */
+static int has_panicked;
+
+/* Rust words the error for its panic. The allocator, which also reads the clock, ignores it. */
+int __xpg_strerror_r(int error, char *text, size_t length) {
+    if (error == ENOTRECOVERABLE)
+        has_panicked = 1;
+    snprintf(text, length, "%s", strerror(error));
+    return 0;
+}
+
 int clock_gettime(clockid_t clock, struct timespec *time) {
-    /* Only once: a second panic would end the process whatever the server does about the first. */
-    static int has_failed;
-    if (!has_failed && is_due("panic")) {
-        has_failed = 1;
-        errno = EINVAL;
-        return -1;
-    }
-    return syscall(SYS_clock_gettime, clock, time);
+    int result = syscall(SYS_clock_gettime, clock, time);
+    if (has_panicked || !is_due("panic"))
+        return result;
+    errno = ENOTRECOVERABLE;
+    return -1;
 }
