@@ -1,6 +1,5 @@
 //! All that can be read of the tree, at one zxid.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -26,7 +25,8 @@ pub struct State {
     pub(super) acls: Map<AclList>,
     pub(super) zxid: Zxid,
     pub(super) digest: u64,
-    pub(super) digest_log: Arc<VecDeque<(Zxid, u64)>>,
+    /// Keyed by zxid.
+    pub(super) digest_log: Map<u64>,
     pub(super) data_size: u64,
     pub(super) options: Options,
 }
@@ -79,7 +79,7 @@ impl State {
             sessions: self.sessions.freeze(),
             ephemerals: self.ephemerals.freeze(),
             acls: self.acls.freeze(),
-            digest_log: self.digest_log.clone(),
+            digest_log: self.digest_log.freeze(),
             ..*self
         }))
     }
@@ -95,16 +95,16 @@ impl State {
 
     /// The digest at recent round zxids, by which operators compare servers.
     pub fn digest_log(&self) -> impl Iterator<Item = (Zxid, u64)> {
-        self.digest_log.iter().copied()
+        self.digest_log.iter_from(0).map(|(zxid, entry)| (Zxid(zxid as i64), *entry.head()))
     }
 
     pub(super) fn log_digest(&mut self, zxid: Zxid) {
         if zxid.0 % DIGEST_LOG_INTERVAL == 0 {
-            let log = Arc::make_mut(&mut self.digest_log);
-            if log.len() == DIGEST_LOG_LENGTH {
-                log.pop_front();
+            self.digest_log.put(zxid.0 as u64, "", self.digest, None);
+            if self.digest_log.len() > DIGEST_LOG_LENGTH {
+                let (oldest, _) = self.digest_log().next().expect("it is not empty");
+                self.digest_log.remove(oldest.0 as u64, "");
             }
-            log.push_back((zxid, self.digest));
         }
     }
 
@@ -220,5 +220,25 @@ impl State {
             .take_while(move |&(key, _)| path::same_group(key, first))
             .filter(move |(_, entry)| *entry.head() == owner)
             .map(|(_, entry)| entry.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_digest_log_has_the_latest_round_zxids_and_a_root_keeps_its_own() {
+        let mut state = State::default();
+        let mut log_through = |zxids: Range<i64>| {
+            for zxid in zxids {
+                state.digest = 3 * zxid as u64;
+                state.log_digest(Zxid(zxid));
+            }
+            state.freeze()
+        };
+        let (early, late) = (log_through(1..300), log_through(300..128 * 2000 + 1));
+        assert_eq!(Vec::from_iter(early.digest_log()), [(Zxid(128), 384), (Zxid(256), 768)]);
+        assert!(late.digest_log().eq((977..=2000).map(|round| (Zxid(128 * round), 384 * round as u64))));
     }
 }
