@@ -1,34 +1,39 @@
-//! Staying awake for a commit, and for the request after it. On a quick disk, sleeping and waking is
-//! a quarter of a lone write's time.
+//! Staying awake while single writes follow one another closely. On a quick disk, sleeping and waking
+//! is a quarter of each one's time.
+//!
+//! Scattered writes are not worth it: on a virtual machine, a thread that spins for each loses its
+//! processor now and then for milliseconds.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// With more writes in flight, they wait for one another longer than for a wake-up.
-pub const FEW_WRITES: usize = 8;
-/// A client nearby that waited for its write has sent the next request by then.
-const AFTER_REPLY: Duration = Duration::from_micros(50);
+/// More writes at once wait for one another longer than for a wake-up.
+const FEW_WRITES: usize = 8;
+/// So many in a row, each within two vigils of the last, seldom come by chance.
+const RUN: u32 = 16;
 /// If another thread keeps the core, none is kept for this many times as long.
 const BACK_OFF: u32 = 10;
 
 pub struct Vigil {
     length: Duration,
+    last_write: Instant,
+    run: u32,
     until: Option<Instant>,
     not_before: Instant,
 }
 
 impl Vigil {
     pub fn new(length: Duration) -> Self {
-        Self { length, until: None, not_before: Instant::now() }
+        let now = Instant::now();
+        Self { length, last_write: now, run: 0, until: None, not_before: now }
     }
 
-    /// The thread has just passed on this many writes, or their replies.
-    pub fn begin(&mut self, writes: usize) {
-        if !self.length.is_zero() && (1..=FEW_WRITES).contains(&writes) {
-            let now = Instant::now();
-            if now >= self.not_before {
-                self.until = Some(now + self.length);
-            }
+    /// The thread has just passed on writes, and this many wait together.
+    pub fn on_writes(&mut self, writes: usize, now: Instant) {
+        if writes > 0 && !self.length.is_zero() {
+            let is_close = writes <= FEW_WRITES && now - self.last_write <= 2 * self.length;
+            (self.last_write, self.run) = (now, if is_close { RUN.min(self.run + 1) } else { 0 });
+            self.until = (self.run == RUN && now >= self.not_before).then(|| now + self.length);
         }
     }
 
@@ -36,14 +41,12 @@ impl Vigil {
         self.until.is_some()
     }
 
-    /// Whether an idle thread, with this many writes in flight, should look for work again. If so,
-    /// other threads have first had the core.
-    pub fn goes_on(&mut self, writes: usize) -> bool {
-        let Some(until) = self.until.filter(|_| writes <= FEW_WRITES) else { return false };
+    /// Whether an idle thread should look for work again. If so, other threads have first had the core.
+    pub fn goes_on(&mut self) -> bool {
+        let Some(until) = self.until else { return false };
         let before = Instant::now();
-        let until = if writes == 0 { until.min(before + AFTER_REPLY) } else { until };
-        self.until = Some(until).filter(|&until| before < until);
-        if self.until.is_none() {
+        if before >= until {
+            self.until = None;
             return false;
         }
         thread::yield_now();
@@ -52,5 +55,33 @@ impl Vigil {
             self.not_before = before + (lost * BACK_OFF).min(Duration::from_secs(1));
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether a vigil is kept after each of these: microseconds since the last, and how many writes.
+    fn kept(length_us: u64, writes: impl IntoIterator<Item = (u64, usize)>) -> Vec<bool> {
+        let mut vigil = Vigil::new(Duration::from_micros(length_us));
+        let mut now = vigil.last_write;
+        let after_each = |(gap_us, count)| {
+            now += Duration::from_micros(gap_us);
+            vigil.on_writes(count, now);
+            vigil.is_kept()
+        };
+        writes.into_iter().map(after_each).collect()
+    }
+
+    #[test]
+    fn only_a_run_of_small_writes_is_waited_for() {
+        let run = [(1000, 8); 16];
+        assert_eq!(kept(500, run), [[false; 15].as_slice(), &[true]].concat());
+        for ending in [(1001, 1), (10, 9)] {
+            assert_eq!(kept(500, run.into_iter().chain([ending, (10, 1)]))[15..], [true, false, false]);
+        }
+        assert_eq!(kept(0, [(0, 1); 20]), [false; 20]);
+        assert_eq!(kept(500, [(10, 0); 20]), [false; 20]);
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::replica::messages::{Batch, Item};
-use crate::vigil::{FEW_WRITES, Vigil};
+use crate::storage::Command;
+use crate::vigil::Vigil;
 
 pub(super) struct Lookout {
     /// It always looks for this long.
@@ -16,9 +16,9 @@ impl Lookout {
         Self { spin, vigil: Vigil::new(vigil) }
     }
 
-    pub fn on_publishing(&mut self, batch: &Batch) {
-        let replies = batch.items.iter().filter(|item| matches!(item, Item::Reply { .. }));
-        self.vigil.begin(replies.take(FEW_WRITES + 1).count());
+    pub fn on_storing(&mut self, commands: &[Command], now: Instant) {
+        let appends = commands.iter().filter(|command| matches!(command, Command::Append { .. }));
+        self.vigil.on_writes(appends.count(), now);
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -28,7 +28,7 @@ impl Lookout {
     /// Whether work came in time.
     pub fn finds(&mut self, mut has_work: impl FnMut() -> bool) -> bool {
         let until = Instant::now() + self.spin;
-        while Instant::now() < until || self.vigil.goes_on(0) {
+        while Instant::now() < until || self.vigil.goes_on() {
             if has_work() {
                 return true;
             }

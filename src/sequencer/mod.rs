@@ -42,7 +42,7 @@ pub struct Settings {
     pub core: Option<usize>,
     /// How long to look for more work before sleeping.
     pub spin: Duration,
-    /// Unless zero, it also looks for a moment after it has answered a few writes.
+    /// How long it looks after each of a run of single writes.
     pub vigil: Duration,
     /// A log write that takes longer is warned of.
     pub slow_flush: Duration,

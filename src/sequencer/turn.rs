@@ -190,7 +190,6 @@ impl Sequencer {
 
     fn publish(&mut self) {
         for batch in self.effects.batches.drain(..) {
-            self.lookout.on_publishing(&batch);
             self.bus.publish(batch, self.helpers.stopwatch.now);
         }
     }
@@ -215,6 +214,7 @@ impl Sequencer {
             order.into_iter().for_each(|order| hand_to(self.helpers.switchboard.as_ref(), order));
         }
         self.effects.member_saves.drain(..).for_each(|save| hand_to(self.helpers.members.as_ref(), save));
+        self.lookout.on_storing(&self.effects.storage, self.helpers.stopwatch.now);
         self.effects.storage.drain(..).for_each(|command| self.store.submit(command));
         if self.now >= self.purge_at {
             self.purge_at = self.now + self.purge_interval;
@@ -267,7 +267,9 @@ impl Sequencer {
             return Ok(false);
         }
         self.ring.enter(None)?;
-        Ok(self.lookout.finds(|| self.ring.has_news() || self.bus.has_submissions()))
+        Ok(self
+            .lookout
+            .finds(|| self.ring.has_news() || self.bus.has_submissions() || !self.helpers.mail.is_empty()))
     }
 }
 

@@ -22,8 +22,6 @@ pub struct Machine {
     current: usize,
     /// Where the log's completions arrive. A sequencer there is spared a wake-up across cores for each.
     log_core: Option<usize>,
-    /// Other members run here too.
-    is_shared: bool,
 }
 
 /// `None` is a thread that is not pinned.
@@ -33,7 +31,7 @@ pub struct Layout {
     pub shards: Vec<Option<usize>>,
     /// The cores that no hot thread has. If there are none, other threads run anywhere.
     pub spare: Vec<usize>,
-    /// How long a shard stays awake for a commit.
+    /// How long the hot threads stay awake after each of a run of single writes.
     pub vigil: Duration,
 }
 
@@ -47,7 +45,6 @@ impl Machine {
             usable: std::thread::available_parallelism().map_or(1, NonZero::get),
             current: sched_getcpu(),
             log_core: interrupts::core_of_disk(&config.storage.log_dir).filter(|_| !is_shared),
-            is_shared,
         })
     }
 
@@ -103,11 +100,10 @@ impl Layout {
         let shards: Vec<usize> = shard_cores.into_iter().cycle().take(count).collect();
         let mut spare = machine.allowed.clone();
         spare.retain(|core| wanted.pin && *core != sequencer && !shards.contains(core));
-        let has_own_cores = wanted.pin
-            && !machine.is_shared
+        let has_core_each = wanted.pin
             && machine.usable == machine.allowed.len()
             && machine.allowed.len() - spare.len() == shards.len() + 1;
-        let vigil = wanted.vigil.unwrap_or(if has_own_cores { VIGIL } else { Duration::ZERO });
+        let vigil = wanted.vigil.unwrap_or(if has_core_each { VIGIL } else { Duration::ZERO });
         let pinned = |core| wanted.pin.then_some(core);
         Ok(Self {
             sequencer: pinned(sequencer),
@@ -153,8 +149,7 @@ mod tests {
     use super::*;
 
     fn plan(wanted: Cores, allowed: &[usize], usable: usize, id: i64) -> Option<[Vec<usize>; 3]> {
-        let machine =
-            Machine { allowed: allowed.to_vec(), usable, current: 6, log_core: Some(9), is_shared: false };
+        let machine = Machine { allowed: allowed.to_vec(), usable, current: 6, log_core: Some(9) };
         let layout = Layout::plan(&wanted, &machine, ServerId(id)).ok()?;
         let shards = layout.shards.into_iter().flatten().collect();
         Some([Vec::from_iter(layout.sequencer), shards, layout.spare])
@@ -176,18 +171,17 @@ mod tests {
     }
 
     #[test]
-    fn shards_stay_awake_only_on_cores_of_their_own() {
-        let vigil = |wanted, usable, is_shared| {
-            let machine = Machine { allowed: vec![0, 1, 2], usable, current: 0, log_core: None, is_shared };
+    fn threads_stay_awake_only_with_a_core_each() {
+        let vigil = |wanted, usable| {
+            let machine = Machine { allowed: vec![0, 1, 2], usable, current: 0, log_core: None };
             Layout::plan(&wanted, &machine, ServerId(0)).unwrap().vigil
         };
         let usual = || cores(None, &[], None);
-        assert_eq!(vigil(usual(), 3, false), VIGIL);
-        assert_eq!(vigil(usual(), 3, true), Duration::ZERO);
-        assert_eq!(vigil(usual(), 2, false), Duration::ZERO);
-        assert_eq!(vigil(cores(Some(3), &[], None), 3, false), Duration::ZERO);
-        assert_eq!(vigil(Cores { pin: false, ..usual() }, 3, false), Duration::ZERO);
-        assert_eq!(vigil(Cores { vigil: Some(2 * VIGIL), ..usual() }, 2, true), 2 * VIGIL);
+        assert_eq!(vigil(usual(), 3), VIGIL);
+        assert_eq!(vigil(usual(), 2), Duration::ZERO);
+        assert_eq!(vigil(cores(Some(3), &[], None), 3), Duration::ZERO);
+        assert_eq!(vigil(Cores { pin: false, ..usual() }, 3), Duration::ZERO);
+        assert_eq!(vigil(Cores { vigil: Some(2 * VIGIL), ..usual() }, 2), 2 * VIGIL);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Copies of requests that outlive the receive. Short ones share an allocation.
+//! Copies of the requests that go to the sequencer. Short ones share an allocation.
 
 use bytes::{Bytes, BytesMut};
 

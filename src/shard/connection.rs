@@ -125,7 +125,7 @@ pub enum Work {
         request: Option<Bytes>,
     },
     Read {
-        body: Bytes,
+        body: Box<[u8]>,
         /// Those that it arrived with, if the connection's have changed since.
         identities: Option<Arc<Identities>>,
     },

@@ -86,9 +86,7 @@ pub(super) struct Core {
 
     pub buffers: Buffers,
     pub fired: Vec<ConnId>,
-    /// Apart, because the sequencer's core writes to the counts of what is forwarded.
-    pub local_arena: Arena,
-    pub forward_arena: Arena,
+    pub arena: Arena,
     generation: u32,
     pub counters: Counters,
     pub meter: Meter,
@@ -143,8 +141,7 @@ impl Shard {
             handshake_tokens: TokenBucket::default(),
             buffers: Buffers::default(),
             fired: Vec::new(),
-            local_arena: Arena::default(),
-            forward_arena: Arena::default(),
+            arena: Arena::default(),
             generation: 0,
             counters: Counters::default(),
             meter: Meter::default(),

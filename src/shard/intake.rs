@@ -3,6 +3,8 @@
 use std::mem;
 use std::ops::ControlFlow::{self, Break, Continue};
 
+use bytes::Bytes;
+
 use super::cause::Cause;
 use super::connection::{Conn, Pause, Pending, Phase, Work};
 use super::engine::Core;
@@ -215,8 +217,8 @@ impl Core {
             (None, Route::Read) if conn.queue.is_empty() => {
                 return Continue(self.answer_read(conn, None, (xid, opcode, conn.received_at), body, guess));
             }
-            (None, Route::Read) => Work::Read { body: self.local_arena.keep(body), identities: None },
-            (None, Route::Restore) => match Restore::decode(opcode, &self.local_arena.keep(body)) {
+            (None, Route::Read) => Work::Read { body: body.into(), identities: None },
+            (None, Route::Restore) => match Restore::decode(opcode, &Bytes::copy_from_slice(body)) {
                 Ok(restore) => Work::Restore(Box::new(restore)),
                 Err(_) => Work::Refused(ErrorCode::MarshallingError),
             },
@@ -300,7 +302,7 @@ impl Core {
     }
 
     fn forward(&mut self, conn: &Conn, xid: i32, opcode: OpCode, body: &[u8]) -> Work {
-        let body = self.forward_arena.keep(body);
+        let body = self.arena.keep(body);
         let request = (opcode == OpCode::Sync || self.rules.audit.is_some()).then(|| body.clone());
         self.submissions.push(Submission::Request(Request {
             conn: conn.id,

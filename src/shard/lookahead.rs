@@ -15,13 +15,16 @@ pub fn refill<'a>(guesses: &mut Guesses<'a>, root: Option<&'a Root>, conn: &Conn
     }
 }
 
+/// For the first request in each of several connections' inputs.
+pub fn across<'a>(root: Option<&Root>, inputs: impl ExactSizeIterator<Item = &'a [u8]>) {
+    if let Some(root) = root.filter(|_| inputs.len() > 1) {
+        root.warm(inputs.filter_map(|input| next_path(&mut Reader::new(input))));
+    }
+}
+
 fn in_input<'a>(root: &'a Root, input: &[u8]) -> Guesses<'a> {
     let mut frames = Reader::new(input);
-    root.warm(std::iter::from_fn(|| {
-        let mut frame = Reader::new(frames.buffer().ok()??);
-        let (_xid, code) = (frame.i32(), frame.i32().ok()?);
-        path_to_read(OpCode::from_code(code)?, frame.rest())
-    }))
+    root.warm(std::iter::from_fn(|| next_path(&mut frames)))
 }
 
 fn in_queue<'a>(root: &'a Root, conn: &Conn) -> Guesses<'a> {
@@ -29,6 +32,13 @@ fn in_queue<'a>(root: &'a Root, conn: &Conn) -> Guesses<'a> {
         Work::Read { body, .. } => path_to_read(pending.opcode, body),
         _ => None,
     }))
+}
+
+#[inline]
+fn next_path<'a>(frames: &mut Reader<'a>) -> Option<&'a [u8]> {
+    let mut frame = Reader::new(frames.buffer().ok()??);
+    let (_xid, code) = (frame.i32(), frame.i32().ok()?);
+    path_to_read(OpCode::from_code(code)?, frame.rest())
 }
 
 fn path_to_read(opcode: OpCode, body: &[u8]) -> Option<&[u8]> {

@@ -19,6 +19,8 @@ use crate::wire::{OpCode, Reader, SessionId};
 /// So many requests in each second are all looked at. Then it is one in `SAMPLE_GAP`.
 const EXACT_PER_SECOND: u32 = 256;
 const SAMPLE_GAP: u32 = 64;
+/// After a second with this many, the samples alone are enough in the next.
+const PLENTY_PER_SECOND: u32 = 4096;
 const WINDOW: Millis = Millis(5000);
 /// Clients, or subtrees, that are counted in one window. A busy one is among the first to appear.
 const MAX_RECENT: usize = 1024;
@@ -42,7 +44,8 @@ pub struct Meter {
     /// How many requests the next sample stands for, besides itself.
     stands_for: u32,
     second: u64,
-    samples_this_second: u32,
+    requests_this_second: u32,
+    follows_plenty: bool,
 }
 
 /// The bytes of each request under one top-level znode.
@@ -99,16 +102,18 @@ impl Meter {
 
     /// Plans the next sample, and returns the weight of this one.
     fn weigh_sample(&mut self, now: Millis) -> u64 {
-        if mem::replace(&mut self.second, now.0 / 1000) != self.second {
-            self.samples_this_second = 0;
+        let seconds_on = now.0 / 1000 - mem::replace(&mut self.second, now.0 / 1000);
+        if seconds_on > 0 {
+            let requests = mem::take(&mut self.requests_this_second);
+            self.follows_plenty = seconds_on == 1 && requests >= PLENTY_PER_SECOND;
         }
-        self.samples_this_second += 1;
-        let weight = u64::from(self.stands_for) + 1;
+        let weight = self.stands_for + 1;
+        self.requests_this_second += weight;
         // A fixed gap could fall in step with a client's pattern.
-        let is_busy = self.samples_this_second >= EXACT_PER_SECOND;
+        let is_busy = self.follows_plenty || self.requests_this_second >= EXACT_PER_SECOND;
         self.to_pass_over = if is_busy { fastrand::u32(..2 * SAMPLE_GAP - 1) } else { 0 };
         self.stands_for = self.to_pass_over;
-        weight
+        weight.into()
     }
 
     fn usage(&mut self, path: &str) -> Option<&mut Usage> {
@@ -215,6 +220,21 @@ mod tests {
         assert_eq!(weights[..256], [1; 256]);
         assert_eq!(weights.iter().sum::<u64>() + u64::from(meter.stands_for - meter.to_pass_over), 100_000);
         assert!(weights.len() < 4000);
+    }
+
+    #[test]
+    fn a_shard_that_stays_busy_only_samples_and_a_calmer_one_is_exact_again() {
+        let mut meter = Meter::default();
+        let mut looked_at = |second: u64, requests: usize| {
+            (0..requests)
+                .filter(|_| meter.wants_sample() && meter.weigh_sample(Millis(second * 1000)) > 0)
+                .count()
+        };
+        assert!(looked_at(1, 5000) > 256);
+        assert!(looked_at(2, 5000) < 200);
+        assert!(looked_at(3, 500) < 100);
+        looked_at(4, 127);
+        assert_eq!(looked_at(5, 250), 250);
     }
 
     #[test]

@@ -6,6 +6,7 @@
 
 mod accept;
 mod arena;
+mod arrivals;
 mod audit;
 mod cause;
 mod connection;

@@ -41,6 +41,8 @@ pub struct Socket {
     pub permit: Option<Permit>,
     /// It is on the ready list, or will be when bytes arrive.
     pub is_listening: bool,
+    /// The last round that found it on the ready list.
+    pub tried_in: u64,
 }
 
 impl Socket {
@@ -54,13 +56,12 @@ impl Socket {
         // SAFETY: the descriptor is a connected TCP socket, and `into_raw_fd` gives up its only owner.
         let stream = unsafe { TcpStream::from_raw_fd(stream.into_raw_fd()) };
         let waker = Arc::new(SocketWaker { slot, task: task.clone() }).into();
-        Self { stream, tls, waker, permit: Some(permit), is_listening: false }
+        Self { stream, tls, waker, permit: Some(permit), is_listening: false, tried_in: 0 }
     }
 
-    pub fn receive(&mut self, buffer: &mut [u8], is_shard_busy: bool) -> Poll<io::Result<usize>> {
-        // glommio would queue a poll. On a busy shard more has usually come by the next round, so
-        // it is cheaper just to try again then.
-        if is_shard_busy {
+    pub fn receive(&mut self, buffer: &mut [u8], expects_more: bool) -> Poll<io::Result<usize>> {
+        // glommio would queue a poll. If more comes by the next round, it is cheaper to try again then.
+        if expects_more {
             // SAFETY: the stream keeps its descriptor open.
             let fd = unsafe { BorrowedFd::borrow_raw(self.stream.as_raw_fd()) };
             match rustix::net::recv(fd, &mut *buffer, RecvFlags::DONTWAIT) {

@@ -28,7 +28,7 @@ pub struct Seat {
     pub core: Option<usize>,
     /// How long it polls for work before it sleeps, if it has a core.
     pub spin: Duration,
-    /// How long it stays awake for a commit.
+    /// How long it stays awake after each of a run of single writes.
     pub vigil: Duration,
 }
 

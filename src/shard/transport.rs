@@ -11,16 +11,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use futures_io::AsyncWrite;
 use glommio::timer::Timer;
 
 use super::accept::Accepted;
+use super::arrivals::Arrivals;
 use super::engine::{Next, Shard};
 use super::inspect::{Mailbox, Query, WordRequest};
-use super::limits::{Load, RECEIVE_LEN};
+use super::limits::Load;
+use super::lookahead;
 use super::socket::{READY, Socket};
 use super::tls::Tls;
 use crate::bus::ShardEnd;
@@ -28,12 +30,10 @@ use crate::clock;
 use crate::session::Millis;
 use crate::vigil::Vigil;
 
-/// In a long round, writes are submitted after this many receives.
-const RECEIVES_PER_SUBMIT: usize = 8;
-/// And short replies are sent after this many, or each millisecond. Sends in a row cost the kernel less.
-const RECEIVES_PER_SEND: usize = 16;
 /// A round with this many ready sockets is a busy one.
 const BUSY_FROM: usize = 8;
+/// A socket that is ready again within this many rounds will probably be ready in the next.
+const EAGER_WITHIN: u64 = 2;
 /// The longest that replies are corked, on a clock of whole milliseconds.
 const CORK: Millis = Millis(2);
 /// Queries and new connections that are taken in one round.
@@ -62,7 +62,8 @@ struct Rounds {
     /// Sockets whose replies wait for more to join them, while the shard has other work.
     corked: Vec<usize>,
     uncork_at: Millis,
-    buffer: Vec<u8>,
+    /// Counts the rounds.
+    round: u64,
     /// What TLS makes of one receive or one send.
     scratch: Vec<u8>,
     /// This shard's part of the total load.
@@ -78,13 +79,14 @@ impl Driver {
             ready: Vec::new(),
             corked: Vec::new(),
             uncork_at: Millis(0),
-            buffer: vec![0; RECEIVE_LEN],
+            round: 0,
             scratch: Vec::new(),
             shared_load: [0; 3],
             timer: None,
         };
+        let mut arrivals = Arrivals::default();
         poll_fn(|task| {
-            rounds.run_one(task.waker());
+            rounds.run_one(task.waker(), &mut arrivals);
             rounds.arrange_next(task);
             Poll::Pending
         })
@@ -93,8 +95,9 @@ impl Driver {
 }
 
 impl Rounds {
-    fn run_one(&mut self, task: &Waker) {
+    fn run_one(&mut self, task: &Waker, arrivals: &mut Arrivals) {
         self.driver.bus.unparked();
+        self.round += 1;
         let mut now = clock::now();
         self.catch_up(now);
         self.flush_dirty();
@@ -102,14 +105,11 @@ impl Rounds {
         let mut ready = mem::take(&mut self.ready);
         READY.with_borrow_mut(|woken| mem::swap(woken, &mut ready));
         let is_busy = ready.len() >= BUSY_FROM;
-        for (count, slot) in ready.drain(..).enumerate() {
-            self.receive(slot, now, is_busy);
-            if count % RECEIVES_PER_SUBMIT == 0 {
-                self.submit();
-            }
-            let before = mem::replace(&mut now, clock::now());
-            if count % RECEIVES_PER_SEND == 0 || now != before || !self.driver.shard.holds_little() {
-                self.flush_dirty();
+        for (after, slot) in (0..ready.len()).rev().zip(ready.drain(..)) {
+            self.receive(slot, is_busy, arrivals);
+            if after == 0 || arrivals.is_full() {
+                now = self.serve(arrivals);
+                arrivals.clear();
             }
         }
         self.ready = ready;
@@ -134,7 +134,7 @@ impl Rounds {
         let Driver { shard, bus, queries, vigil, .. } = &mut self.driver;
         let is_idle = !shard.has_work()
             && READY.with_borrow(Vec::is_empty)
-            && !vigil.goes_on(shard.load().writes)
+            && !vigil.goes_on()
             && bus.announce_parking(task.waker(), shard.has_watches())
             && queries.is_empty();
         let deadline = if is_idle { shard.next_deadline() } else { Some(Millis(0)) };
@@ -166,7 +166,9 @@ impl Rounds {
     fn submit(&mut self) {
         let Driver { shard, bus, vigil, .. } = &mut self.driver;
         let writes = shard.load().writes;
-        shard.submit(|submissions| bus.submit(submissions).inspect(|()| vigil.begin(writes)));
+        shard.submit(|submissions| {
+            bus.submit(submissions).inspect(|()| vigil.on_writes(writes, Instant::now()))
+        });
         self.exchange_load();
     }
 
@@ -184,28 +186,45 @@ impl Rounds {
         self.driver.shard.set_load_elsewhere(Load { writes, bytes, large_bytes });
     }
 
-    fn receive(&mut self, slot: usize, now: Millis, is_busy: bool) {
+    fn receive(&mut self, slot: usize, is_busy: bool, arrivals: &mut Arrivals) {
         let Some(socket) = &mut self.sockets[slot] else { return };
         // It may have been woken because it has room to send.
         self.driver.shard.mark_dirty(slot);
-        let buffer = &mut self.buffer[..self.driver.shard.receive_len(slot)];
-        socket.is_listening = false;
-        if buffer.is_empty() {
+        let rounds_away = self.round - mem::replace(&mut socket.tried_in, self.round);
+        if rounds_away == 0 {
+            // It was listed twice. Until its first bytes are served, it is not known if more are wanted.
             return;
         }
-        match socket.receive(buffer, is_busy) {
-            Poll::Pending => {}
-            Poll::Ready(Ok(0) | Err(_)) => self.driver.shard.hang_up(slot),
-            Poll::Ready(Ok(len)) => {
-                // Whatever the client had heard of when it sent these bytes has been released by now.
-                self.catch_up(now);
-                let (shard, bytes) = (&mut self.driver.shard, &self.buffer[..len]);
-                match self.sockets[slot].as_mut().and_then(|socket| socket.tls.as_mut()) {
-                    None => shard.receive(slot, bytes, now),
-                    Some(tls) => tls.receive(shard, slot, bytes, &mut self.scratch, now),
-                }
+        socket.is_listening = false;
+        let room = &mut arrivals.room()[..self.driver.shard.receive_len(slot)];
+        if !room.is_empty()
+            && let Poll::Ready(result) = socket.receive(room, is_busy && rounds_away <= EAGER_WITHIN)
+        {
+            arrivals.add(slot, result.unwrap_or(0));
+        }
+    }
+
+    /// Returns the time afterwards.
+    fn serve(&mut self, arrivals: &Arrivals) -> Millis {
+        let mut now = clock::now();
+        // Whatever the clients had heard of when they sent these bytes has been released by now.
+        self.catch_up(now);
+        lookahead::across(self.driver.shard.core.root.as_deref(), arrivals.iter().map(|(_, bytes)| bytes));
+        for (slot, bytes) in arrivals.iter() {
+            let (Some(socket), shard) = (&mut self.sockets[slot], &mut self.driver.shard) else { continue };
+            match &mut socket.tls {
+                _ if bytes.is_empty() => shard.hang_up(slot),
+                None => shard.receive(slot, bytes, now),
+                Some(tls) => tls.receive(shard, slot, bytes, &mut self.scratch, now),
+            }
+            // Replies that are slow to make, or large, do not wait for the rest of the group.
+            if mem::replace(&mut now, clock::now()) != now || !shard.holds_little() {
+                self.flush_dirty();
             }
         }
+        self.submit();
+        self.flush_dirty();
+        now
     }
 
     fn flush_dirty(&mut self) {
