@@ -9,7 +9,7 @@ import pytest
 
 from harness import Kind, ops, wait_for
 from harness.commands import Terminal, report, report_lines, run
-from harness.files import flip_bit, log_records
+from harness.files import flip_bit, log_records, replace_digest
 from harness.load import churn
 from harness.server import file_zxid
 from harness.trees import read_tree
@@ -134,6 +134,18 @@ def test_a_flipped_bit_is_found_in_files_that_a_start_would_not_read(copy):
     assert verdict(copy, 3) == {snapshot.name: "damaged", log.name: "damaged"}
     listed = run("inspect", "log", copy, status=3)
     assert log.name in listed.stderr and "delete /app/binary" in listed.stdout
+
+
+def test_a_snapshot_with_another_digest_is_damaged_unless_the_next_transaction_s_matches(lab):
+    server = lab.server(config={"snapCount": 10}).start()
+    client = server.connect()
+    wait_for(lambda: client.ok(ops.set_data("/", b"")) and len(server.snapshots()) > 2, "snapshots")
+    server.stop()
+    snapshot = server.snapshots()[1]
+    replace_digest(snapshot, 1)
+    checks = report("inspect", "verify", server.data_dir, "--log-dir", server.log_dir)["checks"]
+    assert checks[1]["detail"].endswith(f"during writes up to {hex(file_zxid(snapshot) + 1)}")
+    assert verdict(server.data_dir, 3) == {snapshot.name: "damaged"}
 
 
 def test_a_missing_log_is_damage_and_a_torn_tail_is_not(copy):

@@ -76,12 +76,21 @@ impl Files {
     }
 }
 
+struct Mismatch {
+    zxid: Zxid,
+    expected: u64,
+    actual: u64,
+}
+
 struct Replay<'a> {
     settings: &'a Settings,
     history: History,
     base: Zxid,
     /// The snapshot's digest, until its zxid is reached. Before that the tree is fuzzy.
     awaited_digest: Option<(Zxid, u64)>,
+    /// The snapshot's digest did not match. ZooKeeper may have taken it half way through the next
+    /// txn, so that txn's digest decides.
+    suspected: Option<Mismatch>,
     /// Newer snapshots that did not load, newest first. The logs must stand in for them.
     refused: Vec<(Zxid, Damage)>,
     recent_bytes: usize,
@@ -107,7 +116,15 @@ impl<'a> Replay<'a> {
             before_recent: base,
             logs: Vec::new(),
         };
-        let mut replay = Self { settings, history, base, awaited_digest: digest, refused, recent_bytes: 0 };
+        let mut replay = Self {
+            settings,
+            history,
+            base,
+            awaited_digest: digest,
+            suspected: None,
+            refused,
+            recent_bytes: 0,
+        };
         replay.check_digest(None);
         replay
     }
@@ -170,16 +187,26 @@ impl<'a> Replay<'a> {
     /// False on a mismatch.
     fn check_digest(&mut self, of_txn: Option<u64>) -> bool {
         let (zxid, actual) = (self.history.tree.zxid(), self.history.tree.digest());
-        let expected = match self.awaited_digest {
+        let of_snapshot = match self.awaited_digest {
             Some((awaited, _)) if awaited > zxid => return true,
             Some((awaited, digest)) if awaited == zxid => Some(digest),
-            _ => of_txn,
+            _ => None,
         };
         self.awaited_digest = None;
-        let Some(expected) = expected.filter(|&digest| self.settings.digest_enabled && digest != actual)
-        else {
+        let Some(expected) = of_snapshot.or(of_txn).filter(|_| self.settings.digest_enabled) else {
             return true;
         };
+        let suspected = self.suspected.take();
+        let mismatch = Mismatch { zxid, expected, actual };
+        match of_snapshot {
+            _ if expected == actual => return true,
+            Some(_) => self.suspected = Some(mismatch),
+            None => suspected.into_iter().chain([mismatch]).for_each(|mismatch| self.report(mismatch)),
+        }
+        false
+    }
+
+    fn report(&mut self, Mismatch { zxid, expected, actual }: Mismatch) {
         if self.history.digest_mismatches == 0 {
             tracing::error!(
                 "DIGEST MISMATCH at zxid {zxid}: the files say {expected:#x}, but the tree gives {actual:#x}. \
@@ -187,7 +214,6 @@ impl<'a> Replay<'a> {
             );
         }
         self.history.digest_mismatches += 1;
-        false
     }
 
     fn remember(&mut self, zxid: Zxid, txn: Bytes) {
@@ -202,7 +228,10 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn finish(self, snapshot_dir: &Path) -> Result<History, Damage> {
+    fn finish(mut self, snapshot_dir: &Path) -> Result<History, Damage> {
+        if let Some(mismatch) = self.suspected.take() {
+            self.report(mismatch);
+        }
         let mut history = self.history;
         let last = history.tree.zxid();
         // ZooKeeper writes snapshots in place, so an unfinished one promises nothing.

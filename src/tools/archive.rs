@@ -99,7 +99,7 @@ impl Archive {
         }
     }
 
-    fn replay(&self, start: &HistoryFile, limit: Zxid) -> Result<State> {
+    pub fn replay(&self, start: &HistoryFile, limit: Zxid) -> Result<State> {
         let _spinner = progress::spinner("loading");
         if self.logs.is_empty() {
             return State::of_snapshot(self.load_snapshot(start)?, &start.path);

@@ -66,13 +66,17 @@ fn check_snapshot(archive: &Archive, file: &HistoryFile) -> Found {
     let remark = match digest {
         None => "no digest".into(),
         Some((zxid, _)) if zxid > tree.zxid() => format!("taken during writes up to {zxid}"),
-        Some((_, digest)) => {
+        Some((_, digest)) if digest == tree.digest() => "digest matches".into(),
+        Some((zxid, digest)) => {
+            // ZooKeeper may have been half way through the next txn.
+            let next = Zxid(zxid.0 + 1);
+            let is_mended = |state: State| state.tree.zxid() == next && state.digest_mismatches == 0;
             ensure!(
-                digest == tree.digest(),
+                archive.replay(file, next).is_ok_and(is_mended),
                 "its digest is {digest:#x}, but its znodes give {:#x}",
                 tree.digest()
             );
-            "digest matches".into()
+            format!("taken during writes up to {next}")
         }
     };
     Ok((OK, format!("{} znodes, {remark}", tree.descendant_count("/") + 1)))

@@ -30,6 +30,17 @@ def flip_bit(file: Path, offset: int) -> None:
     overwrite(file, offset, bytes([file.read_bytes()[offset] ^ 0x10]))
 
 
+def sealed(content: bytes) -> bytes:
+    return content + i64(zlib.adler32(content)) + string("/")
+
+
+def replace_digest(snapshot: Path, digest: int) -> None:
+    """In a plain snapshot that ends with its digest and its zxid, each sealed."""
+    content, field = snapshot.read_bytes(), len(sealed(i64(0)))
+    zxid = content[-field:][:8]
+    snapshot.write_bytes(sealed(sealed(content[: -2 * field] + i64(digest)) + zxid))
+
+
 def plant_snapshot(data_dir: Path, counters: dict[str, int], owner: int = 0) -> None:
     """Writes a snapshot of empty, open znodes, each with the given sequence counter and owner."""
     nodes = {"": 0, "/zookeeper": 0, "/zookeeper/quota": 0, "/zookeeper/config": 0, **counters}
@@ -39,5 +50,4 @@ def plant_snapshot(data_dir: Path, counters: dict[str, int], owner: int = 0) -> 
         content += string(path) + buffer(b"") + i64(-1) + stat
     content += string("/")
     (data_dir / "version-2").mkdir(exist_ok=True)
-    seal = i64(zlib.adler32(content)) + string("/")
-    (data_dir / "version-2/snapshot.1").write_bytes(content + seal)
+    (data_dir / "version-2/snapshot.1").write_bytes(sealed(content))

@@ -1,7 +1,11 @@
 //! What recovery makes of files that are odd, torn, damaged or missing.
 
 use super::super::log_format::{MAX_WRITE, record_len};
+use bytes::BufMut;
+
 use super::*;
+use crate::wire::Put;
+use crate::wire::txn::DIGEST_VERSION;
 
 /// `snapshot.0` and one log.
 fn disk_with(chain: &Chain) -> (SimDisk, PathBuf) {
@@ -165,6 +169,25 @@ fn a_fuzzy_snapshot_is_compared_only_from_its_digest_on() {
     let (disk, _) = disk_with(&chain);
     put(&disk, &in_data("snapshot.100000002"), &snapshot_file(&chain.roots[4], PLAIN));
     assert_eq!(assert_recovers(&disk, &standalone(), &chain.root()).before_recent, zxid(1, 2));
+}
+
+#[test]
+fn a_snapshot_that_caught_the_next_txn_before_its_digest_did_is_no_mismatch() {
+    let chain = Chain::of(4, 5);
+    let (behind, ahead) = (chain.prefix(2).root(), chain.prefix(3).root());
+    let mut file =
+        snapshot_file(&ahead, SnapshotFormat { with_digest: false, with_last_zxid: false, ..PLAIN });
+    file.put_i64(behind.zxid().0);
+    file.put_i32(DIGEST_VERSION);
+    file.put_u64(behind.digest());
+    file.put_u64(simd_adler32::adler32(&&file[..]).into());
+    file.put_text("/");
+    for (history, mismatches) in [(chain.prefix(3), 0), (chain.prefix(2), 1)] {
+        let (disk, _) = disk_with(&history);
+        put(&disk, &in_data("snapshot.100000002"), &file);
+        let recovered = recover(&disk, &member()).unwrap();
+        assert_eq!((recovered.before_recent, recovered.digest_mismatches), (behind.zxid(), mismatches));
+    }
 }
 
 #[test]
