@@ -6,7 +6,7 @@ from pathlib import Path
 from harness import PRODUCT, Kind, Lab
 from harness.programs import REPOSITORY
 
-from . import threads, trees
+from . import sharing, threads, trees
 
 CASES: dict[str, Callable[[Lab], Iterator[str]]] = {
     "tree": lambda lab: trees.tree(lab, options.znodes, PRODUCT),
@@ -16,11 +16,12 @@ CASES: dict[str, Callable[[Lab], Iterator[str]]] = {
     "idle": threads.idle,
     "instructions": threads.instructions,
     "sequencer": threads.sequencer,
+    "sharing": sharing.sharing,
 }
 
 parser = argparse.ArgumentParser(
     "scripts/scale",
-    description="Measures the release build at scale. `instructions` needs a recent valgrind.",
+    description="Measures the release build at scale. `instructions` and `sharing` need valgrind.",
     epilog="Example: scripts/scale tree catch-up --znodes 10000000",
 )
 parser.add_argument("cases", nargs="+", choices=CASES)
