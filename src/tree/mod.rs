@@ -118,12 +118,11 @@ impl Tree {
     /// times. Returns whether there is more.
     pub fn reclaim(&mut self) -> bool {
         const PER_CALL: usize = 4096;
-        let State { nodes, sessions, ephemerals, acls, digest_log, .. } = &mut self.state;
+        let State { nodes, sessions, ephemerals, acls, .. } = &mut self.state;
         nodes.reclaim(PER_CALL)
             | sessions.reclaim(PER_CALL)
             | ephemerals.reclaim(PER_CALL)
             | acls.reclaim(PER_CALL)
-            | digest_log.reclaim(PER_CALL)
     }
 
     /// Ends the replay over a snapshot, from which point the tree is exact.

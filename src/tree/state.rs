@@ -1,5 +1,6 @@
 //! All that can be read of the tree, at one zxid.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -25,8 +26,7 @@ pub struct State {
     pub(super) acls: Map<AclList>,
     pub(super) zxid: Zxid,
     pub(super) digest: u64,
-    /// Keyed by zxid.
-    pub(super) digest_log: Map<u64>,
+    pub(super) digest_log: Arc<VecDeque<(Zxid, u64)>>,
     pub(super) data_size: u64,
     pub(super) options: Options,
 }
@@ -79,7 +79,7 @@ impl State {
             sessions: self.sessions.freeze(),
             ephemerals: self.ephemerals.freeze(),
             acls: self.acls.freeze(),
-            digest_log: self.digest_log.freeze(),
+            digest_log: self.digest_log.clone(),
             ..*self
         }))
     }
@@ -95,16 +95,16 @@ impl State {
 
     /// The digest at recent round zxids, by which operators compare servers.
     pub fn digest_log(&self) -> impl Iterator<Item = (Zxid, u64)> {
-        self.digest_log.iter_from(0).map(|(zxid, entry)| (Zxid(zxid as i64), *entry.head()))
+        self.digest_log.iter().copied()
     }
 
     pub(super) fn log_digest(&mut self, zxid: Zxid) {
         if zxid.0 % DIGEST_LOG_INTERVAL == 0 {
-            self.digest_log.put(zxid.0 as u64, "", self.digest, None);
-            if self.digest_log.len() > DIGEST_LOG_LENGTH {
-                let (oldest, _) = self.digest_log().next().expect("it is not empty");
-                self.digest_log.remove(oldest.0 as u64, "");
+            let log = Arc::make_mut(&mut self.digest_log);
+            if log.len() == DIGEST_LOG_LENGTH {
+                log.pop_front();
             }
+            log.push_back((zxid, self.digest));
         }
     }
 

@@ -1,8 +1,8 @@
 //! What recovery makes of files that are odd, torn, damaged or missing.
 
-use super::super::log_format::{MAX_WRITE, record_len};
 use bytes::BufMut;
 
+use super::super::log_format::{MAX_WRITE, record_len};
 use super::*;
 use crate::wire::Put;
 use crate::wire::txn::DIGEST_VERSION;
