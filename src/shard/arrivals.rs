@@ -28,6 +28,10 @@ impl Arrivals {
         self.spans.last().map_or(0, |(_, span)| span.end)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
     pub fn is_full(&self) -> bool {
         self.spans.len() >= GROUP_SOCKETS || self.end() >= GROUP_BYTES
     }

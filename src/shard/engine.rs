@@ -24,7 +24,7 @@ use crate::audit::Trail;
 use crate::replica::messages::{ConnId, Service, Submission};
 use crate::security::sasl;
 use crate::session::{Millis, Passwords};
-use crate::tree::Root;
+use crate::tree::{Guess, Root};
 
 /// Watches of closed connections that are removed in one go.
 const SWEEP_STEPS: usize = 2048;
@@ -178,7 +178,8 @@ impl Shard {
     }
 
     /// The shard must have been given every batch that was released before these bytes arrived.
-    pub fn receive(&mut self, slot: usize, bytes: &[u8], now: Millis) {
+    /// The guess is for their first request, and from the shard's present root.
+    pub fn receive(&mut self, slot: usize, bytes: &[u8], guess: Guess<'_>, now: Millis) {
         let (core, conn) = (&mut self.core, &mut self.conns[slot]);
         core.now = now;
         core.counters.bytes_received += bytes.len() as u64;
@@ -186,7 +187,7 @@ impl Shard {
             conn.progress_at = now;
         }
         conn.received_at = now;
-        core.serve(conn, bytes);
+        core.serve(conn, bytes, guess);
         self.shed_if_urgent();
     }
 
@@ -202,7 +203,7 @@ impl Shard {
             let id = self.core.runnable.pop_front().expect("turns only add to the list");
             if let Some(conn) = find(&mut self.conns, id) {
                 conn.listed.runnable = false;
-                self.core.serve(conn, &[]);
+                self.core.serve(conn, &[], Guess::default());
                 self.shed_if_urgent();
             }
         }

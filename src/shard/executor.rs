@@ -27,7 +27,7 @@ const IORING_UNREGISTER_BUFFERS: libc::c_uint = 1;
 /// Held while an executor is made, so that the rings that appear meanwhile are its own.
 static MAKING: Mutex<()> = Mutex::new(());
 
-/// Each idle connection has a poll in a hash table whose size follows the ring's depth, and glommio
+/// Each lively connection has a poll in a hash table whose size follows the ring's depth, and glommio
 /// makes the kernel search a bucket of it in every round. So a shallow ring slows a crowded shard.
 pub fn ring_depth(shards: usize, locked_limit: Option<u64>) -> usize {
     let affordable = locked_limit.unwrap_or(u64::MAX) / LOCKED_SHARE / LOCKED_BYTES_PER_DEPTH;

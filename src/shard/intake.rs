@@ -54,17 +54,17 @@ fn route(opcode: OpCode) -> Route {
 
 impl Core {
     /// One turn of a connection, over the input it had left and `fresh`.
-    pub fn serve(&mut self, conn: &mut Conn, fresh: &[u8]) {
+    pub fn serve(&mut self, conn: &mut Conn, fresh: &[u8], guess: Guess<'_>) {
         let mut kept = mem::take(&mut conn.input);
         if kept.is_empty() {
-            let used = self.take_requests(conn, fresh);
+            let used = self.take_requests(conn, fresh, guess);
             kept = fresh[used..].to_vec();
         } else {
             if (kept.len() + fresh.len()) / PROGRESS_LEN > kept.len() / PROGRESS_LEN {
                 conn.progress_at = self.now;
             }
             append(&mut kept, fresh, conn.reserved);
-            let used = self.take_requests(conn, &kept);
+            let used = self.take_requests(conn, &kept, guess);
             if used > 0 {
                 kept = kept[used..].to_vec();
             }
@@ -77,14 +77,16 @@ impl Core {
     }
 
     /// Returns how many bytes were used.
-    fn take_requests(&mut self, conn: &mut Conn, input: &[u8]) -> usize {
+    fn take_requests(&mut self, conn: &mut Conn, input: &[u8], first: Guess<'_>) -> usize {
         let (mut rest, mut fuel) = (input, limits::TURN);
         let (root, mut guesses) = (self.root.clone(), Guesses::default());
+        let mut guess = first;
         let stop = loop {
-            if let Break(stop) = self.take_next(conn, &mut rest, &mut fuel, guesses.take_next()) {
+            if let Break(stop) = self.take_next(conn, &mut rest, &mut fuel, guess) {
                 break stop;
             }
             lookahead::refill(&mut guesses, root.as_deref(), conn, rest);
+            guess = guesses.take_next();
         };
         conn.pause = None;
         if rest.len() < input.len() {

@@ -15,10 +15,14 @@ pub fn refill<'a>(guesses: &mut Guesses<'a>, root: Option<&'a Root>, conn: &Conn
     }
 }
 
-/// For the first request in each of several connections' inputs.
-pub fn across<'a>(root: Option<&Root>, inputs: impl ExactSizeIterator<Item = &'a [u8]>) {
-    if let Some(root) = root.filter(|_| inputs.len() > 1) {
-        root.warm(inputs.filter_map(|input| next_path(&mut Reader::new(input))));
+/// One guess for each of several connections' inputs, for its first request.
+pub fn across<'a, 'b>(
+    root: Option<&'a Root>,
+    inputs: impl ExactSizeIterator<Item = &'b [u8]>,
+) -> Guesses<'a> {
+    match root.filter(|_| inputs.len() > 1) {
+        Some(root) => root.warm(inputs.map(|input| next_path(&mut Reader::new(input)).unwrap_or_default())),
+        None => Guesses::default(),
     }
 }
 
@@ -42,5 +46,5 @@ fn next_path<'a>(frames: &mut Reader<'a>) -> Option<&'a [u8]> {
 }
 
 fn path_to_read(opcode: OpCode, body: &[u8]) -> Option<&[u8]> {
-    Reader::new(body).buffer().ok()?.filter(|_| opcode.reads_one_znode())
+    if opcode.reads_one_znode() { Reader::new(body).buffer().ok()? } else { None }
 }

@@ -1,8 +1,8 @@
 //! A shard serves its share of the client connections on one core: it answers reads from the
 //! published tree, keeps watches, and passes writes to the replica.
 //!
-//! Only `accept`, `executor`, `greeter`, `inspect`, `sasl`, `socket`, `spawn` and `transport`
-//! touch sockets, threads or clocks.
+//! Only `accept`, `executor`, `greeter`, `inspect`, `sasl`, `socket`, `spawn`, `transport` and
+//! `wait_set` touch sockets, threads or clocks.
 
 mod accept;
 mod arena;
@@ -34,6 +34,7 @@ mod tests;
 mod tls;
 mod transport;
 mod upkeep;
+mod wait_set;
 mod watches;
 
 pub use accept::{Listener, Rebind};

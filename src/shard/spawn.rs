@@ -13,6 +13,7 @@ use super::engine::{Rules, Shard};
 use super::executor;
 use super::inspect::{Inspector, Mailbox, WordRequest};
 use super::transport::Driver;
+use super::wait_set::WaitSet;
 use crate::bus::ShardEnd;
 use crate::clock;
 use crate::vigil::Vigil;
@@ -55,14 +56,16 @@ pub fn spawn(rules: &Rules, listeners: Vec<Listener>, seats: Vec<Seat>) -> anyho
         let (rules, words, total_load) = (rules.clone(), word_sender.clone(), Arc::clone(&total_load));
         let kerberos = kerberos.clone();
         let (report, started) = crossbeam_channel::bounded(1);
-        let run = move || match executor::make(core, spin, depth) {
+        let run = move || match executor::make(core, spin, depth).and_then(|made| Ok((made, WaitSet::new()?)))
+        {
             Err(error) => drop(report.send(Err(error))),
-            Ok(executor) => {
+            Ok((executor, wait_set)) => {
                 drop(report.send(Ok(())));
                 let shard = Shard::new(index, count, rules, clock::now());
                 let vigil = Vigil::new(vigil);
-                executor
-                    .run(Driver { shard, bus, queries, mailbox, words, kerberos, total_load, vigil }.run());
+                let driver =
+                    Driver { shard, bus, queries, mailbox, words, kerberos, total_load, vigil, wait_set };
+                executor.run(driver.run());
             }
         };
         thread::Builder::new().name(format!("shard-{index}")).spawn(run).context("cannot start a thread")?;

@@ -5,6 +5,7 @@ use super::connection::Phase;
 use super::engine::Shard;
 use crate::security::tls::Records;
 use crate::session::Millis;
+use crate::tree::Guess;
 
 /// How much is encrypted for one send, and so the most that waits beside a connection's output.
 const SEAL_LEN: usize = 64 << 10;
@@ -34,7 +35,7 @@ impl Tls {
         scratch.clear();
         let outcome = self.records.open(cipher, scratch);
         if !scratch.is_empty() {
-            shard.receive(slot, scratch, now);
+            shard.receive(slot, scratch, Guess::default(), now);
         }
         let (core, conn) = (&mut shard.core, &mut shard.conns[slot]);
         match outcome {

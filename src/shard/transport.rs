@@ -14,7 +14,6 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use futures_io::AsyncWrite;
 use glommio::timer::Timer;
 
 use super::accept::Accepted;
@@ -23,8 +22,9 @@ use super::engine::{Next, Shard};
 use super::inspect::{Mailbox, Query, WordRequest};
 use super::limits::Load;
 use super::lookahead;
-use super::socket::{READY, Socket};
+use super::socket::{READY, Socket, Stream};
 use super::tls::Tls;
+use super::wait_set::WaitSet;
 use crate::bus::ShardEnd;
 use crate::clock;
 use crate::session::Millis;
@@ -32,8 +32,6 @@ use crate::vigil::Vigil;
 
 /// A round with this many ready sockets is a busy one.
 const BUSY_FROM: usize = 8;
-/// A socket that is ready again within this many rounds will probably be ready in the next.
-const EAGER_WITHIN: u64 = 2;
 /// The longest that replies are corked, on a clock of whole milliseconds.
 const CORK: Millis = Millis(2);
 /// Queries and new connections that are taken in one round.
@@ -52,6 +50,7 @@ pub(super) struct Driver {
     pub kerberos: super::sasl::Worker,
     pub total_load: Arc<TotalLoad>,
     pub vigil: Vigil,
+    pub wait_set: WaitSet,
 }
 
 struct Rounds {
@@ -104,13 +103,16 @@ impl Rounds {
 
         let mut ready = mem::take(&mut self.ready);
         READY.with_borrow_mut(|woken| mem::swap(woken, &mut ready));
+        self.driver.wait_set.collect(task, &mut ready);
         let is_busy = ready.len() >= BUSY_FROM;
-        for (after, slot) in (0..ready.len()).rev().zip(ready.drain(..)) {
+        for slot in ready.drain(..) {
             self.receive(slot, is_busy, arrivals);
-            if after == 0 || arrivals.is_full() {
+            if arrivals.is_full() {
                 now = self.serve(arrivals);
-                arrivals.clear();
             }
+        }
+        if !arrivals.is_empty() {
+            now = self.serve(arrivals);
         }
         self.ready = ready;
 
@@ -131,12 +133,15 @@ impl Rounds {
 
     /// Makes sure that the task runs again: at once if work is left, but after the reactor has.
     fn arrange_next(&mut self, task: &mut Context<'_>) {
-        let Driver { shard, bus, queries, vigil, .. } = &mut self.driver;
+        let Driver { shard, bus, queries, vigil, wait_set, .. } = &mut self.driver;
         let is_idle = !shard.has_work()
             && READY.with_borrow(Vec::is_empty)
             && !vigil.goes_on()
             && bus.announce_parking(task.waker(), shard.has_watches())
             && queries.is_empty();
+        if is_idle {
+            wait_set.arm(task.waker());
+        }
         let deadline = if is_idle { shard.next_deadline() } else { Some(Millis(0)) };
         let Some(deadline) = deadline else {
             self.timer = None;
@@ -190,31 +195,31 @@ impl Rounds {
         let Some(socket) = &mut self.sockets[slot] else { return };
         // It may have been woken because it has room to send.
         self.driver.shard.mark_dirty(slot);
-        let rounds_away = self.round - mem::replace(&mut socket.tried_in, self.round);
-        if rounds_away == 0 {
+        if !socket.stream.on_ready(self.round, &self.driver.wait_set) {
             // It was listed twice. Until its first bytes are served, it is not known if more are wanted.
             return;
         }
-        socket.is_listening = false;
         let room = &mut arrivals.room()[..self.driver.shard.receive_len(slot)];
         if !room.is_empty()
-            && let Poll::Ready(result) = socket.receive(room, is_busy && rounds_away <= EAGER_WITHIN)
+            && let Poll::Ready(result) = socket.stream.receive(room, is_busy)
         {
             arrivals.add(slot, result.unwrap_or(0));
         }
     }
 
     /// Returns the time afterwards.
-    fn serve(&mut self, arrivals: &Arrivals) -> Millis {
+    fn serve(&mut self, arrivals: &mut Arrivals) -> Millis {
         let mut now = clock::now();
         // Whatever the clients had heard of when they sent these bytes has been released by now.
         self.catch_up(now);
-        lookahead::across(self.driver.shard.core.root.as_deref(), arrivals.iter().map(|(_, bytes)| bytes));
+        let root = self.driver.shard.core.root.clone();
+        let mut guesses = lookahead::across(root.as_deref(), arrivals.iter().map(|(_, bytes)| bytes));
         for (slot, bytes) in arrivals.iter() {
+            let guess = guesses.take_next();
             let (Some(socket), shard) = (&mut self.sockets[slot], &mut self.driver.shard) else { continue };
             match &mut socket.tls {
                 _ if bytes.is_empty() => shard.hang_up(slot),
-                None => shard.receive(slot, bytes, now),
+                None => shard.receive(slot, bytes, guess, now),
                 Some(tls) => tls.receive(shard, slot, bytes, &mut self.scratch, now),
             }
             // Replies that are slow to make, or large, do not wait for the rest of the group.
@@ -222,6 +227,7 @@ impl Rounds {
                 self.flush_dirty();
             }
         }
+        arrivals.clear();
         self.submit();
         self.flush_dirty();
         now
@@ -242,9 +248,8 @@ impl Rounds {
 
     fn flush(&mut self, slot: usize) {
         let Some(socket) = &mut self.sockets[slot] else { return };
-        let context = &mut Context::from_waker(&socket.waker);
         let mut is_broken = false;
-        let mut send = |bytes: &[u8]| match Pin::new(&mut socket.stream).poll_write(context, bytes) {
+        let mut send = |bytes: &[u8]| match socket.stream.send(bytes) {
             Poll::Ready(Ok(len)) => len,
             Poll::Ready(Err(_)) => {
                 is_broken = true;
@@ -260,15 +265,13 @@ impl Rounds {
             if let Some(tls) = &mut socket.tls {
                 send(&tls.farewell());
             }
-            is_broken |= !matches!(Pin::new(&mut socket.stream).poll_close(context), Poll::Ready(Ok(())));
+            is_broken |= socket.stream.stop_sending().is_err();
         }
         match next {
             Next::Drop => self.sockets[slot] = None,
             _ if is_broken => self.driver.shard.hang_up(slot),
-            Next::Receive | Next::Linger if !mem::replace(&mut socket.is_listening, true) => {
-                READY.with_borrow_mut(|ready| ready.push(slot));
-            }
-            _ => {}
+            Next::Receive | Next::Linger => socket.stream.listen(slot, &self.driver.wait_set),
+            Next::Wait => {}
         }
     }
 
@@ -303,6 +306,7 @@ impl Rounds {
         if slot >= self.sockets.len() {
             self.sockets.resize_with(slot + 1, || None);
         }
-        self.sockets[slot] = Some(Socket::new(accepted.stream, tls, accepted.permit, slot, task));
+        let stream = Stream::new(accepted.stream, slot, task);
+        self.sockets[slot] = Some(Socket { stream, tls, permit: Some(accepted.permit) });
     }
 }

@@ -26,12 +26,14 @@ def idle(lab: Lab) -> Iterator[str]:
     yield f"{IDLE_CONNECTIONS:,} sessions with a watch: {cost:,.0f} B each"
 
     def latency(server: Server) -> float:
-        report = bench(server, "read -c 1 -d 1 --duration 1 --warm-up 0.2")
+        report = bench(server, "read -c 1 -d 1 --duration 0.2 --warm-up 0.05")
         return float(report["latency_us"]["all"]["p50"])
 
-    rounds = [(latency(alone), latency(crowded)) for _ in range(7)]
-    without, beside = (median(side) for side in zip(*rounds, strict=True))
-    yield f"one read in flight, median: {without:.0f} µs without them, {beside:.0f} µs beside them"
+    # The machine's speed can change from one second to the next, so the rounds are short and paired.
+    rounds = [(latency(alone), latency(crowded)) for _ in range(61)]
+    usual = median(without for without, _ in rounds)
+    added = median(beside - without for without, beside in rounds)
+    yield f"one read in flight, median: {usual:.1f} µs without them, {added:+.1f} µs beside them"
 
 
 def instructions_in(function: str, counts: Path) -> int:

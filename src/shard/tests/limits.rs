@@ -59,7 +59,7 @@ fn the_limits_on_writes_in_flight_count_other_shards() {
 fn a_long_pipeline_is_served_in_turns() {
     let rig = &mut Rig::new();
     let client = rig.connect(0);
-    rig.shards[0].receive(client.slot as usize, &ping().repeat(5000), START);
+    rig.shards[0].receive(client.slot as usize, &ping().repeat(5000), Guess::default(), START);
     assert_eq!(rig.shards[0].stats().counters.read_latency_ms.count, limits::TURN as u64);
     assert_eq!(rig.messages(client).len(), 5000);
 }

@@ -5,6 +5,7 @@ mod limits;
 mod order;
 mod reads;
 mod sockets;
+mod waiting;
 mod watches;
 
 use std::borrow::Cow;
@@ -16,7 +17,7 @@ use super::{Rules, Settings};
 use crate::acl::AclList;
 use crate::replica::messages::{Batch, ConnId, Item, Request, Service, Submission};
 use crate::session::{Millis, Passwords};
-use crate::tree::{Observer, Options, Tree};
+use crate::tree::{Guess, Observer, Options, Tree};
 use crate::wire::connect::{ConnectRequest, ConnectResponse};
 use crate::wire::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use crate::wire::write::Write;
@@ -269,7 +270,7 @@ impl Rig {
         let (now, slot) = (self.now, client.slot as usize);
         let shard = self.shard(client);
         while let len @ 1.. = shard.receive_len(slot).min(bytes.len()) {
-            shard.receive(slot, bytes.split_off(..len).unwrap(), now);
+            shard.receive(slot, bytes.split_off(..len).unwrap(), Guess::default(), now);
             while shard.has_work() {
                 shard.work(now);
             }

@@ -160,7 +160,12 @@ fn a_change_in_the_middle_of_a_long_restore_is_not_missed() {
     let rig = &mut Rig::new();
     let (client, writer) = (rig.connect(0), rig.connect(1));
     let paths = [&["/first"][..], &["/x"; 9000], &["/last"]].concat();
-    rig.shards[0].receive(client.slot as usize, &set_watches(0, [&[], &paths, &[], &[], &[]]), START);
+    rig.shards[0].receive(
+        client.slot as usize,
+        &set_watches(0, [&[], &paths, &[], &[], &[]]),
+        Guess::default(),
+        START,
+    );
     assert_eq!(rig.shards[0].stats().watches.data, 2, "the first turn leaves the last path");
     rig.send(writer, &[create("/first", b""), create("/last", b"")].concat());
     rig.commit();
