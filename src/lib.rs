@@ -25,6 +25,7 @@ pub mod shell;
 #[cfg(test)]
 mod sim;
 pub mod storage;
+mod time_slice;
 pub mod tools;
 pub mod tree;
 mod vigil;

@@ -77,6 +77,7 @@ pub fn spawn(
                 "cannot pin the sequencer to core {id}"
             );
         }
+        crate::time_slice::shorten();
         let ring = Ring::new().context("cannot make the sequencer's io_uring")?;
         let replica = Replica::new(replica, recovered, turn::time());
         Sequencer::new(replica, store, ring, bus, helpers, purge_interval, Lookout::new(spin, vigil)).run()

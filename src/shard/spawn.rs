@@ -15,8 +15,8 @@ use super::inspect::{Inspector, Mailbox, WordRequest};
 use super::transport::Driver;
 use super::wait_set::WaitSet;
 use crate::bus::ShardEnd;
-use crate::clock;
 use crate::vigil::Vigil;
+use crate::{clock, time_slice};
 
 /// Four-letter words that may wait for an answer.
 const WORDS_WAITING: usize = 256;
@@ -61,6 +61,7 @@ pub fn spawn(rules: &Rules, listeners: Vec<Listener>, seats: Vec<Seat>) -> anyho
             Err(error) => drop(report.send(Err(error))),
             Ok((executor, wait_set)) => {
                 drop(report.send(Ok(())));
+                time_slice::shorten();
                 let shard = Shard::new(index, count, rules, clock::now());
                 let vigil = Vigil::new(vigil);
                 let driver =
