@@ -16,8 +16,7 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use rustix::io::{Errno, retry_on_intr};
 
-/// Any more wait for the next round.
-const WOKEN_PER_ROUND: usize = 512;
+const EVENTS_PER_CALL: usize = 128;
 
 pub struct WaitSet {
     epoll: OwnedFd,
@@ -29,7 +28,7 @@ pub struct WaitSet {
 impl WaitSet {
     pub fn new() -> io::Result<Self> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-        Ok(Self { epoll, bell: None, events: Vec::with_capacity(WOKEN_PER_ROUND) })
+        Ok(Self { epoll, bell: None, events: Vec::with_capacity(EVENTS_PER_CALL) })
     }
 
     /// The slot is reported once, when the socket has bytes or has ended.
@@ -46,15 +45,20 @@ impl WaitSet {
         let _ = epoll::delete(&self.epoll, socket);
     }
 
-    /// Adds the slots that have woken to `ready`.
+    /// Adds the slots that have woken to `ready`: all of them, so that no ping is missed in a report.
     pub fn collect(&mut self, task: &Waker, ready: &mut Vec<usize>) {
-        if self.bell.as_mut().is_none_or(|bell| has_rung(bell, task)) {
-            self.bell = None;
-            self.events.clear();
+        if self.bell.as_mut().is_some_and(|bell| !has_rung(bell, task)) {
+            return;
+        }
+        self.bell = None;
+        loop {
             let at_once = Some(&Timespec::default());
-            retry_on_intr(|| epoll::wait(&self.epoll, spare_capacity(&mut self.events), at_once))
+            let count = retry_on_intr(|| epoll::wait(&self.epoll, spare_capacity(&mut self.events), at_once))
                 .expect("an epoll set can be read");
-            ready.extend(self.events.iter().map(|event| event.data.u64() as usize));
+            ready.extend(self.events.drain(..).map(|event| event.data.u64() as usize));
+            if count < EVENTS_PER_CALL {
+                return;
+            }
         }
     }
 

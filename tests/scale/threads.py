@@ -29,7 +29,7 @@ def idle(lab: Lab) -> Iterator[str]:
         report = bench(server, "read -c 1 -d 1 --duration 0.2 --warm-up 0.05")
         return float(report["latency_us"]["all"]["p50"])
 
-    # The machine's speed can change from one second to the next, so the rounds are short and paired.
+    # The machine's speed can change within seconds, so the rounds are short and paired.
     rounds = [(latency(alone), latency(crowded)) for _ in range(61)]
     usual = median(without for without, _ in rounds)
     added = median(beside - without for without, beside in rounds)

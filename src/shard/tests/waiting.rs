@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io::Write as _;
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -67,24 +67,24 @@ fn only_a_lively_socket_on_a_calm_shard_is_left_to_glommio() {
 }
 
 #[test]
-fn the_set_reports_each_socket_once_for_bytes_or_an_end() {
+fn the_set_reports_every_socket_with_bytes_or_an_end_at_once_and_only_once() {
     run(async |listener, mut set| {
         let (mut clients, mut streams) = (Vec::new(), Vec::new());
-        for slot in 0..40 {
-            let (client, _, mut stream) = pair(&listener, slot).await;
+        for slot in 0..140 {
+            let (mut client, accepted, mut stream) = pair(&listener, slot).await;
             stream.listen(slot, &set);
+            if slot > 0 {
+                if slot % 2 == 0 { client.write_all(b"x") } else { client.shutdown(Shutdown::Write) }
+                    .unwrap();
+                accepted.peek(&mut [0]).unwrap();
+            }
             clients.push(client);
             streams.push(stream);
         }
-        clients.truncate(20);
-        clients[10..].iter_mut().for_each(|client| client.write_all(b"x").unwrap());
-        let mut slots = Vec::new();
-        while slots.len() < 30 {
-            slots.extend(woken(&mut set).await.0);
-        }
+        let (mut slots, _) = woken(&mut set).await;
         slots.sort_unstable();
-        assert_eq!(slots, Vec::from_iter(10..40));
-        clients[3].write_all(b"x").unwrap();
-        assert_eq!(woken(&mut set).await.0, [3]);
+        assert_eq!(slots, Vec::from_iter(1..140));
+        clients[0].write_all(b"x").unwrap();
+        assert_eq!(woken(&mut set).await.0, [0]);
     });
 }
