@@ -29,8 +29,10 @@ pub struct Status {
     pub membership: String,
     pub voters: usize,
     pub is_observer: bool,
-    /// Why this member does not vote, if it has lost data.
+    /// Whether this member has lost data, and so does not vote.
     pub refilling: bool,
+    /// Why this member stays out of the ensemble, and what the operator should do. One line.
+    pub trouble: Option<String>,
     /// Set on a leader.
     pub leading: Option<LeaderStatus>,
     pub global_sessions: usize,
