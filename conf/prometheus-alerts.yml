@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has no leader, and takes no writes"
 
+      - alert: RingkeeperInTrouble
+        expr: ringkeeper_trouble == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} stays out of its ensemble; its /health/ready says why, and what to type"
+
       - alert: RingkeeperVoterMissing
         expr: quorum_size - (synced_followers - synced_non_voting_followers) - 1 > 0
         for: 5m

@@ -9,7 +9,7 @@ import pytest
 
 from harness import PRODUCT, Acl, Kind, ops, wait_for, web
 from harness.programs import REPOSITORY, RINGKEEPER
-from harness.records import ALL, READ
+from harness.records import ALL, READ, digest_id
 from harness.server import entering, spawn
 
 own_behaviour = pytest.mark.own_behaviour
@@ -32,10 +32,7 @@ def shape(value):
 @pytest.fixture(scope="module")
 def pair(module_lab):
     """ZooKeeper and the product, in the same state."""
-    config = {
-        "DigestAuthenticationProvider.superDigest": "super:hunter2",
-        "admin.rateLimiterIntervalInMS": 0,
-    }
+    config = {"admin.rateLimiterIntervalInMS": 0}
     servers = [module_lab.server(kind, config) for kind in (Kind.ZOOKEEPER, PRODUCT)]
     for server in servers:
         web.enable(module_lab, server).launch()
@@ -77,7 +74,7 @@ def test_every_command_has_zookeepers_fields(pair):
     ],
 )
 def test_the_reply_is_zookeepers(pair, name):
-    expected, actual = (web.fetch(server, f"/commands/{name}", web.ANYONE) for server in pair)
+    expected, actual = (web.fetch(server, f"/commands/{name}", web.SUPER) for server in pair)
     assert (actual.status, actual.json()) == (expected.status, expected.json())
 
 
@@ -90,7 +87,7 @@ def test_monitor_is_mntr(pair):
 def test_a_snapshot_is_streamed_to_those_with_a_credential(pair):
     for server in pair:
         assert web.fetch(server, "/commands/snapshot").status == 401
-        response = web.fetch(server, "/commands/snapshot", web.ANYONE)
+        response = web.fetch(server, "/commands/snapshot", web.SUPER)
         assert response.headers["last_zxid"] == server.srvr()["Zxid"]
         assert int(response.headers["snapshot_size"]) == len(response.body)
         assert response.body == server.snapshots()[-1].read_bytes()
@@ -100,7 +97,7 @@ def test_a_snapshot_is_streamed_to_those_with_a_credential(pair):
 def test_passwords_are_not_shown(pair):
     for name in ("icfg", "sysp"):
         text = web.fetch(pair[1], f"/commands/{name}").body
-        assert b"superDigest" in text and b"hunter2" not in text
+        assert b"superDigest" in text and digest_id(web.SUPER_PASSWORD).encode() not in text
 
 
 @own_behaviour
@@ -118,7 +115,7 @@ def test_passwords_are_not_shown(pair):
     ],
 )
 def test_a_wrong_request_gets_the_status_that_fits(pair, method, path, status):
-    assert web.fetch(pair[1], path, web.ANYONE, method).status == status
+    assert web.fetch(pair[1], path, web.SUPER, method).status == status
 
 
 def test_a_members_commands_have_the_fields_of_a_zookeeper_beside_it(lab):
@@ -145,7 +142,7 @@ def test_health_follows_the_quorum_and_leadership_goes_where_it_is_sent(lab):
     def health(member):
         return [web.fetch(member, f"/health/{check}").status for check in ("live", "ready")]
 
-    def hand_over(member, query, headers=web.ANYONE):
+    def hand_over(member, query, headers=web.SUPER):
         return web.fetch(member, f"/commands/hand_over{query}", headers, "POST")
 
     ensemble = lab.ensemble()
@@ -168,7 +165,7 @@ def test_health_follows_the_quorum_and_leadership_goes_where_it_is_sent(lab):
     ensemble.start()
     client = first.connect(client.session)
     client.ok(ops.set_acl("/", [Acl(READ, "world", "anyone"), Acl(ALL, "ip", "10.0.0.1")]))
-    assert hand_over(first, "").status == 403
+    assert hand_over(first, "", {"Authorization": "ip"}).status == 403
 
     second.kill()
     third.kill()

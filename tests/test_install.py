@@ -293,7 +293,7 @@ def test_an_ensemble_makes_no_system_call_that_is_forbidden(lab, source):
         assert web.fetch(member, "/health/ready").status == 200
         assert web.fetch(member, "/metrics").status == web.fetch(member, "/").status == 200
         member.process.send_signal(signal.SIGHUP)
-    run("backup", lab.directory / "backups", "--admin", f"127.0.0.1:{web.port(leader)}")
+    run("backup", lab.directory / "backups", "--config", leader.config_file)
     assert leader.stop() == 0
     ensemble.leader().connect().ok(ops.create("/after"))
     assert [member.stop() for member in ensemble.members[:2]] == [0, 0]

@@ -22,6 +22,7 @@ FAULTS = [
     ("Down", "up", 0, 0),
     ("WithoutQuorum", 'ringkeeper_role{role="none"}', 1, 0),
     ("WithoutQuorum", 'ringkeeper_role{role="read-only"}', 1, 0),
+    ("InTrouble", "ringkeeper_trouble", 1, 0),
     ("VoterMissing", "synced_followers", 1, 0),
     ("FrequentElections", "looking_count", 1, 1),
     ("FollowerLagging", 'ringkeeper_follower_lag_seconds{member="1",role="follower"}', 2, 0),

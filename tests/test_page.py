@@ -3,7 +3,7 @@
 import pytest
 
 from harness import ops, wait_for, web
-from harness.browser import Browser
+from harness.browser import OTHER_NAME, Browser
 from harness.load import repeating
 from harness.ports import HOST
 
@@ -34,8 +34,8 @@ def browser(chromium, tmp_path):
     chromium.events.clear()
 
 
-def visit(browser, server):
-    url = f"http://{HOST}:{web.port(server)}/"
+def visit(browser, server, host=HOST):
+    url = f"http://{host}:{web.port(server)}/"
     browser.call("Page.navigate", url=url)
     wait_for(lambda: browser.texts("#role .badge"), "the first figures")
     return url
@@ -64,6 +64,22 @@ def test_hostile_paths_stay_text_and_no_data_is_shown(lab, browser):
         assert browser.seen(trouble) == []
     fetched = {sent["request"]["url"] for sent in browser.seen("Network.requestWillBeSent")}
     assert url in fetched and all(address.startswith(url) for address in fetched)
+
+
+def test_a_caller_who_may_not_list_is_told_what_is_hidden(lab, browser):
+    server = web.enable(lab, lab.server()).start()
+    client = server.connect()
+    client.all_ok([ops.create("/classified"), ops.create("/classified/leaf")])
+    # A name that the server does not know counts as another machine's.
+    with repeating(lambda: client.ok(ops.get_data("/classified/leaf"))):
+        wait_for(lambda: b"classified" in web.fetch(server, "/status/figures").body, "the path")
+        visit(browser, server, OTHER_NAME)
+    shown = browser.evaluate("document.body.innerText")
+    assert "ringkeeper.openListings=true" in shown and "Znodes" in shown
+    assert "classified" not in browser.texts("html")[0] and "Busiest clients" not in shown
+    assert browser.seen("Runtime.exceptionThrown") == []
+    visit(browser, server)
+    wait_for(lambda: "Not shown" not in browser.evaluate("document.body.innerText"), "all of it")
 
 
 def test_a_leaders_page_follows_its_ensemble(lab, browser):

@@ -139,10 +139,11 @@ def test_a_backup_of_a_live_server_restores(lab, kind, compression):
     guarded = [Acl(ALL, "digest", digest_id("amy:pw")), Acl(READ, "world", "anyone")]
     folder = lab.directory / "backups"
     backup = ("backup", folder, "--admin", f"127.0.0.1:{web.port(server)}")
-    with Terminal(*backup) as terminal:
+    as_super = ("--auth", f"digest:{web.SUPER_PASSWORD}")
+    with Terminal(*backup, *as_super) as terminal:
         terminal.expect("downloading")
         terminal.expect("Its checksums and digest match.")
-    assert report(*backup)["unchanged"]
+    assert report(*backup, *as_super)["unchanged"]
     server.connect().ok(ops.set_acl("/", guarded))
     tree = contents(server)
     assert "--auth" in run(*backup, status=1).stderr
@@ -157,6 +158,7 @@ def test_a_backup_of_a_live_server_restores(lab, kind, compression):
 def test_a_failed_backup_leaves_no_file(lab, tmp_path):
     server = web.enable(lab, lab.server(config={"admin.snapshot.enabled": "false"})).start()
     for port in (web.port(server), server.port, lab.ports.take()):
-        failed = run("backup", tmp_path / "b", "--admin", f"127.0.0.1:{port}", status=1)
+        admin = ("--admin", f"127.0.0.1:{port}", "--auth", f"digest:{web.SUPER_PASSWORD}")
+        failed = run("backup", tmp_path / "b", *admin, status=1)
         assert f":{port}/commands/snapshot" in failed.stderr
     assert not list((tmp_path / "b").iterdir())

@@ -97,7 +97,7 @@ def test_a_unified_admin_port_takes_both(lab, pki):
     config = {"admin.portUnification": "true", "ssl.quorum.keyStore.location": pki.server.pem}
     server = web.enable(lab, lab.server(config=config)).start()
     for tls in None, pki.context(None):
-        assert web.fetch(server, "/commands/srst", web.ANYONE, tls=tls).json()["error"] is None
+        assert web.fetch(server, "/commands/srst", web.SUPER, tls=tls).json()["error"] is None
         assert web.fetch(server, "/commands/srst", {"Authorization": "x509"}, tls=tls).status == 401
 
 
@@ -163,6 +163,9 @@ def test_status_hands_over_by_https(lab, pki):
     plain = ["-s", ",".join(member.address for member in ensemble.members), "--plain-client-port"]
     for flags in ["-s", servers], plain:
         leader = ensemble.start().leader()
+        with leader.connect() as client:
+            log_in(client, "ann", "ann-hunter2")
+            client.ok(ops.set_acl("/", [Acl(ALL, "sasl", "ann"), Acl(READ, "world", "anyone")]))
         url = f"https://{HOST}:{web.port(leader)}"
         status, output = run(
             "status", *flags, *stores(pki), *jaas(pki, "ann"), "--hand-over", "--admin", url

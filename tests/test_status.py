@@ -70,8 +70,13 @@ def test_leadership_goes_to_the_member_that_was_named(lab):
 
     def hand_over(leader, *to):
         servers = ",".join(member.address for member in ensemble.members)
-        admin = f"127.0.0.1:{web.port(leader)}"
-        return ("status", "--servers", servers, "--admin", admin, "--hand-over", *to)
+        admin = (
+            "--admin",
+            f"127.0.0.1:{web.port(leader)}",
+            "--auth",
+            f"digest:{web.SUPER_PASSWORD}",
+        )
+        return ("status", "--servers", servers, *admin, "--hand-over", *to)
 
     client = first.connect()
     client.ok(ops.create("/mine", flags=ops.EPHEMERAL))

@@ -44,6 +44,10 @@ impl Identities {
         &self.0
     }
 
+    pub fn is_super(&self) -> bool {
+        self.has_scheme("super")
+    }
+
     pub fn has_scheme(&self, scheme: &str) -> bool {
         self.iter().any(|identity| identity.scheme == scheme)
     }
@@ -124,7 +128,18 @@ impl Policy {
             || self.skip_acl
             || acl.is_empty()
             || acl.iter().any(|entry| entry.perms.intersects(wanted) && self.covers(&entry.who, who))
-            || who.has_scheme("super")
+            || who.is_super()
+    }
+
+    /// Whether entries that single `who` out give every permission. `skipACL` and entries for
+    /// everybody give none.
+    pub fn grants_all_by_name(&self, acl: &[Acl], who: &Identities) -> bool {
+        let is_everybody = |subject: &Identity| {
+            *subject == Identity::ANYONE
+                || subject.scheme == "ip" && ip::network(&subject.id).is_some_and(|all| all.prefix_len() == 0)
+        };
+        let named = acl.iter().filter(|entry| !is_everybody(&entry.who) && self.covers(&entry.who, who));
+        named.fold(0, |perms, entry| perms | entry.perms.0) & Perms::ALL.0 == Perms::ALL.0
     }
 
     fn covers(&self, subject: &Identity, who: &Identities) -> bool {

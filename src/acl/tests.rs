@@ -46,6 +46,18 @@ fn the_superuser_passes_every_check() {
 }
 
 #[test]
+fn entries_for_everybody_grant_nothing_by_name() {
+    let policy = Policy { skip_acl: true, ..Policy::default() };
+    let grants = |acl: &[Acl]| policy.grants_all_by_name(acl, &alice(&policy));
+    let (id, rest) = (DigestAlgorithm::Sha1.identity("alice:secret"), Perms(Perms::ALL.0 & !Perms::READ.0));
+    assert!(grants(&[entry(Perms::ALL, "digest", &id)]));
+    assert!(grants(&[entry(rest, "digest", &id), entry(Perms::READ, "ip", "10.0.0.0/8")]));
+    assert!(!grants(&[entry(rest, "digest", &id), entry(Perms::READ, "world", "anyone")]));
+    assert!(!grants(&[entry(Perms::ALL, "ip", "0.0.0.0/0")]));
+    assert!(!grants(Acl::OPEN) && !grants(&[]));
+}
+
+#[test]
 fn identities_cannot_pile_up() {
     let (policy, mut who) = (Policy::default(), Identities::default());
     let refused =

@@ -49,6 +49,8 @@ pub(super) fn current(monitor: &Monitor, status: &Status, timings: &Timings) -> 
     let mut raise = |topic, subject: &dyn ToString, text: Option<String>| {
         all.extend(text.map(|text| Alarm { topic, subject: subject.to_string(), text }));
     };
+    // A new cause is a new alarm.
+    raise("trouble", &status.trouble.as_deref().unwrap_or_default(), status.trouble.clone());
     let stalled =
         |age| format!("a write of the log has taken {age:.1?} so far; see the device of dataLogDir");
     raise("stalled flush", &"", timings.stalled_flush.map(stalled));

@@ -8,7 +8,7 @@ use prometheus::TextEncoder;
 use prometheus::proto::{self, LabelPair, MetricFamily, MetricType};
 
 use super::java;
-use super::metrics::{Metrics, Value};
+use super::metrics::{Metrics, Value, ZnodeNames};
 use super::monitor::{Monitor, wall_offset_ms};
 use super::readings::Readings;
 use crate::clock;
@@ -26,9 +26,12 @@ const BYTE_BOUNDS: [u64; 7] = [4 << 10, 8 << 10, 16 << 10, 64 << 10, 256 << 10, 
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
-pub(super) fn text(monitor: &Monitor) -> String {
+pub(super) fn text(monitor: &Monitor, names: ZnodeNames) -> String {
     let (readings, mut families) = (Readings::take(monitor), Families::default());
-    families.add_zookeepers(monitor, Metrics::gather(monitor, &readings));
+    let mut metrics = Metrics::gather(monitor, &readings);
+    let help = "Metrics left out because they name a znode. ringkeeper.openZnodeMetrics=true shows them.";
+    families.gauge("ringkeeper_hidden_znode_metrics", help, &[], metrics.withhold(names) as f64);
+    families.add_zookeepers(monitor, metrics);
     families.add_state(monitor, &readings);
     families.add_writes(&readings);
     families.add_threads(&readings);
@@ -164,6 +167,8 @@ impl Families {
         }
         let help = "1 while this member has lost data, and does not vote.";
         self.gauge("ringkeeper_refilling", help, &[], status.refilling.into());
+        let help = "1 while this member stays out of the ensemble. /health/ready says why, and what to do.";
+        self.gauge("ringkeeper_trouble", help, &[], status.trouble.is_some().into());
         for (key, space) in monitor.disk_space() {
             let labels = &[("directory", key)];
             self.gauge("ringkeeper_disk_free_bytes", "Room left for the server.", labels, space.free as f64);

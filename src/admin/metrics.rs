@@ -34,6 +34,13 @@ pub(super) struct Metric {
     pub value: Value,
 }
 
+/// Whether a caller sees the metrics that are about one top-level znode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ZnodeNames {
+    Shown,
+    Hidden,
+}
+
 #[derive(Default)]
 pub(super) struct Metrics(pub Vec<Metric>);
 
@@ -59,6 +66,13 @@ impl Metrics {
             metrics.add_leader(leading, sizes);
         }
         metrics
+    }
+
+    /// Gives how many metrics were left out.
+    pub fn withhold(&mut self, names: ZnodeNames) -> usize {
+        let all = self.0.len();
+        self.0.retain(|metric| names == ZnodeNames::Shown || metric.key.is_none());
+        all - self.0.len()
     }
 
     fn add(&mut self, name: &'static str, value: Value) {
@@ -256,7 +270,7 @@ pub(super) enum Figure {
     Decimal(f64),
 }
 
-pub(super) fn figures(monitor: &Monitor) -> Vec<(String, Figure)> {
+pub(super) fn figures(monitor: &Monitor, names: ZnodeNames) -> Vec<(String, Figure)> {
     let readings = Readings::take(monitor);
     let mut all = vec![("version".to_owned(), Figure::Text(java::version()))];
     if let Some(overview) = &readings.overview {
@@ -265,7 +279,8 @@ pub(super) fn figures(monitor: &Monitor) -> Vec<(String, Figure)> {
     if !readings.status.peer_state.is_empty() {
         all.push(("peer_state".into(), Figure::Text(readings.status.peer_state.clone())));
     }
-    let metrics = Metrics::gather(monitor, &readings);
+    let mut metrics = Metrics::gather(monitor, &readings);
+    metrics.withhold(names);
     if monitor.settings.has_prometheus_provider {
         let samples = exposition::samples(monitor, metrics);
         all.extend(samples.into_iter().map(|(name, number)| (name, Figure::Decimal(number))));

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::metrics::{self, Figure, request_latency};
+use super::metrics::{self, Figure, ZnodeNames, request_latency};
 use super::monitor::{self, Monitor, Overview};
 use super::{java, listings};
 use crate::replica::status::Mode;
@@ -11,6 +11,10 @@ use crate::shard::inspect::WordRequest;
 use crate::zab::{Member, Membership, PeerAddress};
 
 pub(super) const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests";
+/// Our own word, which needs no place on the whitelist. A line added to `srvr` would mislead the
+/// scripts that search its reply for `leader` or `Mode`.
+pub const TROUBLE_WORD: &str = "trbl";
+pub const TROUBLE_PREFIX: &str = "Trouble: ";
 
 pub(super) struct Word {
     pub name: &'static str,
@@ -39,11 +43,12 @@ const fn slow(name: &'static str, answer: Answer) -> Word {
     Word { name, is_brief: false, answer }
 }
 
-static WORDS: [Word; 18] = {
+static WORDS: [Word; 19] = {
     use Answer::{Always, WhileServing};
     [
         brief("ruok", Always(|_, _, out| write!(out, "imok"))),
         brief("isro", Always(isro)),
+        brief(TROUBLE_WORD, Always(trouble)),
         brief("envi", Always(envi)),
         brief("gtmk", Always(trace_mask)),
         brief("stmk", Always(trace_mask)),
@@ -88,6 +93,13 @@ fn isro(monitor: &Monitor, _: &WordRequest, out: &mut dyn Write) -> io::Result<(
         Some(Mode::ReadOnly) => b"ro",
         Some(_) => b"rw",
     })
+}
+
+fn trouble(monitor: &Monitor, _: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
+    match monitor.sequencer.status().and_then(|status| status.trouble) {
+        Some(trouble) => writeln!(out, "{TROUBLE_PREFIX}{}", one_line(&trouble)),
+        None => writeln!(out, "No trouble is known."),
+    }
 }
 
 fn envi(_: &Monitor, _: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
@@ -144,7 +156,7 @@ fn totals(overview: &Overview, out: &mut dyn Write) -> io::Result<()> {
 }
 
 fn mntr(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    for (name, figure) in metrics::figures(asked.monitor) {
+    for (name, figure) in metrics::figures(asked.monitor, ZnodeNames::Shown) {
         let text = match figure {
             Figure::Text(text) => text,
             Figure::Integer(number) => number.to_string(),

@@ -3,16 +3,21 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::local::LocalServer;
 use super::report::{self, EXIT_FOUND_FAULTS};
 use crate::client::Login;
 use crate::tools::backup;
 use crate::tools::http::{self, Admin};
 
+const USUAL_URL: &str = "http://127.0.0.1:8080/commands";
+
 const AFTER_HELP: &str = "\
-Example:
+Examples:
+  sudo -u zookeeper ringkeeper backup --config /etc/ringkeeper/zoo.cfg /srv/backups
   RINGKEEPER_AUTH=digest:admin:secret ringkeeper backup --admin http://zk1:8080 /srv/backups
 
-The caller needs every permission on /. The file is loaded and checked before it gets its name.
+Over the admin port, the caller must be the super user, or be named by the ACL of / with every
+permission. The file is loaded and checked before it gets its name.
 
 Exit status: 0 success, 1 no backup, 2 bad options, 3 saved, but the tree does not match its digest.";
 
@@ -22,9 +27,11 @@ Exit status: 0 success, 1 no backup, 2 bad options, 3 saved, but the tree does n
 pub struct Args {
     /// The directory that gets snapshot.<zxid>
     directory: PathBuf,
-    /// The server's admin port
-    #[arg(long, default_value = "http://127.0.0.1:8080", value_name = "URL", value_parser = http::parse_url)]
-    admin: String,
+    #[command(flatten)]
+    local: LocalServer,
+    /// A server's admin port [default: this machine's control socket, or else http://127.0.0.1:8080]
+    #[arg(long, conflicts_with = "config", value_name = "URL", value_parser = http::parse_url)]
+    admin: Option<String>,
     #[command(flatten)]
     login: Login,
     /// Print JSON
@@ -32,10 +39,18 @@ pub struct Args {
     json: bool,
 }
 
+fn reach(Args { local, admin, login, .. }: &Args) -> anyhow::Result<Admin> {
+    match admin {
+        Some(url) => Admin::new(url, login),
+        None => local.find()?.map_or_else(|| Admin::new(USUAL_URL, login), Ok),
+    }
+}
+
 pub fn run(args: &Args) -> ExitCode {
-    let admin = Admin::new(&args.admin, &args.login);
-    report::conclude(admin.and_then(|admin| backup::backup(&admin, &args.directory)).and_then(|saved| {
-        report::print(&saved, args.json)?;
-        Ok(if saved.digest_matches == Some(false) { EXIT_FOUND_FAULTS } else { 0 })
-    }))
+    report::conclude(reach(args).and_then(|admin| backup::backup(&admin, &args.directory)).and_then(
+        |saved| {
+            report::print(&saved, args.json)?;
+            Ok(if saved.digest_matches == Some(false) { EXIT_FOUND_FAULTS } else { 0 })
+        },
+    ))
 }

@@ -5,6 +5,7 @@ mod bench;
 mod doctor;
 mod generate;
 mod inspect;
+mod local;
 mod locate;
 mod repair;
 mod report;

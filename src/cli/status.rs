@@ -3,17 +3,21 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Command};
+
+use super::local::LocalServer;
 use super::report::{self, EXIT_FOUND_FAULTS};
 use crate::client;
 use crate::tools::http;
-use crate::tools::status::{Health, Survey};
+use crate::tools::status::{Health, Status, Survey, hand_over};
 
 const EXIT_DOWN: u8 = 4;
 
 const AFTER_HELP: &str = "\
 Examples:
   ringkeeper status --servers zk1:2181
-  ringkeeper status --servers zk1:2181 --hand-over 3
+  sudo -u zookeeper ringkeeper status --config /etc/ringkeeper/zoo.cfg --hand-over 3
 
 Exit status: 0 every member serves, 1 the hand-over failed, 2 bad options, 3 some member is not
 known to serve, 4 none is.";
@@ -23,6 +27,11 @@ known to serve, 4 none is.";
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
     #[command(flatten)]
+    local: LocalServer,
+    // Before `client`, which takes the argument away.
+    #[command(flatten)]
+    has_servers: HasServers,
+    #[command(flatten)]
     client: client::Options,
     /// Ask only the servers that are named, and look for no other members
     #[arg(long, conflicts_with = "hand_over")]
@@ -30,7 +39,7 @@ pub struct Args {
     /// First make the leader, a ringkeeper, give way to this member, or to any that is up to date
     #[arg(long, value_name = "ID")]
     hand_over: Option<Option<i64>>,
-    /// The leader's admin port [default: port 8080 of its host]
+    /// The leader's admin port [default: its control socket if it is on this machine, or else port 8080]
     #[arg(long, value_name = "URL", requires = "hand_over", value_parser = http::parse_url)]
     admin: Option<String>,
     /// Use TLS for the admin port alone
@@ -44,15 +53,51 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: &Args) -> ExitCode {
+/// Whether `--servers` was typed, which its default value hides.
+#[derive(Debug)]
+struct HasServers(bool);
+
+impl clap::FromArgMatches for HasServers {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(matches.value_source("servers") == Some(ValueSource::CommandLine)))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|read| *self = read)
+    }
+}
+
+impl clap::Args for HasServers {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
+}
+
+fn survey(args: &Args) -> anyhow::Result<Status> {
     let client = client::Options { stays_plain: args.plain_client_port, ..args.client.clone() };
-    let survey = Survey { client: &client, patience: Duration::from_secs(args.timeout.into()) };
-    let status = match args.hand_over {
-        Some(successor) => survey.hand_over(successor, args.admin.as_deref()),
+    // Servers that are named may belong to another ensemble than this machine's.
+    let starts_here = args.local.config.is_some() || !args.has_servers.0;
+    let may_hand_over_here = args.hand_over.is_some() && args.admin.is_none();
+    let control = if starts_here || may_hand_over_here { args.local.find()? } else { None };
+    let local = control.as_ref().filter(|_| starts_here);
+    let hosts = match local.is_none() || args.has_servers.0 {
+        true => client.servers.starting_at(0).cloned().collect(),
+        false => Vec::new(),
+    };
+    let survey = Survey { client: &client, hosts, local, patience: Duration::from_secs(args.timeout.into()) };
+    match args.hand_over {
+        Some(successor) => hand_over(&survey, successor, args.admin.as_deref(), control.as_ref()),
         None if args.given_only => Ok(survey.take_given()),
         None => Ok(survey.take()),
-    };
-    report::conclude(status.and_then(|status| {
+    }
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    report::conclude(survey(args).and_then(|status| {
         report::print(&status, args.json)?;
         Ok(match status.health {
             Health::Whole => 0,

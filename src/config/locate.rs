@@ -1,14 +1,45 @@
 //! Single settings for scripts, which must be able to stop or ask a server without reading its secrets.
 
+use std::env;
 use std::path::{Path, PathBuf};
 
 use super::members::Members;
 use super::source::Source;
-use super::{ConfigError, open, tls};
+use super::{ConfigError, WITHOUT_A_FILE, open, tls};
 use crate::zab::Address;
 
 pub fn data_dir(zoo_cfg: &Path) -> Result<PathBuf, ConfigError> {
     read_data_dir(&mut open(Some(zoo_cfg), &[])?)
+}
+
+/// The server's working directory is not known. A relative `dataDir` is looked for from ours, and
+/// from beside the file.
+pub fn existing_data_dir(zoo_cfg: &Path) -> Result<PathBuf, ConfigError> {
+    let stated = data_dir(zoo_cfg)?;
+    let beside = zoo_cfg.with_file_name("").join(&stated);
+    match (stated.canonicalize(), beside.canonicalize()) {
+        (Ok(here), Ok(there)) if here != there => Err(ConfigError::Invalid(format!(
+            "dataDir in {zoo_cfg:?} is relative, and may be {here:?} or {there:?}; make it absolute, or run this from another directory"
+        ))),
+        (Err(_), Ok(_)) => Ok(beside),
+        _ => Ok(stated),
+    }
+}
+
+/// Where a server on this machine may have its data, the likeliest first. The files are those that
+/// zkServer.sh, the packages and ZooKeeper's use.
+pub fn usual_data_dirs() -> Vec<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+    let file = variable("ZOOCFG").unwrap_or("zoo.cfg".into());
+    let named_in = |dir: PathBuf| existing_data_dir(&dir.join(&file)).ok();
+    if let Some(dir) = variable("ZOOCFGDIR") {
+        return Vec::from_iter(named_in(dir.into()));
+    }
+    let without_a_file = WITHOUT_A_FILE.into_iter().filter(|(key, _)| *key == "dataDir");
+    let of_tarball =
+        env::current_exe().ok().and_then(|program| Some(program.parent()?.with_file_name("conf")));
+    let dirs = of_tarball.into_iter().chain(["/etc/ringkeeper", "/etc/zookeeper/conf"].map(PathBuf::from));
+    without_a_file.map(|(_, dir)| dir.into()).chain(dirs.filter_map(named_in)).collect()
 }
 
 /// The plain port if there is one, and otherwise the secure one with `true`.

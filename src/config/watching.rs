@@ -96,6 +96,8 @@ fn http(source: &mut Source, has_file: bool) -> Result<HttpSettings, ConfigError
         idle_timeout: Duration::from_millis(idle_ms),
         snapshot_gap: source.property("admin.snapshot.enabled").boolean(true)?.then_some(gap),
         is_local_only: !has_file && !source.properties.contains_key("zookeeper.admin.serverAddress"),
+        open_listings: source.ours("ringkeeper.openListings").boolean(false)?,
+        open_znode_metrics: source.ours("ringkeeper.openZnodeMetrics").boolean(false)?,
     })
 }
 

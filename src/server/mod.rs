@@ -90,7 +90,7 @@ fn serve(
     let listeners = listen(&config)?;
     let mut banner = banner(&config, &listeners, &layout)?;
     let (store, recovered) = storage::open(Arc::new(RealDisk), config.storage.clone()).map_err(unusable)?;
-    let http_ports = web::Ports::bind(&config, zoo_cfg.is_some())?;
+    let (http_ports, socket_file) = web::Ports::bind(&config, zoo_cfg.is_some())?;
     let (sequencer_end, shard_ends) = bus::connect(layout.shards.len())?;
     let shards = start_shards(&config, listeners, shard_ends, &layout, audit.clone())?;
     let client_port = ClientPort::new(&config, shards.rebinds);
@@ -113,6 +113,7 @@ fn serve(
     let _ = io::stdout().write_all(banner.as_bytes());
 
     let outcome = sequencer.join().expect("a panic ends the process");
+    drop(socket_file);
     if let Some(audit) = audit {
         shards.inspector.catch_up();
         audit.stop();

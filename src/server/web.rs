@@ -1,18 +1,25 @@
-//! The HTTP ports.
+//! The HTTP ports and the control socket.
 
 use std::fmt::Write as _;
 use std::net::TcpListener;
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
 use super::{Exit, Failure, listen};
+use crate::admin::control_socket::{self, SocketFile};
 use crate::admin::{self, Guard, Monitor, Site};
 use crate::config::Config;
+use crate::zab::Address;
 
-pub struct Ports(Vec<(Site, Guard, TcpListener)>);
+pub struct Ports {
+    ports: Vec<(Site, Guard, TcpListener)>,
+    control: Option<UnixListener>,
+}
 
 impl Ports {
     /// Only a standalone server that was given a file insists on its admin port, as in ZooKeeper.
-    pub fn bind(config: &Config, has_file: bool) -> Result<Self, Failure> {
+    /// The data must be locked first.
+    pub fn bind(config: &Config, has_file: bool) -> Result<(Self, Option<SocketFile>), Failure> {
         let mut ports = Vec::new();
         if let Some(address) = &config.watching.admin_address {
             let is_needed = has_file && config.ensemble.is_none();
@@ -22,9 +29,15 @@ impl Ports {
                     "the admin server cannot listen on {address}: {error}; change admin.serverPort, or set admin.enableServer=false"
                 )
             };
-            let guard = Guard { tls: config.tls.admin.clone(), sasl: config.sasl.clients.clone() };
             match bound.map_err(explain) {
-                Ok(listener) => ports.push((Site::Admin, guard, listener)),
+                Ok(listener) => {
+                    let (tls, sasl) = (config.tls.admin.clone(), config.sasl.clients.clone());
+                    ports.push((
+                        Site::Admin,
+                        Guard { tls, sasl, ..guard(config, address, &listener)? },
+                        listener,
+                    ));
+                }
                 Err(reason) if is_needed => return Err(Failure(Exit::AdminPortTaken, reason)),
                 Err(reason) => tracing::warn!("{reason}. Going on without it"),
             }
@@ -35,15 +48,16 @@ impl Ports {
                     "cannot listen on {address}: {error}; see metricsProvider.httpPort"
                 ))
             })?;
-            ports.push((Site::Prometheus, Guard::default(), listener));
+            ports.push((Site::Prometheus, guard(config, address, &listener)?, listener));
         }
-        Ok(Self(ports))
+        let (control, file) = bind_control_socket(config).unzip();
+        Ok((Self { ports, control }, file))
     }
 
     /// Returns lines for the banner.
     pub fn serve(self, monitor: &Arc<Monitor>) -> std::io::Result<String> {
         let mut lines = String::new();
-        for (site, guard, listener) in self.0 {
+        for (site, guard, listener) in self.ports {
             let address = listener.local_addr()?;
             let scheme = if guard.tls.is_some() { "https" } else { "http" };
             match site {
@@ -51,8 +65,31 @@ impl Ports {
                 Site::Prometheus => writeln!(lines, "  metrics       http://{address}/metrics"),
             }
             .expect("a string takes any text");
-            admin::serve_http(monitor.clone(), site, guard, listener)?;
+            admin::serve_port(monitor.clone(), site, guard, listener)?;
+        }
+        if let Some(listener) = self.control {
+            admin::serve_control_socket(monitor.clone(), listener)?;
         }
         Ok(lines)
     }
+}
+
+fn guard(config: &Config, address: &Address, listener: &TcpListener) -> std::io::Result<Guard> {
+    let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let mut host_names = vec![machine, address.host.clone()];
+    let own = config.ensemble.iter().filter_map(|ensemble| ensemble.membership.member(ensemble.id));
+    host_names.extend(own.flat_map(|own| &own.addresses).map(|address| address.quorum.host.clone()));
+    let is_on_loopback = listener.local_addr()?.ip().to_canonical().is_loopback();
+    Ok(Guard { is_on_loopback, host_names, ..Guard::default() })
+}
+
+/// Some file systems have no sockets, which is no reason to leave clients unserved.
+fn bind_control_socket(config: &Config) -> Option<(UnixListener, SocketFile)> {
+    let warn = |error: &_| {
+        let path = control_socket::path(&config.storage.data_dir);
+        tracing::warn!(
+            "cannot make the control socket {path:?}: {error}. Until a start that can, commands need the admin port and a credential"
+        );
+    };
+    control_socket::bind(&config.storage.data_dir).inspect_err(warn).ok()
 }

@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod backup;
+pub mod control;
 pub mod doctor;
 pub mod http;
 mod https;

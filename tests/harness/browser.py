@@ -11,6 +11,9 @@ from typing import Any, Self
 from .ports import HOST
 from .waiting import PATIENCE
 
+OTHER_NAME = "elsewhere.test"
+"""In this browser, it leads to loopback."""
+
 _FLAGS = [
     "--headless",
     "--remote-debugging-pipe",
@@ -21,7 +24,7 @@ _FLAGS = [
     "--disable-component-update",
     "--disable-sync",
     "--hide-scrollbars",
-    f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}",
+    f"--host-resolver-rules=MAP {OTHER_NAME} {HOST}, MAP * ~NOTFOUND, EXCLUDE {HOST}",
 ]
 
 

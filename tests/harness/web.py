@@ -9,10 +9,12 @@ from typing import Any
 
 from .lab import Lab
 from .ports import HOST
+from .records import digest_id
 from .server import Server
 from .waiting import PATIENCE
 
-ANYONE = {"Authorization": "digest any:one"}
+SUPER_PASSWORD = "super:of-the-web"
+SUPER = {"Authorization": f"digest {SUPER_PASSWORD}"}
 
 
 @dataclass
@@ -26,12 +28,13 @@ class Response:
 
 
 def enable(lab: Lab, server: Server) -> Server:
-    """Gives a server that has not started an admin port of its own."""
+    """Gives a server that has not started an admin port of its own, and a super user."""
     server.config |= {
         "admin.enableServer": "true",
         "admin.serverAddress": HOST,
         "admin.serverPort": lab.ports.take(),
     }
+    server.config.setdefault("DigestAuthenticationProvider.superDigest", digest_id(SUPER_PASSWORD))
     return server
 
 
@@ -60,5 +63,5 @@ def fetch(
 
 
 def command(server: Server, name: str, method: str = "GET") -> Any:
-    """Runs a command with a credential that an open root ACL accepts."""
-    return fetch(server, f"/commands/{name}", ANYONE, method).json()
+    """Runs a command as the super user."""
+    return fetch(server, f"/commands/{name}", SUPER, method).json()

@@ -1,91 +1,123 @@
-//! Who may use the commands that change something or show znode data.
+//! Who may use which route.
 
-use std::mem;
+use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
 use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HOST};
 use hyper::http::uri::Authority;
 
-use super::Request;
 use super::commands::Refusal;
-use crate::acl::{Identities, Policy};
-use crate::security::complain;
-use crate::security::sasl::{self, Exchange, Step};
+use super::{Request, Site, credentials};
+use crate::admin::Monitor;
+use crate::admin::metrics::ZnodeNames;
+use crate::admin::words::NOT_SERVING;
 use crate::security::tls::Gate;
-use crate::tree::Root;
-use crate::wire::Perms;
+use crate::security::{complain, sasl};
 
-/// The proofs that a port takes, beyond a password or an address.
+const WHO_QUALIFIES: &str = "It takes the super user, or an identity to which the ACL of / gives all five \
+    permissions by name; world:anyone does not count";
+const USE_THE_SOCKET: &str = "On the server's machine, `ringkeeper backup` and `ringkeeper status --hand-over` \
+    need no credential: run them as the server's user, with --config";
+const OPEN_THE_LISTINGS: &str = "Listings need no credential with admin.serverAddress=127.0.0.1, when the URL \
+    has localhost or that address, or with ringkeeper.openListings=true";
+
+/// What a route gives away.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Level {
+    /// Health, counts and metrics.
+    Public,
+    /// Paths, sessions, clients' addresses and settings.
+    Listing,
+    /// Znode data, and changes to the server.
+    Privileged,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Peer {
+    /// On the control socket: the server's own user, or root.
+    Owner {
+        uid: u32,
+    },
+    Network(IpAddr),
+}
+
+/// How a port is reached, and the proofs that it takes beyond a password or an address.
 #[derive(Default)]
 pub struct Guard {
     pub tls: Option<Gate>,
     pub sasl: Option<Arc<sasl::Server>>,
+    /// Whether the port is bound to loopback alone.
+    pub is_on_loopback: bool,
+    /// The names that this machine and its settings give the server.
+    pub host_names: Vec<String>,
 }
 
-impl Guard {
-    /// Takes the token in `Authorization: sasl <base64>`, and returns the `WWW-Authenticate` that answers
-    /// it. Only the request with the last token gains the identity, as a proxy may share a connection.
-    pub(super) fn take_sasl(&self, request: &mut Request, exchange: &mut Exchange) -> Option<String> {
-        let (server, token) = (self.sasl.as_ref()?, request.header(AUTHORIZATION)?.strip_prefix(b"sasl")?);
-        let token = BASE64_STANDARD.decode(token.trim_ascii()).ok()?;
-        let step = server.acceptor.step(mem::take(exchange), &token);
-        let failure =
-            |error: &_| complain(format_args!("SASL over HTTP from {} failed: {error}", request.peer));
-        let reply = match step.inspect_err(failure).ok()? {
-            Step::Challenge(next, challenge) => {
-                *exchange = next;
-                challenge
-            }
-            Step::Done { name, last_token } => {
-                server.admit(&name, request.by_sasl.insert(Identities::default()));
-                last_token.unwrap_or_default()
-            }
-        };
-        Some(format!("sasl {}", BASE64_STANDARD.encode(reply)))
+pub(super) fn check(monitor: &Monitor, request: &Request, level: Level) -> Result<(), Refusal> {
+    let Peer::Network(address) = request.peer else { return Ok(()) };
+    let is_local = || request.guard.is_on_loopback && names_this_server(request);
+    let other_way = match level {
+        Level::Public => return Ok(()),
+        Level::Listing if monitor.settings.http.open_listings || is_local() => return Ok(()),
+        Level::Listing => OPEN_THE_LISTINGS,
+        Level::Privileged => USE_THE_SOCKET,
+    };
+    check_credential(monitor, request, address)
+        .map_err(|Refusal(status, cause)| Refusal(status, format!("{cause}. {WHO_QUALIFIES}. {other_way}")))
+}
+
+fn check_credential(monitor: &Monitor, request: &Request, address: IpAddr) -> Result<(), Refusal> {
+    let (policy, unknown) =
+        (&monitor.settings.policy, |cause: &str| Refusal(StatusCode::UNAUTHORIZED, cause.into()));
+    // The Prometheus port has no TLS, and so would be a way round admin.needClientAuth.
+    let header = request.header(AUTHORIZATION).filter(|_| request.site == Site::Admin).ok_or_else(|| {
+        unknown("Auth info is missing for the command: send a header such as `Authorization: digest user:password`")
+    })?;
+    let who = credentials::identify(header, request, address, policy)
+        .ok_or_else(|| unknown("Not authenticated: the Authorization header proves no identity"))?;
+    // A web page has its browser's address, and sends any header to what passes for its own site.
+    if who.has_scheme("ip") && !names_this_server(request) {
+        return Err(unknown(
+            "Not authenticated: with `Authorization: ip`, put the server's IP address in the URL",
+        ));
+    }
+    if who.is_super() {
+        return Ok(());
+    }
+    let root = monitor.sequencer.status().and_then(|status| status.mode).and_then(|_| monitor.shards.root());
+    let root = root.ok_or_else(|| Refusal::plain(format!("{NOT_SERVING}, so the ACL of / is not known")))?;
+    if policy.grants_all_by_name(root.acl_of(root.get("/").expect("a tree has its root")), &who) {
+        return Ok(());
+    }
+    complain(format_args!("refused the credential of {} on the admin port", request.peer));
+    Err(Refusal(StatusCode::FORBIDDEN, "Not authorized".into()))
+}
+
+/// Metrics are never refused, but those that name a znode are a listing.
+pub(super) fn znode_names(monitor: &Monitor, request: &Request) -> ZnodeNames {
+    match monitor.settings.http.open_znode_metrics || check(monitor, request, Level::Listing).is_ok() {
+        true => ZnodeNames::Shown,
+        false => ZnodeNames::Hidden,
     }
 }
 
-/// The caller needs each of the five permissions on `/`.
-pub(super) fn authorise(request: &Request, policy: &Policy, root: &Root) -> Result<(), Refusal> {
-    let unknown = |reason: &str| Refusal(StatusCode::UNAUTHORIZED, reason.into());
-    let header =
-        request.header(AUTHORIZATION).ok_or_else(|| unknown("Auth info is missing for the command"))?;
-    let who = identify(header, request, policy).ok_or_else(|| unknown("Not authenticated"))?;
-    let acl = root.acl_of(root.get("/").expect("a tree has its root"));
-    let needed = [Perms::READ, Perms::WRITE, Perms::CREATE, Perms::DELETE, Perms::ADMIN];
-    match needed.into_iter().all(|wanted| policy.allows(acl, wanted, &who)) {
-        true => Ok(()),
-        false => Err(Refusal(StatusCode::FORBIDDEN, "Not authorized".into())),
-    }
-}
-
-fn identify(header: &[u8], request: &Request, policy: &Policy) -> Option<Identities> {
-    match header.split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
-        [b"ip"] | [b"ip", _] => Some(Identities::of_address(request.peer.to_canonical())),
-        [b"digest", credential] => {
-            let mut who = Identities::default();
-            policy.authenticate("digest", credential, &mut who).ok().map(|()| who)
-        }
-        [b"x509"] | [b"x509", _] if policy.x509 => {
-            let mut who = Identities::default();
-            policy.certify(request.subject.clone()?, &mut who);
-            Some(who)
-        }
-        [b"sasl", _] => request.by_sasl.clone(),
-        _ => None,
-    }
-}
-
-/// False for a web page that has pointed its own host name at this machine's loopback.
-pub(super) fn names_this_machine(request: &Request) -> bool {
+/// False for a web page that has pointed its own host name at this server.
+pub(super) fn names_this_server(request: &Request) -> bool {
     request.header(HOST).is_none_or(|host| {
         Authority::try_from(host).is_ok_and(|authority| {
             let host = authority.host().trim_matches(['[', ']']);
-            host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok()
+            let mut names = request.guard.host_names.iter().map(String::as_str).chain(["localhost"]);
+            host.parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
         })
     })
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Owner { uid } => write!(f, "user {uid} on the control socket"),
+            Self::Network(address) => address.to_canonical().fmt(f),
+        }
+    }
 }

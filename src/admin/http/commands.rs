@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use hyper::{Method, StatusCode};
 use serde_json::json;
 
+use super::access::{self, Level};
 use super::json::{Fields, Json, fields};
-use super::{Reply, Request, access, reports, snapshot};
-use crate::admin::Monitor;
+use super::{Reply, Request, reports, snapshot};
 use crate::admin::monitor::Overview;
 use crate::admin::words::NOT_SERVING;
+use crate::admin::{Monitor, Summary};
 use crate::wire::ServerId;
 
 /// Most of ZooKeeper's errors come with status 200.
@@ -20,94 +21,99 @@ pub(super) type Outcome<'a> = Result<Fields<'a>, Refusal>;
 enum Action {
     Always(fn(&Monitor) -> Fields<'_>),
     WhileServing(for<'a> fn(&'a Monitor, &Overview) -> Outcome<'a>),
-    /// As `WhileServing`, with a reply that may be very long.
-    Listing(for<'a> fn(&'a Monitor, &Overview) -> Outcome<'a>),
-    /// Needs authorisation, and so a server that is serving.
+    /// As `WhileServing`, with a reply that may be very long or slow.
+    Long(for<'a> fn(&'a Monitor, &Overview) -> Outcome<'a>),
+    /// One of ZooKeeper's, which take any method and need a server that is serving.
     Change(for<'a> fn(&'a Monitor, &Request) -> Outcome<'a>),
-    /// As `Change`, by POST only.
+    /// By POST only, serving or not.
     Post(for<'a> fn(&'a Monitor, &Request) -> Outcome<'a>),
+    Metrics,
     Snapshot,
 }
 
 /// The first name is the one that replies give.
-static COMMANDS: &[(&[&str], Action)] = {
+type Command = (&'static [&'static str], Level, Action);
+
+static COMMANDS: &[Command] = {
     use Action::*;
+    use Level::*;
     &[
-        (&["configuration", "conf", "config"], WhileServing(reports::configuration)),
-        (&["connection_stat_reset", "crst"], Change(reset_connections)),
-        (&["connections", "cons"], Listing(reports::connections)),
-        (&["dirs"], WhileServing(reports::dirs)),
-        (&["dump"], Listing(reports::dump)),
-        (&["environment", "env", "envi"], Always(reports::environment)),
-        (&["get_trace_mask", "gtmk"], Always(trace_mask)),
-        (&["hand_over"], Post(hand_over)),
-        (&["hash"], WhileServing(reports::hash)),
-        (&["initial_configuration", "icfg"], WhileServing(reports::initial_configuration)),
-        (&["is_read_only", "isro"], WhileServing(reports::is_read_only)),
-        (&["last_snapshot", "lsnp"], WhileServing(reports::last_snapshot)),
-        (&["leader", "lead"], WhileServing(reports::leader)),
-        (&["monitor", "mntr"], Always(reports::monitor)),
+        (&["configuration", "conf", "config"], Listing, WhileServing(reports::configuration)),
+        (&["connection_stat_reset", "crst"], Privileged, Change(reset_connections)),
+        (&["connections", "cons"], Listing, Long(reports::connections)),
+        (&["dirs"], Public, WhileServing(reports::dirs)),
+        (&["dump"], Listing, Long(reports::dump)),
+        (&["environment", "env", "envi"], Listing, Always(reports::environment)),
+        (&["get_trace_mask", "gtmk"], Public, Always(trace_mask)),
+        (&["hand_over"], Privileged, Post(hand_over)),
+        // A digest is a sum of checksums of paths and data, against which guesses can be tried.
+        (&["hash"], Listing, WhileServing(reports::hash)),
+        (&["initial_configuration", "icfg"], Listing, WhileServing(reports::initial_configuration)),
+        (&["is_read_only", "isro"], Public, WhileServing(reports::is_read_only)),
+        (&["last_snapshot", "lsnp"], Public, WhileServing(reports::last_snapshot)),
+        (&["leader", "lead"], Public, WhileServing(reports::leader)),
+        (&["monitor", "mntr"], Public, Metrics),
         // No counts are kept for each observer, so there is nothing to reset.
-        (&["observer_connection_stat_reset", "orst"], Change(|_, _| Ok(Vec::new()))),
-        (&["observers", "obsr"], WhileServing(reports::observers)),
-        (&["restore", "rest"], Post(restore)),
-        (&["ruok"], WhileServing(|_, _| Ok(Vec::new()))),
-        (&["server_stats", "srvr"], WhileServing(reports::server_stats)),
-        (&["set_trace_mask", "stmk"], Change(set_trace_mask)),
-        (&["snapshot", "snap"], Snapshot),
-        (&["stat_reset", "srst"], Change(reset_stats)),
-        (&["stats", "stat"], Listing(reports::stats)),
-        (&["system_properties", "sysp"], Always(reports::system_properties)),
-        (&["voting_view"], WhileServing(reports::voting_view)),
-        (&["watch_summary", "wchs"], Listing(reports::watch_summary)),
-        (&["watches", "wchc"], Listing(reports::watches)),
-        (&["watches_by_path", "wchp"], Listing(reports::watches_by_path)),
-        (&["zabstate"], Always(reports::zab_state)),
+        (&["observer_connection_stat_reset", "orst"], Privileged, Change(|_, _| Ok(Vec::new()))),
+        (&["observers", "obsr"], Public, WhileServing(reports::observers)),
+        (&["restore", "rest"], Privileged, Post(restore)),
+        (&["ruok"], Public, WhileServing(|_, _| Ok(Vec::new()))),
+        (&["server_stats", "srvr"], Public, WhileServing(reports::server_stats)),
+        (&["set_trace_mask", "stmk"], Privileged, Change(set_trace_mask)),
+        (&["snapshot", "snap"], Privileged, Snapshot),
+        (&["stat_reset", "srst"], Privileged, Change(reset_stats)),
+        (&["stats", "stat"], Listing, Long(reports::stats)),
+        (&["summary"], Public, Always(|monitor| fields(json!(Summary::take(monitor))))),
+        (&["system_properties", "sysp"], Listing, Always(reports::system_properties)),
+        (&["voting_view"], Public, WhileServing(reports::voting_view)),
+        (&["watch_summary", "wchs"], Public, Long(reports::watch_summary)),
+        (&["watches", "wchc"], Listing, Long(reports::watches)),
+        (&["watches_by_path", "wchp"], Listing, Long(reports::watches_by_path)),
+        (&["zabstate"], Public, Always(reports::zab_state)),
     ]
 };
 
-fn find(name: &str) -> Option<(&'static str, &'static Action)> {
-    COMMANDS.iter().find(|(names, _)| names.contains(&name)).map(|(names, action)| (names[0], action))
+fn find(name: &str) -> Option<&'static Command> {
+    COMMANDS.iter().find(|(names, ..)| names.contains(&name))
 }
 
 pub(super) fn is_long(name: &str) -> bool {
-    matches!(find(name), Some((_, Action::Listing(_))))
+    matches!(find(name), Some((.., Action::Long(_))))
 }
 
-pub(super) fn index(monitor: &Monitor) -> Reply<'_> {
-    let url = &monitor.settings.http.command_url;
+pub(super) fn index(url: &str) -> Reply<'_> {
     Reply::new("text/html; charset=utf-8", move |out| {
-        let mut names = COMMANDS.iter().map(|(names, _)| names[0]);
+        let mut names = COMMANDS.iter().map(|(names, ..)| names[0]);
         names.try_for_each(|name| writeln!(out, "<a href=\"{url}/{name}\">{name}</a>\n<br/>"))
     })
 }
 
 pub(super) fn run<'a>(monitor: &'a Monitor, name: &'a str, request: &Request) -> Reply<'a> {
     match find(name) {
-        Some((name, action)) => {
-            perform(monitor, name, action, request).unwrap_or_else(|no| reply(name, Err(no)))
-        }
+        Some(command) => perform(monitor, command, request).unwrap_or_else(|no| reply(command.0[0], Err(no))),
         None => reply(name, Err(Refusal::plain(format!("Unknown command: {name}")))),
     }
 }
 
 fn perform<'a>(
     monitor: &'a Monitor,
-    name: &'a str,
-    action: &Action,
+    (names, level, action): &Command,
     request: &Request,
 ) -> Result<Reply<'a>, Refusal> {
+    let name = names[0];
+    if matches!(action, Action::Post(_)) && request.head.method != Method::POST {
+        let refusal = Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("{name} needs POST"));
+        return Ok(reply(name, Err(refusal)).with_header("allow", "POST"));
+    }
+    access::check(monitor, request, *level)?;
     let serving = || monitor.overview().ok_or_else(|| Refusal::plain(NOT_SERVING));
-    let authorised = || access::authorise(request, &monitor.settings.policy, &serving()?.root);
     let outcome = match action {
         Action::Always(report) => Ok(report(monitor)),
-        Action::WhileServing(report) | Action::Listing(report) => report(monitor, &serving()?),
-        Action::Post(_) if request.head.method != Method::POST => {
-            let refusal = Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("{name} needs POST"));
-            return Ok(reply(name, Err(refusal)).with_header("allow", "POST"));
-        }
-        Action::Change(change) | Action::Post(change) => authorised().and_then(|()| change(monitor, request)),
-        Action::Snapshot => return authorised().and_then(|()| snapshot::take(monitor, request)),
+        Action::WhileServing(report) | Action::Long(report) => report(monitor, &serving()?),
+        Action::Change(change) => serving().map(drop).and_then(|()| change(monitor, request)),
+        Action::Post(change) => change(monitor, request),
+        Action::Metrics => Ok(reports::monitor(monitor, access::znode_names(monitor, request))),
+        Action::Snapshot => return serving().map(drop).and_then(|()| snapshot::take(monitor, request)),
     };
     Ok(reply(name, outcome))
 }
@@ -155,7 +161,7 @@ fn hand_over<'a>(monitor: &'a Monitor, request: &Request) -> Outcome<'a> {
         text.parse().map(ServerId).map_err(refusal)
     };
     monitor.sequencer.hand_over(request.argument("to").map(parse).transpose()?).map_err(Refusal::plain)?;
-    tracing::info!("handing over, as {} asked", request.peer.to_canonical());
+    tracing::info!("handing over, as {} asked", request.peer);
     Ok(Vec::new())
 }
 

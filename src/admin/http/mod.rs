@@ -3,6 +3,8 @@
 
 mod access;
 mod commands;
+mod credentials;
+mod health;
 mod json;
 mod reports;
 mod routes;
@@ -10,7 +12,7 @@ mod snapshot;
 mod transport;
 
 use std::io::{self, Write};
-use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use access::Guard;
@@ -18,8 +20,9 @@ use hyper::StatusCode;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 pub(super) use snapshot::SnapshotGate;
-pub use transport::{Site, spawn};
+pub use transport::{Site, serve_control_socket, serve_port};
 
+use self::access::Peer;
 use crate::acl::Identities;
 
 #[derive(Clone, Debug)]
@@ -29,13 +32,19 @@ pub struct HttpSettings {
     pub idle_timeout: Duration,
     /// The least time between two snapshots. `None` turns the command off.
     pub snapshot_gap: Option<Duration>,
-    /// Nobody chose an address, so no host name but `localhost` can rightly lead here.
+    /// Nobody chose an address, so no other machine's name can rightly lead here.
     pub is_local_only: bool,
+    /// Anybody may list paths, sessions, clients and settings.
+    pub open_listings: bool,
+    /// Anybody may see the metrics that name top-level znodes.
+    pub open_znode_metrics: bool,
 }
 
 struct Request {
     head: Parts,
-    peer: IpAddr,
+    site: Site,
+    guard: Arc<Guard>,
+    peer: Peer,
     /// That of the caller's certificate.
     subject: Option<String>,
     /// Present if this request has completed a SASL exchange.
@@ -43,6 +52,10 @@ struct Request {
 }
 
 impl Request {
+    fn is_from_owner(&self) -> bool {
+        matches!(self.peer, Peer::Owner { .. })
+    }
+
     fn header(&self, name: HeaderName) -> Option<&[u8]> {
         self.head.headers.get(name).map(HeaderValue::as_bytes)
     }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::commands::{Outcome, Refusal};
 use super::json::{Fields, Json, fields};
 use crate::admin::listings::abbreviation;
-use crate::admin::metrics::{self, Figure, request_latency};
+use crate::admin::metrics::{self, Figure, ZnodeNames, request_latency};
 use crate::admin::monitor::{self, Monitor, Overview, wall_offset_ms};
 use crate::admin::{java, words};
 use crate::clock;
@@ -55,13 +55,13 @@ pub(super) fn system_properties(monitor: &Monitor) -> Fields<'_> {
     properties.into_iter().map(|(key, value)| (key, Json::of(value))).collect()
 }
 
-pub(super) fn monitor(monitor: &Monitor) -> Fields<'_> {
+pub(super) fn monitor(monitor: &Monitor, names: ZnodeNames) -> Fields<'_> {
     let field = |(name, figure)| match figure {
         Figure::Text(text) => (name, Json::of(text)),
         Figure::Integer(number) => (name, Json::of(number)),
         Figure::Decimal(number) => (name, Json::of(java::rounded(number))),
     };
-    metrics::figures(monitor).into_iter().map(field).collect()
+    metrics::figures(monitor, names).into_iter().map(field).collect()
 }
 
 pub(super) fn server_stats<'a>(monitor: &'a Monitor, overview: &Overview) -> Outcome<'a> {

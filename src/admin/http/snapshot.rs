@@ -28,8 +28,12 @@ pub struct SnapshotGate {
 }
 
 pub(super) fn take<'a>(monitor: &Monitor, request: &Request) -> Result<Reply<'a>, Refusal> {
-    let Some(gap) = monitor.settings.http.snapshot_gap else {
-        return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "admin.snapshot.enabled is false".into()));
+    // The settings are the admin port's. The owner can read the files in any case.
+    let gap = if request.is_from_owner() { Some(Duration::ZERO) } else { monitor.settings.http.snapshot_gap };
+    let Some(gap) = gap else {
+        let reason =
+            "admin.snapshot.enabled is false; run `ringkeeper backup --config` on the server's machine";
+        return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, reason.into()));
     };
     let gate = &monitor.snapshots;
     let turn = gate.began.try_lock().ok().filter(|began| began.is_none_or(|began| began.elapsed() >= gap));
@@ -41,7 +45,7 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &Request) -> Result<Reply<'a>
     *began = Some(Instant::now());
     let (zxid, mut file, size) = write(monitor).map_err(|error| {
         gate.errors.fetch_add(1, Relaxed);
-        tracing::warn!("the snapshot that {} asked for failed: {error:#}", request.peer.to_canonical());
+        tracing::warn!("the snapshot that {} asked for failed: {error:#}", request.peer);
         Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
     })?;
     let reply = if request.argument("streaming").is_none_or(|value| value.eq_ignore_ascii_case("true")) {

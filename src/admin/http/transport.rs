@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::net::{IpAddr, TcpListener};
+use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{mem, thread};
@@ -9,10 +10,13 @@ use std::{mem, thread};
 use bytes::Bytes;
 use http_body_util::channel::{Channel, Sender};
 use http_body_util::{Either, Full};
+use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::process::geteuid;
+use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::runtime;
@@ -21,7 +25,7 @@ use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 
-use super::{Guard, Reply, Request, routes};
+use super::{Guard, Peer, Reply, Request, credentials, routes};
 use crate::admin::Monitor;
 use crate::clock;
 use crate::measure::Seldom;
@@ -31,6 +35,8 @@ use crate::security::tls::FIRST_BYTE;
 
 /// For each port.
 const MAX_CONNECTIONS: usize = 128;
+/// Further callers of the control socket wait their turn.
+const MAX_CONTROL_CONNECTIONS: usize = 8;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 /// Replies that may take much memory or time. Further ones wait their turn.
 const MAX_LONG_REPLIES: usize = 4;
@@ -50,31 +56,78 @@ pub enum Site {
 struct Port {
     monitor: Arc<Monitor>,
     site: Site,
-    guard: Guard,
+    guard: Arc<Guard>,
     long_replies: Arc<Semaphore>,
+    /// A worker may outlast its connection.
+    workers: Arc<Semaphore>,
 }
 
 /// What outlasts a request on its connection.
 struct Caller {
-    peer: IpAddr,
+    peer: Peer,
     subject: Option<String>,
     exchange: Mutex<Exchange>,
 }
 
-pub fn spawn(monitor: Arc<Monitor>, site: Site, guard: Guard, listener: TcpListener) -> io::Result<()> {
-    let runtime = runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(MAX_CONNECTIONS)
-        .thread_name("http-worker")
-        .build()?;
+pub fn serve_port(monitor: Arc<Monitor>, site: Site, guard: Guard, listener: TcpListener) -> io::Result<()> {
+    let runtime = new_runtime()?;
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let port = Arc::new(Port { monitor, site, guard, long_replies: Semaphore::new(MAX_LONG_REPLIES).into() });
+    let port = Port::new(monitor, site, guard);
     thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(port.accept(listener)))?;
     Ok(())
 }
 
+/// It shares no limit with the ports, so their callers cannot keep an operator waiting.
+pub fn serve_control_socket(monitor: Arc<Monitor>, listener: UnixListener) -> io::Result<()> {
+    let runtime = new_runtime()?;
+    listener.set_nonblocking(true)?;
+    let listener = runtime.block_on(async { tokio::net::UnixListener::from_std(listener) })?;
+    let port = Port::new(monitor, Site::Admin, Guard::default());
+    thread::Builder::new()
+        .name("control".into())
+        .spawn(move || runtime.block_on(port.accept_owners(listener)))?;
+    Ok(())
+}
+
+fn new_runtime() -> io::Result<runtime::Runtime> {
+    runtime::Builder::new_current_thread().enable_all().build()
+}
+
 impl Port {
+    fn new(monitor: Arc<Monitor>, site: Site, guard: Guard) -> Arc<Self> {
+        Arc::new(Self {
+            monitor,
+            site,
+            guard: guard.into(),
+            long_replies: Semaphore::new(MAX_LONG_REPLIES).into(),
+            workers: Semaphore::new(MAX_CONNECTIONS).into(),
+        })
+    }
+
+    async fn accept_owners(self: Arc<Self>, listener: tokio::net::UnixListener) {
+        let (room, own_uid) = (Arc::new(Semaphore::new(MAX_CONTROL_CONNECTIONS)), geteuid().as_raw());
+        while let Ok(place) = room.clone().acquire_owned().await {
+            match listener.accept().await.and_then(|(stream, _)| Ok((stream.peer_cred()?.uid(), stream))) {
+                Ok((uid, stream)) if uid == own_uid || uid == 0 => {
+                    let served = self.clone().serve(stream, Peer::Owner { uid }, None);
+                    tokio::spawn(async move {
+                        served.await;
+                        drop(place);
+                    });
+                }
+                // Somebody has widened the file's mode.
+                Ok((uid, _)) => complain(format_args!(
+                    "refused user {uid} on the control socket, which is for user {own_uid} and root"
+                )),
+                Err(error) => {
+                    complain(format_args!("cannot take a caller of the control socket: {error}"));
+                    tokio::time::sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+    }
+
     async fn accept(self: Arc<Self>, listener: tokio::net::TcpListener) {
         let (room, mut seldom) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Seldom::default());
         loop {
@@ -113,10 +166,10 @@ impl Port {
                 let handshake = TlsAcceptor::from(gate.context.server_config()?).accept(stream);
                 let stream = timeout(patience, handshake).await??;
                 let subject = gate.context.identify(stream.get_ref().1, peer, None)?;
-                self.serve(stream, peer, subject).await;
+                self.serve(stream, Peer::Network(peer), subject).await;
             }
             Some(gate) if !gate.allows_plain => return Err(io::Error::other("it does not speak TLS")),
-            _ => self.serve(stream, peer, None).await,
+            _ => self.serve(stream, Peer::Network(peer), None).await,
         }
         Ok(())
     }
@@ -124,7 +177,7 @@ impl Port {
     async fn serve(
         self: Arc<Self>,
         stream: impl AsyncRead + AsyncWrite,
-        peer: IpAddr,
+        peer: Peer,
         subject: Option<String>,
     ) {
         let caller = Arc::new(Caller { peer, subject, exchange: Mutex::default() });
@@ -150,23 +203,35 @@ impl Port {
         from: Arc<Caller>,
     ) -> io::Result<Response> {
         let (head, subject) = (request.into_parts().0, from.subject.clone());
-        let mut request = Request { head, peer: from.peer, subject, by_sasl: None };
+        let (site, guard) = (self.site, self.guard.clone());
+        let mut request = Request { head, site, guard, peer: from.peer, subject, by_sasl: None };
         let turn = match routes::is_long(&self.monitor, &request) {
             true => Some(self.long_replies.clone().acquire_owned().await.map_err(io::Error::other)?),
             false => None,
         };
         let (caller, response) = oneshot::channel();
-        tokio::task::spawn_blocking(move || {
-            let challenge = self
-                .guard
-                .take_sasl(&mut request, &mut from.exchange.lock().expect("a panic ends the process"));
-            let reply = routes::answer(&self.monitor, self.site, &request);
+        let place = self.workers.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let runtime = runtime::Handle::current();
+        let work = move || {
+            let _context = runtime.enter();
+            let challenge = credentials::take_sasl(
+                &mut request,
+                &mut from.exchange.lock().expect("a panic ends the process"),
+            );
+            let reply = routes::answer(&self.monitor, &request);
             deliver(
                 challenge.iter().fold(reply, |reply, it| reply.with_header("www-authenticate", it)),
                 caller,
             );
-            drop(turn);
-        });
+            drop((turn, place));
+        };
+        // tokio's own pool panics when it can start no thread, which would end the server.
+        if let Err(error) = thread::Builder::new().name("http-worker".into()).spawn(work) {
+            let text = format!("the server cannot start a thread: {error}; raise its limit on processes");
+            let mut refusal = Response::new(Either::Left(json!({ "error": text }).to_string().into()));
+            *refusal.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+            return Ok(refusal);
+        }
         response.await.map_err(io::Error::other)
     }
 }

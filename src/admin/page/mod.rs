@@ -22,16 +22,20 @@ const LATENCY_BOUNDS_MS: [u64; 24] = [
     60_000,
 ];
 
-/// The type and the content of what is at `path`.
-pub(super) fn content(monitor: &Monitor, path: &str) -> Option<(&'static str, String)> {
+/// The type and the content of what is at `path`. What the caller may not list is null.
+pub(super) fn content(
+    monitor: &Monitor,
+    path: &str,
+    may_list: impl Fn() -> bool,
+) -> Option<(&'static str, String)> {
     Some(match path {
         "/" => ("text/html; charset=utf-8", include_str!("index.html").into()),
         "/status/page.css" => ("text/css; charset=utf-8", include_str!("page.css").into()),
         "/status/page.js" => ("text/javascript; charset=utf-8", include_str!("page.js").into()),
         "/status/plot.js" => ("text/javascript; charset=utf-8", include_str!("plot.js").into()),
         "/status/icon.svg" => ("image/svg+xml", include_str!("icon.svg").into()),
-        "/status/figures" => ("application/json", figures(monitor).to_string()),
-        "/status/advice" => ("application/json", advice(monitor).to_string()),
+        "/status/figures" => ("application/json", figures(monitor, may_list()).to_string()),
+        "/status/advice" => ("application/json", json!(may_list().then(|| advice(monitor))).to_string()),
         _ => return None,
     })
 }
@@ -40,7 +44,7 @@ fn advice(monitor: &Monitor) -> Value {
     json!(Vec::from_iter((monitor.doctor)().into_iter().filter(|finding| finding.level >= Level::Advice)))
 }
 
-fn figures(monitor: &Monitor) -> Value {
+fn figures(monitor: &Monitor, may_list: bool) -> Value {
     let (readings, now) = (Readings::take(monitor), clock::now());
     let (Readings { status, stats, timings, overview, .. }, id) = (&readings, monitor.settings.id);
     let meters = || readings.shards.iter().map(|(_, meter, _)| meter);
@@ -78,8 +82,8 @@ fn figures(monitor: &Monitor) -> Value {
         "stages": readings.stages().map(stage),
         "threads": Value::from_iter([sequencer].into_iter().chain(shards)),
         "members": members(status, id, role),
-        "clients": Value::from_iter(clients),
-        "subtrees": Value::from_iter(subtrees),
+        "clients": may_list.then(|| Value::from_iter(clients)),
+        "subtrees": may_list.then(|| Value::from_iter(subtrees)),
         "alarms": Value::from_iter(alarms.iter().map(|alarm| json!({ "topic": alarm.topic, "text": alarm.text }))),
     })
 }

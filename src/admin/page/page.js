@@ -136,8 +136,11 @@ function draw(now, then) {
     value: (1000 * (cpu - then.threads[index].cpu)) / (now.uptime - then.uptime) || 0,
   }));
   drawMeters("threads", "green", threads, (share) => `${Math.round(100 * share)}%`, 1);
+  const mayList = now.clients !== null;
+  byId("withheld").hidden = mayList;
+  for (const section of document.querySelectorAll(".listing")) section.hidden = !mayList;
   for (const id of ["clients", "subtrees"]) {
-    drawMeters(id, "blue", now[id].map((item) => ({ ...item, value: item.rate })), compact);
+    drawMeters(id, "blue", (now[id] ?? []).map((item) => ({ ...item, value: item.rate })), compact);
   }
 }
 
@@ -150,9 +153,9 @@ async function follow(path, pauseMs, show) {
   for (;;) {
     const answer = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) })
       .then((response) => response.json())
-      .catch(() => null);
+      .catch(() => undefined);
     show(answer);
-    await new Promise((resolve) => setTimeout(resolve, answer ? pauseMs : POLL_MS));
+    await new Promise((resolve) => setTimeout(resolve, answer === undefined ? POLL_MS : pauseMs));
   }
 }
 

@@ -3,6 +3,7 @@
 mod data;
 mod disks;
 mod machine;
+mod running;
 mod settings;
 
 use std::fmt;
@@ -23,7 +24,7 @@ pub enum Level {
     /// This machine does not say.
     Unknown,
     Advice,
-    /// The server would not start, or would lose data.
+    /// The server would not start, would lose data, or stays out of its ensemble.
     Problem,
 }
 
@@ -39,7 +40,7 @@ pub struct Diagnosis {
     findings: Vec<Finding>,
 }
 
-/// Everything, for a server that is yet to start. `root` holds `proc` and `sys`.
+/// Everything, for a server that runs or is yet to start. `root` holds `proc` and `sys`.
 pub fn examine(config: Result<&Config, &ConfigError>, root: &Path, with_data: bool) -> Diagnosis {
     let mut found = Diagnosis::default();
     let config = match config {
@@ -67,6 +68,7 @@ pub fn examine(config: Result<&Config, &ConfigError>, root: &Path, with_data: bo
         }
     };
     found.findings.extend(glance(config, root, &hot_cores));
+    running::check(&config.storage.data_dir, &mut found);
     disks::try_out(&config.storage, &mut found);
     if with_data {
         data::check(config, &mut found);

@@ -1,26 +1,33 @@
 //! Finding an ensemble's members from one address, and asking each how it is.
 
+mod hand_over;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::net::IpAddr;
+use std::time::Duration;
 use std::{fmt, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
-use super::http::{self, Admin};
-use super::{progress, text};
+pub use self::hand_over::hand_over;
+use super::http::Admin;
+use super::text;
+use crate::admin::{Summary, TROUBLE_PREFIX, TROUBLE_WORD};
 use crate::client::{Client, Host, Options, Session};
 use crate::tree::path::CONFIG;
 use crate::wire::Zxid;
 use crate::zab::{Member, Membership};
 
-const DEFAULT_ADMIN_PORT: u16 = 8080;
-const HAND_OVER_PATIENCE: Duration = Duration::from_secs(30);
-const HAND_OVER_POLL: Duration = Duration::from_millis(100);
 /// Members are asked this many at a time.
 const MAX_THREADS: usize = 64;
 
 pub struct Survey<'a> {
     pub client: &'a Options,
+    /// Where to start: these client ports, and the control socket of a server on this machine.
+    pub hosts: Vec<Host>,
+    pub local: Option<&'a Admin>,
     pub patience: Duration,
 }
 
@@ -36,11 +43,13 @@ pub enum Health {
 pub struct Status {
     pub health: Health,
     members: Vec<Row>,
-    /// What could not be learnt, and why.
+    /// Each member's trouble, and what could not be learnt.
     notes: Vec<String>,
+    #[serde(skip)]
+    membership: Option<Membership>,
 }
 
-#[derive(Default, serde::Serialize)]
+#[derive(Clone, Default, serde::Serialize)]
 struct Row {
     id: Option<i64>,
     address: Option<String>,
@@ -49,6 +58,8 @@ struct Row {
     voter: Option<bool>,
     /// A mode, or `not serving`, `unreachable` or `unknown`.
     state: String,
+    /// Why the member stays out, and what to do.
+    trouble: Option<String>,
     zxid: Option<String>,
     /// Txns behind the leader.
     lag: Option<i64>,
@@ -62,9 +73,12 @@ struct Row {
     notes: Vec<String>,
 }
 
-/// An address that the user gave, and what its server knows.
+/// A server that the user named, and what it knows.
 struct Seed {
-    host: Host,
+    /// `None` for a local server with no client port that this command could use.
+    host: Option<Host>,
+    /// What the control socket said.
+    row: Option<Row>,
     id: Option<i64>,
     membership: Result<Option<Membership>, String>,
 }
@@ -92,19 +106,20 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> 
 
 impl Survey<'_> {
     pub fn take(&self) -> Status {
-        let hosts: Vec<&Host> = self.client.servers.starting_at(0).collect();
-        let seeds = in_parallel(&hosts, |host| self.sound_out(host));
+        let mut seeds = Vec::from_iter(self.local.map(|local| self.ask_local(local)));
+        seeds.extend(in_parallel(&self.hosts, |host| self.sound_out(host)));
         let known = seeds.iter().filter_map(|seed| seed.membership.as_ref().ok()?.as_ref());
         let membership = known.max_by_key(|membership| membership.version);
         let members: Vec<&Member> = membership.iter().flat_map(|membership| membership.members()).collect();
         let mut rows = in_parallel(&members, |member| self.examine_member(member, &members, &seeds));
         let is_listed = |seed: &&Seed| {
-            rows.iter()
-                .any(|row| row.host.as_ref() == Some(&seed.host) || seed.id.is_some() && row.id == seed.id)
+            rows.iter().any(|row| {
+                seed.host.is_some() && row.host == seed.host || seed.id.is_some() && row.id == seed.id
+            })
         };
         let others: Vec<&Seed> = seeds.iter().filter(|seed| !is_listed(seed)).collect();
         rows.extend(in_parallel(&others, |seed| {
-            let mut row = self.examine(&seed.host);
+            let mut row = self.examine_seed(seed);
             if let Err(reason) = &seed.membership
                 && row.state != "standalone"
                 && membership.is_none()
@@ -113,19 +128,58 @@ impl Survey<'_> {
             }
             row
         }));
-        Status::new(rows, membership.is_some())
+        Status { membership: membership.cloned(), ..Status::new(rows, membership.is_some()) }
     }
 
     pub fn take_given(&self) -> Status {
-        let hosts: Vec<&Host> = self.client.servers.starting_at(0).collect();
-        Status::new(in_parallel(&hosts, |host| self.examine(host)), true)
+        let mut rows = Vec::from_iter(self.local.and_then(|local| self.ask_local(local).row));
+        rows.extend(in_parallel(&self.hosts, |host| self.examine(host)));
+        Status::new(rows, true)
+    }
+
+    fn ask_local(&self, local: &Admin) -> Seed {
+        let summary = match local.summary(self.patience) {
+            Ok(summary) => summary,
+            Err(error) => {
+                let row =
+                    Row { state: "unreachable".into(), notes: vec![format!("{error:#}")], ..Row::default() };
+                return Seed {
+                    host: None,
+                    id: None,
+                    membership: Err("it does not answer".into()),
+                    row: Some(row),
+                };
+            }
+        };
+        let membership = summary.id.map(|_| Membership::parse(&summary.membership)).transpose();
+        let membership = membership.map_err(|error| error.to_string());
+        let members = membership.iter().flatten().flat_map(Membership::members);
+        let own = members.into_iter().find(|member| Some(member.id.0) == summary.id);
+        let name = own.map_or("localhost", |own| &own.addresses[0].quorum.host);
+        let row = Row::of_summary(self.local_host(&summary, name), summary);
+        Seed { host: row.host.clone(), id: row.id, membership, row: Some(row) }
+    }
+
+    /// The client port that this command would use. `name` stands in for a wildcard address.
+    fn local_host(&self, summary: &Summary, name: &str) -> Option<Host> {
+        if self.client.tls().is_some() {
+            return summary.secure_port.map(|port| Host { name: name.into(), port });
+        }
+        let host: Host = summary.client_address.as_ref()?.parse().ok()?;
+        let is_wildcard = host.name.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
+        Some(if is_wildcard { Host { name: name.into(), ..host } } else { host })
     }
 
     fn sound_out(&self, host: &Host) -> Seed {
         let answer = match self.client.ask(host, "conf", self.patience) {
             Ok(answer) => answer,
             Err(_) => {
-                return Seed { host: host.clone(), id: None, membership: Err("it does not answer".into()) };
+                return Seed {
+                    host: Some(host.clone()),
+                    row: None,
+                    id: None,
+                    membership: Err("it does not answer".into()),
+                };
             }
         };
         let found = match fields(&answer, '=').get("serverId").and_then(|id| id.parse().ok()) {
@@ -141,7 +195,7 @@ impl Survey<'_> {
                 (None, Err(format!("`conf` is not answered, and {CONFIG} cannot be read: {error}")))
             }
         };
-        Seed { host: host.clone(), id, membership }
+        Seed { host: Some(host.clone()), row: None, id, membership }
     }
 
     /// Gives the server's id too, of which a session's first byte is the last.
@@ -162,7 +216,7 @@ impl Survey<'_> {
 
     fn examine_member(&self, member: &Member, all: &[&Member], seeds: &[Seed]) -> Row {
         let peer_host = |member: &Member| member.addresses[0].quorum.host.clone();
-        let given = seeds.iter().find(|seed| seed.id == Some(member.id.0)).map(|seed| seed.host.clone());
+        let given = seeds.iter().find(|seed| seed.id == Some(member.id.0));
         let stated = member.client.as_ref().map(|address| {
             let is_wildcard = address.ip().is_some_and(|ip| ip.is_unspecified());
             Host {
@@ -171,12 +225,14 @@ impl Survey<'_> {
             }
         });
         let has_own_host = all.iter().filter(|other| peer_host(other) == peer_host(member)).count() == 1;
-        let usual_port = seeds.iter().find(|seed| seed.id.is_some()).map(|seed| seed.host.port);
+        let usual_port =
+            seeds.iter().filter(|seed| seed.id.is_some()).find_map(|seed| Some(seed.host.as_ref()?.port));
         // A server.N line gives only the plain port.
         let stated = stated.filter(|_| self.client.tls().is_none() || !has_own_host);
-        let row = match (given.or(stated), usual_port.filter(|_| has_own_host)) {
-            (Some(host), _) => self.examine(&host),
-            (None, Some(port)) => {
+        let row = match (given, stated, usual_port.filter(|_| has_own_host)) {
+            (Some(seed), ..) => self.examine_seed(seed),
+            (None, Some(host), _) => self.examine(&host),
+            (None, None, Some(port)) => {
                 let mut row = self.examine(&Host { name: peer_host(member), port });
                 row.notes.push(format!(
                     "its server.{} line has no such client port, so {port} was assumed",
@@ -184,7 +240,7 @@ impl Survey<'_> {
                 ));
                 row
             }
-            (None, None) => {
+            (None, None, None) => {
                 let note =
                     format!("its server.{} line has no client port; add its address to --servers", member.id);
                 Row { state: "unknown".into(), notes: vec![note], ..Row::default() }
@@ -193,12 +249,21 @@ impl Survey<'_> {
         Row { id: Some(member.id.0), voter: Some(member.is_voter()), ..row }
     }
 
+    fn examine_seed(&self, seed: &Seed) -> Row {
+        seed.row.clone().or_else(|| Some(self.examine(seed.host.as_ref()?))).unwrap_or_default()
+    }
+
+    fn ask_trouble(&self, host: &Host) -> Option<String> {
+        let answer = self.client.ask(host, TROUBLE_WORD, self.patience).ok()?;
+        Some(answer.lines().next()?.strip_prefix(TROUBLE_PREFIX)?.into())
+    }
+
     fn examine(&self, host: &Host) -> Row {
         let row = Row { address: Some(host.to_string()), host: Some(host.clone()), ..Row::default() };
         let silent = |row, state: &str, note| Row { state: state.into(), notes: vec![note], ..row };
         let answer = match self.client.ask(host, "srvr", self.patience) {
             Ok(answer) if answer.contains("not currently serving") => {
-                return silent(row, "not serving", "it is starting, or has no quorum".into());
+                return row.not_serving(self.ask_trouble(host));
             }
             Ok(answer) => answer,
             Err(error) => return silent(row, "unreachable", error.to_string()),
@@ -212,6 +277,8 @@ impl Survey<'_> {
         let watches = fields(&mntr, '\t').get("zk_watch_count").and_then(|count| count.parse::<f64>().ok());
         Row {
             state: mode.to_string(),
+            // ZooKeeper logs a warning for a word that it does not know.
+            trouble: answer.contains("-ringkeeper-").then(|| self.ask_trouble(host)).flatten(),
             zxid: srvr.get("Zxid").map(|zxid| zxid.to_string()),
             znodes: number("Node count"),
             connections: number("Connections"),
@@ -232,44 +299,31 @@ impl Survey<'_> {
             ..row
         }
     }
-
-    /// Gives the status once another member leads.
-    pub fn hand_over(&self, successor: Option<i64>, admin_url: Option<&str>) -> Result<Status> {
-        let before = self.take();
-        let leader = before.leader().context("no member is known to lead; `ringkeeper status` says why")?;
-        if successor.is_some() && successor == leader.id {
-            return Ok(before);
-        }
-        let name = leader.host.clone().expect("it answered").name;
-        let scheme = if self.client.login.tls.is_some() { "https" } else { "http" };
-        let usual_url =
-            || http::parse_url(&format!("{scheme}://{}", Host { name, port: DEFAULT_ADMIN_PORT }));
-        let url = admin_url.map(String::from).map_or_else(usual_url, Ok).map_err(anyhow::Error::msg)?;
-        let command = successor.map_or("hand_over".into(), |id| format!("hand_over?to={id}"));
-        Admin::new(&url, &self.client.login)?.post(&command).context("the leader did not hand over")?;
-        let (deadline, _spinner) =
-            (Instant::now() + HAND_OVER_PATIENCE, progress::spinner("waiting for the new leader"));
-        loop {
-            let (now, is_late) = (self.take(), Instant::now() > deadline);
-            // A server that was asked for its id a moment too early is listed twice.
-            let has_settled = now.serving() >= before.serving() && now.members.len() <= before.members.len();
-            match now.leader().filter(|new| new.address != leader.address) {
-                Some(new) if is_late || has_settled => {
-                    let wrong = format!("{} leads now, not the member that was asked for", new.name());
-                    ensure!(successor.is_none_or(|id| Some(id) == new.id), wrong);
-                    return Ok(now);
-                }
-                _ => ensure!(
-                    !is_late,
-                    "the leader agreed, but no other member was seen to lead in {HAND_OVER_PATIENCE:?}"
-                ),
-            }
-            thread::sleep(HAND_OVER_POLL);
-        }
-    }
 }
 
 impl Row {
+    fn of_summary(host: Option<Host>, Summary { id, trouble, serving, .. }: Summary) -> Self {
+        let row = Self { id, address: host.as_ref().map(Host::to_string), host, ..Self::default() };
+        let Some(serving) = serving else { return row.not_serving(trouble) };
+        Self {
+            state: serving.mode,
+            trouble,
+            zxid: Some(serving.zxid),
+            znodes: Some(serving.znodes),
+            connections: Some(serving.connections),
+            outstanding: Some(serving.outstanding),
+            avg_latency_ms: Some(serving.avg_latency_ms),
+            watches: Some(serving.watches),
+            version: serving.version.split(',').next().map(String::from),
+            ..row
+        }
+    }
+
+    fn not_serving(self, trouble: Option<String>) -> Self {
+        let guess = trouble.is_none().then(|| "it is starting, or has no quorum".into());
+        Self { state: "not serving".into(), trouble, notes: Vec::from_iter(guess), ..self }
+    }
+
     fn serves(&self) -> bool {
         ["leader", "follower", "observer", "standalone"].contains(&self.state.as_str())
     }
@@ -279,7 +333,10 @@ impl Row {
     }
 
     fn name(&self) -> String {
-        self.id.map_or_else(|| self.address.clone().unwrap_or_default(), |id| format!("member {id}"))
+        self.id.map_or_else(
+            || self.address.clone().unwrap_or("the local server".into()),
+            |id| format!("member {id}"),
+        )
     }
 }
 
@@ -297,16 +354,19 @@ impl Status {
         for row in members.iter_mut().filter(|row| row.serves()) {
             row.lag = lead.zip(row.zxid()).and_then(|(leader, member)| lag(leader, member));
         }
+        let has_trouble = members.iter().any(|row| row.trouble.is_some());
         let health = match members.iter().filter(|row| row.serves()).count() {
             0 => Health::Down,
+            _ if has_trouble => Health::Partial,
             all if all == members.len() && (knows_members || members[0].state == "standalone") => {
                 Health::Whole
             }
             _ => Health::Partial,
         };
-        let notes =
-            members.iter().flat_map(|row| row.notes.iter().map(|note| format!("{}: {note}", row.name())));
-        Self { health, notes: notes.collect(), members }
+        let notes = members.iter().flat_map(|row| {
+            row.trouble.iter().chain(&row.notes).map(|note| format!("{}: {note}", row.name()))
+        });
+        Self { health, notes: notes.collect(), members, membership: None }
     }
 
     fn leader(&self) -> Option<&Row> {

@@ -1,0 +1,56 @@
+//! The identities that an `Authorization` header proves.
+
+use std::mem;
+use std::net::IpAddr;
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use hyper::header::AUTHORIZATION;
+
+use super::Request;
+use crate::acl::{Identities, Policy};
+use crate::security::complain;
+use crate::security::sasl::{Exchange, Step};
+
+/// Takes the token in `Authorization: sasl <base64>`, and returns the `WWW-Authenticate` that answers
+/// it. Only the request with the last token gains the identity, as a proxy may share a connection.
+pub(super) fn take_sasl(request: &mut Request, exchange: &mut Exchange) -> Option<String> {
+    let (server, token) =
+        (request.guard.sasl.clone()?, request.header(AUTHORIZATION)?.strip_prefix(b"sasl")?);
+    let token = BASE64_STANDARD.decode(token.trim_ascii()).ok()?;
+    let step = server.acceptor.step(mem::take(exchange), &token);
+    let failure = |error: &_| complain(format_args!("SASL over HTTP from {} failed: {error}", request.peer));
+    let reply = match step.inspect_err(failure).ok()? {
+        Step::Challenge(next, challenge) => {
+            *exchange = next;
+            challenge
+        }
+        Step::Done { name, last_token } => {
+            server.admit(&name, request.by_sasl.insert(Identities::default()));
+            last_token.unwrap_or_default()
+        }
+    };
+    Some(format!("sasl {}", BASE64_STANDARD.encode(reply)))
+}
+
+pub(super) fn identify(
+    header: &[u8],
+    request: &Request,
+    address: IpAddr,
+    policy: &Policy,
+) -> Option<Identities> {
+    match header.split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
+        [b"ip"] | [b"ip", _] => Some(Identities::of_address(address.to_canonical())),
+        [b"digest", credential] => {
+            let mut who = Identities::default();
+            policy.authenticate("digest", credential, &mut who).ok().map(|()| who)
+        }
+        [b"x509"] | [b"x509", _] if policy.x509 => {
+            let mut who = Identities::default();
+            policy.certify(request.subject.clone()?, &mut who);
+            Some(who)
+        }
+        [b"sasl", _] => request.by_sasl.clone(),
+        _ => None,
+    }
+}

@@ -1,0 +1,57 @@
+//! The replies to probes.
+
+use hyper::StatusCode;
+
+use super::Reply;
+use crate::admin::Monitor;
+use crate::admin::words::one_line;
+use crate::replica::status::{Mode, Status};
+
+/// A shard or a sequencer that is stuck leaves this unanswered.
+pub(super) fn live(monitor: &Monitor) -> Reply<'_> {
+    monitor.shards.catch_up();
+    match monitor.sequencer.status() {
+        Some(_) => Reply::text(StatusCode::OK, "live"),
+        None => Reply::text(StatusCode::SERVICE_UNAVAILABLE, "stopping"),
+    }
+}
+
+pub(super) fn ready(monitor: &Monitor) -> Reply<'_> {
+    let mut status = monitor.sequencer.status().unwrap_or_default();
+    // Clients are served only once the shards have a tree.
+    status.mode = status.mode.filter(|_| monitor.shards.root().is_some());
+    match obstacle(&status) {
+        Some(obstacle) => Reply::text(StatusCode::SERVICE_UNAVAILABLE, obstacle),
+        None => Reply::text(StatusCode::OK, "ready"),
+    }
+}
+
+fn obstacle(status: &Status) -> Option<String> {
+    let (state, usual_cause) = match status.mode {
+        None => ("not serving", None),
+        Some(Mode::ReadOnly) => ("read-only", Some("there is no quorum")),
+        Some(_) if status.refilling => ("refilling", Some("this member has lost data")),
+        Some(_) if status.trouble.is_some() => ("in trouble", None),
+        Some(_) => return None,
+    };
+    let cause = status.trouble.as_deref().or(usual_cause);
+    Some(cause.map_or(state.into(), |cause| format!("{state}: {}", one_line(cause))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trouble_is_the_cause_in_every_mode() {
+        let said = |mode, trouble: Option<&str>| {
+            obstacle(&Status { mode, trouble: trouble.map(String::from), ..Status::default() })
+        };
+        assert_eq!(said(Some(Mode::Follower), None), None);
+        assert_eq!(said(None, None).unwrap(), "not serving");
+        assert_eq!(said(None, Some("run\nthis")).unwrap(), "not serving: run?this");
+        assert_eq!(said(Some(Mode::ReadOnly), None).unwrap(), "read-only: there is no quorum");
+        assert_eq!(said(Some(Mode::ReadOnly), Some("run this")).unwrap(), "read-only: run this");
+        assert_eq!(said(Some(Mode::Follower), Some("run this")).unwrap(), "in trouble: run this");
+    }
+}

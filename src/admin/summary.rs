@@ -1,0 +1,56 @@
+//! What a server tells `ringkeeper status` and `ringkeeper doctor` of itself, serving or not.
+
+use super::java;
+use super::metrics::request_latency;
+use super::monitor::Monitor;
+use super::readings::Readings;
+
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+pub struct Summary {
+    /// `None` on a standalone server.
+    pub id: Option<i64>,
+    /// The text of `/zookeeper/config`. Empty on a standalone server.
+    pub membership: String,
+    /// The plain client port, as `host:port`.
+    pub client_address: Option<String>,
+    pub secure_port: Option<u16>,
+    /// Why the member stays out, and what to do.
+    pub trouble: Option<String>,
+    pub serving: Option<Serving>,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Serving {
+    pub mode: String,
+    pub zxid: String,
+    pub znodes: u64,
+    pub connections: u64,
+    pub outstanding: u64,
+    pub avg_latency_ms: f64,
+    pub watches: u64,
+    pub version: String,
+}
+
+impl Summary {
+    pub(super) fn take(monitor: &Monitor) -> Self {
+        let (Readings { overview, status, stats, .. }, settings) =
+            (Readings::take(monitor), &monitor.settings);
+        Self {
+            id: settings.limits.map(|_| settings.id.0),
+            client_address: settings.client_address().map(|address| address.to_string()),
+            secure_port: settings.secure_port.try_into().ok(),
+            serving: overview.map(|overview| Serving {
+                mode: overview.mode_name().into(),
+                zxid: status.zxid.to_string(),
+                znodes: overview.root.node_count() as u64,
+                connections: stats.connections as u64,
+                outstanding: stats.outstanding as u64,
+                avg_latency_ms: java::rounded(request_latency(&stats.counters).mean()),
+                watches: (stats.watches.data + stats.watches.child) as u64,
+                version: java::version(),
+            }),
+            membership: status.membership,
+            trouble: status.trouble,
+        }
+    }
+}

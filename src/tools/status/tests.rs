@@ -1,0 +1,46 @@
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use super::*;
+
+const TROUBLE: &str = "its history differs; run this";
+
+/// The status of a server that gives these answers to `srvr` and to our word, and none to others.
+fn status_of(srvr: &'static str, trouble: String) -> Status {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let host: Host = listener.local_addr().unwrap().to_string().parse().unwrap();
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let mut word = [0; 4];
+            stream.read_exact(&mut word).unwrap();
+            let answers = [("srvr", srvr), (TROUBLE_WORD, &trouble)];
+            let answer = answers.iter().find(|(name, _)| name.as_bytes() == word).map_or("", |found| found.1);
+            stream.write_all(answer.as_bytes()).unwrap();
+        }
+    });
+    let client = &Options::new(host.clone().into());
+    Survey { client, hosts: vec![host], local: None, patience: Duration::from_secs(30) }.take_given()
+}
+
+#[test]
+fn trouble_on_the_client_port_takes_the_place_of_a_guess() {
+    let not_serving = "This ZooKeeper instance is not currently serving requests\n";
+    let status = status_of(not_serving, format!("{TROUBLE_PREFIX}{TROUBLE}\n"));
+    assert!(status.to_string().ends_with(TROUBLE) && status.notes.len() == 1);
+    assert_eq!(serde_json::json!(status)["members"][0]["trouble"], TROUBLE);
+    assert!(status_of(not_serving, String::new()).to_string().ends_with("has no quorum"));
+}
+
+#[test]
+fn a_member_that_serves_in_trouble_is_a_fault() {
+    let srvr = "Zookeeper version: 3.9.5-ringkeeper-1\nMode: follower\n";
+    assert!(status_of(srvr, format!("{TROUBLE_PREFIX}{TROUBLE}\n")).health == Health::Partial);
+    assert!(status_of(srvr, "No trouble is known.\n".into()).health == Health::Whole);
+}
+
+#[test]
+fn trouble_on_the_control_socket_is_shown() {
+    let summary = Summary { id: Some(2), trouble: Some(TROUBLE.into()), ..Summary::default() };
+    let status = Status::new(vec![Row::of_summary(None, summary)], true);
+    assert_eq!(status.notes, [format!("member 2: {TROUBLE}")]);
+}
