@@ -69,6 +69,10 @@ class Client:
         """Drops the socket and leaves the session alive."""
         self.socket.close()
 
+    def wait_up_to(self, patience: float) -> None:
+        self.patience = patience
+        self.socket.settimeout(patience)
+
     def handshake(
         self,
         session: Session | None = None,

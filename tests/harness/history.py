@@ -103,11 +103,15 @@ class Worker:
     def _reconnect(self) -> bool:
         self._server = self._random.choice(self._servers)
         try:
-            self._client = Client(self._server.port, self._patience)
+            patience = min(self._patience, self._server.handshake_patience())
+            self._client = Client(self._server.port, patience)
             self._client.handshake(self.session, last_zxid=self._last_zxid)
         except OSError:
             self._client.disconnect()
             return False
+        self._client.wait_up_to(self._patience)
+        # Each reply may bring a new password.
+        self.session = self._client.session
         return True
 
     def _burst(self) -> None:

@@ -49,6 +49,8 @@ class LockHolder:
         except OSError:
             with suppress(OSError):
                 self._client = next(self._others).connect(self.session, self.session.timeout_ms)
+                # Each reply may bring a new password.
+                self.session = self._client.session
         time.sleep(0.1)
 
     def outlast_its_timeout(self, server: Server) -> None:

@@ -12,6 +12,7 @@ RINGKEEPER = Path(os.environ.get("RINGKEEPER", REPOSITORY / "target/release/ring
 SOURCES = REPOSITORY / "tests/programs"
 _USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 CACHE = Path(os.environ.get("RINGKEEPER_CACHE", _USER_CACHE / "ringkeeper"))
+LAST_RELEASE = Path(os.environ.get("LAST_RELEASE", CACHE / "last-release/ringkeeper")).resolve()
 ZOOKEEPER_HOME = Path(os.environ.get("ZOOKEEPER_HOME", CACHE / "zookeeper"))
 LOGGING_JARS = [Path(f"/usr/share/java/slf4j-{part}.jar") for part in ("api", "simple")]
 
@@ -56,10 +57,11 @@ def serve_command(
     properties: Mapping[str, object],
     java: Sequence[str] = JAVA,
     root: str = "",
+    binary: Path = RINGKEEPER,
 ) -> list[str]:
     flags = [f"-D{key}={value}" for key, value in properties.items()]
     if kind is Kind.RINGKEEPER:
-        return [f"{root}{RINGKEEPER}", "serve", "--config", str(config), *flags]
+        return [f"{root}{binary}", "serve", "--config", str(config), *flags]
     main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
     quick = "-Dzookeeper.jmx.log4j.disable=true"
     return [*java, quick, *flags, "-cp", classpath(kind, root), main, str(config)]

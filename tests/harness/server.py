@@ -9,7 +9,7 @@ from typing import Self
 
 from .client import Client, Session
 from .ports import HOST
-from .programs import JAVA, Kind, serve_command
+from .programs import JAVA, RINGKEEPER, Kind, serve_command
 from .waiting import PATIENCE, wait_for
 
 Settings = Mapping[str, object]
@@ -41,7 +41,7 @@ def entering(pid: int, namespace: str) -> list[str]:
 class Server:
     """`config` holds zoo.cfg, where None leaves a key out, and `properties` the -D flags.
 
-    Changes to either, or to `wrapper`, take effect at the next start.
+    Changes to either, or to `wrapper` or `binary`, take effect at the next start.
     """
 
     def __init__(
@@ -71,6 +71,8 @@ class Server:
         self.properties = dict(properties)
         self.wrapper: list[str] = []
         """A command that ends by executing the server, such as `prlimit`."""
+        self.binary = RINGKEEPER
+        """The build of ringkeeper."""
         self.java = list(JAVA)
         """The command and JVM flags for ZooKeeper."""
         self._process: subprocess.Popen[bytes] | None = None
@@ -99,7 +101,9 @@ class Server:
         self.kind = kind or self.kind
         self._write_config()
         self._output_start = self._output.stat().st_size
-        command = serve_command(self.kind, self.config_file, self.properties, self.java)
+        command = serve_command(
+            self.kind, self.config_file, self.properties, self.java, binary=self.binary
+        )
         self._process = spawn([*self.wrapper, *command], self.home, self._output)
         return self
 
@@ -158,7 +162,30 @@ class Server:
     def connect(
         self, session: Session | None = None, timeout_ms: int = 120_000, last_zxid: int = 0
     ) -> Client:
-        return self.dial().handshake(session, timeout_ms, last_zxid)
+        patience = self.handshake_patience()
+        retries = round(PATIENCE / patience) - 1
+        while True:
+            client = self.dial(patience)
+            try:
+                client.handshake(session, timeout_ms, last_zxid)
+            except TimeoutError:
+                if not retries:
+                    raise
+                retries -= 1
+                client.disconnect()
+            else:
+                client.wait_up_to(PATIENCE)
+                return client
+
+    def handshake_patience(self) -> float:
+        """How long to wait for a connect reply before dialling again, as real clients do.
+
+        A ZooKeeper member that accepts a connection just as its role ends may neither answer
+        nor close it: `closeAll` misses one that its selector thread has yet to list.
+        ringkeeper has no such excuse, and gets one try.
+        """
+        is_member = (self.data_dir / "myid").exists()
+        return 10 if is_member and self.kind is not Kind.RINGKEEPER else PATIENCE
 
     def word(self, word: str, patience: float = PATIENCE) -> str:
         with Client(self.port, patience) as client:
