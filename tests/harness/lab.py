@@ -60,6 +60,6 @@ class Lab:
 
         return Ensemble(make(voters), make(observers), self.ports)
 
-    def network(self, ensemble: Ensemble) -> Network:
-        self._networks.append(Network(ensemble, self.ports))
+    def network(self, ensemble: Ensemble, delay: float = 0) -> Network:
+        self._networks.append(Network(ensemble, self.ports, delay))
         return self._networks[-1]

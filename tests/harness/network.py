@@ -3,8 +3,8 @@
 import asyncio
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing, suppress
 from functools import partial
 from itertools import permutations
 
@@ -17,9 +17,13 @@ Pair = tuple[Server, Server]
 
 
 class Network:
-    """Gives each member a zoo.cfg that names proxies for its peers. Make it before they start."""
+    """Gives each member a zoo.cfg that names proxies for its peers. Make it before they start.
 
-    def __init__(self, ensemble: Ensemble, ports: Ports) -> None:
+    All that they carry takes `delay` seconds each way.
+    """
+
+    def __init__(self, ensemble: Ensemble, ports: Ports, delay: float = 0) -> None:
+        self._delay = delay
         self._members = ensemble.members
         self._flowing = {pair: asyncio.Event() for pair in permutations(self._members, 2)}
         self._sockets: dict[Pair, set[asyncio.StreamWriter]] = defaultdict(set)
@@ -119,15 +123,45 @@ class Network:
     async def _carry(
         self, pair: Pair, source: asyncio.StreamReader, sink: asyncio.StreamWriter
     ) -> None:
+        pieces = _delayed(source, self._delay) if self._delay else _pieces(source)
         with suppress(OSError):
-            while data := await source.read(1 << 16):
-                await self._flowing[pair].wait()
-                if sink.is_closing():
-                    break
-                sink.write(data)
-                await sink.drain()
+            async with aclosing(pieces):
+                async for data in pieces:
+                    await self._flowing[pair].wait()
+                    if sink.is_closing():
+                        break
+                    sink.write(data)
+                    await sink.drain()
         await self._flowing[pair].wait()
         sink.close()
+
+
+async def _pieces(source: asyncio.StreamReader) -> AsyncGenerator[bytes, None]:
+    while data := await source.read(1 << 16):
+        yield data
+
+
+async def _delayed(source: asyncio.StreamReader, delay: float) -> AsyncGenerator[bytes, None]:
+    """Reads ahead, so that the delays of pieces overlap as they do on a long wire."""
+    now = asyncio.get_running_loop().time
+    on_the_wire: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(1000)
+
+    async def read_ahead() -> None:
+        with suppress(OSError):
+            async for data in _pieces(source):
+                await on_the_wire.put((now() + delay, data))
+        await on_the_wire.put((now() + delay, b""))
+
+    reading = asyncio.create_task(read_ahead())
+    try:
+        while True:
+            due, data = await on_the_wire.get()
+            await asyncio.sleep(due - now())
+            if not data:
+                return
+            yield data
+    finally:
+        reading.cancel()
 
 
 async def _connect(port: int, attempts: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
