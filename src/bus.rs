@@ -132,6 +132,7 @@ impl SequencerEnd {
                 Item::Reply { conn, .. }
                 | Item::Connected { conn, .. }
                 | Item::Expired { conn }
+                | Item::WrongPassword { conn, .. }
                 | Item::Close { conn, .. } => self.addressed[usize::from(conn.shard)] = true,
                 Item::Service(_) => self.addressed.fill(true),
                 Item::Orphans { .. } => self.addressed[0] = true,

@@ -1,9 +1,12 @@
 //! What clients and other servers send.
 
 use ringkeeper::acl::{Identities, Policy};
+use ringkeeper::session::PasswordMessage;
+use ringkeeper::wire::HistoryId;
 use ringkeeper::wire::connect::ConnectRequest;
+use ringkeeper::wire::election::{Greeting, Message, Notification, PeerState, Vote};
 use ringkeeper::wire::peer::{
-    self, EpochAck, Forwarded, Greeting, Kind, LeaderInfo, LearnerInfo, Notification, Packet, PeerState, Vote,
+    self, EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, MemberState, Packet,
 };
 use ringkeeper::wire::read::{Auth, Read, SetWatches};
 use ringkeeper::wire::write::{Create, Write};
@@ -90,11 +93,15 @@ fn request(opcode: i32, body: &[u8]) -> bool {
 fn peer_packets() -> Vec<Vec<u8>> {
     let (id, epoch, zxid) = (ServerId(1), Epoch(2), Zxid(3));
     let (state, vote) = (PeerState::Looking, Vote { epoch: 2, zxid, leader: id });
-    let notification = Notification { state, vote, round: 1, config: MEMBERS.into(), is_ringkeeper: true };
+    let member = Some(MemberState { history: HistoryId::restored(epoch, 4), epoch, last: zxid });
+    let changed = PasswordMessage::Changed(0x40, vec![SessionId(1)]);
+    let notification =
+        Notification { state, vote, round: 1, config: MEMBERS.into(), is_ringkeeper: true, member };
     let learner = LearnerInfo {
         id,
         is_observer: false,
         is_ringkeeper: true,
+        member,
         accepted_epoch: epoch,
         config_version: zxid,
     };
@@ -107,8 +114,10 @@ fn peer_packets() -> Vec<Vec<u8>> {
     let mut seeds = vec![
         encoded(|out| Greeting { id, addresses: "a:1|b:2".into() }.encode(out)),
         encoded(|out| notification.encode(out)),
+        encoded(|out| Message::Txns { after: zxid, txns: vec![b"txn"] }.encode(out)),
+        encoded(|out| peer::put_packet(out, Kind::Passwords, zxid, |out| changed.encode(out))),
         encoded(|out| learner.put_packet(out)),
-        encoded(|out| LeaderInfo { epoch, is_ringkeeper: true }.put_packet(out)),
+        encoded(|out| LeaderInfo { epoch, is_ringkeeper: true, member }.put_packet(out)),
         encoded(|out| EpochAck { current_epoch: Some(epoch), last: zxid, applied: zxid }.put_packet(out)),
         encoded(|out| forwarded.put_packet(&[Identity::new("ip", "10.0.0.1")], out)),
         encoded(|out| peer::put_packet(out, Kind::NewLeader, zxid, |out| out.extend(MEMBERS.bytes()))),
@@ -121,7 +130,10 @@ fn peer_packets() -> Vec<Vec<u8>> {
 fn peer_packet(input: &[u8]) -> bool {
     let start = || Reader::new(input);
     Greeting::decode(&mut start()).is_ok_and(|greeting| !greeting.addresses.is_empty())
-        | Notification::decode(&mut start()).ok().flatten().is_some_and(|it| membership(&it.config))
+        | Message::decode(&mut start()).ok().flatten().is_some_and(|message| match message {
+            Message::Notification(it) => membership(&it.config),
+            _ => true,
+        })
         | Packet::decode(&mut start()).is_ok_and(|packet| quorum_packet(&packet))
 }
 
@@ -133,6 +145,8 @@ fn quorum_packet(packet: &Packet<'_>) -> bool {
         Some(Kind::Request) => Forwarded::decode(packet.data).is_ok_and(|it| request(it.opcode, it.body)),
         Some(Kind::Proposal | Kind::Inform) => files::txn(packet.data).is_some(),
         Some(Kind::NewLeader) => membership(&String::from_utf8_lossy(packet.data)),
+        Some(Kind::Passwords) => PasswordMessage::decode(&mut Reader::new(packet.data)).is_ok(),
+        Some(Kind::Ping) => Heartbeat::decode(&mut Reader::new(packet.data)).is_ok(),
         kind => kind.is_some(),
     }
 }

@@ -167,6 +167,8 @@ impl Families {
         }
         let help = "1 while this member has lost data, and does not vote.";
         self.gauge("ringkeeper_refilling", help, &[], status.refilling.into());
+        let help = "1 while sessions get secret passwords, and 0 while they get ZooKeeper's public ones.";
+        self.gauge("ringkeeper_secret_passwords", help, &[], status.has_secret_passwords.into());
         let help = "1 while this member stays out of the ensemble. /health/ready says why, and what to do.";
         self.gauge("ringkeeper_trouble", help, &[], status.trouble.is_some().into());
         for (key, space) in monitor.disk_space() {

@@ -13,6 +13,7 @@ mod restore;
 mod serve;
 mod shell;
 mod status;
+mod swap_back;
 
 use std::process::ExitCode;
 
@@ -37,6 +38,7 @@ enum Command {
     Doctor(doctor::Args),
     Bench(bench::Args),
     Repair(repair::Args),
+    SwapBack(swap_back::Args),
     #[command(hide = true)]
     Generate(generate::Args),
     #[command(hide = true)]
@@ -56,6 +58,7 @@ pub fn run() -> ExitCode {
         Command::Doctor(args) => doctor::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Repair(args) => repair::run(&args),
+        Command::SwapBack(args) => swap_back::run(&args),
         Command::Generate(args) => generate::run(&args),
         Command::Locate(args) => locate::run(&args),
     }

@@ -1,4 +1,4 @@
-//! `ringkeeper repair`: what an operator can do for a stopped member that has lost data.
+//! `ringkeeper repair`: what an operator can do for a stopped server that has lost data.
 
 use std::io::{self, ErrorKind, Write as _};
 use std::net::TcpListener;
@@ -17,7 +17,7 @@ Example:
 
 Exit status: 0 success, 1 refused or failed, 2 bad options.";
 
-/// Repair a stopped member of an ensemble. Run it as the server's user
+/// Repair a stopped server. Run it as the server's user
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
@@ -27,10 +27,10 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Set the member's logs and snapshots aside. It then copies the leader's data before it votes
+    /// Make a member give up its history for the leader's. Its files are set aside once it has that
     #[command(after_help = "Example:\n  ringkeeper repair refill --config /etc/ringkeeper/zoo.cfg")]
     Refill(Member),
-    /// Let a member that has lost data vote without a refill. Acknowledged writes may be lost
+    /// Let a server that has lost data go on with the sound part of its history. Acknowledged writes may be lost
     #[command(after_help = "Example:\n  ringkeeper repair overrule --config /etc/ringkeeper/zoo.cfg")]
     Overrule(Member),
 }
@@ -59,38 +59,41 @@ pub fn run(args: &Args) -> ExitCode {
 }
 
 fn refill(member: &Member) -> Result<String> {
-    let (Ensemble { id, membership, .. }, settings) = member.load()?;
-    ensure!(
-        membership.is_quorum(|other| other != id),
-        "the other members make no quorum without server {id}, so they could never refill it"
-    );
-    let place = std::path::absolute(&settings.data_dir)?;
-    storage::request_refill(Arc::new(RealDisk), settings)?;
+    let Config { ensemble, storage, .. } = member.load()?;
+    let Ensemble { id, membership, .. } =
+        ensemble.context("this is a standalone server, which has no other member to copy from")?;
+    ensure!(membership.voters().any(|other| other != id), "server {id} has no other voter to copy from");
+    let place = std::path::absolute(&storage.data_dir)?;
+    storage::request_refill(Arc::new(RealDisk), storage)?;
     Ok(format!(
-        "Server {id}, in {place:?}, is marked as having lost data, and its logs and snapshots are now named set-aside.*.\n\
-         Start it with ringkeeper, not ZooKeeper. It copies the leader's data, and only then votes again."
+        "Server {id}, in {place:?}, will give up its history for the leader's. Start it with ringkeeper, not ZooKeeper.\n\
+         Once it has the leader's data, it renames its own files set-aside.*, and votes again.\n\
+         Until then, `ringkeeper repair overrule` takes this back."
     ))
 }
 
 fn overrule(member: &Member) -> Result<String> {
-    let (Ensemble { id, .. }, settings) = member.load()?;
-    let place = std::path::absolute(&settings.data_dir)?;
-    ensure!(
-        storage::overrule_refill(Arc::new(RealDisk), settings)?,
-        "server {id}, in {place:?}, is not marked as having lost data, so there is nothing to overrule"
-    );
+    let Config { ensemble, storage, .. } = member.load()?;
+    let place = std::path::absolute(&storage.data_dir)?;
+    let last = storage::overrule_loss(Arc::new(RealDisk), storage)?.with_context(|| {
+        format!("the server in {place:?} has lost no data, so there is nothing to overrule")
+    })?;
+    let warning = match ensemble {
+        Some(_) => {
+            "An acknowledged write that no member of the next quorum holds is then lost for good.\n\
+             Start every member that still has its data first."
+        }
+        None => "Any acknowledged write after that is lost for good.",
+    };
     Ok(format!(
-        "WARNING: server {id} will vote although it has lost data. An acknowledged write that none of the members\n\
-         in the next quorum holds is then lost for good. Start every member that still has its data first.\n\
-         To take this back, run `ringkeeper repair refill` before you start this one."
+        "WARNING: the server will go on from zxid {last}. Its old files are now named set-aside.*.\n{warning}"
     ))
 }
 
 impl Member {
-    fn load(&self) -> Result<(Ensemble, storage::Settings)> {
+    fn load(&self) -> Result<Config> {
         let config = Config::load(Some(&self.config), &self.properties)?;
-        let ensemble =
-            config.ensemble.context("this is a standalone server, which has no other member to copy from")?;
+        let Some(ensemble) = &config.ensemble else { return Ok(config) };
         // ZooKeeper does not lock its directories, but it holds this port.
         for own in ensemble.membership.member(ensemble.id).iter().flat_map(|own| &own.addresses) {
             let bound = TcpListener::bind((&*own.election.host, own.election.port));
@@ -101,6 +104,6 @@ impl Member {
                 ensemble.id
             );
         }
-        Ok((ensemble, config.storage))
+        Ok(config)
     }
 }

@@ -34,7 +34,7 @@ use self::file::Properties;
 use self::members::Members;
 use self::source::{INT_MAX, Source};
 use crate::acl::Policy;
-use crate::session::Passwords;
+use crate::session::SecretKey;
 use crate::wire::ServerId;
 use crate::zab::Address;
 use crate::{shard, storage};
@@ -70,7 +70,7 @@ pub struct Config {
     /// The longest record that ZooKeeper would read with the same flags.
     pub txn_limit: usize,
     pub policy: Policy,
-    pub passwords: Passwords,
+    pub session_secret: Option<SecretKey>,
     pub sasl: Sasl,
     pub replication: Replication,
     pub storage: storage::Settings,
@@ -116,7 +116,7 @@ impl Config {
             listen_backlog: backlog.filter(|&backlog| backlog > 0),
             txn_limit: clients.txn_limit,
             clients,
-            passwords: security::passwords(&mut source)?,
+            session_secret: security::session_secret(&mut source)?,
             storage: disk::settings(&mut source, data_dir, members.ensemble.is_some())?,
             purge_interval: purge_hours.map(|hours| Duration::from_secs(hours * 3600)),
             cores: Cores::read(&mut source)?,

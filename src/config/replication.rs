@@ -15,8 +15,8 @@ pub struct Replication {
     pub init_limit: u64,
     /// `syncLimit`, in ticks. 0 on a standalone server.
     pub sync_limit: u64,
-    /// `ringkeeper.leaderTimeoutMs`, or else `syncLimit`: how long a leader may be silent.
-    pub leader_timeout: Millis,
+    /// `ringkeeper.leaderTimeoutMs`, up to `syncLimit`: how long a leader may be silent.
+    pub leader_timeout: Option<Millis>,
     /// `cnxTimeout`
     pub election_connect_timeout: Millis,
     /// From `electionPortBindRetry`: how long to wait for a peer port that another program has.
@@ -69,7 +69,7 @@ impl Replication {
             tick: Millis(tick),
             init_limit,
             sync_limit,
-            leader_timeout: Millis(leader_timeout.unwrap_or(u64::MAX).min(sync_limit * tick)),
+            leader_timeout: leader_timeout.map(|timeout: u64| Millis(timeout.min(sync_limit * tick))),
             election_connect_timeout: Millis(election_connect_timeout.unwrap_or(5000)),
             // ZooKeeper's attempts are a second apart, and 0 of them means no end.
             peer_port_patience: bind_attempts.checked_sub(1).map_or(Duration::MAX, Duration::from_secs),

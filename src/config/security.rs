@@ -4,7 +4,7 @@ use super::ConfigError;
 use super::file::read_bytes;
 use super::source::Source;
 use crate::acl::{DigestAlgorithm, Policy};
-use crate::session::Passwords;
+use crate::session::SecretKey;
 
 const PROVIDER_PACKAGE: &str = "org.apache.zookeeper.server.auth.";
 const MIN_SECRET_BYTES: usize = 16;
@@ -74,9 +74,9 @@ pub(super) fn required_schemes(source: &mut Source, policy: &Policy) -> Result<V
     Ok(schemes)
 }
 
-pub(super) fn passwords(source: &mut Source) -> Result<Passwords, ConfigError> {
+pub(super) fn session_secret(source: &mut Source) -> Result<Option<SecretKey>, ConfigError> {
     let Some(path) = source.ours("ringkeeper.sessionSecretFile").path()? else {
-        return Ok(Passwords::new(None));
+        return Ok(None);
     };
     let bytes = read_bytes(&path)?;
     // Members must agree on the secret, however each one's editor ended the line.
@@ -85,5 +85,5 @@ pub(super) fn passwords(source: &mut Source) -> Result<Passwords, ConfigError> {
         let reason = format!("ringkeeper.sessionSecretFile must hold {MIN_SECRET_BYTES} bytes or more");
         return Err(ConfigError::in_file(&path, reason));
     }
-    Ok(Passwords::new(Some(secret)))
+    Ok(Some(SecretKey::new(secret)))
 }

@@ -161,7 +161,7 @@ fn one_server_line_is_standalone_unless_that_is_disabled() {
 fn a_member_takes_its_client_address_from_its_line() {
     let config = Home::new(THREE).load(&["ringkeeper.leaderTimeoutMs=400"]).unwrap();
     assert_eq!(config.client_address.unwrap().to_string(), "127.0.0.1:2181");
-    assert_eq!(config.replication.leader_timeout, Millis(400));
+    assert_eq!(config.replication.leader_timeout, Some(Millis(400)));
 }
 
 #[test]
@@ -201,7 +201,7 @@ fn the_session_secret_ignores_line_ends_and_must_be_long() {
     let flag = format!("ringkeeper.sessionSecretFile={}", home.path("secret").display());
     let password = |secret: &str| {
         home.write("secret", secret);
-        home.load(&[&flag]).map(|config| config.passwords.of(SessionId(1))).ok()
+        home.load(&[&flag]).map(|config| config.session_secret.unwrap().password(SessionId(1))).ok()
     };
     assert_eq!(password("0123456789abcdef"), password("0123456789abcdef\r\n"));
     assert_ne!(password("0123456789abcdef"), password("0123456789abcdeg"));

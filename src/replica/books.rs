@@ -6,14 +6,16 @@ use bytes::BytesMut;
 
 use super::Time;
 use super::clients::{Clients, Errand, Pending, Phase, Verdict, is_move_cxid, move_cxid};
+use super::closing::Closing;
 use super::messages::{CloseReason, HOLD_LIMIT, Item, Service};
 use super::office::Office;
 use super::reply::{self, Recorder};
 use super::settings::Settings;
 use super::status::Counters;
 use super::stream::Stream;
-use crate::session::{Millis, SessionIds, Tracker};
-use crate::tree::Tree;
+use crate::session::{Millis, Passwords, SessionIds, Tracker};
+use crate::storage::{Command, SavedPasswords};
+use crate::tree::{Root, Tree};
 use crate::wire::txn::{Change, Txn};
 use crate::wire::{ErrorCode, ServerId, SessionId, Zxid};
 
@@ -27,6 +29,13 @@ pub(super) struct Books {
     pub seen_as: Option<ServerId>,
     pub time: Time,
     pub tree: Tree,
+    /// The last state that the files show to be committed, until a newer one is published.
+    pub recovered_root: Option<Root>,
+    /// The tree's digest less the leader's, when they were last compared.
+    pub digest_error: u64,
+    /// Set while the tree has only part of a closeSession.
+    pub closing: Option<Closing>,
+    pub passwords: Passwords,
     pub stream: Stream,
     pub service: Service,
     /// Whether there is a leader. A leader that serves no clients is `Down` all the same.
@@ -47,7 +56,9 @@ pub(super) struct Books {
 }
 
 impl Books {
-    pub fn new(settings: Settings, tree: Tree, time: Time) -> Self {
+    pub fn new(settings: Settings, tree: Tree, saved_passwords: Option<&[u8]>, time: Time) -> Self {
+        let mut passwords = Passwords::new(settings.passwords.clone(), saved_passwords);
+        passwords.set_time(time.now, time.wall_ms);
         // ZooKeeper numbers a standalone server's sessions as those of server 1.
         let id = settings.ensemble.as_ref().map_or(ServerId(1), |ensemble| ensemble.id);
         Self {
@@ -55,6 +66,10 @@ impl Books {
             seen_as: Some(id),
             time,
             tree,
+            recovered_root: None,
+            digest_error: 0,
+            closing: None,
+            passwords,
             stream: Stream::default(),
             service: Service::Down,
             has_leader: false,
@@ -95,6 +110,13 @@ impl Books {
         }
     }
 
+    #[inline]
+    pub fn save_passwords(&mut self, storage: &mut Vec<Command>) {
+        storage.extend(
+            self.passwords.take_save(&self.tree).map(|file| Command::SavePasswords(SavedPasswords(file))),
+        );
+    }
+
     pub fn hold_ends(&self) -> Millis {
         match self.service {
             Service::Holding { since } => since + HOLD_LIMIT,
@@ -115,16 +137,20 @@ impl Books {
             (client.in_flight[index].cxid == txn.header.cxid).then(|| client.in_flight.remove(index))?
         });
         self.apply_for(txn, awaited.as_ref());
-        let digest = self.tree.digest();
-        if let Some(expected) =
-            txn.digest.filter(|&expected| self.settings.digest_enabled && expected != digest)
-        {
+        if let Some(expected) = txn.digest.filter(|_| self.settings.digest_enabled) {
+            self.check_digest(expected);
+        }
+    }
+
+    #[inline]
+    pub fn check_digest(&mut self, expected: u64) {
+        let (zxid, digest) = (self.tree.zxid(), self.tree.digest());
+        self.digest_error = digest.wrapping_sub(expected);
+        if self.digest_error != 0 {
             self.counters.digest_mismatches += 1;
             if self.may_warn() {
                 tracing::error!(
-                    "DIGEST MISMATCH at {}: the leader has {expected:#x} and this server {digest:#x}. If other members agree with \
-                     the leader, stop this one and run `ringkeeper repair refill`",
-                    txn.header.zxid
+                    "DIGEST MISMATCH at {zxid}: the leader has {expected:#x} and this server {digest:#x}"
                 );
             }
         }
@@ -139,7 +165,7 @@ impl Books {
         let session = txn.header.session;
         let awaited = awaited.filter(|pending| self.make_way_for(pending));
         if self.settings.is_audited && matches!(txn.change, Change::CloseSession { .. }) {
-            self.report_orphans(session);
+            self.report_orphans(session, usize::MAX);
         }
         self.reply_body.clear();
         let mut recorder = Recorder {
@@ -157,8 +183,8 @@ impl Books {
     }
 
     #[cold]
-    fn report_orphans(&mut self, session: SessionId) {
-        let paths = Vec::from_iter(self.tree.ephemerals_of(session)).join("\n");
+    pub fn report_orphans(&mut self, session: SessionId, count: usize) {
+        let paths = Vec::from_iter(self.tree.ephemerals_of(session).take(count)).join("\n");
         if !paths.is_empty() {
             let batch = self.stream.staged();
             let paths = batch.keep(paths.as_bytes());
@@ -190,10 +216,11 @@ impl Books {
         let (conn, session) = (pending.conn, pending.session);
         if let Errand::Open { waiting, .. } = pending.errand {
             return match (&txn.change, self.clients.get_mut(session)) {
-                (Change::CreateSession { .. }, Some(client)) => {
-                    client.phase = Phase::Open;
-                    self.stream.staged().items.extend(waiting.then_some(Item::Connected { conn, session }));
+                (Change::CreateSession { .. }, Some(_)) if waiting => {
+                    let connected = self.welcome(session);
+                    self.stream.staged().items.push(connected);
                 }
+                (Change::CreateSession { .. }, Some(client)) => client.phase = Phase::Open,
                 _ => self.close_after_commit(session, CloseReason::NotServing),
             };
         }
@@ -266,10 +293,7 @@ impl Books {
             (Errand::Resume { .. }, Phase::Resuming(Verdict::Superseded)) => {
                 [Some(Item::Close { conn, reason: CloseReason::SessionMoved }), None]
             }
-            (Errand::Resume { .. }, _) => {
-                client.phase = Phase::Open;
-                return [Some(Item::Connected { conn, session }), None];
-            }
+            (Errand::Resume { .. }, _) => return [Some(self.welcome(session)), None],
             _ => return [Some(reply), None],
         };
         self.clients.detach(session);

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::messages::ConnId;
 use crate::acl::Identities;
+use crate::session::{Millis, lease_of};
 use crate::wire::{OpCode, ServerId, SessionId};
 
 /// Clients reuse xids, so writes travel under cxids of our own: far below those of any client, and
@@ -25,6 +26,7 @@ pub(super) fn is_move_cxid(cxid: i32) -> bool {
     cxid & !0xFF == move_cxid(ServerId(0))
 }
 
+#[derive(Clone)]
 pub(super) enum Errand {
     Write {
         opcode: OpCode,
@@ -52,6 +54,7 @@ impl Errand {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Pending {
     /// Counts all requests of this server.
     pub number: u64,
@@ -87,6 +90,10 @@ pub(super) struct Client {
     pub in_flight: VecDeque<Pending>,
     /// The step of the stream that holds its latest reply.
     pub replied_in: Option<u64>,
+    /// The kind of password that it was last given, or that it offered. `None` while it has none.
+    pub has_secret: Option<bool>,
+    /// If it is heard from after this, its connect reply has arrived.
+    pub is_replied_after: Millis,
 }
 
 #[derive(Default)]
@@ -99,6 +106,8 @@ pub(super) struct Clients {
     pub last_number: u64,
     /// The tree has been warmed for the errands with lower numbers.
     pub warm_until: u64,
+    /// No client's lease is shorter.
+    pub shortest_lease: Option<Millis>,
 }
 
 impl Clients {
@@ -122,11 +131,24 @@ impl Clients {
         timeout_ms: i32,
         is_local: bool,
         phase: Phase,
-    ) {
-        let client =
-            Client { conn, timeout_ms, is_local, phase, in_flight: VecDeque::new(), replied_in: None };
-        self.by_session.insert(session, client);
+    ) -> &mut Client {
+        let client = Client {
+            conn,
+            timeout_ms,
+            is_local,
+            phase,
+            in_flight: VecDeque::new(),
+            replied_in: None,
+            has_secret: None,
+            is_replied_after: Millis::NEVER,
+        };
+        self.shortest_lease = Some(self.shortest_lease.unwrap_or(Millis::NEVER).min(lease_of(timeout_ms)));
         self.sessions.insert(conn, session);
+        self.by_session.entry(session).insert_entry(client).into_mut()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (SessionId, &Client)> {
+        self.by_session.iter().map(|(&session, client)| (session, client))
     }
 
     pub fn detach(&mut self, session: SessionId) -> Option<Client> {

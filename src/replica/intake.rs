@@ -1,7 +1,7 @@
 //! What the shards submit: handshakes, requests and activity.
 
 use super::books::Books;
-use super::clients::{Errand, Pending, Phase, Verdict, own_cxid};
+use super::clients::{Client, Errand, Pending, Phase, Verdict, own_cxid};
 use super::messages::{CloseReason, ConnId, Item, Request, Service, Submission};
 use super::settings::LocalSessions;
 use crate::session::Millis;
@@ -16,8 +16,11 @@ impl Books {
                 self.stream.announce(Item::Close { conn, reason: CloseReason::NotServing });
             }
             Submission::Connect { conn, resume: None, timeout_ms } => self.open_session(conn, timeout_ms),
-            Submission::Connect { conn, resume: Some(session), timeout_ms } => {
-                self.resume_session(conn, session, timeout_ms)
+            Submission::Connect { conn, resume: Some((session, password)), timeout_ms } => {
+                match self.passwords.check(session, password) {
+                    Some(is_secret) => self.resume_session(conn, session, timeout_ms, is_secret),
+                    None => self.stream.announce(Item::WrongPassword { conn, session }),
+                }
             }
             Submission::Disconnected { conn } => self.clients.disconnect(conn),
             Submission::Activity { shard, through, last_heard } => {
@@ -28,8 +31,9 @@ impl Books {
     }
 
     pub fn new_session_id(&mut self) -> SessionId {
-        self.session_ids
-            .take(|id| self.tree.session_timeout(id).is_some() || self.local_sessions.contains(id))
+        self.session_ids.take(self.passwords.tag(), |id| {
+            self.tree.session_timeout(id).is_some() || self.local_sessions.contains(id)
+        })
     }
 
     fn open_session(&mut self, conn: ConnId, timeout_ms: i32) {
@@ -37,24 +41,45 @@ impl Books {
         if self.service == Service::ReadOnly || self.settings.local_sessions != LocalSessions::Off {
             self.local_sessions.insert(session, timeout_ms, (), self.time.now);
             self.clients.attach(session, conn, timeout_ms, true, Phase::Open);
-            return self.stream.announce(Item::Connected { conn, session });
+            let connected = self.welcome(session);
+            return self.stream.announce(connected);
         }
         self.clients.attach(session, conn, timeout_ms, false, Phase::Opening);
         self.queue(conn, session, Errand::Open { timeout_ms, waiting: true }, None, false);
     }
 
-    fn resume_session(&mut self, conn: ConnId, session: SessionId, timeout_ms: i32) {
+    fn resume_session(&mut self, conn: ConnId, session: SessionId, timeout_ms: i32, has_secret: bool) {
         self.close_now(session, CloseReason::SessionMoved);
         let is_local = self.local_sessions.resume(session, timeout_ms, (), self.time.now);
-        if self.service == Service::ReadOnly {
-            let close = Item::Close { conn, reason: CloseReason::NotServing };
-            if is_local {
-                self.clients.attach(session, conn, timeout_ms, true, Phase::Open);
-            }
-            return self.stream.announce(if is_local { Item::Connected { conn, session } } else { close });
+        if self.service == Service::ReadOnly && !is_local {
+            return self.stream.announce(Item::Close { conn, reason: CloseReason::NotServing });
         }
-        self.clients.attach(session, conn, timeout_ms, is_local, Phase::Resuming(Verdict::Welcome));
+        let client =
+            self.clients.attach(session, conn, timeout_ms, is_local, Phase::Resuming(Verdict::Welcome));
+        client.has_secret = Some(has_secret);
+        if self.service == Service::ReadOnly {
+            let connected = self.welcome(session);
+            return self.stream.announce(connected);
+        }
         self.queue(conn, session, Errand::Resume { timeout_ms }, None, false);
+    }
+
+    /// Ends the handshake of an attached client.
+    pub fn welcome(&mut self, session: SessionId) -> Item {
+        let client = self.clients.get_mut(session).expect("it is attached");
+        let (password, is_secret) = self.passwords.issue(session, client.has_secret);
+        (client.phase, client.has_secret) = (Phase::Open, Some(is_secret));
+        // Requests may be sent ahead of the reply, but the first ping is a third of the timeout after it.
+        client.is_replied_after = self.time.now + Millis::of_timeout(client.timeout_ms / 4);
+        Item::Connected { conn: client.conn, session, password }
+    }
+
+    /// In the order of their ids, so that a simulation replays.
+    pub fn close_where(&mut self, is_doomed: impl Fn(&Client) -> bool) {
+        let mut doomed: Vec<_> =
+            self.clients.iter().filter(|(_, client)| is_doomed(client)).map(|(id, _)| id).collect();
+        doomed.sort_unstable();
+        doomed.into_iter().for_each(|session| self.close_now(session, CloseReason::NotServing));
     }
 
     pub fn close_now(&mut self, session: SessionId, reason: CloseReason) {
@@ -116,6 +141,12 @@ impl Books {
     }
 
     fn on_activity(&mut self, session: SessionId, heard: Millis) {
+        if let Some(&Client { has_secret: Some(is_secret), is_replied_after, is_local: false, .. }) =
+            self.clients.get(session)
+            && heard >= is_replied_after
+        {
+            self.passwords.on_received(session, is_secret);
+        }
         if self.local_sessions.contains(session) {
             self.local_sessions.touch(session, None, heard);
         } else if let Some(office) = &mut self.office {

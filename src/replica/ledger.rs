@@ -6,18 +6,19 @@ use bytes::Bytes;
 
 use super::books::Books;
 use super::clients::{Errand, Phase, Verdict};
+use super::closing::Closing;
 use super::messages::{CloseReason, HOLD_LIMIT, Item, Service};
 use super::office::{Office, Owner};
 use super::propose::Origin;
 use super::reply::Recorder;
 use crate::acl::Identities;
 use crate::prep::Reconfigure;
-use crate::session::Millis;
-use crate::tree::{Root, Tree, path};
+use crate::session::{Millis, Passwords, lease_of};
+use crate::tree::{Root, State, Tree, path};
 use crate::wire::peer::Forwarded;
-use crate::wire::txn::Txn;
+use crate::wire::txn::{Change, Txn};
 use crate::wire::{OpCode, ServerId, SessionId, Zxid};
-use crate::zab::{Duty, Ledger, LinkId, Membership, Prepared, Upstream};
+use crate::zab::{Duty, Ledger, LinkId, Membership, Overdue, Prepared, Upstream};
 
 /// The body of a sync of `/`.
 const SYNC_BODY: &[u8] = b"\0\0\0\x01/";
@@ -27,8 +28,35 @@ impl Ledger for Books {
         self.tree.zxid()
     }
 
+    fn tree(&self) -> &State {
+        &self.tree
+    }
+
     fn apply(&mut self, txn: &[u8]) {
-        self.apply_logged(&Txn::decode(txn).expect("it decoded when it was logged"));
+        let txn = Txn::decode(txn).expect("it decoded when it was logged");
+        if matches!(txn.change, Change::CloseSession { .. }) && self.needs_slices(txn.header.session) {
+            self.begin_closing(Closing::Logged);
+            self.close_slice(&txn.header);
+        } else {
+            self.closing = None;
+            self.apply_logged(&txn);
+        }
+    }
+
+    fn is_mid_txn(&self) -> bool {
+        self.closing.is_some()
+    }
+
+    fn digest_error(&self) -> u64 {
+        self.digest_error
+    }
+
+    fn compare_digest(&mut self, leaders: u64) {
+        self.check_digest(leaders);
+    }
+
+    fn published(&self) -> Option<Zxid> {
+        self.stream.published.as_ref().map(|root| root.zxid())
     }
 
     fn warm(&self, txns: &mut dyn Iterator<Item = &[u8]>) -> usize {
@@ -36,7 +64,9 @@ impl Ledger for Books {
     }
 
     fn seal(&mut self) {
-        self.stream.seal(&mut self.tree);
+        if self.closing.is_none() {
+            self.stream.seal(&mut self.tree);
+        }
     }
 
     fn oldest_sealed(&self) -> Option<Zxid> {
@@ -48,13 +78,17 @@ impl Ledger for Books {
     }
 
     fn root_at(&mut self, zxid: Zxid) -> Root {
-        let root =
-            if zxid == self.tree.zxid() { Some(self.tree.publish()) } else { self.stream.published.clone() };
+        let root = if zxid == self.tree.zxid() && self.closing.is_none() {
+            Some(self.tree.publish())
+        } else {
+            self.stream.published.clone()
+        };
         root.filter(|root| root.zxid() == zxid).expect("a leader commits only whole batches")
     }
 
     fn replace_tree(&mut self, tree: Tree) {
         self.set_service(Service::Down);
+        (self.recovered_root, self.digest_error, self.closing) = (None, 0, None);
         (self.tree, self.stream.published, self.stream.has_news) = (tree, None, false);
     }
 
@@ -83,7 +117,8 @@ impl Ledger for Books {
         let was_holding = matches!(self.service, Service::Holding { .. }) && serves_clients;
         // Held reads must be answered from the steps that they waited for.
         self.set_service(if was_holding { Service::Serving } else { Service::Down });
-        self.has_leader = true;
+        assert!(self.closing.is_none(), "service begins between two txns");
+        (self.has_leader, self.recovered_root) = (true, None);
         self.stream.staged();
         self.seal();
         while self.oldest_sealed().is_some() {
@@ -109,17 +144,38 @@ impl Ledger for Books {
                         now,
                     );
                 }
-                (self.office, self.seen_as) = (Some(office), Some(self.id));
+                (self.office, self.seen_as, self.digest_error) = (Some(office), Some(self.id), 0);
             }
         }
     }
 
-    fn serve_read_only(&mut self) {
+    fn serve_read_only(&mut self) -> bool {
         self.set_service(Service::Down);
-        // After a restart nothing is known to be committed, and ZooKeeper too shows its whole log.
-        let root = self.stream.published.clone().unwrap_or_else(|| self.tree.publish());
+        let Some(root) = self.stream.published.clone().or(self.recovered_root.clone()) else { return false };
         self.stream.announce(Item::Step(root));
         self.set_service(Service::ReadOnly);
+        true
+    }
+
+    fn shortest_lease(&self) -> Millis {
+        self.clients.shortest_lease.unwrap_or(Millis::NEVER)
+    }
+
+    fn end_leases_within(&mut self, silence: Millis) {
+        let before = self.clients.iter().count();
+        self.close_where(|client| lease_of(client.timeout_ms) <= silence);
+        self.clients.shortest_lease =
+            self.clients.iter().map(|(_, client)| lease_of(client.timeout_ms)).min();
+        if let closed @ 1.. = before - self.clients.iter().count() {
+            tracing::warn!(
+                "closed {closed} connections: after {} ms without a quorum, their sessions may expire",
+                silence.0
+            );
+        }
+    }
+
+    fn passwords(&mut self) -> (&mut Passwords, &State) {
+        (&mut self.passwords, &self.tree)
     }
 
     fn forward(&mut self, send: &mut dyn FnMut(Upstream<'_>)) {
@@ -189,10 +245,6 @@ impl Ledger for Books {
         touched
     }
 
-    fn has_session(&self, session: SessionId) -> bool {
-        self.tree.session_timeout(session).is_some()
-    }
-
     fn unused_session_id(&mut self) -> SessionId {
         self.new_session_id()
     }
@@ -208,7 +260,7 @@ impl Ledger for Books {
         write: Forwarded<'_>,
         who: &Identities,
         reconfigure: Reconfigure<'_>,
-    ) -> Bytes {
+    ) -> Option<Bytes> {
         self.prepare_write(
             zxid,
             write,
@@ -227,14 +279,17 @@ impl Ledger for Books {
         self.renew(session, timeout_ms, Owner::Learner(link)).then(|| self.record_move(zxid, session, server))
     }
 
-    fn expire_sessions(&mut self, is_late: &dyn Fn(LinkId) -> bool) {
+    fn expire_sessions(&mut self, must_wait: &dyn Fn(Overdue) -> bool) {
         let heard_through = self.heard_through();
         let Some(office) = &mut self.office else { return };
         for session in office.sessions.due(heard_through) {
-            if matches!(office.sessions.owner_mut(session), Some(Owner::Learner(link)) if is_late(*link)) {
-                continue;
-            }
-            let timeout_ms = office.sessions.remove(session).unwrap_or_default();
+            let (deadline, timeout_ms) = office.sessions.deadline_of(session).expect("it is due");
+            let overdue = |owner| Overdue { owner, deadline, lease: lease_of(timeout_ms) };
+            match office.sessions.owner_mut(session) {
+                Some(Owner::Learner(link)) if must_wait(overdue(Some(*link))) => continue,
+                Some(Owner::Unknown) if must_wait(overdue(None)) => continue,
+                _ => office.sessions.remove(session),
+            };
             tracing::info!("session {session} has expired after {timeout_ms} ms of silence");
             office.condemned.push_back(session);
             self.counters.sessions_expired += 1;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::acl::{AclList, Identities};
-use crate::session::Millis;
+use crate::session::{Millis, Password};
 use crate::tree::Root;
 use crate::wire::{ErrorCode, EventKind, OpCode, SessionId, Zxid};
 
@@ -21,9 +21,9 @@ pub struct ConnId {
 /// From a shard to the replica, in order.
 #[derive(Debug)]
 pub enum Submission {
-    /// A handshake whose password, `lastZxidSeen` and read-only flag the shard has accepted, with
-    /// its timeout clamped. Answered by `Connected`, `Expired` or `Close`.
-    Connect { conn: ConnId, resume: Option<SessionId>, timeout_ms: i32 },
+    /// A handshake whose `lastZxidSeen` and read-only flag the shard has accepted, with
+    /// its timeout clamped. Answered by `Connected`, `Expired`, `WrongPassword` or `Close`.
+    Connect { conn: ConnId, resume: Option<(SessionId, Password)>, timeout_ms: i32 },
     /// Answered by one `Reply`, in the order of that connection's requests, unless it is closed.
     Request(Request),
     /// Sent once for each `Connect`, whoever closed the connection.
@@ -78,6 +78,11 @@ pub enum Item {
         body: Span,
     },
     Connected {
+        conn: ConnId,
+        session: SessionId,
+        password: Password,
+    },
+    WrongPassword {
         conn: ConnId,
         session: SessionId,
     },

@@ -5,6 +5,7 @@
 
 mod books;
 mod clients;
+mod closing;
 mod intake;
 mod ledger;
 pub mod messages;
@@ -18,7 +19,7 @@ mod stream;
 
 use books::Books;
 use messages::{Batch, Service, Submission};
-pub use settings::{LocalSessions, Reaper, Settings};
+pub use settings::{CLOSE_SLICE, LocalSessions, Reaper, Settings};
 use solo::Solo;
 use status::{Counters, Deadline, Mode, Progress, Status, ZabState};
 
@@ -29,6 +30,9 @@ use crate::zab::{self, Ledger, LinkId, NetCommand, Peer, Port, SaveMembers};
 
 /// How often memory that only old roots used is looked for, when no write does it.
 const RECLAIM_GAP: Millis = Millis(100);
+
+/// For how long [`Replica::prepare_swap_back`] keeps passwords public, even with no ZooKeeper in sight.
+const SWAP_BACK_TIME: Millis = Millis(2 * 60 * 60 * 1000);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Time {
@@ -81,7 +85,8 @@ impl Replica {
             };
             Box::new(Peer::new(ensemble, shared, &recovered, time.now))
         });
-        let mut books = Books::new(settings, recovered.tree, time);
+        let mut books = Books::new(settings, recovered.tree, recovered.passwords.as_deref(), time);
+        books.recovered_root = recovered.committed_root.filter(|_| peer.is_some());
         books.counters.digest_mismatches = recovered.digest_mismatches;
         let consensus =
             peer.map_or_else(|| Consensus::Standalone(Solo::new(&mut books)), Consensus::Ensemble);
@@ -97,6 +102,7 @@ impl Replica {
 
     pub fn set_time(&mut self, time: Time) {
         self.books.time = time;
+        self.books.passwords.set_time(time.now, time.wall_ms);
         self.peer().into_iter().for_each(|peer| peer.set_time(time.now));
         if time.now >= self.books.hold_ends() {
             self.books.suspend(None);
@@ -115,12 +121,24 @@ impl Replica {
             }
             (Consensus::Ensemble(peer), Completion::Logged(zxid)) => peer.on_logged(zxid),
             (Consensus::Ensemble(peer), Completion::Done) => peer.on_stored(),
-            (Consensus::Standalone(_), Completion::Done) => unreachable!("a standalone server only appends"),
+            (_, Completion::PasswordsSaved) => self.books.passwords.on_saved(),
+            (Consensus::Ensemble(peer), Completion::Read(read, txns)) => peer.on_log_read(read, txns),
+            (Consensus::Ensemble(peer), Completion::Reloaded(recovered)) => {
+                peer.on_reloaded(&recovered);
+                self.books.replace_tree(recovered.tree);
+                self.books.recovered_root = recovered.committed_root;
+            }
+            (Consensus::Standalone(_), _) => unreachable!("a standalone server only appends"),
         }
     }
 
     pub fn on_members_saved(&mut self) {
         self.peer().into_iter().for_each(Peer::on_members_saved);
+    }
+
+    /// The driver is not reading the links for now, so their silence means nothing.
+    pub fn on_not_reading(&mut self) {
+        self.peer().into_iter().for_each(Peer::on_not_reading);
     }
 
     /// `None` refuses the connection.
@@ -143,11 +161,15 @@ impl Replica {
     pub fn poll(&mut self, effects: &mut Effects) {
         let books = &mut self.books;
         books.expire_local_sessions();
+        if books.passwords.take_resume() {
+            books.close_where(|client| client.has_secret == Some(true));
+        }
         match &mut self.consensus {
             Consensus::Standalone(solo) => solo.poll(books, &mut effects.storage),
             Consensus::Ensemble(peer) => {
                 peer.poll(books);
                 peer.take_effects(&mut effects.storage, &mut effects.net, &mut effects.member_saves);
+                books.save_passwords(&mut effects.storage);
             }
         }
         if std::mem::take(&mut books.stream.has_news) {
@@ -165,6 +187,15 @@ impl Replica {
         effects.batches.append(&mut self.books.stream.ready);
     }
 
+    /// Whether a txn is being applied in slices. The next poll, which does another, should come at once.
+    pub fn has_work(&self) -> bool {
+        self.books.is_mid_txn()
+            && match &self.consensus {
+                Consensus::Standalone(solo) => !solo.is_stopping,
+                Consensus::Ensemble(peer) => peer.is_applying(),
+            }
+    }
+
     /// The shards' activity reports drive expiry, so that needs no deadline.
     pub fn deadline(&self) -> Millis {
         let now = self.books.time.now;
@@ -172,7 +203,7 @@ impl Replica {
         let own = [scan_at, self.has_garbage.then_some(self.reclaim_at)]
             .into_iter()
             .flatten()
-            .fold(self.books.hold_ends(), Millis::min);
+            .fold(self.books.hold_ends().min(self.books.passwords.deadline()), Millis::min);
         match &self.consensus {
             Consensus::Standalone(_) => own,
             Consensus::Ensemble(peer) => own.min(peer.deadline()),
@@ -182,6 +213,16 @@ impl Replica {
     /// Asks this leader to hand over, to `successor` or to any follower that has everything.
     pub fn hand_over(&mut self, successor: Option<ServerId>) -> Result<(), &'static str> {
         self.peer().ok_or("this server is standalone")?.hand_over(successor)
+    }
+
+    /// Has every session take the password that ZooKeeper knows. Call it until it gives 0: the number of
+    /// sessions that may lack that, or `None` until the leader has begun.
+    pub fn prepare_swap_back(&mut self) -> Option<usize> {
+        let Books { passwords, tree, has_leader, .. } = &mut self.books;
+        passwords.want_public_for(SWAP_BACK_TIME);
+        let has_begun =
+            *has_leader && passwords.stays_public_for(Millis(SWAP_BACK_TIME.0 / 2)) && passwords.is_stored();
+        has_begun.then(|| passwords.count_secret(tree))
     }
 
     /// Finishes what is open and takes no more. Poll until `has_stopped`.
@@ -214,6 +255,7 @@ impl Replica {
             zxid: books.stream.published.as_ref().map_or(books.applied(), |root| root.zxid()),
             global_sessions: books.tree.session_count(),
             local_sessions: books.local_sessions.count(),
+            has_secret_passwords: books.passwords.are_secret(),
             counters: books.counters,
             quota_refusals: books.quota_refusals.clone(),
             ..Status::default()
@@ -240,6 +282,7 @@ impl Replica {
             voters: peer.members.voters().count(),
             is_observer: peer.is_observer,
             refilling: peer.refilling,
+            trouble: peer.trouble,
             leading: peer.leading,
             counters: Counters { elections, diffs_sent, snaps_sent, ..books.counters },
             ..standalone

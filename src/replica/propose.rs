@@ -4,6 +4,7 @@ use bytes::{Bytes, BytesMut};
 
 use super::books::Books;
 use super::clients::{Clients, Errand, Pending, Phase, Verdict, move_cxid};
+use super::closing::Closing;
 use super::office::{Office, Owner};
 use super::settings::LocalSessions;
 use crate::acl::Identities;
@@ -37,17 +38,24 @@ impl Books {
     }
 
     pub fn prepare_next(&mut self, zxid: Zxid, reconfigure: Reconfigure<'_>) -> Option<Prepared> {
+        let of_txn = |txn| Prepared { txn: Some(txn), wants_sync: false };
+        if self.closing.is_some() {
+            return self.continue_closing().map(of_txn);
+        }
+        // A flood of writes must not keep a dead client's lock alive.
+        let chore = self.prepare_chore(zxid);
+        if chore.is_some() || self.closing.is_some() {
+            return chore.map(of_txn);
+        }
         self.warm_unsent();
-        let Some(pending) = self.clients.unsent.pop_front() else {
-            return self.prepare_chore(zxid).map(|txn| Prepared { txn: Some(txn), wants_sync: false });
-        };
+        let pending = self.clients.unsent.pop_front()?;
         let (session, cxid) = (pending.session, pending.cxid);
         let origin = |identities| Origin { owner: Owner::Own, identities, awaited: Some(&pending) };
         let nobody = Identities::default();
         let txn = match &pending.errand {
             Errand::Write { opcode, body, identities, .. } => {
                 let write = Forwarded { session, cxid, opcode: *opcode as i32, body };
-                Some(self.prepare_write(zxid, write, &origin(identities), reconfigure))
+                self.prepare_write(zxid, write, &origin(identities), reconfigure)
             }
             Errand::Open { timeout_ms, .. } => {
                 let write = Forwarded {
@@ -56,7 +64,7 @@ impl Books {
                     opcode: OpCode::CreateSession as i32,
                     body: &timeout_ms.to_be_bytes(),
                 };
-                Some(self.prepare_write(zxid, write, &origin(&nobody), reconfigure))
+                self.prepare_write(zxid, write, &origin(&nobody), reconfigure)
             }
             Errand::Resume { timeout_ms } if !self.local_sessions.contains(session) => {
                 self.take_over(zxid, &pending, *timeout_ms)
@@ -82,12 +90,13 @@ impl Books {
         }
     }
 
+    #[inline]
     fn prepare_chore(&mut self, zxid: Zxid) -> Option<Bytes> {
         let office = self.office.as_mut()?;
         if let Some(session) = office.condemned.pop_front() {
             let close = Forwarded { session, cxid: 0, opcode: OpCode::CloseSession as i32, body: &[] };
             let origin = Origin { owner: Owner::Own, identities: &Identities::default(), awaited: None };
-            return Some(self.prepare_write(zxid, close, &origin, &|_| Err(ErrorCode::Unimplemented)));
+            return self.prepare_write(zxid, close, &origin, &|_| Err(ErrorCode::Unimplemented));
         }
         let path = office.next_to_reap(&self.tree, self.time.now, self.time.wall_ms)?;
         Some(self.enact(
@@ -127,18 +136,23 @@ impl Books {
         )
     }
 
+    /// `None` if it has begun a [`Closing`].
     pub fn prepare_write(
         &mut self,
         zxid: Zxid,
         request: Forwarded<'_>,
         origin: &Origin<'_>,
         reconfigure: Reconfigure<'_>,
-    ) -> Bytes {
+    ) -> Option<Bytes> {
         let (session, header) = (request.session, self.header(zxid, request.session, request.cxid));
         let Some(Ok(write)) =
             OpCode::from_code(request.opcode).map(|opcode| Write::decode(opcode, request.body))
         else {
-            return self.enact(header, Change::Error(ErrorCode::MarshallingError as i32), origin.awaited);
+            return Some(self.enact(
+                header,
+                Change::Error(ErrorCode::MarshallingError as i32),
+                origin.awaited,
+            ));
         };
         let now = self.time.now;
         match write {
@@ -160,7 +174,15 @@ impl Books {
         if let Some(warning) = prep.quota_warning.take().filter(|_| self.may_warn()) {
             tracing::warn!("{warning}");
         }
-        self.enact(header, change, origin.awaited)
+        match change {
+            Change::CloseSession { ephemerals } if self.needs_slices(session) => {
+                let listed =
+                    ephemerals.map(|paths| paths.into_iter().map(|path| path.into_owned().into()).collect());
+                self.begin_closing(Closing::Proposing { header, listed, awaited: origin.awaited.cloned() });
+                None
+            }
+            change => Some(self.enact(header, change, origin.awaited)),
+        }
     }
 
     fn end_session(&mut self, session: SessionId) {
@@ -192,7 +214,7 @@ impl Books {
     }
 
     /// Applies a change and returns its txn, or a refusal if ZooKeeper could not read that.
-    fn enact(&mut self, header: TxnHeader, change: Change<'_>, awaited: Option<&Pending>) -> Bytes {
+    pub fn enact(&mut self, header: TxnHeader, change: Change<'_>, awaited: Option<&Pending>) -> Bytes {
         if self.txn_arena.capacity() < ARENA_RESERVE {
             self.txn_arena = BytesMut::with_capacity(ARENA_BYTES);
         }

@@ -1,8 +1,11 @@
 //! How a replica is set up.
 
 use crate::prep::Rules;
-use crate::session::Millis;
+use crate::session::{Millis, PasswordSettings};
 use crate::zab;
+
+/// Deleting so many ephemerals takes a few milliseconds.
+pub const CLOSE_SLICE: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -11,6 +14,9 @@ pub struct Settings {
     pub rules: Rules,
     /// `digest.enabled`: whether txns carry the tree's digest, and are checked against it.
     pub digest_enabled: bool,
+    pub passwords: PasswordSettings,
+    /// A session with more ephemerals is closed in slices of so many, with other work between them.
+    pub close_slice: usize,
     /// Whether shards are told of the ephemerals that go with a session.
     pub is_audited: bool,
     /// Only an ensemble has them.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::books::Books;
 use crate::storage::Command;
-use crate::wire::{ErrorCode, Zxid};
+use crate::wire::{Epoch, ErrorCode, Zxid};
 use crate::zab::{Duty, Ledger};
 
 pub(super) struct Solo {
@@ -16,12 +16,17 @@ pub(super) struct Solo {
 
 impl Solo {
     pub fn new(books: &mut Books) -> Self {
+        books.passwords.make_secret(Epoch(0), &books.tree);
         books.resume(Duty::Lead { serves_clients: true });
         Self { durable: books.applied(), syncs: VecDeque::new(), is_stopping: false }
     }
 
     pub fn poll(&mut self, books: &mut Books, storage: &mut Vec<Command>) {
         books.expire_sessions(&|_| false);
+        books.passwords.grant_wanted(Epoch(0), &books.tree);
+        books.passwords.make_secret(Epoch(0), &books.tree);
+        books.passwords.take_news();
+        books.save_passwords(storage);
         while !self.is_stopping {
             // There are no epochs: zxids just count on.
             let zxid = Zxid(books.applied().0 + 1);

@@ -33,6 +33,7 @@ pub struct Status {
     pub refilling: bool,
     /// Why this member stays out of the ensemble, and what the operator should do. One line.
     pub trouble: Option<String>,
+    pub has_secret_passwords: bool,
     /// Set on a leader.
     pub leading: Option<LeaderStatus>,
     pub global_sessions: usize,

@@ -59,6 +59,8 @@ impl Stream {
 
     pub fn publish_oldest(&mut self) {
         let (root, batch) = self.sealed.pop_front().expect("a batch is sealed");
+        let before = self.published.as_ref().map(|root| root.zxid());
+        assert!(before <= Some(root.zxid()), "{} is published after {before:?}", root.zxid());
         (self.published, self.has_news) = (Some(root), true);
         self.ready.push(batch);
     }

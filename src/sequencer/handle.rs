@@ -96,6 +96,11 @@ impl Handle {
         self.ask(move |replica, _| replica.hand_over(successor)).unwrap_or(Err("this server is stopping"))
     }
 
+    /// See [`Replica::prepare_swap_back`].
+    pub fn prepare_swap_back(&self) -> Option<usize> {
+        self.ask(|replica, _| replica.prepare_swap_back()).flatten()
+    }
+
     /// The sequencer finishes what is open, a leader hands over, and its thread ends.
     pub fn stop(&self) {
         self.0.send(Mail::Stop);

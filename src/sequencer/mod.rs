@@ -61,7 +61,7 @@ pub fn spawn(
     let waker = bus.waker();
     let mut helpers = Helpers {
         mail,
-        disk: Workers::start(|_| {}, move || waker.wake())?,
+        disk: Workers::start(move || waker.wake())?,
         switchboard: None,
         members: None,
         stopwatch: Stopwatch::new(slow_flush, replica.ensemble.is_some()),

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::switchboard::Network;
 use crate::security::tls::{Records, Stream};
-use crate::wire::peer::Greeting;
+use crate::wire::election::Greeting;
 use crate::wire::{DecodeError, Reader};
 use crate::zab::{Address, Port};
 

@@ -1,5 +1,6 @@
 //! One turn of the loop: take in what has happened, let the replica act, and start what it asks for.
 
+use std::io;
 use std::thread;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::bus::SequencerEnd;
 use crate::clock;
 use crate::replica::{Effects, LinkEvent, Replica, Time};
 use crate::session::Millis;
-use crate::storage::{Store, Workers};
+use crate::storage::{LogWrite, Store, Workers};
 use crate::zab::{LinkId, NetCommand, SaveMembers};
 
 /// So many submissions take about as long as a quick disk's write, whose end goes unseen meanwhile.
@@ -45,6 +46,7 @@ pub(super) struct Sequencer {
     lookout: Lookout,
     purge_interval: Millis,
     purge_at: Millis,
+    record_at: Millis,
     stop_by: Millis,
 }
 
@@ -76,13 +78,14 @@ impl Sequencer {
             purge_interval: purge_interval
                 .map_or(Millis::NEVER, |interval| Millis(interval.as_millis() as u64)),
             purge_at: purge_interval.map_or(Millis::NEVER, |_| now),
+            record_at: Millis::NEVER,
             stop_by: Millis::NEVER,
         }
     }
 
     pub fn run(mut self) -> Result<()> {
         self.ring.start(Operation::Wake { fd: self.bus.wake_fd(), count: Box::new(0) })?;
-        while !(self.now >= self.stop_by || self.replica.has_stopped() && self.peers.has_sent_all()) {
+        while !(self.now >= self.stop_by || self.has_stopped()) {
             let time = time();
             self.now = time.now;
             self.replica.set_time(time);
@@ -100,14 +103,22 @@ impl Sequencer {
         Ok(())
     }
 
+    fn has_stopped(&mut self) -> bool {
+        self.replica.has_stopped() && self.store.close() && self.peers.has_sent_all()
+    }
+
+    fn on_written(&mut self, write: LogWrite, result: io::Result<usize>) -> Result<()> {
+        self.helpers.stopwatch.on_written(write.bytes().len());
+        Ok(self.store.on_written(write, result)?)
+    }
+
     fn take_completions(&mut self) -> Result<()> {
         while let Some((operation, result)) = self.ring.next_completed() {
             match operation {
                 Operation::Wake { .. } => self.ring.start(operation)?,
-                Operation::Log(write) => {
-                    self.helpers.stopwatch.on_written(write.bytes().len());
-                    self.store.on_written(write, result)?
-                }
+                // On a thread that is there already, as the ring may be unable to start one.
+                Operation::Log(write) if write.must_repeat(&result) => self.helpers.disk.write(write),
+                Operation::Log(write) => self.on_written(write, result)?,
                 _ => self.peers.on_completed(operation, result, &mut self.ring, &mut self.replica)?,
             }
         }
@@ -123,6 +134,10 @@ impl Sequencer {
     /// Returns whether there were any.
     fn take_finished_jobs(&mut self) -> Result<bool> {
         let mut any = false;
+        if let Some((write, result)) = self.helpers.disk.next_written() {
+            self.on_written(write, result)?;
+            any = true;
+        }
         while let Some(done) = self.helpers.disk.next_done() {
             self.store.on_job_done(done)?;
             self.helpers.stopwatch.on_job_done(self.store.stats());
@@ -223,13 +238,23 @@ impl Sequencer {
         let appended = self.store.stats().txns_appended;
         if let Some(write) = self.store.next_write() {
             self.helpers.stopwatch.on_writing(appended);
-            self.ring.start(Operation::Log(write))?;
+            if write.needs_flush() {
+                self.helpers.disk.write(write)
+            } else {
+                self.ring.start(Operation::Log(write))?
+            }
         }
+        if self.replica.has_stopped() {
+            self.store.close();
+        }
+        self.record_at = self.store.record_progress(self.now);
         while let Some(job) = self.store.next_job() {
             self.helpers.stopwatch.on_job(job.lane());
             self.helpers.disk.submit(job);
         }
-        if !self.bus.is_backed_up() {
+        if self.bus.is_backed_up() {
+            self.replica.on_not_reading();
+        } else {
             self.peers.receive_more(&mut self.ring)?;
         }
         Ok(())
@@ -241,11 +266,14 @@ impl Sequencer {
             .deadline()
             .min(self.peers.end_lingering(self.now))
             .min(self.purge_at)
+            .min(self.record_at)
             .min(self.stop_by);
         let patience = (deadline - self.now).min(LONGEST_SLEEP);
-        let has_stopped = self.replica.has_stopped() && self.peers.has_sent_all();
-        let is_busy =
-            self.report_stored() || patience == Millis(0) || has_stopped || self.finds_work_by_spinning()?;
+        let is_busy = self.report_stored()
+            || patience == Millis(0)
+            || self.replica.has_work()
+            || self.has_stopped()
+            || self.finds_work_by_spinning()?;
         if is_busy || !self.bus.announce_parking() {
             // A kernel thread on this core finishes each durable write, and may not preempt us.
             if self.ring.awaits_log() {

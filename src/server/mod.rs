@@ -213,7 +213,6 @@ fn start_shards(
     let rules = shard::Rules {
         settings: config.clients.clone(),
         policy: config.policy.clone(),
-        passwords: config.passwords.clone(),
         sasl: config.sasl.clients.clone(),
         audit,
     };

@@ -9,7 +9,7 @@ use super::listen;
 use crate::config::{Config, Ensemble};
 use crate::replica::{LocalSessions, Reaper};
 use crate::sequencer::{MembersWriter, Network};
-use crate::session::Millis;
+use crate::session::{Millis, PasswordSettings};
 use crate::zab::SaveMembers;
 use crate::{admin, prep, replica, sequencer, zab};
 
@@ -61,6 +61,8 @@ fn members_writer(config: &Config, ensemble: &Ensemble, client_port: &ClientPort
 }
 
 fn replica(config: &Config, shards: usize) -> replica::Settings {
+    let mut new_secret = [0; _];
+    getrandom::fill(&mut new_secret).expect("Linux gives random bytes");
     let replication = &config.replication;
     replica::Settings {
         tick: replication.tick,
@@ -73,6 +75,8 @@ fn replica(config: &Config, shards: usize) -> replica::Settings {
             txn_limit: config.txn_limit,
         },
         digest_enabled: config.storage.digest_enabled,
+        passwords: PasswordSettings { configured: config.session_secret.clone(), new_secret },
+        close_slice: replica::CLOSE_SLICE,
         is_audited: config.watching.logs.has_audit,
         local_sessions: match (replication.local_sessions, replication.local_sessions_upgrade) {
             (false, _) => LocalSessions::Off,
@@ -103,7 +107,9 @@ fn zab(config: &Config, ensemble: &Ensemble) -> zab::Settings {
         read_only_enabled: replication.read_only_mode,
         leader_serves: replication.leader_serves,
         recent_txns: config.storage.recent_txns,
+        log_diff_bytes: zab::LOG_DIFF_BYTES,
         initial_counter: config.storage.initial_counter,
+        seed: config.storage.seed,
     }
 }
 

@@ -75,6 +75,11 @@ impl<O> Tracker<O> {
         self.sessions.contains_key(&session)
     }
 
+    /// With its timeout.
+    pub fn deadline_of(&self, session: SessionId) -> Option<(Millis, i32)> {
+        self.sessions.get(&session).map(|tracked| (tracked.deadline, tracked.timeout_ms))
+    }
+
     #[inline]
     pub fn owner_mut(&mut self, session: SessionId) -> Option<&mut O> {
         self.sessions.get_mut(&session).map(|tracked| &mut tracked.owner)

@@ -2,11 +2,13 @@
 
 mod expiry;
 mod password;
+mod password_policy;
 
 use std::ops::{Add, Sub};
 
 pub use expiry::Tracker;
-pub use password::Passwords;
+pub use password::{Password, SecretKey};
+pub use password_policy::{PasswordMessage, PasswordSettings, Passwords, Policy};
 
 use crate::wire::{ServerId, SessionId};
 
@@ -39,6 +41,21 @@ impl Sub for Millis {
     }
 }
 
+/// How long a member may answer a session's pings without word from a leader that has a quorum. No leader
+/// expires the session sooner.
+pub fn lease_of(timeout_ms: i32) -> Millis {
+    let timeout = Millis::of_timeout(timeout_ms).0;
+    // Half of a very short timeout would be no more than a busy machine's pauses.
+    Millis((timeout / 2).max((timeout * 9 / 10).min(1000)))
+}
+
+/// Where an id holds the tag of the password policy under which it was made: the top of the time.
+const TAG_SHIFT: u32 = 48;
+
+fn tag_of(session: SessionId) -> u8 {
+    (session.0 >> TAG_SHIFT) as u8
+}
+
 /// Hands out ids in ZooKeeper's layout: the server, 40 bits of time, and a 16-bit count.
 pub struct SessionIds(i64);
 
@@ -48,11 +65,14 @@ impl SessionIds {
         Self(server.0 << 56 | (wall_ms & ((1 << 40) - 1)) << 16)
     }
 
-    pub fn take(&mut self, is_in_use: impl Fn(SessionId) -> bool) -> SessionId {
+    /// A `tag` of 0 is none.
+    pub fn take(&mut self, tag: u8, is_in_use: impl Fn(SessionId) -> bool) -> SessionId {
         loop {
             self.0 = self.0.wrapping_add(1);
-            if !is_in_use(SessionId(self.0)) {
-                return SessionId(self.0);
+            let tagged = self.0 & !(0xFF << TAG_SHIFT) | i64::from(tag) << TAG_SHIFT;
+            let session = SessionId(if tag == 0 { self.0 } else { tagged });
+            if !is_in_use(session) {
+                return session;
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Session passwords. They are computed from the id, so every member knows them and none is stored.
+//! How a password follows from a session's id, so that every member knows it and none is stored.
 
 use std::fmt;
 
@@ -8,33 +8,50 @@ use subtle::ConstantTimeEq;
 
 use crate::wire::SessionId;
 
-#[derive(Clone, Default)]
-pub struct Passwords {
-    /// Without a secret they are ZooKeeper's, which anyone can compute, and survive a swap.
-    keyed: Option<Hmac<Sha256>>,
+#[derive(Clone, Copy, Default)]
+pub struct Password(pub [u8; 16]);
+
+#[derive(Clone)]
+pub struct SecretKey(Hmac<Sha256>);
+
+impl Password {
+    /// The one that ZooKeeper gives and takes. Anyone can compute it.
+    pub fn public(session: SessionId) -> Self {
+        Self(from_java_random(session.0 ^ 0xB341_5C00))
+    }
+
+    /// One of another length matches nothing.
+    pub fn offered(bytes: &[u8]) -> Self {
+        bytes.try_into().map(Self).unwrap_or_default()
+    }
 }
 
-impl fmt::Debug for Passwords {
+impl PartialEq for Password {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ct_eq(&other.0).into()
+    }
+}
+
+impl fmt::Debug for Password {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.keyed.is_some() { "secret passwords" } else { "ZooKeeper's passwords" })
+        f.write_str("Password")
     }
 }
 
-impl Passwords {
-    pub fn new(secret: Option<&[u8]>) -> Self {
-        Self {
-            keyed: secret.map(|secret| Hmac::new_from_slice(secret).expect("HMAC takes a key of any length")),
-        }
+impl SecretKey {
+    pub fn new(secret: &[u8]) -> Self {
+        Self(Hmac::new_from_slice(secret).expect("HMAC takes a key of any length"))
     }
 
-    pub fn of(&self, session: SessionId) -> [u8; 16] {
-        let Some(keyed) = &self.keyed else { return from_java_random(session.0 ^ 0xB341_5C00) };
-        let tag = keyed.clone().chain_update(session.0.to_be_bytes()).finalize().into_bytes();
-        *tag.first_chunk().expect("SHA-256 gives 32 bytes")
+    pub fn password(&self, session: SessionId) -> Password {
+        let tag = self.0.clone().chain_update(session.0.to_be_bytes()).finalize().into_bytes();
+        Password(*tag.first_chunk().expect("SHA-256 gives 32 bytes"))
     }
+}
 
-    pub fn matches(&self, session: SessionId, offered: &[u8]) -> bool {
-        self.of(session).ct_eq(offered).into()
+impl fmt::Debug for SecretKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SecretKey")
     }
 }
 
@@ -47,19 +64,4 @@ fn from_java_random(seed: i64) -> [u8; 16] {
         word.copy_from_slice(&((state >> 16) as u32).to_le_bytes());
     }
     bytes
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_secret_changes_every_password() {
-        let (open, secret) = (Passwords::new(None), Passwords::new(Some(b"secret")));
-        let session = SessionId(0x0100_0000_0000_0001);
-        assert!(secret.matches(session, &secret.of(session)));
-        assert!(!secret.matches(session, &open.of(session)));
-        assert!(!secret.matches(SessionId(2), &secret.of(session)));
-        assert!(!open.matches(session, &open.of(session)[..15]));
-    }
 }

@@ -23,7 +23,7 @@ use crate::acl::Policy;
 use crate::audit::Trail;
 use crate::replica::messages::{ConnId, Service, Submission};
 use crate::security::sasl;
-use crate::session::{Millis, Passwords};
+use crate::session::Millis;
 use crate::tree::{Guess, Root};
 
 /// Watches of closed connections that are removed in one go.
@@ -34,7 +34,6 @@ const SWEEP_STEPS: usize = 2048;
 pub struct Rules {
     pub settings: Settings,
     pub policy: Policy,
-    pub passwords: Passwords,
     pub sasl: Option<Arc<sasl::Server>>,
     pub audit: Option<Trail>,
 }

@@ -11,7 +11,7 @@ use super::inspect::Word;
 use super::intake::Stop;
 use super::limits;
 use crate::replica::messages::{HOLD_LIMIT, Service, Submission};
-use crate::session::Millis;
+use crate::session::{Millis, Password};
 use crate::wire::connect::{ConnectRequest, ConnectResponse};
 use crate::wire::{OpCode, Put, Reader, SessionId};
 
@@ -71,24 +71,18 @@ impl Core {
         if request.last_zxid_seen > ours {
             return Err(Cause::Ahead { seen: request.last_zxid_seen, ours });
         }
-        let reply_has_mode = request.read_only.is_some();
-        if let Some(session) =
-            resume.filter(|&session| !self.rules.passwords.matches(session, request.password))
-        {
-            self.put_expired(conn, reply_has_mode);
-            return Err(Cause::WrongPassword(session));
-        }
-        conn.phase = Phase::Connecting { reply_has_mode };
+        conn.phase = Phase::Connecting { reply_has_mode: request.read_only.is_some() };
+        let resume = resume.map(|session| (session, Password::offered(request.password)));
         self.submissions.push(Submission::Connect { conn: conn.id, resume, timeout_ms: conn.timeout_ms });
         Ok(())
     }
 
-    pub fn on_connected(&mut self, conn: &mut Conn, session: SessionId) {
+    pub fn on_connected(&mut self, conn: &mut Conn, session: SessionId, password: Password) {
         let Phase::Connecting { reply_has_mode } = conn.phase else { return };
         let response = ConnectResponse {
             timeout_ms: conn.timeout_ms,
             session,
-            password: &self.rules.passwords.of(session),
+            password: &password.0,
             read_only: reply_has_mode.then_some(self.service == Service::ReadOnly),
         };
         self.put_response(conn, &response);
@@ -101,10 +95,10 @@ impl Core {
         self.resume(conn);
     }
 
-    pub fn on_expired(&mut self, conn: &mut Conn) {
+    pub fn on_expired(&mut self, conn: &mut Conn, cause: Cause) {
         if let Phase::Connecting { reply_has_mode } = conn.phase {
             self.put_expired(conn, reply_has_mode);
-            self.close(conn, Cause::SessionExpired);
+            self.close(conn, cause);
         }
     }
 

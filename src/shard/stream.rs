@@ -30,10 +30,15 @@ impl Shard {
                         core.take_reply(conn, *zxid, *err, &batch.bytes[body.clone()])
                     });
                 }
-                Item::Connected { conn, session } => {
-                    self.with(*conn, |core, conn| core.on_connected(conn, *session));
+                Item::Connected { conn, session, password } => {
+                    self.with(*conn, |core, conn| core.on_connected(conn, *session, *password));
                 }
-                Item::Expired { conn } => self.with(*conn, Core::on_expired),
+                Item::Expired { conn } => {
+                    self.with(*conn, |core, conn| core.on_expired(conn, Cause::SessionExpired))
+                }
+                Item::WrongPassword { conn, session } => {
+                    self.with(*conn, |core, conn| core.on_expired(conn, Cause::WrongPassword(*session)))
+                }
                 Item::Close { conn, reason } => {
                     self.with(*conn, |core, conn| core.close(conn, (*reason).into()))
                 }

@@ -10,7 +10,7 @@ use super::server::Input;
 use super::{Event, MS, Micros, Node, Sim};
 use crate::replica::LocalSessions;
 use crate::replica::messages::{ConnId, HOLD_LIMIT, Request, Service, Submission};
-use crate::session::Millis;
+use crate::session::{Millis, Password};
 use crate::wire::txn::Change;
 use crate::wire::{ErrorCode, SessionId, Zxid};
 
@@ -40,6 +40,7 @@ pub enum Parting {
 pub struct Client {
     pub habit: Habit,
     pub session: Option<SessionId>,
+    pub password: Password,
     pub conn: Option<Conn>,
     /// The answers on its latest connection.
     pub answers: Vec<(ErrorCode, Zxid)>,
@@ -140,8 +141,8 @@ impl Sim {
             last_set: None,
             is_closing: false,
         });
-        let connect =
-            Submission::Connect { conn: id, resume: own.session, timeout_ms: SESSION_TIMEOUT.0 as i32 };
+        let resume = own.session.map(|session| (session, own.password));
+        let connect = Submission::Connect { conn: id, resume, timeout_ms: SESSION_TIMEOUT.0 as i32 };
         self.post(node, Input::Submitted(connect));
         true
     }
@@ -178,6 +179,11 @@ impl Sim {
         };
         self.servers[conn.node].shard.heard.push((*session, self.agenda.time().now));
         if conn.queue.is_empty() {
+            // It would take itself for the holder of locks that others can now take.
+            assert!(
+                !self.history.expired.contains(session),
+                "{session} has expired, but its ping is answered"
+            );
             conn.answered_at = self.agenda.now;
         }
     }
@@ -234,8 +240,18 @@ impl Sim {
         self.plan_turn(conn.slot as usize, RECONNECT_GAP);
     }
 
-    pub fn on_connected(&mut self, conn: ConnId, session: SessionId) {
+    pub fn on_wrong_password(&mut self, conn: ConnId, session: SessionId) {
+        let is_live = self.history.tree.session_timeout(session).is_some();
+        assert!(
+            !is_live || self.owner_of(conn).is_none(),
+            "the password that {session} was given is refused"
+        );
+        self.part(conn, Parting::Expired);
+    }
+
+    pub fn on_connected(&mut self, conn: ConnId, session: SessionId, password: Password) {
         let Some(client) = self.owner_of(conn) else { return };
+        client.password = password;
         tracing::info!("client {} has session {session}", conn.slot);
         assert_eq!(*client.session.get_or_insert(session), session, "a resume gives another session");
         let own = client.conn.as_mut().expect("it is the owner");

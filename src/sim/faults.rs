@@ -1,14 +1,11 @@
 //! What goes wrong, and what operators do, at random.
 
 use super::client::Habit;
+use super::damage::Harm;
 use super::layout::{QUORUM_PORT, member_line};
 use super::op::Op;
 use super::server::{Death, Input};
 use super::{MS, Micros, Node, Sim, id_of};
-use crate::storage::{self, Files};
-
-/// Within the checksum of a log's first record.
-const FIRST_CHECKSUM: usize = 22;
 
 /// Makes the trouble of one run.
 pub struct Nemesis {
@@ -16,6 +13,8 @@ pub struct Nemesis {
     kinds: Vec<Fault>,
     /// The member that has lost data and is not yet refilled. With two, writes may be lost.
     damaged: Option<Node>,
+    /// Whether servers may delete old files in this run.
+    pub may_delete: bool,
     /// How many reconfigs that may take a voter away have been asked for.
     departures: usize,
 }
@@ -37,6 +36,8 @@ enum Fault {
     StallDisk,
     Purge,
     LoseData,
+    MistypeLogDir,
+    SwapBack,
     Reconfigure,
 }
 
@@ -44,14 +45,29 @@ impl Nemesis {
     pub fn new(sim: &mut Sim) -> Self {
         use Fault::*;
         let mut kinds = vec![Kill, KillSoon, KillSoon, Blackout, Stop, HandOver, Pause, BreakLink, BreakLink];
-        kinds.extend([BlockOneWay, Isolate, Split, FailDisk, FillDisk, StallDisk, Purge]);
+        kinds.extend([
+            BlockOneWay,
+            Isolate,
+            Split,
+            FailDisk,
+            FillDisk,
+            StallDisk,
+            Purge,
+            MistypeLogDir,
+            SwapBack,
+        ]);
         // The others must be a quorum of every membership. With a fourth voter proposed, two are not.
         let fewest_voters = if sim.layout.has_reconfig { 5 } else { 3 };
-        kinds.extend((sim.layout.voters >= fewest_voters).then_some(LoseData));
+        kinds.extend(
+            [LoseData; 3]
+                .into_iter()
+                .filter(|_| sim.layout.voters >= fewest_voters || sim.layout.voters == 0),
+        );
         kinds.retain(|_| sim.random.bool());
         kinds.push(KillSoon);
         kinds.extend([Reconfigure; 3].into_iter().filter(|_| sim.layout.has_reconfig));
-        Self { kinds, damaged: None, departures: 0 }
+        let may_delete = kinds.contains(&Purge) || kinds.contains(&FillDisk);
+        Self { may_delete, kinds, damaged: None, departures: 0 }
     }
 
     pub fn strike(&mut self, sim: &mut Sim) {
@@ -77,7 +93,9 @@ impl Nemesis {
                 sim.post(node, Input::HandOver(Some(other).filter(|&n| n != node)))
             }
             Fault::Purge if sim.is_running(node) => sim.process(node).store.request_purge(),
-            Fault::Stop | Fault::HandOver | Fault::Purge => {}
+            Fault::SwapBack if sim.is_running(node) => sim.post(node, Input::SwapBack),
+            Fault::Stop | Fault::HandOver | Fault::Purge | Fault::SwapBack => {}
+            Fault::MistypeLogDir => sim.start_once_with_wrong_log_dir(node, death),
             Fault::Pause => sim.servers[node].paused_until = until,
             Fault::BreakLink => {
                 if let Some(socket) = sim.random.choice(sim.net.open_sockets(node)) {
@@ -111,12 +129,16 @@ impl Nemesis {
     fn lose_data(&mut self, sim: &mut Sim, node: Node) {
         // The mark is gone for good once the member has served again.
         self.damaged.take_if(|&mut node| sim.servers[node].shard.is_serving());
-        if self.damaged.is_some() {
+        // A member that has never served cannot be told from a wiped one, and so counts as one.
+        let is_young =
+            sim.layout.nodes().take(sim.layout.voters.max(1)).any(|node| !sim.servers[node].has_served);
+        if self.damaged.is_some() || is_young {
             return;
         }
         self.damaged = Some(node);
-        sim.kill(node, Death::PowerCut);
-        if sim.random.bool() { sim.corrupt_log(node) } else { sim.ask_for_refill(node) }
+        let harm = Harm::random(sim);
+        sim.stop_for(node, harm);
+        sim.harm(node, harm);
     }
 
     /// Adds a server, removes it, or changes its role or its address.
@@ -157,26 +179,9 @@ impl Sim {
     pub fn heal(&mut self) {
         tracing::info!("at {} ms: healed", self.agenda.now / MS);
         self.net.blocked.clear();
+        self.net.firewalled.clear();
         self.retransmit();
         self.servers.iter().for_each(|server| server.disk.set_capacity(u64::MAX));
-    }
-
-    pub fn corrupt_log(&mut self, node: Node) {
-        self.servers[node].was_damaged = true;
-        let disk = &self.servers[node].disk;
-        let logs = Files::new(disk.shared(), self.layout.storage(0)).logs().unwrap_or_default();
-        if let Some(newest) = logs.last() {
-            disk.edit(&newest.path, |bytes| {
-                bytes.get_mut(FIRST_CHECKSUM).into_iter().for_each(|byte| *byte ^= 1)
-            });
-        }
-    }
-
-    /// As `ringkeeper repair refill` does.
-    pub fn ask_for_refill(&mut self, node: Node) {
-        self.servers[node].was_damaged = true;
-        self.servers[node].disk.set_capacity(u64::MAX);
-        storage::request_refill(self.servers[node].disk.shared(), self.layout.storage(0)).unwrap();
     }
 
     /// Gets requests under way, and lets them get some way.

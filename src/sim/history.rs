@@ -224,6 +224,12 @@ impl History {
         assert!(is_whole, "write {serial} of {session} is applied at {zxid}, without write {needs:?}");
     }
 
+    /// The committed txns after `zxid`, newest first.
+    pub fn committed_after(&self, zxid: Zxid) -> impl Iterator<Item = &Bytes> {
+        let zxids = std::iter::successors(Some(self.tip()), |zxid| Some(self.proposals.get(zxid)?.parent));
+        zxids.take_while(move |&later| later > zxid).map(|zxid| &self.proposals[&zxid].txn)
+    }
+
     pub fn committed(&self, zxid: Zxid) -> Txn<'_> {
         assert!(self.commits.contains_key(&zxid), "{zxid} is not committed");
         Txn::decode(&self.proposals[&zxid].txn).unwrap()

@@ -7,13 +7,15 @@ use super::{Node, id_of};
 use crate::acl::Policy;
 use crate::prep::Rules;
 use crate::replica::{self, LocalSessions, Reaper};
-use crate::session::Millis;
+use crate::session::{Millis, PasswordSettings};
 use crate::storage;
 use crate::zab::{self, Membership};
 
 pub const TICK: Millis = Millis(250);
 pub const SYNC_LIMIT: Millis = Millis(4 * TICK.0);
 pub const SESSION_TIMEOUT: Millis = Millis(16 * TICK.0);
+/// As usual in life, longer than a session's timeout.
+pub const LONG_SYNC_LIMIT: Millis = Millis(28 * TICK.0);
 pub const QUORUM_PORT: u16 = 2888;
 pub const ELECTION_PORT: u16 = 3888;
 pub const OBSERVER_MASTER_PORT: u16 = 2191;
@@ -32,11 +34,17 @@ pub struct Layout {
     pub has_read_only_mode: bool,
     pub leader_serves: bool,
     pub local_sessions: LocalSessions,
-    pub leader_timeout: Millis,
+    pub sync_limit: Millis,
+    pub leader_timeout: Option<Millis>,
     pub initial_counter: u32,
     pub snap_count: u64,
     /// How many txns a restarted server can send as a DIFF.
     pub recent_txns: usize,
+    /// Whether it also reads its log files for one.
+    pub has_log_diffs: bool,
+    pub log_dir: &'static str,
+    /// Sessions with more ephemerals are closed in slices.
+    pub close_slice: usize,
     /// Whether some packets and disk operations take a hundred times as long.
     pub has_jitter: bool,
     /// A bit for each server on whose links both ends take the other for ZooKeeper.
@@ -55,7 +63,11 @@ impl Layout {
             has_read_only_mode: false,
             leader_serves: true,
             local_sessions: LocalSessions::Off,
-            leader_timeout: SYNC_LIMIT,
+            sync_limit: SYNC_LIMIT,
+            leader_timeout: None,
+            has_log_diffs: false,
+            log_dir: "/d",
+            close_slice: replica::CLOSE_SLICE,
             initial_counter: 0,
             snap_count: 1000,
             recent_txns: 500,
@@ -70,6 +82,9 @@ impl Layout {
             snap_count: [10, 40, 1000][random.usize(..3)],
             recent_txns: [0, 5, 500, 500][random.usize(..4)],
             has_jitter: random.bool(),
+            has_log_diffs: random.bool(),
+            log_dir: if random.bool() { "/d" } else { "/l" },
+            close_slice: [1, replica::CLOSE_SLICE][random.usize(..2)],
             ..Self::of(voters)
         };
         if voters == 0 {
@@ -89,7 +104,9 @@ impl Layout {
             layout.local_sessions = if one_in(3) { LocalSessions::On } else { LocalSessions::Upgrading };
         }
         if one_in(4) {
-            layout.leader_timeout = Millis(SYNC_LIMIT.0 / 2);
+            layout.leader_timeout = Some(Millis(SYNC_LIMIT.0 / 2));
+        } else if one_in(3) {
+            layout.sync_limit = LONG_SYNC_LIMIT;
         }
         if one_in(8) {
             layout.initial_counter = u32::MAX - random.u32(20..60);
@@ -119,17 +136,23 @@ impl Layout {
             initial_counter: self.initial_counter,
             recent_txns: self.recent_txns,
             seed,
-            ..storage::Settings::new("/d", "/d")
+            ..storage::Settings::new("/d", self.log_dir)
         }
     }
 
-    pub fn replica(&self, node: Node, members: &Membership, next: &Option<Membership>) -> replica::Settings {
+    pub fn replica(
+        &self,
+        node: Node,
+        members: &Membership,
+        next: &Option<Membership>,
+        seed: u64,
+    ) -> replica::Settings {
         let ensemble = (self.voters > 0).then(|| zab::Settings {
             id: id_of(node),
             members: members.clone(),
             next_members: next.clone(),
             init_limit: Millis(10 * TICK.0),
-            sync_limit: SYNC_LIMIT,
+            sync_limit: self.sync_limit,
             leader_timeout: self.leader_timeout,
             standalone_enabled: false,
             multi_address_enabled: false,
@@ -137,7 +160,9 @@ impl Layout {
             read_only_enabled: self.has_read_only_mode,
             leader_serves: self.leader_serves,
             recent_txns: self.recent_txns,
+            log_diff_bytes: if self.has_log_diffs { zab::LOG_DIFF_BYTES } else { 0..=0 },
             initial_counter: self.initial_counter,
+            seed,
         });
         replica::Settings {
             tick: TICK,
@@ -150,6 +175,8 @@ impl Layout {
                 txn_limit: 1 << 20,
             },
             digest_enabled: true,
+            passwords: PasswordSettings { configured: None, new_secret: [seed as u8; _] },
+            close_slice: self.close_slice,
             is_audited: false,
             local_sessions: self.local_sessions,
             reaper: Reaper { interval: Millis(1000), per_minute: 10_000, never_used_after_ms: None },

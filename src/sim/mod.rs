@@ -3,6 +3,7 @@
 
 mod agenda;
 mod client;
+mod damage;
 mod faults;
 mod history;
 mod layout;
@@ -12,6 +13,7 @@ mod scenarios;
 mod seeds;
 mod server;
 mod shard;
+mod stories;
 mod verdict;
 
 use agenda::{Agenda, Event, MS, Micros};

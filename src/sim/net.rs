@@ -11,6 +11,7 @@ use crate::zab::{Address, LinkId, Port};
 
 const LATENCY: Micros = 400;
 const CONNECT_TIMEOUT: Micros = 2000 * MS;
+pub const SLOW_STEP: Micros = 10 * MS;
 const SYN_GAP: Micros = 500 * MS;
 /// A send this large is reported at once. Smaller ones wait for the sender's next turn.
 const LARGE_SEND: usize = 16 * 1024;
@@ -46,6 +47,12 @@ pub struct Net {
     ends: Vec<End>,
     /// Packets from the first to the second wait.
     pub blocked: BTreeSet<(Node, Node)>,
+    /// Packets to the quorum ports of these are dropped.
+    pub firewalled: BTreeSet<Node>,
+    /// The most that a connection carries each way in `SLOW_STEP`.
+    pub slow_step_bytes: Option<usize>,
+    /// Added to the way of each packet.
+    pub latency: Micros,
 }
 
 impl Net {
@@ -80,7 +87,9 @@ impl Sim {
         let &mut End { node: to, dialling: Some((port, deadline)), .. } = self.net.end(socket.peer()) else {
             return;
         };
-        let is_reachable = self.can_reach(from, to) && self.can_reach(to, from);
+        let is_firewalled =
+            self.net.firewalled.contains(&to) && self.listener(to, port) == Some(Port::Quorum);
+        let is_reachable = self.can_reach(from, to) && self.can_reach(to, from) && !is_firewalled;
         if !is_reachable && self.agenda.now < deadline {
             return self.agenda.after(SYN_GAP, Event::Connect(socket));
         }
@@ -154,7 +163,8 @@ impl Sim {
         let has_news = !end.inbound.is_empty() || end.has_fin && !end.is_closed;
         if has_news && !end.is_due && end.dialling.is_none() {
             end.is_due = true;
-            let delay = self.delay(LATENCY);
+            let delay =
+                self.delay(LATENCY) + self.net.latency + self.net.slow_step_bytes.map_or(0, |_| SLOW_STEP);
             self.agenda.after(delay, Event::Deliver(to));
         }
     }
@@ -171,6 +181,7 @@ impl Sim {
             return;
         }
         let is_split = self.one_in(8);
+        let len_max = self.net.slow_step_bytes.unwrap_or(usize::MAX);
         let end = &mut self.net.ends[socket.0];
         if end.is_closed {
             end.inbound.clear();
@@ -183,6 +194,7 @@ impl Sim {
             return;
         }
         let len = if is_split { self.random.usize(1..=end.inbound.len()) } else { end.inbound.len() };
+        let len = len.min(len_max);
         let rest = end.inbound.split_off(len);
         let bytes = std::mem::replace(&mut end.inbound, rest);
         self.plan_delivery(socket);

@@ -4,10 +4,8 @@ use std::ops::Range;
 use std::panic;
 
 use super::client::Habit;
-use super::faults::Nemesis;
-use super::layout::{Layout, SESSION_TIMEOUT};
-use super::server::{Death, Input};
-use super::{MS, Sim};
+use super::layout::Layout;
+use super::{Sim, stories};
 use crate::replica::LocalSessions;
 use crate::wire::Zxid;
 
@@ -15,7 +13,8 @@ use crate::wire::Zxid;
 fn run(seed: u64) -> (Zxid, u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let layout = Layout::random(&mut random);
-    let is_gentle = layout.voters >= 3 && layout.local_sessions == LocalSessions::Off && random.u8(..8) == 0;
+    let story = if layout.voters >= 3 { random.u8(..32) } else { u8::MAX };
+    let is_plain = layout.hierarchy.is_empty() && layout.disguised == 0;
     let mut sim = Sim::new(layout, random.u64(..));
     tracing::info!("{:?}", sim.layout);
     sim.restarts = true;
@@ -23,10 +22,13 @@ fn run(seed: u64) -> (Zxid, u64) {
     for habit in [Habit::Busy, Habit::Busy, Habit::Busy, Habit::Idle] {
         sim.add_client(habit);
     }
-    if is_gentle {
-        change_leaders(&mut sim)
-    } else {
-        make_trouble(&mut sim)
+    let mut may_delete = false;
+    match story {
+        0..4 if sim.layout.local_sessions == LocalSessions::Off => stories::change_leaders(&mut sim),
+        4..6 => stories::cut_off_a_member(&mut sim),
+        6..10 if sim.layout.disguised == 0 => stories::harm_all(&mut sim),
+        10 if is_plain => stories::sync_over_slow_links(&mut sim),
+        _ => may_delete = stories::make_trouble(&mut sim),
     }
     sim.expect_service();
     if sim.one_in(4) {
@@ -34,48 +36,10 @@ fn run(seed: u64) -> (Zxid, u64) {
     }
     sim.settle();
     sim.restart_all_and_settle();
+    if !may_delete {
+        sim.expect_nothing_destroyed();
+    }
     (sim.history.tip(), sim.agenda.planned)
-}
-
-fn make_trouble(sim: &mut Sim) {
-    let mut nemesis = Nemesis::new(sim);
-    if !sim.one_in(8) {
-        sim.run_for(200 * MS);
-    }
-    for _ in 0..sim.random.usize(4..16) {
-        let stirring = sim.random.u64(1..4 * MS);
-        sim.stir(stirring);
-        nemesis.strike(sim);
-        let longest = [2 * MS, 20 * MS, 400 * MS, 1600 * MS][sim.random.usize(..4)];
-        let calm = sim.random.u64(..longest);
-        sim.run_for(calm);
-        if sim.one_in(3) {
-            sim.heal();
-        }
-    }
-}
-
-/// One leader after another goes, while a quorum is always there. That must cost no session.
-fn change_leaders(sim: &mut Sim) {
-    let end = SESSION_TIMEOUT.0 * MS * 3 / 2;
-    while sim.agenda.now < end {
-        let (calm, stirring) = (sim.random.u64(..1500 * MS), sim.random.u64(1..4 * MS));
-        sim.run_for(calm);
-        sim.await_that("all servers run", |sim| sim.layout.nodes().all(|node| sim.is_running(node)));
-        sim.settle();
-        sim.stir(stirring);
-        match (sim.leader(), sim.random.u8(..4)) {
-            (None, _) => {}
-            (Some(leader), 0) => sim.kill(leader, Death::Kill),
-            (Some(leader), 1) => sim.kill(leader, Death::PowerCut),
-            (Some(leader), 2) => sim.post(leader, Input::Stop),
-            (Some(leader), _) => sim.post(leader, Input::HandOver(None)),
-        }
-    }
-    for session in &sim.history.expired {
-        let is_deserted = sim.clients.iter().any(|client| client.deserted.contains(session));
-        assert!(is_deserted, "{session} has expired, though its client was pinging");
-    }
 }
 
 fn sweep(seeds: Range<u64>) {

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 
+use bytes::Bytes;
+
 use super::layout::{Layout, QUORUM_PORT, member_line};
 use super::net::Socket;
 use super::shard::Shard;
@@ -15,6 +17,8 @@ use crate::wire::Zxid;
 use crate::zab::{LinkId, Membership, NetCommand, PeerAddress, Port, SaveMembers};
 
 const DISK_LATENCY: Micros = 800;
+/// For one slice of a large txn.
+const SLICE_TIME: Micros = 3000;
 const WAKE_LATENCY: Micros = 200;
 
 pub enum Input {
@@ -29,6 +33,7 @@ pub enum Input {
     MembersSaved,
     Stop,
     HandOver(Option<Node>),
+    SwapBack,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,8 +63,14 @@ pub struct Server {
     pub stalled_until: Micros,
     /// Only the dynamic config files are not being written.
     pub are_saves_stalled: bool,
-    /// Whether its files have ever been damaged or set aside on purpose.
+    /// Whether its files have ever been damaged or replaced on purpose.
     pub was_damaged: bool,
+    /// Whether it has ever served. Until then it may be taken for a wiped one.
+    pub has_served: bool,
+    /// Its files are a restored backup, which only an operator can make it give up.
+    pub holds_backup: bool,
+    /// The txns that its log has been reported to hold.
+    pub logged: Vec<Bytes>,
     /// The process dies after so many more effects.
     pub fuse: Option<(u32, Death)>,
     /// Set while the disk may fail: how the process then dies.
@@ -78,6 +89,7 @@ pub struct Process {
     /// The end of the log, and what it was at each command that awaits `Done`.
     log_end: Zxid,
     awaited: VecDeque<Zxid>,
+    unlogged: VecDeque<(Zxid, Bytes)>,
 }
 
 impl Server {
@@ -95,6 +107,9 @@ impl Server {
             stalled_until: 0,
             are_saves_stalled: false,
             was_damaged: false,
+            has_served: false,
+            holds_backup: false,
+            logged: Vec::new(),
             fuse: None,
             disk_fault: None,
             lives: 0,
@@ -148,13 +163,18 @@ impl Sim {
                 Ok(opened) => opened,
                 Err(error) => return self.on_disk_error(node, &error),
             };
-        assert_eq!(recovered.digest_mismatches, 0, "the files of server {} do not add up", id_of(node));
-        assert!(!recovered.refilling || server.was_damaged, "server {} has lost its own data", id_of(node));
-        let log_end = self.history.last_txn_at(recovered.tree.zxid());
+        let is_whole = recovered.digest_mismatches == 0 && recovered.loss.is_none();
+        assert!(
+            is_whole || server.was_damaged || !server.has_served,
+            "server {} has lost its own data",
+            id_of(node)
+        );
+        let log_end =
+            if server.holds_backup { Zxid::ZERO } else { self.history.last_txn_at(recovered.tree.zxid()) };
         self.history.on_durable(node, log_end);
         let members = with_own_line(server.members.clone(), node);
         server.listens = members.member(id_of(node)).map(|own| own.addresses[0].clone());
-        let settings = self.layout.replica(node, &members, &server.next_members);
+        let settings = self.layout.replica(node, &members, &server.next_members, self.random.u64(..));
         server.process = Some(Box::new(Process {
             replica: Replica::new(settings, recovered, time),
             store,
@@ -164,6 +184,7 @@ impl Sim {
             member_saves: VecDeque::new(),
             log_end,
             awaited: VecDeque::new(),
+            unlogged: VecDeque::new(),
         }));
         server.shard = Shard::new(time.now);
         server.lives += 1;
@@ -251,16 +272,20 @@ impl Sim {
         let mut effects = Effects::default();
         let replica = &mut self.process(node).replica;
         replica.poll(&mut effects);
-        let (deadline, has_stopped) = (replica.deadline(), replica.has_stopped());
+        let (deadline, has_work) = (replica.deadline(), replica.has_work());
         assert!(deadline > time.now, "server {} would spin: {:?}", id_of(node), replica.status());
         if let Err(death) = self.carry_out(node, effects) {
-            self.kill(node, death);
-        } else if has_stopped {
-            self.net.open_sockets(node).into_iter().for_each(|socket| self.close(socket));
-            self.kill(node, Death::Kill);
-        } else {
-            self.wake_by(node, deadline.min(self.servers[node].shard.report_due()).0 * MS);
+            return self.kill(node, death);
         }
+        let Process { replica, store, .. } = self.process(node);
+        if replica.has_stopped() && store.close() {
+            self.net.open_sockets(node).into_iter().for_each(|socket| self.close(socket));
+            return self.kill(node, Death::Kill);
+        }
+        let record_at = store.record_progress(time.now);
+        self.drain_store(node);
+        let due = deadline.min(record_at).min(self.servers[node].shard.report_due()).0 * MS;
+        self.wake_by(node, if has_work { due.min(self.agenda.now + SLICE_TIME) } else { due });
     }
 
     fn feed(&mut self, node: Node, input: Input) -> Result<(), StorageError> {
@@ -283,14 +308,27 @@ impl Sim {
             Input::Written(write, result) => process.store.on_written(write, result)?,
             Input::JobDone(done) => process.store.on_job_done(done)?,
             Input::MembersSaved => process.replica.on_members_saved(),
+            Input::SwapBack => drop(process.replica.prepare_swap_back()),
             Input::Stop => process.replica.stop(),
             Input::HandOver(heir) => drop(process.replica.hand_over(heir.map(id_of))),
         }
-        let process = self.servers[node].process.as_mut().expect("the server runs");
+        let Server { process, logged, .. } = &mut self.servers[node];
+        let process = process.as_mut().expect("the server runs");
         while let Some(completion) = process.store.next_completion() {
-            let durable = match completion {
-                Completion::Logged(zxid) => zxid,
+            let durable = match &completion {
+                &Completion::Logged(zxid) => {
+                    let is_logged = |(first, _): &mut (Zxid, Bytes)| *first <= zxid;
+                    logged.extend(
+                        std::iter::from_fn(|| process.unlogged.pop_front_if(is_logged)).map(|(_, txn)| txn),
+                    );
+                    zxid
+                }
                 Completion::Done => process.awaited.pop_front().expect("a command awaits it"),
+                Completion::Reloaded(recovered) => {
+                    process.log_end = self.history.last_txn_at(recovered.tree.zxid());
+                    process.log_end
+                }
+                Completion::Read(..) | Completion::PasswordsSaved => Zxid::ZERO,
             };
             self.history.on_durable(node, durable);
             process.replica.on_stored(completion);
@@ -309,7 +347,6 @@ impl Sim {
             self.process(node).member_saves.push_back(save);
             self.plan_disk(node, DiskTask::SaveMembers);
         }
-        self.drain_store(node);
         // Clients may hear of a commit before the other servers do, or after.
         let (mut batches, mut net) = (effects.batches.into_iter(), effects.net.into_iter());
         while batches.len() + net.len() > 0 {
@@ -335,17 +372,21 @@ impl Sim {
         process.log_end = match &command {
             Command::Append { zxid, txn } => {
                 self.history.on_append((node, server.lives), process.log_end, *zxid, txn);
+                process.unlogged.push_back((*zxid, txn.clone()));
                 *zxid
             }
             Command::Truncate { keep } => self.history.cut_back(process.log_end, *keep),
-            Command::InstallSnapshot(root) => self.history.last_txn_at(root.zxid()),
-            Command::SetCurrentEpoch(epoch) => {
+            Command::InstallSnapshot(root) | Command::ReplaceHistory(root) => {
+                self.history.last_txn_at(root.zxid())
+            }
+            Command::SetCurrentEpoch(epoch, _) => {
                 self.history.on_epoch_entered(*epoch, process.log_end);
                 process.log_end
             }
             _ => process.log_end,
         };
-        if !matches!(command, Command::Append { .. } | Command::Committed(_)) {
+        use Command::{Append, Committed, ReadLog, Reload, SavePasswords};
+        if !matches!(command, Append { .. } | Committed(_) | Reload | ReadLog(_) | SavePasswords(_)) {
             process.awaited.push_back(process.log_end);
         }
         process.store.submit(command);

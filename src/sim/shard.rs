@@ -61,9 +61,14 @@ impl Sim {
     pub fn on_batch(&mut self, node: Node, batch: &Batch) {
         for (index, item) in batch.items.iter().enumerate() {
             match item {
-                // Read-only mode shows what may never be committed.
-                Item::Step(_)
-                    if matches!(batch.items.get(index + 1), Some(Item::Service(Service::ReadOnly))) => {}
+                // Read-only mode may show an older state, but only a committed one.
+                Item::Step(root)
+                    if matches!(batch.items.get(index + 1), Some(Item::Service(Service::ReadOnly))) =>
+                {
+                    if !self.servers[node].holds_backup {
+                        self.history.on_published(node, root);
+                    }
+                }
                 Item::Step(root) => self.begin_step(node, root),
                 Item::Event { zxid, kind, path, .. } => {
                     let told = self.servers[node].shard.events_told.as_mut();
@@ -72,7 +77,8 @@ impl Sim {
                 Item::Reply { conn, zxid, err, body } => {
                     self.on_reply(*conn, self.history.last_txn_at(*zxid), *err, &batch.bytes[body.clone()]);
                 }
-                Item::Connected { conn, session } => self.on_connected(*conn, *session),
+                Item::Connected { conn, session, password } => self.on_connected(*conn, *session, *password),
+                Item::WrongPassword { conn, session } => self.on_wrong_password(*conn, *session),
                 Item::Expired { conn } => self.part(*conn, Parting::Expired),
                 Item::Close { conn, reason } => match reason {
                     CloseReason::SessionClosed | CloseReason::SessionExpired => {
@@ -116,6 +122,7 @@ impl Sim {
         match service {
             Service::Down => self.close_shard(node),
             Service::Serving => {
+                (server.has_served, server.holds_backup) = (true, false);
                 server.shard.events_told.get_or_insert(server.shard.events_due);
                 if let Some(status) = server.status().filter(|status| status.leading.is_some()) {
                     self.history.on_leader(status.epoch, (node, server.lives));

@@ -6,6 +6,7 @@ use super::op::Op;
 use super::server::Death;
 use super::{MS, Micros, Node, Sim, id_of, node_of};
 use crate::tree::{State, path};
+use crate::wire::txn::Txn;
 use crate::wire::{ErrorCode, Stat};
 use crate::zab::Membership;
 
@@ -26,12 +27,13 @@ impl Sim {
     pub fn describe(&self) -> String {
         let line = |node: Node| match self.servers[node].status() {
             Some(it) => format!(
-                "{}: {} {:?} {} {:?}\n",
+                "{}: {} {:?} {} {:?} {:?}\n",
                 id_of(node),
                 it.peer_state,
                 it.leader,
                 it.zxid,
-                it.membership
+                it.membership,
+                it.trouble
             ),
             None => format!("{}: down\n", id_of(node)),
         };
@@ -60,7 +62,8 @@ impl Sim {
             let server = &self.servers[node];
             assert_same(server.shard.root.as_ref().unwrap(), &self.history.tree, node);
             let status = server.status().unwrap();
-            assert_eq!(status.counters.digest_mismatches, 0);
+            assert!(status.counters.digest_mismatches == 0 || server.was_damaged);
+            assert_eq!(status.trouble, None);
             let members = Membership::parse(&status.membership).unwrap();
             assert!(members.voters().eq(self.history.members.voters()), "other voters\n{}", self.describe());
         }
@@ -72,6 +75,10 @@ impl Sim {
         for node in self.layout.nodes() {
             let server = &mut self.servers[node];
             (server.fuse, server.stalled_until) = (None, 0);
+            if server.holds_backup {
+                self.kill(node, Death::Kill);
+                self.ask_for_refill(node);
+            }
             self.start(node);
         }
         self.clients.iter_mut().for_each(|client| client.habit = Habit::Idle);
@@ -117,6 +124,21 @@ impl Sim {
             let mut deserted = sim.clients.iter().flat_map(|client| &client.deserted);
             deserted.all(|&session| sim.history.tree.session_timeout(session).is_none())
         });
+    }
+
+    /// Where nothing is purged or damaged, each txn that a server has logged is still in its files.
+    pub fn expect_nothing_destroyed(&self) {
+        for node in self.layout.nodes().filter(|&node| !self.servers[node].was_damaged) {
+            let bytes = self.bytes_on_disk(node, "");
+            let destroyed =
+                self.servers[node].logged.iter().find(|txn| memchr::memmem::find(&bytes, txn).is_none());
+            assert_eq!(
+                destroyed.map(|txn| Txn::decode(txn).unwrap().header),
+                None,
+                "on server {}",
+                id_of(node)
+            );
+        }
     }
 
     /// What is left on the disks must be the whole history.

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use super::disk::{AlignedBuffer, DiskFile};
 use super::error::{Doing, Result};
-use super::log_format::{END_OF_RECORD, FILE_HEADER, MAX_WRITE, PREFIX_LEN, record_len, record_prefix};
+use super::log_format::{
+    END_OF_RECORD, FILE_HEADER, MAX_WRITE, PREFIX_LEN, file_header, record_len, record_prefix,
+};
 use crate::wire::Zxid;
 
 /// A log with a durable name and header, and no records yet.
@@ -16,6 +18,10 @@ pub(super) struct NewLog {
     pub(super) path: PathBuf,
     pub(super) file: Arc<dyn DiskFile>,
     pub(super) zero_filled: bool,
+    /// Of the file, durably.
+    pub(super) len: u64,
+    /// The txn before its first.
+    pub(super) previous: Zxid,
 }
 
 /// One write for the driver to carry out, and then to give back with the result.
@@ -24,6 +30,7 @@ pub struct LogWrite {
     offset: u64,
     buffer: AlignedBuffer,
     durable: bool,
+    is_past_end: bool,
     /// The last record that ends within this write.
     through: Option<Zxid>,
 }
@@ -48,9 +55,28 @@ impl LogWrite {
         self.durable
     }
 
-    /// Carries the write out by a blocking call, for a driver that has no ring.
+    /// Whether only [`LogWrite::perform`] may carry the write out. It lengthens the file, and on ext4
+    /// from Linux 5.5 to 6.6, `O_DIRECT` with `RWF_DSYNC` does not make the new length durable.
+    pub fn needs_flush(&self) -> bool {
+        self.durable && self.is_past_end
+    }
+
+    /// Whether a ring's result only means that the write has to be done again. `ECANCELED` is its answer
+    /// when it can start no worker. A short count has a cause that the next attempt names.
+    pub fn must_repeat(&self, result: &io::Result<usize>) -> bool {
+        match result {
+            Ok(written) => *written < self.buffer.len(),
+            Err(error) => matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR | libc::ECANCELED)),
+        }
+    }
+
+    /// Carries the write out by blocking calls.
     pub fn perform(&self) -> io::Result<usize> {
-        self.file.write_at(self.bytes(), self.offset, self.durable).map(|()| self.buffer.len())
+        self.file.write_at(self.bytes(), self.offset, self.durable && !self.needs_flush())?;
+        if self.needs_flush() {
+            self.file.sync()?;
+        }
+        Ok(self.buffer.len())
     }
 }
 
@@ -72,7 +98,7 @@ impl Appender {
     pub(super) fn new(log: NewLog) -> Self {
         let block_size = log.file.block_size();
         let mut filling = AlignedBuffer::new(MAX_WRITE, block_size);
-        filling.push(FILE_HEADER);
+        filling.push(&file_header(log.previous));
         let idle = Some(AlignedBuffer::new(MAX_WRITE, block_size));
         Self { log, block_size, filling, offset: 0, has_unwritten: false, through: None, taken: 0, idle }
     }
@@ -129,19 +155,17 @@ impl Appender {
         let offset = self.offset;
         self.offset += whole_blocks as u64;
         self.has_unwritten = false;
-        Some(LogWrite { file: self.log.file.clone(), offset, buffer, durable, through: self.through.take() })
+        let end = offset + buffer.len() as u64;
+        let is_past_end = end > self.log.len;
+        self.log.len = self.log.len.max(end);
+        let (file, through) = (self.log.file.clone(), self.through.take());
+        Some(LogWrite { file, offset, buffer, durable, is_past_end, through })
     }
 
     /// Gives the last record that the write completed.
     pub(super) fn on_written(&mut self, write: LogWrite, result: io::Result<usize>) -> Result<Option<Zxid>> {
-        let len = write.buffer.len();
-        let whole = result.and_then(|written| match written == len {
-            true => Ok(()),
-            false => {
-                Err(io::Error::other(format!("{written} of {len} bytes were written; is the disk full?")))
-            }
-        });
-        whole.doing("write to", &self.log.path)?;
+        let written = result.doing("write to", &self.log.path)?;
+        assert_eq!(written, write.buffer.len(), "the driver repeats a short write");
         self.idle = Some(write.buffer);
         Ok(write.through)
     }

@@ -89,7 +89,11 @@ impl Files {
         let zxid = root.zxid();
         let drafted = self.draft_snapshot(root, Pace::Gentle(cancel));
         let kept = self.keep_draft(drafted, &self.snapshot_dir.join(SNAPSHOT_DRAFT), cancel)?;
-        kept.map(|()| self.publish_snapshot(zxid)).transpose()
+        self.age_set_aside(None)?;
+        let Some(()) = kept else { return Ok(None) };
+        // A start must be able to rebuild the state that the record calls committed.
+        self.update_progress(|progress| progress.advance(progress.durable.max(zxid), zxid))?;
+        self.publish_snapshot(zxid).map(Some)
     }
 
     /// A log full of zeros: a durable write into it changes no metadata, which makes it much quicker.
@@ -131,13 +135,26 @@ impl Files {
     }
 
     /// Without a spare, the log is one that grows as it is written.
-    pub(super) fn start_log(&self, first: Zxid, spare: Option<Arc<dyn DiskFile>>) -> Result<NewLog> {
+    pub(super) fn start_log(
+        &self,
+        first: Zxid,
+        previous: Zxid,
+        spare: Option<Arc<dyn DiskFile>>,
+    ) -> Result<NewLog> {
         let zero_filled = spare.is_some();
         let draft = self.log_dir.join(if zero_filled { SPARE_LOG } else { LOG_DRAFT });
         let file = spare.map_or_else(|| self.write_blank_log(&draft, 0, Pace::Urgent), Ok)?;
         let path = self.log_path(first);
         self.rename(&draft, &path)?;
-        Ok(NewLog { path, file, zero_filled })
+        self.update_progress(|progress| {
+            (progress.newest_log, progress.is_clean) = (first, false);
+            // What a server writes alone, from nothing or from a member's files, is a history of its own.
+            if !self.settings.ensemble && (std::mem::take(&mut progress.is_member) || previous == Zxid::ZERO)
+            {
+                progress.history.nonce = self.settings.seed.max(1);
+            }
+        })?;
+        Ok(NewLog { len: self.metadata(&path)?.len, path, file, zero_filled, previous })
     }
 
     /// Keeps the newest sound snapshots and the logs that they need. Gives the number removed.
@@ -149,19 +166,21 @@ impl Files {
                 return Ok(0);
             }
             if is_sealed(&snapshot.path, &self.read(&snapshot.path)?) {
-                sound.push(snapshot.zxid);
+                sound.push(snapshot);
             }
             if sound.len() >= self.settings.snap_retain_count.max(1) {
                 break;
             }
         }
-        let Some(&oldest) = sound.last() else { return Ok(0) };
+        let Some(&&HistoryFile { zxid: oldest, ref path }) = sound.last() else { return Ok(0) };
+        let has_enough = sound.len() >= self.settings.snap_retain_count;
+        let set_aside = self.age_set_aside(has_enough.then_some(self.metadata(path)?.modified))?;
         let logs = self.logs()?;
         let old_snapshots = &snapshots[..snapshots.partition_point(|snapshot| snapshot.zxid < oldest)];
         let old_logs = &logs[..logs.iter().rposition(|log| log.zxid <= oldest).unwrap_or(0)];
         // Snapshots first: one that outlived its logs could be loaded as if it were all there is.
         self.remove_all(old_snapshots)?;
         self.remove_all(old_logs)?;
-        Ok(old_snapshots.len() + old_logs.len())
+        Ok(old_snapshots.len() + old_logs.len() + set_aside)
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::RawFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
@@ -28,6 +28,9 @@ pub trait Disk: Send + Sync {
     fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
     /// The whole file. It must not be changed or shortened while the result is in use.
     fn read(&self, path: &Path) -> io::Result<Bytes>;
+    /// The same, for a file that may change.
+    fn read_copy(&self, path: &Path) -> io::Result<Bytes>;
+    fn metadata(&self, path: &Path) -> io::Result<Metadata>;
     /// Makes an empty file, or empties the one that is there.
     fn create(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>>;
     /// Flushes a file that is not open, first cutting it to `len` if that is given.
@@ -39,15 +42,24 @@ pub trait Disk: Send + Sync {
     fn pause(&self, time: Duration);
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Metadata {
+    pub len: u64,
+    pub modified: SystemTime,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Cached,
+    /// Cached, and closed to all other users.
+    Private,
     /// Past the page cache where possible. Offsets, lengths and addresses are whole blocks.
     Direct,
 }
 
 pub trait DiskFile: Send + Sync {
-    /// Writes all of `bytes`. If `durable`, returns only once they would survive a power cut.
+    /// Writes all of `bytes`. If `durable`, returns only once they would survive a power cut, except
+    /// that a direct write may leave a new length of the file unflushed.
     fn write_at(&self, bytes: &[u8], offset: u64, durable: bool) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
     /// A power of two.

@@ -18,10 +18,22 @@ pub enum StorageError {
     #[error("{0:?} should hold an epoch, as one decimal number")]
     BadEpoch(PathBuf),
     #[error(
-        "{0:?} marks these files as those of an ensemble member that has lost data: \
-         let it catch up in its ensemble, or overrule the mark"
+        "the logs were in {was:?}, but dataLogDir is now {now:?}, which lacks them: correct dataLogDir, or move \
+         the logs there. If they are gone for good, run `ringkeeper repair refill` on a member of an ensemble, \
+         or `ringkeeper repair overrule` on a standalone server"
     )]
-    Refilling(PathBuf),
+    LogDirChanged { was: String, now: String },
+    #[error(
+        "there are logs, such as {log:?}, but no snapshot in {dir:?}: check dataDir, and that its disk is mounted. \
+         If ZooKeeper 3.4 wrote the logs, set snapshot.trust.empty=true. If a member's dataDir is gone for good, \
+         run `ringkeeper repair refill`"
+    )]
+    NoSnapshot { log: PathBuf, dir: PathBuf },
+    #[error(
+        "this server has lost data: {0}. Nothing has been changed. Check that the disks are mounted, or put the \
+         files back. To go on without the missing writes, run `ringkeeper repair overrule`"
+    )]
+    Lost(String),
     #[error(transparent)]
     Damage(#[from] Damage),
 }
@@ -36,13 +48,22 @@ pub enum Damage {
     Unfinished { path: PathBuf, offset: u64 },
     #[error("txns are missing before offset {offset} of {path:?}: zxid {found} comes after {after}")]
     Gap { path: PathBuf, offset: u64, after: Zxid, found: Zxid },
-    #[error(
-        "there are logs, such as {0:?}, but no snapshot; if ZooKeeper 3.4 wrote them, \
-         set snapshot.trust.empty=true"
-    )]
+    #[error("there are logs, such as {0:?}, but no snapshot")]
     NoSnapshot(PathBuf),
     #[error("{0:?} holds no history, and nothing shows that this member is new")]
     Vanished(PathBuf),
+    #[error("the history reached zxid {had}, but the snapshots and the logs in {dir:?} end at {found}")]
+    Missing { dir: PathBuf, found: Zxid, had: Zxid },
+    #[error("the newest log, {0:?}, is missing")]
+    LogGone(PathBuf),
+    #[error("{0:?} has none of the logs that must have been written")]
+    NoLogs(PathBuf),
+    #[error("from zxid {zxid} on, the tree does not match the digests in the logs")]
+    Digest { zxid: Zxid },
+    #[error("it began to copy the leader's history, and has not finished")]
+    Refilling,
+    #[error("it was told to give up its history for the leader's")]
+    Distrusted,
 }
 
 impl StorageError {

@@ -2,23 +2,26 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::disk::{Access, DirLock, Disk};
+use super::disk::{Access, DirLock, Disk, DiskFile, Metadata};
 use super::error::{Doing, Result, StorageError};
+use super::progress::ProgressFile;
 use super::{Settings, SnapshotFormat};
 use crate::wire::{Epoch, Zxid};
 
 // ZooKeeper loads whatever begins `log.` or `snapshot.`, and ignores the rest.
 pub(super) const ACCEPTED_EPOCH: &str = "acceptedEpoch";
 pub(super) const CURRENT_EPOCH: &str = "currentEpoch";
-/// The member has lost data, and some of its old files may still be in place.
+/// The member is to give up the history in its files for the leader's.
 pub(super) const SETTING_ASIDE: &str = "ringkeeper.setting-aside";
-/// The member has lost data, and the files in place came after that.
+/// The member may have acknowledged more than its files hold.
 pub(super) const REFILLING: &str = "ringkeeper.refilling";
+pub(super) const PROGRESS: &str = "ringkeeper.progress";
+pub(super) const PASSWORDS: &str = "ringkeeper.passwords";
 pub(super) const SNAPSHOT_DRAFT: &str = "ringkeeper.snapshot.tmp";
 pub(super) const LOG_DRAFT: &str = "ringkeeper.log.tmp";
 pub(super) const SPARE_LOG: &str = "ringkeeper.spare";
@@ -40,7 +43,12 @@ pub struct Files {
     pub(super) settings: Settings,
     pub(super) snapshot_dir: PathBuf,
     pub(super) log_dir: PathBuf,
-    locks: Vec<DirLock>,
+    pub(super) progress: Mutex<ProgressFile>,
+    /// What the names of the snapshots and logs begin with.
+    prefix: String,
+    /// A server makes its directories only once it has found nothing wrong.
+    may_lack_dirs: bool,
+    locks: Mutex<Vec<(PathBuf, DirLock)>>,
 }
 
 impl Files {
@@ -48,12 +56,18 @@ impl Files {
     pub fn new(disk: Arc<dyn Disk>, settings: Settings) -> Self {
         let snapshot_dir = settings.data_dir.join("version-2");
         let log_dir = settings.log_dir.join("version-2");
-        Self::in_dirs(disk, settings, snapshot_dir, log_dir)
+        Self { may_lack_dirs: true, ..Self::in_dirs(disk, settings, snapshot_dir, log_dir) }
     }
 
     /// For files that need not lie in a `version-2`, such as backups.
     pub fn in_dirs(disk: Arc<dyn Disk>, settings: Settings, snapshot_dir: PathBuf, log_dir: PathBuf) -> Self {
-        Self { disk, settings, snapshot_dir, log_dir, locks: Vec::new() }
+        let (progress, prefix, locks) = Default::default();
+        Self { disk, settings, snapshot_dir, log_dir, progress, prefix, may_lack_dirs: false, locks }
+    }
+
+    pub(super) fn with_prefix(&self, prefix: String) -> Self {
+        let (snapshot_dir, log_dir) = (self.snapshot_dir.clone(), self.log_dir.clone());
+        Self { prefix, ..Self::in_dirs(self.disk.clone(), self.settings.clone(), snapshot_dir, log_dir) }
     }
 
     /// The highest epoch in the epoch files.
@@ -73,7 +87,8 @@ impl Files {
 
     fn history_files(&self, dir: &Path, kind: &str) -> Result<Vec<HistoryFile>> {
         let parse = |name: &String| {
-            let digits = name.strip_prefix(kind)?.strip_prefix('.')?.split('.').next()?;
+            let digits =
+                name.strip_prefix(&self.prefix)?.strip_prefix(kind)?.strip_prefix('.')?.split('.').next()?;
             Some(HistoryFile { zxid: Zxid::from_hex(digits)?, path: dir.join(name) })
         };
         let mut files: Vec<_> = self.list(dir)?.iter().filter_map(parse).collect();
@@ -97,18 +112,49 @@ impl Files {
         }
     }
 
-    pub(super) fn lock_snapshot_dir(&mut self) -> Result<()> {
-        self.require_dir(&self.snapshot_dir)?;
-        self.locks.push(self.lock(&self.snapshot_dir)?);
+    /// Those of the two that exist, each once.
+    pub(super) fn distinct_dirs(&self) -> Result<Vec<&Path>> {
+        let mut dirs = Vec::new();
+        for dir in [&self.snapshot_dir, &self.log_dir] {
+            if self.exists(dir)? {
+                dirs.push(dir.as_path());
+            }
+        }
+        if dirs.len() == 2 && self.disk.is_same_dir(dirs[0], dirs[1]).doing("examine", &self.log_dir)? {
+            dirs.pop();
+        }
+        Ok(dirs)
+    }
+
+    pub(super) fn lock_existing_dirs(&self) -> Result<()> {
+        for dir in [&self.snapshot_dir, &self.log_dir] {
+            if !self.settings.datadir_autocreate && !self.exists(dir)? {
+                return Err(StorageError::MissingDirectory(dir.into()));
+            }
+        }
+        let mut locks = self.locks.lock().expect("a panic ends the process");
+        for dir in self.distinct_dirs()? {
+            if locks.iter().all(|(locked, _)| locked != dir) {
+                locks.push((dir.into(), self.lock(dir)?));
+            }
+        }
         Ok(())
     }
 
-    pub(super) fn lock_log_dir(&mut self) -> Result<()> {
-        self.require_dir(&self.log_dir)?;
-        if self.disk.is_same_dir(&self.log_dir, &self.snapshot_dir).doing("examine", &self.log_dir)? {
+    /// Makes, locks and flushes both. A killed server may have left changes that only the cache holds.
+    pub(super) fn prepare_dirs(&self) -> Result<()> {
+        self.lock_existing_dirs()?;
+        self.create_dirs(&self.snapshot_dir)?;
+        self.create_dirs(&self.log_dir)?;
+        self.lock_existing_dirs()?;
+        self.distinct_dirs()?.into_iter().try_for_each(|dir| self.sync_dir(dir))
+    }
+
+    pub(super) fn refuse_misplaced(&self) -> Result<()> {
+        let has_both = self.exists(&self.snapshot_dir)? && self.exists(&self.log_dir)?;
+        if has_both && self.distinct_dirs()?.len() == 1 {
             return Ok(());
         }
-        self.locks.push(self.lock(&self.log_dir)?);
         let mut misplaced = self.history_files(&self.snapshot_dir, "log")?;
         misplaced.extend(self.history_files(&self.log_dir, "snapshot")?);
         misplaced.pop().map_or(Ok(()), |file| Err(StorageError::Misplaced(file.path)))
@@ -122,13 +168,6 @@ impl Files {
             }
         }
         Err(StorageError::InUse(dir.into()))
-    }
-
-    fn require_dir(&self, dir: &Path) -> Result<()> {
-        if !self.settings.datadir_autocreate && !self.exists(dir)? {
-            return Err(StorageError::MissingDirectory(dir.into()));
-        }
-        self.create_dirs(dir)
     }
 
     fn create_dirs(&self, dir: &Path) -> Result<()> {
@@ -160,10 +199,30 @@ impl Files {
     }
 
     pub(super) fn write_epoch(&self, name: &str, epoch: Epoch) -> Result<()> {
-        let draft = self.snapshot_dir.join(format!("ringkeeper.{name}.tmp"));
-        let file = self.disk.create(&draft, Access::Cached).doing("create", &draft)?;
-        file.write_at(epoch.to_string().as_bytes(), 0, true).doing("write to", &draft)?;
-        self.rename(&draft, &self.snapshot_dir.join(name))
+        self.replace(name, epoch.to_string().as_bytes(), Access::Cached).map(drop)
+    }
+
+    /// Replaces a file among the snapshots, whole and durably.
+    pub(super) fn replace(&self, name: &str, bytes: &[u8], access: Access) -> Result<Arc<dyn DiskFile>> {
+        let draft =
+            self.snapshot_dir.join(format!("ringkeeper.{}.tmp", name.trim_start_matches("ringkeeper.")));
+        let file = self.write_whole(&draft, &[bytes], access)?;
+        self.rename(&draft, &self.snapshot_dir.join(name)).map(|()| file)
+    }
+
+    /// The content is durable afterwards, but not yet the name.
+    pub(super) fn write_whole(
+        &self,
+        path: &Path,
+        pieces: &[&[u8]],
+        access: Access,
+    ) -> Result<Arc<dyn DiskFile>> {
+        let (file, mut offset) = (self.disk.create(path, access).doing("create", path)?, 0);
+        for piece in pieces {
+            file.write_at(piece, offset, false).doing("write to", path)?;
+            offset += piece.len() as u64;
+        }
+        file.sync().doing("flush", path).map(|()| file)
     }
 
     pub(super) fn has_marker(&self, name: &str) -> Result<bool> {
@@ -182,7 +241,18 @@ impl Files {
     }
 
     pub(super) fn list(&self, dir: &Path) -> Result<Vec<String>> {
-        self.disk.list(dir).doing("list", dir)
+        match self.disk.list(dir) {
+            Err(error) if self.may_lack_dirs && error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            result => result.doing("list", dir),
+        }
+    }
+
+    pub(super) fn metadata(&self, path: &Path) -> Result<Metadata> {
+        self.disk.metadata(path).doing("examine", path)
+    }
+
+    pub(super) fn read_copy(&self, path: &Path) -> Result<Bytes> {
+        self.disk.read_copy(path).doing("read", path)
     }
 
     pub fn read(&self, path: &Path) -> Result<Bytes> {

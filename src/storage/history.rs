@@ -1,7 +1,7 @@
 //! Rebuilds the tree from a snapshot and the logs after it. Changes no file.
 
 use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -9,9 +9,9 @@ use bytes::Bytes;
 use super::Settings;
 use super::error::{Damage, Result};
 use super::files::{Files, HistoryFile};
-use super::log_format::{LogReader, LogRecord, LogTail, record_len};
+use super::log_format::{LogReader, LogRecord, LogTail, len_without_zeros, record_len};
 use super::snapshot::{Snapshot, load_snapshot};
-use crate::tree::Tree;
+use crate::tree::{Root, Tree};
 use crate::wire::Zxid;
 use crate::wire::txn::Txn;
 
@@ -31,9 +31,32 @@ pub struct History {
     pub fuzzy_until: Option<Zxid>,
     pub(super) recent: VecDeque<(Zxid, Bytes)>,
     pub(super) before_recent: Zxid,
-    /// The logs that were read to their end, with the length of their records if they have any.
-    pub(super) logs: Vec<(PathBuf, Option<usize>)>,
+    /// The logs that were read to their end.
+    pub(super) logs: Vec<ReadLog>,
+    /// The first state that is no longer fuzzy.
+    pub(super) oldest_state: Zxid,
+    pub(super) committed_root: Option<Root>,
+    /// No digest from this txn on has matched, and nothing excuses that.
+    pub(super) unmatched_digest: Option<Zxid>,
 }
+
+pub(super) struct ReadLog {
+    pub file: HistoryFile,
+    /// Its last record, and where that ends.
+    pub last: Option<Zxid>,
+    pub len: usize,
+    /// Whether only zeros follow.
+    pub is_blank: bool,
+}
+
+impl History {
+    /// Whether there were no files to load.
+    pub fn is_empty(&self) -> bool {
+        self.snapshot.is_none() && self.replayed_txns == 0
+    }
+}
+
+const LATEST: Zxid = Zxid(i64::MAX);
 
 impl Files {
     /// The state after the last txn at or below `limit`.
@@ -43,17 +66,36 @@ impl Files {
 
     /// Like [`Files::load`], from a snapshot no newer than `start`.
     pub fn load_from(&self, start: Zxid, limit: Zxid) -> Result<History> {
-        let logs = self.logs()?;
+        let (history, damage) = self.replay(start, limit, None)?;
+        damage.map_or(Ok(history), |damage| Err(damage.into()))
+    }
+
+    /// The history up to its first damage. `committed` is what the progress record says, if there is one.
+    pub(super) fn load_sound_prefix(&self, committed: Option<Zxid>) -> Result<(History, Option<Damage>)> {
+        match self.replay(LATEST, LATEST, committed)? {
+            // Only the digest of the txn after the gap has shown it.
+            (history, Some(gap @ Damage::Gap { after, .. })) if history.tree.zxid() > after => {
+                drop(history);
+                Ok((self.replay(after, after, committed)?.0, Some(gap)))
+            }
+            loaded => Ok(loaded),
+        }
+    }
+
+    fn replay(&self, start: Zxid, limit: Zxid, committed: Option<Zxid>) -> Result<(History, Option<Damage>)> {
         let began = Instant::now();
         let mut replay = self.load_newest_snapshot(start)?;
+        replay.committed = committed;
         let snapshot_time = began.elapsed();
-        let base = replay.history.tree.zxid();
-        let first = logs.iter().rposition(|log| log.zxid.0 - 1 <= base.0).unwrap_or(0);
-        for (index, log) in logs.iter().enumerate().skip(first).take_while(|(_, log)| log.zxid <= limit) {
-            replay.read_log(&log.path, &self.read(&log.path)?, limit, index + 1 == logs.len())?;
+        let (logs, mut read) = (self.logs_after(replay.base)?, replay.check_start());
+        for (index, log) in logs.iter().enumerate().take_while(|(_, log)| log.zxid <= limit) {
+            if read.is_ok() {
+                read = replay.read_log(log, &self.read(&log.path)?, limit, index + 1 == logs.len());
+            }
         }
         replay.history.load_times = [snapshot_time, began.elapsed() - snapshot_time];
-        Ok(replay.finish(&self.snapshot_dir)?)
+        let finished = replay.finish(&self.snapshot_dir);
+        Ok((replay.history, read.and(finished).err()))
     }
 
     fn load_newest_snapshot(&self, limit: Zxid) -> Result<Replay<'_>> {
@@ -68,11 +110,8 @@ impl Files {
                 }
             }
         }
-        if let Some((_, newest)) = refused.into_iter().next() {
-            return Err(newest.into());
-        }
         let empty = Snapshot { tree: Tree::new(self.settings.tree), digest: None };
-        Ok(Replay::new(&self.settings, empty, None, Vec::new()))
+        Ok(Replay::new(&self.settings, empty, None, refused))
     }
 }
 
@@ -94,6 +133,9 @@ struct Replay<'a> {
     /// Newer snapshots that did not load, newest first. The logs must stand in for them.
     refused: Vec<(Zxid, Damage)>,
     recent_bytes: usize,
+    /// Damage at the end of an older log. It is harmless if the next txn certainly follows the last.
+    suspect_end: Option<Damage>,
+    committed: Option<Zxid>,
 }
 
 impl<'a> Replay<'a> {
@@ -115,6 +157,9 @@ impl<'a> Replay<'a> {
             recent: VecDeque::new(),
             before_recent: base,
             logs: Vec::new(),
+            oldest_state: digest.map_or(base, |(zxid, _)| zxid.max(base)),
+            committed_root: None,
+            unmatched_digest: None,
         };
         let mut replay = Self {
             settings,
@@ -124,64 +169,129 @@ impl<'a> Replay<'a> {
             suspected: None,
             refused,
             recent_bytes: 0,
+            suspect_end: None,
+            committed: None,
         };
         replay.check_digest(None);
         replay
     }
 
-    fn read_log(&mut self, path: &Path, file: &Bytes, limit: Zxid, is_newest: bool) -> Result<(), Damage> {
-        let mut reader = LogReader::new(path, file)?;
-        let mut has_records = false;
-        for record in &mut reader {
-            has_records = true;
-            if record.zxid > limit {
+    /// Logs cannot stand in for snapshots of which none loads.
+    fn check_start(&mut self) -> Result<(), Damage> {
+        let newest =
+            self.refused.drain(..usize::from(self.history.snapshot.is_none()).min(self.refused.len()));
+        newest.map(|(_, damage)| damage).try_for_each(Err)
+    }
+
+    fn read_log(
+        &mut self,
+        log: &HistoryFile,
+        file: &Bytes,
+        limit: Zxid,
+        is_newest: bool,
+    ) -> Result<(), Damage> {
+        let path = &log.path;
+        let mut reader = LogReader::past_header(path, file);
+        let (mut previous, mut last) = (reader.predecessor(log.zxid), None);
+        let tail = loop {
+            for record in &mut reader {
+                if record.zxid > limit {
+                    return Ok(());
+                }
+                // Besides what the snapshot covers, this passes over the refusals that ZooKeeper logs
+                // under the zxid before them, and txns that it was sent twice.
+                if record.zxid > self.history.tree.zxid() {
+                    self.apply(path, record, previous, last.is_none())?;
+                    self.remember(record.zxid, file.slice_ref(record.txn));
+                }
+                (previous, last) = (None, Some(record.zxid));
+            }
+            let (tail, mut beyond) = (reader.tail(), reader.clone());
+            match beyond.skip_damage().filter(|_| self.history.replayed_txns == 0) {
+                Some(next)
+                    if last.unwrap_or(Zxid(log.zxid.0 - 1)) < self.base && next.zxid.0 - 1 <= self.base.0 =>
+                {
+                    tracing::warn!(
+                        "{path:?} is damaged at offset {}, where a snapshot covers it",
+                        reader.offset()
+                    );
+                    (reader, previous) = (beyond, None);
+                }
+                _ => break tail,
+            }
+        };
+        let len = reader.offset();
+        let is_blank = len_without_zeros(&file[len..]) == 0;
+        self.history.logs.push(ReadLog { file: log.clone(), last, len, is_blank });
+        let damage = match tail {
+            Ok(LogTail::Clean) => return Ok(()),
+            Ok(LogTail::Torn) if !is_newest => {
+                Damage::corrupt(path, len, "a record has a blank sector, and later logs exist")
+            }
+            Ok(LogTail::Torn | LogTail::CutShort) => {
+                tracing::warn!("{path:?} ends in an interrupted write at offset {len}");
                 return Ok(());
             }
-            // Besides what the snapshot covers, this passes over the refusals that ZooKeeper logs
-            // under the zxid before them, and txns that it was sent twice.
-            if record.zxid > self.history.tree.zxid() {
-                self.apply(path, record)?;
-                self.remember(record.zxid, file.slice_ref(record.txn));
-            }
-        }
-        let end = reader.offset();
-        match reader.tail()? {
-            LogTail::Clean => {}
-            LogTail::Torn if !is_newest => {
-                return Err(Damage::corrupt(path, end, "a record has a blank sector, and later logs exist"));
-            }
-            LogTail::Torn | LogTail::CutShort => {
-                tracing::warn!("{path:?} ends in an interrupted write at offset {end}");
-            }
-        }
-        self.history.logs.push((path.into(), has_records.then_some(end)));
+            Err(damage) => damage,
+        };
+        self.suspect_end.get_or_insert(damage);
         Ok(())
     }
 
-    fn apply(&mut self, path: &Path, record: LogRecord<'_>) -> Result<(), Damage> {
+    /// `previous` is the txn before this one, if its log says.
+    fn apply(
+        &mut self,
+        path: &Path,
+        record: LogRecord<'_>,
+        previous: Option<Zxid>,
+        begins_log: bool,
+    ) -> Result<(), Damage> {
         let (after, found) = (self.history.tree.zxid(), record.zxid);
         let gap = || Damage::Gap { path: path.into(), offset: record.offset as u64, after, found };
         if self.history.snapshot.is_none() && !self.settings.trust_empty_snapshot {
             return Err(Damage::NoSnapshot(path.into()));
         }
-        if !found.continues(after, self.settings.initial_counter) {
+        let is_next = found.0 - 1 == after.0 || previous == Some(after);
+        if let Some(damage) = self.suspect_end.take().filter(|_| !is_next) {
+            return Err(damage);
+        }
+        // ZooKeeper may have named a snapshot for the start of an epoch, which stands for the txn before.
+        let is_missing = previous.is_some_and(|previous| !is_next && (after.is_txn() || after < previous));
+        if is_missing || !found.continues(after, self.settings.initial_counter) {
             return Err(gap());
         }
         // Where zxids cannot show whether txns are missing, the digest decides. An epoch may start
         // at any counter, but hardly ever does.
-        let mut in_doubt = found.epoch() > after.epoch() && found.counter() > 1;
+        let mut in_doubt = !is_next && (begins_log || found.counter() > 1);
         while let Some((zxid, damage)) = self.refused.pop_if(|(zxid, _)| *zxid < found) {
             // The start of an epoch is no txn; any other zxid was one, and the logs lack it.
-            if zxid > after && zxid.counter() != 0 {
+            if zxid > after && zxid.is_txn() {
                 return Err(damage);
             }
             in_doubt |= zxid > after;
         }
         let txn = Txn::decode(record.txn).map_err(|error| Damage::corrupt(path, record.offset, error))?;
+        self.keep_committed_root(found);
         self.history.tree.apply(&txn, &mut ());
         self.history.replayed_txns += 1;
         self.history.replayed_bytes += record_len(record.txn) as u64;
-        if self.check_digest(txn.digest) || !in_doubt { Ok(()) } else { Err(gap()) }
+        let has_matched = self.history.unmatched_digest.is_none();
+        let is_wrong = !self.check_digest(txn.digest) && has_matched;
+        if is_wrong && in_doubt && !self.history.tree.has_foreign_digest() { Err(gap()) } else { Ok(()) }
+    }
+
+    /// Call this before `next` is applied.
+    fn keep_committed_root(&mut self, next: Zxid) {
+        let last = self.history.tree.zxid();
+        // A leader proposes nothing until all of the earlier epochs is committed.
+        let committed = self.committed.unwrap_or_default().max(Zxid::new(next.epoch(), 0));
+        if self.settings.ensemble
+            && self.history.oldest_state <= last
+            && last <= committed
+            && committed < next
+        {
+            self.history.committed_root = Some(self.history.tree.publish());
+        }
     }
 
     /// False on a mismatch.
@@ -199,9 +309,16 @@ impl<'a> Replay<'a> {
         let suspected = self.suspected.take();
         let mismatch = Mismatch { zxid, expected, actual };
         match of_snapshot {
-            _ if expected == actual => return true,
+            _ if expected == actual => {
+                // A tree that matches now is right, whatever was said of it before.
+                self.history.unmatched_digest = None;
+                return true;
+            }
             Some(_) => self.suspected = Some(mismatch),
-            None => suspected.into_iter().chain([mismatch]).for_each(|mismatch| self.report(mismatch)),
+            None => {
+                self.history.unmatched_digest.get_or_insert(zxid);
+                suspected.into_iter().chain([mismatch]).for_each(|mismatch| self.report(mismatch));
+            }
         }
         false
     }
@@ -209,8 +326,7 @@ impl<'a> Replay<'a> {
     fn report(&mut self, Mismatch { zxid, expected, actual }: Mismatch) {
         if self.history.digest_mismatches == 0 {
             tracing::error!(
-                "DIGEST MISMATCH at zxid {zxid}: the files say {expected:#x}, but the tree gives {actual:#x}. \
-                 This server's data may differ from what was written"
+                "DIGEST MISMATCH at zxid {zxid}: the files say {expected:#x}, but the tree gives {actual:#x}"
             );
         }
         self.history.digest_mismatches += 1;
@@ -228,19 +344,15 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn finish(mut self, snapshot_dir: &Path) -> Result<History, Damage> {
+    fn finish(&mut self, snapshot_dir: &Path) -> Result<(), Damage> {
         if let Some(mismatch) = self.suspected.take() {
             self.report(mismatch);
         }
-        let mut history = self.history;
+        let history = &mut self.history;
         let last = history.tree.zxid();
-        // ZooKeeper writes snapshots in place, so an unfinished one promises nothing.
-        let mut refused = self.refused.into_iter();
-        if let Some((_, damage)) =
-            refused.find(|(zxid, damage)| *zxid > last && !matches!(damage, Damage::Unfinished { .. }))
-        {
-            return Err(damage);
-        }
+        // Let go of the mapped files.
+        history.recent.iter_mut().for_each(|(_, txn)| *txn = Bytes::copy_from_slice(txn));
+        history.unmatched_digest.take_if(|_| history.tree.has_foreign_digest());
         if let Some((zxid, _)) = self.awaited_digest {
             history.fuzzy_until = Some(zxid);
             tracing::warn!(
@@ -249,9 +361,11 @@ impl<'a> Replay<'a> {
             );
         }
         let source = history.snapshot.as_ref().map_or(snapshot_dir, |file| &file.path);
-        history.tree.finish_replay().map_err(|error| Damage::corrupt(source, 0, error))?;
-        // Let go of the mapped files.
-        history.recent.iter_mut().for_each(|(_, txn)| *txn = Bytes::copy_from_slice(txn));
-        Ok(history)
+        let undefined_acl = history.tree.finish_replay().err().map(|error| Damage::corrupt(source, 0, error));
+        // ZooKeeper writes snapshots in place, so an unfinished one promises nothing.
+        let mut refused = self.refused.drain(..);
+        let uncovered =
+            refused.find(|(zxid, damage)| *zxid > last && !matches!(damage, Damage::Unfinished { .. }));
+        self.suspect_end.take().or(uncovered.map(|(_, damage)| damage)).or(undefined_acl).map_or(Ok(()), Err)
     }
 }

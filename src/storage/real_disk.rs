@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, Once};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use memmap2::{Advice, Mmap};
 use rustix::fs::{AtFlags, FlockOperation, OFlags, StatxFlags};
 use rustix::io::{Errno, ReadWriteFlags};
 
-use super::disk::{Access, DirLock, Disk, DiskFile};
+use super::disk::{Access, DirLock, Disk, DiskFile, Metadata};
 
 /// File systems serve writes below their own block size, which is this, on a slow path.
 const MIN_BLOCK_SIZE: usize = 4096;
@@ -76,8 +76,19 @@ impl Disk for RealDisk {
         }
     }
 
+    fn read_copy(&self, path: &Path) -> io::Result<Bytes> {
+        fs::read(path).map(Bytes::from)
+    }
+
+    fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        let metadata = path.metadata()?;
+        Ok(Metadata { len: metadata.len(), modified: metadata.modified()? })
+    }
+
     fn create(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>> {
-        let file = File::create(path)?;
+        // The files hold every znode, whatever its ACL.
+        let mode = if access == Access::Private { 0o600 } else { 0o640 };
+        let file = File::options().write(true).create(true).truncate(true).mode(mode).open(path)?;
         let mut block_size = MIN_BLOCK_SIZE;
         if access == Access::Direct {
             match rustix::fs::fcntl_setfl(&file, OFlags::DIRECT) {

@@ -1,111 +1,116 @@
-//! The changes that discard history. Each is ordered so that a crash at any step leaves a prefix
-//! of the old history, the new one, or the mark of a member that has lost data.
+//! The changes that take history out of use. Each sets the old bytes aside, and is ordered so that a
+//! crash at any step leaves a prefix of the old history, the new one, or the mark of lost data.
 
 use super::background::Pace;
-use super::error::{Doing, Result, StorageError};
-use super::files::{Files, HistoryFile, REFILLING, SETTING_ASIDE, parent};
-use super::log_format::LogReader;
+use super::error::Result;
+use super::files::{CURRENT_EPOCH, Files, HistoryFile, REFILLING, SETTING_ASIDE};
+use super::log_format::{FILE_HEADER, LogReader, len_without_zeros};
+use super::progress::Progress;
+use super::set_aside::Round;
 use crate::tree::{Root, Tree};
-use crate::wire::Zxid;
-
-const SET_ASIDE_PREFIX: &str = "set-aside.";
+use crate::wire::{Epoch, Zxid};
 
 impl Files {
-    /// Gives a zxid that no record left is above.
-    pub(super) fn truncate(&self, keep: Zxid) -> Result<Zxid> {
-        let mut above = self.snapshots()?;
-        above.retain(|snapshot| snapshot.zxid > keep);
-        if !above.is_empty() && !self.can_rebuild(keep)? {
-            tracing::error!("zxid {keep} cannot be rebuilt without the snapshots above it, which must go");
-            return self.set_aside().map(|_| Zxid::ZERO);
-        }
-        self.cut_logs(keep)?;
-        above.iter().rev().try_for_each(|snapshot| self.remove(&snapshot.path))?;
-        Ok(keep)
-    }
-
-    fn can_rebuild(&self, zxid: Zxid) -> Result<bool> {
-        match self.load(zxid) {
-            Ok(history) => Ok(history.snapshot.is_some() && history.tree.zxid() == zxid),
-            Err(StorageError::Damage(_)) => Ok(false),
-            Err(error) => Err(error),
-        }
+    pub(super) fn truncate(&self, keep: Zxid) -> Result<()> {
+        self.update_progress(|progress| progress.cut_back(keep))?;
+        let round = self.new_round()?;
+        self.cut_logs(keep, &round)?;
+        round.take(self.snapshots()?.iter().rev().filter(|snapshot| snapshot.zxid > keep))?;
+        self.age_set_aside(None).map(drop)
     }
 
     /// Newest first, so that no gap ever opens.
-    fn cut_logs(&self, keep: Zxid) -> Result<()> {
+    fn cut_logs(&self, keep: Zxid, round: &Round<'_>) -> Result<()> {
         for log in self.logs()?.iter().rev() {
-            if log.zxid > keep {
-                self.remove(&log.path)?;
-                continue;
+            if log.zxid <= keep {
+                return self.cut_log_after(log, keep, round);
             }
-            let file = self.read(&log.path)?;
-            let mut reader = LogReader::new(&log.path, &file)?;
-            let end = match reader.find(|record| record.zxid > keep) {
-                Some(record) => record.offset,
-                None => reader.tail().map(|_| reader.offset())?,
-            };
-            drop(file);
-            return self.settle(&log.path, Some(end));
+            round.take([log])?;
         }
         Ok(())
+    }
+
+    /// Leaves the log's last sound record at or below `keep` as its last bytes.
+    pub(super) fn cut_log_after(&self, log: &HistoryFile, keep: Zxid, round: &Round<'_>) -> Result<()> {
+        let file = self.read(&log.path)?;
+        let mut reader = LogReader::past_header(&log.path, &file);
+        let kept = reader.sound_records().take_while(|record| record.zxid <= keep).last();
+        let Some(last) = kept else { return round.take([log]) };
+        let (end, last) = (last.end(), last.zxid);
+        self.save_rest(&file[end..], last, round)?;
+        drop(file);
+        self.settle(&log.path, Some(end))
+    }
+
+    /// Keeps what follows the record `last` in its log, as a log of its own.
+    pub(super) fn save_rest(&self, rest: &[u8], last: Zxid, round: &Round<'_>) -> Result<()> {
+        match &rest[..len_without_zeros(rest)] {
+            [] => Ok(()),
+            written => round.save(&self.log_path(Zxid(last.0 + 1)), &[FILE_HEADER, written]),
+        }
     }
 
     pub(super) fn install_snapshot(&self, root: Root) -> Result<HistoryFile> {
         let zxid = root.zxid();
         self.draft_snapshot(root, Pace::Urgent)?;
+        let (round, blank) = (self.new_round()?, self.blank_snapshot()?);
+        self.update_progress(|progress| progress.cut_back(zxid))?;
         // Records above the snapshot would be replayed on top of it.
-        match self.cut_logs(zxid) {
-            Err(StorageError::Damage(damage)) => {
-                tracing::error!("this member's history is damaged: {damage}");
-                self.set_marker(SETTING_ASIDE)?;
-                return Err(damage.into());
-            }
-            result => result?,
+        self.cut_logs(zxid, &round)?;
+        let path = self.snapshot_path(zxid);
+        if self.exists(&path)? && blank.is_none() {
+            round.save(&path, &[&self.read(&path)?])?;
         }
         let installed = self.publish_snapshot(zxid)?;
+        self.remove_all(blank.iter().filter(|snapshot| **snapshot != installed))?;
         // Newest first: an older one of the old history must not win over a newer one.
-        for snapshot in self.snapshots()?.iter().rev().filter(|snapshot| **snapshot != installed) {
-            self.remove(&snapshot.path)?;
-        }
-        self.remove_all(&self.logs()?)?;
+        round.take(self.snapshots()?.iter().rev().filter(|snapshot| **snapshot != installed))?;
+        round.take(&self.logs()?)?;
+        self.update_progress(|progress| progress.durable = zxid)?;
+        self.age_set_aside(None)?;
         Ok(installed)
     }
 
-    /// Leaves the marker, the epochs and an empty history.
-    pub(super) fn set_aside(&self) -> Result<HistoryFile> {
-        self.set_marker(SETTING_ASIDE)?;
-        self.move_aside(self.snapshots()?.iter().chain(&self.logs()?))?;
-        let snapshot = self.write_empty_snapshot()?;
-        self.rename(&self.snapshot_dir.join(SETTING_ASIDE), &self.snapshot_dir.join(REFILLING))?;
-        tracing::error!(
-            "this member's logs and snapshots are now named {SET_ASIDE_PREFIX}*, and may be deleted; \
-             it will not vote until it has been refilled from the leader"
-        );
-        Ok(snapshot)
+    /// For a member that has lost data, whose files may be damaged or missing. It stays marked.
+    pub(super) fn replace_history(&self, root: Root) -> Result<HistoryFile> {
+        let zxid = root.zxid();
+        self.prepare_dirs()?;
+        self.draft_snapshot(root, Pace::Urgent)?;
+        self.set_marker(REFILLING)?;
+        let round = self.new_round()?;
+        self.remove_all(&self.blank_snapshot()?)?;
+        round.take(self.logs()?.iter().rev())?;
+        round.take(self.snapshots()?.iter().rev())?;
+        let installed = self.publish_snapshot(zxid)?;
+        let mut old = self.progress().unwrap_or_default();
+        if self.has_marker(SETTING_ASIDE)? {
+            self.remove(&self.snapshot_dir.join(CURRENT_EPOCH))?;
+            old.current_epoch = Epoch(0);
+        }
+        self.write_progress(Progress {
+            durable: zxid,
+            committed: if old.committed <= zxid { old.committed } else { Zxid::ZERO },
+            newest_log: Zxid::ZERO,
+            is_clean: false,
+            is_member: self.settings.ensemble,
+            log_dir: self.log_dir_name(),
+            ..old
+        })?;
+        self.remove(&self.snapshot_dir.join(SETTING_ASIDE))?;
+        Ok(installed)
     }
 
-    /// Renames each file to `set-aside.<n>.<name>`, with an `n` that has not been used.
-    pub(super) fn move_aside<'a>(&self, files: impl Iterator<Item = &'a HistoryFile>) -> Result<()> {
-        let mut files = files.peekable();
-        if files.peek().is_none() {
-            return Ok(());
-        }
-        let round_of = |name: &String| name.strip_prefix(SET_ASIDE_PREFIX)?.split('.').next()?.parse().ok();
-        let names = [self.list(&self.snapshot_dir)?, self.list(&self.log_dir)?];
-        let round =
-            names.iter().flatten().filter_map(round_of).max().map_or(1, |last: u32| u64::from(last) + 1);
-        for HistoryFile { path, .. } in files {
-            let name = path.file_name().unwrap_or_default().display();
-            let aside = parent(path).join(format!("{SET_ASIDE_PREFIX}{round}.{name}"));
-            self.disk.rename(path, &aside).doing("rename", path)?;
-        }
-        self.sync_dir(&self.snapshot_dir)?;
-        self.sync_dir(&self.log_dir)
+    /// The snapshot of a server's first start, if that is all its history. It is not worth keeping.
+    fn blank_snapshot(&self) -> Result<Option<HistoryFile>> {
+        let is_alone =
+            self.logs()?.is_empty() && self.snapshots()?.iter().map(|file| file.zxid).eq([Zxid::ZERO]);
+        let loaded = is_alone.then(|| self.load(Zxid::ZERO).ok()).flatten();
+        let empty = Tree::new(self.settings.tree).digest();
+        Ok(loaded.filter(|history| history.tree.digest() == empty).and_then(|history| history.snapshot))
     }
 
-    pub(super) fn write_empty_snapshot(&self) -> Result<HistoryFile> {
-        self.draft_snapshot(Tree::new(self.settings.tree).publish(), Pace::Urgent)?;
-        self.publish_snapshot(Zxid::ZERO)
+    pub(super) fn end_refill(&self) -> Result<()> {
+        self.remove(&self.snapshot_dir.join(REFILLING))?;
+        self.age_set_aside(None).map(drop)
     }
 }

@@ -8,8 +8,6 @@ use crate::wire::Zxid;
 const SMALL_TREE_BYTES: u64 = 8 << 20;
 /// Beyond that, at most this many bytes of snapshot are written for each byte of log.
 const SNAPSHOT_BYTES_PER_LOG_BYTE: u64 = 4;
-/// What a snapshot holds for each znode, besides its path and data.
-const NODE_OVERHEAD_BYTES: u64 = 76;
 
 pub(super) struct Schedule {
     random: fastrand::Rng,
@@ -79,7 +77,7 @@ impl Schedule {
 
     fn is_due(&self, root: &Root) -> bool {
         let in_proportion = || {
-            let size = root.node_count() as u64 * NODE_OVERHEAD_BYTES + root.approximate_data_size();
+            let size = root.image_bytes();
             self.bytes >= size.saturating_sub(SMALL_TREE_BYTES) / SNAPSHOT_BYTES_PER_LOG_BYTE
         };
         self.requested || self.bytes >= self.due_bytes || (self.txns >= self.due_txns && in_proportion())

@@ -45,7 +45,7 @@ pub struct Settings {
     /// The most bytes that those txns may hold together.
     pub recent_bytes: usize,
     pub tree: tree::Options,
-    /// Decides when snapshots fall due. Members should differ in it, so that they take turns.
+    /// Random. Decides when snapshots fall due, and the id of a history that a standalone server begins.
     pub seed: u64,
 }
 

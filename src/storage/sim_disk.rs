@@ -6,11 +6,11 @@ use std::ops::Range;
 use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use super::disk::{Access, DirLock, Disk, DiskFile, SECTOR};
+use super::disk::{Access, DirLock, Disk, DiskFile, Metadata, SECTOR};
 
 /// Paths must be absolute. Clones are handles to the same disk. Faults are counted in
 /// operations that change or flush something.
@@ -37,6 +37,8 @@ type Names = BTreeMap<PathBuf, Entry>;
 struct Content {
     cached: Vec<u8>,
     durable: Vec<u8>,
+    /// The count of operations at the last write.
+    modified: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -165,6 +167,14 @@ impl SimDisk {
         content.flush();
     }
 
+    /// Takes a file away behind the server's back, durably.
+    pub fn lose(&self, path: &Path) {
+        let State { names, durable_names, unflushed, .. } = &mut *self.state();
+        assert!(unflushed.is_empty(), "the power has been cut, or all is flushed");
+        names.remove(path);
+        durable_names.remove(path);
+    }
+
     /// Gives one byte another value.
     pub fn corrupt(&self, path: &Path, offset: usize) {
         let flipped = self.state().random.u8(1..);
@@ -210,8 +220,12 @@ impl Content {
         self.durable.clone_from(&self.cached);
     }
 
-    fn flush_range(&mut self, range: Range<usize>) {
-        self.durable.resize(self.cached.len(), 0);
+    /// As on ext4 from Linux 5.5 to 6.6, a direct write does not flush the file's new length.
+    fn flush_range(&mut self, range: Range<usize>, access: Access) {
+        if access != Access::Direct {
+            self.durable.resize(self.cached.len(), 0);
+        }
+        let range = range.start.min(self.durable.len())..range.end.min(self.durable.len());
         self.durable[range.clone()].copy_from_slice(&self.cached[range]);
     }
 
@@ -320,6 +334,17 @@ impl Disk for SimDisk {
         Ok(self.running()?.content(path)?.cached.clone().into())
     }
 
+    fn read_copy(&self, path: &Path) -> io::Result<Bytes> {
+        self.read(path)
+    }
+
+    fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        let mut state = self.running()?;
+        let content = state.content(path)?;
+        let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(content.modified);
+        Ok(Metadata { len: content.cached.len() as u64, modified })
+    }
+
     fn create(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>> {
         let id = self.operate(|state| {
             if let Ok(Entry::File(id)) = state.entry(path) {
@@ -371,12 +396,14 @@ impl DiskFile for SimFile {
             (fits, if fits < bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) })
         };
         let end = start + if len < bytes.len() { len - len % SECTOR } else { len };
+        let now = state.operations;
         let content = state.content_of(self.id)?;
+        content.modified = now;
         if end > start {
             content.cached.resize(content.cached.len().max(end), 0);
             content.cached[start..end].copy_from_slice(&bytes[..end - start]);
             if durable && result.is_ok() {
-                content.flush_range(start..end);
+                content.flush_range(start..end, self.access);
             }
         }
         result

@@ -10,13 +10,17 @@ use super::appender::{Appender, LogWrite};
 use super::background::Cancel;
 use super::disk::DiskFile;
 use super::error::Result;
-use super::files::{ACCEPTED_EPOCH, CURRENT_EPOCH, Files, HistoryFile};
-use super::job::{Job, JobDone, Lane, Outcome, Work};
+use super::files::{Files, HistoryFile};
+use super::job::{Job, JobDone, Lane, Outcome, Reach, Work};
 use super::log_format::record_len;
 use super::recovery::Position;
 use super::schedule::Schedule;
-use super::{Command, Completion};
+use super::{Command, Completion, LogRead};
+use crate::session::Millis;
 use crate::wire::Zxid;
+
+/// The progress record is at most this far behind, and the time of one write.
+pub const RECORD_GAP: Millis = Millis(200);
 
 /// Counts are since the start.
 #[derive(Clone, Debug, Default)]
@@ -58,6 +62,15 @@ pub struct Store {
     spare: Spare,
     appended: Zxid,
     logged: Zxid,
+    committed: Zxid,
+    /// What the progress record was last given, and when it may next be.
+    recorded: Reach,
+    record_at: Millis,
+    is_closing: bool,
+    /// False from finding a loss until the history is replaced. The files are then left alone.
+    is_whole: bool,
+    /// The replica asks for at most one for each link.
+    reads: VecDeque<LogRead>,
     /// The backlog, by stage.
     waiting_bytes: usize,
     buffered_bytes: usize,
@@ -70,7 +83,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub(super) fn new(files: Files, position: Position) -> Self {
+    pub(super) fn new(files: Files, position: Position, is_whole: bool) -> Self {
         let mut store = Self {
             schedule: Schedule::new(&files.settings),
             files: Arc::new(files),
@@ -82,6 +95,12 @@ impl Store {
             spare: Spare::Absent,
             appended: Zxid::ZERO,
             logged: Zxid::ZERO,
+            committed: Zxid::ZERO,
+            recorded: Reach::default(),
+            record_at: Millis(0),
+            is_closing: false,
+            is_whole,
+            reads: VecDeque::new(),
             waiting_bytes: 0,
             buffered_bytes: 0,
             in_flight_bytes: 0,
@@ -101,8 +120,10 @@ impl Store {
     /// The driver bounds what waits here, by [`Store::backlog_bytes`].
     #[inline]
     pub fn submit(&mut self, command: Command) {
-        if let Command::Append { txn, .. } = &command {
-            self.waiting_bytes += txn.len();
+        match &command {
+            Command::Append { txn, .. } => self.waiting_bytes += txn.len(),
+            Command::ReadLog(read) => return self.reads.push_back(*read),
+            _ => {}
         }
         if !self.waiting.is_empty() {
             self.waiting.push_back(command);
@@ -136,8 +157,42 @@ impl Store {
         if !self.stopping.is_set() {
             self.plan_spare();
             self.plan_background();
+            if let Some(read) = self.reads.pop_front_if(|_| !self.busy[Lane::Read as usize]) {
+                self.start(Work::Read(read));
+            }
         }
         self.jobs.pop_front()
+    }
+
+    /// Brings the progress record up to date, if that is due. Returns when to call it again, unless
+    /// something else happens first.
+    #[inline]
+    pub fn record_progress(&mut self, now: Millis) -> Millis {
+        let reach = self.reach();
+        if reach == self.recorded
+            || !self.is_whole
+            || self.is_busy(Lane::Progress)
+            || self.is_busy(Lane::Ordered)
+        {
+            return Millis::NEVER;
+        }
+        if now < self.record_at && !reach.is_final {
+            return self.record_at;
+        }
+        (self.recorded, self.record_at) = (reach, now + RECORD_GAP);
+        self.start(Work::Record(reach));
+        Millis::NEVER
+    }
+
+    fn reach(&self) -> Reach {
+        let is_final = self.is_closing && self.waiting.is_empty() && self.is_drained();
+        Reach { durable: self.logged, committed: self.committed, is_final }
+    }
+
+    /// For a clean stop, once no more commands will come. Returns whether the record says so yet.
+    pub fn close(&mut self) -> bool {
+        self.is_closing = true;
+        !self.is_whole || self.recorded.is_final && !self.is_busy(Lane::Progress)
     }
 
     pub fn on_job_done(&mut self, JobDone { lane, outcome }: JobDone) -> Result<()> {
@@ -148,7 +203,8 @@ impl Store {
                 self.appender = Some(Appender::new(log));
                 self.stats.logs_started += 1;
             }
-            Outcome::Done => self.completions.push_back(Completion::Done),
+            Outcome::Completed(completion) => self.completions.push_back(completion),
+            Outcome::Recorded => {}
             Outcome::Truncated(keep) => {
                 self.appended = self.appended.min(keep);
                 self.logged = self.appended;
@@ -156,15 +212,19 @@ impl Store {
                 self.completions.push_back(Completion::Done);
             }
             Outcome::Replaced(snapshot) => {
-                let last_zxid = snapshot.zxid;
+                self.is_whole = true;
                 self.move_to(Position {
-                    load_times: Default::default(),
-                    last_zxid,
-                    snapshot,
-                    txns_since_snapshot: 0,
-                    bytes_since_snapshot: 0,
+                    last_zxid: snapshot.zxid,
+                    snapshot: Some(snapshot),
+                    ..Position::default()
                 });
                 self.completions.push_back(Completion::Done);
+            }
+            Outcome::Reloaded(reloaded) => {
+                let (recovered, position) = *reloaded;
+                self.is_whole = recovered.loss.is_none();
+                self.move_to(position);
+                self.completions.push_back(Completion::Reloaded(Box::new(recovered)));
             }
             Outcome::Snapshot(None) => self.stats.snapshots_abandoned += 1,
             Outcome::Snapshot(written) => {
@@ -209,7 +269,9 @@ impl Store {
     fn move_to(&mut self, position: Position) {
         (self.appended, self.logged) = (position.last_zxid, position.last_zxid);
         self.schedule.restart(position.txns_since_snapshot, position.bytes_since_snapshot);
-        self.stats.last_snapshot = Some(position.snapshot);
+        self.stats.last_snapshot = position.snapshot;
+        self.committed = Zxid::ZERO;
+        self.recorded = Reach { durable: position.last_zxid, ..Reach::default() };
     }
 
     fn advance(&mut self) {
@@ -229,16 +291,25 @@ impl Store {
         let work = match command {
             Command::Append { zxid, ref txn } => return (!self.append(zxid, txn)).then_some(command),
             Command::Committed(root) => {
+                self.committed = root.zxid();
                 self.schedule.on_committed(root);
                 return None;
             }
             _ if !self.is_drained() => return Some(command),
-            Command::SetAcceptedEpoch(epoch) => Work::WriteEpoch(ACCEPTED_EPOCH, epoch),
-            Command::SetCurrentEpoch(epoch) => Work::WriteEpoch(CURRENT_EPOCH, epoch),
-            Command::Refilled => Work::Refilled,
+            Command::ReadLog(_) => unreachable!("reads do not queue"),
+            Command::SetAcceptedEpoch(epoch) => Work::AcceptEpoch(epoch),
+            Command::SetCurrentEpoch(epoch, history) => {
+                Work::EnterEpoch { epoch, history, durable: self.logged }
+            }
+            Command::SavePasswords(saved) => Work::SavePasswords(saved.0),
+            Command::MarkLoss => Work::MarkLoss,
             _ if !self.release_history() => return Some(command),
+            Command::Refilled => Work::Refilled,
             Command::Truncate { keep } => Work::Truncate { keep },
             Command::InstallSnapshot(root) => Work::InstallSnapshot(root),
+            Command::ReplaceHistory(root) => Work::ReplaceHistory(root),
+            Command::Patch { after, txns } => Work::Patch { after, txns },
+            Command::Reload => Work::Reload,
         };
         self.start(work);
         None
@@ -249,7 +320,7 @@ impl Store {
         self.appender = None;
         self.schedule.forget_roots();
         self.cancel_background.set();
-        !self.is_busy(Lane::Background)
+        !self.is_busy(Lane::Background) && !self.is_busy(Lane::Progress)
     }
 
     /// False if the txn, or some of it, has to wait.
@@ -278,13 +349,14 @@ impl Store {
     }
 
     fn roll(&mut self, first: Zxid) {
+        assert!(self.is_whole, "txn {first} would be logged after a loss");
         if self.is_drained() {
             self.appender = None;
             let spare = match mem::replace(&mut self.spare, Spare::Absent) {
                 Spare::Ready(file) => Some(file),
                 Spare::Absent | Spare::Refused => None,
             };
-            self.start(Work::StartLog { first, spare });
+            self.start(Work::StartLog { first, previous: self.appended, spare });
         }
     }
 
@@ -301,7 +373,7 @@ impl Store {
     }
 
     fn plan_background(&mut self) {
-        if self.is_busy(Lane::Background) || self.is_busy(Lane::Ordered) {
+        if self.is_busy(Lane::Background) || self.is_busy(Lane::Ordered) || !self.is_whole {
             return;
         }
         if self.cancel_background.is_set() {

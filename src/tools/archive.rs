@@ -81,6 +81,34 @@ impl Archive {
 
     /// The exact state at a zxid or time, or else an error. The latest state may be fuzzy.
     pub fn state_at(&self, moment: Moment) -> Result<State> {
+        let error = match self.own_state_at(moment) {
+            Err(error) if self.is_data_dir && !matches!(moment, Moment::Latest) => error,
+            result => return result,
+        };
+        // A snapshot from a leader takes the place of all that came before it.
+        for files in self.files.set_aside_histories()? {
+            let older =
+                Self { snapshots: files.snapshots()?, logs: files.logs()?, files, is_data_dir: false };
+            let is_earlier =
+                |state: &State| self.snapshots.first().is_some_and(|first| state.tree.zxid() < first.zxid);
+            // Its last txn says nothing of a later time.
+            let is_exact = |state: &State| {
+                matches!(moment, Moment::Zxid(_))
+                    || older.last_zxid().is_ok_and(|last| state.tree.zxid() < last)
+            };
+            if let Some(state) =
+                older.own_state_at(moment).ok().filter(|state| is_earlier(state) && is_exact(state))
+            {
+                tracing::warn!(
+                    "that moment is in files which were set aside; a txn there may never have been committed"
+                );
+                return Ok(state);
+            }
+        }
+        Err(error)
+    }
+
+    fn own_state_at(&self, moment: Moment) -> Result<State> {
         let newest = self
             .snapshots
             .last()
@@ -174,6 +202,10 @@ impl Archive {
 
     /// The last epoch of which the directories show any trace, in files that the user did not name too.
     pub fn last_epoch(&self) -> Result<Epoch> {
+        Ok(self.last_zxid()?.epoch().max(self.files.recorded_epoch()?.unwrap_or_default()))
+    }
+
+    fn last_zxid(&self) -> Result<Zxid> {
         let (snapshots, logs) = (self.files.snapshots()?, self.files.logs()?);
         let mut last = snapshots.iter().chain(&logs).map(|file| file.zxid).max().unwrap_or_default();
         if let Some(log) = logs.last()
@@ -181,7 +213,7 @@ impl Archive {
         {
             last = records.map(|record| record.zxid).fold(last, Zxid::max);
         }
-        Ok(last.epoch().max(self.files.recorded_epoch()?.unwrap_or_default()))
+        Ok(last)
     }
 }
 

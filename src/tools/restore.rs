@@ -12,10 +12,8 @@ use super::{progress, text};
 use crate::storage::{Compression, SnapshotFormat, write_snapshot};
 use crate::tree::Tree;
 use crate::wire::txn::{Change, Txn, TxnHeader};
-use crate::wire::{Epoch, Zxid};
+use crate::wire::{Epoch, HistoryId, Zxid};
 
-/// Covers the elections that may have come after the source was copied.
-const EPOCHS_SKIPPED: u32 = 1000;
 /// ZooKeeper loads a snapshot without trailers whatever its settings.
 const FORMAT: SnapshotFormat =
     SnapshotFormat { compression: Compression::None, with_digest: false, with_last_zxid: false };
@@ -57,7 +55,7 @@ pub fn restore(archive: &Archive, plan: &Plan<'_>) -> Result<Restored> {
     let mut tree = state.tree;
     let restored_zxid = tree.zxid();
     let seen = restored_zxid.max(plan.above.max(state.fuzzy_until).unwrap_or_default());
-    let epoch = archive.last_epoch()?.max(seen.epoch()).0.saturating_add(EPOCHS_SKIPPED);
+    let epoch = archive.last_epoch()?.max(seen.epoch()).0.saturating_add(HistoryId::RESTORE_EPOCHS);
     ensure!(epoch < i32::MAX as u32, "there is no room for zxids above epoch {epoch}");
     let new_zxid = Zxid::new(Epoch(epoch), 0);
     let (dropped_sessions, ephemerals) = (tree.session_count(), tree.ephemeral_count());
@@ -135,7 +133,8 @@ impl fmt::Display for Restored {
         writeln!(f, "Wrote {file:?}; zxids go on from {new_zxid}.")?;
         write!(
             f,
-            "Stop every member, and give each a copy of this version-2, its own myid and an empty dataLogDir."
+            "This is a new history, which never mixes with the old one. Stop every member, and give each a copy of this\n\
+             version-2, its own myid and an empty dataLogDir. To replace one member's disk, just start it empty instead."
         )
     }
 }

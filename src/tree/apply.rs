@@ -53,14 +53,19 @@ impl Tree {
                 for path in ephemerals.iter().flatten() {
                     self.delete(path, header.zxid, observer);
                 }
-                for path in self.ephemerals_of(header.session).map(str::to_owned).collect::<Vec<_>>() {
-                    self.delete(&path, header.zxid, observer);
-                }
+                self.delete_ephemerals(header, usize::MAX, observer);
                 self.state.sessions.remove(header.session.0 as u64, "");
             }
             Change::Error(_) | Change::Check { .. } => {}
         }
         observer.applied(change, stat);
+    }
+
+    /// Does part of a closeSession ahead of it. Until that txn is applied, the tree is no state of the history.
+    pub fn delete_ephemerals(&mut self, close: &TxnHeader, count: usize, observer: &mut impl Observer) {
+        for path in self.ephemerals_of(close.session).take(count).map(str::to_owned).collect::<Vec<_>>() {
+            self.delete(&path, close.zxid, observer);
+        }
     }
 
     pub(super) fn add_session(&mut self, session: SessionId, timeout_ms: i32) {

@@ -4,6 +4,7 @@ mod acl_table;
 mod apply;
 mod head;
 pub mod image;
+mod lineage;
 mod map;
 mod node;
 pub mod path;

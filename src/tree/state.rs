@@ -126,6 +126,18 @@ impl State {
         self.data_size + "/".len() as u64
     }
 
+    /// Whether ZooKeeper may rightly compute another digest: it takes paths in its JVM's character set.
+    pub fn has_foreign_digest(&self) -> bool {
+        self.nodes.iter_from(0).any(|(_, entry)| !entry.name().is_ascii())
+    }
+
+    /// About the length of a snapshot.
+    pub fn image_bytes(&self) -> u64 {
+        /// What a snapshot holds for each znode, besides its path and data.
+        const NODE_OVERHEAD_BYTES: u64 = 76;
+        self.node_count() as u64 * NODE_OVERHEAD_BYTES + self.approximate_data_size()
+    }
+
     #[inline]
     pub fn get(&self, path: &str) -> Option<Node<'_>> {
         let path = path::stored(path);

@@ -32,6 +32,11 @@ impl Zxid {
         self.0 as u32
     }
 
+    /// A counter of 0 names no txn, but the history that an epoch began with.
+    pub fn is_txn(self) -> bool {
+        self.counter() != 0
+    }
+
     /// From the bare digits in a file's name or a membership's version.
     pub fn from_hex(digits: &str) -> Option<Self> {
         i64::from_str_radix(digits, 16).ok().filter(|zxid| *zxid >= 0).map(Self)

@@ -3,6 +3,8 @@
 mod codec;
 mod codes;
 pub mod connect;
+pub mod election;
+mod history_id;
 mod ids;
 pub mod peer;
 pub mod read;
@@ -14,5 +16,6 @@ pub mod write;
 
 pub use codec::{DecodeError, Put, Reader};
 pub use codes::{ErrorCode, EventKind, OpCode};
+pub use history_id::HistoryId;
 pub use ids::{Epoch, ServerId, SessionId, Zxid};
 pub use records::{Acl, Identity, Perms, Stat};

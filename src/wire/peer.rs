@@ -1,21 +1,14 @@
-//! What servers say to each other, on the election port and on the quorum port.
-
-use std::borrow::Cow;
+//! What servers say to each other, on the quorum port.
 
 use bytes::BufMut;
 
-use super::{DecodeError, Epoch, Identity, Put, Reader, ServerId, SessionId, Zxid};
+use super::{DecodeError, Epoch, HistoryId, Identity, Put, Reader, ServerId, SessionId, Zxid};
 
 /// Ends a handshake packet or a notification, where Java ignores it. It says that the sender is a
-/// ringkeeper, and takes cumulative ACKs and COMMITs and [`Kind::HandOver`]. Later features may
-/// put more bytes behind it.
+/// ringkeeper, and takes cumulative ACKs and COMMITs and [`Kind::HandOver`]. A [`MemberState`] behind it
+/// says that the sender takes all of [`Kind`], and measured heartbeats.
 pub const RINGKEEPER_MARK: &[u8] = b"ringkeeper\x01";
 const LEARNER_PROTOCOL: i32 = 0x10000;
-const NOTIFICATION_VERSION: i32 = 2;
-const NOTIFICATION_MAX: usize = 512 * 1024;
-const GREETING_ONE_ADDRESS: i64 = -65536;
-const GREETING_MANY_ADDRESSES: i64 = -65535;
-const GREETING_ADDRESS_MAX: usize = 2048;
 /// Follows the tree's image after a SNAP.
 pub const SNAP_SIGNATURE: &str = "BenWasHere";
 
@@ -42,6 +35,9 @@ super::codes::wire_enum! {
         AckEpoch = 18,
         InformAndActivate = 19,
         HandOver = 1000,
+        DigestReport = 1001,
+        Refill = 1002,
+        Passwords = 1003,
     }
 }
 
@@ -128,12 +124,59 @@ pub fn put_session_and_timeout(out: &mut Vec<u8>, session: SessionId, timeout_ms
     out.put_i32(timeout_ms);
 }
 
+/// What a ringkeeper says of its own history. The first release said none of this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MemberState {
+    pub history: HistoryId,
+    /// Its rank in an election. If it has lost data, the rank that it had at least.
+    pub epoch: Epoch,
+    pub last: Zxid,
+}
+
+impl MemberState {
+    /// A member that holds nothing fits any history.
+    pub fn is_foreign_to(self, other: Self) -> bool {
+        self.last.min(other.last) > Zxid::ZERO
+            && (self.history.excludes(other.history, other.epoch)
+                || other.history.excludes(self.history, self.epoch))
+    }
+
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Ok(Self {
+            history: HistoryId::decode(input)?,
+            epoch: epoch_from(input.i32()?.into())?,
+            last: Zxid(input.i64()?),
+        })
+    }
+}
+
+/// The data of a PING from one ringkeeper to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heartbeat {
+    /// After so long without a packet, the learner suspects its leader.
+    pub timeout_ms: u32,
+    /// How long the sender has missed this learner's packets, or any proof that the leader has a quorum.
+    pub unconfirmed_ms: u32,
+}
+
+impl Heartbeat {
+    pub fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Ok(Self { timeout_ms: input.i32()? as u32, unconfirmed_ms: input.i32()? as u32 })
+    }
+
+    pub fn encode(self, out: &mut Vec<u8>) {
+        out.put_u32(self.timeout_ms);
+        out.put_u32(self.unconfirmed_ms);
+    }
+}
+
 /// A learner's first packet.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LearnerInfo {
     pub id: ServerId,
     pub is_observer: bool,
     pub is_ringkeeper: bool,
+    pub member: Option<MemberState>,
     pub accepted_epoch: Epoch,
     pub config_version: Zxid,
 }
@@ -145,12 +188,15 @@ impl LearnerInfo {
         if protocol < LEARNER_PROTOCOL {
             return Err(DecodeError::BadValue("a learner's protocol version", protocol.into()));
         }
+        let config_version = Zxid(input.i64().unwrap_or_default());
+        let (is_ringkeeper, member) = decode_mark(input);
         Ok(Self {
             id,
             is_observer: packet.kind == Some(Kind::ObserverInfo),
             accepted_epoch: epoch_from(packet.zxid.0 >> 32)?,
-            config_version: Zxid(input.i64().unwrap_or_default()),
-            is_ringkeeper: input.rest().starts_with(RINGKEEPER_MARK),
+            config_version,
+            is_ringkeeper,
+            member,
         })
     }
 
@@ -160,7 +206,7 @@ impl LearnerInfo {
             out.put_i64(self.id.0);
             out.put_i32(LEARNER_PROTOCOL);
             out.put_i64(self.config_version.0);
-            put_mark(out, self.is_ringkeeper);
+            put_mark(out, self.is_ringkeeper, self.member);
         });
     }
 }
@@ -169,22 +215,21 @@ impl LearnerInfo {
 pub struct LeaderInfo {
     pub epoch: Epoch,
     pub is_ringkeeper: bool,
+    pub member: Option<MemberState>,
 }
 
 impl LeaderInfo {
     pub fn decode(packet: &Packet<'_>) -> Result<Self, DecodeError> {
         let input = &mut Reader::new(packet.data);
         input.i32()?;
-        Ok(Self {
-            epoch: epoch_from(packet.zxid.0 >> 32)?,
-            is_ringkeeper: input.rest().starts_with(RINGKEEPER_MARK),
-        })
+        let (is_ringkeeper, member) = decode_mark(input);
+        Ok(Self { epoch: epoch_from(packet.zxid.0 >> 32)?, is_ringkeeper, member })
     }
 
     pub fn put_packet(self, out: &mut Vec<u8>) {
         put_packet(out, Kind::LeaderInfo, Zxid::new(self.epoch, 0), |out| {
             out.put_i32(LEARNER_PROTOCOL);
-            put_mark(out, self.is_ringkeeper);
+            put_mark(out, self.is_ringkeeper, self.member);
         });
     }
 }
@@ -211,124 +256,30 @@ impl EpochAck {
     pub fn put_packet(self, out: &mut Vec<u8>) {
         put_packet(out, Kind::AckEpoch, self.last, |out| {
             out.put_i32(self.current_epoch.map_or(-1, |epoch| epoch.0 as i32));
-            put_mark(out, true);
+            put_mark(out, true, None);
             out.put_i64(self.applied.0);
         });
     }
 }
 
-fn put_mark(out: &mut Vec<u8>, is_ringkeeper: bool) {
+pub(super) fn put_mark(out: &mut Vec<u8>, is_ringkeeper: bool, member: Option<MemberState>) {
     if is_ringkeeper {
         out.put_slice(RINGKEEPER_MARK);
     }
+    if let Some(MemberState { history, epoch, last }) = member {
+        history.encode(out);
+        out.put_u32(epoch.0);
+        out.put_i64(last.0);
+    }
+}
+
+pub(super) fn decode_mark(input: &Reader<'_>) -> (bool, Option<MemberState>) {
+    let ours = input.rest().strip_prefix(RINGKEEPER_MARK);
+    (ours.is_some(), ours.and_then(|rest| MemberState::decode(&mut Reader::new(rest)).ok()))
 }
 
 /// An epoch must leave room for the next, within a zxid that stays positive.
 fn epoch_from(number: i64) -> Result<Epoch, DecodeError> {
     let is_valid = (0..i64::from(i32::MAX)).contains(&number);
     if is_valid { Ok(Epoch(number as u32)) } else { Err(DecodeError::BadValue("an epoch", number)) }
-}
-
-/// What the dialler of an election port says first.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Greeting<'a> {
-    pub id: ServerId,
-    /// `host:port` of its own election port; several are joined by `|`.
-    pub addresses: Cow<'a, str>,
-}
-
-impl<'a> Greeting<'a> {
-    pub fn decode(input: &mut Reader<'a>) -> Result<Self, DecodeError> {
-        match input.i64()? {
-            GREETING_ONE_ADDRESS | GREETING_MANY_ADDRESSES => {
-                let id = ServerId(input.i64()?);
-                Ok(Self { id, addresses: String::from_utf8_lossy(take_frame(input, GREETING_ADDRESS_MAX)?) })
-            }
-            id @ 0.. => Ok(Self { id: ServerId(id), addresses: "".into() }),
-            other => Err(DecodeError::BadValue("the election protocol's version", other)),
-        }
-    }
-
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        out.put_i64(if self.addresses.contains('|') {
-            GREETING_MANY_ADDRESSES
-        } else {
-            GREETING_ONE_ADDRESS
-        });
-        out.put_i64(self.id.0);
-        out.put_text(&self.addresses);
-    }
-}
-
-fn take_frame<'a>(input: &mut Reader<'a>, limit: usize) -> Result<&'a [u8], DecodeError> {
-    match input.i32()? {
-        len if len < 1 || len as usize > limit => Err(DecodeError::BadLength(len)),
-        len => input.take(len as usize),
-    }
-}
-
-super::codes::wire_enum! {
-    /// What a server says it is doing.
-    PeerState {
-        Looking = 0,
-        Following = 1,
-        Leading = 2,
-        Observing = 3,
-    }
-}
-
-/// A candidate. Field order matters: votes rank by epoch, then zxid, then id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Vote {
-    pub epoch: i64,
-    pub zxid: Zxid,
-    pub leader: ServerId,
-}
-
-impl Vote {
-    /// What a server without a vote proposes.
-    pub const NOBODY: Self = Self { epoch: i64::MIN, zxid: Zxid(i64::MIN), leader: ServerId(i64::MIN) };
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Notification {
-    pub state: PeerState,
-    pub vote: Vote,
-    pub round: i64,
-    pub config: String,
-    pub is_ringkeeper: bool,
-}
-
-impl Notification {
-    /// Takes one frame. What cannot be read inside it is `None`, and is skipped as Java skips it.
-    pub fn decode(input: &mut Reader<'_>) -> Result<Option<Self>, DecodeError> {
-        Ok(Self::decode_body(&mut Reader::new(take_frame(input, NOTIFICATION_MAX)?)).ok())
-    }
-
-    fn decode_body(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        let state = input.i32()?;
-        let state =
-            PeerState::from_code(state).ok_or(DecodeError::BadValue("a peer's state", state.into()))?;
-        let (leader, zxid, round) = (ServerId(input.i64()?), Zxid(input.i64()?), input.i64()?);
-        let epoch = input.i64().unwrap_or(zxid.0 >> 32);
-        let config = if input.i32().is_ok_and(|version| version > 1) {
-            input.text()?.into_owned()
-        } else {
-            String::new()
-        };
-        let is_ringkeeper = input.rest().starts_with(RINGKEEPER_MARK);
-        Ok(Self { state, vote: Vote { epoch, zxid, leader }, round, config, is_ringkeeper })
-    }
-
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        out.put_framed(|out| {
-            out.put_i32(self.state as i32);
-            for field in [self.vote.leader.0, self.vote.zxid.0, self.round, self.vote.epoch] {
-                out.put_i64(field);
-            }
-            out.put_i32(NOTIFICATION_VERSION);
-            out.put_text(&self.config);
-            put_mark(out, self.is_ringkeeper);
-        });
-    }
 }

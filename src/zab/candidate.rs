@@ -9,7 +9,8 @@ use super::learners::{Learners, Source};
 use super::seat::{Seat, Step, elect};
 use super::sync_plan::Plan;
 use crate::session::Millis;
-use crate::wire::peer::{EpochAck, LeaderInfo, LearnerInfo};
+use crate::storage::Command;
+use crate::wire::peer::{EpochAck, LearnerInfo};
 use crate::wire::{Epoch, ServerId, Zxid};
 
 /// A learner this far ahead of our epoch is not believed, unless it helps to choose the next.
@@ -63,9 +64,7 @@ impl Candidate {
             self.phase = Phase::Discovery;
         }
         if self.phase != Phase::Gathering {
-            // Observers wait, so that none accepts an epoch which then comes to nothing.
-            let leader = LeaderInfo { epoch: seat.accepted_epoch, is_ringkeeper: true };
-            learners.send_epoch(seat, leader, self.phase == Phase::Established);
+            learners.send_epoch(seat, self.phase == Phase::Established, ledger);
         }
         if self.phase == Phase::Discovery {
             self.discover(seat, learners, ledger)?;
@@ -78,6 +77,16 @@ impl Candidate {
             && quorum_where(seat, learners, |feed| feed.stage == Stage::Synced)
         {
             self.phase = Phase::Established;
+        }
+        if self.phase == Phase::Synchronization {
+            // A large tree may take any time, as long as it gets further.
+            let syncing = learners
+                .feeds
+                .iter()
+                .filter(|feed| matches!(feed.stage, Stage::Syncing | Stage::NewLeaderSent));
+            self.deadline = syncing
+                .map(|feed| feed.sync_deadline(seat.settings.init_limit))
+                .fold(self.deadline, Millis::max);
         }
         match self.phase {
             Phase::Established => Ok(()),
@@ -106,8 +115,14 @@ impl Candidate {
             return elect(format_args!("server {} has a later history", ahead.info.id));
         }
         if seat.is_saved() && quorum_where(seat, learners, |feed| rank_of(feed).is_some()) {
+            while !seat.apply_through(seat.tail.last(), ledger) {}
+            // No voter has more, so what we have is all there is.
+            if seat.loss.is_some() {
+                seat.oldest_state = seat.tail.last();
+                seat.store(Command::ReplaceHistory(ledger.root_at(seat.tail.last())));
+                seat.end_refill();
+            }
             seat.enter_epoch(seat.accepted_epoch);
-            seat.apply_through(seat.tail.last(), ledger);
             if seat.members.version == Zxid::ZERO && seat.next_members.is_none() {
                 let mut first = seat.members.clone();
                 first.version = Zxid::new(seat.current_epoch, 0);
@@ -128,13 +143,15 @@ impl Candidate {
         let is_established = self.phase == Phase::Established;
         // A snapshot named for the new epoch counts on our own epoch being on disk.
         let may_begin = is_established || seat.is_saved();
-        while let Some((link, info, ack @ EpochAck { last, .. })) =
+        while let Some((link, info, EpochAck { last, .. })) =
             learners.next_to_sync().filter(|(_, info, _)| may_begin || info.is_ringkeeper)
         {
             let members = seat.next_members.as_ref().filter(|_| !is_established).unwrap_or(&seat.members);
             let source = Source { epoch: seat.current_epoch, committed, config: members.to_string() };
             let is_owed = self.owed_a_snapshot.remove(&info.id);
-            let plan = if is_owed { Plan::Snap } else { Learners::plan_for(seat, &source, info, ack) };
+            let plan =
+                if is_owed { Some(Plan::Snap) } else { learners.plan_for(seat, ledger, &source, link) };
+            let Some(plan) = plan else { continue };
             let mut snap_zxid = committed;
             if plan == Plan::Snap && !info.is_ringkeeper && (is_owed || last > committed) {
                 // The start of our epoch is above all that it holds, but claims that a quorum has our history.

@@ -2,11 +2,15 @@
 //! shared tail, so a slow learner holds up nobody and has no queue of its own.
 
 use std::collections::VecDeque;
+use std::mem;
+use std::ops::Range;
 
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 
+use super::digests::DigestReport;
 use super::links::{Link, LinkId};
-use super::tail::{Position, Tail};
+use super::silence::RoundTrip;
+use super::tail::{LAG_BYTES_MAX, Position, Tail};
 use crate::session::Millis;
 use crate::tree::image::Encoder;
 use crate::wire::peer::{EpochAck, Kind, LearnerInfo, SNAP_SIGNATURE, put_bare, put_packet};
@@ -26,9 +30,21 @@ pub(super) enum Stage {
     Live,
 }
 
+/// The search of our log files for the txns between a learner's last and the tail.
+#[derive(Default)]
+pub(super) enum LogDiff {
+    #[default]
+    Untried,
+    Reading,
+    /// Empty if the files lack them, or if a snapshot is smaller.
+    Read(Vec<(Zxid, Bytes)>),
+}
+
 /// The rest of a sync.
 pub(super) struct CatchUp {
     pub image: Option<Encoder>,
+    /// What the learner lacks before the tail begins.
+    pub older: VecDeque<(Zxid, Bytes)>,
     pub until: Position,
     pub epoch: Epoch,
     pub config: String,
@@ -53,7 +69,19 @@ pub(super) struct Feed {
     pub synced_to: Zxid,
     /// Since when it has owed an ACK without sending any.
     pub owing_since: Option<Millis>,
+    pub log_diff: LogDiff,
+    /// About how much its sync sends.
+    pub sync_bytes: u64,
+    /// How far behind it may be. Writes go on during a sync, so that starts high, and falls as it catches up.
+    pub lag_bytes_max: u64,
+    pub round_trip: RoundTrip,
+    pub digest: DigestReport,
+    /// Versions of the password policy.
+    pub passwords_sent: Option<Zxid>,
+    pub passwords_stored: Zxid,
     catch_up: Option<CatchUp>,
+    /// Of the link's bytes, those from the last that left to the end of the sync.
+    sync_unsent: Range<u64>,
     next_proposal: Position,
     next_commit: Position,
     /// Each goes out after the commits below its position, and before any other.
@@ -71,11 +99,37 @@ impl Feed {
             acked: Zxid::ZERO,
             synced_to: Zxid::ZERO,
             owing_since: None,
+            log_diff: LogDiff::Untried,
+            sync_bytes: 0,
+            lag_bytes_max: LAG_BYTES_MAX,
+            round_trip: RoundTrip::default(),
+            digest: DigestReport::default(),
+            passwords_sent: None,
+            passwords_stored: Zxid::NONE,
             catch_up: None,
+            sync_unsent: 0..0,
             next_proposal: 0,
             next_commit: 0,
             answers: VecDeque::new(),
         }
+    }
+
+    /// Whether it takes every kind of packet, and heartbeats.
+    pub fn is_extended(&self) -> bool {
+        self.info.member.is_some()
+    }
+
+    /// The tail is kept from `tail_start` on meanwhile.
+    pub fn await_log(&mut self, tail_start: Position) {
+        (self.log_diff, self.next_commit) = (LogDiff::Reading, tail_start);
+    }
+
+    /// When a sync has failed, unless it gets further. At its end the learner writes all that it was sent.
+    pub fn sync_deadline(&self, init_limit: Millis) -> Millis {
+        const SLOW_DISK_BYTES_PER_MS: u64 = 10_000;
+        let saving =
+            if self.stage == Stage::NewLeaderSent { self.sync_bytes / SLOW_DISK_BYTES_PER_MS } else { 0 };
+        self.heard + init_limit + Millis(saving)
     }
 
     pub fn begin_sync(&mut self, from: Position, catch_up: CatchUp) {
@@ -85,7 +139,8 @@ impl Feed {
 
     /// The oldest entry that it will still be sent something of.
     pub fn needs(&self) -> Option<Position> {
-        (self.stage >= Stage::Syncing).then_some(self.next_commit)
+        (self.stage >= Stage::Syncing || !matches!(self.log_diff, LogDiff::Untried))
+            .then_some(self.next_commit)
     }
 
     pub fn last_proposed(&self, tail: &Tail) -> Zxid {
@@ -113,11 +168,14 @@ impl Feed {
     }
 
     pub fn pump(&mut self, link: &mut Link, tail: &Tail, committed: Position, now: Millis) {
+        // It says nothing during a sync, but it is reading.
+        if !self.sync_unsent.is_empty() && mem::replace(&mut self.sync_unsent.start, link.sent) != link.sent {
+            self.heard = now;
+        }
         match self.stage {
             Stage::Syncing if link.has_room() => {
-                // It says nothing during a sync, but it is reading.
-                self.heard = now;
                 self.pump_sync(link, tail);
+                self.sync_unsent = link.sent..link.sent + link.unsent() as u64;
             }
             // Nothing goes between NEWLEADER and UPTODATE, where a COMMIT makes 3.8 hang up.
             Stage::Live => while link.has_room() && self.send_next(&mut link.output, tail, committed, now) {},
@@ -134,14 +192,18 @@ impl Feed {
             link.output.put_text(SNAP_SIGNATURE);
             catch_up.image = None;
         }
-        while self.next_commit < catch_up.until {
+        while !catch_up.older.is_empty() || self.next_commit < catch_up.until {
             if !link.has_room() {
                 return;
             }
-            let entry = tail.at(self.next_commit);
-            put_packet(&mut link.output, Kind::Proposal, entry.zxid, |out| out.put_slice(&entry.txn));
-            put_bare(&mut link.output, Kind::Commit, entry.zxid);
-            self.next_commit += 1;
+            let older = catch_up.older.pop_front();
+            let (zxid, txn) = older.as_ref().map(|(zxid, txn)| (*zxid, txn)).unwrap_or_else(|| {
+                let entry = tail.at(self.next_commit);
+                self.next_commit += 1;
+                (entry.zxid, &entry.txn)
+            });
+            put_packet(&mut link.output, Kind::Proposal, zxid, |out| out.put_slice(txn));
+            put_bare(&mut link.output, Kind::Commit, zxid);
             self.next_proposal = self.next_commit;
         }
         let start = Zxid::new(catch_up.epoch, 0);

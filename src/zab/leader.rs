@@ -11,7 +11,7 @@ use super::learners::{Asked, Fault, Learners};
 use super::links::LinkId;
 use super::seat::{Exit, Seat, Step, elect};
 use super::tail::LAG_BYTES_MAX;
-use super::{Duty, LeaderStatus, Ledger, Membership};
+use super::{Duty, LeaderStatus, Ledger, Membership, digests, passwords};
 use crate::acl::Identities;
 use crate::session::Millis;
 use crate::wire::peer::{Forwarded, Kind, Packet, put_packet};
@@ -55,9 +55,9 @@ pub(super) struct Leader {
     promises: VecDeque<Promise>,
     backlog: VecDeque<(LinkId, usize, Backlogged)>,
     backlog_bytes: usize,
+    /// Kept between polls, or under a flood whoever went first would take all the room.
+    is_backlogs_turn: bool,
     resignation: Option<Resignation>,
-    /// When a quorum was last heard from.
-    pub quorum_heard: Millis,
     /// The durable zxid, and since when our disk has been behind without getting further.
     disk_progress: (Zxid, Millis),
     /// The last round of PINGs. After a stall of our own, learners have had no chance to report.
@@ -80,8 +80,8 @@ impl Leader {
             promises: VecDeque::new(),
             backlog: VecDeque::new(),
             backlog_bytes: 0,
+            is_backlogs_turn: false,
             resignation: None,
-            quorum_heard: seat.now,
             disk_progress: (seat.durable, seat.now),
             watched_at: seat.now,
             expire_from: seat.now,
@@ -104,7 +104,7 @@ impl Leader {
     ) -> Result<(), Fault> {
         let size = packet.data.len() + size_of::<Backlogged>();
         let Some(asked) = self.learners.on_packet(seat, link, packet, ledger)? else { return Ok(()) };
-        let is_its_turn = self.backlog.is_empty() && self.may_propose(seat);
+        let is_its_turn = self.backlog.is_empty() && self.may_propose(seat) && !ledger.is_mid_txn();
         let waiting = match asked {
             Asked::Request(request, who) if is_its_turn => {
                 self.on_request(seat, link, request, &who.into(), ledger);
@@ -125,22 +125,30 @@ impl Leader {
 
     pub fn poll(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
         let was_established = self.is_established();
+        if was_established {
+            passwords::decide(seat, &self.learners, ledger);
+        }
         self.candidate.advance(seat, &mut self.learners, self.committed, ledger)?;
         if self.is_established() {
             if !was_established {
                 self.take_office(seat, ledger)?;
             }
+            passwords::spread(seat, &mut self.learners, None, ledger);
             self.learners.let_synced_serve(seat);
             self.commit(seat, ledger)?;
             self.propose(seat, ledger);
             // Only a lone voter can commit at once, and only its syncs need no PING.
             self.commit(seat, ledger)?;
             if self.promises.back().is_some_and(|promise| promise.nonce > self.learners.last_nonce()) {
-                self.learners.ping(seat, false);
+                self.learners.ping_followers(seat);
             }
         }
         self.learners.pump(seat, self.committed);
         if self.learners.keep_watch(seat) && self.is_established() {
+            if digests::judge(seat, &self.learners, true) {
+                seat.distrust_tree("a quorum of the followers has another tree");
+                return elect("our tree is wrong");
+            }
             self.keep_house(seat, ledger);
         }
         self.learners.trim_tail(seat, self.committed);
@@ -149,16 +157,19 @@ impl Leader {
 
     fn take_office(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
         tracing::info!("leading epoch {} from {}", seat.current_epoch, self.committed);
-        (self.since, self.quorum_heard, self.watched_at) = (seat.now, seat.now, seat.now);
+        (self.since, self.learners.confirmed_at, self.watched_at) = (seat.now, seat.now, seat.now);
         self.disk_progress.1 = seat.now;
         self.next_zxid = Zxid::first_of(seat.current_epoch, seat.settings.initial_counter);
+        ledger.passwords().0.begin_leading(seat.current_epoch);
         if seat.next_members.clone().is_some_and(|next| self.activate(seat, next) != Some(seat.id())) {
+            passwords::spread(seat, &mut self.learners, None, ledger);
             self.learners.let_synced_serve(seat);
             return elect("the new membership needs another leader");
         }
         if !self.memory.may_keep_held(seat.current_epoch) {
             ledger.suspend(None);
         }
+        passwords::decide(seat, &self.learners, ledger);
         ledger.show_members(&seat.members);
         ledger.resume(Duty::Lead { serves_clients: seat.settings.leader_serves });
         Ok(())
@@ -175,13 +186,17 @@ impl Leader {
     fn propose(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) {
         // Learners and our own clients take turns.
         let mut has_own = true;
-        while self.may_propose(seat) && (has_own || !self.backlog.is_empty()) {
-            self.take_backlogged(seat, ledger);
-            if !has_own || !self.may_propose(seat) {
+        while ledger.is_mid_txn() || self.may_propose(seat) && (has_own || !self.backlog.is_empty()) {
+            self.is_backlogs_turn = !self.is_backlogs_turn;
+            if !ledger.is_mid_txn() && (self.is_backlogs_turn || !has_own) {
+                self.take_backlogged(seat, ledger);
                 continue;
             }
             let prepared = ledger.prepare_own(self.next_zxid, &|request| self.reconfigure(seat, request));
             has_own = prepared.is_some();
+            if ledger.is_mid_txn() {
+                return;
+            }
             let Some(prepared) = prepared else { continue };
             prepared.txn.into_iter().for_each(|txn| self.log(seat, txn));
             if prepared.wants_sync {
@@ -221,7 +236,7 @@ impl Leader {
         }
         let txn =
             ledger.prepare(self.next_zxid, link, request, who, &|request| self.reconfigure(seat, request));
-        self.log(seat, txn);
+        txn.into_iter().for_each(|txn| self.log(seat, txn));
     }
 
     fn log(&mut self, seat: &mut Seat, txn: Bytes) {
@@ -282,6 +297,7 @@ impl Leader {
             let is_committed =
                 |&zxid: &Zxid| zxid <= self.committed || seat.is_quorum(|id| self.has_logged(seat, id, zxid));
             let Some(zxid) = ledger.oldest_sealed().filter(is_committed) else { return Ok(()) };
+            assert!(zxid <= seat.tail.last(), "{zxid} is committed beyond the log");
             ledger.publish_oldest();
             self.committed = self.committed.max(zxid);
             if let Some(next) = seat.next_members.clone().filter(|next| next.version <= zxid) {
@@ -322,9 +338,7 @@ impl Leader {
         self.watched_at = now;
         // An expiry must be proposed before its client is told of it, and nothing is during a reconfig.
         if now >= self.expire_from && !seat.is_changing_members() {
-            ledger.expire_sessions(&|link| {
-                self.learners.feed(link).is_some_and(|feed| now > feed.pong.0 + tick)
-            });
+            ledger.expire_sessions(&|overdue| self.learners.may_be_serving(seat, overdue));
         }
         self.candidate.recall_one_owed(seat, &mut self.learners);
         self.propose(seat, ledger);
@@ -348,10 +362,11 @@ impl Leader {
             return elect("too few followers are connected");
         }
         let times = self.learners.feeds.iter().map(|feed| feed.heard).chain([seat.now]);
-        let newer =
-            times.filter(|&time| time > self.quorum_heard && seat.is_quorum(|id| heard(id) >= Some(time)));
-        self.quorum_heard = newer.max().unwrap_or(self.quorum_heard);
-        if seat.now >= self.quorum_heard + seat.settings.leader_timeout {
+        let newer = times.filter(|&time| {
+            time > self.learners.confirmed_at && seat.is_quorum(|id| heard(id) >= Some(time))
+        });
+        self.learners.confirmed_at = newer.max().unwrap_or(self.learners.confirmed_at);
+        if seat.now >= self.learners.confirmed_at + seat.settings.silence_max() {
             return elect("a quorum has been silent for too long");
         }
         if let Some(reason) = self.reason_to_resign(seat) {
@@ -415,7 +430,7 @@ impl Leader {
         let own = match &self.resignation {
             _ if !self.is_established() => self.candidate.deadline,
             Some(resignation) => resignation.deadline,
-            None => self.quorum_heard + seat.settings.leader_timeout,
+            None => self.learners.confirmed_at + seat.settings.silence_max(),
         };
         own.min(self.learners.ping_at)
     }

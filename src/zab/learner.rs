@@ -4,19 +4,21 @@ use std::collections::VecDeque;
 
 use bytes::{BufMut, BytesMut};
 
+use super::election::Choice;
 use super::links::{LinkId, Purpose};
 use super::relay::Relay;
 use super::seat::{Exit, Seat, Step, elect};
+use super::silence::ConfirmedDeadline;
 use super::snap::{Image, Replacement};
 use super::tail::LAG_BYTES_MAX;
-use super::{Address, Duty, Ledger, Membership};
-use crate::session::Millis;
+use super::{Address, Duty, Ledger, Membership, passwords};
+use crate::session::{Millis, PasswordMessage};
 use crate::storage::Command;
 use crate::tree::Tree;
 use crate::wire::peer::{
-    self, EpochAck, Forwarded, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet,
+    self, EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet,
 };
-use crate::wire::txn::Txn;
+use crate::wire::txn::{Txn, TxnHeader};
 use crate::wire::{DecodeError, Epoch, OpCode, Reader, ServerId, SessionId, Zxid};
 
 /// How long a failed dial is followed by another.
@@ -51,6 +53,8 @@ pub(super) struct Memory {
     /// Held connections last had a leader in this epoch.
     pub held_from: Option<Epoch>,
     pub all_voters_are_ringkeepers: bool,
+    /// The leader of this epoch cannot be asked about its digests, and a refill has not ended their mismatch.
+    pub ignores_digests_of: Option<Epoch>,
 }
 
 impl Memory {
@@ -73,14 +77,27 @@ pub(super) struct Learner {
     pub has_redialled: bool,
     pub stage: Stage,
     pub is_observer: bool,
+    /// We have lost data, and observe under another id until we have caught up.
+    is_refill: bool,
     pub upstream: LeaderInfo,
     pub heard: Millis,
+    /// From the last heartbeat.
+    heartbeat: Option<Heartbeat>,
+    silence: ConfirmedDeadline,
+    /// We were not reading the link until then.
+    pub excused_until: Millis,
     patience: Millis,
     pub memory: Memory,
     image: Option<Image>,
     replacement: Option<Replacement>,
     arena: BytesMut,
     committed: Zxid,
+    /// For each SYNC that waits for a slow txn to be applied, what was committed before it.
+    syncs: VecDeque<Zxid>,
+    /// The leader's digest at the end of the sync, until ours has been compared with it.
+    sync_digest: Option<(Zxid, u64)>,
+    /// The version of the password policy that the leader knows us to have stored.
+    passwords_reported: Option<Zxid>,
     unacked: VecDeque<Zxid>,
     /// The membership that NEWLEADER named.
     offered_members: Option<Membership>,
@@ -98,7 +115,7 @@ impl From<DecodeError> for Exit {
 impl Learner {
     pub fn new(
         seat: &mut Seat,
-        leader: ServerId,
+        Choice { leader, is_refill }: Choice,
         (source, addresses): (ServerId, Vec<Address>),
         patience: Millis,
         memory: Memory,
@@ -112,9 +129,16 @@ impl Learner {
             began: seat.now,
             has_redialled: false,
             stage: Stage::Introduced,
-            is_observer: seat.is_observer(),
-            upstream: LeaderInfo { epoch: Epoch(0), is_ringkeeper: false },
+            is_observer: seat.is_observer() || is_refill,
+            is_refill,
+            upstream: LeaderInfo { epoch: Epoch(0), is_ringkeeper: false, member: None },
             heard: seat.now,
+            heartbeat: None,
+            silence: ConfirmedDeadline::default(),
+            excused_until: Millis(0),
+            syncs: VecDeque::new(),
+            sync_digest: None,
+            passwords_reported: None,
             patience,
             memory,
             image: None,
@@ -133,9 +157,11 @@ impl Learner {
     fn dial(&mut self, seat: &mut Seat) {
         let link = seat.links.dial(Purpose::Upstream, self.addresses.clone(), Vec::new());
         let info = LearnerInfo {
-            id: seat.id(),
+            // A Java leader counts any voter's id in its handshakes, so this one is far outside the configuration.
+            id: if self.is_refill { ServerId(1 << 62 | seat.id().0 & ((1 << 62) - 1)) } else { seat.id() },
             is_observer: self.is_observer,
             is_ringkeeper: true,
+            member: Some(seat.member_state()),
             accepted_epoch: seat.accepted_epoch,
             config_version: seat.members.version,
         };
@@ -168,6 +194,36 @@ impl Learner {
     /// Whether connections may be held when this leader is lost.
     pub fn is_led_by_ringkeeper(&self) -> bool {
         self.upstream.is_ringkeeper && self.source == self.leader
+    }
+
+    /// Whether the leader takes every kind of packet, and sends heartbeats.
+    fn is_extended(&self) -> bool {
+        self.upstream.member.is_some()
+    }
+
+    /// When the leader last had a quorum, and news of our sessions, as far as we know.
+    pub fn confirmed_at(&self) -> Millis {
+        self.heard - Millis(self.heartbeat.map_or(0, |heartbeat| heartbeat.unconfirmed_ms.into()))
+    }
+
+    fn suspect_at(&self, seat: &Seat) -> Millis {
+        let is_watching = seat.settings.leader_timeout.is_none() && !self.is_observer;
+        let timeout =
+            self.heartbeat.filter(|_| is_watching).map(|heartbeat| Millis(heartbeat.timeout_ms.into()));
+        self.heard.max(self.excused_until) + timeout.unwrap_or(Millis::NEVER)
+    }
+
+    /// Whether the leader's heartbeats are overdue.
+    pub fn suspects_leader(&mut self, seat: &Seat) -> bool {
+        self.silence.check(seat.now, self.suspect_at(seat)).is_some()
+    }
+
+    /// Whether we wait for the leader to say whose tree is wrong.
+    pub fn is_disputing(&self, ledger: &dyn Ledger) -> bool {
+        self.stage >= Stage::UpToDate
+            && self.sync_digest.is_none()
+            && self.is_extended()
+            && ledger.digest_error() != 0
     }
 
     /// Takes one packet, or a piece of a snapshot, off `input`. Returns whether to go on.
@@ -215,6 +271,15 @@ impl Learner {
                 self.on_reconfig(seat, zxid, designated, ledger)
             }
             Some(Kind::Ping) if is_up_to_date => {
+                if self.is_extended() {
+                    self.heartbeat = Some(Heartbeat::decode(data)?);
+                    if self.sync_digest.is_none() && !self.is_refill {
+                        let error = ledger.digest_error();
+                        put_packet(self.output(seat), Kind::DigestReport, ledger.applied(), |out| {
+                            out.put_u64(error)
+                        });
+                    }
+                }
                 let touched = ledger.take_touched();
                 put_packet(self.output(seat), Kind::Ping, zxid, |out| {
                     touched.into_iter().for_each(|(session, timeout_ms)| {
@@ -224,24 +289,38 @@ impl Learner {
                 Ok(())
             }
             Some(Kind::Sync) if is_up_to_date => {
-                self.publish(seat, ledger);
-                self.relay.on_sync(seat, self.committed, ledger)
+                self.syncs.push_back(self.committed);
+                self.publish(seat, ledger)
+            }
+            Some(Kind::Refill) if is_up_to_date => {
+                seat.distrust_tree("a quorum has another tree");
+                elect("our tree is wrong")
+            }
+            Some(Kind::Passwords) if self.stage >= Stage::Synced => {
+                match (PasswordMessage::decode(data)?, ledger.passwords().0) {
+                    (PasswordMessage::Policy(policy), passwords) => passwords.adopt(policy),
+                    (message, passwords) => passwords.on_message(&message),
+                }
+                Ok(())
             }
             Some(Kind::Revalidate) if is_up_to_date => {
                 self.relay.on_revalidate(seat, self.committed, (SessionId(data.i64()?), data.bool()?), ledger)
             }
             Some(Kind::HandOver) if is_up_to_date => {
-                self.publish(seat, ledger);
+                self.publish(seat, ledger)?;
                 Err(Exit::Succeed(ServerId(data.i64()?)))
             }
             Some(Kind::LeaderInfo) if self.stage == Stage::Introduced => {
                 self.on_leader_info(seat, LeaderInfo::decode(packet)?)
             }
             Some(kind @ (Kind::Diff | Kind::Trunc | Kind::Snap)) if self.stage == Stage::EpochAcked => {
+                if self.is_extended() {
+                    self.sync_digest = Some((Zxid(data.i64()?), data.i64()? as u64));
+                }
                 self.begin_sync(seat, kind, zxid, ledger)
             }
             Some(Kind::NewLeader) if self.stage == Stage::Syncing => self.on_new_leader(seat, packet, ledger),
-            Some(Kind::UpToDate) if self.stage == Stage::Synced => self.on_up_to_date(seat),
+            Some(Kind::UpToDate) if self.stage == Stage::Synced => self.on_up_to_date(seat, ledger),
             Some(Kind::Ping) | None if is_syncing => Ok(()),
             kind => elect(format_args!("the leader sent {kind:?} in the stage {:?}", self.stage)),
         }
@@ -262,21 +341,36 @@ impl Learner {
         Ok(())
     }
 
-    fn acknowledge_epoch(&mut self, seat: &mut Seat, is_new: bool, ledger: &dyn Ledger) {
-        let (epoch, last) = seat.rank();
+    fn acknowledge_epoch(&mut self, seat: &mut Seat, is_new: bool, ledger: &mut dyn Ledger) {
+        // After a loss we have checked the leader's rank ourselves, or else we do not count.
+        let (epoch, last) = if seat.loss.is_some() { Default::default() } else { seat.rank() };
         let ack = EpochAck {
             current_epoch: is_new.then_some(epoch),
-            last: if self.feigns_empty() { Zxid::ZERO } else { last },
-            applied: if self.memory.wants_snapshot_of.is_some() { Zxid(i64::MAX) } else { ledger.applied() },
+            last: if self.feigns_empty(seat) { Zxid::ZERO } else { last },
+            applied: match self.memory.wants_snapshot_of.is_some() || seat.loss.is_some() {
+                true => Zxid(i64::MAX),
+                false => seat.oldest_state,
+            },
         };
+        if self.is_extended() && seat.loss.is_none() {
+            passwords::send(self.output(seat), &PasswordMessage::Policy(ledger.passwords().0.policy()));
+        }
         ack.put_packet(self.output(seat));
         self.stage = Stage::EpochAcked;
     }
 
     /// A Java leader sends a snapshot only to a learner that has nothing. We may say so only in an
     /// epoch that we had accepted before: our answer then counts for nothing in choosing a history.
-    fn feigns_empty(&self) -> bool {
-        !self.upstream.is_ringkeeper && self.memory.wants_snapshot_of == Some(self.upstream.epoch)
+    fn feigns_empty(&self, seat: &Seat) -> bool {
+        !self.upstream.is_ringkeeper
+            && (seat.loss.is_some() || self.memory.wants_snapshot_of == Some(self.upstream.epoch))
+    }
+
+    /// A commit is for ever, whatever a leader says.
+    fn refuse(&self, seat: &mut Seat, reason: &str) -> Step {
+        seat.conflict =
+            Some(format!("server {} leads epoch {}, but {reason}", self.leader, self.upstream.epoch));
+        Err(Exit::Refuse)
     }
 
     fn ask_for_snapshot(&mut self, reason: &str) -> Step {
@@ -293,8 +387,11 @@ impl Learner {
             }
             Kind::Snap => (self.image, self.committed) = (Some(Image::new(seat, zxid)), zxid),
             // We said that we have nothing, and a Java leader's history is short enough to send whole.
-            Kind::Diff if self.feigns_empty() => {
+            Kind::Diff if self.feigns_empty(seat) => {
                 self.replacement = Some(Replacement::of(Tree::new(seat.shared.tree_options)))
+            }
+            _ if seat.loss.is_some() => {
+                return elect("the leader did not send the snapshot that we asked for");
             }
             Kind::Diff => self.committed = seat.tail.last(),
             _ => return self.truncate(seat, zxid, ledger),
@@ -312,10 +409,22 @@ impl Learner {
             // counts our old ACKs for them, so they must stay on our disk.
             return Ok(());
         }
-        if cut < ledger.applied() {
-            return self.ask_for_snapshot("our tree holds txns that were never committed");
+        if cut < seat.committed && seat.committed.is_txn() {
+            return self.refuse(
+                seat,
+                &format!("its history leaves ours at {keep}, and {} was committed", seat.committed),
+            );
+        }
+        if cut < seat.oldest_state {
+            return self.ask_for_snapshot("our snapshot holds txns that were never committed");
         }
         seat.truncate(cut);
+        if cut < ledger.applied() {
+            seat.store(Command::Reload);
+            return elect(
+                "our tree holds txns that were never committed, so it is loaded again without them",
+            );
+        }
         let left = seat.tail.last();
         self.committed = left;
         if left == keep || left.max(keep).counter() == 0 {
@@ -336,7 +445,13 @@ impl Learner {
         }
         let last = self.last_proposed(seat);
         if header.zxid <= last {
-            return Ok(());
+            let ours = seat.tail.find(header.zxid).filter(|_| self.replacement.is_none());
+            return match ours.map(|entry| TxnHeader::decode(&mut Reader::new(&entry.txn))) {
+                Some(ours) if ours != Ok(header) => {
+                    self.refuse(seat, &format!("its txn {} is not ours", header.zxid))
+                }
+                _ => Ok(()),
+            };
         }
         if !header.zxid.continues(last, seat.settings.initial_counter)
             || header.zxid.epoch() > self.upstream.epoch
@@ -370,6 +485,11 @@ impl Learner {
         if packet.zxid != Zxid::new(self.upstream.epoch, 0) {
             return elect("NEWLEADER names another epoch");
         }
+        if let Some(reason) = self.replacement.as_ref().and_then(|it| it.missing_commit(seat, ledger)) {
+            // The follower that feeds us may only be behind.
+            return if self.source == self.leader { self.refuse(seat, &reason) } else { elect(reason) };
+        }
+        seat.adopt_history(self.upstream.member.unwrap_or_default().history);
         if let Some(replacement) = self.replacement.take() {
             replacement.install(seat, ledger);
         }
@@ -379,11 +499,18 @@ impl Learner {
             Membership::parse(&String::from_utf8_lossy(packet.data)).ok().filter(is_settled);
         self.offered_members.iter().for_each(|members| seat.propose_members(members.clone()));
         seat.enter_epoch(self.upstream.epoch);
+        if seat.loss.is_some() && !self.is_refill {
+            seat.end_refill();
+        }
         (self.stage, self.memory.wants_snapshot_of) = (Stage::Saving, None);
         Ok(())
     }
 
-    fn on_up_to_date(&mut self, seat: &mut Seat) -> Step {
+    fn on_up_to_date(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
+        if !self.is_extended() {
+            let (passwords, tree) = ledger.passwords();
+            passwords.make_public(self.upstream.epoch, tree);
+        }
         put_bare(self.output(seat), Kind::Ack, Zxid::new(self.upstream.epoch, 0));
         self.stage = Stage::UpToDate;
         let start = Zxid::new(self.upstream.epoch, 0);
@@ -392,11 +519,11 @@ impl Learner {
         }
         // What an earlier epoch proposed is in force by now, or never will be.
         seat.next_members.take_if(|next| next.version < start);
-        if seat.is_observer() != self.is_observer {
-            elect("the membership gives us another role")
-        } else {
-            Ok(())
-        }
+        if !self.has_its_role(seat) { elect("the membership gives us another role") } else { Ok(()) }
+    }
+
+    fn has_its_role(&self, seat: &Seat) -> bool {
+        self.is_refill || seat.is_observer() == self.is_observer
     }
 
     fn on_reconfig(
@@ -412,23 +539,76 @@ impl Learner {
             return Ok(());
         };
         seat.activate_members(members);
-        self.publish(seat, ledger);
+        self.publish(seat, ledger)?;
         let leader_stays =
             seat.members.member(designated).map(|leader| leader.addresses.clone()) == leader_before;
-        if designated == self.leader && leader_stays && seat.is_observer() == self.is_observer {
+        if designated == self.leader && leader_stays && self.has_its_role(seat) {
             return Ok(());
         }
         self.relay.observers.pump(seat, self.committed);
         Err(Exit::Succeed(designated))
     }
 
-    fn publish(&mut self, seat: &Seat, ledger: &mut dyn Ledger) {
-        if self.stage == Stage::Serving {
-            seat.apply_through(self.committed, ledger);
+    /// Applies what is committed, shows it to clients, and answers the syncs that waited for it.
+    fn publish(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
+        while self.stage == Stage::Serving {
+            let through = self.syncs.front().copied().unwrap_or(self.committed);
+            let is_applied = seat.apply_through(through, ledger);
+            if !self.trusts_tree(seat, ledger)? {
+                return Err(Exit::Dispute);
+            }
             ledger.seal();
             while ledger.oldest_sealed().is_some() {
                 ledger.publish_oldest();
             }
+            match self.syncs.pop_front_if(|_| is_applied) {
+                Some(committed) => self.relay.on_sync(seat, committed, ledger)?,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// False while the leader has yet to say whose tree is wrong.
+    #[inline]
+    fn trusts_tree(&mut self, seat: &mut Seat, ledger: &dyn Ledger) -> Result<bool, Exit> {
+        if ledger.digest_error() == 0 || self.is_extended() {
+            return Ok(ledger.digest_error() == 0);
+        }
+        // ZooKeeper's digest may be the wrong one, so its history is copied only once.
+        let is_first =
+            self.memory.ignores_digests_of.replace(self.upstream.epoch) != Some(self.upstream.epoch);
+        if is_first && !ledger.tree().has_foreign_digest() {
+            seat.distrust_tree("the leader has another tree");
+            return elect("our tree may be wrong");
+        }
+        Ok(true)
+    }
+
+    /// Applies the sync and what has been committed since. Returns whether that is done.
+    fn catch_up(&mut self, seat: &Seat, ledger: &mut dyn Ledger) -> bool {
+        if let Some((zxid, digest)) = self.sync_digest {
+            if !seat.apply_through(zxid, ledger) {
+                return false;
+            }
+            if ledger.applied() <= zxid && !ledger.is_mid_txn() {
+                ledger.compare_digest(digest);
+            }
+            self.sync_digest = None;
+        }
+        seat.apply_through(self.committed, ledger)
+    }
+
+    fn exchange_passwords(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) {
+        let upstream = self.link.filter(|_| self.is_extended());
+        passwords::spread(seat, &mut self.relay.observers, upstream, ledger);
+        let (passwords, _) = ledger.passwords();
+        let version = passwords.policy().version;
+        if upstream.is_some()
+            && passwords.is_stored()
+            && self.passwords_reported.replace(version) != Some(version)
+        {
+            passwords::send(self.output(seat), &PasswordMessage::Stored(version));
         }
     }
 
@@ -444,18 +624,20 @@ impl Learner {
                 put_bare(self.output(seat), Kind::Ack, Zxid::new(self.upstream.epoch, 0));
                 (self.stage, self.heard) = (Stage::Synced, seat.now);
             }
-            Stage::UpToDate if seat.refilling => self.refill(seat, ledger)?,
+            Stage::UpToDate if self.is_refill => self.refill(seat, ledger)?,
             // After a restart our tree may hold open proposals, which nobody may see yet.
-            Stage::UpToDate if self.committed >= ledger.applied() => self.begin_serving(seat, ledger),
+            Stage::UpToDate if self.committed >= ledger.applied() => self.begin_serving(seat, ledger)?,
             _ => {}
         }
         if self.stage >= Stage::UpToDate {
             self.acknowledge(seat);
-            self.publish(seat, ledger);
+            self.exchange_passwords(seat, ledger);
+            self.publish(seat, ledger)?;
+            self.relay.observers.trim_tail(seat, ledger.applied());
         }
         if let Some(link) = self.link.filter(|_| self.stage == Stage::Serving) {
-            self.relay.poll(seat, link, (self.upstream.epoch, self.committed), ledger);
-            self.relay.observers.trim_tail(seat, ledger.applied());
+            self.relay.observers.confirmed_at = self.confirmed_at();
+            self.relay.poll(seat, link, (self.upstream.epoch, ledger.applied()), ledger);
         }
         if seat.tail.bytes_after(seat.durable) > LAG_BYTES_MAX {
             return elect("our log's disk has fallen too far behind");
@@ -479,20 +661,23 @@ impl Learner {
         }
     }
 
-    fn begin_serving(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) {
+    fn begin_serving(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
         let epoch = self.upstream.epoch;
+        if !(self.is_led_by_ringkeeper() && self.memory.may_keep_held(epoch)) || self.is_disputing(ledger) {
+            ledger.suspend(None);
+        }
+        if !self.catch_up(seat, ledger) || !self.trusts_tree(seat, ledger)? {
+            return Ok(());
+        }
         tracing::info!(
             "{} server {} in epoch {epoch}",
             if self.is_observer { "observing" } else { "following" },
             self.leader
         );
-        if !(self.is_led_by_ringkeeper() && self.memory.may_keep_held(epoch)) {
-            ledger.suspend(None);
-        }
-        seat.apply_through(self.committed, ledger);
         ledger.show_members(&seat.members);
         ledger.resume(Duty::Learn { seen_as: (self.source == self.leader).then(|| seat.id()) });
         self.stage = Stage::Serving;
+        Ok(())
     }
 
     fn acknowledge(&mut self, seat: &mut Seat) {
@@ -508,8 +693,7 @@ impl Learner {
     /// Proposals that we acknowledged before losing them may still be open. Once we hold a committed
     /// txn that was proposed after we connected, we hold all of those again.
     fn refill(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
-        seat.apply_through(self.committed, ledger);
-        self.relay.observers.trim_tail(seat, ledger.applied());
+        self.catch_up(seat, ledger);
         match self.probe {
             None => {
                 // Closing a session that never was changes nothing, and any leader logs it.
@@ -520,10 +704,8 @@ impl Learner {
                 Ok(())
             }
             Some((_, Some(zxid))) if seat.durable >= zxid && self.committed >= zxid => {
-                seat.store(Command::Refilled);
-                seat.refilling = false;
-                seat.links.close_where(|purpose| matches!(purpose, Purpose::Election(_)));
-                elect("this member has caught up, and takes its part again")
+                seat.end_refill();
+                elect("we join again under our own id")
             }
             Some(_) => Ok(()),
         }
@@ -533,9 +715,9 @@ impl Learner {
         match self.stage {
             Stage::Introduced => self.patience,
             // A Java server pings only twice a tick, whatever our own setting is.
-            Stage::UpToDate | Stage::Serving if self.upstream.is_ringkeeper => seat.settings.leader_timeout,
+            Stage::UpToDate | Stage::Serving if self.upstream.is_ringkeeper => seat.settings.silence_max(),
             Stage::UpToDate | Stage::Serving => {
-                seat.settings.leader_timeout.max(seat.shared.tick).min(seat.settings.sync_limit)
+                seat.settings.silence_max().max(seat.shared.tick).min(seat.settings.sync_limit)
             }
             _ => seat.settings.init_limit,
         }
@@ -543,6 +725,6 @@ impl Learner {
 
     pub fn deadline(&self, seat: &Seat) -> Millis {
         let own = self.heard + if self.link.is_none() { REDIAL_GAP } else { self.silence_limit(seat) };
-        own.min(self.relay.deadline())
+        own.min(self.relay.deadline()).min(self.silence.next_check(seat.now, self.suspect_at(seat)))
     }
 }

@@ -1,18 +1,31 @@
 //! The learners of a leader, or the observers of a follower.
 
-use super::feed::{Answer, CatchUp, Feed, Stage};
+use std::collections::VecDeque;
+use std::mem;
+
+use bytes::{BufMut, Bytes};
+
+use super::feed::{Answer, CatchUp, Feed, LogDiff, Stage};
 use super::links::LinkId;
 use super::seat::Seat;
+use super::silence::{heartbeat_gap, ping_gap};
 use super::sync_plan::{self, Plan};
 use super::tail::{LAG_BYTES_MAX, Position};
-use super::{LearnerStatus, Ledger};
-use crate::session::Millis;
+use super::{LearnerStatus, Ledger, Overdue};
+use crate::session::{Millis, PasswordMessage};
+use crate::storage::{Command, LogRead};
 use crate::tree::image::Encoder;
-use crate::wire::peer::{self, EpochAck, Forwarded, Kind, LeaderInfo, LearnerInfo, Packet, put_bare};
+use crate::wire::peer::{
+    self, EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet,
+};
 use crate::wire::{DecodeError, Epoch, Identity, Reader, ServerId, SessionId, Zxid};
 
 /// Answers that a learner has asked for and is not reading.
 const UNSENT_ANSWERS_MAX: usize = 1 << 20;
+/// The oldest are forgotten. They are older than any lease by then.
+const DEPARTED_MAX: usize = 4096;
+/// Covers a heartbeat on its way, and the time that a learner takes to confirm a silence.
+const LEASE_MARGIN: Millis = Millis(300);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
@@ -35,13 +48,25 @@ pub(super) struct Source {
     pub config: String,
 }
 
+/// A learner whose link has gone. It may not know, and go on serving for a lease.
+struct Departed {
+    link: LinkId,
+    reported_at: Millis,
+    left_at: Millis,
+}
+
 #[derive(Default)]
 pub(super) struct Learners {
     pub feeds: Vec<Feed>,
     /// Links that have not introduced themselves, with when they must have.
     silent: Vec<(LinkId, Millis)>,
     nonce: i64,
+    departed: VecDeque<Departed>,
     pub ping_at: Millis,
+    /// For those that take no heartbeats.
+    slow_ping_at: Millis,
+    /// When the leader last had proof of its quorum, as far as this server knows.
+    pub confirmed_at: Millis,
 }
 
 impl Learners {
@@ -68,6 +93,9 @@ impl Learners {
     pub fn remove(&mut self, seat: &mut Seat, link: LinkId, reason: &dyn std::fmt::Display) {
         if let Some(feed) = self.feed(link) {
             tracing::warn!("dropped the link from server {}: {reason}", feed.info.id);
+            let departed = Departed { link, reported_at: feed.pong.0, left_at: seat.now };
+            self.departed.extend((feed.stage == Stage::Live).then_some(departed));
+            self.departed.drain(..self.departed.len().saturating_sub(DEPARTED_MAX));
         }
         self.feeds.retain(|feed| feed.link != link);
         self.silent.retain(|&(other, _)| other != link);
@@ -110,9 +138,26 @@ impl Learners {
             }
             (Some(Kind::Ping), Stage::Live) => {
                 feed.pong = (seat.now, packet.zxid.0);
+                feed.round_trip.on_echo(packet.zxid.0, seat.now);
                 while !data.is_empty() {
                     let (session, timeout_ms) = peer::decode_session_and_timeout(data)?;
                     ledger.touch(session, timeout_ms);
+                }
+            }
+            (Some(Kind::DigestReport), Stage::Live) => feed.digest.update(packet.zxid, data.i64()? as u64),
+            (Some(Kind::Passwords), stage) => {
+                let (passwords, _) = ledger.passwords();
+                match PasswordMessage::decode(data)? {
+                    PasswordMessage::Stored(version) => feed.passwords_stored = version,
+                    // A new leader takes the latest policy in its quorum.
+                    PasswordMessage::Policy(policy) => {
+                        let is_new_leader =
+                            seat.current_epoch < seat.accepted_epoch && stage == Stage::EpochSent;
+                        if is_new_leader && policy.version > passwords.policy().version {
+                            passwords.adopt(policy);
+                        }
+                    }
+                    message => passwords.on_message(&message),
                 }
             }
             // The second ACK of NEWLEADER, and those that older releases send for the txns of a DIFF.
@@ -131,6 +176,9 @@ impl Learners {
         if info.id == seat.id() || seat.shared.reconfig_enabled && info.config_version > newest_config {
             return Err(Fault::Protocol("it has our id, or a newer membership than ours"));
         }
+        if info.member.is_some_and(|theirs| theirs.is_foreign_to(seat.leader_state())) {
+            return Err(Fault::Protocol("it holds another history"));
+        }
         // The old link's ACKs go with it, or they would count for txns that it is about to discard.
         if let Some(old) = self.feeds.iter().find(|feed| feed.info.id == info.id).map(|feed| feed.link) {
             self.remove(seat, old, &"it has connected again");
@@ -140,9 +188,18 @@ impl Learners {
         Ok(())
     }
 
-    pub fn send_epoch(&mut self, seat: &mut Seat, leader: LeaderInfo, to_observers: bool) {
-        for feed in &mut self.feeds {
-            if feed.stage == Stage::Introduced && (to_observers || !feed.info.is_observer) {
+    /// Observers wait until the leader is established, so that none accepts an epoch which comes to nothing.
+    pub fn send_epoch(&mut self, seat: &mut Seat, is_established: bool, ledger: &mut dyn Ledger) {
+        for feed in self.feeds.iter_mut().filter(|feed| feed.stage == Stage::Introduced) {
+            let (passwords, tree) = ledger.passwords();
+            // It would end the session of a client that came to it with a secret password.
+            let must_wait = || !feed.is_extended() && passwords.are_changing(tree);
+            if if is_established { !must_wait() } else { !feed.info.is_observer } {
+                let leader = LeaderInfo {
+                    epoch: seat.accepted_epoch,
+                    is_ringkeeper: true,
+                    member: Some(seat.leader_state()),
+                };
                 leader.put_packet(seat.links.output(feed.link));
                 feed.stage = Stage::EpochSent;
             }
@@ -152,12 +209,52 @@ impl Learners {
     /// A learner that waits for its sync.
     pub fn next_to_sync(&self) -> Option<(LinkId, LearnerInfo, EpochAck)> {
         self.feeds.iter().find_map(|feed| match feed.stage {
-            Stage::EpochAcked(ack) => Some((feed.link, feed.info, ack)),
+            Stage::EpochAcked(ack) if !matches!(feed.log_diff, LogDiff::Reading) => {
+                Some((feed.link, feed.info, ack))
+            }
             _ => None,
         })
     }
 
-    pub fn plan_for(seat: &Seat, source: &Source, info: LearnerInfo, ack: EpochAck) -> Plan {
+    pub fn on_log_read(&mut self, read: LogRead, mut txns: Vec<(Zxid, Bytes)>) {
+        if txns.last().is_none_or(|&(last, _)| last != read.through) {
+            txns = Vec::new();
+        }
+        if let Some(feed) = self.feed_mut(LinkId(read.token)) {
+            feed.log_diff = LogDiff::Read(txns);
+        }
+    }
+
+    /// `None` while the log files are searched.
+    pub fn plan_for(
+        &mut self,
+        seat: &mut Seat,
+        ledger: &dyn Ledger,
+        source: &Source,
+        link: LinkId,
+    ) -> Option<Plan> {
+        let feed = self.feed_mut(link).expect("it waits for its sync");
+        let Stage::EpochAcked(ack) = feed.stage else { unreachable!("it waits for its sync") };
+        let is_before_tail = ack.last > Zxid::ZERO && ack.applied <= ack.last && ack.last < seat.tail.base();
+        match &feed.log_diff {
+            LogDiff::Read(txns) if !txns.is_empty() => return Some(Plan::Diff),
+            LogDiff::Untried if is_before_tail => {
+                let range = &seat.settings.log_diff_bytes;
+                let worth = ledger.tree().image_bytes().clamp(*range.start(), *range.end());
+                if let bytes_max @ 1.. = worth.saturating_sub(seat.tail.bytes_from(seat.tail.start())) {
+                    let read =
+                        LogRead { token: link.0, after: ack.last, through: seat.tail.base(), bytes_max };
+                    seat.storage.push(Command::ReadLog(read));
+                    feed.await_log(seat.tail.start());
+                    return None;
+                }
+            }
+            _ => {}
+        }
+        Some(Self::plan_from_tail(seat, source, feed.info, ack))
+    }
+
+    fn plan_from_tail(seat: &Seat, source: &Source, info: LearnerInfo, ack: EpochAck) -> Plan {
         match sync_plan::plan(&seat.tail, source.committed, source.epoch, ack.last, info.is_ringkeeper) {
             _ if ack.applied > ack.last => Plan::Snap,
             // It keeps the records of our own epoch, so only those of others have to be undone.
@@ -182,11 +279,29 @@ impl Learners {
             Plan::Snap => (Kind::Snap, snap_zxid, source.committed),
         };
         tracing::info!("syncing server {} from {last} by {kind:?} {zxid}", feed.info.id);
-        put_bare(seat.links.output(link), kind, zxid);
-        let image = (plan == Plan::Snap).then(|| Encoder::new(ledger.root_at(source.committed)));
+        let root = ledger.root_at(source.committed);
+        if feed.is_extended() {
+            put_packet(seat.links.output(link), kind, zxid, |out| {
+                out.put_i64(source.committed.0);
+                out.put_u64(root.digest());
+            });
+        } else {
+            put_bare(seat.links.output(link), kind, zxid);
+        }
+        let older = match mem::take(&mut feed.log_diff) {
+            LogDiff::Read(txns) if plan == Plan::Diff => txns,
+            _ => Vec::new(),
+        };
+        let older_bytes = older.iter().map(|(_, txn)| txn.len() as u64).sum();
+        feed.sync_bytes =
+            seat.tail.bytes_after(has) + if plan == Plan::Snap { root.image_bytes() } else { older_bytes };
+        // On a link that can keep up at all, less than that much is written while it is sent.
+        feed.lag_bytes_max = LAG_BYTES_MAX + feed.sync_bytes;
+        let image = (plan == Plan::Snap).then(|| Encoder::new(root));
         *if image.is_some() { &mut seat.counts.snaps_sent } else { &mut seat.counts.diffs_sent } += 1;
         let until = seat.tail.position_after(source.committed);
-        let catch_up = CatchUp { image, until, epoch: source.epoch, config: source.config };
+        let catch_up =
+            CatchUp { image, older: older.into(), until, epoch: source.epoch, config: source.config };
         feed.synced_to = source.committed;
         feed.begin_sync(seat.tail.position_after(has).min(until), catch_up);
     }
@@ -220,13 +335,50 @@ impl Learners {
         self.nonce
     }
 
-    pub fn ping(&mut self, seat: &mut Seat, observers_too: bool) {
+    /// Asks the followers to show that they still follow.
+    pub fn ping_followers(&mut self, seat: &mut Seat) {
+        self.ping(seat, |feed| feed.stage == Stage::Live && !feed.info.is_observer);
+    }
+
+    fn ping(&mut self, seat: &mut Seat, is_due: impl Fn(&Feed) -> bool) {
         self.nonce += 1;
-        for feed in &self.feeds {
-            if feed.stage == Stage::Live && (observers_too || !feed.info.is_observer) {
-                put_bare(seat.links.output(feed.link), Kind::Ping, Zxid(self.nonce));
+        let (now, gap) = (seat.now, heartbeat_gap(seat));
+        for feed in self.feeds.iter_mut().filter(|feed| is_due(feed)) {
+            let out = seat.links.output(feed.link);
+            if !feed.is_extended() {
+                put_bare(out, Kind::Ping, Zxid(self.nonce));
+                continue;
             }
+            if feed.stage == Stage::Live {
+                feed.round_trip.on_ping(self.nonce, now);
+            }
+            let as_field = |span: Millis| span.0.min(u32::MAX.into()) as u32;
+            let heartbeat = Heartbeat {
+                timeout_ms: as_field(feed.round_trip.leader_timeout()),
+                unconfirmed_ms: as_field(now - self.confirmed_at.min(feed.heard) - gap),
+            };
+            put_packet(out, Kind::Ping, Zxid(self.nonce), |out| heartbeat.encode(out));
         }
+    }
+
+    /// Whether a learner may have heard from the session in time, or may still be answering its pings.
+    pub fn may_be_serving(&self, seat: &Seat, Overdue { owner, deadline, lease }: Overdue) -> bool {
+        let may_own = |link| owner.is_none_or(|owner| owner == link);
+        // ZooKeeper reports only twice a tick, which would delay each expiry.
+        let is_late = |feed: &Feed| {
+            if feed.is_extended() {
+                feed.pong.0 < deadline
+            } else {
+                seat.now > feed.pong.0 + seat.shared.tick
+            }
+        };
+        let mut recent = self
+            .departed
+            .iter()
+            .rev()
+            .take_while(|departed| seat.now < departed.left_at + lease + LEASE_MARGIN);
+        self.feeds.iter().any(|feed| feed.stage == Stage::Live && may_own(feed.link) && is_late(feed))
+            || recent.any(|departed| may_own(departed.link) && departed.reported_at < deadline)
     }
 
     /// Pings, and drops who is silent or far behind. Returns whether it was time to.
@@ -234,9 +386,19 @@ impl Learners {
         if seat.now < self.ping_at {
             return false;
         }
-        self.ping_at =
-            seat.now + Millis((seat.shared.tick.0 / 2).min(seat.settings.leader_timeout.0 / 4).max(1));
-        self.ping(seat, true);
+        let are_all_due = seat.now >= self.slow_ping_at;
+        if are_all_due {
+            self.slow_ping_at = seat.now + ping_gap(seat);
+        }
+        self.ping_at = (seat.now + heartbeat_gap(seat)).min(self.slow_ping_at);
+        // One that is synced may have to wait for a slower one.
+        self.ping(seat, |feed| match feed.is_extended() {
+            true => feed.stage >= Stage::NewLeaderSent,
+            false => are_all_due && feed.stage == Stage::Live,
+        });
+        for feed in self.feeds.iter_mut().filter(|feed| feed.stage == Stage::Live) {
+            feed.lag_bytes_max = feed.lag_bytes_max.min(LAG_BYTES_MAX + lag_bytes(seat, feed));
+        }
         let silent = self.silent.iter().filter(|&&(_, until)| seat.now >= until).map(|&(link, _)| (link, ""));
         let failing = self.feeds.iter().filter_map(|feed| Some((feed.link, complaint(seat, feed)?)));
         for (link, reason) in silent.chain(failing).collect::<Vec<_>>() {
@@ -268,15 +430,23 @@ impl Learners {
     }
 }
 
+fn lag_bytes(seat: &Seat, feed: &Feed) -> u64 {
+    feed.needs().map_or(0, |from| seat.tail.bytes_from(from))
+}
+
 fn complaint(seat: &Seat, feed: &Feed) -> Option<&'static str> {
-    let limit = if feed.stage == Stage::Live { seat.settings.sync_limit } else { seat.settings.init_limit };
-    if seat.now >= feed.heard + limit {
+    let limit = seat.settings.sync_limit;
+    let deadline = match feed.stage {
+        Stage::Live => feed.heard + limit,
+        // It waits for us.
+        Stage::Synced => Millis::NEVER,
+        _ => feed.sync_deadline(seat.settings.init_limit),
+    };
+    if seat.now >= deadline {
         Some("it has been silent for too long")
     } else if feed.owing_since.is_some_and(|since| seat.now >= since + limit) {
         Some("it has acknowledged nothing for syncLimit; its disk may be slow")
-    } else if feed.needs().is_some_and(|from| seat.tail.bytes_from(from) > LAG_BYTES_MAX)
-        || feed.unsent_answers() > UNSENT_ANSWERS_MAX
-    {
+    } else if lag_bytes(seat, feed) > feed.lag_bytes_max || feed.unsent_answers() > UNSENT_ANSWERS_MAX {
         Some("it has fallen too far behind")
     } else {
         None

@@ -5,8 +5,8 @@ use bytes::Bytes;
 use super::{LinkId, Membership};
 use crate::acl::Identities;
 use crate::prep::Reconfigure;
-use crate::session::Millis;
-use crate::tree::{Root, Tree};
+use crate::session::{Millis, Passwords};
+use crate::tree::{Root, State, Tree};
 use crate::wire::peer::Forwarded;
 use crate::wire::{Identity, ServerId, SessionId, Zxid};
 
@@ -15,8 +15,15 @@ use crate::wire::{Identity, ServerId, SessionId, Zxid};
 pub trait Ledger {
     /// The zxid of the tree.
     fn applied(&self) -> Zxid;
-    /// `txn` is known to decode.
+    fn tree(&self) -> &State;
+    /// `txn` is known to decode. If this leaves the tree mid-txn, the same txn must be given again.
     fn apply(&mut self, txn: &[u8]);
+    /// Whether the tree has only a part of the next txn. Nothing can be sealed meanwhile.
+    fn is_mid_txn(&self) -> bool;
+    /// 0 if the tree's digest matched the leader's when they were last compared.
+    fn digest_error(&self) -> u64;
+    fn compare_digest(&mut self, leaders: u64);
+    fn published(&self) -> Option<Zxid>;
     /// Makes it quicker to apply the first of these txns soon after. Returns how many it took.
     fn warm(&self, txns: &mut dyn Iterator<Item = &[u8]>) -> usize;
     fn seal(&mut self);
@@ -34,7 +41,13 @@ pub trait Ledger {
     fn suspend(&mut self, hold_since: Option<Millis>);
     /// All that is applied is committed. Publishes it, and settles the writes of held connections.
     fn resume(&mut self, duty: Duty);
-    fn serve_read_only(&mut self);
+    /// False if no state is known to be committed.
+    fn serve_read_only(&mut self) -> bool;
+    /// No client's lease is shorter: see [`crate::session::lease_of`].
+    fn shortest_lease(&self) -> Millis;
+    /// Closes the connections whose leases end within so long a silence.
+    fn end_leases_within(&mut self, silence: Millis);
+    fn passwords(&mut self) -> (&mut Passwords, &State);
 
     /// Hands over the requests of this server's clients that the leader has not been sent.
     fn forward(&mut self, send: &mut dyn FnMut(Upstream<'_>));
@@ -44,12 +57,12 @@ pub trait Ledger {
     /// On a leader, renews a session. Elsewhere, remembers to tell the leader.
     fn touch(&mut self, session: SessionId, timeout_ms: i32);
     fn take_touched(&mut self) -> Vec<(SessionId, i32)>;
-    fn has_session(&self, session: SessionId) -> bool;
     fn unused_session_id(&mut self) -> SessionId;
 
     /// Judges and applies the next request of this server's clients, expiry or removal of a node.
+    /// Mid-txn, it goes on with that txn.
     fn prepare_own(&mut self, zxid: Zxid, reconfigure: Reconfigure<'_>) -> Option<Prepared>;
-    /// Judges and applies a learner's write.
+    /// Judges and applies a learner's write. `None` leaves the tree mid-txn.
     fn prepare(
         &mut self,
         zxid: Zxid,
@@ -57,7 +70,7 @@ pub trait Ledger {
         write: Forwarded<'_>,
         who: &Identities,
         reconfigure: Reconfigure<'_>,
-    ) -> Bytes;
+    ) -> Option<Bytes>;
     /// Moves a live session to a learner, and returns the txn that records the move.
     fn move_session(
         &mut self,
@@ -66,8 +79,17 @@ pub trait Ledger {
         session: SessionId,
         timeout_ms: i32,
     ) -> Option<Bytes>;
-    /// Condemns the sessions that have run out, except those whose learner is late with its report.
-    fn expire_sessions(&mut self, is_late: &dyn Fn(LinkId) -> bool);
+    /// Condemns the sessions that have run out, except those that a learner may still be serving.
+    fn expire_sessions(&mut self, must_wait: &dyn Fn(Overdue) -> bool);
+}
+
+/// A session that has run out, as far as the leader has heard.
+#[derive(Clone, Copy, Debug)]
+pub struct Overdue {
+    /// `None` if it may be connected to any learner.
+    pub owner: Option<LinkId>,
+    pub deadline: Millis,
+    pub lease: Millis,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

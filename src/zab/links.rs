@@ -69,6 +69,8 @@ pub(super) struct Link {
     pub output: Vec<u8>,
     /// Handed over for sending, and not yet reported as sent.
     pub sending: usize,
+    /// All that has been reported so.
+    pub sent: u64,
 }
 
 impl Link {
@@ -93,7 +95,7 @@ impl Links {
         self.last_id += 1;
         self.open.insert(
             LinkId(self.last_id),
-            Link { purpose, input: Vec::new(), output: Vec::new(), sending: 0 },
+            Link { purpose, input: Vec::new(), output: Vec::new(), sending: 0, sent: 0 },
         );
         LinkId(self.last_id)
     }

@@ -7,18 +7,20 @@ use super::seat::Seat;
 use super::{Address, Member};
 use crate::session::Millis;
 use crate::wire::ServerId;
-use crate::wire::peer::{Greeting, Notification};
+use crate::wire::election::{Greeting, Message, Notification};
 
 /// Two servers that start together each dial. A request to be called that crosses our call is stale.
 const CROSSING: Millis = Millis(100);
-/// A peer that leaves this many bytes of votes unread is not listening.
-const UNSENT_MAX: usize = 1 << 20;
+/// A peer that leaves this many bytes unread, besides one txn, is not listening.
+const UNSENT_MAX: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Mesh {
     /// Servers whose link closed, or that refused one, or that we have given up as leader.
     dead: BTreeSet<ServerId>,
     is_ringkeeper: BTreeMap<ServerId, bool>,
+    /// The ringkeepers that take more than notifications.
+    extended: BTreeSet<ServerId>,
     dialled_at: BTreeMap<ServerId, Millis>,
 }
 
@@ -42,22 +44,28 @@ impl Mesh {
         self.is_ringkeeper.get(&id).copied()
     }
 
-    pub fn heard_from(&mut self, seat: &Seat, id: ServerId, is_ringkeeper: bool) {
+    pub fn is_extended(&self, id: ServerId) -> bool {
+        self.extended.contains(&id)
+    }
+
+    pub fn heard_from(&mut self, seat: &Seat, id: ServerId, notification: &Notification) {
         self.dead.remove(&id);
+        self.extended.remove(&id);
         if seat.is_voter(id) {
-            self.is_ringkeeper.insert(id, is_ringkeeper);
+            self.is_ringkeeper.insert(id, notification.is_ringkeeper);
+            self.extended.extend(notification.member.map(|_| id));
         }
     }
 
     /// Without a link, dials. A higher id then calls back, and is told when it does.
-    pub fn send(&mut self, seat: &mut Seat, to: ServerId, notification: &Notification) {
+    pub fn send(&mut self, seat: &mut Seat, to: ServerId, message: &Message<'_>) {
         let Some(link) = seat.links.find(Purpose::Election(to)).or_else(|| self.dial(seat, to, Vec::new()))
         else {
             return;
         };
         let open = seat.links.open_mut(link);
-        if open.unsent() < UNSENT_MAX {
-            notification.encode(&mut open.output);
+        if open.unsent() < UNSENT_MAX + seat.shared.field_limit {
+            message.encode(&mut open.output);
         } else {
             seat.links.close(link);
         }

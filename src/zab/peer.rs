@@ -2,18 +2,22 @@
 
 use std::mem;
 
+use bytes::Bytes;
+
 use super::candidate::Phase;
-use super::election::Election;
+use super::election::{Choice, Election};
 use super::leader::Leader;
 use super::learner::{Learner, Memory, Stage};
 use super::learners::Learners;
 use super::links::{LinkId, NetCommand, Port, Purpose};
+use super::patch::{Patch, PatchSource};
 use super::seat::{Exit, SaveMembers, Seat, Shared, Step, elect};
-use super::tail::Tail;
-use super::{Address, Ledger, PeerStatus, Settings, ZabState};
+use super::silence::{ConfirmedDeadline, heartbeat_gap};
+use super::{Address, Ledger, PeerStatus, Settings, ZabState, trouble};
 use crate::session::Millis;
-use crate::storage::{Command, Recovered};
-use crate::wire::peer::{Greeting, Notification, Packet};
+use crate::storage::{Command, LogRead, Recovered};
+use crate::wire::election::{Greeting, Message, Notification, PeerState};
+use crate::wire::peer::Packet;
 use crate::wire::{DecodeError, Epoch, Reader, ServerId, Zxid};
 
 /// A learner that dials us this long before we have won is sent away.
@@ -29,6 +33,10 @@ const PACKET_OVERHEAD_MAX: usize = 4 << 20;
 const FIRST_PATIENCE: Millis = Millis(1000);
 const READ_ONLY_AFTER: Millis = Millis(2000);
 const REMINDER_GAP: Millis = Millis(10_000);
+/// A leader that a quorum has given up may still answer on its election port.
+const DEPOSED_FOR: Millis = Millis(2000);
+/// Each try at a leader whose history we refused may cost a snapshot.
+const REFUSED_FOR: Millis = Millis(20_000);
 
 enum Role {
     /// Waits for the disk, since a vote must speak for what is on it. Then follows `next`, or looks.
@@ -53,18 +61,21 @@ pub struct Peer {
     /// Since when we have had no leader, unless we serve read-only.
     leaderless_since: Option<Millis>,
     remind_at: Millis,
+    patch: Patch,
+    patch_source: PatchSource,
+    /// When we next tell the other followers that the leader is silent, if it is.
+    suspicion_at: Option<Millis>,
+    /// When the shortest lease of a client ends.
+    lease_end: Millis,
+    lease: ConfirmedDeadline,
+    is_disputing: bool,
     is_stopping: bool,
 }
 
 impl Peer {
     pub fn new(settings: Settings, shared: Shared, recovered: &Recovered, now: Millis) -> Self {
-        let mut tail = Tail::starting_after(recovered.before_recent);
-        recovered.recent.iter().for_each(|(zxid, txn)| tail.push(*zxid, txn.clone()));
-        assert_eq!(tail.last(), recovered.tree.zxid(), "the recent txns lead to the tree");
-        let epochs = [recovered.accepted_epoch, recovered.current_epoch];
-        let mut seat = Seat::new(settings, shared, tail, epochs, recovered.refilling);
+        let mut seat = Seat::new(settings, shared, recovered);
         seat.now = now;
-        seat.recall_proposed_members(&recovered.tree);
         Self {
             seat,
             election: Election::new(),
@@ -74,6 +85,12 @@ impl Peer {
             failures: 0,
             leaderless_since: Some(now),
             remind_at: now + READ_ONLY_AFTER,
+            patch: Patch::default(),
+            patch_source: PatchSource::default(),
+            suspicion_at: None,
+            lease_end: Millis::NEVER,
+            lease: ConfirmedDeadline::default(),
+            is_disputing: false,
             is_stopping: false,
         }
     }
@@ -90,6 +107,31 @@ impl Peer {
         self.seat.on_stored();
     }
 
+    pub fn on_reloaded(&mut self, recovered: &Recovered) {
+        self.seat.on_stored();
+        self.seat.load(recovered);
+    }
+
+    pub fn on_log_read(&mut self, read: LogRead, txns: Vec<(Zxid, Bytes)>) {
+        if let Some(txns) = self.patch_source.on_log_read(&mut self.seat, read, txns)
+            && let Some(learners) = self.role.learners()
+        {
+            learners.on_log_read(read, txns);
+        }
+    }
+
+    pub fn on_not_reading(&mut self) {
+        if let Role::Learning(learner) = &mut self.role {
+            learner.excused_until = self.seat.now;
+        }
+    }
+
+    /// Whether a poll goes on with a txn that is partly applied.
+    pub fn is_applying(&self) -> bool {
+        self.role.is_serving()
+            || matches!(&self.role, Role::Learning(learner) if learner.stage == Stage::UpToDate)
+    }
+
     pub fn on_members_saved(&mut self) {
         self.seat.on_members_saved();
     }
@@ -98,7 +140,7 @@ impl Peer {
     pub fn on_accepted(&mut self, port: Port) -> Option<LinkId> {
         let seat = &mut self.seat;
         let purpose = match (port, &self.role) {
-            _ if seat.links.count() >= LINKS_MAX || seat.refilling => return None,
+            _ if seat.links.count() >= LINKS_MAX => return None,
             (_, Role::Stopped) => return None,
             (Port::Election, _) => Purpose::Stranger { until: seat.now + GREETING_MAX },
             (Port::Quorum, Role::Leading(_)) => Purpose::Learner,
@@ -128,6 +170,7 @@ impl Peer {
     pub fn on_sent(&mut self, link: LinkId, bytes: usize) {
         if let Some(open) = self.seat.links.get_mut(link) {
             open.sending -= bytes;
+            open.sent += bytes as u64;
         }
     }
 
@@ -138,10 +181,10 @@ impl Peer {
     fn drop_link(&mut self, link: LinkId, reason: &dyn std::fmt::Display, ledger: &mut dyn Ledger) {
         match (self.seat.links.close(link), &mut self.role) {
             (Some(Purpose::Election(id) | Purpose::CallBack(id)), _) => {
-                self.election.mesh.mark_dead(&self.seat, id)
+                self.election.on_link_closed(&self.seat, id)
             }
             (Some(Purpose::Upstream), Role::Learning(learner)) => {
-                let is_java = self.election.mesh.is_ringkeeper(learner.leader) == Some(false);
+                let is_java = self.election.mesh.is_ringkeeper(learner.leader) != Some(true);
                 let step = learner.on_closed(&self.seat, is_java);
                 self.carry_on(step, ledger);
             }
@@ -230,11 +273,15 @@ impl Peer {
                     self.election.on_new_link(seat, greeting.id);
                 }
             }
-            (Some(Purpose::Election(from)), _) => {
-                if let Some(notification) = Notification::decode(&mut rest)? {
-                    self.on_notification(from, notification, ledger);
+            (Some(Purpose::Election(from)), _) => match Message::decode(&mut rest)? {
+                Some(Message::Notification(notification)) => self.on_notification(from, notification, ledger),
+                _ if !seat.is_voter(from) || self.election.eligibility.foreign().contains_key(&from) => {}
+                Some(Message::Fetch { after, through }) => {
+                    self.patch_source.on_fetch(seat, link, after, through)
                 }
-            }
+                Some(Message::Txns { after, txns }) => self.patch.on_txns(seat, after, &txns),
+                None => {}
+            },
             _ => return Ok(false),
         }
         *input = rest;
@@ -242,21 +289,78 @@ impl Peer {
     }
 
     fn on_notification(&mut self, from: ServerId, notification: Notification, ledger: &mut dyn Ledger) {
-        let is_gathering =
-            matches!(&self.role, Role::Leading(leader) if leader.candidate.phase == Phase::Gathering);
-        if is_gathering && self.election.is_contested_by(&self.seat, from, &notification) {
-            self.carry_on(elect(format_args!("server {from} has a better candidate")), ledger);
+        if !self.election.screen(&mut self.seat, from, &notification) {
+            return;
         }
+        let (seat, election) = (&self.seat, &self.election);
+        let has_later_epoch = matches!(notification.state, PeerState::Leading | PeerState::Following)
+            && notification.vote.epoch > seat.accepted_epoch.0.into()
+            && notification.member.is_some()
+            && seat.is_voter(from);
+        let step = match &self.role {
+            Role::Leading(leader)
+                if leader.candidate.phase == Phase::Gathering
+                    && election.is_contested_by(seat, from, &notification) =>
+            {
+                elect(format_args!("server {from} has a better candidate"))
+            }
+            Role::Learning(learner)
+                if learner.stage == Stage::Introduced && election.is_abandoned_by(from, &notification) =>
+            {
+                elect(format_args!("server {from} does not lead after all"))
+            }
+            role if role.is_serving() && has_later_epoch => {
+                elect(format_args!("server {from} is in a later epoch"))
+            }
+            _ => Ok(()),
+        };
+        self.carry_on(step, ledger);
         self.election.on_notification(&mut self.seat, from, notification);
     }
 
     /// Does all that the events since the last call allow.
     pub fn poll(&mut self, ledger: &mut dyn Ledger) {
-        while self.poll_role(ledger) {}
+        while self.poll_role(ledger) || self.watch_leader(ledger) {}
+        self.note_commits(ledger);
+        self.end_leases(ledger);
         let (now, wins_at) = (self.seat.now, self.election.wins_at(&self.seat));
         self.seat.links.close_where(|purpose| now >= purpose.expiry(wins_at));
         self.go_without_leader(ledger);
         self.seat.links.flush();
+    }
+
+    fn note_commits(&mut self, ledger: &dyn Ledger) {
+        let published = ledger.published().filter(|zxid| zxid.is_txn());
+        self.seat.committed = self.seat.committed.max(published.unwrap_or_default());
+    }
+
+    /// Returns whether we have given the leader up.
+    fn watch_leader(&mut self, ledger: &mut dyn Ledger) -> bool {
+        let (seat, told_at) = (&mut self.seat, self.suspicion_at.take());
+        self.is_disputing = false;
+        let Role::Learning(learner) = &mut self.role else { return false };
+        self.is_disputing = learner.is_disputing(ledger);
+        if !learner.suspects_leader(seat) {
+            return false;
+        }
+        self.suspicion_at = told_at.filter(|&at| seat.now < at).or_else(|| {
+            self.election.spread_suspicion(seat);
+            Some(seat.now + heartbeat_gap(seat))
+        });
+        self.election.is_suspected_by_quorum(seat) && self.carry_on(Err(Exit::Depose), ledger)
+    }
+
+    /// A client whose pings are answered takes its session, and its locks, to be safe.
+    fn end_leases(&mut self, ledger: &mut dyn Ledger) {
+        let confirmed_at = match &self.role {
+            Role::Leading(leader) if leader.is_established() => leader.learners.confirmed_at,
+            Role::Learning(learner) if learner.stage == Stage::Serving => learner.confirmed_at(),
+            _ => Millis::NEVER,
+        };
+        if let Some(noticed_at) = self.lease.check(self.seat.now, confirmed_at + ledger.shortest_lease()) {
+            ledger.end_leases_within(noticed_at - confirmed_at);
+        }
+        self.lease_end = confirmed_at + ledger.shortest_lease();
     }
 
     /// Returns whether the role changed.
@@ -266,20 +370,24 @@ impl Peer {
         let step = match &mut self.role {
             Role::Stopped => return false,
             Role::Pausing { until, .. } if seat.now < *until || !seat.is_flushed() => return false,
-            Role::Pausing { next: Some(leader), .. } => {
-                let leader = *leader;
-                self.take_role(leader, ledger);
+            &mut Role::Pausing { next: Some(leader), .. } if seat.loss.is_none() => {
+                self.take_role(Choice { leader, is_refill: false }, ledger);
                 return true;
             }
-            Role::Pausing { next: None, .. } => {
+            Role::Pausing { .. } => {
                 seat.counts.elections += 1;
                 self.election.start(seat);
                 self.role = Role::Looking;
                 return true;
             }
             Role::Looking => {
-                let Some(leader) = self.election.poll(seat) else { return false };
-                self.take_role(leader, ledger);
+                if self.patch.poll(seat, &mut self.election) {
+                    self.election.fall_silent();
+                    self.role = Role::Pausing { next: None, until: seat.now };
+                    return true;
+                }
+                let Some(choice) = self.election.poll(seat) else { return false };
+                self.take_role(choice, ledger);
                 return true;
             }
             Role::Leading(leader) => leader.poll(seat, ledger),
@@ -287,7 +395,7 @@ impl Peer {
             Role::Learning(learner)
                 if learner.stage == Stage::Introduced
                     && learner.has_redialled
-                    && self.election.mesh.is_ringkeeper(learner.leader) != Some(false)
+                    && self.election.mesh.is_ringkeeper(learner.leader) == Some(true)
                     && self.election.mesh.is_dead(learner.leader) =>
             {
                 elect(format_args!("server {} is gone", learner.leader))
@@ -296,28 +404,30 @@ impl Peer {
         };
         if !was_serving && self.role.is_serving() {
             (self.failures, self.leaderless_since, self.memory.held_from) = (0, None, None);
+            self.election.eligibility.on_serving();
             self.election.announce_epoch(seat, seat.current_epoch);
         }
         self.carry_on(step, ledger)
     }
 
-    fn take_role(&mut self, leader: ServerId, ledger: &mut dyn Ledger) {
+    fn take_role(&mut self, choice @ Choice { leader, .. }: Choice, ledger: &mut dyn Ledger) {
         if self.leaderless_since.is_none() {
             ledger.suspend(None);
             self.leaderless_since = Some(self.seat.now);
         }
         self.memory.all_voters_are_ringkeepers = self.voters_are(|is_ringkeeper| is_ringkeeper == Some(true));
         let seat = &mut self.seat;
-        self.election.settle(seat, leader);
+        self.election.settle(seat, choice);
         let patience = Millis(FIRST_PATIENCE.0 << self.failures.min(16)).min(seat.settings.init_limit);
         if leader != seat.id() {
             // A Java leader writes a snapshot before it answers.
             let is_quick = self.election.mesh.is_ringkeeper(leader) == Some(true);
             let patience = if is_quick { patience + WAITING_MAX } else { seat.settings.init_limit };
-            let source = source_for(seat, leader, self.failures);
-            self.role = Role::Learning(Box::new(Learner::new(seat, leader, source, patience, self.memory)));
+            let source = source_for(seat, choice, self.failures);
+            self.role = Role::Learning(Box::new(Learner::new(seat, choice, source, patience, self.memory)));
             return;
         }
+        seat.name_history();
         let mut role = Box::new(Leader::new(seat, patience, self.epoch_floor, self.memory));
         let waiting: Vec<_> =
             seat.links.purposes().filter(|(_, purpose)| matches!(purpose, Purpose::Waiting { .. })).collect();
@@ -336,24 +446,45 @@ impl Peer {
     /// Ends the role if `step` says so, and returns whether it did.
     fn carry_on(&mut self, step: Step, ledger: &mut dyn Ledger) -> bool {
         let Err(exit) = step else { return false };
+        self.note_commits(ledger);
         let was_serving = self.role.is_serving();
-        let (last_heard, was_ringkeeper) = match &self.role {
+        let (last_heard, may_hold) = match &self.role {
             Role::Leading(leader) => {
                 self.epoch_floor = leader.epoch_floor;
-                (leader.quorum_heard, true)
+                // Its quorum port may be closed to the others, who would elect it again and again.
+                if leader.candidate.phase == Phase::Gathering && self.seat.now >= leader.candidate.deadline {
+                    self.election.eligibility.sit_out(&self.seat);
+                }
+                // The tree has part of a txn that will never be logged.
+                let is_spoiled = was_serving && ledger.is_mid_txn();
+                if is_spoiled && !self.is_stopping {
+                    self.seat.store(Command::Reload);
+                }
+                (leader.learners.confirmed_at, !is_spoiled)
             }
             Role::Learning(learner) => {
                 self.memory.wants_snapshot_of = learner.memory.wants_snapshot_of;
-                if was_serving {
+                self.memory.ignores_digests_of = learner.memory.ignores_digests_of;
+                let (epoch, now) = (learner.upstream.epoch, self.seat.now);
+                match exit {
+                    Exit::Depose => self.election.give_up(learner.leader, epoch, now + DEPOSED_FOR),
+                    Exit::Refuse => self.election.give_up(learner.leader, epoch, now + REFUSED_FOR),
+                    _ => {}
+                }
+                if learner.is_disputing(ledger) {
+                    self.election.eligibility.sit_out(&self.seat);
+                }
+                if was_serving || matches!(exit, Exit::Depose) {
                     // Until it speaks again, the election need not wait for it.
                     self.election.mesh.mark_dead(&self.seat, learner.leader);
                 }
-                (learner.heard, learner.is_led_by_ringkeeper())
+                (learner.confirmed_at(), learner.is_led_by_ringkeeper())
             }
             _ => (self.seat.now, false),
         };
         if was_serving {
-            let holds = was_ringkeeper
+            let holds = may_hold
+                && self.seat.loss.is_none()
                 && !self.is_stopping
                 && self.voters_are(|is_ringkeeper| is_ringkeeper != Some(false));
             self.memory.held_from = holds.then_some(self.seat.current_epoch);
@@ -363,13 +494,14 @@ impl Peer {
         }
         self.seat.links.close_where(|purpose| matches!(purpose, Purpose::Learner | Purpose::Upstream));
         self.election.fall_silent();
-        let next = match exit {
-            Exit::Succeed(leader) => Some(leader).filter(|&leader| self.seat.is_voter(leader)),
-            Exit::Elect(reason) => {
-                tracing::info!("looking for a leader: {reason}");
-                None
-            }
+        let (next, reason) = match &exit {
+            &Exit::Succeed(leader) => (Some(leader).filter(|&leader| self.seat.is_voter(leader)), None),
+            Exit::Elect(reason) => (None, Some(&**reason)),
+            Exit::Refuse => (None, self.seat.conflict.as_deref()),
+            Exit::Depose => (None, Some("a quorum has missed the leader's heartbeats")),
+            Exit::Dispute => (None, Some("our tree differs from the leader's")),
         };
+        reason.into_iter().for_each(|reason| tracing::info!("looking for a leader: {reason}"));
         self.failures += u32::from(!was_serving);
         // A role that keeps failing at once must not spin.
         let pause = Millis(u64::from(self.failures.saturating_sub(1).min(10)) * 50);
@@ -386,25 +518,36 @@ impl Peer {
         }
         let seat = &self.seat;
         if seat.now >= self.read_only_at() {
-            tracing::warn!("there is no quorum, so only read-only clients are served");
-            ledger.serve_read_only();
+            match ledger.serve_read_only() {
+                true => tracing::warn!("there is no quorum, so only read-only clients are served"),
+                false => {
+                    tracing::warn!("read-only clients are not served, as no state is known to be committed")
+                }
+            }
             self.leaderless_since = None;
+        } else if seat.loss.is_some() && self.leaderless_since.is_none() {
+            ledger.suspend(None);
+            self.leaderless_since = Some(seat.now);
         }
         if seat.now >= self.remind_at {
             self.remind_at = seat.now + REMINDER_GAP;
-            if seat.refilling {
-                tracing::warn!(
-                    "this member has lost data and may not vote; it waits for a quorum of sound members to refill it. If none can \
-                     come back, stop it and run `ringkeeper repair overrule`, which may lose acknowledged writes"
-                );
-            } else {
-                tracing::warn!("no quorum of the voters agrees on a leader");
-            }
+            tracing::warn!(
+                "{}",
+                self.trouble().as_deref().unwrap_or("no quorum of the voters agrees on a leader")
+            );
+        }
+    }
+
+    fn trouble(&self) -> Option<String> {
+        match self.role.is_serving() {
+            true => None,
+            false if self.is_disputing => Some(trouble::of_dispute()),
+            false => trouble::of_absence(&self.seat, &self.election.eligibility),
         }
     }
 
     fn read_only_at(&self) -> Millis {
-        let may_serve = self.seat.settings.read_only_enabled && !self.seat.refilling;
+        let may_serve = self.seat.settings.read_only_enabled && self.seat.loss.is_none();
         let since = self.leaderless_since.filter(|_| may_serve);
         since.map_or(Millis::NEVER, |since| since + READ_ONLY_AFTER.max(self.seat.shared.tick))
     }
@@ -451,10 +594,18 @@ impl Peer {
         let role = match &self.role {
             Role::Pausing { until, .. } if self.seat.now < *until => *until,
             Role::Pausing { .. } | Role::Stopped => Millis::NEVER,
-            Role::Looking => self.election.deadline().min(self.remind_at).min(self.read_only_at()),
+            Role::Looking => self
+                .election
+                .deadline(&self.seat)
+                .min(self.patch.deadline())
+                .min(self.remind_at)
+                .min(self.read_only_at()),
             Role::Leading(leader) => leader.deadline(&self.seat),
             Role::Learning(learner) => learner.deadline(&self.seat),
         };
+        let role = role
+            .min(self.lease.next_check(self.seat.now, self.lease_end))
+            .min(self.suspicion_at.unwrap_or(Millis::NEVER));
         let wins_at = self.election.wins_at(&self.seat);
         self.seat.links.purposes().map(|(_, purpose)| purpose.expiry(wins_at)).fold(role, Millis::min)
     }
@@ -500,7 +651,8 @@ impl Peer {
             leader,
             members: seat.members.clone(),
             is_observer: seat.is_observer(),
-            refilling: seat.refilling,
+            refilling: seat.loss.is_some(),
+            trouble: self.trouble(),
             leading: match &self.role {
                 Role::Leading(leader) if leader.is_established() => Some(leader.status(seat)),
                 _ => None,
@@ -529,12 +681,12 @@ impl Role {
 }
 
 /// Whom to dial: the leader or, for an observer with `observerMasterPort`, the followers in turn.
-fn source_for(seat: &Seat, leader: ServerId, attempt: u32) -> (ServerId, Vec<Address>) {
+fn source_for(seat: &Seat, Choice { leader, is_refill }: Choice, attempt: u32) -> (ServerId, Vec<Address>) {
     let followers: Vec<_> = seat.other_voters().into_iter().filter(|&id| id != leader).collect();
     let master_port = seat
         .settings
         .observer_master_port
-        .filter(|_| seat.is_observer() && !seat.refilling && !followers.is_empty());
+        .filter(|_| seat.is_observer() && !is_refill && !followers.is_empty());
     let turn = (seat.id().0 as usize).wrapping_add(attempt as usize);
     let source = if master_port.is_some() { followers[turn % followers.len()] } else { leader };
     let addresses = seat.member(source).into_iter().flat_map(|member| &member.addresses);

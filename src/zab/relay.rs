@@ -8,9 +8,9 @@ use super::learners::{Asked, Learners, Source};
 use super::links::LinkId;
 use super::seat::{Seat, Step, elect};
 use super::sync_plan::Plan;
-use super::{Ledger, Upstream};
+use super::{Ledger, Upstream, digests};
 use crate::session::Millis;
-use crate::wire::peer::{self, EpochAck, Forwarded, Kind, LeaderInfo, Packet, put_packet};
+use crate::wire::peer::{self, EpochAck, Forwarded, Kind, Packet, put_packet};
 use crate::wire::{Epoch, OpCode, SessionId, Zxid};
 
 /// Observers limit what they forward, so only one that is out of order reaches this.
@@ -135,26 +135,28 @@ impl Relay {
             return self.owners.clear();
         }
         if self.owners.len() > self.owners_max {
-            self.owners.retain(|&session, _| ledger.has_session(session));
+            self.owners.retain(|&session, _| ledger.tree().session_timeout(session).is_some());
             self.owners_max = 2 * self.owners.len() + OWNERS_SLACK;
         }
         let committed = seat.tail.zxid_before(seat.tail.position_after(committed));
-        self.observers.send_epoch(seat, LeaderInfo { epoch, is_ringkeeper: true }, true);
-        while let Some((link, info, ack @ EpochAck { last, .. })) = self.observers.next_to_sync() {
+        self.observers.send_epoch(seat, true, ledger);
+        while let Some((link, info, EpochAck { last, .. })) = self.observers.next_to_sync() {
             let source = Source { epoch, committed, config: seat.members.to_string() };
             // Another follower may have fed it further than we have got.
             if last.epoch() == epoch && last.counter() != 0 && last > committed {
                 self.observers.remove(seat, link, &"it is ahead of this follower");
                 continue;
             }
-            let plan = Learners::plan_for(seat, &source, info, ack);
+            let Some(plan) = self.observers.plan_for(seat, ledger, &source, link) else { continue };
             let is_above = plan == Plan::Snap && !info.is_ringkeeper && last > committed;
             let snap_zxid = if is_above { committed.max(Zxid::new(epoch, 0)) } else { committed };
             self.observers.begin_sync(seat, ledger, (link, last), (plan, snap_zxid), source);
         }
         self.observers.let_synced_serve(seat);
         self.observers.pump(seat, committed);
-        self.observers.keep_watch(seat);
+        if self.observers.keep_watch(seat) {
+            digests::judge(seat, &self.observers, false);
+        }
     }
 
     pub fn deadline(&self) -> Millis {

@@ -8,10 +8,11 @@ use super::links::{Links, NetCommand};
 use super::tail::Tail;
 use super::{Ledger, Member, Membership, Role, Settings};
 use crate::session::Millis;
-use crate::storage::Command;
+use crate::storage::{Command, Loss, Recovered};
 use crate::tree::{Options, Tree, path};
+use crate::wire::peer::MemberState;
 use crate::wire::txn::{Change, Txn};
-use crate::wire::{Epoch, OpCode, ServerId, Zxid};
+use crate::wire::{Epoch, HistoryId, OpCode, ServerId, Zxid};
 
 /// A dynamic config file to write. Each is answered by [`super::Peer::on_members_saved`], in order.
 #[derive(Clone, Debug)]
@@ -52,8 +53,17 @@ pub(super) struct Seat {
     pub next_members: Option<Membership>,
     /// Our addresses, which outlast our removal from the membership.
     pub own: Member,
-    /// We have lost data, so we observe under another id until we have caught up.
-    pub refilling: bool,
+    pub history: HistoryId,
+    /// No leader makes us discard a txn through here.
+    pub committed: Zxid,
+    /// Our files cannot rebuild a tree before this.
+    pub oldest_state: Zxid,
+    /// We have accepted no epoch since our files were made. We may be new, or wiped.
+    pub is_new: bool,
+    /// We may have acknowledged txns that we lack.
+    pub loss: Option<Loss>,
+    /// Why we refused the last leader's history.
+    pub conflict: Option<String>,
     /// For each command that storage has yet to answer, the end of the log when it was given.
     awaited: VecDeque<Zxid>,
     /// For each dynamic config file that is being written, whether it is a committed one.
@@ -69,6 +79,12 @@ pub(super) enum Exit {
     Elect(String),
     /// This server leads next, without an election.
     Succeed(ServerId),
+    /// The leader's history lacks a commit: see [`Seat::conflict`].
+    Refuse,
+    /// A quorum has missed the leader's heartbeats.
+    Depose,
+    /// Our digest is not the leader's. We stop serving, and join again to hear whose is wrong.
+    Dispute,
 }
 
 pub(super) type Step = Result<(), Exit>;
@@ -78,16 +94,16 @@ pub(super) fn elect<T>(reason: impl ToString) -> Result<T, Exit> {
 }
 
 impl Seat {
-    pub fn new(settings: Settings, shared: Shared, tail: Tail, epochs: [Epoch; 2], refilling: bool) -> Self {
+    pub fn new(settings: Settings, shared: Shared, recovered: &Recovered) -> Self {
         let own = settings.members.member(settings.id).expect("the configuration was checked").clone();
-        Self {
+        let mut seat = Self {
             shared,
             now: Millis(0),
             links: Links::default(),
-            durable: tail.last(),
-            tail,
-            accepted_epoch: epochs[0],
-            current_epoch: epochs[1],
+            durable: Zxid::ZERO,
+            tail: Tail::default(),
+            accepted_epoch: recovered.accepted_epoch,
+            current_epoch: recovered.current_epoch,
             members: settings.members.clone(),
             // Only the first membership has no txn. For any other, the log decides.
             next_members: settings.next_members.clone().filter(|next| {
@@ -96,28 +112,88 @@ impl Seat {
                     && next.version > settings.members.version
             }),
             own,
-            refilling,
+            history: recovered.history,
+            committed: recovered.committed,
+            oldest_state: Zxid::ZERO,
+            is_new: recovered.is_new,
+            loss: None,
+            conflict: None,
             awaited: VecDeque::new(),
             member_saves_awaited: VecDeque::new(),
             storage: Vec::new(),
             member_saves: Vec::new(),
             counts: Counts::default(),
             settings,
-        }
+        };
+        seat.load(recovered);
+        seat
     }
 
-    /// The id that other servers know us by. A Java leader counts any voter's id in its
-    /// handshakes, so a member that has lost data takes one far outside the configuration.
+    /// Takes up the history that the files hold.
+    pub fn load(&mut self, recovered: &Recovered) {
+        self.tail = Tail::starting_after(recovered.before_recent);
+        recovered.recent.iter().for_each(|(zxid, txn)| self.tail.push(*zxid, txn.clone()));
+        assert_eq!(self.tail.last(), recovered.tree.zxid(), "the recent txns lead to the tree");
+        (self.durable, self.oldest_state) = (self.tail.last(), recovered.oldest_state);
+        self.current_epoch = self.current_epoch.max(recovered.current_epoch);
+        self.accepted_epoch = self.accepted_epoch.max(recovered.accepted_epoch);
+        self.loss.clone_from(&recovered.loss);
+        self.recall_proposed_members(&recovered.tree);
+    }
+
     pub fn id(&self) -> ServerId {
-        ServerId(if self.refilling {
-            1 << 62 | self.settings.id.0 & ((1 << 62) - 1)
-        } else {
-            self.settings.id.0
-        })
+        self.settings.id
     }
 
     pub fn is_observer(&self) -> bool {
-        self.refilling || self.members.member(self.id()).is_some_and(|member| member.role == Role::Observer)
+        self.members.member(self.id()).is_some_and(|member| member.role == Role::Observer)
+    }
+
+    /// A history's nonce binds only a member that knows of a commit in it. Until then, a leader that never
+    /// heard of the nonce may rightly choose another.
+    pub fn member_state(&self) -> MemberState {
+        let last = self.loss.as_ref().map_or(self.tail.last(), |loss| loss.had);
+        let history = if self.committed.is_txn() { self.history } else { self.history.without_nonce() };
+        MemberState { history, epoch: self.current_epoch.max(last.epoch()), last }
+    }
+
+    /// What we tell our learners.
+    pub fn leader_state(&self) -> MemberState {
+        MemberState { history: self.history, ..self.member_state() }
+    }
+
+    /// For a leader. If no txn has ever been logged, its history is a new one.
+    pub fn name_history(&mut self) {
+        if self.history.nonce == 0 && self.tail.last() == Zxid::new(self.history.restored_epoch, 0) {
+            self.history.nonce = self.settings.seed.max(1);
+        }
+    }
+
+    /// For a learner that has accepted its leader's history. What the leader does not know of it, we may.
+    pub fn adopt_history(&mut self, leaders: HistoryId) {
+        let own = self.member_state().history;
+        self.history = if leaders.is_restored() { leaders } else { own };
+        self.history.nonce = if leaders.nonce == 0 { own.nonce } else { leaders.nonce };
+    }
+
+    /// Our log is right, but our tree is not.
+    pub fn distrust_tree(&mut self, cause: &str) {
+        tracing::error!("{cause}, so this member copies the leader's history");
+        self.loss = Some(Loss { had: self.tail.last(), is_had_exact: true, ..Loss::of_all(cause.into()) });
+        self.store(Command::MarkLoss);
+    }
+
+    /// Call this before a change after which the files alone would not show that they may lack txns.
+    pub fn mark_unknown_loss(&mut self) {
+        if self.loss.as_ref().is_some_and(|loss| !loss.is_had_exact) {
+            self.store(Command::MarkLoss);
+        }
+    }
+
+    pub fn end_refill(&mut self) {
+        tracing::info!("this member has caught up, and takes its part again");
+        self.loss = None;
+        self.store(Command::Refilled);
     }
 
     fn memberships(&self) -> impl Iterator<Item = &Membership> {
@@ -168,6 +244,7 @@ impl Seat {
     }
 
     pub fn truncate(&mut self, keep: Zxid) {
+        assert!(keep >= self.committed || !self.committed.is_txn(), "{} is committed", self.committed);
         self.tail.truncate(keep);
         self.withdraw_members_above(keep);
         self.store(Command::Truncate { keep });
@@ -180,15 +257,21 @@ impl Seat {
     }
 
     pub fn accept_epoch(&mut self, epoch: Epoch) {
-        self.accepted_epoch = epoch;
+        assert!(epoch > self.accepted_epoch, "epoch {epoch} is accepted after {}", self.accepted_epoch);
+        self.mark_unknown_loss();
+        (self.accepted_epoch, self.is_new) = (epoch, false);
         self.store(Command::SetAcceptedEpoch(epoch));
     }
 
     /// Storage keeps order, so the history is on disk first. Were the epoch first, we could win an
     /// election with a short log after a crash, and make the others discard committed writes.
     pub fn enter_epoch(&mut self, epoch: Epoch) {
-        self.current_epoch = epoch;
-        self.store(Command::SetCurrentEpoch(epoch));
+        assert!(
+            epoch == self.accepted_epoch && epoch >= self.current_epoch,
+            "epoch {epoch} was not accepted"
+        );
+        (self.current_epoch, self.is_new, self.conflict) = (epoch, false, None);
+        self.store(Command::SetCurrentEpoch(epoch, self.history));
     }
 
     pub fn on_stored(&mut self) {
@@ -218,13 +301,20 @@ impl Seat {
         self.is_saved() && self.durable == self.tail.last()
     }
 
-    /// Applies what is logged, through `zxid`.
-    pub fn apply_through(&self, zxid: Zxid, ledger: &mut dyn Ledger) {
+    /// Applies what is logged, through `zxid`. False if it has stopped mid-txn, to let other work be done.
+    #[must_use]
+    pub fn apply_through(&self, zxid: Zxid, ledger: &mut dyn Ledger) -> bool {
         let positions = self.tail.position_after(ledger.applied())..self.tail.position_after(zxid);
         let mut txns = positions.map(|position| &self.tail.at(position).txn[..]);
         while let count @ 1.. = ledger.warm(&mut txns.clone()) {
-            txns.by_ref().take(count).for_each(|txn| ledger.apply(txn));
+            for txn in txns.by_ref().take(count) {
+                ledger.apply(txn);
+                if ledger.is_mid_txn() {
+                    return false;
+                }
+            }
         }
+        true
     }
 
     /// Takes up the last reconfig of a history that replaces ours. A reconfig's txn and its `.next`

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::Ledger;
 use super::seat::{Exit, Seat, elect};
 use super::tail::Tail;
-use crate::storage::Command;
+use crate::storage::{Command, Loss};
 use crate::tree::Tree;
 use crate::tree::image::Decoder;
 use crate::wire::peer::SNAP_SIGNATURE;
@@ -74,13 +74,32 @@ impl Replacement {
         }
     }
 
+    /// What we know to be committed and it lacks, if anything.
+    pub fn missing_commit(&self, seat: &Seat, ledger: &dyn Ledger) -> Option<String> {
+        let (committed, last) = (seat.committed, self.tree.zxid());
+        if committed.is_txn() && self.last() < committed || last.epoch() < seat.history.restored_epoch {
+            return Some(format!("its history ends at {last}, but {committed} was committed"));
+        }
+        let is_sound = seat.loss.as_ref().is_none_or(|loss| loss.is_tree_sound);
+        let through = committed.min(ledger.applied()).min(last);
+        let undone =
+            (is_sound && through > Zxid::ZERO).then(|| ledger.tree().undone_in(&self.tree, through))?;
+        undone.map(|path| format!("its tree at {last} lacks a committed change to {path:?}"))
+    }
+
     /// Makes it our history, on disk and in memory.
     pub fn install(mut self, seat: &mut Seat, ledger: &mut dyn Ledger) {
         if let Err(error) = self.tree.finish_replay() {
             tracing::error!("in the leader's snapshot {error}; only a superuser can use that node");
         }
         seat.tail = Tail::starting_after(self.tree.zxid());
-        seat.store(Command::InstallSnapshot(self.tree.publish()));
+        seat.oldest_state = self.tree.zxid();
+        if let Some(loss) = seat.loss.take() {
+            seat.loss = Some(Loss::beyond(self.tree.zxid(), loss.cause));
+            seat.store(Command::ReplaceHistory(self.tree.publish()));
+        } else {
+            seat.store(Command::InstallSnapshot(self.tree.publish()));
+        }
         seat.recall_proposed_members(&self.tree);
         ledger.replace_tree(self.tree);
         self.uncommitted.into_iter().for_each(|(zxid, txn)| seat.append(zxid, txn));

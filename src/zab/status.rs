@@ -20,6 +20,7 @@ pub struct PeerStatus {
     pub members: Membership,
     pub is_observer: bool,
     pub refilling: bool,
+    pub trouble: Option<String>,
     pub leading: Option<LeaderStatus>,
     pub counts: Counts,
 }

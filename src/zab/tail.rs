@@ -1,6 +1,7 @@
 //! The newest txns of the log, in memory. Learners are fed from here, each at its own pace.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
@@ -10,6 +11,9 @@ use crate::wire::{ServerId, Zxid};
 pub const DIFF_BYTES: u64 = 32 << 20;
 /// A learner, or our own disk, that falls this far behind is given up.
 pub(super) const LAG_BYTES_MAX: u64 = 256 << 20;
+/// One that is further behind gets a DIFF from the log files if that is no larger than a snapshot,
+/// with the snapshot's size taken to be within this range.
+pub const LOG_DIFF_BYTES: RangeInclusive<u64> = DIFF_BYTES..=LAG_BYTES_MAX;
 
 /// Counts entries from the start of the process, so that it survives trimming.
 pub(super) type Position = u64;
@@ -44,6 +48,10 @@ impl Tail {
         self.zxid_before(self.end())
     }
 
+    pub fn start(&self) -> Position {
+        self.start
+    }
+
     pub fn end(&self) -> Position {
         self.start + self.entries.len() as u64
     }
@@ -64,6 +72,11 @@ impl Tail {
             return self.end() - behind;
         }
         self.start + self.entries.partition_point(|entry| entry.zxid <= zxid) as u64
+    }
+
+    pub fn find(&self, zxid: Zxid) -> Option<&Entry> {
+        let before = self.position_after(zxid).checked_sub(self.start + 1)?;
+        self.entries.get(before as usize).filter(|entry| entry.zxid == zxid)
     }
 
     pub fn bytes_from(&self, position: Position) -> u64 {

@@ -46,6 +46,7 @@ static COMMANDS: &[Command] = {
         (&["environment", "env", "envi"], Listing, Always(reports::environment)),
         (&["get_trace_mask", "gtmk"], Public, Always(trace_mask)),
         (&["hand_over"], Privileged, Post(hand_over)),
+        (&["swap_back"], Privileged, Post(swap_back)),
         // A digest is a sum of checksums of paths and data, against which guesses can be tried.
         (&["hash"], Listing, WhileServing(reports::hash)),
         (&["initial_configuration", "icfg"], Listing, WhileServing(reports::initial_configuration)),
@@ -163,6 +164,10 @@ fn hand_over<'a>(monitor: &'a Monitor, request: &Request) -> Outcome<'a> {
     monitor.sequencer.hand_over(request.argument("to").map(parse).transpose()?).map_err(Refusal::plain)?;
     tracing::info!("handing over, as {} asked", request.peer);
     Ok(Vec::new())
+}
+
+fn swap_back<'a>(monitor: &'a Monitor, _: &Request) -> Outcome<'a> {
+    Ok(fields(json!({ "sessions_left": monitor.sequencer.prepare_swap_back() })))
 }
 
 /// Another tree under live sessions, watches and peers would turn back zxids that they have seen.

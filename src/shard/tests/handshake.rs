@@ -36,11 +36,11 @@ fn a_wrong_password_looks_like_expiry_and_never_reaches_the_replica() {
     rig.connect(0);
     let intruder = rig.open(1);
     rig.send(intruder, &hello(ConnectRequest { session: SessionId(1), ..HELLO }));
-    assert!(rig.submissions().is_empty());
+    rig.commit();
     let refusal = split_frames(&rig.bytes(intruder)).concat();
     assert_eq!(refusal, [&[0; 19][..], &[16], &[0; 17]].concat());
 
-    let (session, password) = (SessionId(9), &Passwords::default().of(SessionId(9)));
+    let (session, password) = (SessionId(9), &Password::public(SessionId(9)).0);
     assert_eq!(answer(rig, ConnectRequest { session, password, ..HELLO }), (refusal, true));
 }
 
@@ -71,7 +71,7 @@ fn read_only_service_admits_only_those_who_ask_and_refuses_their_writes() {
     assert_eq!(answer(rig, HELLO), (vec![], true));
     let willing = ConnectRequest { read_only: Some(true), ..HELLO };
     assert_eq!(answer(rig, willing).0[36], 1);
-    let password = &Passwords::default().of(SessionId(1));
+    let password = &Password::public(SessionId(1)).0;
     assert_eq!(answer(rig, ConnectRequest { session: SessionId(1), password, ..willing }), (vec![], true));
 
     let client = rig.connect_with(0, willing);

@@ -16,7 +16,7 @@ use super::engine::{Next, Shard};
 use super::{Rules, Settings};
 use crate::acl::AclList;
 use crate::replica::messages::{Batch, ConnId, Item, Request, Service, Submission};
-use crate::session::{Millis, Passwords};
+use crate::session::{Millis, Password};
 use crate::tree::{Guess, Observer, Options, Tree};
 use crate::wire::connect::{ConnectRequest, ConnectResponse};
 use crate::wire::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
@@ -56,12 +56,18 @@ impl Replica {
 
     fn take(&mut self, submission: Submission) {
         match submission {
-            Submission::Connect { conn, resume: Some(session), .. } if session.0 > self.sessions => {
+            Submission::Connect { conn, resume: Some((session, offered)), .. }
+                if offered != Password::public(session) =>
+            {
+                self.step.push(Item::WrongPassword { conn, session });
+            }
+            Submission::Connect { conn, resume: Some((session, _)), .. } if session.0 > self.sessions => {
                 self.step.push(Item::Expired { conn });
             }
             Submission::Connect { conn, resume, .. } => {
                 self.sessions += i64::from(resume.is_none());
-                self.step.push(Item::Connected { conn, session: resume.unwrap_or(SessionId(self.sessions)) });
+                let session = resume.map_or(SessionId(self.sessions), |(session, _)| session);
+                self.step.push(Item::Connected { conn, session, password: Password::public(session) });
             }
             Submission::Request(request) => self.write(&request),
             Submission::Disconnected { .. } | Submission::Activity { .. } => {}

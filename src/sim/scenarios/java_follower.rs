@@ -17,6 +17,7 @@ fn introduce(sim: &mut Sim, id: ServerId, leader: Node, accepted_epoch: Epoch) -
         id,
         is_observer: false,
         is_ringkeeper: false,
+        member: None,
         accepted_epoch,
         config_version: Zxid::ZERO,
     };

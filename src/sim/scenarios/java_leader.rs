@@ -7,7 +7,8 @@ use super::{A, B, C, zxid};
 use crate::sim::layout::{ELECTION_PORT, Layout};
 use crate::sim::server::Death;
 use crate::sim::{MS, Sim, id_of};
-use crate::wire::peer::{Greeting, Kind, LeaderInfo, Notification, PeerState, Vote, put_packet};
+use crate::wire::election::{Greeting, Notification, PeerState, Vote};
+use crate::wire::peer::{Kind, LeaderInfo, put_packet};
 use crate::wire::txn::{Change, Txn, TxnHeader};
 use crate::wire::{Epoch, SessionId, Zxid};
 
@@ -23,7 +24,8 @@ fn claim_the_lead(sim: &mut Sim) {
     let (state, vote) = (PeerState::Leading, Vote { epoch: 0, zxid: Zxid::ZERO, leader: id_of(C) });
     Line::dial(sim, C, A, ELECTION_PORT).send(sim, |out| {
         Greeting { id: id_of(C), addresses: "s3:3888".into() }.encode(out);
-        Notification { state, vote, round: 1, config: String::new(), is_ringkeeper: false }.encode(out);
+        Notification { state, vote, round: 1, config: String::new(), is_ringkeeper: false, member: None }
+            .encode(out);
     });
 }
 
@@ -38,7 +40,9 @@ fn offer_epoch(sim: &mut Sim, epoch: u32) -> Line {
     });
     let mut line = accepted.unwrap();
     line.expect(sim, Kind::FollowerInfo);
-    line.send(sim, |out| LeaderInfo { epoch: Epoch(epoch), is_ringkeeper: false }.put_packet(out));
+    line.send(sim, |out| {
+        LeaderInfo { epoch: Epoch(epoch), is_ringkeeper: false, member: None }.put_packet(out)
+    });
     line
 }
 

@@ -50,7 +50,7 @@ fn an_overruled_member_votes_again_but_does_not_outrank_one_with_data() {
     sim.run_for(10 * MS);
     [A, B, C].into_iter().for_each(|node| sim.kill(node, Death::Kill));
     sim.ask_for_refill(B);
-    assert!(storage::overrule_refill(sim.servers[B].disk.shared(), sim.layout.storage(0)).unwrap());
+    assert!(storage::overrule_loss(sim.servers[B].disk.shared(), sim.layout.storage(0)).unwrap().is_some());
     sim.start_all(&[A, B]);
     sim.settle();
     assert_eq!(sim.leader(), Some(A));

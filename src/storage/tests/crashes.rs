@@ -46,7 +46,7 @@ impl Story {
         self.accepted = Epoch(epoch);
         self.add(Command::SetAcceptedEpoch(self.accepted), Vec::new());
         self.current = Epoch(epoch);
-        self.add(Command::SetCurrentEpoch(self.current), Vec::new());
+        self.add(Command::SetCurrentEpoch(self.current, Default::default()), Vec::new());
     }
 
     fn append(&mut self, count: usize, committed: bool) {
@@ -82,13 +82,13 @@ impl Story {
         self.add(Command::InstallSnapshot(self.chain.root()), passing);
     }
 
-    fn lose_all(&mut self, command: Command) {
-        (self.chain, self.refilling) = (Chain::new(), true);
-        self.add(command, Vec::new());
-    }
-
     fn refill(&mut self) {
-        self.install(0, 3);
+        self.refilling = true;
+        self.add(Command::MarkLoss, Vec::new());
+        self.chain = self.chain.prefix(1);
+        self.enter(self.current.0 + 1);
+        self.chain.push(Zxid::new(self.current, 1), b"leader's");
+        self.add(Command::ReplaceHistory(self.chain.root()), Vec::new());
         self.append(2, true);
         self.refilling = false;
         self.add(Command::Refilled, Vec::new());
@@ -135,7 +135,7 @@ fn play(disk: &SimDisk, settings: &Settings, story: Story) -> (Vec<View>, Epoch,
 fn view_of(recovered: &Recovered) -> View {
     assert_eq!(recovered.digest_mismatches, 0);
     View {
-        tree: (!recovered.refilling).then(|| fingerprint(&recovered.tree)),
+        tree: recovered.loss.is_none().then(|| fingerprint(&recovered.tree)),
         accepted: recovered.accepted_epoch,
     }
 }
@@ -151,6 +151,9 @@ fn check_recovery(disk: &SimDisk, settings: &Settings, views: &[View], current: 
     idle.power_cut();
     assert_eq!(view_of(&recover(&idle, settings).unwrap()), view, "{context}");
 
+    if recovered.loss.is_some() {
+        return;
+    }
     let mut chain = Chain::after(recovered.tree);
     driver.run([chain.push_next(b"after the crash")]);
     disk.power_cut();
@@ -234,7 +237,7 @@ fn a_leaders_snapshot_above_or_below_our_history() {
 }
 
 #[test]
-fn a_requested_refill_leaves_the_whole_history_or_the_mark() {
+fn a_requested_refill_leaves_the_files_in_place() {
     let (settings, chain) = (Settings { log_dir: "/data".into(), ..member() }, Chain::of(9, 700));
     for fault_at in 0.. {
         let disk = SimDisk::new(fault_at);
@@ -243,22 +246,19 @@ fn a_requested_refill_leaves_the_whole_history_or_the_mark() {
         let is_done = request_refill(disk.shared(), settings.clone()).is_ok();
         disk.power_cut();
         let recovered = recover(&disk, &settings).unwrap();
-        let expected = if recovered.refilling { &chain.roots[0] } else { &chain.roots[9] };
-        assert_eq!(fingerprint(&recovered.tree), fingerprint(expected));
+        assert_eq!(fingerprint(&recovered.tree), fingerprint(&chain.root()));
         if is_done {
-            return assert!(recovered.refilling);
+            return assert!(recovered.loss.is_some());
         }
     }
 }
 
 #[test]
-fn truncation_below_the_only_snapshot_counts_as_lost_data() {
+fn a_refill_leaves_the_mark_until_it_is_done() {
     survives_every_fault(member(), |story| {
         story.enter(1);
         story.install(0, 5);
         story.append(2, false);
-        story.lose_all(Command::Truncate { keep: zxid(1, 3) });
-        story.enter(2);
         story.refill();
     });
 }

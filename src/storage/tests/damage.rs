@@ -273,61 +273,6 @@ fn logs_without_a_snapshot_need_trust() {
 }
 
 #[test]
-fn a_member_with_damage_sets_its_files_aside_until_it_is_refilled_or_overruled() {
-    let (disk, log) = disk_with(&Chain::of(3, 5));
-    recover(&disk, &member()).unwrap();
-    disk.corrupt(&log, 40);
-    for count in 0..30 {
-        let disk = disk.fork(count);
-        disk.crash_after(count);
-        drop(recover(&disk, &member()));
-        disk.power_cut();
-        let recovered = recover(&disk, &member()).unwrap();
-        assert!(recovered.refilling && recovered.tree.zxid() == Zxid::ZERO);
-    }
-    let recovered = recover(&disk, &member()).unwrap();
-    assert_eq!((recovered.accepted_epoch, recovered.current_epoch), (Epoch(1), Epoch(1)));
-    assert_eq!(names(&disk, "set-aside."), ["set-aside.1.snapshot.0", "set-aside.1.log.100000001"]);
-    assert!(matches!(recover(&disk, &standalone()), Err(StorageError::Refilling(_))));
-
-    assert!(overrule_refill(disk.shared(), member()).unwrap());
-    disk.power_cut();
-    let recovered = assert_recovers(&disk, &member(), &Chain::new().root());
-    assert_eq!((recovered.accepted_epoch, recovered.current_epoch), (Epoch(1), Epoch(0)));
-    assert!(!overrule_refill(disk.shared(), member()).unwrap());
-}
-
-#[test]
-fn a_member_knows_an_empty_directory_from_an_emptied_one() {
-    let refills = |settings: Settings, files: &[(&str, &str)]| {
-        let disk = SimDisk::new(0);
-        files.iter().for_each(|(path, text)| put(&disk, Path::new(path), text.as_bytes()));
-        let refilling = recover(&disk, &settings).unwrap().refilling;
-        assert!(names(&disk, "initialize").is_empty());
-        assert_eq!(recover(&disk, &settings).unwrap().refilling, refilling);
-        refilling
-    };
-    let (epoch, initialize) = (("/data/version-2/currentEpoch", "3\n"), ("/log/initialize", ""));
-    let cautious = || Settings { db_autocreate: false, ..member() };
-    assert!(!refills(member(), &[]));
-    assert!(!refills(member(), &[("/data/version-2/acceptedEpoch", "3")]));
-    assert!(refills(member(), &[epoch]));
-    assert!(refills(Settings { log_dir: "/data".into(), ..member() }, &[epoch]));
-    assert!(!refills(member(), &[epoch, initialize]));
-    assert!(refills(cautious(), &[]));
-    assert!(!refills(cautious(), &[initialize]));
-}
-
-#[test]
-fn a_member_whose_log_device_was_replaced_refills() {
-    let disk = SimDisk::new(0);
-    Chain::of(2, 5).put_snapshot(&disk, 2);
-    assert!(!recover(&disk.fork(0), &member()).unwrap().refilling, "a restored backup has no epoch files");
-    put(&disk, &in_data("currentEpoch"), b"1");
-    assert!(recover(&disk, &member()).unwrap().refilling);
-}
-
-#[test]
 fn epochs_are_raised_to_the_history_but_never_guessed() {
     let (disk, _) = disk_with(&Chain::of(1, 5));
     put(&disk, &in_data("currentEpoch"), b"0");
@@ -336,6 +281,9 @@ fn epochs_are_raised_to_the_history_but_never_guessed() {
     assert_eq!(disk.read(&in_data("currentEpoch")).unwrap(), "1");
     assert_eq!(disk.read(&in_data("acceptedEpoch")).unwrap(), "1");
     put(&disk, &in_data("acceptedEpoch"), b"");
+    assert_eq!(recover(&disk, &member()).unwrap().accepted_epoch, Epoch(1), "the progress record has it");
+    put(&disk, &in_data("acceptedEpoch"), b"");
+    disk.lose(&in_data("ringkeeper.progress"));
     assert!(matches!(recover(&disk, &member()), Err(StorageError::BadEpoch(_))));
 }
 

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod damage;
+mod loss;
 mod real;
 mod service;
 
@@ -11,6 +12,7 @@ use bytes::Bytes;
 
 use super::log_format::{END_OF_RECORD, FILE_HEADER, record_prefix};
 use super::*;
+use crate::session::Millis;
 use crate::tree::{Root, Tree};
 use crate::wire::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use crate::wire::{Acl, Epoch, Identity, Perms, Zxid};
@@ -159,18 +161,24 @@ struct Driver {
     write: Option<LogWrite>,
     jobs: Vec<Job>,
     completions: Vec<Completion>,
+    now: Millis,
 }
 
 impl Driver {
     fn open(disk: &SimDisk, settings: &Settings) -> Result<(Self, Recovered), StorageError> {
         let (store, recovered) = open(disk.shared(), settings.clone())?;
         let random = fastrand::Rng::with_seed(settings.seed);
-        Ok((Self { store, random, write: None, jobs: Vec::new(), completions: Vec::new() }, recovered))
+        Ok((
+            Self { store, random, write: None, jobs: Vec::new(), completions: Vec::new(), now: Millis(0) },
+            recovered,
+        ))
     }
 
     /// False if there was nothing to do.
     fn step(&mut self) -> Result<bool, StorageError> {
         self.write = self.write.take().or_else(|| self.store.next_write());
+        self.now = self.now + Millis(self.random.u64(..RECORD_GAP.0));
+        self.store.record_progress(self.now);
         self.jobs.extend(std::iter::from_fn(|| self.store.next_job()));
         let choices = self.jobs.len() + usize::from(self.write.is_some());
         if choices == 0 {
@@ -199,6 +207,12 @@ impl Driver {
         self.finish().unwrap();
     }
 
+    fn close(mut self) {
+        while !self.store.close() {
+            self.finish().unwrap();
+        }
+    }
+
     fn logged(&self) -> Zxid {
         let logged = |completion: &Completion| match completion {
             Completion::Logged(zxid) => Some(*zxid),
@@ -216,14 +230,16 @@ fn recover(disk: &SimDisk, settings: &Settings) -> Result<Recovered, StorageErro
 fn assert_recovers(disk: &SimDisk, settings: &Settings, root: &Root) -> Recovered {
     let recovered = recover(disk, settings).unwrap();
     assert_eq!(fingerprint(&recovered.tree), fingerprint(root));
-    assert_eq!((recovered.digest_mismatches, recovered.refilling), (0, false));
+    assert_eq!((recovered.digest_mismatches, recovered.loss.is_some()), (0, false));
     recovered
 }
 
 #[track_caller]
 fn damage_of(disk: &SimDisk) -> Damage {
-    match recover(disk, &standalone()) {
+    let refusal = recover(disk, &standalone());
+    assert!(matches!(refusal, Err(StorageError::Lost(_) | StorageError::NoSnapshot { .. })), "{refusal:?}");
+    match Files::new(disk.shared(), standalone()).load(Zxid(i64::MAX)) {
         Err(StorageError::Damage(damage)) => damage,
-        other => panic!("expected damage, got {other:?}"),
+        _ => panic!("the tools see no damage in {refusal:?}"),
     }
 }

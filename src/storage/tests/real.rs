@@ -17,7 +17,7 @@ fn a_history_written_through_the_workers_is_recovered() {
     };
     let (mut store, _) = open(Arc::new(RealDisk), settings.clone()).unwrap();
     let (wake, woken) = crossbeam_channel::unbounded();
-    let workers = Workers::start(|_| {}, move || wake.send(()).unwrap_or_default()).unwrap();
+    let workers = Workers::start(move || wake.send(()).unwrap_or_default()).unwrap();
     let mut chain = Chain::of(200, 700);
     chain.push_next(&vec![9; 3 << 20]);
     for index in 0..chain.txns.len() {

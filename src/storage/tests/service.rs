@@ -38,13 +38,32 @@ fn what_arrives_during_a_write_shares_the_next() {
 }
 
 #[test]
-fn a_short_write_is_an_error() {
+fn a_write_that_the_ring_gave_up_is_repeated_but_a_failed_one_is_not() {
     let (_, mut driver, mut chain) = start(&standalone());
     commit(&mut driver, &mut chain, 2, 5);
     driver.store.submit(chain.push_next(&[7; 1000]));
     let write = driver.store.next_write().unwrap();
-    assert!(driver.store.on_written(write, Ok(512)).unwrap_err().to_string().contains("log.2"));
+    let error = |code| Err(std::io::Error::from_raw_os_error(code));
+    for result in [Ok(512), error(libc::EAGAIN), error(libc::EINTR), error(libc::ECANCELED)] {
+        assert!(write.must_repeat(&result), "{result:?}");
+    }
+    for result in [Ok(write.bytes().len()), error(libc::EIO), error(libc::ENOSPC)] {
+        assert!(!write.must_repeat(&result), "{result:?}");
+    }
+    assert!(driver.store.on_written(write, error(libc::EIO)).unwrap_err().to_string().contains("log.2"));
     assert!(driver.store.next_completion().is_none());
+}
+
+#[test]
+fn a_write_that_lengthens_the_log_survives_a_power_cut() {
+    for seed in 0..20 {
+        let (disk, mut driver, mut chain) = start(&standalone());
+        driver.store.cancel_background();
+        commit(&mut driver, &mut chain, 3, 600);
+        let disk = disk.fork(seed);
+        disk.power_cut();
+        assert_recovers(&disk, &standalone(), &chain.root());
+    }
 }
 
 #[test]
@@ -66,7 +85,7 @@ fn a_disk_without_room_for_spares_or_snapshots_still_logs() {
     driver.store.request_snapshot();
     commit(&mut driver, &mut chain, 1, 5);
     assert_eq!(driver.store.stats().snapshots_abandoned, 1);
-    assert!(names(&disk, "ringkeeper").is_empty());
+    assert_eq!(names(&disk, "ringkeeper"), ["ringkeeper.progress"]);
     commit(&mut driver, &mut chain, 4, 1000);
     disk.power_cut();
     assert_recovers(&disk, &settings, &chain.root());
@@ -137,7 +156,7 @@ fn a_shutdown_abandons_the_snapshot_and_leaves_no_draft() {
     driver.store.on_job_done(job.run()).unwrap();
     driver.store.request_snapshot();
     assert!(driver.store.next_job().is_none());
-    assert_eq!(disk.list(&in_data("")).unwrap(), ["snapshot.0"]);
+    assert_eq!(disk.list(&in_data("")).unwrap(), ["ringkeeper.progress", "snapshot.0"]);
 }
 
 #[test]

@@ -5,16 +5,25 @@ use std::sync::Arc;
 
 use super::{Diagnosis, Level};
 use crate::config::Config;
-use crate::storage::{Files, History, RealDisk, Settings, StorageError};
+use crate::storage::{self, Examined, History, RealDisk};
 use crate::tools::progress;
 use crate::tree::{Lifetime, Tree};
-use crate::wire::Zxid;
 
 pub(super) fn check(config: &Config, found: &mut Diagnosis) {
     let _spinner = progress::spinner("loading the data");
-    match load(&config.storage) {
-        Ok(None) => found.add(Level::Ok, "data", "there is none yet, so the server would start empty"),
-        Ok(Some(History { tree, digest_mismatches, .. })) => {
+    match storage::examine(Arc::new(RealDisk), config.storage.clone()) {
+        Ok(Examined { loss: Some(loss), .. }) => {
+            let text = format!(
+                "this member has lost data: {}. Once started, it refills from the others before it votes. If a disk is \
+                 only missing, put it back first",
+                loss.cause
+            );
+            found.add(Level::Problem, "data", text);
+        }
+        Ok(Examined { history, .. }) if history.is_empty() => {
+            found.add(Level::Ok, "data", "there is none yet, so the server would start empty")
+        }
+        Ok(Examined { history: History { tree, digest_mismatches, .. }, .. }) => {
             found.add(
                 Level::Ok,
                 "data",
@@ -36,25 +45,6 @@ pub(super) fn check(config: &Config, found: &mut Diagnosis) {
             );
         }
     }
-}
-
-fn load(settings: &Settings) -> Result<Option<History>, StorageError> {
-    let (snapshots, logs) = (settings.data_dir.join("version-2"), settings.log_dir.join("version-2"));
-    let files = |snapshots, logs| Files::in_dirs(Arc::new(RealDisk), settings.clone(), snapshots, logs);
-    // A directory that the server would make is an empty one, and the other stands in for it.
-    let Some(existing) = [&snapshots, &logs].into_iter().find(|dir| dir.exists()).cloned() else {
-        return Ok(None);
-    };
-    if snapshots.canonicalize().ok() != logs.canonicalize().ok() {
-        let swapped = files(logs.clone(), snapshots.clone());
-        let mut misplaced = [swapped.snapshots(), swapped.logs()].into_iter().flatten().flatten();
-        if let Some(file) = misplaced.next() {
-            return Err(StorageError::Misplaced(file.path));
-        }
-    }
-    let [snapshots, logs] = [snapshots, logs].map(|dir| if dir.exists() { dir } else { existing.clone() });
-    let history = files(snapshots, logs).load(Zxid(i64::MAX))?;
-    Ok(Some(history).filter(|history| history.snapshot.is_some() || history.replayed_txns > 0))
 }
 
 fn check_znodes(config: &Config, tree: &Tree, found: &mut Diagnosis) {

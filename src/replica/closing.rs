@@ -1,0 +1,63 @@
+//! Closing a session with very many ephemerals. It is one txn, but is applied in slices, so that
+//! heartbeats go on. Nothing is sealed or proposed until the last slice.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+
+use super::books::Books;
+use super::clients::Pending;
+use super::reply::Recorder;
+use crate::wire::SessionId;
+use crate::wire::txn::{Change, TxnHeader};
+use crate::zab::Ledger;
+
+pub(super) enum Closing {
+    /// The log has the txn, and offers it again.
+    Logged,
+    /// Its digest is known, and it can be proposed, only at the end.
+    Proposing { header: TxnHeader, listed: Option<Vec<Cow<'static, str>>>, awaited: Option<Pending> },
+}
+
+impl Books {
+    pub fn needs_slices(&self, session: SessionId) -> bool {
+        self.tree.ephemerals_of(session).nth(self.settings.close_slice).is_some()
+    }
+
+    pub fn begin_closing(&mut self, closing: Closing) {
+        // Reads that came before the close must not see part of it.
+        self.seal();
+        self.closing = Some(closing);
+    }
+
+    /// Returns whether a slice was needed.
+    pub fn close_slice(&mut self, header: &TxnHeader) -> bool {
+        if !self.needs_slices(header.session) {
+            return false;
+        }
+        let count = self.settings.close_slice;
+        if !self.has_audience() {
+            self.tree.delete_ephemerals(header, count, &mut ());
+            return true;
+        }
+        if self.settings.is_audited {
+            self.report_orphans(header.session, count);
+        }
+        let mut recorder =
+            Recorder { batch: self.stream.staged(), zxid: header.zxid, body: None, parts: None };
+        self.tree.delete_ephemerals(header, count, &mut recorder);
+        true
+    }
+
+    /// Does one more slice, or else gives the txn.
+    pub fn continue_closing(&mut self) -> Option<Bytes> {
+        let Some(Closing::Proposing { header, .. }) = self.closing else {
+            unreachable!("a leader has applied its log")
+        };
+        if self.close_slice(&header) {
+            return None;
+        }
+        let Some(Closing::Proposing { listed, awaited, .. }) = self.closing.take() else { unreachable!() };
+        Some(self.enact(header, Change::CloseSession { ephemerals: listed }, awaited.as_ref()))
+    }
+}

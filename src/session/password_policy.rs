@@ -1,0 +1,406 @@
+//! Which kind of password sessions get: a secret one, or ZooKeeper's public one.
+//!
+//! The leader decides, and every member stores the decision. A session changes kind when it resumes, as
+//! clients take the password from each connect reply. A secret password is always accepted. A public one
+//! is refused once the session is known to hold a secret one.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::{fmt, mem};
+
+use bytes::{BufMut, Bytes};
+
+use super::{Millis, Password, SecretKey, tag_of};
+use crate::tree::State;
+use crate::wire::{DecodeError, Epoch, Put, Reader, SessionId, Zxid};
+
+const SECRET_BYTES: usize = 32;
+/// No id of ZooKeeper's has these below 8 years of uptime, nor one from a wall clock before 2048.
+const TAGS: Range<u8> = 0x40..0x80;
+/// Every member should accept public passwords again before any gives one out.
+const PUBLIC_DELAY: Millis = Millis(1000);
+/// Time for the connected clients to resume after that.
+const RESUME_TIME: Millis = Millis(2500);
+const SAVE_GAP: Millis = Millis(1000);
+const SESSIONS_PER_MESSAGE: usize = 8192;
+
+#[derive(Clone)]
+pub struct PasswordSettings {
+    /// From `ringkeeper.sessionSecretFile`.
+    pub configured: Option<SecretKey>,
+    /// Random. It becomes the ensemble's secret if there is none when this server leads.
+    pub new_secret: [u8; SECRET_BYTES],
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Policy {
+    /// The epoch of the leader that made it, and a count. 0 until there is a secret.
+    pub version: Zxid,
+    secret: [u8; SECRET_BYTES],
+    is_secret: bool,
+    /// In the id of each session that was opened under this policy. 0 until passwords have been secret.
+    tag: u8,
+    /// Passwords stay public until this wall-clock time.
+    public_until_ms: i64,
+}
+
+/// The data of a `Passwords` packet.
+#[derive(Clone, PartialEq)]
+pub enum PasswordMessage {
+    /// From a leader, or to one that has yet to begin.
+    Policy(Policy),
+    /// To the leader: this version is on disk.
+    Stored(Zxid),
+    /// Either way: these sessions now hold the kind of password that the policy with this tag gives.
+    Changed(u8, Vec<SessionId>),
+    /// To the leader: make passwords public until this wall-clock time.
+    MakePublic(i64),
+}
+
+pub struct Passwords {
+    settings: PasswordSettings,
+    policy: Policy,
+    /// Older sessions that are known to hold the policy's kind of password, and those yet to be passed on.
+    changed: BTreeSet<SessionId>,
+    newly_changed: Vec<SessionId>,
+    /// A request that the leader has yet to act on.
+    public_wanted_until_ms: Option<i64>,
+    /// When passwords were last made public, and whether secret ones are still to be called in.
+    public_since: Option<Millis>,
+    must_resume: bool,
+    save_at: Millis,
+    saved_version: Zxid,
+    saving_version: Option<Zxid>,
+    now: Millis,
+    wall_ms: i64,
+}
+
+impl Passwords {
+    /// `saved` is from [`Passwords::take_save`].
+    pub fn new(settings: PasswordSettings, saved: Option<&[u8]>) -> Self {
+        let decoded = saved.and_then(decode_file);
+        if saved.is_some() && decoded.is_none() {
+            tracing::error!(
+                "ringkeeper.passwords is damaged; unless another member has the secret, sessions will end"
+            );
+        }
+        let (policy, changed) = decoded.unwrap_or_default();
+        Self {
+            settings,
+            policy,
+            changed,
+            newly_changed: Vec::new(),
+            public_wanted_until_ms: None,
+            public_since: None,
+            must_resume: false,
+            save_at: Millis::NEVER,
+            saved_version: policy.version,
+            saving_version: None,
+            now: Millis(0),
+            wall_ms: 0,
+        }
+    }
+
+    pub fn set_time(&mut self, now: Millis, wall_ms: i64) {
+        (self.now, self.wall_ms) = (now, wall_ms);
+    }
+
+    pub fn policy(&self) -> Policy {
+        self.policy
+    }
+
+    /// For the ids of new sessions.
+    pub fn tag(&self) -> u8 {
+        self.policy.tag
+    }
+
+    /// A configured secret holds for every session, until an operator asks for public passwords.
+    fn is_fixed(&self) -> bool {
+        self.settings.configured.is_some() && self.policy.public_until_ms == 0
+    }
+
+    pub fn are_secret(&self) -> bool {
+        self.policy.is_secret || self.is_fixed()
+    }
+
+    fn secret_password(&self, session: SessionId) -> Option<Password> {
+        let shared = || (self.policy.version > Zxid::ZERO).then(|| SecretKey::new(&self.policy.secret));
+        self.settings.configured.clone().or_else(shared).map(|key| key.password(session))
+    }
+
+    fn holds_current_kind(&self, session: SessionId) -> bool {
+        self.policy.tag == 0 || tag_of(session) == self.policy.tag || self.changed.contains(&session)
+    }
+
+    /// Whether it is the secret password, or `None` if it is refused.
+    pub fn check(&self, session: SessionId, offered: Password) -> Option<bool> {
+        if self.secret_password(session) == Some(offered) {
+            return Some(true);
+        }
+        let is_outdated = self.is_fixed() || self.policy.is_secret && self.holds_current_kind(session);
+        (offered == Password::public(session) && !is_outdated).then_some(false)
+    }
+
+    /// The password for a connect reply, and whether it is secret. `had_secret` is `None` for a new session.
+    pub fn issue(&self, session: SessionId, had_secret: Option<bool>) -> (Password, bool) {
+        let is_settled = self.is_stored() && !self.must_resume;
+        let is_secret = had_secret.filter(|_| !is_settled).unwrap_or(self.are_secret());
+        match self.secret_password(session).filter(|_| is_secret) {
+            Some(password) => (password, true),
+            None => (Password::public(session), false),
+        }
+    }
+
+    /// The session's client has certainly received a password of this kind.
+    pub fn on_received(&mut self, session: SessionId, is_secret: bool) {
+        if is_secret == self.policy.is_secret && !self.holds_current_kind(session) {
+            self.add_changed(&[session]);
+        }
+    }
+
+    fn add_changed(&mut self, sessions: &[SessionId]) {
+        for &session in sessions {
+            if self.changed.insert(session) {
+                self.newly_changed.push(session);
+                self.save_at = self.save_at.min(self.now + SAVE_GAP);
+            }
+        }
+    }
+
+    /// Takes the leader's policy.
+    pub fn adopt(&mut self, policy: Policy) {
+        if policy == self.policy {
+            return;
+        }
+        let was_secret = self.are_secret();
+        if policy.tag != self.policy.tag {
+            self.changed.clear();
+            self.newly_changed.clear();
+        }
+        (self.policy, self.save_at) = (policy, self.now);
+        if was_secret != self.are_secret() {
+            tracing::info!(
+                "sessions now get {} passwords",
+                if was_secret { "ZooKeeper's public" } else { "secret" }
+            );
+            (self.public_since, self.must_resume) = (was_secret.then_some(self.now), was_secret);
+        }
+    }
+
+    fn revise(&mut self, epoch: Epoch, policy: Policy) {
+        let version = Zxid(self.policy.version.max(Zxid::new(epoch, 0)).0 + 1);
+        let secret = if self.policy.version > Zxid::ZERO { policy.secret } else { self.settings.new_secret };
+        self.adopt(Policy { version, secret, ..policy });
+    }
+
+    fn unused_tag(&self, tree: &State) -> u8 {
+        let used: BTreeSet<_> = tree.sessions().map(|(session, _)| tag_of(session)).collect();
+        // Members that make this change each by itself, under a ZooKeeper, should pick the same.
+        let mut tags = (self.policy.tag.max(TAGS.start - 1) + 1..TAGS.end).chain(TAGS);
+        tags.find(|tag| !used.contains(tag)).unwrap_or(TAGS.start)
+    }
+
+    /// For a new leader. A public policy is issued anew, so that a secret one which an earlier leader
+    /// left on a minority cannot come back.
+    pub fn begin_leading(&mut self, epoch: Epoch) {
+        if !self.policy.is_secret {
+            self.revise(epoch, self.policy);
+        }
+    }
+
+    /// For a leader whose every voter has the policy on disk, and for a standalone server.
+    pub fn make_secret(&mut self, epoch: Epoch, tree: &State) {
+        if !self.are_secret() && self.wall_ms >= self.policy.public_until_ms {
+            self.revise(epoch, Policy { is_secret: true, tag: self.unused_tag(tree), ..self.policy });
+        }
+    }
+
+    /// A server that knows only public passwords has joined, or leads.
+    pub fn make_public(&mut self, epoch: Epoch, tree: &State) {
+        if self.policy.is_secret && self.settings.configured.is_none() {
+            self.revise(epoch, Policy { is_secret: false, tag: self.unused_tag(tree), ..self.policy });
+        }
+    }
+
+    /// Asks the leader for public passwords during at least half of `span`.
+    pub fn want_public_for(&mut self, span: Millis) {
+        if !self.stays_public_for(Millis(span.0 / 2)) {
+            self.public_wanted_until_ms = Some(self.wall_ms + span.0 as i64);
+        }
+    }
+
+    pub fn stays_public_for(&self, span: Millis) -> bool {
+        self.policy.public_until_ms >= self.wall_ms + span.0 as i64
+    }
+
+    pub fn has_configured_secret(&self) -> bool {
+        self.settings.configured.is_some()
+    }
+
+    /// For a learner to pass on.
+    pub fn take_wanted(&mut self) -> Option<PasswordMessage> {
+        self.public_wanted_until_ms.take().map(PasswordMessage::MakePublic)
+    }
+
+    /// For a leader or a standalone server.
+    pub fn grant_wanted(&mut self, epoch: Epoch, tree: &State) {
+        if let Some(until) =
+            self.public_wanted_until_ms.take().filter(|&until| until > self.policy.public_until_ms)
+        {
+            let tag = if self.are_secret() { self.unused_tag(tree) } else { self.policy.tag };
+            self.revise(epoch, Policy { is_secret: false, tag, public_until_ms: until, ..self.policy });
+        }
+    }
+
+    /// Takes what may come from either side of a link.
+    pub fn on_message(&mut self, message: &PasswordMessage) {
+        match message {
+            PasswordMessage::Changed(tag, sessions) if *tag == self.policy.tag => self.add_changed(sessions),
+            &PasswordMessage::MakePublic(until) => {
+                self.public_wanted_until_ms = self.public_wanted_until_ms.max(Some(until))
+            }
+            _ => {}
+        }
+    }
+
+    /// All that a learner must know.
+    pub fn describe(&self) -> Vec<PasswordMessage> {
+        let changed = self.as_messages(&Vec::from_iter(self.changed.iter().copied()));
+        [PasswordMessage::Policy(self.policy)].into_iter().chain(changed).collect()
+    }
+
+    /// For the leader and for every learner of this server.
+    pub fn take_news(&mut self) -> Vec<PasswordMessage> {
+        let news = mem::take(&mut self.newly_changed);
+        self.as_messages(&news)
+    }
+
+    fn as_messages(&self, sessions: &[SessionId]) -> Vec<PasswordMessage> {
+        sessions
+            .chunks(SESSIONS_PER_MESSAGE)
+            .map(|part| PasswordMessage::Changed(self.policy.tag, part.into()))
+            .collect()
+    }
+
+    /// How many sessions ZooKeeper might refuse.
+    pub fn count_secret(&self, tree: &State) -> usize {
+        tree.sessions().filter(|&(session, _)| self.are_secret() || !self.holds_current_kind(session)).count()
+    }
+
+    /// Whether a server that knows only public passwords should be kept waiting, as clients are changing theirs.
+    pub fn are_changing(&self, tree: &State) -> bool {
+        self.public_since.is_some_and(|since| self.now < since + PUBLIC_DELAY + RESUME_TIME)
+            && self.count_secret(tree) > 0
+    }
+
+    fn resume_at(&self) -> Millis {
+        self.public_since.filter(|_| self.must_resume).map_or(Millis::NEVER, |since| since + PUBLIC_DELAY)
+    }
+
+    /// True once, when the clients that hold secret passwords must be made to resume.
+    pub fn take_resume(&mut self) -> bool {
+        self.now >= self.resume_at() && mem::take(&mut self.must_resume)
+    }
+
+    pub fn deadline(&self) -> Millis {
+        self.resume_at().min(if self.saving_version.is_some() { Millis::NEVER } else { self.save_at })
+    }
+
+    /// What to write to disk, if that is due. [`Passwords::on_saved`] must follow.
+    #[inline]
+    pub fn take_save(&mut self, tree: &State) -> Option<Bytes> {
+        if self.now < self.save_at || self.saving_version.is_some() {
+            return None;
+        }
+        (self.save_at, self.saving_version) = (Millis::NEVER, Some(self.policy.version));
+        self.changed.retain(|&session| tree.session_timeout(session).is_some());
+        let mut file = Vec::new();
+        self.describe().iter().for_each(|message| message.encode(&mut file));
+        file.put_u32(crc32fast::hash(&file));
+        // Twice, so that one damaged sector does not end the sessions of a standalone server.
+        file.resize(file.len().next_multiple_of(FILE_ALIGNMENT), 0);
+        Some(file.repeat(2).into())
+    }
+
+    pub fn on_saved(&mut self) {
+        self.saved_version = self.saving_version.take().expect("a save was under way");
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.saved_version == self.policy.version
+    }
+}
+
+const FILE_ALIGNMENT: usize = 512;
+
+fn decode_file(file: &[u8]) -> Option<(Policy, BTreeSet<SessionId>)> {
+    let decode_copy = |copy: &[u8]| {
+        let (input, mut changed) = (&mut Reader::new(copy), BTreeSet::new());
+        let Ok(PasswordMessage::Policy(policy)) = PasswordMessage::decode(input) else { return None };
+        loop {
+            let (body, rest) = copy.split_at(copy.len() - input.rest().len());
+            if rest.len() < FILE_ALIGNMENT + 4 && rest.starts_with(&crc32fast::hash(body).to_be_bytes()) {
+                return Some((policy, changed));
+            }
+            let Ok(PasswordMessage::Changed(_, sessions)) = PasswordMessage::decode(input) else {
+                return None;
+            };
+            changed.extend(sessions);
+        }
+    };
+    let (first, second) = file.split_at(file.len() / 2);
+    decode_copy(first).or_else(|| decode_copy(second))
+}
+
+impl PasswordMessage {
+    pub fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Ok(match input.i32()? {
+            1 => Self::Policy(Policy {
+                version: Zxid(input.i64()?.clamp(0, i64::MAX / 2)),
+                secret: *input.take(SECRET_BYTES)?.first_chunk().expect("so many were taken"),
+                is_secret: input.bool()?,
+                tag: input.take(1)?[0].min(TAGS.end - 1),
+                public_until_ms: input.i64()?,
+            }),
+            2 => Self::Stored(Zxid(input.i64()?)),
+            3 => Self::Changed(
+                input.take(1)?[0],
+                input.vector(|input| input.i64().map(SessionId))?.unwrap_or_default(),
+            ),
+            4 => Self::MakePublic(input.i64()?),
+            other => return Err(DecodeError::BadValue("the type of a password message", other.into())),
+        })
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Policy(policy) => {
+                out.put_i32(1);
+                out.put_i64(policy.version.0);
+                out.put_slice(&policy.secret);
+                out.put_bool(policy.is_secret);
+                out.put_u8(policy.tag);
+                out.put_i64(policy.public_until_ms);
+            }
+            Self::Stored(version) => {
+                out.put_i32(2);
+                out.put_i64(version.0);
+            }
+            Self::Changed(tag, sessions) => {
+                out.put_i32(3);
+                out.put_u8(*tag);
+                out.put_vector(sessions, |session, out| out.put_i64(session.0));
+            }
+            Self::MakePublic(until) => {
+                out.put_i32(4);
+                out.put_i64(*until);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for PasswordSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PasswordSettings")
+    }
+}

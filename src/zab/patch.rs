@@ -1,0 +1,142 @@
+//! Filling a hole in the log from other members' logs, over the election links. It needs no leader and no
+//! quorum, so members that are each damaged in another place can mend one another.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+
+use super::election::Election;
+use super::links::LinkId;
+use super::seat::Seat;
+use super::tail::LAG_BYTES_MAX;
+use crate::session::Millis;
+use crate::storage::{Command, Hole, LogRead};
+use crate::wire::Zxid;
+use crate::wire::election::Message;
+use crate::wire::txn::Txn;
+
+const FIRST_ASK_GAP: Millis = Millis(100);
+const LONGEST_ASK_GAP: Millis = Millis(5000);
+/// An answer ends with the txn that passes this.
+const ANSWER_BYTES: usize = 1 << 20;
+
+/// The side with the hole.
+#[derive(Default)]
+pub(super) struct Patch {
+    hole: Option<Hole>,
+    txns: Vec<(Zxid, Bytes)>,
+    bytes: u64,
+    /// The txn behind the hole has come, which is how the end of an epoch is known.
+    has_reached_next: bool,
+    /// If the same hole is found again after this, more txns are no help.
+    is_finished: bool,
+    ask_at: Millis,
+    ask_gap: Millis,
+}
+
+impl Patch {
+    fn last(&self, hole: Hole) -> Zxid {
+        self.txns.last().map_or(hole.after, |&(zxid, _)| zxid)
+    }
+
+    /// Returns whether storage has been told to fill the hole, and to load the files again.
+    pub fn poll(&mut self, seat: &mut Seat, election: &mut Election) -> bool {
+        let found = seat.loss.as_ref().and_then(|loss| loss.hole);
+        if found != self.hole {
+            *self = Self { hole: found, ask_gap: FIRST_ASK_GAP, ..Self::default() };
+        }
+        let Some(hole) = self.hole.filter(|_| !self.is_finished) else { return false };
+        let after = self.last(hole);
+        if self.has_reached_next || hole.holds_next && after.0 + 1 == hole.next.0 {
+            tracing::warn!(
+                "mending the log after {} with {} txns from other members",
+                hole.after,
+                self.txns.len()
+            );
+            self.is_finished = true;
+            seat.mark_unknown_loss();
+            seat.store(Command::Patch { after: hole.after, txns: std::mem::take(&mut self.txns) });
+            seat.store(Command::Reload);
+            return true;
+        }
+        if seat.now >= self.ask_at {
+            (self.ask_at, self.ask_gap) =
+                (seat.now + self.ask_gap, (self.ask_gap + self.ask_gap).min(LONGEST_ASK_GAP));
+            for to in Vec::from_iter(election.eligibility.heard().filter(|&id| election.mesh.is_extended(id)))
+            {
+                election.mesh.send(seat, to, &Message::Fetch { after, through: hole.next });
+            }
+        }
+        false
+    }
+
+    pub fn on_txns(&mut self, seat: &Seat, after: Zxid, txns: &[&[u8]]) {
+        let Some(hole) = self.hole.filter(|&hole| !self.is_finished && self.last(hole) == after) else {
+            return;
+        };
+        for &txn in txns {
+            let zxid = Txn::decode(txn).map(|txn| txn.header.zxid).ok();
+            let Some(zxid) = zxid.filter(|zxid| zxid.follows(self.last(hole)) && *zxid <= hole.next) else {
+                return;
+            };
+            self.has_reached_next = zxid == hole.next;
+            if !(self.has_reached_next && hole.holds_next) {
+                self.txns.push((zxid, Bytes::copy_from_slice(txn)));
+                self.bytes += txn.len() as u64;
+            }
+            (self.ask_at, self.ask_gap) = (seat.now, FIRST_ASK_GAP);
+        }
+        if self.bytes > LAG_BYTES_MAX {
+            tracing::warn!(
+                "the hole after {} is too large to mend; only a leader can refill this member",
+                hole.after
+            );
+            (self.is_finished, self.txns) = (true, Vec::new());
+        }
+    }
+
+    pub fn deadline(&self) -> Millis {
+        if self.hole.is_some() && !self.is_finished { self.ask_at } else { Millis::NEVER }
+    }
+}
+
+/// The side that is asked.
+#[derive(Default)]
+pub(super) struct PatchSource {
+    reading_for: BTreeSet<LinkId>,
+}
+
+impl PatchSource {
+    pub fn on_fetch(&mut self, seat: &mut Seat, link: LinkId, after: Zxid, through: Zxid) {
+        let has_room = seat.links.open_mut(link).has_room();
+        if has_room && seat.member_state().last > Zxid::ZERO && self.reading_for.insert(link) {
+            let bytes_max =
+                if after.epoch() == through.epoch() { ANSWER_BYTES as u64 } else { LAG_BYTES_MAX };
+            seat.storage.push(Command::ReadLog(LogRead { token: link.0, after, through, bytes_max }));
+        }
+    }
+
+    /// Gives the txns back if they were read for another purpose.
+    pub fn on_log_read(
+        &mut self,
+        seat: &mut Seat,
+        read: LogRead,
+        txns: Vec<(Zxid, Bytes)>,
+    ) -> Option<Vec<(Zxid, Bytes)>> {
+        let link = LinkId(read.token);
+        if !self.reading_for.remove(&link) {
+            return Some(txns);
+        }
+        // One leader wrote all of an epoch. Txns before it are the asker's only if they lead to it.
+        txns.last().filter(|(last, _)| last.epoch() == read.through.epoch())?;
+        let mut bytes = 0;
+        let fits = |txn: &&[u8]| {
+            let before = bytes;
+            bytes += txn.len();
+            before < ANSWER_BYTES
+        };
+        let txns = txns.iter().map(|(_, txn)| &txn[..]).take_while(fits).collect();
+        Message::Txns { after: read.after, txns }.encode(&mut seat.links.get_mut(link)?.output);
+        None
+    }
+}
