@@ -289,6 +289,15 @@ impl Replica {
         }
     }
 
+    /// Changes a znode without a txn, as a fault in memory would.
+    #[cfg(test)]
+    pub fn spoil_tree(&mut self, path: &str) {
+        use crate::wire::txn::{Change, Txn, TxnHeader};
+        let header = TxnHeader { zxid: self.books.applied(), ..TxnHeader::default() };
+        let change = Change::SetData { path: path.into(), data: None, version: 99 };
+        self.books.tree.apply(&Txn { header, change, digest: None }, &mut ());
+    }
+
     /// The sessions that this server would expire, soonest first.
     pub fn deadlines(&self) -> Vec<Deadline> {
         let global = self.books.office.iter().flat_map(|office| office.sessions.deadlines());

@@ -188,6 +188,14 @@ impl Sim {
         self.servers[node].disk.edit(&newest.path, |bytes| bytes[FIRST_CHECKSUM] ^= 1);
     }
 
+    pub fn corrupt_txn(&mut self, node: Node, txn: &[u8]) {
+        self.servers[node].was_damaged = true;
+        let logs = self.files_of(node, "log.");
+        let (path, at) =
+            logs.iter().find_map(|(path, bytes)| Some((path, memchr::memmem::find(bytes, txn)?))).unwrap();
+        self.servers[node].disk.edit(path, |bytes| bytes[at] ^= 1);
+    }
+
     /// As `ringkeeper repair refill` does.
     pub fn ask_for_refill(&mut self, node: Node) {
         self.servers[node].was_damaged = true;

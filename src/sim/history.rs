@@ -72,6 +72,8 @@ pub struct History {
     pub expired: Vec<SessionId>,
     /// A bit for each server whose disk we cannot see.
     pub unseen: u32,
+    /// A bit for each server that may publish a wrong tree.
+    pub excused: u32,
     proposals: HashMap<Zxid, Proposal>,
     commits: HashMap<Zxid, Commit>,
     leaders: BTreeMap<Epoch, Author>,
@@ -95,6 +97,7 @@ impl History {
             writes: Vec::new(),
             expired: Vec::new(),
             unseen: 0,
+            excused: 0,
             proposals: HashMap::default(),
             leaders: BTreeMap::new(),
             starts: BTreeMap::from([(Epoch(0), Zxid::ZERO)]),
@@ -177,7 +180,8 @@ impl History {
         );
         news.into_iter().rev().for_each(|zxid| self.commit(zxid));
         let commit = self.commits[&self.last_txn_at(root.zxid())];
-        assert_eq!(root.digest(), commit.digest, "server {} publishes a wrong {root:?}", id_of(node));
+        let is_right = root.digest() == commit.digest || self.excused & 1 << node != 0;
+        assert!(is_right, "server {} publishes a wrong {root:?}", id_of(node));
         commit.events
     }
 

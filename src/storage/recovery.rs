@@ -96,12 +96,13 @@ impl Files {
             // A standalone server commits all that it logs.
             known.advance(last, last);
         }
+        let has_epochs = epochs.is_some() || self.exists(&self.snapshot_dir.join(CURRENT_EPOCH))?;
         match &loss {
             Some(loss) => {
                 tracing::error!("this member has lost data: {}", loss.cause);
                 self.assume_progress(progress.map(|_| known.clone()));
             }
-            None => self.settle_all(&mut history, known.clone(), epochs.map(|_| raised))?,
+            None => self.settle_all(&mut history, known.clone(), has_epochs.then_some(raised))?,
         }
         let position = Position {
             last_zxid: last,
@@ -179,7 +180,7 @@ impl Files {
             }
         }
         // A new member keeps the file until it has taken part, or a restart would undo it.
-        if epochs.is_some() || !self.settings.ensemble {
+        if accepted > Epoch(0) || !self.settings.ensemble {
             self.remove(&self.settings.log_dir.join("initialize"))?;
         }
         self.age_set_aside(None)?;

@@ -170,7 +170,7 @@ impl SimDisk {
     /// Takes a file away behind the server's back, durably.
     pub fn lose(&self, path: &Path) {
         let State { names, durable_names, unflushed, .. } = &mut *self.state();
-        assert!(unflushed.is_empty(), "the power has been cut, or all is flushed");
+        unflushed.drain(..).for_each(|change| change.apply(durable_names));
         names.remove(path);
         durable_names.remove(path);
     }

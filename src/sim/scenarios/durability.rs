@@ -81,8 +81,8 @@ fn acknowledged_writes_survive_a_power_cut_at_any_point_of_a_sync() {
 
 #[test]
 fn a_discarded_write_never_comes_back_wherever_the_power_fails() {
-    // The old leader has applied the write, and needs a SNAP. Its follower has only logged it.
-    for (diverged, gone, snaps) in [(E, A, 1), (A, E, 0)] {
+    // The old leader has applied the write, and loads its tree again. Its follower has only logged it.
+    for (diverged, gone) in [(E, A), (A, E)] {
         for operation in 0.. {
             let mut sim = Sim::serving(Layout::of(5));
             let client = sim.client_on(E);
@@ -95,8 +95,9 @@ fn a_discarded_write_never_comes_back_wherever_the_power_fails() {
             sim.write_on(D);
             sim.run_until(|sim| !sim.servers[diverged].shard.is_serving());
             sim.heal();
+            let snaps_before = sim.status(D).counters.snaps_sent;
             let was_cut = loses_power_in_sync(&mut sim, diverged, operation);
-            assert!(was_cut || sim.status(D).counters.snaps_sent == snaps && operation > 5);
+            assert!(was_cut || sim.status(D).counters.snaps_sent == snaps_before && operation > 5);
             sim.start(diverged);
             sim.settle();
             sim.restart_all_and_settle();

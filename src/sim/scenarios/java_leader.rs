@@ -20,8 +20,9 @@ fn lone_follower() -> Sim {
     sim
 }
 
-fn claim_the_lead(sim: &mut Sim) {
-    let (state, vote) = (PeerState::Leading, Vote { epoch: 0, zxid: Zxid::ZERO, leader: id_of(C) });
+fn claim_the_lead(sim: &mut Sim, last: Zxid) {
+    let (state, vote) =
+        (PeerState::Leading, Vote { epoch: last.epoch().0.into(), zxid: last, leader: id_of(C) });
     Line::dial(sim, C, A, ELECTION_PORT).send(sim, |out| {
         Greeting { id: id_of(C), addresses: "s3:3888".into() }.encode(out);
         Notification { state, vote, round: 1, config: String::new(), is_ringkeeper: false, member: None }
@@ -31,9 +32,13 @@ fn claim_the_lead(sim: &mut Sim) {
 
 /// Up to LEADERINFO.
 fn offer_epoch(sim: &mut Sim, epoch: u32) -> Line {
+    offer_epoch_from(sim, epoch, Zxid::ZERO)
+}
+
+fn offer_epoch_from(sim: &mut Sim, epoch: u32, last: Zxid) -> Line {
     let mut accepted = None;
     sim.await_that("A dials the leader", |sim| {
-        claim_the_lead(sim);
+        claim_the_lead(sim, last);
         sim.run_for(5 * MS);
         accepted = Line::accept(sim, C);
         accepted.is_some()
@@ -91,7 +96,7 @@ fn its_open_proposals_are_kept_through_a_trunc_and_each_acknowledged_again() {
 }
 
 #[test]
-fn a_tree_that_holds_discarded_txns_is_replaced() {
+fn a_tree_that_holds_discarded_txns_is_loaded_again() {
     let mut sim = with_open_proposals();
     sim.kill(A, Death::Kill);
     sim.start(A);
@@ -101,16 +106,42 @@ fn a_tree_that_holds_discarded_txns_is_replaced() {
     assert_eq!(line.next(&mut sim), None);
 
     let mut line = offer_epoch(&mut sim, 2);
-    assert_eq!(line.expect(&mut sim, Kind::AckEpoch), Zxid::ZERO);
-    assert_eq!(line.data[..4], [0xFF; 4], "a pretended history must not count in choosing one");
+    assert_eq!(line.expect(&mut sim, Kind::AckEpoch), zxid(1, 1));
     line.say(&mut sim, Kind::Diff, zxid(1, 1));
-    propose(&mut sim, &line, zxid(1, 1), None);
-    line.say(&mut sim, Kind::Commit, zxid(1, 1));
     finish_sync(&mut sim, &mut line, 2);
     sim.settle();
     sim.kill(A, Death::PowerCut);
     sim.start(A);
     assert_eq!(sim.status(A).zxid, zxid(1, 1));
+}
+
+#[test]
+fn it_cannot_take_back_a_commit_after_a_restart_either() {
+    for restarts in [false, true] {
+        let mut sim = with_open_proposals();
+        sim.run_for(500 * MS);
+        if restarts {
+            sim.kill(A, Death::PowerCut);
+            sim.start(A);
+        }
+        let mut line = offer_epoch(&mut sim, 2);
+        line.expect(&mut sim, Kind::AckEpoch);
+        line.say(&mut sim, Kind::Trunc, Zxid::ZERO);
+        assert_eq!(line.next(&mut sim), None);
+        assert!(sim.status(A).trouble.unwrap().contains("0x100000001 was committed"));
+        assert!(sim.bytes_on_disk(A, "set-aside.").is_empty());
+    }
+}
+
+#[test]
+fn it_cannot_give_one_of_our_zxids_to_another_txn() {
+    let mut sim = with_open_proposals();
+    let mut line = lead(&mut sim, 1, (Kind::Trunc, zxid(1, 1)));
+    let header = TxnHeader { session: SessionId(7), cxid: 0, zxid: zxid(1, 2), time: 1 };
+    let txn = Txn { header, change: Change::Error(-1), digest: None };
+    line.send(&mut sim, |out| put_packet(out, Kind::Proposal, header.zxid, |out| txn.encode(out)));
+    assert_eq!(line.next(&mut sim), None);
+    assert!(sim.status(A).trouble.unwrap().contains("is not ours"));
 }
 
 #[test]
@@ -132,13 +163,25 @@ fn a_gap_in_its_proposals_is_not_logged() {
 }
 
 #[test]
-fn a_digest_mismatch_is_counted_and_service_goes_on() {
+fn a_digest_mismatch_costs_one_refill_and_is_then_only_counted() {
     let mut sim = lone_follower();
-    let line = lead(&mut sim, 1, (Kind::Diff, Zxid::ZERO));
+    let mut line = lead(&mut sim, 1, (Kind::Diff, Zxid::ZERO));
     propose(&mut sim, &line, zxid(1, 1), Some(1));
     line.say(&mut sim, Kind::Commit, zxid(1, 1));
+    while line.next(&mut sim).is_some() {}
+    assert!(sim.status(A).refilling && sim.history.tip() == Zxid::ZERO);
+
+    let mut line = offer_epoch_from(&mut sim, 1, zxid(1, 1));
+    assert_eq!(line.expect(&mut sim, Kind::AckEpoch), Zxid::ZERO);
+    assert_eq!(line.data[..4], [0xFF; 4], "a pretended history must not count in choosing one");
+    line.say(&mut sim, Kind::Diff, zxid(1, 1));
+    propose(&mut sim, &line, zxid(1, 1), Some(1));
+    line.say(&mut sim, Kind::Commit, zxid(1, 1));
+    finish_sync(&mut sim, &mut line, 1);
+    propose(&mut sim, &line, zxid(1, 2), Some(1));
+    line.say(&mut sim, Kind::Commit, zxid(1, 2));
     sim.run_for(100 * MS);
-    assert_eq!((sim.status(A).counters.digest_mismatches, &*sim.state(A)), (1, "following - broadcast"));
+    assert_eq!((sim.status(A).counters.digest_mismatches, &*sim.state(A)), (2, "following - broadcast"));
 }
 
 #[test]
@@ -147,7 +190,7 @@ fn it_is_dialled_for_some_seconds_whether_it_refuses_or_is_cut_off() {
         let mut sim = lone_follower();
         sim.servers[C].listens = None;
         sim.await_that("A follows", |sim| {
-            claim_the_lead(sim);
+            claim_the_lead(sim, Zxid::ZERO);
             sim.run_for(5 * MS);
             sim.state(A).starts_with("following")
         });

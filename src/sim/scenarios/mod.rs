@@ -1,10 +1,12 @@
 //! Stories of one failure each. The judge that watches the random runs watches these too.
 
+mod availability;
 mod durability;
 mod failover;
 mod java_follower;
 mod java_leader;
 mod line;
+mod passwords;
 mod reconfig;
 mod repair;
 

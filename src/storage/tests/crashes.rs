@@ -293,7 +293,7 @@ fn a_txn_that_takes_several_writes_is_all_or_nothing() {
     chain.push_next(&vec![9; 5 << 19]);
     chain.push_next(b"small");
     let mut outcomes = std::collections::BTreeSet::new();
-    for count in 0..8 {
+    for count in 0..24 {
         let disk = SimDisk::new(count);
         let settings = Settings { pre_alloc_bytes: 4 << 20, ..standalone() };
         let (mut driver, _) = Driver::open(&disk, &settings).unwrap();
@@ -301,7 +301,7 @@ fn a_txn_that_takes_several_writes_is_all_or_nothing() {
         driver.run([chain.append(0)]);
         disk.crash_after(count / 2);
         [1, 2].into_iter().for_each(|index| driver.store.submit(chain.append(index)));
-        assert_eq!(driver.finish().is_ok(), count / 2 == 3);
+        assert!(driver.finish().is_err() || driver.logged() == zxid(1, 3));
         disk.power_cut();
         let tree = recover(&disk, &settings).unwrap().tree;
         assert!(tree.zxid() >= driver.logged());

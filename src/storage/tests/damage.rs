@@ -97,6 +97,8 @@ fn an_older_log_may_end_early_only_if_nothing_is_missing() {
 
     let holed = disk.fork(0);
     holed.edit(&older, |bytes| bytes[fourth.next_multiple_of(512)..][..512].fill(0));
+    assert_recovers(&holed.fork(0), &standalone(), &chain.root());
+    holed.edit(&older, |bytes| bytes[fourth - 512..fourth].fill(0));
     assert!(matches!(damage_of(&holed), Damage::Corrupt { path, .. } if path == older));
 
     disk.edit(&older, |bytes| bytes.truncate(fourth + 50));
