@@ -17,6 +17,7 @@ use crossbeam_utils::CachePadded;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::replica::messages::{Batch, Item, Submission};
+use crate::session::Millis;
 
 /// A shard this far behind makes the sequencer stop taking work.
 const BACKED_UP: Position = Position { batches: 4096, bytes: 64 << 20 };
@@ -53,6 +54,8 @@ struct Shared {
     sequencer_parked: CachePadded<AtomicBool>,
     /// The sequencer waits for a shard to catch up.
     sequencer_stalled: CachePadded<AtomicBool>,
+    /// Until when the sequencer is known to have been running.
+    sequencer_alive_at: CachePadded<AtomicU64>,
     wake_fd: OwnedFd,
     shards: Box<[CachePadded<ShardState>]>,
 }
@@ -93,6 +96,7 @@ pub fn connect(shards: usize) -> io::Result<(SequencerEnd, Vec<ShardEnd>)> {
         released: CachePadded::default(),
         sequencer_parked: CachePadded::default(),
         sequencer_stalled: CachePadded::default(),
+        sequencer_alive_at: CachePadded::new(Millis::NEVER.0.into()),
         wake_fd: eventfd(0, EventfdFlags::CLOEXEC)?,
         shards: (0..shards).map(|_| CachePadded::default()).collect(),
     });
@@ -154,6 +158,11 @@ impl SequencerEnd {
                 _ => shard.wake(),
             }
         }
+    }
+
+    /// For a member of an ensemble, whose sessions others may expire while this thread is stuck.
+    pub fn report_alive(&self, now: Millis) {
+        self.shared.sequencer_alive_at.store(now.0, Relaxed);
     }
 
     /// The next group of submissions, and when it was sent.
@@ -221,6 +230,11 @@ pub struct ShardEnd {
 }
 
 impl ShardEnd {
+    /// `Millis::NEVER` on a standalone server.
+    pub fn sequencer_alive_at(&self) -> Millis {
+        Millis(self.shared.sequencer_alive_at.load(Relaxed))
+    }
+
     fn state(&self) -> &ShardState {
         &self.shared.shards[self.index]
     }

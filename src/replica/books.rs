@@ -131,11 +131,8 @@ impl Books {
 
     /// Applies a txn that came through the log, and finds out whether a client here waits for it.
     pub fn apply_logged(&mut self, txn: &Txn<'_>) {
-        let client = self.clients.get_mut(txn.header.session);
-        let awaited = client.and_then(|client| {
-            let index = client.in_flight.iter().position(|pending| pending.errand.makes_txn())?;
-            (client.in_flight[index].cxid == txn.header.cxid).then(|| client.in_flight.remove(index))?
-        });
+        let awaited =
+            self.clients.awaiting(&txn.header).and_then(|(client, index)| client.in_flight.remove(index));
         self.apply_for(txn, awaited.as_ref());
         if let Some(expected) = txn.digest.filter(|_| self.settings.digest_enabled) {
             self.check_digest(expected);
@@ -193,7 +190,7 @@ impl Books {
     }
 
     /// Prepares the stream for a reply to `pending`. Returns whether its connection is still there.
-    fn make_way_for(&mut self, pending: &Pending) -> bool {
+    pub fn make_way_for(&mut self, pending: &Pending) -> bool {
         loop {
             let Some(client) = self.clients.on(pending.conn, pending.session) else { return false };
             // A committed write shows all that an earlier sync was to show.

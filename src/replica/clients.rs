@@ -9,6 +9,7 @@ use bytes::Bytes;
 use super::messages::ConnId;
 use crate::acl::Identities;
 use crate::session::{Millis, lease_of};
+use crate::wire::txn::TxnHeader;
 use crate::wire::{OpCode, ServerId, SessionId};
 
 /// Clients reuse xids, so writes travel under cxids of our own: far below those of any client, and
@@ -122,6 +123,14 @@ impl Clients {
     /// The session's client, if `conn` is still its connection.
     pub fn on(&mut self, conn: ConnId, session: SessionId) -> Option<&mut Client> {
         self.get_mut(session).filter(|client| client.conn == conn)
+    }
+
+    /// The client whose request this txn answers, and the place of that among those in flight.
+    #[inline]
+    pub fn awaiting(&mut self, header: &TxnHeader) -> Option<(&mut Client, usize)> {
+        let client = self.get_mut(header.session)?;
+        let index = client.in_flight.iter().position(|pending| pending.errand.makes_txn())?;
+        (client.in_flight[index].cxid == header.cxid).then_some((client, index))
     }
 
     pub fn attach(

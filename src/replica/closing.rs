@@ -24,8 +24,12 @@ impl Books {
         self.tree.ephemerals_of(session).nth(self.settings.close_slice).is_some()
     }
 
-    pub fn begin_closing(&mut self, closing: Closing) {
-        // Reads that came before the close must not see part of it.
+    /// `awaited` is the request of one of our clients that the txn will answer.
+    pub fn begin_closing(&mut self, closing: Closing, awaited: Option<&Pending>) {
+        // What that client asked before the close must not see part of it.
+        if let Some(pending) = awaited.filter(|_| self.has_audience()) {
+            self.make_way_for(pending);
+        }
         self.seal();
         self.closing = Some(closing);
     }

@@ -35,7 +35,11 @@ impl Ledger for Books {
     fn apply(&mut self, txn: &[u8]) {
         let txn = Txn::decode(txn).expect("it decoded when it was logged");
         if matches!(txn.change, Change::CloseSession { .. }) && self.needs_slices(txn.header.session) {
-            self.begin_closing(Closing::Logged);
+            if self.closing.is_none() {
+                let awaited =
+                    self.clients.awaiting(&txn.header).map(|(client, index)| client.in_flight[index].clone());
+                self.begin_closing(Closing::Logged, awaited.as_ref());
+            }
             self.close_slice(&txn.header);
         } else {
             self.closing = None;

@@ -178,7 +178,10 @@ impl Books {
             Change::CloseSession { ephemerals } if self.needs_slices(session) => {
                 let listed =
                     ephemerals.map(|paths| paths.into_iter().map(|path| path.into_owned().into()).collect());
-                self.begin_closing(Closing::Proposing { header, listed, awaited: origin.awaited.cloned() });
+                self.begin_closing(
+                    Closing::Proposing { header, listed, awaited: origin.awaited.cloned() },
+                    origin.awaited,
+                );
                 None
             }
             change => Some(self.enact(header, change, origin.awaited)),

@@ -89,6 +89,9 @@ impl Sequencer {
             let time = time();
             self.now = time.now;
             self.replica.set_time(time);
+            if self.helpers.members.is_some() {
+                self.bus.report_alive(time.now);
+            }
             self.helpers.stopwatch.begin_turn(time);
             self.take_completions()?;
             self.take_mail()?;

@@ -289,8 +289,8 @@ impl Passwords {
 
     /// Whether a server that knows only public passwords should be kept waiting, as clients are changing theirs.
     pub fn are_changing(&self, tree: &State) -> bool {
-        self.public_since.is_some_and(|since| self.now < since + PUBLIC_DELAY + RESUME_TIME)
-            && self.count_secret(tree) > 0
+        let is_recent = self.public_since.is_some_and(|since| self.now < since + PUBLIC_DELAY + RESUME_TIME);
+        (is_recent || self.policy.is_secret && !self.has_configured_secret()) && self.count_secret(tree) > 0
     }
 
     fn resume_at(&self) -> Millis {

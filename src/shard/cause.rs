@@ -24,6 +24,8 @@ pub enum Cause {
     NotServing,
     #[error("no leader was found in time")]
     HeldTooLong,
+    #[error("this server is stuck, and the others may expire its session")]
+    SequencerStuck,
     #[error("it had no session in time")]
     Sessionless,
     #[error("this server is read-only, and takes only new sessions that accept that")]

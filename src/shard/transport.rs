@@ -117,6 +117,9 @@ impl Rounds {
         self.ready = ready;
 
         self.take_queries(task, now);
+        if self.driver.shard.is_report_due(now) {
+            self.driver.shard.watch_sequencer(self.driver.bus.sequencer_alive_at(), now);
+        }
         self.driver.shard.tick(now);
         self.driver.shard.work(now);
         self.submit();

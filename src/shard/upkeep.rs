@@ -9,7 +9,7 @@ use super::connection::{Conn, Pause, Phase};
 use super::engine::{Shard, find};
 use super::limits;
 use crate::replica::messages::{ConnId, Submission};
-use crate::session::Millis;
+use crate::session::{Millis, lease_of};
 use crate::wire::SessionId;
 
 /// How often to try again with submissions that the sequencer has not taken.
@@ -24,6 +24,8 @@ pub struct Activity {
     departed: Vec<(SessionId, Millis)>,
     reported_at: Millis,
     due: Millis,
+    /// The oldest report since which the sequencer has not been seen to run.
+    unanswered_since: Option<Millis>,
 }
 
 pub fn next_multiple(interval: Millis, now: Millis) -> Millis {
@@ -32,7 +34,13 @@ pub fn next_multiple(interval: Millis, now: Millis) -> Millis {
 
 impl Activity {
     pub fn new(interval: Millis, now: Millis) -> Self {
-        Self { heard: Vec::new(), departed: Vec::new(), reported_at: now, due: next_multiple(interval, now) }
+        Self {
+            heard: Vec::new(),
+            departed: Vec::new(),
+            reported_at: now,
+            due: next_multiple(interval, now),
+            unanswered_since: None,
+        }
     }
 
     #[inline]
@@ -67,6 +75,27 @@ impl Shard {
             self.report_activity();
             self.core.log.roll(now);
             self.core.shed_above = 2 * self.core.budget;
+        }
+    }
+
+    #[inline]
+    pub fn is_report_due(&self, now: Millis) -> bool {
+        now >= self.core.activity.due
+    }
+
+    /// The sequencer ends the leases of a member that is cut off, and this does so if the sequencer is stuck.
+    /// Each report wakes it, so only the time from a report that it has not answered counts.
+    pub fn watch_sequencer(&mut self, alive_at: Millis, now: Millis) {
+        let activity = &mut self.core.activity;
+        let since = activity.unanswered_since.filter(|&since| alive_at < since).unwrap_or(now);
+        activity.unanswered_since = Some(since);
+        if now - since < lease_of(self.core.rules.settings.min_session_timeout_ms) {
+            return;
+        }
+        for (_, conn) in &mut self.conns {
+            if conn.has_session() && !conn.is_closed() && lease_of(conn.timeout_ms) <= now - since {
+                self.core.close(conn, Cause::SequencerStuck);
+            }
         }
     }
 

@@ -242,11 +242,14 @@ impl Sim {
 
     pub fn on_wrong_password(&mut self, conn: ConnId, session: SessionId) {
         let is_live = self.history.tree.session_timeout(session).is_some();
+        // A ZooKeeper that joins unannounced waits only a moment for clients to change their passwords.
         assert!(
-            !is_live || self.owner_of(conn).is_none(),
+            !is_live || self.owner_of(conn).is_none() || self.layout.disguised != 0,
             "the password that {session} was given is refused"
         );
-        self.part(conn, Parting::Expired);
+        if self.owner_of(conn).is_some() {
+            self.desert(conn.slot as usize);
+        }
     }
 
     pub fn on_connected(&mut self, conn: ConnId, session: SessionId, password: Password) {

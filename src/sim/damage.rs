@@ -53,14 +53,7 @@ impl Sim {
             server.disk.set_capacity(u64::MAX);
             self.start(node);
             if self.layout.voters == 0 || self.random.bool() {
-                self.post(node, Input::Stop);
-                self.await_that("it stops", |sim| {
-                    !sim.is_running(node)
-                        || sim.servers[node].shard.is_serving() && {
-                            sim.post(node, Input::Stop);
-                            false
-                        }
-                });
+                self.stop_cleanly(&[node]);
             } else {
                 self.split(&[node]);
                 self.run_for(4 * RECORD_GAP.0 * MS);
@@ -68,6 +61,14 @@ impl Sim {
         }
         self.restarts = restarts;
         self.kill(node, Death::PowerCut);
+    }
+
+    pub fn stop_cleanly(&mut self, nodes: &[Node]) {
+        self.await_that("they stop", |sim| {
+            let running = Vec::from_iter(nodes.iter().copied().filter(|&node| sim.is_running(node)));
+            running.iter().for_each(|&node| sim.post(node, Input::Stop));
+            running.is_empty()
+        });
     }
 
     /// The files of a stopped server whose names begin so.
@@ -94,11 +95,12 @@ impl Sim {
     fn harm_files(&mut self, node: Node, harm: Harm) {
         self.servers[node].was_damaged = true;
         let (disk, all) = (self.servers[node].disk.clone(), self.files_of(node, ""));
+        let has_running_peers = self.layout.nodes().any(|node| self.is_running(node));
         let in_use = all.iter().filter(|(path, bytes)| {
-            // It is the one copy of the secret, which is no write.
-            let is_only_secret =
-                self.layout.voters == 0 && harm == Harm::LoseFile && path.ends_with("ringkeeper.passwords");
-            !name_of(path).starts_with("set-aside.") && !bytes.is_empty() && !is_only_secret
+            // The secret of the passwords is no write, and is kept only as long as a quorum has it.
+            let is_spared =
+                path.ends_with("ringkeeper.passwords") && harm == Harm::LoseFile && !has_running_peers;
+            !name_of(path).starts_with("set-aside.") && !bytes.is_empty() && !is_spared
         });
         // The newest logs matter most.
         let newest = self.files(node).logs().unwrap().into_iter().rev().take(2).map(|log| log.path);
@@ -162,9 +164,12 @@ impl Sim {
         }
     }
 
-    /// Whether some member's snapshot loads, and each committed txn after it is whole in some member's log.
+    /// Whether some voter's snapshot loads, and each committed txn after it is whole in some member's log.
     pub fn has_sound_copy_of_all(&self) -> bool {
-        let logs = Vec::from_iter(self.layout.nodes().map(|node| self.bytes_on_disk(node, "log."))).concat();
+        let logs = Vec::from_iter(
+            (0..self.layout.voters + self.layout.observers).map(|node| self.bytes_on_disk(node, "log.")),
+        )
+        .concat();
         let is_logged = |txn: &Bytes| {
             let prefix = [
                 &[0; 4][..],
@@ -173,7 +178,7 @@ impl Sim {
             ];
             memchr::memmem::find(&logs, &[&prefix.concat(), &txn[..], b"B"].concat()).is_some()
         };
-        self.layout.nodes().any(|node| {
+        (0..self.layout.voters).any(|node| {
             self.files(node).snapshots().unwrap().iter().any(|file| {
                 let bytes = self.servers[node].disk.read(&file.path).unwrap();
                 storage::load_snapshot(&file.path, &bytes, file.zxid, Options::default()).is_ok()

@@ -129,9 +129,12 @@ impl Nemesis {
     fn lose_data(&mut self, sim: &mut Sim, node: Node) {
         // The mark is gone for good once the member has served again.
         self.damaged.take_if(|&mut node| sim.servers[node].shard.is_serving());
-        // A member that has never served cannot be told from a wiped one, and so counts as one.
-        let is_young =
-            sim.layout.nodes().take(sim.layout.voters.max(1)).any(|node| !sim.servers[node].has_served);
+        // A member that has never served and logged cannot be told from a wiped one, and so counts as one.
+        let is_young = sim
+            .layout
+            .nodes()
+            .take(sim.layout.voters.max(1))
+            .any(|node| !sim.servers[node].has_served || sim.servers[node].logged.is_empty());
         if self.damaged.is_some() || is_young {
             return;
         }

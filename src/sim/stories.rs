@@ -78,11 +78,7 @@ pub fn harm_all(sim: &mut Sim) {
     settle_all(sim);
     sim.stir(2 * MS);
     sim.restarts = false;
-    sim.await_that("all servers stop", |sim| {
-        let running = Vec::from_iter(sim.layout.nodes().filter(|&node| sim.is_running(node)));
-        running.iter().for_each(|&node| sim.post(node, Input::Stop));
-        running.is_empty()
-    });
+    sim.stop_cleanly(&Vec::from_iter(sim.layout.nodes()));
     for node in sim.layout.nodes() {
         sim.kill(node, Death::PowerCut);
         let (saved, harm) = (sim.servers[node].disk.fork(0), Harm::OF_DISKS[sim.random.usize(..3)]);

@@ -109,7 +109,7 @@ impl Files {
             Some((next, ..)) => Hole { after: last, next, holds_next: true },
             None => Hole { after: last, next: had, holds_next: false },
         };
-        let can_patch = is_tree_sound && examined.history.snapshot.is_some() && hole.next > last;
+        let can_patch = is_tree_sound && !examined.history.is_empty() && hole.next > last;
         Ok(Some(Loss {
             cause: damage.to_string(),
             had,

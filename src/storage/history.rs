@@ -87,7 +87,14 @@ impl Files {
         let mut replay = self.load_newest_snapshot(start)?;
         replay.committed = committed;
         let snapshot_time = began.elapsed();
-        let (logs, mut read) = (self.logs_after(replay.base)?, replay.check_start());
+        let logs = self.logs_after(replay.base)?;
+        // The record shows that dataDir is the right one.
+        let is_from_empty =
+            match logs.first().filter(|_| replay.history.snapshot.is_none() && committed.is_some()) {
+                Some(log) => replay.begins_history(log, &self.read(&log.path)?),
+                None => false,
+            };
+        let mut read = replay.check_start(is_from_empty);
         for (index, log) in logs.iter().enumerate().take_while(|(_, log)| log.zxid <= limit) {
             if read.is_ok() {
                 read = replay.read_log(log, &self.read(&log.path)?, limit, index + 1 == logs.len());
@@ -136,6 +143,7 @@ struct Replay<'a> {
     /// Damage at the end of an older log. It is harmless if the next txn certainly follows the last.
     suspect_end: Option<Damage>,
     committed: Option<Zxid>,
+    is_from_empty: bool,
 }
 
 impl<'a> Replay<'a> {
@@ -171,16 +179,28 @@ impl<'a> Replay<'a> {
             recent_bytes: 0,
             suspect_end: None,
             committed: None,
+            is_from_empty: false,
         };
         replay.check_digest(None);
         replay
     }
 
-    /// Logs cannot stand in for snapshots of which none loads.
-    fn check_start(&mut self) -> Result<(), Damage> {
-        let newest =
-            self.refused.drain(..usize::from(self.history.snapshot.is_none()).min(self.refused.len()));
+    /// Logs cannot stand in for snapshots of which none loads, unless they go back to the empty tree.
+    fn check_start(&mut self, is_from_empty: bool) -> Result<(), Damage> {
+        self.is_from_empty = is_from_empty;
+        let is_stuck = self.history.snapshot.is_none() && !is_from_empty;
+        let newest = self.refused.drain(..usize::from(is_stuck).min(self.refused.len()));
         newest.map(|(_, damage)| damage).try_for_each(Err)
+    }
+
+    /// Whether a log says that it begins the history, and the digest of its first txn bears that out.
+    fn begins_history(&self, log: &HistoryFile, file: &[u8]) -> bool {
+        let (mut reader, mut tree) = (LogReader::past_header(&log.path, file), Tree::new(self.settings.tree));
+        reader.predecessor(log.zxid) == Some(Zxid::ZERO)
+            && reader.next().and_then(|record| Txn::decode(record.txn).ok()).is_some_and(|txn| {
+                tree.apply(&txn, &mut ());
+                txn.digest == Some(tree.digest())
+            })
     }
 
     fn read_log(
@@ -248,7 +268,7 @@ impl<'a> Replay<'a> {
     ) -> Result<(), Damage> {
         let (after, found) = (self.history.tree.zxid(), record.zxid);
         let gap = || Damage::Gap { path: path.into(), offset: record.offset as u64, after, found };
-        if self.history.snapshot.is_none() && !self.settings.trust_empty_snapshot {
+        if self.history.snapshot.is_none() && !self.is_from_empty && !self.settings.trust_empty_snapshot {
             return Err(Damage::NoSnapshot(path.into()));
         }
         let is_next = found.0 - 1 == after.0 || previous == Some(after);

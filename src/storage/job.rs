@@ -113,7 +113,7 @@ impl Job {
             Work::EnterEpoch { epoch, history, durable } => {
                 files.enter_epoch(epoch, history, durable).map(done)
             }
-            Work::Truncate { keep } => files.truncate(keep).map(|()| Outcome::Truncated(keep)),
+            Work::Truncate { keep } => files.truncate(keep).map(Outcome::Truncated),
             Work::InstallSnapshot(root) => files.install_snapshot(root).map(Outcome::Replaced),
             Work::MarkLoss => files.prepare_dirs().and_then(|()| files.set_marker(REFILLING)).map(done),
             Work::ReplaceHistory(root) => files.replace_history(root).map(Outcome::Replaced),

@@ -11,12 +11,29 @@ use crate::tree::{Root, Tree};
 use crate::wire::{Epoch, Zxid};
 
 impl Files {
-    pub(super) fn truncate(&self, keep: Zxid) -> Result<()> {
-        self.update_progress(|progress| progress.cut_back(keep))?;
+    /// Gives the end of what is left.
+    pub(super) fn truncate(&self, keep: Zxid) -> Result<Zxid> {
+        let last = self.record_cut(keep)?;
         let round = self.new_round()?;
         self.cut_logs(keep, &round)?;
         round.take(self.snapshots()?.iter().rev().filter(|snapshot| snapshot.zxid > keep))?;
-        self.age_set_aside(None).map(drop)
+        self.age_set_aside(None).map(|_| last)
+    }
+
+    /// Lowers the progress record to where the history will end without all above `keep`, and gives that.
+    fn record_cut(&self, keep: Zxid) -> Result<Zxid> {
+        let snapshots = self.snapshots()?.into_iter().map(|snapshot| snapshot.zxid);
+        let mut last = snapshots.filter(|&zxid| zxid <= keep).max().unwrap_or_default();
+        if let Some(log) = self.logs()?.iter().rfind(|log| log.zxid <= keep) {
+            let file = self.read(&log.path)?;
+            let mut reader = LogReader::past_header(&log.path, &file);
+            last = reader
+                .sound_records()
+                .map(|record| record.zxid)
+                .filter(|&zxid| zxid <= keep)
+                .fold(last, Zxid::max);
+        }
+        self.update_progress(|progress| progress.cut_back(last)).map(|()| last)
     }
 
     /// Newest first, so that no gap ever opens.
@@ -54,7 +71,7 @@ impl Files {
         let zxid = root.zxid();
         self.draft_snapshot(root, Pace::Urgent)?;
         let (round, blank) = (self.new_round()?, self.blank_snapshot()?);
-        self.update_progress(|progress| progress.cut_back(zxid))?;
+        self.record_cut(zxid)?;
         // Records above the snapshot would be replayed on top of it.
         self.cut_logs(zxid, &round)?;
         let path = self.snapshot_path(zxid);

@@ -17,7 +17,7 @@ const SITTING_OUT: Millis = Millis(2000);
 pub(super) struct Eligibility {
     /// What the other voters have said of their histories in this election.
     heard: BTreeMap<ServerId, MemberState>,
-    /// Voters with another history. They count for nothing.
+    /// Members with another history. They count for nothing.
     foreign: BTreeMap<ServerId, MemberState>,
     sits_out_until: Millis,
     times_sat_out: u32,
@@ -58,7 +58,7 @@ impl Eligibility {
         let theirs = state_of(notification);
         let is_foreign = theirs.is_foreign_to(seat.member_state());
         self.foreign.remove(&from);
-        if is_foreign && seat.is_voter(from) {
+        if is_foreign && seat.member(from).is_some() {
             self.heard.remove(&from);
             self.foreign.insert(from, theirs);
         }
@@ -67,11 +67,6 @@ impl Eligibility {
 
     pub fn foreign(&self) -> &BTreeMap<ServerId, MemberState> {
         &self.foreign
-    }
-
-    /// The voters that may have txns of our history, and can be asked for them.
-    pub fn heard(&self) -> impl Iterator<Item = ServerId> {
-        self.heard.iter().filter(|(_, state)| state.last > Zxid::ZERO).map(|(&id, _)| id)
     }
 
     pub fn unheard(&self, seat: &Seat) -> Vec<ServerId> {

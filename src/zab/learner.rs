@@ -352,7 +352,7 @@ impl Learner {
                 false => seat.oldest_state,
             },
         };
-        if self.is_extended() && seat.loss.is_none() {
+        if self.is_extended() && seat.member_state().last > Zxid::ZERO {
             passwords::send(self.output(seat), &PasswordMessage::Policy(ledger.passwords().0.policy()));
         }
         ack.put_packet(self.output(seat));

@@ -364,10 +364,10 @@ impl Learners {
     /// Whether a learner may have heard from the session in time, or may still be answering its pings.
     pub fn may_be_serving(&self, seat: &Seat, Overdue { owner, deadline, lease }: Overdue) -> bool {
         let may_own = |link| owner.is_none_or(|owner| owner == link);
-        // ZooKeeper reports only twice a tick, which would delay each expiry.
+        // A ringkeeper that we do not hear ends its leases by itself. ZooKeeper reports only twice a tick, which would delay each expiry.
         let is_late = |feed: &Feed| {
             if feed.is_extended() {
-                feed.pong.0 < deadline
+                feed.pong.0 < deadline && seat.now < feed.heard + lease + LEASE_MARGIN
             } else {
                 seat.now > feed.pong.0 + seat.shared.tick
             }

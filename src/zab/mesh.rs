@@ -44,8 +44,8 @@ impl Mesh {
         self.is_ringkeeper.get(&id).copied()
     }
 
-    pub fn is_extended(&self, id: ServerId) -> bool {
-        self.extended.contains(&id)
+    pub fn extended(&self) -> impl Iterator<Item = ServerId> {
+        self.extended.iter().copied()
     }
 
     pub fn heard_from(&mut self, seat: &Seat, id: ServerId, notification: &Notification) {
@@ -53,8 +53,8 @@ impl Mesh {
         self.extended.remove(&id);
         if seat.is_voter(id) {
             self.is_ringkeeper.insert(id, notification.is_ringkeeper);
-            self.extended.extend(notification.member.map(|_| id));
         }
+        self.extended.extend(notification.member.and(seat.member(id)).map(|_| id));
     }
 
     /// Without a link, dials. A higher id then calls back, and is told when it does.

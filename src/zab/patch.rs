@@ -11,9 +11,9 @@ use super::seat::Seat;
 use super::tail::LAG_BYTES_MAX;
 use crate::session::Millis;
 use crate::storage::{Command, Hole, LogRead};
-use crate::wire::Zxid;
 use crate::wire::election::Message;
 use crate::wire::txn::Txn;
+use crate::wire::{ServerId, Zxid};
 
 const FIRST_ASK_GAP: Millis = Millis(100);
 const LONGEST_ASK_GAP: Millis = Millis(5000);
@@ -62,8 +62,10 @@ impl Patch {
         if seat.now >= self.ask_at {
             (self.ask_at, self.ask_gap) =
                 (seat.now + self.ask_gap, (self.ask_gap + self.ask_gap).min(LONGEST_ASK_GAP));
-            for to in Vec::from_iter(election.eligibility.heard().filter(|&id| election.mesh.is_extended(id)))
-            {
+            let may_have = |&id: &ServerId| {
+                !election.mesh.is_dead(id) && !election.eligibility.foreign().contains_key(&id)
+            };
+            for to in Vec::from_iter(election.mesh.extended().filter(may_have)) {
                 election.mesh.send(seat, to, &Message::Fetch { after, through: hole.next });
             }
         }

@@ -275,7 +275,8 @@ impl Peer {
             }
             (Some(Purpose::Election(from)), _) => match Message::decode(&mut rest)? {
                 Some(Message::Notification(notification)) => self.on_notification(from, notification, ledger),
-                _ if !seat.is_voter(from) || self.election.eligibility.foreign().contains_key(&from) => {}
+                _ if seat.member(from).is_none()
+                    || self.election.eligibility.foreign().contains_key(&from) => {}
                 Some(Message::Fetch { after, through }) => {
                     self.patch_source.on_fetch(seat, link, after, through)
                 }

@@ -205,3 +205,16 @@ fn a_words_caller_is_timed_out_for_not_reading_and_never_for_waiting() {
     rig.pass(60_000);
     assert!(rig.is_closed(caller));
 }
+
+#[test]
+fn a_stuck_sequencer_costs_a_connection_its_lease_but_a_pause_of_the_whole_process_does_not() {
+    let rig = &mut Rig::new();
+    let (client, lease) = (rig.connect(0), crate::session::lease_of(TIMEOUT_MS));
+    let thawed = START + lease + lease;
+    rig.shards[0].watch_sequencer(START, START);
+    rig.shards[0].watch_sequencer(START, thawed);
+    rig.shards[0].watch_sequencer(START, thawed + lease - Millis(1));
+    assert!(!rig.is_closed(client));
+    rig.shards[0].watch_sequencer(START, thawed + lease);
+    assert!(rig.is_closed(client));
+}

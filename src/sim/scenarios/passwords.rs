@@ -71,7 +71,7 @@ fn one_command_on_any_member_gives_every_session_its_public_password() {
     let clients = [A, B, C].map(|node| sim.client_on(node));
     clients.iter().for_each(|&client| sim.clients[client].habit = Habit::Idle);
     sim.await_that("it is done", |sim| {
-        sim.wake_by(A, 0);
+        sim.post(A, Input::SwapBack);
         sim.process(A).replica.prepare_swap_back() == Some(0)
     });
     assert!(clients.iter().all(|&client| sim.has_public_password(client)));

@@ -4,7 +4,7 @@ use super::{A, B, C};
 use crate::sim::damage::Harm;
 use crate::sim::layout::Layout;
 use crate::sim::op::Op;
-use crate::sim::server::{Death, Input};
+use crate::sim::server::Death;
 use crate::sim::{MS, Sim, id_of};
 use crate::storage;
 
@@ -62,9 +62,9 @@ fn an_overruled_member_votes_again_but_does_not_outrank_one_with_data() {
 fn with_b_behind(layout: Layout) -> Sim {
     let mut sim = Sim::serving(layout);
     sim.write_on(C);
-    sim.stop_all(&[B]);
+    sim.stop_cleanly(&[B]);
     sim.write_on(C);
-    sim.stop_all(&[A, C]);
+    sim.stop_cleanly(&[A, C]);
     sim
 }
 
@@ -106,7 +106,7 @@ fn members_that_are_each_damaged_elsewhere_mend_one_another() {
     let mut sim = Sim::serving(Layout::of(3));
     (0..3).for_each(|_| sim.write_on(C));
     sim.settle();
-    sim.stop_all(&[A, B, C]);
+    sim.stop_cleanly(&[A, B, C]);
     let txns = Vec::from_iter(sim.history.committed_after(Default::default()).cloned());
     [A, B, C].into_iter().for_each(|node| sim.corrupt_txn(node, &txns[2 * node]));
     sim.start_all(&[A, B, C]);
@@ -119,7 +119,7 @@ fn nothing_is_served_or_changed_while_a_txn_has_no_sound_copy() {
     let mut sim = Sim::serving(Layout::of(3));
     (0..3).for_each(|_| sim.write_on(C));
     sim.settle();
-    sim.stop_all(&[A, B, C]);
+    sim.stop_cleanly(&[A, B, C]);
     let txn = sim.history.committed_after(Default::default()).nth(2).unwrap().clone();
     [A, B, C].into_iter().for_each(|node| sim.corrupt_txn(node, &txn));
     let before = sim.bytes_on_disk(A, "");
@@ -172,11 +172,4 @@ fn a_member_a_little_behind_a_restarted_leader_gets_a_diff_from_its_files() {
     sim.start_all(&[B, C]);
     sim.settle();
     assert_eq!(sim.status(C).counters.snaps_sent, 0);
-}
-
-impl Sim {
-    fn stop_all(&mut self, nodes: &[usize]) {
-        nodes.iter().for_each(|&node| self.post(node, Input::Stop));
-        self.run_until(|sim| nodes.iter().all(|&node| !sim.is_running(node)));
-    }
 }
