@@ -35,6 +35,8 @@ pub(super) struct Books {
     pub digest_error: u64,
     /// Set while the tree has only part of a closeSession.
     pub closing: Option<Closing>,
+    /// One of our clients has asked for something that may hold up heartbeats.
+    pub expects_long_step: bool,
     pub passwords: Passwords,
     pub stream: Stream,
     pub service: Service,
@@ -69,6 +71,7 @@ impl Books {
             recovered_root: None,
             digest_error: 0,
             closing: None,
+            expects_long_step: false,
             passwords,
             stream: Stream::default(),
             service: Service::Down,

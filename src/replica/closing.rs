@@ -29,6 +29,8 @@ impl Books {
         // What that client asked before the close must not see part of it.
         if let Some(pending) = awaited.filter(|_| self.has_audience()) {
             self.make_way_for(pending);
+            // So that the seal ends the step which that has claimed.
+            self.stream.staged();
         }
         self.seal();
         self.closing = Some(closing);

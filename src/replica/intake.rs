@@ -92,6 +92,7 @@ impl Books {
         &mut self,
         Request { conn, session, xid, opcode, body, identities, follows_read }: Request,
     ) {
+        self.expects_long_step |= self.tree.may_count_for_long(opcode as i32, &body);
         // A connection that is not the session's any more has been told to close.
         let Some(client) = self.clients.on(conn, session) else { return };
         let upgrades = || Write::decode(opcode, &body).is_ok_and(|write| write.creates_ephemeral());

@@ -253,6 +253,13 @@ impl Ledger for Books {
         self.new_session_id()
     }
 
+    fn expects_long_step(&mut self, forwarded: Option<&Forwarded<'_>>) -> bool {
+        match forwarded {
+            Some(request) => self.tree.may_count_for_long(request.opcode, request.body),
+            None => mem::take(&mut self.expects_long_step),
+        }
+    }
+
     fn prepare_own(&mut self, zxid: Zxid, reconfigure: Reconfigure<'_>) -> Option<Prepared> {
         self.prepare_next(zxid, reconfigure)
     }

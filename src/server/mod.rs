@@ -156,6 +156,7 @@ fn unusable(error: StorageError) -> Failure {
         StorageError::Io { .. }
         | StorageError::InUse(_)
         | StorageError::MissingDirectory(_)
+        | StorageError::LogDirChanged { .. }
         | StorageError::Misplaced(_) => Failure(Exit::UnusableDirectory, error.to_string()),
         _ => Failure::unexpected(error),
     }

@@ -404,3 +404,26 @@ impl fmt::Debug for PasswordSettings {
         f.write_str("PasswordSettings")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tree::Tree;
+
+    #[test]
+    fn the_secret_outlasts_any_damaged_byte_of_its_file() {
+        let settings = |byte| PasswordSettings { configured: None, new_secret: [byte; SECRET_BYTES] };
+        let (mut passwords, tree) = (Passwords::new(settings(1), None), Tree::new(Default::default()));
+        passwords.make_secret(Epoch(0), &tree);
+        let session = SessionId(i64::from(passwords.tag()) << 48 | 7);
+        let (file, (password, _)) = (passwords.take_save(&tree).unwrap(), passwords.issue(session, None));
+        for at in 0..file.len() {
+            let mut damaged = file.to_vec();
+            damaged[at] ^= 1;
+            let loaded = Passwords::new(settings(2), Some(&damaged));
+            assert_eq!(loaded.check(session, password), Some(true), "{at}");
+            assert_eq!(loaded.check(session, Password::public(session)), None, "{at}");
+            assert_eq!(loaded.check(SessionId(session.0 + 1), password), None, "{at}");
+        }
+    }
+}

@@ -6,6 +6,7 @@ use std::fmt;
 use ahash::HashSet;
 
 use super::{Tree, path};
+use crate::wire::OpCode;
 
 pub const LIMITS: &str = "zookeeper_limits";
 pub const USAGE: &str = "zookeeper_stats";
@@ -133,6 +134,15 @@ impl Tree {
             Some((subject, USAGE)) => self.recount(subject),
             _ => {}
         }
+    }
+
+    /// Whether this request may set a quota on so many znodes that counting them holds up heartbeats.
+    #[inline]
+    pub fn may_count_for_long(&self, opcode: i32, body: &[u8]) -> bool {
+        const QUICK_COUNT: usize = if cfg!(test) { 100 } else { 100_000 };
+        self.node_count() > QUICK_COUNT
+            && opcode != OpCode::SetData as i32
+            && memchr::memmem::find(body, USAGE.as_bytes()).is_some()
     }
 
     pub(super) fn on_quota_node_deleted(&mut self, path: &str) {

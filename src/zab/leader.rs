@@ -24,6 +24,8 @@ const OPEN_BYTES_MAX: u64 = 32 << 20;
 const BACKLOG_BYTES_MAX: usize = 512 << 20;
 /// How long a leader that is leaving waits for its open proposals.
 const RESIGNING_MAX: Millis = Millis(1000);
+/// Long enough for a packet to be handed to the kernel.
+const ANNOUNCING: Millis = Millis(5);
 
 /// A learner's request that came while nothing could be proposed.
 enum Backlogged {
@@ -58,6 +60,8 @@ pub(super) struct Leader {
     /// Kept between polls, or under a flood whoever went first would take all the room.
     is_backlogs_turn: bool,
     resignation: Option<Resignation>,
+    /// Nothing is proposed until the next heartbeat, as a warning to the followers has to leave first.
+    is_announcing: bool,
     /// The durable zxid, and since when our disk has been behind without getting further.
     disk_progress: (Zxid, Millis),
     /// The last round of PINGs. After a stall of our own, learners have had no chance to report.
@@ -82,6 +86,7 @@ impl Leader {
             backlog_bytes: 0,
             is_backlogs_turn: false,
             resignation: None,
+            is_announcing: false,
             disk_progress: (seat.durable, seat.now),
             watched_at: seat.now,
             expire_from: seat.now,
@@ -104,6 +109,9 @@ impl Leader {
     ) -> Result<(), Fault> {
         let size = packet.data.len() + size_of::<Backlogged>();
         let Some(asked) = self.learners.on_packet(seat, link, packet, ledger)? else { return Ok(()) };
+        if matches!(&asked, Asked::Request(request, _) if ledger.expects_long_step(Some(request))) {
+            self.announce_long_step(seat);
+        }
         let is_its_turn = self.backlog.is_empty() && self.may_propose(seat) && !ledger.is_mid_txn();
         let waiting = match asked {
             Asked::Request(request, who) if is_its_turn => {
@@ -121,6 +129,17 @@ impl Leader {
         self.backlog_bytes += size;
         self.backlog.push_back((link, size, waiting));
         Ok(())
+    }
+
+    /// Taken for dead, we would be deposed, and the request sent again to stall the next leader.
+    #[cold]
+    fn announce_long_step(&mut self, seat: &mut Seat) {
+        if seat.now + seat.settings.sync_limit >= self.learners.busy_until {
+            self.learners.busy_until = seat.now + seat.settings.sync_limit + seat.settings.sync_limit;
+            self.learners.ping_followers(seat);
+            self.learners.ping_at = seat.now + ANNOUNCING;
+            self.is_announcing = true;
+        }
     }
 
     pub fn poll(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
@@ -178,12 +197,16 @@ impl Leader {
     /// While a reconfig is open nothing follows it, so that whoever leads next has it all.
     fn may_propose(&self, seat: &Seat) -> bool {
         self.resignation.is_none()
+            && !self.is_announcing
             && !seat.is_changing_members()
             && self.next_zxid.counter() != 0
             && seat.tail.bytes_after(self.committed) < OPEN_BYTES_MAX
     }
 
     fn propose(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) {
+        if ledger.expects_long_step(None) {
+            self.announce_long_step(seat);
+        }
         // Learners and our own clients take turns.
         let mut has_own = true;
         while ledger.is_mid_txn() || self.may_propose(seat) && (has_own || !self.backlog.is_empty()) {
@@ -335,7 +358,7 @@ impl Leader {
         if now > self.watched_at + tick {
             self.expire_from = now + Millis(tick.0 / 2);
         }
-        self.watched_at = now;
+        (self.watched_at, self.is_announcing) = (now, false);
         // An expiry must be proposed before its client is told of it, and nothing is during a reconfig.
         if now >= self.expire_from && !seat.is_changing_members() {
             ledger.expire_sessions(&|overdue| self.learners.may_be_serving(seat, overdue));

@@ -67,6 +67,8 @@ pub(super) struct Learners {
     slow_ping_at: Millis,
     /// When the leader last had proof of its quorum, as far as this server knows.
     pub confirmed_at: Millis,
+    /// Until then, followers are told to wait `syncLimit` for a heartbeat.
+    pub busy_until: Millis,
 }
 
 impl Learners {
@@ -354,7 +356,11 @@ impl Learners {
             }
             let as_field = |span: Millis| span.0.min(u32::MAX.into()) as u32;
             let heartbeat = Heartbeat {
-                timeout_ms: as_field(feed.round_trip.leader_timeout()),
+                timeout_ms: as_field(if now < self.busy_until {
+                    seat.settings.sync_limit
+                } else {
+                    feed.round_trip.leader_timeout()
+                }),
                 unconfirmed_ms: as_field(now - self.confirmed_at.min(feed.heard) - gap),
             };
             put_packet(out, Kind::Ping, Zxid(self.nonce), |out| heartbeat.encode(out));

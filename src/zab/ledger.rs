@@ -59,6 +59,9 @@ pub trait Ledger {
     fn take_touched(&mut self) -> Vec<(SessionId, i32)>;
     fn unused_session_id(&mut self) -> SessionId;
 
+    /// Whether applying a learner's request, or one that our clients have sent since the last call, may
+    /// take longer than followers wait for a heartbeat.
+    fn expects_long_step(&mut self, forwarded: Option<&Forwarded<'_>>) -> bool;
     /// Judges and applies the next request of this server's clients, expiry or removal of a node.
     /// Mid-txn, it goes on with that txn.
     fn prepare_own(&mut self, zxid: Zxid, reconfigure: Reconfigure<'_>) -> Option<Prepared>;

@@ -146,6 +146,25 @@ fn a_large_session_closes_in_one_step_between_heartbeats() {
 }
 
 #[test]
+fn followers_wait_for_a_leader_that_counts_a_large_subtree_for_a_quota() {
+    for node in [A, C] {
+        let mut sim = Sim::serving(patient());
+        let client = sim.client_on(node);
+        (0..100).for_each(|_| sim.send(client, Op::Create("/e", Create::SEQUENTIAL)));
+        sim.expect_answers(client);
+        sim.settle();
+        let before = sim.status(C).counters.proposals;
+        sim.send(client, Op::Create("/zookeeper/quota/zookeeper_stats", 0));
+        sim.run_until(|sim| sim.status(C).counters.proposals > before);
+        sim.net.blocked.extend([(C, A), (C, B)]);
+        sim.run_for(1000 * MS);
+        sim.heal();
+        sim.expect_answers(client);
+        assert_eq!(sim.status(A).epoch.0, 1);
+    }
+}
+
+#[test]
 fn a_leader_that_is_deposed_while_it_closes_a_session_forgets_that() {
     let (mut sim, client) = with_large_session(C);
     sim.send(client, Op::Close);

@@ -146,6 +146,27 @@ fn a_restored_member_stays_out_until_it_is_told_to_give_way() {
 }
 
 #[test]
+fn a_member_keeps_its_commits_when_two_wiped_ones_have_begun_again() {
+    for disguised in [0, 1 << A | 1 << B] {
+        let mut sim = Sim::serving(Layout { disguised, ..Layout::of(3) });
+        let client = sim.client_on(C);
+        sim.carry_out_for(client, Op::Create("/a", 0));
+        sim.stop_cleanly(&[A, B, C]);
+        // The judge follows only one history, so the second has a simulation of its own.
+        let mut other = Sim::new(sim.layout.clone(), 1);
+        other.start_all(&[A, B]);
+        other.settle();
+        other.restart_all_and_settle();
+        (0..3).for_each(|_| other.write_on(B));
+        other.servers[C].disk = sim.servers[C].disk.clone();
+        other.start(C);
+        other.run_for(5000 * MS);
+        assert!(other.status(C).trouble.unwrap().contains("ringkeeper repair refill"));
+        assert!(other.bytes_on_disk(C, "set-aside.").is_empty() && other.status(C).mode.is_none());
+    }
+}
+
+#[test]
 fn a_member_whose_tree_goes_wrong_refills_be_it_follower_or_leader() {
     for wrong in [A, C] {
         let mut sim = Sim::serving(Layout::of(3));
