@@ -140,7 +140,7 @@ impl SequencerEnd {
                 | Item::Close { conn, .. } => self.addressed[usize::from(conn.shard)] = true,
                 Item::Service(_) => self.addressed.fill(true),
                 Item::Orphans { .. } => self.addressed[0] = true,
-                Item::Step(_) | Item::Event { .. } => {}
+                Item::Step(_) | Item::Event { .. } | Item::Slice(_) => {}
             }
         }
         let batch = Arc::new(batch);

@@ -93,7 +93,8 @@ fn request(opcode: i32, body: &[u8]) -> bool {
 fn peer_packets() -> Vec<Vec<u8>> {
     let (id, epoch, zxid) = (ServerId(1), Epoch(2), Zxid(3));
     let (state, vote) = (PeerState::Looking, Vote { epoch: 2, zxid, leader: id });
-    let member = Some(MemberState { history: HistoryId::restored(epoch, 4), epoch, last: zxid });
+    let member =
+        Some(MemberState { history: HistoryId::restored(epoch, 4), epoch, last: zxid, is_disputed: true });
     let changed = PasswordMessage::Changed(0x40, vec![SessionId(1)]);
     let notification =
         Notification { state, vote, round: 1, config: MEMBERS.into(), is_ringkeeper: true, member };

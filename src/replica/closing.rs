@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::books::Books;
 use super::clients::Pending;
+use super::messages::{Batch, Item};
 use super::reply::Recorder;
 use crate::wire::SessionId;
 use crate::wire::txn::{Change, TxnHeader};
@@ -49,9 +50,10 @@ impl Books {
         if self.settings.is_audited {
             self.report_orphans(header.session, count);
         }
-        let mut recorder =
-            Recorder { batch: self.stream.staged(), zxid: header.zxid, body: None, parts: None };
+        let mut events = Box::<Batch>::default();
+        let mut recorder = Recorder { batch: &mut events, zxid: header.zxid, body: None, parts: None };
         self.tree.delete_ephemerals(header, count, &mut recorder);
+        self.stream.staged().items.push(Item::Slice(events));
         true
     }
 

@@ -74,12 +74,14 @@ impl Books {
         Item::Connected { conn: client.conn, session, password }
     }
 
-    /// In the order of their ids, so that a simulation replays.
-    pub fn close_where(&mut self, is_doomed: impl Fn(&Client) -> bool) {
+    /// Gives how many it closed. They go in the order of their ids, so that a simulation replays.
+    pub fn close_where(&mut self, at_most: usize, is_doomed: impl Fn(&Client) -> bool) -> usize {
         let mut doomed: Vec<_> =
             self.clients.iter().filter(|(_, client)| is_doomed(client)).map(|(id, _)| id).collect();
         doomed.sort_unstable();
-        doomed.into_iter().for_each(|session| self.close_now(session, CloseReason::NotServing));
+        doomed.truncate(at_most);
+        doomed.iter().for_each(|&session| self.close_now(session, CloseReason::NotServing));
+        doomed.len()
     }
 
     pub fn close_now(&mut self, session: SessionId, reason: CloseReason) {

@@ -166,11 +166,10 @@ impl Ledger for Books {
     }
 
     fn end_leases_within(&mut self, silence: Millis) {
-        let before = self.clients.iter().count();
-        self.close_where(|client| lease_of(client.timeout_ms) <= silence);
+        let closed = self.close_where(usize::MAX, |client| lease_of(client.timeout_ms) <= silence);
         self.clients.shortest_lease =
             self.clients.iter().map(|(_, client)| lease_of(client.timeout_ms)).min();
-        if let closed @ 1.. = before - self.clients.iter().count() {
+        if closed > 0 {
             tracing::warn!(
                 "closed {closed} connections: after {} ms without a quorum, their sessions may expire",
                 silence.0

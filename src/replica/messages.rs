@@ -70,6 +70,8 @@ pub enum Item {
         path: Span,
         acl: Option<AclList>,
     },
+    /// The events of one slice of a very large txn. In one list, they would take long to move.
+    Slice(Box<Batch>),
     /// Answers the connection's oldest request. The body of a sync's reply is left to the shard.
     Reply {
         conn: ConnId,

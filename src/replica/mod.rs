@@ -161,8 +161,11 @@ impl Replica {
     pub fn poll(&mut self, effects: &mut Effects) {
         let books = &mut self.books;
         books.expire_local_sessions();
-        if books.passwords.take_resume() {
-            books.close_where(|client| client.has_secret == Some(true));
+        if let Some(count) = books.passwords.take_resumes() {
+            let outdated = Some(!books.passwords.are_secret());
+            if books.close_where(count, |client| client.has_secret == outdated) == count {
+                books.passwords.resume_more();
+            }
         }
         match &mut self.consensus {
             Consensus::Standalone(solo) => solo.poll(books, &mut effects.storage),
@@ -222,7 +225,7 @@ impl Replica {
         passwords.want_public_for(SWAP_BACK_TIME);
         let has_begun =
             *has_leader && passwords.stays_public_for(Millis(SWAP_BACK_TIME.0 / 2)) && passwords.is_stored();
-        has_begun.then(|| passwords.count_secret(tree))
+        has_begun.then(|| passwords.secret_sessions(tree).count())
     }
 
     /// Finishes what is open and takes no more. Poll until `has_stopped`.

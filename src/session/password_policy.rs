@@ -21,6 +21,11 @@ const TAGS: Range<u8> = 0x40..0x80;
 const PUBLIC_DELAY: Millis = Millis(1000);
 /// Time for the connected clients to resume after that.
 const RESUME_TIME: Millis = Millis(2500);
+/// Clients that still hold public passwords are made to resume after this, when a swap has settled.
+const SECRET_DELAY: Millis = Millis(60_000);
+/// A pace that does not crowd out other work.
+const RESUMES_PER_MS: u64 = 4;
+const RESUME_GAP: Millis = Millis(250);
 const SAVE_GAP: Millis = Millis(1000);
 const SESSIONS_PER_MESSAGE: usize = 8192;
 
@@ -65,9 +70,10 @@ pub struct Passwords {
     newly_changed: Vec<SessionId>,
     /// A request that the leader has yet to act on.
     public_wanted_until_ms: Option<i64>,
-    /// When passwords were last made public, and whether secret ones are still to be called in.
+    /// When passwords were last made public.
     public_since: Option<Millis>,
-    must_resume: bool,
+    /// When connected clients that hold the other kind are made to resume.
+    resume_at: Millis,
     save_at: Millis,
     saved_version: Zxid,
     saving_version: Option<Zxid>,
@@ -92,7 +98,7 @@ impl Passwords {
             newly_changed: Vec::new(),
             public_wanted_until_ms: None,
             public_since: None,
-            must_resume: false,
+            resume_at: Millis::NEVER,
             save_at: Millis::NEVER,
             saved_version: policy.version,
             saving_version: None,
@@ -142,9 +148,13 @@ impl Passwords {
     }
 
     /// The password for a connect reply, and whether it is secret. `had_secret` is `None` for a new session.
-    pub fn issue(&self, session: SessionId, had_secret: Option<bool>) -> (Password, bool) {
-        let is_settled = self.is_stored() && !self.must_resume;
+    pub fn issue(&mut self, session: SessionId, had_secret: Option<bool>) -> (Password, bool) {
+        let is_settled =
+            self.is_stored() && self.public_since.is_none_or(|since| self.now >= since + PUBLIC_DELAY);
         let is_secret = had_secret.filter(|_| !is_settled).unwrap_or(self.are_secret());
+        if is_secret != self.are_secret() {
+            self.plan_resume();
+        }
         match self.secret_password(session).filter(|_| is_secret) {
             Some(password) => (password, true),
             None => (Password::public(session), false),
@@ -183,7 +193,8 @@ impl Passwords {
                 "sessions now get {} passwords",
                 if was_secret { "ZooKeeper's public" } else { "secret" }
             );
-            (self.public_since, self.must_resume) = (was_secret.then_some(self.now), was_secret);
+            (self.public_since, self.resume_at) = (was_secret.then_some(self.now), Millis::NEVER);
+            self.plan_resume();
         }
     }
 
@@ -282,28 +293,44 @@ impl Passwords {
             .collect()
     }
 
-    /// How many sessions ZooKeeper might refuse.
-    pub fn count_secret(&self, tree: &State) -> usize {
-        tree.sessions().filter(|&(session, _)| self.are_secret() || !self.holds_current_kind(session)).count()
+    /// The sessions that ZooKeeper might refuse.
+    pub fn secret_sessions(&self, tree: &State) -> impl Iterator<Item = SessionId> {
+        tree.sessions()
+            .map(|(session, _)| session)
+            .filter(|&session| self.are_secret() || !self.holds_current_kind(session))
     }
 
     /// Whether a server that knows only public passwords should be kept waiting, as clients are changing theirs.
     pub fn are_changing(&self, tree: &State) -> bool {
-        let is_recent = self.public_since.is_some_and(|since| self.now < since + PUBLIC_DELAY + RESUME_TIME);
-        (is_recent || self.policy.is_secret && !self.has_configured_secret()) && self.count_secret(tree) > 0
+        let wait = PUBLIC_DELAY + RESUME_TIME + Millis(tree.session_count() as u64 / RESUMES_PER_MS);
+        let is_recent = self.public_since.is_some_and(|since| self.now < since + wait);
+        (is_recent || self.policy.is_secret && !self.has_configured_secret())
+            && self.secret_sessions(tree).next().is_some()
     }
 
-    fn resume_at(&self) -> Millis {
-        self.public_since.filter(|_| self.must_resume).map_or(Millis::NEVER, |since| since + PUBLIC_DELAY)
+    fn plan_resume(&mut self) {
+        self.resume_at =
+            self.resume_at.min(self.now + if self.are_secret() { SECRET_DELAY } else { PUBLIC_DELAY });
     }
 
-    /// True once, when the clients that hold secret passwords must be made to resume.
-    pub fn take_resume(&mut self) -> bool {
-        self.now >= self.resume_at() && mem::take(&mut self.must_resume)
+    /// How many clients with the other kind of password to disconnect now. If there were so many, call
+    /// [`Passwords::resume_more`].
+    pub fn take_resumes(&mut self) -> Option<usize> {
+        let is_due = self.now >= self.resume_at && self.is_stored();
+        is_due.then(|| {
+            self.resume_at = Millis::NEVER;
+            // A ZooKeeper may be waiting for public ones.
+            if self.are_secret() { (RESUME_GAP.0 * RESUMES_PER_MS) as usize } else { usize::MAX }
+        })
+    }
+
+    pub fn resume_more(&mut self) {
+        self.resume_at = self.now + RESUME_GAP;
     }
 
     pub fn deadline(&self) -> Millis {
-        self.resume_at().min(if self.saving_version.is_some() { Millis::NEVER } else { self.save_at })
+        let resume_at = if self.is_stored() { self.resume_at } else { Millis::NEVER };
+        resume_at.min(if self.saving_version.is_some() { Millis::NEVER } else { self.save_at })
     }
 
     /// What to write to disk, if that is due. [`Passwords::on_saved`] must follow.

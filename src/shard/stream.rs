@@ -15,13 +15,19 @@ use crate::wire::{Acl, ErrorCode, EventKind, Perms, Zxid};
 impl Shard {
     pub fn apply(&mut self, batch: &Batch, now: Millis) {
         self.core.now = now;
+        self.apply_items(batch);
+        self.end_step();
+    }
+
+    fn apply_items(&mut self, batch: &Batch) {
         for item in &batch.items {
             match item {
                 Item::Step(root) => {
                     self.end_step();
                     self.core.root = Some(root.clone().into());
                 }
-                Item::Event { .. } if self.core.watches.is_empty() => {}
+                Item::Event { .. } | Item::Slice(_) if self.core.watches.is_empty() => {}
+                Item::Slice(events) => self.apply_items(events),
                 Item::Event { zxid, kind, path, acl } => {
                     self.fire(*zxid, *kind, &batch.bytes[path.clone()], acl.as_deref());
                 }
@@ -48,7 +54,6 @@ impl Shard {
                 }
             }
         }
-        self.end_step();
     }
 
     /// Acts on a connection if it is this shard's and still open.

@@ -59,6 +59,11 @@ impl Shard {
 
 impl Sim {
     pub fn on_batch(&mut self, node: Node, batch: &Batch) {
+        self.on_items(node, batch);
+        self.end_step(node);
+    }
+
+    fn on_items(&mut self, node: Node, batch: &Batch) {
         for (index, item) in batch.items.iter().enumerate() {
             match item {
                 // Read-only mode may show an older state, but only a committed one.
@@ -86,11 +91,11 @@ impl Sim {
                     }
                     CloseReason::SessionMoved | CloseReason::NotServing => self.part(*conn, Parting::Closed),
                 },
+                Item::Slice(events) => self.on_items(node, events),
                 Item::Orphans { .. } => {}
                 Item::Service(service) => self.change_service(node, *service),
             }
         }
-        self.end_step(node);
     }
 
     fn begin_step(&mut self, node: Node, root: &Root) {

@@ -151,7 +151,7 @@ impl Files {
             // What a server writes alone, from nothing or from a member's files, is a history of its own.
             if !self.settings.ensemble && (std::mem::take(&mut progress.is_member) || previous == Zxid::ZERO)
             {
-                progress.history.nonce = self.settings.seed.max(1);
+                (progress.history.nonce, progress.history.forked_at) = (self.settings.seed.max(1), previous);
             }
         })?;
         Ok(NewLog { len: self.metadata(&path)?.len, path, file, zero_filled, previous })

@@ -88,6 +88,17 @@ impl Files {
             return Ok(Some(Loss::of_all(Damage::Distrusted.to_string())));
         }
         let is_marked = self.has_marker(REFILLING)?;
+        if is_marked
+            && examined.progress.is_none()
+            && let Some(had) = self.last_set_aside()?.filter(|&had| had > last)
+        {
+            // The first release set the files aside as soon as it found damage, or a wrong dataLogDir.
+            let cause = format!(
+                "its files up to zxid {had} are named set-aside.*. If they are sound, stop it, give them their old \
+                 names and remove {REFILLING}"
+            );
+            return Ok(Some(Loss { had, ..Loss::of_all(cause) }));
+        }
         let damage = damage.map_or_else(|| self.find_shortfall(examined), |damage| Ok(Some(damage)))?;
         let Some(damage) = damage.or(is_marked.then_some(Damage::Refilling)) else { return Ok(None) };
 
@@ -115,9 +126,18 @@ impl Files {
             had,
             is_had_exact: !is_marked && (is_recorded || has_end),
             is_tree_sound,
-            may_lead: matches!(damage, Damage::Refilling) && last == had,
+            may_lead: matches!(damage, Damage::Refilling) && last == had && examined.progress.is_some(),
             hole: Some(hole).filter(|hole| can_patch && hole.next.is_txn()),
         }))
+    }
+
+    fn last_set_aside(&self) -> Result<Option<Zxid>> {
+        let mut last = None;
+        for round in self.set_aside_histories()? {
+            let newest_snapshot = round.snapshots()?.pop().map(|snapshot| snapshot.zxid).unwrap_or_default();
+            last = last.max(Some(newest_snapshot.max(round.remains_after(newest_snapshot)?.last)));
+        }
+        Ok(last)
     }
 
     /// For files that load without complaint.

@@ -67,7 +67,11 @@ impl Files {
 
     pub(super) fn with_prefix(&self, prefix: String) -> Self {
         let (snapshot_dir, log_dir) = (self.snapshot_dir.clone(), self.log_dir.clone());
-        Self { prefix, ..Self::in_dirs(self.disk.clone(), self.settings.clone(), snapshot_dir, log_dir) }
+        Self {
+            prefix,
+            may_lack_dirs: self.may_lack_dirs,
+            ..Self::in_dirs(self.disk.clone(), self.settings.clone(), snapshot_dir, log_dir)
+        }
     }
 
     /// The highest epoch in the epoch files.

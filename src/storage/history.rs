@@ -13,7 +13,7 @@ use super::log_format::{LogReader, LogRecord, LogTail, len_without_zeros, record
 use super::snapshot::{Snapshot, load_snapshot};
 use crate::tree::{Root, Tree};
 use crate::wire::Zxid;
-use crate::wire::txn::Txn;
+use crate::wire::txn::{Change, Txn};
 
 /// As in ZooKeeper.
 const MAX_SNAPSHOTS_TRIED: usize = 100;
@@ -122,6 +122,15 @@ impl Files {
     }
 }
 
+/// ZooKeeper computes the digest of such a create from a counter that its tree does not take.
+fn has_wrapped_counter(change: &Change<'_>) -> bool {
+    match change {
+        Change::Create(node) => node.parent_cversion < -1,
+        Change::Multi(parts) => parts.iter().any(has_wrapped_counter),
+        _ => false,
+    }
+}
+
 struct Mismatch {
     zxid: Zxid,
     expected: u64,
@@ -144,6 +153,7 @@ struct Replay<'a> {
     suspect_end: Option<Damage>,
     committed: Option<Zxid>,
     is_from_empty: bool,
+    matched_at: Zxid,
 }
 
 impl<'a> Replay<'a> {
@@ -180,6 +190,7 @@ impl<'a> Replay<'a> {
             suspect_end: None,
             committed: None,
             is_from_empty: false,
+            matched_at: Zxid::NONE,
         };
         replay.check_digest(None);
         replay
@@ -296,8 +307,14 @@ impl<'a> Replay<'a> {
         self.history.replayed_txns += 1;
         self.history.replayed_bytes += record_len(record.txn) as u64;
         let has_matched = self.history.unmatched_digest.is_none();
-        let is_wrong = !self.check_digest(txn.digest) && has_matched;
-        if is_wrong && in_doubt && !self.history.tree.has_foreign_digest() { Err(gap()) } else { Ok(()) }
+        let is_wrong =
+            !self.check_digest(txn.digest.filter(|_| !has_wrapped_counter(&txn.change))) && has_matched;
+        if is_wrong && in_doubt && !self.is_digest_excused() { Err(gap()) } else { Ok(()) }
+    }
+
+    /// A digest that matched with such a path in the tree shows that the writer took it as we do.
+    fn is_digest_excused(&self) -> bool {
+        self.history.tree.first_foreign_path().is_some_and(|created| created > self.matched_at)
     }
 
     /// Call this before `next` is applied.
@@ -331,7 +348,7 @@ impl<'a> Replay<'a> {
         match of_snapshot {
             _ if expected == actual => {
                 // A tree that matches now is right, whatever was said of it before.
-                self.history.unmatched_digest = None;
+                (self.history.unmatched_digest, self.matched_at) = (None, zxid);
                 return true;
             }
             Some(_) => self.suspected = Some(mismatch),
@@ -372,7 +389,7 @@ impl<'a> Replay<'a> {
         let last = history.tree.zxid();
         // Let go of the mapped files.
         history.recent.iter_mut().for_each(|(_, txn)| *txn = Bytes::copy_from_slice(txn));
-        history.unmatched_digest.take_if(|_| history.tree.has_foreign_digest());
+        history.unmatched_digest.take_if(|_| history.tree.first_foreign_path().is_some());
         if let Some((zxid, _)) = self.awaited_digest {
             history.fuzzy_until = Some(zxid);
             tracing::warn!(

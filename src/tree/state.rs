@@ -126,9 +126,11 @@ impl State {
         self.data_size + "/".len() as u64
     }
 
-    /// Whether ZooKeeper may rightly compute another digest: it takes paths in its JVM's character set.
-    pub fn has_foreign_digest(&self) -> bool {
-        self.nodes.iter_from(0).any(|(_, entry)| !entry.name().is_ascii())
+    /// When the oldest znode whose path is not ASCII was created. ZooKeeper may rightly compute another
+    /// digest for such a tree, as it takes paths in its JVM's character set.
+    pub fn first_foreign_path(&self) -> Option<Zxid> {
+        let foreign = self.nodes.iter_from(0).filter(|(_, entry)| !entry.name().is_ascii());
+        foreign.map(|(_, entry)| Node { entry, options: &self.options }.meta().czxid).min()
     }
 
     /// About the length of a snapshot.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::BufMut;
 
-use super::{DecodeError, Epoch, Reader};
+use super::{DecodeError, Epoch, Reader, Zxid};
 
 /// The default is unknown, as for any history that ZooKeeper began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +15,8 @@ pub struct HistoryId {
     restored_digest: u64,
     /// Chosen at random by the server that wrote the first txn, or 0.
     pub nonce: u64,
+    /// Where a standalone server went on from a member's files, until it is a member again. Otherwise 0.
+    pub forked_at: Zxid,
 }
 
 impl HistoryId {
@@ -22,7 +24,7 @@ impl HistoryId {
     pub const RESTORE_EPOCHS: u32 = 1000;
 
     pub fn restored(epoch: Epoch, digest: u64) -> Self {
-        Self { restored_epoch: epoch, restored_digest: digest, nonce: 0 }
+        Self { restored_epoch: epoch, restored_digest: digest, ..Self::default() }
     }
 
     pub fn is_restored(self) -> bool {
@@ -30,7 +32,7 @@ impl HistoryId {
     }
 
     pub fn without_nonce(self) -> Self {
-        Self { nonce: 0, ..self }
+        Self { nonce: 0, forked_at: Zxid::ZERO, ..self }
     }
 
     /// Whether a member of this history certainly shares none with a member of `other`, which has
@@ -49,6 +51,7 @@ impl HistoryId {
             restored_epoch: Epoch(input.i32()? as u32),
             restored_digest: input.i64()? as u64,
             nonce: input.i64()? as u64,
+            forked_at: Zxid(input.i64()?),
         })
     }
 
@@ -56,6 +59,7 @@ impl HistoryId {
         out.put_u32(self.restored_epoch.0);
         out.put_u64(self.restored_digest);
         out.put_u64(self.nonce);
+        out.put_i64(self.forked_at.0);
     }
 }
 

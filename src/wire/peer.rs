@@ -131,14 +131,22 @@ pub struct MemberState {
     /// Its rank in an election. If it has lost data, the rank that it had at least.
     pub epoch: Epoch,
     pub last: Zxid,
+    /// Its tree differed from its last leader's, and it is not known which was right.
+    pub is_disputed: bool,
 }
 
 impl MemberState {
     /// A member that holds nothing fits any history.
     pub fn is_foreign_to(self, other: Self) -> bool {
-        self.last.min(other.last) > Zxid::ZERO
-            && (self.history.excludes(other.history, other.epoch)
-                || other.history.excludes(self.history, self.epoch))
+        self.last.min(other.last) > Zxid::ZERO && (self.excludes(other) || other.excludes(self))
+    }
+
+    fn excludes(self, other: Self) -> bool {
+        // The ensemble that it left may have no nonce to tell it by.
+        let HistoryId { forked_at, nonce, .. } = self.history;
+        let has_both_gone_on = forked_at > Zxid::ZERO && self.last.min(other.last) > forked_at;
+        let is_copy = other.history.nonce == nonce;
+        has_both_gone_on && !is_copy || self.history.excludes(other.history, other.epoch)
     }
 
     fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
@@ -146,6 +154,7 @@ impl MemberState {
             history: HistoryId::decode(input)?,
             epoch: epoch_from(input.i32()?.into())?,
             last: Zxid(input.i64()?),
+            is_disputed: input.bool()?,
         })
     }
 }
@@ -266,10 +275,11 @@ pub(super) fn put_mark(out: &mut Vec<u8>, is_ringkeeper: bool, member: Option<Me
     if is_ringkeeper {
         out.put_slice(RINGKEEPER_MARK);
     }
-    if let Some(MemberState { history, epoch, last }) = member {
+    if let Some(MemberState { history, epoch, last, is_disputed }) = member {
         history.encode(out);
         out.put_u32(epoch.0);
         out.put_i64(last.0);
+        out.put_bool(is_disputed);
     }
 }
 

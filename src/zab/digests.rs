@@ -21,15 +21,14 @@ impl DigestReport {
     }
 }
 
-/// Tells each learner that is shown to be wrong to refill. Returns whether this server is shown to be.
-/// A follower that feeds observers has been found right by the leader already.
-pub(super) fn judge(seat: &mut Seat, learners: &Learners, is_leader: bool) -> bool {
+/// Tells each learner that is shown to be wrong to refill. Returns whether the leader is shown to be.
+pub(super) fn judge(seat: &mut Seat, learners: &Learners) -> bool {
     for disputing in learners.feeds.iter().filter(|feed| feed.digest.error != 0) {
         let DigestReport { error, zxid } = disputing.digest;
         let follower = |id| learners.follower(id).filter(|feed| feed.stage == Stage::Live);
         // ZooKeeper cannot be asked, and stands by its leader.
         let agrees = |feed: &Feed| !feed.is_extended() || feed.digest.error == 0 && feed.digest.zxid >= zxid;
-        if !is_leader || seat.is_quorum(|id| id == seat.id() || follower(id).is_some_and(agrees)) {
+        if seat.is_quorum(|id| id == seat.id() || follower(id).is_some_and(agrees)) {
             put_bare(seat.links.output(disputing.link), Kind::Refill, zxid);
         } else if seat.is_quorum(|id| follower(id).is_some_and(|feed| feed.digest.error == error)) {
             return true;

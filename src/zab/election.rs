@@ -122,6 +122,7 @@ impl Election {
     fn is_held_back(&self, seat: &Seat) -> bool {
         self.eligibility.is_sitting_out(seat, |id| self.mesh.is_dead(id))
             || self.eligibility.awaits_restored_quorum(seat)
+            || self.eligibility.awaits_verdict(seat)
     }
 
     fn may_stand(&self, seat: &Seat) -> bool {

@@ -111,6 +111,12 @@ impl Eligibility {
         seat.is_new && seat.history.is_restored() && !seat.is_quorum(shares) && !self.unheard(seat).is_empty()
     }
 
+    /// A tree that differed from a leader's is put forward only if a quorum's did.
+    pub fn awaits_verdict(&self, seat: &Seat) -> bool {
+        let differed = |id| id == seat.id() || self.heard.get(&id).is_some_and(|state| state.is_disputed);
+        seat.is_disputed && !seat.is_quorum(differed)
+    }
+
     /// Whether a member that has lost data may vote for this candidate. Any other may vote for whom it likes.
     pub fn vouches_for(&self, seat: &Seat, candidate: MemberState) -> bool {
         let Some(loss) = &seat.loss else { return true };

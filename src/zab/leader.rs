@@ -60,8 +60,8 @@ pub(super) struct Leader {
     /// Kept between polls, or under a flood whoever went first would take all the room.
     is_backlogs_turn: bool,
     resignation: Option<Resignation>,
-    /// Nothing is proposed until the next heartbeat, as a warning to the followers has to leave first.
-    is_announcing: bool,
+    /// Nothing is proposed until then, as a warning to the followers has to leave first.
+    announcing_until: Millis,
     /// The durable zxid, and since when our disk has been behind without getting further.
     disk_progress: (Zxid, Millis),
     /// The last round of PINGs. After a stall of our own, learners have had no chance to report.
@@ -86,7 +86,7 @@ impl Leader {
             backlog_bytes: 0,
             is_backlogs_turn: false,
             resignation: None,
-            is_announcing: false,
+            announcing_until: Millis(0),
             disk_progress: (seat.durable, seat.now),
             watched_at: seat.now,
             expire_from: seat.now,
@@ -137,8 +137,7 @@ impl Leader {
         if seat.now + seat.settings.sync_limit >= self.learners.busy_until {
             self.learners.busy_until = seat.now + seat.settings.sync_limit + seat.settings.sync_limit;
             self.learners.ping_followers(seat);
-            self.learners.ping_at = seat.now + ANNOUNCING;
-            self.is_announcing = true;
+            self.announcing_until = seat.now + ANNOUNCING;
         }
     }
 
@@ -164,7 +163,7 @@ impl Leader {
         }
         self.learners.pump(seat, self.committed);
         if self.learners.keep_watch(seat) && self.is_established() {
-            if digests::judge(seat, &self.learners, true) {
+            if digests::judge(seat, &self.learners) {
                 seat.distrust_tree("a quorum of the followers has another tree");
                 return elect("our tree is wrong");
             }
@@ -197,7 +196,7 @@ impl Leader {
     /// While a reconfig is open nothing follows it, so that whoever leads next has it all.
     fn may_propose(&self, seat: &Seat) -> bool {
         self.resignation.is_none()
-            && !self.is_announcing
+            && seat.now >= self.announcing_until
             && !seat.is_changing_members()
             && self.next_zxid.counter() != 0
             && seat.tail.bytes_after(self.committed) < OPEN_BYTES_MAX
@@ -358,7 +357,11 @@ impl Leader {
         if now > self.watched_at + tick {
             self.expire_from = now + Millis(tick.0 / 2);
         }
-        (self.watched_at, self.is_announcing) = (now, false);
+        self.watched_at = now;
+        // The lists of what a very large close has freed take long to grow, and to sweep afterwards.
+        if ledger.is_mid_txn() {
+            self.learners.busy_until = self.learners.busy_until.max(now + seat.settings.sync_limit);
+        }
         // An expiry must be proposed before its client is told of it, and nothing is during a reconfig.
         if now >= self.expire_from && !seat.is_changing_members() {
             ledger.expire_sessions(&|overdue| self.learners.may_be_serving(seat, overdue));
@@ -455,7 +458,9 @@ impl Leader {
             Some(resignation) => resignation.deadline,
             None => self.learners.confirmed_at + seat.settings.silence_max(),
         };
-        own.min(self.learners.ping_at)
+        let announced_at =
+            if seat.now < self.announcing_until { self.announcing_until } else { Millis::NEVER };
+        own.min(self.learners.ping_at).min(announced_at)
     }
 
     pub fn status(&self, seat: &Seat) -> LeaderStatus {

@@ -197,7 +197,7 @@ impl Learner {
     }
 
     /// Whether the leader takes every kind of packet, and sends heartbeats.
-    fn is_extended(&self) -> bool {
+    pub fn is_extended(&self) -> bool {
         self.upstream.member.is_some()
     }
 
@@ -218,12 +218,9 @@ impl Learner {
         self.silence.check(seat.now, self.suspect_at(seat)).is_some()
     }
 
-    /// Whether we wait for the leader to say whose tree is wrong.
-    pub fn is_disputing(&self, ledger: &dyn Ledger) -> bool {
-        self.stage >= Stage::UpToDate
-            && self.sync_digest.is_none()
-            && self.is_extended()
-            && ledger.digest_error() != 0
+    /// Whether the other end can say whose tree is wrong. A follower that feeds us may pass on ZooKeeper's digests.
+    fn has_judge(&self) -> bool {
+        self.is_extended() && self.source == self.leader
     }
 
     /// Takes one packet, or a piece of a snapshot, off `input`. Returns whether to go on.
@@ -273,7 +270,7 @@ impl Learner {
             Some(Kind::Ping) if is_up_to_date => {
                 if self.is_extended() {
                     self.heartbeat = Some(Heartbeat::decode(data)?);
-                    if self.sync_digest.is_none() && !self.is_refill {
+                    if self.sync_digest.is_none() && !self.is_refill && self.has_judge() {
                         let error = ledger.digest_error();
                         put_packet(self.output(seat), Kind::DigestReport, ledger.applied(), |out| {
                             out.put_u64(error)
@@ -572,13 +569,14 @@ impl Learner {
     /// False while the leader has yet to say whose tree is wrong.
     #[inline]
     fn trusts_tree(&mut self, seat: &mut Seat, ledger: &dyn Ledger) -> Result<bool, Exit> {
-        if ledger.digest_error() == 0 || self.is_extended() {
+        if ledger.digest_error() == 0 || self.has_judge() {
+            seat.is_disputed = ledger.digest_error() != 0;
             return Ok(ledger.digest_error() == 0);
         }
         // ZooKeeper's digest may be the wrong one, so its history is copied only once.
         let is_first =
             self.memory.ignores_digests_of.replace(self.upstream.epoch) != Some(self.upstream.epoch);
-        if is_first && !ledger.tree().has_foreign_digest() {
+        if is_first && ledger.tree().first_foreign_path().is_none() {
             seat.distrust_tree("the leader has another tree");
             return elect("our tree may be wrong");
         }
@@ -663,7 +661,7 @@ impl Learner {
 
     fn begin_serving(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
         let epoch = self.upstream.epoch;
-        if !(self.is_led_by_ringkeeper() && self.memory.may_keep_held(epoch)) || self.is_disputing(ledger) {
+        if !(self.is_led_by_ringkeeper() && self.memory.may_keep_held(epoch)) || seat.is_disputed {
             ledger.suspend(None);
         }
         if !self.catch_up(seat, ledger) || !self.trusts_tree(seat, ledger)? {

@@ -312,6 +312,8 @@ impl Learners {
         for feed in self.feeds.iter_mut().filter(|feed| feed.stage == Stage::Synced) {
             put_bare(seat.links.output(feed.link), Kind::UpToDate, Zxid::NONE);
             (feed.stage, feed.heard, feed.pong.0) = (Stage::Live, seat.now, seat.now);
+            // It watches us only from its first heartbeat on.
+            self.ping_at = seat.now;
         }
     }
 

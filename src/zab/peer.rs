@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::candidate::Phase;
 use super::election::{Choice, Election};
+use super::feed::Feed;
 use super::leader::Leader;
 use super::learner::{Learner, Memory, Stage};
 use super::learners::Learners;
@@ -68,7 +69,6 @@ pub struct Peer {
     /// When the shortest lease of a client ends.
     lease_end: Millis,
     lease: ConfirmedDeadline,
-    is_disputing: bool,
     is_stopping: bool,
 }
 
@@ -90,7 +90,6 @@ impl Peer {
             suspicion_at: None,
             lease_end: Millis::NEVER,
             lease: ConfirmedDeadline::default(),
-            is_disputing: false,
             is_stopping: false,
         }
     }
@@ -338,9 +337,7 @@ impl Peer {
     /// Returns whether we have given the leader up.
     fn watch_leader(&mut self, ledger: &mut dyn Ledger) -> bool {
         let (seat, told_at) = (&mut self.seat, self.suspicion_at.take());
-        self.is_disputing = false;
         let Role::Learning(learner) = &mut self.role else { return false };
-        self.is_disputing = learner.is_disputing(ledger);
         if !learner.suspects_leader(seat) {
             return false;
         }
@@ -353,15 +350,22 @@ impl Peer {
 
     /// A client whose pings are answered takes its session, and its locks, to be safe.
     fn end_leases(&mut self, ledger: &mut dyn Ledger) {
-        let confirmed_at = match &self.role {
-            Role::Leading(leader) if leader.is_established() => leader.learners.confirmed_at,
-            Role::Learning(learner) if learner.stage == Stage::Serving => learner.confirmed_at(),
-            _ => Millis::NEVER,
+        let (confirmed_at, has_heartbeats) = match &self.role {
+            Role::Leading(leader) if leader.is_established() => {
+                (leader.learners.confirmed_at, leader.learners.feeds.iter().all(Feed::is_extended))
+            }
+            Role::Learning(learner) if learner.stage == Stage::Serving => {
+                (learner.confirmed_at(), learner.is_extended())
+            }
+            _ => (Millis::NEVER, true),
         };
-        if let Some(noticed_at) = self.lease.check(self.seat.now, confirmed_at + ledger.shortest_lease()) {
+        // ZooKeeper's PINGs are half a tick apart, however short a session is.
+        let least = if has_heartbeats { Millis(0) } else { self.seat.shared.tick };
+        let first_end = |ledger: &dyn Ledger| confirmed_at + ledger.shortest_lease().max(least);
+        if let Some(noticed_at) = self.lease.check(self.seat.now, first_end(ledger)) {
             ledger.end_leases_within(noticed_at - confirmed_at);
         }
-        self.lease_end = confirmed_at + ledger.shortest_lease();
+        self.lease_end = first_end(ledger);
     }
 
     /// Returns whether the role changed.
@@ -405,6 +409,7 @@ impl Peer {
         };
         if !was_serving && self.role.is_serving() {
             (self.failures, self.leaderless_since, self.memory.held_from) = (0, None, None);
+            seat.is_disputed = false;
             self.election.eligibility.on_serving();
             self.election.announce_epoch(seat, seat.current_epoch);
         }
@@ -472,9 +477,6 @@ impl Peer {
                     Exit::Refuse => self.election.give_up(learner.leader, epoch, now + REFUSED_FOR),
                     _ => {}
                 }
-                if learner.is_disputing(ledger) {
-                    self.election.eligibility.sit_out(&self.seat);
-                }
                 if was_serving || matches!(exit, Exit::Depose) {
                     // Until it speaks again, the election need not wait for it.
                     self.election.mesh.mark_dead(&self.seat, learner.leader);
@@ -540,10 +542,10 @@ impl Peer {
     }
 
     fn trouble(&self) -> Option<String> {
-        match self.role.is_serving() {
-            true => None,
-            false if self.is_disputing => Some(trouble::of_dispute()),
-            false => trouble::of_absence(&self.seat, &self.election.eligibility),
+        if self.role.is_serving() {
+            None
+        } else {
+            trouble::of_absence(&self.seat, &self.election.eligibility)
         }
     }
 

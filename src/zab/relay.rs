@@ -8,7 +8,7 @@ use super::learners::{Asked, Learners, Source};
 use super::links::LinkId;
 use super::seat::{Seat, Step, elect};
 use super::sync_plan::Plan;
-use super::{Ledger, Upstream, digests};
+use super::{Ledger, Upstream};
 use crate::session::Millis;
 use crate::wire::peer::{self, EpochAck, Forwarded, Kind, Packet, put_packet};
 use crate::wire::{Epoch, OpCode, SessionId, Zxid};
@@ -154,9 +154,7 @@ impl Relay {
         }
         self.observers.let_synced_serve(seat);
         self.observers.pump(seat, committed);
-        if self.observers.keep_watch(seat) {
-            digests::judge(seat, &self.observers, false);
-        }
+        self.observers.keep_watch(seat);
     }
 
     pub fn deadline(&self) -> Millis {

@@ -62,6 +62,8 @@ pub(super) struct Seat {
     pub is_new: bool,
     /// We may have acknowledged txns that we lack.
     pub loss: Option<Loss>,
+    /// Our tree differed from the last leader's, and it is not known which was right.
+    pub is_disputed: bool,
     /// Why we refused the last leader's history.
     pub conflict: Option<String>,
     /// For each command that storage has yet to answer, the end of the log when it was given.
@@ -117,6 +119,7 @@ impl Seat {
             oldest_state: Zxid::ZERO,
             is_new: recovered.is_new,
             loss: None,
+            is_disputed: false,
             conflict: None,
             awaited: VecDeque::new(),
             member_saves_awaited: VecDeque::new(),
@@ -154,7 +157,12 @@ impl Seat {
     pub fn member_state(&self) -> MemberState {
         let last = self.loss.as_ref().map_or(self.tail.last(), |loss| loss.had);
         let history = if self.committed.is_txn() { self.history } else { self.history.without_nonce() };
-        MemberState { history, epoch: self.current_epoch.max(last.epoch()), last }
+        MemberState {
+            history,
+            epoch: self.current_epoch.max(last.epoch()),
+            last,
+            is_disputed: self.is_disputed,
+        }
     }
 
     /// What we tell our learners.
@@ -192,7 +200,7 @@ impl Seat {
 
     pub fn end_refill(&mut self) {
         tracing::info!("this member has caught up, and takes its part again");
-        self.loss = None;
+        (self.loss, self.is_disputed) = (None, false);
         self.store(Command::Refilled);
     }
 
@@ -271,6 +279,7 @@ impl Seat {
             "epoch {epoch} was not accepted"
         );
         (self.current_epoch, self.is_new, self.conflict) = (epoch, false, None);
+        self.history.forked_at = Zxid::ZERO;
         self.store(Command::SetCurrentEpoch(epoch, self.history));
     }
 

@@ -5,9 +5,9 @@ use super::seat::Seat;
 
 const GIVE_WAY: &str = "stop this member, run `ringkeeper repair refill --config <zoo.cfg>` and start it";
 
-pub(super) fn of_dispute() -> String {
+fn of_dispute() -> String {
     format!(
-        "this member's tree differs from the leader's, and too few members are up to show which is right. Start the \
+        "this member's tree differs from its leader's, and too few members are up to show which is right. Start the \
          others. To take the leader's tree anyway, {GIVE_WAY}"
     )
 }
@@ -38,6 +38,7 @@ pub(super) fn of_absence(seat: &Seat, eligibility: &Eligibility) -> Option<Strin
              run `ringkeeper repair overrule --config <zoo.cfg>`, which may lose acknowledged writes",
             loss.cause
         )),
+        None if seat.is_disputed => Some(of_dispute()),
         None => eligibility.awaits_restored_quorum(seat).then(|| {
             format!(
                 "this member holds {}, and waits for a quorum that was restored from the same backup.{start} To join an \

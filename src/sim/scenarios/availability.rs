@@ -16,10 +16,10 @@ fn patient() -> Layout {
 
 #[test]
 fn writes_go_on_within_half_a_second_of_a_leader_that_freezes_or_is_cut_off() {
-    for is_frozen in [false, true] {
+    for (is_frozen, calm) in [(false, 300 * MS), (true, 300 * MS), (true, 0)] {
         let mut sim = Sim::serving(Layout { observers: 1, ..patient() });
         let clients = [A, B, D].map(|node| sim.client_on(node));
-        sim.run_for(300 * MS);
+        sim.run_for(calm);
         let began = sim.agenda.now;
         if is_frozen {
             sim.servers[C].paused_until = began + 10 * TIMEOUT

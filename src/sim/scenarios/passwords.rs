@@ -65,6 +65,16 @@ fn an_older_session_is_safe_once_it_has_resumed() {
 }
 
 #[test]
+fn an_older_session_that_stays_connected_is_made_to_resume() {
+    let mut sim = Sim::led_by(B, Layout::of(3), &[A, B]);
+    let client = sim.client_on(A);
+    sim.clients[client].habit = Habit::Idle;
+    sim.start(C);
+    sim.run_for(65_000 * MS);
+    assert!(sim.clients[client].connections == 2 && !sim.is_taken_over(client, B));
+}
+
+#[test]
 fn one_command_on_any_member_gives_every_session_its_public_password() {
     let mut sim = Sim::serving(Layout::of(3));
     sim.await_secret_passwords(&[A, B, C]);

@@ -2,6 +2,7 @@
 
 use super::super::set_aside::ROUNDS_MAX;
 use super::*;
+use crate::wire::peer::MemberState;
 
 /// A server that has logged and committed all of `chain`.
 fn running(settings: &Settings, chain: &Chain) -> (SimDisk, Driver) {
@@ -240,4 +241,43 @@ fn what_is_set_aside_is_bounded_in_rounds_and_room_and_ages_out() {
         driver.store.request_snapshot();
         driver.finish().unwrap();
     }
+}
+
+#[test]
+fn a_member_that_the_first_release_left_waiting_knows_what_it_had() {
+    let (chain, disk) = (Chain::of(4, 5), SimDisk::new(0));
+    chain.put_snapshot(&disk, 0);
+    put(&disk, &in_log("set-aside.1.log.100000001"), &log_file(&chain.txns));
+    put(&disk, &in_data("ringkeeper.refilling"), b"");
+    let loss = recover(&disk, &member()).unwrap().loss.unwrap();
+    assert_eq!((loss.had, loss.may_lead), (zxid(1, 4), false));
+}
+
+#[test]
+fn what_a_member_writes_while_it_is_standalone_is_another_history() {
+    let mut chain = Chain::of(4, 5);
+    let disk = stopped(&member(), &chain);
+    Driver::open(&disk, &standalone()).unwrap().0.run([chain.push_next(b"alone")]);
+    let state = |history, counter| MemberState {
+        history,
+        epoch: Epoch(1),
+        last: zxid(1, counter),
+        is_disputed: false,
+    };
+    let forked = state(recover(&disk, &member()).unwrap().history, 5);
+    assert_eq!(
+        [4, 5, 6].map(|last| forked.is_foreign_to(state(Default::default(), last))),
+        [false, true, true]
+    );
+}
+
+#[test]
+fn a_path_outside_ascii_excuses_a_digest_only_if_none_has_matched_with_it() {
+    let mut chain = Chain::new();
+    chain.push_named(zxid(1, 1), "/é".into(), b"");
+    [zxid(1, 2), zxid(2, 1)].into_iter().for_each(|zxid| drop(chain.push(zxid, b"")));
+    let disk = SimDisk::new(0);
+    chain.put_snapshot(&disk, 0);
+    [0..1, 2..3].into_iter().for_each(|txns| drop(chain.put_log(&disk, txns)));
+    assert!(matches!(damage_of(&disk), Damage::Gap { .. }));
 }

@@ -101,8 +101,12 @@ impl Chain {
     }
 
     fn push(&mut self, zxid: Zxid, data: &[u8]) -> Command {
+        self.push_named(zxid, format!("/{zxid}"), data)
+    }
+
+    fn push_named(&mut self, zxid: Zxid, path: String, data: &[u8]) -> Command {
         let node = NewNode {
-            path: format!("/{zxid}").into(),
+            path: path.into(),
             data: Some(data),
             acl: vec![Acl { perms: Perms::READ, who: Identity::ANYONE }].into(),
             kind: NewKind::Plain { ephemeral: false, with_stat: false },
