@@ -9,6 +9,7 @@ use super::server::{Death, Input};
 use super::{MS, Node, Sim, id_of};
 use crate::storage::{self, Access, Compression, Disk, Files, RECORD_GAP, SnapshotFormat};
 use crate::tree::{Options, Tree};
+use crate::wire::txn::Txn;
 use crate::wire::{Epoch, Zxid};
 
 const SECTOR: usize = 512;
@@ -165,6 +166,7 @@ impl Sim {
     }
 
     /// Whether some voter's snapshot loads, and each committed txn after it is whole in some member's log.
+    /// So must be those that several have logged since, as no member can know that they were not acknowledged.
     pub fn has_sound_copy_of_all(&self) -> bool {
         let logs = Vec::from_iter(
             (0..self.layout.voters + self.layout.observers).map(|node| self.bytes_on_disk(node, "log.")),
@@ -178,6 +180,12 @@ impl Sim {
             ];
             memchr::memmem::find(&logs, &[&prefix.concat(), &txn[..], b"B"].concat()).is_some()
         };
+        let holders = |txn: &Bytes| self.servers.iter().filter(|server| server.logged.contains(txn)).count();
+        let is_open =
+            |txn: &&Bytes| Txn::decode(txn).unwrap().header.zxid > self.history.tip() && holders(txn) > 1;
+        if !self.servers.iter().flat_map(|server| &server.logged).filter(is_open).all(is_logged) {
+            return false;
+        }
         (0..self.layout.voters).any(|node| {
             self.files(node).snapshots().unwrap().iter().any(|file| {
                 let bytes = self.servers[node].disk.read(&file.path).unwrap();
