@@ -109,7 +109,7 @@ def test_a_machine_on_which_the_server_would_not_start_is_a_problem(tmp_path):
 
 def test_every_command_has_help_with_an_example():
     listed = run("--help").stdout.split("Commands:")[1].split("\n\n")[0]
-    commands = [[name] for name in re.findall(r"^  (\w+)", listed, re.M) if name != "help"]
+    commands = [[name] for name in re.findall(r"^  ([\w-]+)", listed, re.M) if name != "help"]
     assert ["doctor"] in commands
     commands += [["inspect", view] for view in ("log", "tree", "largest", "verify")]
     for command in [*commands, ["repair", "refill"], ["repair", "overrule"]]:

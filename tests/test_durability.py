@@ -8,7 +8,14 @@ import re
 import pytest
 
 from harness import Closed, Err, Kind, ops, wait_for
-from harness.files import LOG_HEADER, flip_bit, log_records, overwrite, plant_snapshot
+from harness.files import (
+    LOG_HEADER,
+    flip_bit,
+    log_records,
+    overwrite,
+    plant_snapshot,
+    progress_file,
+)
 from harness.load import churn
 from harness.server import file_zxid
 from harness.trees import SUPERUSER_CONFIG, read_all, read_tree
@@ -99,12 +106,18 @@ def test_a_full_snapshot_disk_is_reported_and_loses_nothing(lab, small_disk):
 
 @pytest.fixture
 def crashed(lab):
-    """A killed server whose one log ends with the creation of /n0 to /n99."""
+    """A server whose one log creates /n0 to /n99, killed as if during the last of those writes."""
     server = lab.server().start()
     client = server.connect()
-    for index in range(100):
+    for index in range(99):
         client.ok(ops.create(f"/n{index}", b"x" * 2000))
+    # A write that the record vouches for cannot have been torn. ZooKeeper keeps no record.
+    record = progress_file(server)
+    earlier = record.read_bytes() if record.exists() else None
+    client.ok(ops.create("/n99", b"x" * 2000))
     server.kill()
+    if earlier:
+        record.write_bytes(earlier)
     return server
 
 
@@ -137,7 +150,7 @@ def test_a_last_write_that_lacks_a_sector_recovers(crashed, lost):
 
 @pytest.mark.own_behaviour
 @pytest.mark.parametrize(
-    "content", [b"", LOG_HEADER[:7], LOG_HEADER], ids=lambda content: len(content)
+    "content", [b"", LOG_HEADER[:7], LOG_HEADER, bytes(4096)], ids=lambda content: len(content)
 )
 def test_a_newest_log_without_records_recovers(crashed, content):
     log = crashed.txn_logs()[-1]

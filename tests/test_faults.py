@@ -1,5 +1,6 @@
-"""Members whose disk stalls, fills or stops at a chosen step, and threads that die."""
+"""Members whose disk stalls, fills or stops at a chosen step, and threads that die or run out."""
 
+import os
 import signal
 from contextlib import suppress
 from itertools import count
@@ -7,6 +8,7 @@ from itertools import count
 import pytest
 
 from harness import PRODUCT, Closed, ops, wait_for
+from harness.commands import execute
 from harness.history import Workload
 from harness.load import LockHolder, repeating
 from harness.programs import compile_c
@@ -140,3 +142,19 @@ def test_a_thread_that_dies_ends_the_process_and_another_server_leads(lab, prime
     assert f"thread '{thread}'" in doomed.log()
     assert "stopping after an internal error" in doomed.log()
     load.check(ensemble.leader())
+
+
+def test_a_server_that_may_start_no_more_threads_goes_on_writing(lab):
+    server = lab.server(config={"snapCount": 100, "preAllocSize": 64})
+    if os.getuid() == 0:
+        # The limit does not bind root. The capability lets another user reach the test's files.
+        user = ["--reuid=65534", "--regid=65534", "--clear-groups", "--pdeathsig=keep"]
+        access = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+        server.wrapper = ["setpriv", *user, *access, "--securebits=+no_setuid_fixup"]
+    pid = server.start().process.pid
+    threads = len(os.listdir(f"/proc/{pid}/task"))
+    execute(*server.wrapper, "prlimit", f"--pid={pid}", f"--nproc={threads}")
+    client = server.connect()
+    paths = [client.ok(ops.create(f"/{n}", bytes(2000))) for n in range(300)]
+    server.kill()
+    server.start().connect().all_ok(map(ops.exists, paths))

@@ -74,6 +74,8 @@ def test_without_a_quorum_only_read_only_clients_are_served(lab, config):
     assert {reply.err for reply in reader.pipeline(refused)} == {Err.NOT_READ_ONLY}
     server.dial().handshake(read_only=True).ok(ops.close_session())
 
+    # Without this file, an empty member would wait to hear what server 3 holds.
+    (roster[1].log_dir / "initialize").touch()
     roster.start(1)
     assert reader.read_to_end() == b""
     wait_for(lambda: server.word("isro") == "rw", "the quorum")

@@ -95,14 +95,16 @@ def test_a_member_catches_up_under_load_by_snap_and_then_by_diff(lab, java, java
     roots = (f"/during{n}" for n in range(1_000_000))
     with repeating(lambda: churn(leader, next(roots), 5)):
         late.start()
-    assert syncs(late) == ["Snap"]
+    # An empty member copies from a ZooKeeper under an id that has no vote, and then joins again.
+    first = ["Snap", "Diff"] if java_leads else ["Snap"]
+    assert syncs(late) == first
     assert_identical(ensemble.members)
 
     network.separate([late])
     network.reset([late])
     churn(leader, "/missed", 5)
     network.heal()
-    wait_for(lambda: syncs(late) == ["Snap", "Diff"], "a DIFF")
+    wait_for(lambda: syncs(late) == [*first, "Diff"], "a DIFF")
     assert "/missed/0" in assert_identical(ensemble.members)
     late.kill()
     late.start(OURS if late.kind is java else java)

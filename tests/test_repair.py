@@ -1,13 +1,12 @@
 """A member that has lost data, and `ringkeeper repair`."""
 
-import subprocess
 import zlib
 
 import pytest
 
 from harness import Kind, ops
-from harness.files import flip_bit, log_records, overwrite
-from harness.programs import RINGKEEPER
+from harness.commands import repair
+from harness.files import flip_bit, log_records, longest_log, overwrite, set_aside, stored
 from harness.records import i64
 from harness.replicas import assert_identical
 
@@ -20,13 +19,9 @@ each_leader_when_long = pytest.mark.parametrize(
 )
 
 
-def repair(action, server):
-    command = [RINGKEEPER, "repair", action, "--config", server.config_file]
-    return subprocess.run(command, capture_output=True, text=True)
-
-
 def is_marked(member):
-    return (member.data_dir / "version-2/ringkeeper.refilling").exists()
+    markers = ("ringkeeper.refilling", "ringkeeper.setting-aside")
+    return any((member.data_dir / "version-2" / name).exists() for name in markers)
 
 
 def with_data(lab, leader_kind):
@@ -36,10 +31,6 @@ def with_data(lab, leader_kind):
     leader.connect().all_ok(ops.create(f"/{n}", b"original") for n in range(100))
     assert_identical(ensemble.members)
     return ensemble
-
-
-def longest_log(member):
-    return max(member.txn_logs(), key=lambda log: len(log_records(log)))
 
 
 def damage(member):
@@ -58,7 +49,7 @@ def test_a_damaged_member_refills_itself_and_then_counts_again(lab, kind):
     damaged.kill()
     damage(damaged)
     assert damaged.start().mode() == "follower"
-    damaged.wait_for_log("cannot recover its history")
+    damaged.wait_for_log("has lost data")
     assert not is_marked(damaged)
     assert list(damaged.log_dir.glob("version-2/set-aside.*"))
     assert_identical(ensemble.members)
@@ -75,11 +66,13 @@ def test_a_member_that_lost_a_write_does_not_help_a_stale_one_to_lead(lab, kind)
     leader.kill()
     damaged.kill()
     damage(damaged)
+    before = stored(damaged)
     stale.launch(kind)
     for _ in range(2):
         damaged.close()
         wait_for_complaint(damaged.launch())
-        assert (damaged.mode(), stale.mode(), is_marked(damaged)) == (None, None, True)
+        assert (damaged.mode(), stale.mode()) == (None, None)
+        assert stored(damaged) == before
     leader.launch()
     assert "/acknowledged" in assert_identical(ensemble.members)
 
@@ -89,21 +82,19 @@ def test_an_overruled_member_votes_but_cannot_beat_one_that_has_the_data(lab):
     sound, gone, damaged = ensemble.members
     for member in ensemble.members:
         member.kill()
-    assert "nothing to overrule" in repair("overrule", damaged).stderr
+    assert "nothing to overrule" in repair("overrule", damaged, status=1).stderr
     damage(damaged)
     sound.launch()
     wait_for_complaint(damaged.launch())
     damaged.wait_for_log("ringkeeper repair overrule")
     damaged.stop()
-    overruled = repair("overrule", damaged)
-    assert overruled.returncode == 0
-    assert "lost for good" in overruled.stdout
+    assert "lost for good" in repair("overrule", damaged).stdout
     assert damaged.start().mode() == "follower"
     assert "/99" in assert_identical([sound, damaged])
 
 
 @each_leader_when_long
-def test_a_digest_mismatch_is_reported_and_a_refill_ends_it(lab, kind):
+def test_a_member_whose_log_contradicts_its_digests_refills_before_it_serves(lab, kind):
     ensemble = with_data(lab, kind)
     wrong, _, leader = ensemble.members
     wrong.stop()
@@ -113,39 +104,56 @@ def test_a_digest_mismatch_is_reported_and_a_refill_ends_it(lab, kind):
     txn = log.read_bytes()[record.start + 12 : record.stop - 1].replace(b"original", b"tampered")
     overwrite(log, record.start, i64(zlib.adler32(txn)))
     overwrite(log, record.start + 12, txn)
-    wrong.start().connect().ok(ops.create("/next"))
-    wrong.wait_for_log("DIGEST MISMATCH")
-    wrong.wait_for_log("ringkeeper repair refill")
-    assert int(wrong.mntr()["zk_digest_mismatches_count"]) > 0
-
-    wrong.stop()
-    assert repair("refill", wrong).returncode == 0
-    assert is_marked(wrong)
-    assert not wrong.txn_logs()
     client = wrong.start().connect()
+    wrong.wait_for_log("DIGEST MISMATCH")
+    assert any(b"tampered" in file.read_bytes() for file in set_aside(wrong))
+    client.ok(ops.create("/next"))
     assert {data for data, _ in client.all_ok(ops.get_data(f"/{n}") for n in range(100))} == {
         b"original"
     }
-    assert wrong.mntr()["zk_digest_mismatches_count"] == "0"
+    assert wrong.restart().mntr()["zk_digest_mismatches_count"] == "0"
 
 
 @each_leader_when_long
 def test_a_running_member_is_not_repaired(lab, kind):
     running = lab.ensemble([OURS, OURS, kind]).start_quorum()
     for action in ("refill", "overrule"):
-        refusal = repair(action, running)
-        assert refusal.returncode == 1
-        assert "stop server 3 first" in refusal.stderr
+        assert "stop server 3 first" in repair(action, running, status=1).stderr
     assert not is_marked(running)
 
 
 def test_a_server_that_nobody_could_refill_keeps_its_files(lab):
-    alone, pair = lab.server().start(), lab.ensemble([OURS] * 2).start()
-    for server, reason in [(alone, "standalone"), (pair.members[0], "no quorum without server 1")]:
-        server.connect().ok(ops.create("/a"))
-        server.stop()
-        refusal = repair("refill", server)
-        assert refusal.returncode == 1
-        assert reason in refusal.stderr
-        assert server.txn_logs()
-        assert not is_marked(server)
+    alone = lab.server().start()
+    alone.connect().ok(ops.create("/a"))
+    alone.stop()
+    before = stored(alone)
+    assert "standalone" in repair("refill", alone, status=1).stderr
+    assert stored(alone) == before
+
+
+def test_one_of_a_pair_is_refilled_and_keeps_its_files_until_then(lab):
+    pair = lab.ensemble([OURS] * 2).start()
+    member = pair.members[0]
+    member.connect().ok(ops.create("/a"))
+    assert_identical(pair.members)
+    member.stop()
+    before = stored(member)
+    repair("refill", member)
+    assert is_marked(member)
+    assert before.items() <= stored(member).items()
+    assert "/a" in assert_identical(pair.start().members)
+    assert set_aside(member)
+    assert not is_marked(member)
+
+
+def test_members_that_are_all_damaged_in_different_records_heal_one_another(lab):
+    ensemble = with_data(lab, OURS)
+    expected = assert_identical(ensemble.members)
+    for member in ensemble.members:
+        member.kill()
+    for member, index in zip(ensemble.members, (20, 50, 80), strict=True):
+        log = longest_log(member)
+        flip_bit(log, log_records(log)[index].start + 20)
+    assert assert_identical(ensemble.start().members) == expected
+    for member in ensemble.members:
+        member.wait_for_log("has lost data")

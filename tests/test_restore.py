@@ -13,6 +13,8 @@ from harness.commands import Terminal, report, run
 from harness.files import flip_bit, log_records
 from harness.load import churn
 from harness.records import ALL, READ, digest_id
+from harness.replicas import syncs
+from harness.server import file_zxid
 from harness.trees import read_tree
 
 pytestmark = pytest.mark.own_behaviour
@@ -162,3 +164,38 @@ def test_a_failed_backup_leaves_no_file(lab, tmp_path):
         failed = run("backup", tmp_path / "b", *admin, status=1)
         assert f":{port}/commands/snapshot" in failed.stderr
     assert not list((tmp_path / "b").iterdir())
+
+
+def test_a_zxid_from_before_a_snapshot_sync_can_still_be_restored(lab):
+    ensemble = lab.ensemble(config={"snapCount": 100}).start()
+    leader, behind = ensemble.leader(), ensemble.followers()[0]
+    client = behind.connect()
+    good = client.call(ops.create("/precious", b"keep")).zxid
+    client.ok(ops.delete("/precious"))
+    behind.stop()
+    leader.connect().ok(ops.create("/missed"))
+    # The others begin new logs. With the old ones purged, they cannot send what it has missed.
+    others = [member for member in ensemble.members if member is not behind]
+    for member in others:
+        member.restart()
+    churn(leader.wait_until_serving(), "/after", 20)
+    for member in others:
+        wait_for(
+            lambda m=member: file_zxid(m.snapshots()[-1]) > file_zxid(m.txn_logs()[-1]),
+            "a snapshot",
+        )
+    for member in others:
+        member.stop()
+    for member in others:
+        for file in [*member.snapshots()[:-1], *member.txn_logs()[:-1]]:
+            file.unlink()
+        member.launch()
+    ensemble.leader()
+    assert syncs(behind.start()) == ["Snap"]
+    behind.stop()
+
+    source = (behind.data_dir, "--log-dir", behind.log_dir, "--to-zxid", hex(good))
+    assert "precious" in run("inspect", "tree", *source).stdout
+    restored = lab.server()
+    run("restore", *source, "--into", restored.data_dir)
+    assert restored.start().connect().ok(ops.get_data("/precious"))[0] == b"keep"

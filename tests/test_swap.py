@@ -5,6 +5,7 @@ import re
 import pytest
 
 from harness import PRODUCT, Acl, Err, Kind, ops, wait_for
+from harness.commands import run
 from harness.load import churn
 from harness.records import ALL, READ, digest_id
 from harness.server import file_zxid
@@ -68,9 +69,16 @@ def assert_digests_agree(server):
     assert server.mntr().get("zk_digest_mismatches_count", "0") == "0"
 
 
+def announce_the_way_back(server):
+    """Before ringkeeper has given out a password, so that there is no client to wait for."""
+    if server.kind is Kind.RINGKEEPER:
+        run("swap-back", "--config", server.config_file, "--timeout", 0, status=None)
+        wait_for(lambda: "ZooKeeper's public passwords" in server.log(), "public passwords")
+
+
 def swap(server, kind):
     before = read_all(server)
-    server.restart(kind)
+    announce_the_way_back(server.restart(kind))
     assert read_all(server) == before
     assert_digests_agree(server)
 
@@ -82,6 +90,7 @@ def test_everything_survives_a_swap_and_the_way_back(lab, release, begins, throu
     first, second = (PRODUCT, release) if begins == "product" else (release, PRODUCT)
     snap_count = 100 if through == "snapshot" else 100_000
     server = lab.server(first, {**CONFIG, "snapCount": snap_count}, REAPER).start()
+    announce_the_way_back(server)
     sessions = {}
     for root, successor in (("/first", second), ("/second", first)):
         sessions[root] = write_one_of_everything(server, root)

@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from .programs import RINGKEEPER
+from .server import Server
 from .waiting import PATIENCE, wait_for
 
 Done = subprocess.CompletedProcess[str]
@@ -47,6 +48,22 @@ def report(*arguments: object, status: int | None = 0) -> Any:
 
 def report_lines(*arguments: object, status: int = 0) -> list[Any]:
     return list(map(json.loads, run(*arguments, "--json", status=status).stdout.splitlines()))
+
+
+def repair(action: str, server: Server, status: int = 0) -> Done:
+    return run("repair", action, "--config", server.config_file, status=status)
+
+
+def wait_for_trouble(member: Server, words: str) -> str:
+    """Waits until `status` says why the member stays out, in a text that has these words."""
+
+    def trouble() -> str | None:
+        assert member.running(), f"{member} exited with {member.process.returncode}"
+        rows = report("status", "--servers", member.address, status=None)["members"]
+        texts = (row["trouble"] or "" for row in rows if row["address"] == member.address)
+        return next((text for text in texts if words in text), None)
+
+    return wait_for(trouble, f"{member} to say {words!r}")
 
 
 def _environment(extra: Mapping[str, object]) -> dict[str, str]:

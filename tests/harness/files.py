@@ -1,10 +1,13 @@
 """Just enough of the formats on disk to damage a log or to plant a state."""
 
+import shutil
 import struct
 import zlib
 from pathlib import Path
 
 from .records import buffer, i32, i64, string
+from .server import Server
+from .waiting import wait_for
 
 LOG_HEADER = b"ZKLG" + i32(2) + i64(0)
 
@@ -18,6 +21,35 @@ def log_records(log: Path) -> list[range]:
         records.append(range(start, start + 12 + length + 1))
         start = records[-1].stop
     return records
+
+
+def longest_log(server: Server) -> Path:
+    return max(server.txn_logs(), key=lambda log: len(log_records(log)))
+
+
+def stored(server: Server) -> dict[Path, bytes]:
+    """Every file of its history, to show that nothing was changed."""
+    return {file: file.read_bytes() for file in server.home.glob("*/version-2/*")}
+
+
+def set_aside(server: Server) -> list[Path]:
+    return sorted(server.home.glob("*/version-2/set-aside.*"))
+
+
+def wipe(server: Server) -> None:
+    """As new disks would leave it, once `myid` is put back."""
+    for directory in server.home.glob("*/version-2"):
+        shutil.rmtree(directory)
+
+
+def progress_file(server: Server) -> Path:
+    return server.data_dir / "version-2/ringkeeper.progress"
+
+
+def wait_until_recorded(server: Server, zxid: int) -> None:
+    """The record of how far the log has reached trails the log."""
+    file = progress_file(server)
+    wait_for(lambda: int.from_bytes(file.read_bytes()[8:16]) >= zxid, f"{file} to reach {zxid:#x}")
 
 
 def overwrite(file: Path, offset: int, data: bytes) -> None:

@@ -35,9 +35,8 @@ def repeating(*actions: Callable[[], object]) -> Iterator[None]:
 class LockHolder:
     """A short session with an ephemeral znode. It moves to `others` if its connection is lost."""
 
-    path = "/lock"
-
-    def __init__(self, server: Server, others: Sequence[Server]) -> None:
+    def __init__(self, server: Server, others: Sequence[Server], path: str = "/lock") -> None:
+        self.path = path
         self._client = server.connect(timeout_ms=6000)
         self._client.ok(ops.create(self.path, flags=ops.EPHEMERAL))
         self._others = cycle(others)
