@@ -37,6 +37,7 @@ PRIVILEGED = {
     "set_trace_mask",
     "snapshot",
     "stat_reset",
+    "swap_back",
 }
 PAGES = ["/", "/metrics", "/health/live", "/health/ready", "/status/figures", "/status/advice"]
 # What a web page sends after it has pointed its own name at the server.

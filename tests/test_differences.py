@@ -49,13 +49,12 @@ def test_a_resume_uses_a_zxid_only_in_an_ensemble(lab, server):
     assert [zxids_used(one) for one in (server, roster[2], roster[3])] == [0, 1, 1]
 
 
-def test_neither_program_starts_on_a_newest_log_of_zeros(lab):
+def test_only_ringkeeper_starts_on_a_newest_log_of_zeros(lab):
     server = lab.server().start()
     zxid = server.connect().call(ops.create("/a")).zxid
     server.stop()
     log = server.log_dir / f"version-2/log.{zxid + 1:x}"
     log.write_bytes(bytes(4096))
-    assert server.launch().wait_for_exit() == 1
-    assert log.name in server.last_log()
     assert server.launch(Kind.ZOOKEEPER).wait_for_exit() != 0
     assert "invalid magic number" in server.last_log()
+    server.start(Kind.RINGKEEPER).connect().ok(ops.exists("/a"))

@@ -27,7 +27,7 @@ def json_lines(file):
 def test_the_audit_log_is_zookeepers(lab):
     def trail(server):
         client = server.wait_until_serving().connect()
-        client.ok(ops.auth("ann:secret"))
+        client.ok(ops.auth("ann:hunter2"))
         requests = [
             ops.create("/a", b"classified"),
             ops.create("/a"),
@@ -59,7 +59,7 @@ def test_the_audit_log_is_zookeepers(lab):
             client.call(request)
         server.wait_for_log("ephemeralZNodeDeletion")
         text = server.log().replace(f"{client.session.id:#x}", "ID")
-        assert "secret" not in text and "classified" not in text
+        assert "hunter2" not in text and "classified" not in text
         # ZooKeeper lists a connection's identities in no fixed order.
         text = re.sub(r"(?<=user=)[^\t]*,[^\t]*", lambda m: str(sorted(m[0].split(","))), text)
         # Within a multi, it forgets the type of a sequential znode.

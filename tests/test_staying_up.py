@@ -70,10 +70,10 @@ def test_a_session_with_very_many_ephemerals_closes_in_one_txn_with_no_election(
     watcher.all_ok([ops.sync(), ops.exists(paths[-1], watch=True)])
     before, counts = owner.last_zxid, set()
 
-    with leader.connect() as reader:
-        with repeating(lambda: counts.add(reader.ok(ops.exists("/e")).children)):
-            owner.ok(ops.close_session())
-            assert watcher.next_event()[1:] == (EventType.DELETED, paths[-1])
+    reader = leader.connect()
+    with repeating(lambda: counts.add(reader.ok(ops.exists("/e")).children)):
+        owner.ok(ops.close_session())
+        assert watcher.next_event()[1:] == (EventType.DELETED, paths[-1])
     assert counts <= {len(paths), 0}
     assert watcher.call(ops.delete("/e")).zxid >> 32 == before >> 32
     assert "/e" not in assert_identical(ensemble.members)

@@ -17,7 +17,9 @@ def test_a_quorum_is_most_of_the_weight_in_most_groups(lab):
     assert b"group.1=1:2:3\n" in client.ok(ops.get_data("/zookeeper/config"))[0]
     assert client.call(ops.reconfig(leaving="2")).err == Err.BAD_ARGUMENTS
 
-    roster.start(2, 3)
+    # Server 5 takes part once, as an empty member could not make up a quorum later.
+    roster.start(2, 3, 5)
+    roster[5].kill()
     roster[1].kill()
     roster.wait_for_modes([2, 3, 4], ["", "", ""])
     roster.start(5)
