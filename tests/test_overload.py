@@ -56,16 +56,21 @@ def test_a_write_that_waits_too_long_is_refused_as_throttled(lab):
 @pytest.mark.own_behaviour
 def test_a_stale_write_is_dropped_with_its_connection(lab):
     config = {"request_throttle_max_requests": 1, "request_stale_latency_check": "true"}
-    leader, follower = leader_and_follower(lab, config)
-    first, hasty = leader.connect(), leader.connect(timeout_ms=2000)
-    follower.pause()
-    first.send(ops.create("/first"))
-    wait_until_outstanding(leader, 1)
+    # A slow quorum, since a leader that has none closes a connection before a request is stale.
+    ensemble = lab.ensemble(config=config)
+    lab.network(ensemble, delay=0.05)
+    leader = ensemble.start_quorum()
+    hasty = leader.connect(timeout_ms=2000)
+    hasty.send(*(ops.create(f"/{n}") for n in range(100)))
+    answered = []
     with pytest.raises(Closed):
-        hasty.call(ops.create("/stale"))
-    follower.resume()
-    assert first.receive().err == Err.OK
-    assert first.all_ok([ops.sync(), ops.get_children("/")])[1] == ["first", "zookeeper"]
+        while True:
+            answered.append(hasty.receive().value)
+    _, names = leader.connect().all_ok([ops.sync(), ops.get_children("/")])
+    created = {f"/{name}" for name in names} - {"/zookeeper"}
+    # One may have been under way at the close.
+    assert set(answered) <= created <= {*answered, f"/{len(answered)}"}
+    assert 0 < len(created) < 100
     assert leader.mntr()["zk_stale_requests_dropped"] == "1"
 
 
