@@ -80,7 +80,7 @@ def interrupt_a_sync(lab, prime, sync, fault, step):
     switch.unlink()
     tree = assert_identical([member.launch() for member in (witness, *minority)])
     assert tree.keys() & {"/acknowledged", "/stranded", "/ephemeral"} == {"/acknowledged"}
-    assert "set-aside" not in victim.log()
+    assert "has lost data" not in victim.log()
     for member in ensemble.members:
         member.close()
     return has_struck
