@@ -39,7 +39,7 @@ def prime(tmp_path_factory):
 
 def interrupt_a_sync(lab, prime, sync, fault, step):
     """Gives whether the fault struck, which it does not once `step` is past the sync's last."""
-    # A leader's tree holds what it proposes, so only a follower can undo a write by truncating.
+    # A leader's tree holds what it proposes, so after truncating it must reload from its disk.
     voters = 5 if sync == "Trunc" else 3
     ensemble = lab.ensemble([PRODUCT] * voters, config={"syncLimit": 300})
     majority, minority = ensemble.members[: voters // 2 + 1], ensemble.members[voters // 2 + 1 :]
@@ -70,7 +70,8 @@ def interrupt_a_sync(lab, prime, sync, fault, step):
         member.close()
     has_struck = not victim.running()
     if not has_struck:
-        wait_for(lambda: syncs(victim)[-1] == sync, f"a sync by {sync}")
+        last = ["Trunc", "Diff"] if sync == "Reload" else [sync]
+        wait_for(lambda: syncs(victim)[-len(last) :] == last, f"a sync by {sync}")
     elif fault == "fail":
         assert victim.wait_for_exit() == 1
         assert "No space left" in victim.last_log()
@@ -94,8 +95,8 @@ def interrupt_a_sync(lab, prime, sync, fault, step):
         pytest.param("Trunc", "die", marks=pytest.mark.long),
         pytest.param("Trunc", "fail", marks=pytest.mark.long),
         pytest.param("Diff", "die", marks=pytest.mark.long),
-        pytest.param("Snap", "fail", marks=pytest.mark.long),
-        pytest.param("Snap", "die", marks=pytest.mark.long),
+        pytest.param("Reload", "fail", marks=pytest.mark.long),
+        pytest.param("Reload", "die", marks=pytest.mark.long),
     ],
 )
 def test_a_sync_that_ends_at_any_step_loses_nothing_when_the_leader_goes(lab, prime, sync, fault):
