@@ -2,13 +2,15 @@
 
 mod expiry;
 mod password;
+mod password_format;
 mod password_policy;
 
 use std::ops::{Add, Sub};
 
 pub use expiry::Tracker;
 pub use password::{Password, SecretKey};
-pub use password_policy::{PasswordMessage, PasswordSettings, Passwords, Policy};
+pub use password_format::{PasswordMessage, Policy};
+pub use password_policy::{PasswordSettings, Passwords};
 
 use crate::wire::{ServerId, SessionId};
 

@@ -1,5 +1,8 @@
 //! Following and observing: one link to the leader, from the handshake through sync to broadcast.
 
+mod serving;
+mod sync;
+
 use std::collections::VecDeque;
 
 use bytes::{BufMut, BytesMut};
@@ -11,15 +14,11 @@ use super::seat::{Exit, Seat, Step, elect};
 use super::silence::ConfirmedDeadline;
 use super::snap::{Image, Replacement};
 use super::tail::LAG_BYTES_MAX;
-use super::{Address, Duty, Ledger, Membership, passwords};
+use super::{Address, Ledger, Membership, passwords};
 use crate::session::{Millis, PasswordMessage};
-use crate::storage::Command;
-use crate::tree::Tree;
-use crate::wire::peer::{
-    self, EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet,
-};
+use crate::wire::peer::{self, Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet};
 use crate::wire::txn::{Txn, TxnHeader};
-use crate::wire::{DecodeError, Epoch, OpCode, Reader, ServerId, SessionId, Zxid};
+use crate::wire::{DecodeError, Epoch, Reader, ServerId, SessionId, Zxid};
 
 /// How long a failed dial is followed by another.
 const DIALLING: Millis = Millis(625);
@@ -218,11 +217,6 @@ impl Learner {
         self.silence.check(seat.now, self.suspect_at(seat)).is_some()
     }
 
-    /// Whether the other end can say whose tree is wrong. A follower that feeds us may pass on ZooKeeper's digests.
-    fn has_judge(&self) -> bool {
-        self.is_extended() && self.source == self.leader
-    }
-
     /// Takes one packet, or a piece of a snapshot, off `input`. Returns whether to go on.
     pub fn consume(
         &mut self,
@@ -323,114 +317,6 @@ impl Learner {
         }
     }
 
-    fn on_leader_info(&mut self, seat: &mut Seat, info: LeaderInfo) -> Step {
-        if info.epoch < seat.accepted_epoch {
-            return elect(format_args!(
-                "the leader's epoch {} is below {}, which we accepted",
-                info.epoch, seat.accepted_epoch
-            ));
-        }
-        let is_new = info.epoch > seat.accepted_epoch;
-        if is_new {
-            seat.accept_epoch(info.epoch);
-        }
-        (self.upstream, self.stage) = (info, Stage::AcceptingEpoch { is_new });
-        Ok(())
-    }
-
-    fn acknowledge_epoch(&mut self, seat: &mut Seat, is_new: bool, ledger: &mut dyn Ledger) {
-        // After a loss we have checked the leader's rank ourselves, or else we do not count.
-        let (epoch, last) = if seat.loss.is_some() { Default::default() } else { seat.rank() };
-        let ack = EpochAck {
-            current_epoch: is_new.then_some(epoch),
-            last: if self.feigns_empty(seat) { Zxid::ZERO } else { last },
-            applied: match self.memory.wants_snapshot_of.is_some() || seat.loss.is_some() {
-                true => Zxid(i64::MAX),
-                false => seat.oldest_state,
-            },
-        };
-        if self.is_extended() && seat.member_state().last > Zxid::ZERO {
-            passwords::send(self.output(seat), &PasswordMessage::Policy(ledger.passwords().0.policy()));
-        }
-        ack.put_packet(self.output(seat));
-        self.stage = Stage::EpochAcked;
-    }
-
-    /// A Java leader sends a snapshot only to a learner that has nothing. We may say so only in an
-    /// epoch that we had accepted before: our answer then counts for nothing in choosing a history.
-    fn feigns_empty(&self, seat: &Seat) -> bool {
-        !self.upstream.is_ringkeeper
-            && (seat.loss.is_some() || self.memory.wants_snapshot_of == Some(self.upstream.epoch))
-    }
-
-    /// A commit is for ever, whatever a leader says.
-    fn refuse(&self, seat: &mut Seat, reason: &str) -> Step {
-        seat.conflict =
-            Some(format!("server {} leads epoch {}, but {reason}", self.leader, self.upstream.epoch));
-        Err(Exit::Refuse)
-    }
-
-    fn ask_for_snapshot(&mut self, reason: &str) -> Step {
-        self.memory.wants_snapshot_of = Some(self.upstream.epoch);
-        elect(format_args!("{reason}, so we will ask for a snapshot"))
-    }
-
-    fn begin_sync(&mut self, seat: &mut Seat, kind: Kind, zxid: Zxid, ledger: &mut dyn Ledger) -> Step {
-        tracing::info!("syncing from {} by {kind:?} {zxid} with server {}", seat.tail.last(), self.source);
-        self.stage = Stage::Syncing;
-        match kind {
-            _ if zxid < Zxid::ZERO || zxid.epoch() > self.upstream.epoch => {
-                return elect("the leader's sync names no point in its history");
-            }
-            Kind::Snap => (self.image, self.committed) = (Some(Image::new(seat, zxid)), zxid),
-            // We said that we have nothing, and a Java leader's history is short enough to send whole.
-            Kind::Diff if self.feigns_empty(seat) => {
-                self.replacement = Some(Replacement::of(Tree::new(seat.shared.tree_options)))
-            }
-            _ if seat.loss.is_some() => {
-                return elect("the leader did not send the snapshot that we asked for");
-            }
-            Kind::Diff => self.committed = seat.tail.last(),
-            _ => return self.truncate(seat, zxid, ledger),
-        }
-        Ok(())
-    }
-
-    fn truncate(&mut self, seat: &mut Seat, keep: Zxid, ledger: &mut dyn Ledger) -> Step {
-        let last = seat.tail.last();
-        // The start of an epoch stands for the same history as the last txn before it.
-        let cut = keep.max(Zxid::new(last.epoch(), 0));
-        self.committed = cut;
-        if last.epoch() == self.upstream.epoch {
-            // These are this leader's open proposals, and will be sent again. A Java leader still
-            // counts our old ACKs for them, so they must stay on our disk.
-            return Ok(());
-        }
-        if cut < seat.committed && seat.committed.is_txn() {
-            return self.refuse(
-                seat,
-                &format!("its history leaves ours at {keep}, and {} was committed", seat.committed),
-            );
-        }
-        if cut < seat.oldest_state {
-            return self.ask_for_snapshot("our snapshot holds txns that were never committed");
-        }
-        seat.truncate(cut);
-        if cut < ledger.applied() {
-            seat.store(Command::Reload);
-            return elect(
-                "our tree holds txns that were never committed, so it is loaded again without them",
-            );
-        }
-        let left = seat.tail.last();
-        self.committed = left;
-        if left == keep || left.max(keep).counter() == 0 {
-            Ok(())
-        } else {
-            self.ask_for_snapshot("our history does not meet the leader's")
-        }
-    }
-
     fn last_proposed(&self, seat: &Seat) -> Zxid {
         self.replacement.as_ref().map_or_else(|| seat.tail.last(), Replacement::last)
     }
@@ -478,47 +364,6 @@ impl Learner {
         Ok(())
     }
 
-    fn on_new_leader(&mut self, seat: &mut Seat, packet: &Packet<'_>, ledger: &mut dyn Ledger) -> Step {
-        if packet.zxid != Zxid::new(self.upstream.epoch, 0) {
-            return elect("NEWLEADER names another epoch");
-        }
-        if let Some(reason) = self.replacement.as_ref().and_then(|it| it.missing_commit(seat, ledger)) {
-            // The follower that feeds us may only be behind.
-            return if self.source == self.leader { self.refuse(seat, &reason) } else { elect(reason) };
-        }
-        seat.adopt_history(self.upstream.member.unwrap_or_default().history);
-        if let Some(replacement) = self.replacement.take() {
-            replacement.install(seat, ledger);
-        }
-        // A Java leader also names a membership whose reconfig is still open. Its proposal follows.
-        let is_settled = |members: &Membership| members.version <= self.committed.max(packet.zxid);
-        self.offered_members =
-            Membership::parse(&String::from_utf8_lossy(packet.data)).ok().filter(is_settled);
-        self.offered_members.iter().for_each(|members| seat.propose_members(members.clone()));
-        seat.enter_epoch(self.upstream.epoch);
-        if seat.loss.is_some() && !self.is_refill {
-            seat.end_refill();
-        }
-        (self.stage, self.memory.wants_snapshot_of) = (Stage::Saving, None);
-        Ok(())
-    }
-
-    fn on_up_to_date(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
-        if !self.is_extended() {
-            let (passwords, tree) = ledger.passwords();
-            passwords.make_public(self.upstream.epoch, tree);
-        }
-        put_bare(self.output(seat), Kind::Ack, Zxid::new(self.upstream.epoch, 0));
-        self.stage = Stage::UpToDate;
-        let start = Zxid::new(self.upstream.epoch, 0);
-        if let Some(members) = self.offered_members.take() {
-            seat.activate_members(members);
-        }
-        // What an earlier epoch proposed is in force by now, or never will be.
-        seat.next_members.take_if(|next| next.version < start);
-        if !self.has_its_role(seat) { elect("the membership gives us another role") } else { Ok(()) }
-    }
-
     fn has_its_role(&self, seat: &Seat) -> bool {
         self.is_refill || seat.is_observer() == self.is_observer
     }
@@ -544,57 +389,6 @@ impl Learner {
         }
         self.relay.observers.pump(seat, self.committed);
         Err(Exit::Succeed(designated))
-    }
-
-    /// Applies what is committed, shows it to clients, and answers the syncs that waited for it.
-    fn publish(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
-        while self.stage == Stage::Serving {
-            let through = self.syncs.front().copied().unwrap_or(self.committed);
-            let is_applied = seat.apply_through(through, ledger);
-            if !self.trusts_tree(seat, ledger)? {
-                return Err(Exit::Dispute);
-            }
-            ledger.seal();
-            while ledger.oldest_sealed().is_some() {
-                ledger.publish_oldest();
-            }
-            match self.syncs.pop_front_if(|_| is_applied) {
-                Some(committed) => self.relay.on_sync(seat, committed, ledger)?,
-                None => break,
-            }
-        }
-        Ok(())
-    }
-
-    /// False while the leader has yet to say whose tree is wrong.
-    #[inline]
-    fn trusts_tree(&mut self, seat: &mut Seat, ledger: &dyn Ledger) -> Result<bool, Exit> {
-        if ledger.digest_error() == 0 || self.has_judge() {
-            seat.is_disputed = ledger.digest_error() != 0;
-            return Ok(ledger.digest_error() == 0);
-        }
-        // ZooKeeper's digest may be the wrong one, so its history is copied only once.
-        let is_first =
-            self.memory.ignores_digests_of.replace(self.upstream.epoch) != Some(self.upstream.epoch);
-        if is_first && ledger.tree().first_foreign_path().is_none() {
-            seat.distrust_tree("the leader has another tree");
-            return elect("our tree may be wrong");
-        }
-        Ok(true)
-    }
-
-    /// Applies the sync and what has been committed since. Returns whether that is done.
-    fn catch_up(&mut self, seat: &Seat, ledger: &mut dyn Ledger) -> bool {
-        if let Some((zxid, digest)) = self.sync_digest {
-            if !seat.apply_through(zxid, ledger) {
-                return false;
-            }
-            if ledger.applied() <= zxid && !ledger.is_mid_txn() {
-                ledger.compare_digest(digest);
-            }
-            self.sync_digest = None;
-        }
-        seat.apply_through(self.committed, ledger)
     }
 
     fn exchange_passwords(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) {
@@ -659,25 +453,6 @@ impl Learner {
         }
     }
 
-    fn begin_serving(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
-        let epoch = self.upstream.epoch;
-        if !(self.is_led_by_ringkeeper() && self.memory.may_keep_held(epoch)) || seat.is_disputed {
-            ledger.suspend(None);
-        }
-        if !self.catch_up(seat, ledger) || !self.trusts_tree(seat, ledger)? {
-            return Ok(());
-        }
-        tracing::info!(
-            "{} server {} in epoch {epoch}",
-            if self.is_observer { "observing" } else { "following" },
-            self.leader
-        );
-        ledger.show_members(&seat.members);
-        ledger.resume(Duty::Learn { seen_as: (self.source == self.leader).then(|| seat.id()) });
-        self.stage = Stage::Serving;
-        Ok(())
-    }
-
     fn acknowledge(&mut self, seat: &mut Seat) {
         // A proposed membership is on disk before its ACK, too.
         let durable = if seat.is_saved() { seat.durable } else { return };
@@ -685,27 +460,6 @@ impl Learner {
             if !self.upstream.is_ringkeeper || self.unacked.front().is_none_or(|&next| next > durable) {
                 put_bare(self.output(seat), Kind::Ack, zxid);
             }
-        }
-    }
-
-    /// Proposals that we acknowledged before losing them may still be open. Once we hold a committed
-    /// txn that was proposed after we connected, we hold all of those again.
-    fn refill(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
-        self.catch_up(seat, ledger);
-        match self.probe {
-            None => {
-                // Closing a session that never was changes nothing, and any leader logs it.
-                let session = ledger.unused_session_id();
-                Forwarded { session, cxid: 0, opcode: OpCode::CloseSession as i32, body: &[] }
-                    .put_packet(&[], self.output(seat));
-                self.probe = Some((session, None));
-                Ok(())
-            }
-            Some((_, Some(zxid))) if seat.durable >= zxid && self.committed >= zxid => {
-                seat.end_refill();
-                elect("we join again under our own id")
-            }
-            Some(_) => Ok(()),
         }
     }
 

@@ -1,39 +1,29 @@
-//! One member of an ensemble: its roles, the changes between them, and what arrives on its links.
+//! One member of an ensemble: its roles, and the changes between them.
 
-use std::mem;
+mod input;
+mod leaderless;
 
 use bytes::Bytes;
 
 use super::candidate::Phase;
 use super::election::{Choice, Election};
-use super::feed::Feed;
 use super::leader::Leader;
 use super::learner::{Learner, Memory, Stage};
 use super::learners::Learners;
-use super::links::{LinkId, NetCommand, Port, Purpose};
+use super::links::{NetCommand, Purpose};
 use super::patch::{Patch, PatchSource};
 use super::seat::{Exit, SaveMembers, Seat, Shared, Step, elect};
-use super::silence::{ConfirmedDeadline, heartbeat_gap};
-use super::{Address, Ledger, PeerStatus, Settings, ZabState, trouble};
+use super::silence::ConfirmedDeadline;
+use super::{Address, Ledger, PeerStatus, Settings, ZabState};
 use crate::session::Millis;
 use crate::storage::{Command, LogRead, Recovered};
-use crate::wire::election::{Greeting, Message, Notification, PeerState};
-use crate::wire::peer::Packet;
-use crate::wire::{DecodeError, Epoch, Reader, ServerId, Zxid};
+use crate::wire::{Epoch, ServerId, Zxid};
 
 /// A learner that dials us this long before we have won is sent away.
 const WAITING_MAX: Millis = Millis(200);
-const GREETING_MAX: Millis = Millis(5000);
-/// For all peer ports together.
-const LINKS_MAX: usize = 4096;
-/// What may be buffered of a link that has not said who it is.
-const INTRODUCTION_BYTES_MAX: usize = 4096;
-/// Room for a packet's identities, or for a snapshot node's path, beside its largest field.
-const PACKET_OVERHEAD_MAX: usize = 4 << 20;
 /// How long the first try at a handshake may take. Each failure doubles it, up to `initLimit`.
 const FIRST_PATIENCE: Millis = Millis(1000);
 const READ_ONLY_AFTER: Millis = Millis(2000);
-const REMINDER_GAP: Millis = Millis(10_000);
 /// A leader that a quorum has given up may still answer on its election port.
 const DEPOSED_FOR: Millis = Millis(2000);
 /// Each try at a leader whose history we refused may cost a snapshot.
@@ -135,189 +125,6 @@ impl Peer {
         self.seat.on_members_saved();
     }
 
-    /// `None` refuses the connection.
-    pub fn on_accepted(&mut self, port: Port) -> Option<LinkId> {
-        let seat = &mut self.seat;
-        let purpose = match (port, &self.role) {
-            _ if seat.links.count() >= LINKS_MAX => return None,
-            (_, Role::Stopped) => return None,
-            (Port::Election, _) => Purpose::Stranger { until: seat.now + GREETING_MAX },
-            (Port::Quorum, Role::Leading(_)) => Purpose::Learner,
-            (Port::Quorum, _) => Purpose::Waiting { until: seat.now + WAITING_MAX },
-            (Port::ObserverMaster, Role::Learning(role))
-                if role.stage == Stage::Serving && !role.is_observer =>
-            {
-                Purpose::Learner
-            }
-            (Port::ObserverMaster, _) => return None,
-        };
-        let link = seat.links.add(purpose);
-        if let Some(learners) = self.role.learners().filter(|_| purpose == Purpose::Learner) {
-            learners.admit(seat, link);
-        }
-        Some(link)
-    }
-
-    pub fn on_connected(&mut self, link: LinkId) {
-        match (self.seat.links.get(link).map(|open| open.purpose), &mut self.role) {
-            (Some(Purpose::CallBack(_)), _) => drop(self.seat.links.close(link)),
-            (Some(Purpose::Upstream), Role::Learning(learner)) => learner.on_connected(),
-            _ => {}
-        }
-    }
-
-    pub fn on_sent(&mut self, link: LinkId, bytes: usize) {
-        if let Some(open) = self.seat.links.get_mut(link) {
-            open.sending -= bytes;
-            open.sent += bytes as u64;
-        }
-    }
-
-    pub fn on_closed(&mut self, link: LinkId, ledger: &mut dyn Ledger) {
-        self.drop_link(link, &"it closed", ledger);
-    }
-
-    fn drop_link(&mut self, link: LinkId, reason: &dyn std::fmt::Display, ledger: &mut dyn Ledger) {
-        match (self.seat.links.close(link), &mut self.role) {
-            (Some(Purpose::Election(id) | Purpose::CallBack(id)), _) => {
-                self.election.on_link_closed(&self.seat, id)
-            }
-            (Some(Purpose::Upstream), Role::Learning(learner)) => {
-                let is_java = self.election.mesh.is_ringkeeper(learner.leader) != Some(true);
-                let step = learner.on_closed(&self.seat, is_java);
-                self.carry_on(step, ledger);
-            }
-            (Some(Purpose::Learner), role) => {
-                role.learners().into_iter().for_each(|learners| learners.remove(&mut self.seat, link, reason))
-            }
-            _ => {}
-        }
-    }
-
-    pub fn on_received(&mut self, link: LinkId, bytes: &[u8], ledger: &mut dyn Ledger) {
-        let Some(open) = self.seat.links.get_mut(link) else { return };
-        let mut kept = mem::take(&mut open.input);
-        if !kept.is_empty() {
-            kept.extend_from_slice(bytes);
-        }
-        let mut input = Reader::with_field_limit(
-            if kept.is_empty() { bytes } else { &kept },
-            self.seat.shared.field_limit,
-        );
-        loop {
-            match self.consume(link, &mut input, ledger) {
-                Ok(true) => {}
-                Ok(false) | Err(DecodeError::Truncated) => break,
-                Err(error) => {
-                    tracing::debug!("bad bytes on a peer port: {error}");
-                    return self.drop_link(link, &error, ledger);
-                }
-            }
-        }
-        let unused = input.rest().len();
-        if unused > self.input_limit(link) {
-            return self.drop_link(link, &"its message is too long", ledger);
-        }
-        if let Some(open) = self.seat.links.get_mut(link).filter(|_| unused > 0) {
-            if kept.is_empty() {
-                kept.extend_from_slice(&bytes[bytes.len() - unused..]);
-            }
-            kept.drain(..kept.len() - unused);
-            open.input = kept;
-        }
-    }
-
-    fn input_limit(&mut self, link: LinkId) -> usize {
-        let is_introduced = match self.seat.links.get(link).map(|open| open.purpose) {
-            Some(Purpose::Stranger { .. } | Purpose::Waiting { .. } | Purpose::CallBack(_)) => false,
-            Some(Purpose::Learner) => {
-                self.role.learners().is_some_and(|learners| learners.feed(link).is_some())
-            }
-            Some(Purpose::Election(_) | Purpose::Upstream) | None => true,
-        };
-        if is_introduced {
-            self.seat.shared.field_limit + PACKET_OVERHEAD_MAX
-        } else {
-            INTRODUCTION_BYTES_MAX
-        }
-    }
-
-    /// Takes one message off `input`, if all of it is there. Returns whether to go on.
-    fn consume(
-        &mut self,
-        link: LinkId,
-        input: &mut Reader<'_>,
-        ledger: &mut dyn Ledger,
-    ) -> Result<bool, DecodeError> {
-        let seat = &mut self.seat;
-        let mut rest = input.clone();
-        match (seat.links.get(link).map(|open| open.purpose), &mut self.role) {
-            (Some(Purpose::Upstream), Role::Learning(learner)) => {
-                let consumed = learner.consume(seat, input, ledger);
-                let goes_on = matches!(consumed, Ok(true));
-                self.carry_on(consumed.map(drop), ledger);
-                return Ok(goes_on);
-            }
-            (Some(Purpose::Learner), Role::Leading(leader)) => {
-                if let Err(fault) = leader.on_packet(seat, link, Packet::decode(&mut rest)?, ledger) {
-                    leader.learners.remove(seat, link, &fault);
-                }
-            }
-            (Some(Purpose::Learner), Role::Learning(learner)) => {
-                learner.on_observer_packet(seat, link, Packet::decode(&mut rest)?, ledger)
-            }
-            (Some(Purpose::Stranger { .. }), _) => {
-                let greeting = Greeting::decode(&mut rest)?;
-                if self.election.mesh.on_greeting(seat, link, &greeting) {
-                    self.election.on_new_link(seat, greeting.id);
-                }
-            }
-            (Some(Purpose::Election(from)), _) => match Message::decode(&mut rest)? {
-                Some(Message::Notification(notification)) => self.on_notification(from, notification, ledger),
-                _ if seat.member(from).is_none()
-                    || self.election.eligibility.foreign().contains_key(&from) => {}
-                Some(Message::Fetch { after, through }) => {
-                    self.patch_source.on_fetch(seat, link, after, through)
-                }
-                Some(Message::Txns { after, txns }) => self.patch.on_txns(seat, after, &txns),
-                None => {}
-            },
-            _ => return Ok(false),
-        }
-        *input = rest;
-        Ok(true)
-    }
-
-    fn on_notification(&mut self, from: ServerId, notification: Notification, ledger: &mut dyn Ledger) {
-        if !self.election.screen(&mut self.seat, from, &notification) {
-            return;
-        }
-        let (seat, election) = (&self.seat, &self.election);
-        let has_later_epoch = matches!(notification.state, PeerState::Leading | PeerState::Following)
-            && notification.vote.epoch > seat.accepted_epoch.0.into()
-            && notification.member.is_some()
-            && seat.is_voter(from);
-        let step = match &self.role {
-            Role::Leading(leader)
-                if leader.candidate.phase == Phase::Gathering
-                    && election.is_contested_by(seat, from, &notification) =>
-            {
-                elect(format_args!("server {from} has a better candidate"))
-            }
-            Role::Learning(learner)
-                if learner.stage == Stage::Introduced && election.is_abandoned_by(from, &notification) =>
-            {
-                elect(format_args!("server {from} does not lead after all"))
-            }
-            role if role.is_serving() && has_later_epoch => {
-                elect(format_args!("server {from} is in a later epoch"))
-            }
-            _ => Ok(()),
-        };
-        self.carry_on(step, ledger);
-        self.election.on_notification(&mut self.seat, from, notification);
-    }
-
     /// Does all that the events since the last call allow.
     pub fn poll(&mut self, ledger: &mut dyn Ledger) {
         while self.poll_role(ledger) || self.watch_leader(ledger) {}
@@ -332,40 +139,6 @@ impl Peer {
     fn note_commits(&mut self, ledger: &dyn Ledger) {
         let published = ledger.published().filter(|zxid| zxid.is_txn());
         self.seat.committed = self.seat.committed.max(published.unwrap_or_default());
-    }
-
-    /// Returns whether we have given the leader up.
-    fn watch_leader(&mut self, ledger: &mut dyn Ledger) -> bool {
-        let (seat, told_at) = (&mut self.seat, self.suspicion_at.take());
-        let Role::Learning(learner) = &mut self.role else { return false };
-        if !learner.suspects_leader(seat) {
-            return false;
-        }
-        self.suspicion_at = told_at.filter(|&at| seat.now < at).or_else(|| {
-            self.election.spread_suspicion(seat);
-            Some(seat.now + heartbeat_gap(seat))
-        });
-        self.election.is_suspected_by_quorum(seat) && self.carry_on(Err(Exit::Depose), ledger)
-    }
-
-    /// A client whose pings are answered takes its session, and its locks, to be safe.
-    fn end_leases(&mut self, ledger: &mut dyn Ledger) {
-        let (confirmed_at, has_heartbeats) = match &self.role {
-            Role::Leading(leader) if leader.is_established() => {
-                (leader.learners.confirmed_at, leader.learners.feeds.iter().all(Feed::is_extended))
-            }
-            Role::Learning(learner) if learner.stage == Stage::Serving => {
-                (learner.confirmed_at(), learner.is_extended())
-            }
-            _ => (Millis::NEVER, true),
-        };
-        // ZooKeeper's PINGs are half a tick apart, however short a session is.
-        let least = if has_heartbeats { Millis(0) } else { self.seat.shared.tick };
-        let first_end = |ledger: &dyn Ledger| confirmed_at + ledger.shortest_lease().max(least);
-        if let Some(noticed_at) = self.lease.check(self.seat.now, first_end(ledger)) {
-            ledger.end_leases_within(noticed_at - confirmed_at);
-        }
-        self.lease_end = first_end(ledger);
     }
 
     /// Returns whether the role changed.
@@ -513,46 +286,6 @@ impl Peer {
             self.stop(ledger);
         }
         true
-    }
-
-    fn go_without_leader(&mut self, ledger: &mut dyn Ledger) {
-        if !matches!(self.role, Role::Looking) {
-            return;
-        }
-        let seat = &self.seat;
-        if seat.now >= self.read_only_at() {
-            match ledger.serve_read_only() {
-                true => tracing::warn!("there is no quorum, so only read-only clients are served"),
-                false => {
-                    tracing::warn!("read-only clients are not served, as no state is known to be committed")
-                }
-            }
-            self.leaderless_since = None;
-        } else if seat.loss.is_some() && self.leaderless_since.is_none() {
-            ledger.suspend(None);
-            self.leaderless_since = Some(seat.now);
-        }
-        if seat.now >= self.remind_at {
-            self.remind_at = seat.now + REMINDER_GAP;
-            tracing::warn!(
-                "{}",
-                self.trouble().as_deref().unwrap_or("no quorum of the voters agrees on a leader")
-            );
-        }
-    }
-
-    fn trouble(&self) -> Option<String> {
-        if self.role.is_serving() {
-            None
-        } else {
-            trouble::of_absence(&self.seat, &self.election.eligibility)
-        }
-    }
-
-    fn read_only_at(&self) -> Millis {
-        let may_serve = self.seat.settings.read_only_enabled && self.seat.loss.is_none();
-        let since = self.leaderless_since.filter(|_| may_serve);
-        since.map_or(Millis::NEVER, |since| since + READ_ONLY_AFTER.max(self.seat.shared.tick))
     }
 
     /// Asks this leader to hand over, to `successor` or to any follower that has everything.
