@@ -98,13 +98,13 @@ pub fn sync_over_slow_links(sim: &mut Sim) {
     sim.restarts = false;
     let lagging = (sim.leader().unwrap_or(0) + 1) % sim.layout.voters;
     sim.kill(lagging, Death::Kill);
-    let first = sim.history.writes.len();
+    let has_grown = |sim: &Sim| sim.history.tree.approximate_data_size() > TREE_BYTES as u64;
     sim.await_that("the tree has grown", |sim| {
-        if sim.may_send(0) && sim.history.writes[first..].iter().all(|write| write.committed_at.is_none()) {
+        if sim.may_send(0) && !has_grown(sim) {
             sim.send(0, Op::Set(TREE_BYTES));
             sim.run_for(500 * MS);
         }
-        sim.history.tree.approximate_data_size() > TREE_BYTES as u64
+        has_grown(sim)
     });
     sim.settle();
     sim.layout.nodes().for_each(|node| sim.kill(node, Death::Kill));

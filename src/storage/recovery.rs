@@ -145,7 +145,13 @@ impl Files {
     fn settle_all(&self, history: &mut History, known: Progress, epochs: Option<Epochs>) -> Result<()> {
         let last = history.tree.zxid();
         let round = self.new_round()?;
-        let (written, blank): (Vec<_>, Vec<_>) = history.logs.iter().partition(|log| log.last.is_some());
+        // An interrupted patch leaves logs that repeat an earlier one. A truncation would cut only one of the two.
+        let mut end = None;
+        let (written, needless): (Vec<_>, Vec<_>) = history.logs.iter().partition(|log| {
+            let adds_txns = log.last > end;
+            end = end.max(log.last);
+            adds_txns
+        });
         for log in &written {
             self.save_rest(&self.read(&log.file.path)?[log.len..], log.last.unwrap_or_default(), &round)?;
             self.settle(&log.file.path, Some(log.len))?;
@@ -171,8 +177,12 @@ impl Files {
             log_dir: self.log_dir_name(),
             ..known
         })?;
-        for log in blank {
-            if log.is_blank { self.remove(&log.file.path)? } else { round.take([&log.file])? }
+        for log in needless {
+            if log.last.is_none() && log.is_blank {
+                self.remove(&log.file.path)?
+            } else {
+                round.take([&log.file])?
+            }
         }
         for (name, epoch) in [(ACCEPTED_EPOCH, accepted), (CURRENT_EPOCH, current)] {
             if self.settings.ensemble && epochs.is_some() && self.read_epoch(name).ok() != Some(Some(epoch)) {

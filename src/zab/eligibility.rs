@@ -17,6 +17,8 @@ const SITTING_OUT: Millis = Millis(2000);
 pub(super) struct Eligibility {
     /// What the other voters have said of their histories in this election.
     heard: BTreeMap<ServerId, MemberState>,
+    /// The highest that a voter has entered, even if its link has closed since.
+    highest_epoch: Epoch,
     /// Members with another history. They count for nothing.
     foreign: BTreeMap<ServerId, MemberState>,
     sits_out_until: Millis,
@@ -42,6 +44,7 @@ fn covers(candidate: MemberState, voter: MemberState) -> bool {
 impl Eligibility {
     pub fn begin_election(&mut self) {
         self.heard.clear();
+        self.highest_epoch = Epoch(0);
     }
 
     pub fn on_serving(&mut self) {
@@ -77,6 +80,10 @@ impl Eligibility {
     pub fn on_voter(&mut self, seat: &mut Seat, from: ServerId, notification: &Notification) -> bool {
         let theirs = state_of(notification);
         self.heard.insert(from, theirs);
+        // Nobody has entered the epoch of a fresh backup.
+        if theirs.last == Zxid::ZERO || theirs.last.is_txn() {
+            self.highest_epoch = self.highest_epoch.max(theirs.epoch);
+        }
         let is_ahead = theirs.epoch > Epoch(0) && (theirs.epoch, theirs.last) > seat.rank();
         let may_be_wiped = seat.is_new && seat.loss.is_none() && seat.may_vote() && is_ahead;
         if may_be_wiped {
@@ -126,7 +133,12 @@ impl Eligibility {
         covers(candidate, seat.member_state()) && (loss.is_had_exact || is_best_of_all())
     }
 
-    /// The same, for a member that says nothing of itself for now. It backs only a candidate that has all
+    /// An epoch that we may have accepted before a loss. `vouches_for` passes over one that left no txn.
+    pub fn forgotten_epoch(&self, seat: &Seat) -> Epoch {
+        if seat.loss.is_some() { self.highest_epoch } else { Epoch(0) }
+    }
+
+    /// The same as `vouches_for`, for a member that says nothing of itself for now. It backs only a candidate that has all
     /// that it has, as any other would have to give way to it.
     pub fn vouches_while_held_back(&self, seat: &Seat, candidate: MemberState) -> bool {
         self.vouches_for(seat, candidate) && covers(candidate, seat.member_state())

@@ -54,6 +54,10 @@ pub(super) struct Memory {
     pub all_voters_are_ringkeepers: bool,
     /// The leader of this epoch cannot be asked about its digests, and a refill has not ended their mismatch.
     pub ignores_digests_of: Option<Epoch>,
+    /// We may have accepted this epoch before we lost data, so a new one must be above it.
+    pub forgotten_epoch: Epoch,
+    /// We have accepted a later epoch than the leader's, which only the leader can do something about.
+    pub is_ahead_of_leader: bool,
 }
 
 impl Memory {
@@ -161,7 +165,7 @@ impl Learner {
             is_observer: self.is_observer,
             is_ringkeeper: true,
             member: Some(seat.member_state()),
-            accepted_epoch: seat.accepted_epoch,
+            accepted_epoch: seat.accepted_epoch.max(self.memory.forgotten_epoch),
             config_version: seat.members.version,
         };
         info.put_packet(seat.links.output(link));

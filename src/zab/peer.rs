@@ -196,18 +196,20 @@ impl Peer {
         }
         self.memory.all_voters_are_ringkeepers = self.voters_are(|is_ringkeeper| is_ringkeeper == Some(true));
         let seat = &mut self.seat;
+        self.memory.forgotten_epoch = self.election.eligibility.forgotten_epoch(seat);
         self.election.settle(seat, choice);
         let patience = Millis(FIRST_PATIENCE.0 << self.failures.min(16)).min(seat.settings.init_limit);
         if leader != seat.id() {
             // A Java leader writes a snapshot before it answers.
             let is_quick = self.election.mesh.is_ringkeeper(leader) == Some(true);
             let patience = if is_quick { patience + WAITING_MAX } else { seat.settings.init_limit };
-            let source = source_for(seat, choice, self.failures);
+            let source = source_for(seat, choice, self.memory, self.failures);
             self.role = Role::Learning(Box::new(Learner::new(seat, choice, source, patience, self.memory)));
             return;
         }
         seat.name_history();
-        let mut role = Box::new(Leader::new(seat, patience, self.epoch_floor, self.memory));
+        let floor = self.epoch_floor.max(self.memory.forgotten_epoch);
+        let mut role = Box::new(Leader::new(seat, patience, floor, self.memory));
         let waiting: Vec<_> =
             seat.links.purposes().filter(|(_, purpose)| matches!(purpose, Purpose::Waiting { .. })).collect();
         for &(link, _) in &waiting {
@@ -244,6 +246,7 @@ impl Peer {
             Role::Learning(learner) => {
                 self.memory.wants_snapshot_of = learner.memory.wants_snapshot_of;
                 self.memory.ignores_digests_of = learner.memory.ignores_digests_of;
+                self.memory.is_ahead_of_leader = learner.memory.is_ahead_of_leader;
                 let (epoch, now) = (learner.upstream.epoch, self.seat.now);
                 match exit {
                     Exit::Depose => self.election.give_up(learner.leader, epoch, now + DEPOSED_FOR),
@@ -417,12 +420,17 @@ impl Role {
 }
 
 /// Whom to dial: the leader or, for an observer with `observerMasterPort`, the followers in turn.
-fn source_for(seat: &Seat, Choice { leader, is_refill }: Choice, attempt: u32) -> (ServerId, Vec<Address>) {
+fn source_for(
+    seat: &Seat,
+    Choice { leader, is_refill }: Choice,
+    memory: Memory,
+    attempt: u32,
+) -> (ServerId, Vec<Address>) {
     let followers: Vec<_> = seat.other_voters().into_iter().filter(|&id| id != leader).collect();
     let master_port = seat
         .settings
         .observer_master_port
-        .filter(|_| seat.is_observer() && !is_refill && !followers.is_empty());
+        .filter(|_| seat.is_observer() && !is_refill && !memory.is_ahead_of_leader && !followers.is_empty());
     let turn = (seat.id().0 as usize).wrapping_add(attempt as usize);
     let source = if master_port.is_some() { followers[turn % followers.len()] } else { leader };
     let addresses = seat.member(source).into_iter().flat_map(|member| &member.addresses);

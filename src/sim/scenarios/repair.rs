@@ -1,6 +1,6 @@
 //! Members that have lost data, or hold the wrong data.
 
-use super::{A, B, C};
+use super::{A, B, C, D};
 use crate::sim::damage::Harm;
 use crate::sim::layout::Layout;
 use crate::sim::op::Op;
@@ -193,4 +193,14 @@ fn a_member_a_little_behind_a_restarted_leader_gets_a_diff_from_its_files() {
     sim.start_all(&[B, C]);
     sim.settle();
     assert_eq!(sim.status(C).counters.snaps_sent, 0);
+}
+
+#[test]
+fn an_observer_with_too_high_an_epoch_goes_past_its_master_to_the_leader() {
+    let mut sim = Sim::serving(Layout { observers: 1, has_observer_masters: true, ..Layout::of(3) });
+    sim.kill(D, Death::Kill);
+    sim.servers[D].disk.edit("/d/version-2/acceptedEpoch".as_ref(), |text| text[0] = b'7');
+    sim.start(D);
+    sim.settle();
+    assert_eq!(sim.status(D).epoch.0, 8);
 }

@@ -113,8 +113,23 @@ fn a_member_keeps_its_files_until_the_hole_is_filled_wherever_the_power_fails() 
             disk.power_cut();
             mend(&disk).unwrap();
             assert_recovers(&disk, &member(), &chain.root());
+            // No second copy of a log brings back what is cut off.
+            let (mut driver, _) = Driver::open(&disk, &member()).unwrap();
+            driver.run([Command::Truncate { keep: zxid(2, 3) }]);
+            driver.close();
+            assert_eq!(recover(&disk, &member()).unwrap().tree.zxid(), zxid(2, 3));
         }
     }
+}
+
+#[test]
+fn a_snapshot_copied_from_another_member_covers_a_hole() {
+    let chain = two_epochs();
+    let disk = stopped(&member(), &chain);
+    disk.lose(&logs(&disk)[0]);
+    assert!(recover(&disk, &member()).unwrap().loss.is_some());
+    chain.put_snapshot(&disk, 5);
+    assert_recovers(&disk, &member(), &chain.root());
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::zab::{Ledger, Membership, passwords};
 
 impl Learner {
     pub(super) fn on_leader_info(&mut self, seat: &mut Seat, info: LeaderInfo) -> Step {
+        self.memory.is_ahead_of_leader = seat.accepted_epoch > info.epoch;
         if info.epoch < seat.accepted_epoch {
             return elect(format_args!(
                 "the leader's epoch {} is below {}, which we accepted",
