@@ -1,7 +1,7 @@
 //! Whom a member may vote for, itself included. A vote promises that the candidate has all that the voter
 //! ever acknowledged, so a member that may have forgotten some of that needs other grounds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::seat::Seat;
 use crate::session::Millis;
@@ -17,6 +17,8 @@ const SITTING_OUT: Millis = Millis(2000);
 pub(super) struct Eligibility {
     /// What the other voters have said of their histories in this election.
     heard: BTreeMap<ServerId, MemberState>,
+    /// Those of them that are ringkeepers and vote for nobody.
+    abstainers: BTreeSet<ServerId>,
     /// The highest that a voter has entered, even if its link has closed since.
     highest_epoch: Epoch,
     /// Members with another history. They count for nothing.
@@ -80,6 +82,9 @@ impl Eligibility {
     pub fn on_voter(&mut self, seat: &mut Seat, from: ServerId, notification: &Notification) -> bool {
         let theirs = state_of(notification);
         self.heard.insert(from, theirs);
+        self.abstainers.remove(&from);
+        self.abstainers
+            .extend(notification.member.filter(|_| notification.vote == Vote::NOBODY).map(|_| from));
         // Nobody has entered the epoch of a fresh backup.
         if theirs.last == Zxid::ZERO || theirs.last.is_txn() {
             self.highest_epoch = self.highest_epoch.max(theirs.epoch);
@@ -131,6 +136,14 @@ impl Eligibility {
         let is_best_of_all =
             || self.unheard(seat).is_empty() && self.heard.values().all(|&other| covers(candidate, other));
         covers(candidate, seat.member_state()) && (loss.is_had_exact || is_best_of_all())
+    }
+
+    /// The voters that have had more than we have, but do not stand. With each comes its last zxid.
+    pub fn abstainers_ahead(&self, seat: &Seat) -> impl Iterator<Item = (ServerId, Zxid)> {
+        let ours = seat.member_state();
+        let ahead =
+            self.heard.iter().filter(move |(_, theirs)| theirs.last > ours.last && !covers(ours, **theirs));
+        ahead.filter(|(id, _)| self.abstainers.contains(id)).map(|(&id, theirs)| (id, theirs.last))
     }
 
     /// An epoch that we may have accepted before a loss. `vouches_for` passes over one that left no txn.

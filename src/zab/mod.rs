@@ -11,6 +11,7 @@ mod learner;
 mod learners;
 mod ledger;
 mod links;
+mod log_copy;
 mod member;
 mod membership;
 mod mesh;

@@ -11,6 +11,7 @@ use super::leader::Leader;
 use super::learner::{Learner, Memory, Stage};
 use super::learners::Learners;
 use super::links::{NetCommand, Purpose};
+use super::log_copy::LogCopy;
 use super::patch::{Patch, PatchSource};
 use super::seat::{Exit, SaveMembers, Seat, Shared, Step, elect};
 use super::silence::ConfirmedDeadline;
@@ -54,6 +55,7 @@ pub struct Peer {
     remind_at: Millis,
     patch: Patch,
     patch_source: PatchSource,
+    log_copy: LogCopy,
     /// When we next tell the other followers that the leader is silent, if it is.
     suspicion_at: Option<Millis>,
     /// When the shortest lease of a client ends.
@@ -77,6 +79,7 @@ impl Peer {
             remind_at: now + READ_ONLY_AFTER,
             patch: Patch::default(),
             patch_source: PatchSource::default(),
+            log_copy: LogCopy::new(now),
             suspicion_at: None,
             lease_end: Millis::NEVER,
             lease: ConfirmedDeadline::default(),
@@ -155,7 +158,7 @@ impl Peer {
             Role::Pausing { .. } => {
                 seat.counts.elections += 1;
                 self.election.start(seat);
-                self.role = Role::Looking;
+                (self.role, self.log_copy) = (Role::Looking, LogCopy::new(seat.now));
                 return true;
             }
             Role::Looking => {
@@ -164,6 +167,7 @@ impl Peer {
                     self.role = Role::Pausing { next: None, until: seat.now };
                     return true;
                 }
+                self.log_copy.poll(seat, &mut self.election);
                 let Some(choice) = self.election.poll(seat) else { return false };
                 self.take_role(choice, ledger);
                 return true;
@@ -337,6 +341,7 @@ impl Peer {
                 .election
                 .deadline(&self.seat)
                 .min(self.patch.deadline())
+                .min(self.log_copy.deadline())
                 .min(self.remind_at)
                 .min(self.read_only_at()),
             Role::Leading(leader) => leader.deadline(&self.seat),

@@ -204,3 +204,21 @@ fn an_observer_with_too_high_an_epoch_goes_past_its_master_to_the_leader() {
     sim.settle();
     assert_eq!(sim.status(D).epoch.0, 8);
 }
+
+#[test]
+fn a_snapshot_on_one_member_and_the_later_txns_on_the_others_make_the_whole_history() {
+    let mut sim = Sim::serving(Layout::of(3));
+    (0..3).for_each(|_| sim.write_on(C));
+    sim.kill(A, Death::Kill);
+    sim.harm(A, Harm::Wipe);
+    sim.start(A);
+    sim.settle();
+    let in_snapshot = sim.history.committed_after(Default::default()).nth(2).unwrap().clone();
+    sim.stop_cleanly(&[A]);
+    sim.write_on(C);
+    sim.stop_cleanly(&[B, C]);
+    [B, C].into_iter().for_each(|node| sim.corrupt_txn(node, &in_snapshot));
+    sim.start_all(&[A, B, C]);
+    sim.settle();
+    sim.restart_all_and_settle();
+}

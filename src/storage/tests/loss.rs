@@ -123,16 +123,6 @@ fn a_member_keeps_its_files_until_the_hole_is_filled_wherever_the_power_fails() 
 }
 
 #[test]
-fn a_snapshot_copied_from_another_member_covers_a_hole() {
-    let chain = two_epochs();
-    let disk = stopped(&member(), &chain);
-    disk.lose(&logs(&disk)[0]);
-    assert!(recover(&disk, &member()).unwrap().loss.is_some());
-    chain.put_snapshot(&disk, 5);
-    assert_recovers(&disk, &member(), &chain.root());
-}
-
-#[test]
 fn overruling_goes_on_from_the_sound_beginning() {
     let chain = two_epochs();
     for settings in [standalone(), member()] {

@@ -165,7 +165,12 @@ impl Peer {
                 Some(Message::Fetch { after, through }) => {
                     self.patch_source.on_fetch(seat, link, after, through)
                 }
-                Some(Message::Txns { after, txns }) => self.patch.on_txns(seat, after, &txns),
+                Some(Message::Txns { after, txns }) => {
+                    self.patch.on_txns(seat, after, &txns);
+                    if matches!(self.role, Role::Looking) {
+                        self.log_copy.on_txns(seat, from, after, &txns);
+                    }
+                }
                 None => {}
             },
             _ => return Ok(false),
