@@ -174,3 +174,16 @@ fn a_leader_that_is_deposed_while_it_closes_a_session_forgets_that() {
     sim.settle();
     assert_eq!(sim.history.tree.ephemeral_count(), 500);
 }
+
+#[test]
+fn a_sync_that_outlasts_init_limit_needs_one_epoch() {
+    let mut sim = Sim::serving(Layout { recent_txns: 0, ..Layout::of(3) });
+    let client = sim.client_on(C);
+    sim.kill(A, Death::Kill);
+    sim.carry_out_for(client, Op::Set(100_000));
+    [B, C].into_iter().for_each(|node| sim.kill(node, Death::Kill));
+    sim.net.slow_step_bytes = Some(250);
+    sim.start_all(&[A, C]);
+    sim.settle();
+    assert_eq!(sim.status(A).epoch.0, 2);
+}

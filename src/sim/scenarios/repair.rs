@@ -6,7 +6,7 @@ use crate::sim::layout::Layout;
 use crate::sim::op::Op;
 use crate::sim::server::Death;
 use crate::sim::{MS, Sim, id_of};
-use crate::storage;
+use crate::storage::{self, Access, Disk};
 
 #[test]
 fn a_member_that_lost_a_write_makes_no_quorum_with_one_that_never_had_it() {
@@ -221,4 +221,20 @@ fn a_snapshot_on_one_member_and_the_later_txns_on_the_others_make_the_whole_hist
     sim.start_all(&[A, B, C]);
     sim.settle();
     sim.restart_all_and_settle();
+}
+
+#[test]
+fn a_restored_member_takes_no_diff_from_a_zookeeper_whose_epoch_has_passed_the_backups() {
+    let mut sim = Sim::serving(Layout { disguised: 1 << A, ..Layout::of(3) });
+    sim.write_on(C);
+    sim.stop_cleanly(&[A, B, C]);
+    sim.harm(A, Harm::Restore);
+    // As after the restored member was elected and refused. No txn follows, whose digest would give it away.
+    sim.servers[A].disk.create("/d/initialize".as_ref(), Access::Cached).unwrap();
+    sim.servers[C].disk.edit("/d/version-2/acceptedEpoch".as_ref(), |text| *text = b"1002".to_vec());
+    sim.start_all(&[B, C]);
+    sim.await_that("they serve", |sim| sim.servers[B].shard.is_serving());
+    sim.start(A);
+    sim.run_for(1000 * MS);
+    assert!(!sim.servers[A].shard.is_serving() && sim.status(A).trouble.is_some());
 }

@@ -114,10 +114,12 @@ fn a_member_keeps_its_files_until_the_hole_is_filled_wherever_the_power_fails() 
             mend(&disk).unwrap();
             assert_recovers(&disk, &member(), &chain.root());
             // No second copy of a log brings back what is cut off.
-            let (mut driver, _) = Driver::open(&disk, &member()).unwrap();
-            driver.run([Command::Truncate { keep: zxid(2, 3) }]);
-            driver.close();
-            assert_eq!(recover(&disk, &member()).unwrap().tree.zxid(), zxid(2, 3));
+            for keep in chain.roots[1..].iter().rev().map(|root| root.zxid()) {
+                let (mut driver, _) = Driver::open(&disk, &member()).unwrap();
+                driver.run([Command::Truncate { keep }]);
+                driver.close();
+                assert_eq!(recover(&disk, &member()).unwrap().tree.zxid(), keep);
+            }
         }
     }
 }

@@ -73,6 +73,8 @@ impl Learner {
     ) -> Step {
         tracing::info!("syncing from {} by {kind:?} {zxid} with server {}", seat.tail.last(), self.source);
         self.stage = Stage::Syncing;
+        let is_fresh_backup =
+            seat.history.is_restored() && seat.tail.last() == Zxid::new(seat.history.restored_epoch, 0);
         match kind {
             _ if zxid < Zxid::ZERO || zxid.epoch() > self.upstream.epoch => {
                 return elect("the leader's sync names no point in its history");
@@ -84,6 +86,10 @@ impl Learner {
             }
             _ if seat.loss.is_some() => {
                 return elect("the leader did not send the snapshot that we asked for");
+            }
+            // Without a history id, such a leader takes a backup's zxid for the start of one of its own epochs.
+            _ if is_fresh_backup && !self.is_extended() && zxid != seat.tail.last() => {
+                return self.ask_for_snapshot("the leader may not have begun from our backup");
             }
             Kind::Diff => self.committed = seat.tail.last(),
             _ => return self.truncate(seat, zxid, ledger),
