@@ -40,6 +40,8 @@ pub(super) struct Books {
     pub passwords: Passwords,
     pub stream: Stream,
     pub service: Service,
+    /// When the leader last had a quorum, as far as we know. `NEVER` without a leader.
+    pub confirmed_at: Millis,
     /// Whether there is a leader. A leader that serves no clients is `Down` all the same.
     pub has_leader: bool,
     pub clients: Clients,
@@ -75,6 +77,7 @@ impl Books {
             passwords,
             stream: Stream::default(),
             service: Service::Down,
+            confirmed_at: Millis::NEVER,
             has_leader: false,
             clients: Clients::default(),
             office: None,
@@ -245,9 +248,14 @@ impl Books {
     /// A txn of a session that is connected here, which that connection did not ask for.
     fn on_foreign_txn(&mut self, txn: &Txn<'_>) {
         let (session, cxid) = (txn.header.session, txn.header.cxid);
+        let is_only_proposed = self.settings.ensemble.is_some() && self.office.is_some();
         let Some(client) = self.clients.get_mut(session) else { return };
         let is_refusal = |change: &Change<'_>| *change == Change::Error(ErrorCode::SessionMoved as i32);
         match (&txn.change, &mut client.phase) {
+            // The answer to the resume could be due before the close is committed.
+            (Change::CloseSession { .. }, Phase::Resuming(_)) if is_only_proposed => {
+                self.close_now(session, CloseReason::NotServing);
+            }
             (Change::CloseSession { .. }, Phase::Resuming(verdict)) => *verdict = Verdict::Expired,
             (Change::CloseSession { .. }, _) => self.close_after_commit(session, CloseReason::SessionExpired),
             (_, Phase::Resuming(verdict @ (Verdict::Welcome | Verdict::Superseded)))

@@ -17,8 +17,13 @@ impl Books {
             }
             Submission::Connect { conn, resume: None, timeout_ms } => self.open_session(conn, timeout_ms),
             Submission::Connect { conn, resume: Some((session, password)), timeout_ms } => {
+                let confirmed_at = (self.service == Service::Serving).then_some(self.confirmed_at);
                 match self.passwords.check(session, password) {
                     Some(is_secret) => self.resume_session(conn, session, timeout_ms, is_secret),
+                    // A refusal would make the client give up its session.
+                    None if self.passwords.may_be_news(session, password, confirmed_at) => {
+                        self.stream.announce(Item::Close { conn, reason: CloseReason::NotServing });
+                    }
                     None => self.stream.announce(Item::WrongPassword { conn, session }),
                 }
             }

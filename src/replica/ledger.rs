@@ -165,6 +165,10 @@ impl Ledger for Books {
         self.clients.shortest_lease.unwrap_or(Millis::NEVER)
     }
 
+    fn set_confirmed_at(&mut self, at: Millis) {
+        self.confirmed_at = at;
+    }
+
     fn end_leases_within(&mut self, silence: Millis) {
         let closed = self.close_where(usize::MAX, |client| lease_of(client.timeout_ms) <= silence);
         self.clients.shortest_lease =

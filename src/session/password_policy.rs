@@ -119,6 +119,12 @@ impl Passwords {
         (offered == Password::public(session) && !is_outdated).then_some(false)
     }
 
+    /// Whether the leader, last known to lead at `confirmed_at`, may have given out this password since.
+    pub fn may_be_news(&self, session: SessionId, offered: Password, confirmed_at: Option<Millis>) -> bool {
+        offered == Password::public(session)
+            && confirmed_at.is_none_or(|at| self.now >= at + Millis(PUBLIC_DELAY.0 / 2))
+    }
+
     /// The password for a connect reply, and whether it is secret. `had_secret` is `None` for a new session.
     pub fn issue(&mut self, session: SessionId, had_secret: Option<bool>) -> (Password, bool) {
         let is_settled =

@@ -47,6 +47,8 @@ pub trait Ledger {
     fn shortest_lease(&self) -> Millis;
     /// Closes the connections whose leases end within so long a silence.
     fn end_leases_within(&mut self, silence: Millis);
+    /// When the leader last had a quorum, as far as this server knows.
+    fn set_confirmed_at(&mut self, at: Millis);
     fn passwords(&mut self) -> (&mut Passwords, &State);
 
     /// Hands over the requests of this server's clients that the leader has not been sent.

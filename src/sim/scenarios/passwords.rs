@@ -4,7 +4,7 @@ use super::{A, B, C, D};
 use crate::replica::messages::{ConnId, Submission};
 use crate::session::Password;
 use crate::sim::client::Habit;
-use crate::sim::layout::{Layout, SESSION_TIMEOUT};
+use crate::sim::layout::{LONG_SYNC_LIMIT, Layout, SESSION_TIMEOUT};
 use crate::sim::server::{Death, Input};
 use crate::sim::{MS, Node, Sim};
 
@@ -100,4 +100,20 @@ fn a_zookeeper_that_joins_unannounced_waits_until_clients_have_public_passwords(
     sim.start(A);
     sim.run_until(|sim| sim.servers[A].shard.is_serving());
     assert!(clients.iter().all(|&client| sim.has_public_password(client)));
+}
+
+#[test]
+fn a_member_that_has_missed_a_swap_back_ends_no_session() {
+    let mut sim = Sim::serving(Layout { sync_limit: LONG_SYNC_LIMIT, ..Layout::of(3) });
+    sim.await_secret_passwords(&[A, B, C]);
+    let client = sim.client_on(C);
+    sim.split(&[A]);
+    sim.post(C, Input::SwapBack);
+    sim.run_for(1100 * MS);
+    sim.resume_on(client, C);
+    assert!(sim.has_public_password(client));
+    sim.clients[client].conn = None;
+    assert!(sim.try_connect(client, A));
+    sim.run_for(50 * MS);
+    sim.resume_on(client, B);
 }

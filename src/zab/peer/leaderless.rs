@@ -36,6 +36,7 @@ impl Peer {
             }
             _ => (Millis::NEVER, true),
         };
+        ledger.set_confirmed_at(confirmed_at);
         // ZooKeeper's PINGs are half a tick apart, however short a session is.
         let least = if has_heartbeats { Millis(0) } else { self.seat.shared.tick };
         let first_end = |ledger: &dyn Ledger| confirmed_at + ledger.shortest_lease().max(least);
