@@ -47,6 +47,11 @@ pub(super) fn encode_file(messages: &[PasswordMessage]) -> Bytes {
     file.repeat(2).into()
 }
 
+pub(super) fn copies_differ(file: &[u8]) -> bool {
+    let (first, second) = file.split_at(file.len() / 2);
+    first != second
+}
+
 pub(super) fn decode_file(file: &[u8]) -> Option<(Policy, BTreeSet<SessionId>)> {
     let decode_copy = |copy: &[u8]| {
         let (input, mut changed) = (&mut Reader::new(copy), BTreeSet::new());

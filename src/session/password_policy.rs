@@ -9,7 +9,9 @@ use std::{fmt, mem};
 
 use bytes::Bytes;
 
-use super::password_format::{PasswordMessage, Policy, SECRET_BYTES, TAGS, decode_file, encode_file};
+use super::password_format::{
+    PasswordMessage, Policy, SECRET_BYTES, TAGS, copies_differ, decode_file, encode_file,
+};
 use super::{Millis, Password, SecretKey, tag_of};
 use crate::tree::State;
 use crate::wire::{Epoch, SessionId, Zxid};
@@ -62,6 +64,8 @@ impl Passwords {
                 "ringkeeper.passwords is damaged; unless another member has the secret, sessions will end"
             );
         }
+        // The next fault could take the one sound copy.
+        let needs_rewrite = decoded.is_some() && saved.is_some_and(copies_differ);
         let (policy, changed) = decoded.unwrap_or_default();
         Self {
             settings,
@@ -71,7 +75,7 @@ impl Passwords {
             public_wanted_until_ms: None,
             public_since: None,
             resume_at: Millis::NEVER,
-            save_at: Millis::NEVER,
+            save_at: if needs_rewrite { Millis(0) } else { Millis::NEVER },
             saved_version: policy.version,
             saving_version: None,
             now: Millis(0),
@@ -349,10 +353,12 @@ mod tests {
         passwords.make_secret(Epoch(0), &tree);
         let session = SessionId(i64::from(passwords.tag()) << 48 | 7);
         let (file, (password, _)) = (passwords.take_save(&tree).unwrap(), passwords.issue(session, None));
+        assert_eq!(Passwords::new(settings(2), Some(&file)).take_save(&tree), None);
         for at in 0..file.len() {
             let mut damaged = file.to_vec();
             damaged[at] ^= 1;
-            let loaded = Passwords::new(settings(2), Some(&damaged));
+            let mut loaded = Passwords::new(settings(2), Some(&damaged));
+            assert_eq!(loaded.take_save(&tree).as_ref(), Some(&file), "{at}");
             assert_eq!(loaded.check(session, password), Some(true), "{at}");
             assert_eq!(loaded.check(session, Password::public(session)), None, "{at}");
             assert_eq!(loaded.check(SessionId(session.0 + 1), password), None, "{at}");
