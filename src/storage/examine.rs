@@ -179,7 +179,7 @@ impl Files {
     }
 
     pub(super) fn is_told_to_initialize(&self) -> Result<bool> {
-        self.exists(&self.settings.log_dir.join("initialize"))
+        self.exists(&self.initialize_path())
     }
 
     /// The record stands in for an epoch file that is lost or damaged.

@@ -116,6 +116,10 @@ impl Files {
         }
     }
 
+    pub(super) fn initialize_path(&self) -> PathBuf {
+        self.settings.log_dir.join("initialize")
+    }
+
     /// Those of the two that exist, each once.
     pub(super) fn distinct_dirs(&self) -> Result<Vec<&Path>> {
         let mut dirs = Vec::new();

@@ -191,7 +191,7 @@ impl Files {
         }
         // A new member keeps the file until it has taken part, or a restart would undo it.
         if accepted > Epoch(0) || !self.settings.ensemble {
-            self.remove(&self.settings.log_dir.join("initialize"))?;
+            self.remove(&self.initialize_path())?;
         }
         self.age_set_aside(None)?;
         if let Some(snapshot) = &history.snapshot {
@@ -207,7 +207,7 @@ impl Files {
     pub(super) fn accept_epoch(&self, epoch: Epoch) -> Result<()> {
         self.update_progress(|progress| progress.accepted_epoch = epoch)?;
         self.write_epoch(ACCEPTED_EPOCH, epoch)?;
-        self.remove(&self.settings.log_dir.join("initialize"))
+        self.remove(&self.initialize_path())
     }
 
     pub(super) fn enter_epoch(&self, epoch: Epoch, history: HistoryId, durable: Zxid) -> Result<()> {

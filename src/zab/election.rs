@@ -18,7 +18,7 @@ const FIRST_RESEND: Millis = Millis(300);
 const LONGEST_RESEND: Millis = Millis(1200);
 /// How long a vote that came before we began to look is worth counting.
 const EARLY_VOTE_LIFE: Millis = Millis(1000);
-/// How long another follower's suspicion of the leader is. It repeats that with every missed heartbeat.
+/// How long another follower's suspicion of the leader counts. It repeats that with every missed heartbeat.
 const SUSPICION_LIFE: Millis = Millis(250);
 
 /// A leader whose claim we pass over.

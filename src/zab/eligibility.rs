@@ -151,8 +151,8 @@ impl Eligibility {
         if seat.loss.is_some() { self.highest_epoch } else { Epoch(0) }
     }
 
-    /// The same as `vouches_for`, for a member that says nothing of itself for now. It backs only a candidate that has all
-    /// that it has, as any other would have to give way to it.
+    /// The same as `vouches_for`, for a member that does not stand for now. It backs only a candidate that
+    /// has all that it has, as any other would have to give way to it.
     pub fn vouches_while_held_back(&self, seat: &Seat, candidate: MemberState) -> bool {
         self.vouches_for(seat, candidate) && covers(candidate, seat.member_state())
     }

@@ -196,7 +196,8 @@ impl Learners {
             let (passwords, tree) = ledger.passwords();
             // It would end the session of a client that came to it with a secret password.
             let must_wait = || !feed.is_extended() && passwords.are_changing(tree);
-            if if is_established { !must_wait() } else { !feed.info.is_observer } {
+            let is_due = if is_established { !must_wait() } else { !feed.info.is_observer };
+            if is_due {
                 let leader = LeaderInfo {
                     epoch: seat.accepted_epoch,
                     is_ringkeeper: true,

@@ -7,11 +7,11 @@
 use bytes::Bytes;
 
 use super::election::Election;
+use super::patch::zxid_if_follows;
 use super::seat::Seat;
 use super::tail::LAG_BYTES_MAX;
 use crate::session::Millis;
 use crate::wire::election::Message;
-use crate::wire::txn::Txn;
 use crate::wire::{ServerId, Zxid};
 
 /// An election that needs no copy is over by then.
@@ -52,8 +52,7 @@ impl LogCopy {
         }
         tracing::warn!("copying {} txns after {after} from the log of server {from}", txns.len());
         for &txn in txns {
-            let zxid = Txn::decode(txn).map(|txn| txn.header.zxid).ok();
-            let Some(zxid) = zxid.filter(|zxid| zxid.follows(seat.tail.last())) else { return };
+            let Some(zxid) = zxid_if_follows(txn, seat.tail.last()) else { return };
             if zxid.epoch() > seat.accepted_epoch {
                 seat.accept_epoch(zxid.epoch());
             }

@@ -20,6 +20,11 @@ const LONGEST_ASK_GAP: Millis = Millis(5000);
 /// An answer ends with the txn that passes this.
 const ANSWER_BYTES: usize = 1 << 20;
 
+/// `None` unless a fetched txn decodes, and may come straight after `last`.
+pub(super) fn zxid_if_follows(txn: &[u8], last: Zxid) -> Option<Zxid> {
+    Txn::decode(txn).ok().map(|txn| txn.header.zxid).filter(|zxid| zxid.follows(last))
+}
+
 /// The side with the hole.
 #[derive(Default)]
 pub(super) struct Patch {
@@ -77,8 +82,7 @@ impl Patch {
             return;
         };
         for &txn in txns {
-            let zxid = Txn::decode(txn).map(|txn| txn.header.zxid).ok();
-            let Some(zxid) = zxid.filter(|zxid| zxid.follows(self.last(hole)) && *zxid <= hole.next) else {
+            let Some(zxid) = zxid_if_follows(txn, self.last(hole)).filter(|&zxid| zxid <= hole.next) else {
                 return;
             };
             self.has_reached_next = zxid == hole.next;

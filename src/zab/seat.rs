@@ -170,9 +170,14 @@ impl Seat {
         MemberState { history: self.history, ..self.member_state() }
     }
 
+    /// Whether our history is still the empty tree, or the backup, that it began with.
+    pub fn has_no_txns(&self) -> bool {
+        self.tail.last() == Zxid::new(self.history.restored_epoch, 0)
+    }
+
     /// For a leader. If no txn has ever been logged, its history is a new one.
     pub fn name_history(&mut self) {
-        if self.history.nonce == 0 && self.tail.last() == Zxid::new(self.history.restored_epoch, 0) {
+        if self.history.nonce == 0 && self.has_no_txns() {
             self.history.nonce = self.settings.seed.max(1);
         }
     }

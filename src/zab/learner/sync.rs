@@ -73,8 +73,7 @@ impl Learner {
     ) -> Step {
         tracing::info!("syncing from {} by {kind:?} {zxid} with server {}", seat.tail.last(), self.source);
         self.stage = Stage::Syncing;
-        let is_fresh_backup =
-            seat.history.is_restored() && seat.tail.last() == Zxid::new(seat.history.restored_epoch, 0);
+        let is_fresh_backup = seat.history.is_restored() && seat.has_no_txns();
         match kind {
             _ if zxid < Zxid::ZERO || zxid.epoch() > self.upstream.epoch => {
                 return elect("the leader's sync names no point in its history");
