@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 fn main() {
     println!("cargo::rerun-if-changed=src");
+    println!("cargo::rerun-if-changed=crates");
     println!("cargo::rerun-if-env-changed=SOURCE_DATE_EPOCH");
     let fixed = std::env::var("SOURCE_DATE_EPOCH").ok();
     let seconds = fixed.and_then(|text| text.parse().ok()).unwrap_or_else(|| {

@@ -1,10 +1,10 @@
 //! What it costs to take the commonest messages apart and to put them together.
 
 use divan::{Bencher, black_box};
-use ringkeeper::allocator::Allocator;
-use ringkeeper::wire::txn::{Change, Txn, TxnHeader};
-use ringkeeper::wire::write::{ANY_VERSION, Create, Write};
-use ringkeeper::wire::{Acl, OpCode, Put, Stat};
+use proto::txn::{Change, Txn, TxnHeader};
+use proto::write::{ANY_VERSION, Create, Write};
+use proto::{Acl, OpCode, Put, Stat};
+use ringkeeper::host::allocator::Allocator;
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use divan::Bencher;
 use divan::counter::ItemsCount;
-use ringkeeper::storage::{
-    self, Command, Compression, Files, RealDisk, Settings, SnapshotFormat, Store, load_snapshot,
-    write_snapshot,
+use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
+use proto::{Acl, Identity, Perms, Zxid};
+use ringkeeper::disk::RealDisk;
+use state::tree::{Options, Root, Tree};
+use storage::{
+    Compression, Files, Settings, SnapshotFormat, Store, load_snapshot, write_snapshot, {self},
 };
-use ringkeeper::tree::{Options, Root, Tree};
-use ringkeeper::wire::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
-use ringkeeper::wire::{Acl, Identity, Perms, Zxid};
 use tempfile::TempDir;
+use zab::storage_commands::Command;
 
 const ZNODES: i64 = 100_000;
 const FORMAT: SnapshotFormat =

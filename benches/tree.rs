@@ -2,10 +2,10 @@
 
 use divan::counter::ItemsCount;
 use divan::{Bencher, black_box};
-use ringkeeper::allocator::Allocator;
-use ringkeeper::tree::{Options, Root, Tree};
-use ringkeeper::wire::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
-use ringkeeper::wire::{Acl, Zxid};
+use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
+use proto::{Acl, Zxid};
+use ringkeeper::host::allocator::Allocator;
+use state::tree::{Options, Root, Tree};
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;

@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use ringkeeper::allocator::Allocator;
+use ringkeeper::host::allocator::Allocator;
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;

@@ -3,11 +3,11 @@
 
 use std::path::Path;
 
-use ringkeeper::storage::{Compression, LogReader, SnapshotFormat, load_snapshot, write_snapshot};
-use ringkeeper::tree::image::{Decoder, Encoder};
-use ringkeeper::tree::{Options, Tree};
-use ringkeeper::wire::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
-use ringkeeper::wire::{Put, Reader, SessionId, Zxid};
+use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
+use proto::{Put, Reader, SessionId, Zxid};
+use state::tree::serialize::{Decoder, Encoder};
+use state::tree::{Options, Tree};
+use storage::{Compression, LogReader, SnapshotFormat, load_snapshot, write_snapshot};
 
 use crate::{Target, encoded, messages};
 

@@ -1,5 +1,5 @@
-//! What is done with each fuzzed input. The main package also builds this file as its test `fuzz`,
-//! so it is linted and run with no fuzzer installed.
+//! What is done with each fuzzed input. `scripts/fuzz` hands these targets to libFuzzer; their tests
+//! need no fuzzer.
 
 mod files;
 mod logins;
@@ -24,7 +24,7 @@ pub struct Target {
 
 impl Target {
     /// Puts the seeds where cargo-fuzz keeps the corpus.
-    pub fn sow(&self) {
+    pub fn write_seeds(&self) {
         let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(self.name);
         fs::create_dir_all(&corpus).expect("the checkout is writable");
         for (number, seed) in (self.seeds)().into_iter().enumerate() {

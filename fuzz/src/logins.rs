@@ -1,11 +1,13 @@
 //! SASL tokens and JAAS files. Kerberos tickets are read by the system's library, not by us.
 
-use std::io::{self, Read, Write};
+use std::io::{
+    Read, Write, {self},
+};
 
+use proto::Put;
 use ringkeeper::security::sasl::{
     Acceptor, Exchange, Initiator, Jaas, Naming, Quorum, Rules, SaslError, Service, Step,
 };
-use ringkeeper::wire::Put;
 
 use crate::Target;
 

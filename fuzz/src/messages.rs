@@ -1,17 +1,16 @@
 //! What clients and other servers send.
 
-use ringkeeper::acl::{Identities, Policy};
-use ringkeeper::session::PasswordMessage;
-use ringkeeper::wire::HistoryId;
-use ringkeeper::wire::connect::ConnectRequest;
-use ringkeeper::wire::election::{Greeting, Message, Notification, PeerState, Vote};
-use ringkeeper::wire::peer::{
-    self, EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, MemberState, Packet,
+use proto::connect::ConnectRequest;
+use proto::election::{Greeting, Message, Notification, PeerState, Vote};
+use proto::membership::Membership;
+use proto::quorum::{
+    EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, MemberState, Packet, {self},
 };
-use ringkeeper::wire::read::{Auth, Read, SetWatches};
-use ringkeeper::wire::write::{Create, Write};
-use ringkeeper::wire::{Acl, Epoch, Identity, OpCode, Perms, Put, Reader, ServerId, SessionId, Zxid};
-use ringkeeper::zab::Membership;
+use proto::read::{Auth, Read, SetWatches};
+use proto::write::{Create, Write};
+use proto::{Acl, Epoch, HistoryId, Identity, OpCode, Perms, Put, Reader, ServerId, SessionId, Zxid};
+use state::acl::{Identities, Policy};
+use state::session::PasswordMessage;
 
 use crate::{Target, encoded, files};
 
@@ -116,14 +115,14 @@ fn peer_packets() -> Vec<Vec<u8>> {
         encoded(|out| Greeting { id, addresses: "a:1|b:2".into() }.encode(out)),
         encoded(|out| notification.encode(out)),
         encoded(|out| Message::Txns { after: zxid, txns: vec![b"txn"] }.encode(out)),
-        encoded(|out| peer::put_packet(out, Kind::Passwords, zxid, |out| changed.encode(out))),
+        encoded(|out| quorum::put_packet(out, Kind::Passwords, zxid, |out| changed.encode(out))),
         encoded(|out| learner.put_packet(out)),
         encoded(|out| LeaderInfo { epoch, is_ringkeeper: true, member }.put_packet(out)),
         encoded(|out| EpochAck { current_epoch: Some(epoch), last: zxid, applied: zxid }.put_packet(out)),
         encoded(|out| forwarded.put_packet(&[Identity::new("ip", "10.0.0.1")], out)),
-        encoded(|out| peer::put_packet(out, Kind::NewLeader, zxid, |out| out.extend(MEMBERS.bytes()))),
+        encoded(|out| quorum::put_packet(out, Kind::NewLeader, zxid, |out| out.extend(MEMBERS.bytes()))),
     ];
-    let propose = |txn| encoded(|out| peer::put_packet(out, Kind::Proposal, zxid, |out| out.extend(txn)));
+    let propose = |txn| encoded(|out| quorum::put_packet(out, Kind::Proposal, zxid, |out| out.extend(txn)));
     seeds.extend(files::txns().into_iter().map(propose));
     seeds
 }

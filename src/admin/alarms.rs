@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
+use proto::time::Millis;
+use replica::status::{LearnerStatus, Status};
+
 use super::monitor::{DiskSpace, Monitor};
-use crate::clock;
-use crate::replica::status::{LearnerStatus, Status};
-use crate::sequencer::Timings;
-use crate::session::Millis;
+use crate::host::clock;
+use crate::runtime::sequencer::Timings;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// An alarm that lasts, or comes and goes, is logged this often.
@@ -94,8 +95,9 @@ fn shortage(key: &str, DiskSpace { free, size }: DiskSpace) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use proto::ServerId;
+
     use super::*;
-    use crate::wire::ServerId;
 
     #[test]
     fn a_slow_follower_gets_the_cause_that_fits() {

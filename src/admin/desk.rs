@@ -2,15 +2,19 @@
 //! Those that may wait on a caller or a disk go to workers, which exist only while there is work.
 
 use std::collections::VecDeque;
-use std::io::{self, BufWriter, Write};
+use std::io::{
+    BufWriter, Write, {self},
+};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crossbeam_channel::Receiver;
 
 use super::monitor::Monitor;
-use super::words::{self, Word};
-use crate::shard::inspect::{WordReply, WordRequest};
+use super::words::{
+    Word, {self},
+};
+use crate::runtime::client_io::admin_queries::{WordReply, WordRequest};
 
 const MAX_WORKERS: usize = 16;
 const MAX_WAITING: usize = 256;

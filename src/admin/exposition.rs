@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::time::Duration;
 
-use prometheus::TextEncoder;
-use prometheus::proto::{self, LabelPair, MetricFamily, MetricType};
+use measure::{Distribution, Summary};
+use prometheus::proto::{LabelPair, MetricFamily, MetricType};
+use prometheus::{TextEncoder, proto as model};
+use proto::time::Millis;
 
 use super::java;
 use super::metrics::{Metrics, Value, ZnodeNames};
 use super::monitor::{Monitor, wall_offset_ms};
 use super::readings::Readings;
-use crate::clock;
-use crate::measure::{Distribution, Summary};
-use crate::session::Millis;
+use crate::host::clock;
 
 /// Quantiles look back between one and two of these.
 const QUANTILE_PERIOD: Millis = Millis(300_000);
@@ -80,7 +80,7 @@ impl Families {
         help: &str,
         kind: MetricType,
         labels: Labels<'_>,
-    ) -> &mut proto::Metric {
+    ) -> &mut model::Metric {
         let family = self.0.entry(name).or_default();
         family.set_name(name.into());
         family.set_help(help.into());
@@ -91,23 +91,23 @@ impl Families {
             pair.set_value(value.into());
             pair
         };
-        family.mut_metric().push(proto::Metric::from_label(labels.iter().map(pair).collect()));
+        family.mut_metric().push(model::Metric::from_label(labels.iter().map(pair).collect()));
         family.mut_metric().last_mut().expect("it was just added")
     }
 
     fn gauge(&mut self, name: &'static str, help: &str, labels: Labels<'_>, number: f64) {
-        let mut gauge = proto::Gauge::default();
+        let mut gauge = model::Gauge::default();
         gauge.set_value(number);
         self.series(name, help, MetricType::GAUGE, labels).set_gauge(gauge);
     }
 
     fn counter(&mut self, name: &'static str, help: &str, labels: Labels<'_>, number: f64) {
-        let mut counter = proto::Counter::default();
+        let mut counter = model::Counter::default();
         counter.set_value(number);
         self.series(name, help, MetricType::COUNTER, labels).set_counter(counter);
     }
 
-    fn summary(&mut self, name: &'static str, labels: Labels<'_>, summary: proto::Summary) {
+    fn summary(&mut self, name: &'static str, labels: Labels<'_>, summary: model::Summary) {
         self.series(name, name, MetricType::SUMMARY, labels).set_summary(summary);
     }
 
@@ -120,12 +120,12 @@ impl Families {
         (bounds, divisor): (&[u64], f64),
     ) {
         let bucket = |&bound: &u64| {
-            let mut bucket = proto::Bucket::default();
+            let mut bucket = model::Bucket::default();
             bucket.set_upper_bound(bound as f64 / divisor);
             bucket.set_cumulative_count(all.count_up_to(bound));
             bucket
         };
-        let mut histogram = proto::Histogram::default();
+        let mut histogram = model::Histogram::default();
         histogram.set_bucket(bounds.iter().map(bucket).collect());
         histogram.set_sample_count(all.summary.count);
         histogram.set_sample_sum(all.summary.sum as f64 / divisor);
@@ -288,9 +288,9 @@ impl Families {
     }
 }
 
-fn summary(totals: Summary, recent: &Distribution, ranks: &[f64], divisor: f64) -> proto::Summary {
+fn summary(totals: Summary, recent: &Distribution, ranks: &[f64], divisor: f64) -> model::Summary {
     let quantile = |&rank: &f64| {
-        let mut quantile = proto::Quantile::default();
+        let mut quantile = model::Quantile::default();
         quantile.set_quantile(rank);
         quantile.set_value(if recent.summary.count == 0 {
             f64::NAN
@@ -299,7 +299,7 @@ fn summary(totals: Summary, recent: &Distribution, ranks: &[f64], divisor: f64) 
         });
         quantile
     };
-    let mut summary = proto::Summary::default();
+    let mut summary = model::Summary::default();
     summary.set_quantile(ranks.iter().map(quantile).collect());
     summary.set_sample_count(totals.count);
     summary.set_sample_sum(totals.sum as f64 / divisor);

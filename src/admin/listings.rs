@@ -2,15 +2,18 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
+
+use proto::time::Millis;
+use proto::{OpCode, SessionId, Zxid};
+use replica::status::{Deadline, Mode};
 
 use super::java;
 use super::monitor::{by_deadline, wall_offset_ms};
 use super::words::{Asked, one_line};
-use crate::replica::status::{Deadline, Mode};
-use crate::session::Millis;
 use crate::shard::stats::ConnectionInfo;
-use crate::wire::{OpCode, SessionId, Zxid};
 
 pub(super) fn cons(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
     connections(asked, true, out)

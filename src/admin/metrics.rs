@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
+use measure::{Distribution, MAX_NAMESPACES, Summary};
+use replica::status::{LeaderStatus, LearnerStatus, Mode, Status};
 use rustix::process::{Resource, getrlimit};
+use state::tree::quota::{
+    Figures, {self},
+};
+use state::tree::{Root, path};
 
 use super::monitor::{Monitor, Overview};
 use super::readings::Readings;
 use super::{exposition, java};
-use crate::clock;
-use crate::measure::{Distribution, MAX_NAMESPACES, Summary};
-use crate::replica::status::{LeaderStatus, LearnerStatus, Mode, Status};
+use crate::host::clock;
 use crate::shard::stats::Counters;
-use crate::tree::quota::{self, Figures};
-use crate::tree::{Root, path};
 
 #[derive(Clone, Debug)]
 pub(super) enum Value {

@@ -7,21 +7,24 @@ use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, Mutex};
 use std::{env, fs};
 
+use proto::membership::Address;
+use proto::time::Millis;
+use proto::{ServerId, SessionId};
+use replica::status::{Counters, Mode, Status};
+use state::acl::Policy;
+use state::tree::Root;
+
 use super::exposition::Baselines;
 use super::http::{HttpSettings, SnapshotGate};
 use super::java;
-use crate::acl::Policy;
-use crate::audit::{self, Trail};
-use crate::clock;
-use crate::replica::status::{Counters, Mode, Status};
-use crate::sequencer;
-use crate::session::Millis;
-use crate::shard::inspect::Inspector;
+use crate::host::clock;
+use crate::logging::audit::{
+    Trail, {self},
+};
+use crate::runtime::client_io::admin_queries::Inspector;
+use crate::runtime::sequencer;
 use crate::shard::stats::{Stats, WatchCounts, WatchKind};
 use crate::tools::doctor::Finding;
-use crate::tree::Root;
-use crate::wire::{ServerId, SessionId};
-use crate::zab::Address;
 
 /// ZooKeeper's initial mask.
 const TRACE_MASK: i64 = 306;

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use measure::Distribution;
+use replica::status::Status;
+
 use super::monitor::{Monitor, Overview};
-use crate::measure::Distribution;
-use crate::replica::status::Status;
-use crate::sequencer::Timings;
+use crate::runtime::sequencer::Timings;
 use crate::shard::stats::{Meter, Stats, Usage};
-use crate::storage;
 
 pub(super) struct Readings {
     /// `None` while not serving.

@@ -1,14 +1,21 @@
 //! The four-letter words, and the text of those that summarise.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::metrics::{self, Figure, ZnodeNames, request_latency};
-use super::monitor::{self, Monitor, Overview};
+use proto::membership::{Member, Membership, PeerAddress};
+use replica::status::Mode;
+
+use super::metrics::{
+    Figure, ZnodeNames, request_latency, {self},
+};
+use super::monitor::{
+    Monitor, Overview, {self},
+};
 use super::{java, listings};
-use crate::replica::status::Mode;
-use crate::shard::inspect::WordRequest;
-use crate::zab::{Member, Membership, PeerAddress};
+use crate::runtime::client_io::admin_queries::WordRequest;
 
 pub(super) const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests";
 /// Our own word, which needs no place on the whitelist. A line added to `srvr` would mislead the

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use proto::ErrorCode;
 
 use super::{Plan, TICK, connect, progress_bar};
 use crate::client::{Client, Error, Request};
-use crate::wire::ErrorCode;
 
 /// How long removal keeps trying, since an ensemble may be in an election just then.
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(5);

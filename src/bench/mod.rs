@@ -18,14 +18,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
+use keyspace::Keyspace;
 pub use plan::{Plan, Workload};
 pub use report::Report;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tally::{Fault, Tally};
 
 use crate::client::{Client, Session};
-use keyspace::Keyspace;
-use tally::{Fault, Tally};
 
 /// How often threads look at the stop flag and publish their progress.
 const TICK: Duration = Duration::from_millis(100);

@@ -6,14 +6,18 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use proto::{EventKind, Reader, Stat};
 use rustix::buffer::spare_capacity;
-use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::time::{self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+use rustix::event::epoll::{
+    EventData, EventFlags, {self},
+};
+use rustix::time::{
+    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, {self},
+};
 
 use super::tally::{Fault, Operation, Tally};
 use super::{Run, TICK};
 use crate::client::{Client, Connection, Error, Message, Request};
-use crate::wire::{EventKind, Reader, Stat};
 
 const TIMER: u64 = u64::MAX;
 

@@ -5,9 +5,9 @@ use std::fmt;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
+use proto::ErrorCode;
 
 use crate::client::Error;
-use crate::wire::ErrorCode;
 
 /// Longer latencies are recorded as this.
 const MAX_LATENCY: Duration = Duration::from_secs(3600);

@@ -2,13 +2,13 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use bytes::BufMut;
+use proto::{ErrorCode, OpCode, Put, Reader, Stat};
 use serde_json::{Value, json};
 
 use super::failover::Ledger;
 use super::schedule::Schedule;
 use super::tally::Operation;
 use super::*;
-use crate::wire::{ErrorCode, OpCode, Put, Reader, Stat};
 
 const MS: Duration = Duration::from_millis(1);
 

@@ -4,10 +4,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::local::LocalServer;
-use super::report::{self, EXIT_FOUND_FAULTS};
+use super::report::{
+    EXIT_FOUND_FAULTS, {self},
+};
 use crate::client::Login;
 use crate::tools::backup;
-use crate::tools::http::{self, Admin};
+use crate::tools::http::{
+    Admin, {self},
+};
 
 const USUAL_URL: &str = "http://127.0.0.1:8080/commands";
 

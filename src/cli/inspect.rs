@@ -1,15 +1,19 @@
 //! `ringkeeper inspect`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{
+    BufWriter, Write, {self},
+};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use proto::Zxid;
 
-use super::report::{self, EXIT_FOUND_FAULTS};
+use super::report::{
+    EXIT_FOUND_FAULTS, {self},
+};
 use crate::tools::archive::{Archive, Moment};
 use crate::tools::{text, txns, verify, znodes};
-use crate::wire::Zxid;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -119,7 +123,7 @@ impl When {
 }
 
 impl Part {
-    fn load(&self) -> anyhow::Result<crate::tree::Tree> {
+    fn load(&self) -> anyhow::Result<state::tree::Tree> {
         report::show_warnings();
         let tree = self.source.open()?.state_at(self.when.moment())?.tree;
         tree.get(&self.path)

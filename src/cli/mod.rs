@@ -47,7 +47,7 @@ enum Command {
 
 pub fn run() -> ExitCode {
     // Before the first allocations, which would each take a huge page.
-    let is_withholding = crate::server::huge_pages::withhold();
+    let is_withholding = crate::host::huge_pages::withhold();
     match Cli::parse().command {
         Command::Serve(args) => serve::run(args, is_withholding),
         Command::Shell(args) => shell::run(&args),

@@ -1,15 +1,18 @@
 //! `ringkeeper repair`: what an operator can do for a stopped server that has lost data.
 
-use std::io::{self, ErrorKind, Write as _};
+use std::io::{
+    ErrorKind, Write as _, {self},
+};
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
+use storage::{self};
 
 use crate::config::{Config, Ensemble};
-use crate::storage::{self, RealDisk};
+use crate::disk::RealDisk;
 
 const AFTER_HELP: &str = "\
 Example:

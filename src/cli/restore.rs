@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use proto::Zxid;
+
 use super::inspect::{Source, When};
 use super::report;
-use crate::tools::restore::{self, Plan};
+use crate::tools::restore::{
+    Plan, {self},
+};
 use crate::tools::text;
-use crate::wire::Zxid;
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -4,7 +4,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::client;
-use crate::shell::{self, Target};
+use crate::shell::{
+    Target, {self},
+};
 
 const AFTER_HELP: &str = "\
 Examples:

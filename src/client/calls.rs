@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use proto::{DecodeError, ErrorCode, Reader, Stat};
+
 use super::{Connection, Error, Event, Host, Message, Options, Request, Session};
 use crate::security::sasl::Service;
-use crate::wire::{DecodeError, ErrorCode, Reader, Stat};
 
 pub(super) const MAX_WAITING_EVENTS: usize = 1 << 20;
 /// A batch is small enough for the socket to take it while the server is held up by unread replies.

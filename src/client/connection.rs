@@ -1,14 +1,16 @@
 //! One connection's buffers and the order of its replies.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{
+    ErrorKind, Read, Write, {self},
+};
 
 use bytes::BufMut;
+use proto::{OpCode, Put};
 
 use super::inbox::Inbox;
 use super::message::PING_XID;
 use super::{Error, Message, Request, Session, Stream};
 use crate::security::tls::Records;
-use crate::wire::{OpCode, Put};
 
 /// What one read may bring over TLS.
 const CIPHER_BYTES: usize = 32 << 10;

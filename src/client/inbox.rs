@@ -1,8 +1,10 @@
 //! Cuts a stream into frames.
 
-use std::io::{self, Read, Write};
+use std::io::{
+    Read, Write, {self},
+};
 
-use crate::wire::DecodeError;
+use proto::DecodeError;
 
 /// Servers put no limit on replies. This one holds the names of ten million children.
 const MAX_FRAME: usize = 256 << 20;

@@ -10,7 +10,9 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use crate::config;
 use crate::security::sasl::{Initiator, Jaas};
-use crate::security::tls::{self, Password, Store};
+use crate::security::tls::{
+    Password, Store, {self},
+};
 
 /// Its files are read with the command line, so one that cannot be used is a bad option.
 #[derive(Clone, Debug, Default)]

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use bytes::BufMut;
+use proto::connect::{ConnectRequest, ConnectResponse};
+use proto::read::WatcherType;
+use proto::write::{ANY_VERSION, Create, Write};
+use proto::{Acl, DecodeError, ErrorCode, EventKind, OpCode, Put, Reader, SessionId, Zxid};
 
 use super::{Credential, Error};
-use crate::wire::connect::{ConnectRequest, ConnectResponse};
-use crate::wire::read::WatcherType;
-use crate::wire::write::{ANY_VERSION, Create, Write};
-use crate::wire::{Acl, DecodeError, ErrorCode, EventKind, OpCode, Put, Reader, SessionId, Zxid};
 
 const EVENT_XID: i32 = -1;
 pub(super) const PING_XID: i32 = -2;

@@ -21,9 +21,9 @@ pub use hosts::{Host, Hosts};
 pub use login::{Credential, Login};
 pub use message::{Event, Message, Reply, Request, Session};
 pub use options::{Options, Stream};
+use proto::{DecodeError, ErrorCode};
 
 use crate::security::sasl::SaslError;
-use crate::wire::{DecodeError, ErrorCode};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

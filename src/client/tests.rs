@@ -1,11 +1,13 @@
-use std::io::{self, Cursor, Read, Write};
+use std::io::{
+    Cursor, Read, Write, {self},
+};
 use std::net::TcpListener;
 use std::time::Duration;
 
 use bytes::BufMut;
+use proto::{EventKind, Put, SessionId, Stat, Zxid};
 
 use super::*;
-use crate::wire::{EventKind, Put, SessionId, Stat, Zxid};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 

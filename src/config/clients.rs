@@ -1,9 +1,10 @@
 //! The keys that govern client connections.
 
+use proto::time::Millis;
+use state::acl::Policy;
+
 use super::source::{INT_MAX, Source};
 use super::{ConfigError, security};
-use crate::acl::Policy;
-use crate::session::Millis;
 use crate::shard::{Settings, Throttle};
 
 pub(super) fn settings(source: &mut Source, tick_ms: u64, policy: &Policy) -> Result<Settings, ConfigError> {

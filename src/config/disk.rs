@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use state::tree;
+use storage::{Compression, Settings};
+
 use super::ConfigError;
 use super::source::{INT_MAX, Source};
-use crate::storage::{Compression, Settings};
-use crate::tree;
 
 /// The most KiB that still count in bytes.
 const MAX_KIB: i64 = i64::MAX >> 10;

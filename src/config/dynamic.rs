@@ -1,14 +1,19 @@
 //! The files in which a changing membership is kept, as ZooKeeper keeps them.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::{
+    File, {self},
+};
+use std::io::{
+    Write, {self},
+};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use proto::membership::Membership;
+use proto::{ServerId, Zxid};
+
 use super::ConfigError;
 use super::file::{Properties, read_bytes, read_properties};
-use crate::wire::{ServerId, Zxid};
-use crate::zab::Membership;
 
 /// Every method blocks until its change is durable. A crash at any point leaves a zoo.cfg that
 /// names a whole membership, the old or the new.

@@ -3,10 +3,11 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use proto::membership::Address;
+
 use super::members::Members;
 use super::source::Source;
 use super::{ConfigError, WITHOUT_A_FILE, open, tls};
-use crate::zab::Address;
 
 pub fn data_dir(zoo_cfg: &Path) -> Result<PathBuf, ConfigError> {
     read_data_dir(&mut open(Some(zoo_cfg), &[])?)

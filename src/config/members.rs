@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use proto::ServerId;
+use proto::membership::{Address, Membership, Role};
+
 use super::ConfigError;
 use super::dynamic::{DynamicFiles, read_dynamic};
 use super::file::{Properties, read_text};
 use super::source::Source;
-use crate::wire::ServerId;
-use crate::zab::{Address, Membership, Role};
 
 /// This server as one of several.
 #[derive(Clone, Debug)]

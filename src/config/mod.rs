@@ -8,6 +8,7 @@ mod file;
 mod ignored;
 pub mod locate;
 mod members;
+mod monitoring;
 mod replication;
 mod sasl;
 mod security;
@@ -15,7 +16,6 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod tls;
-mod watching;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -25,19 +25,19 @@ pub use cores::{Cores, parse_list as parse_core_list};
 pub use dynamic::DynamicFiles;
 pub use file::{read_properties, read_text};
 pub use members::Ensemble;
+pub use monitoring::Watching;
+use proto::ServerId;
+use proto::membership::Address;
 pub use replication::Replication;
 pub use sasl::{Sasl, jvm_property};
+use state::acl::Policy;
+use state::session::SecretKey;
 pub use tls::Tls;
-pub use watching::Watching;
 
 use self::file::Properties;
 use self::members::Members;
 use self::source::{INT_MAX, Source};
-use crate::acl::Policy;
-use crate::session::SecretKey;
-use crate::wire::ServerId;
-use crate::zab::Address;
-use crate::{shard, storage};
+use crate::shard;
 
 /// Stands in for zoo.cfg when there is none.
 const WITHOUT_A_FILE: [(&str, &str); 3] =
@@ -91,7 +91,7 @@ impl Config {
     /// `flags` are what follows each `-D`.
     pub fn load(zoo_cfg: Option<&Path>, flags: &[String]) -> Result<Self, ConfigError> {
         let mut source = open(zoo_cfg, flags)?;
-        let shown_keys = watching::redacted(&source.file);
+        let shown_keys = monitoring::redacted(&source.file);
         security::refuse_what_is_missing(&mut source)?;
         let jaas = sasl::JaasFile::open(&mut source)?;
         let data_dir = source.key("dataDir").path()?;
@@ -130,7 +130,7 @@ impl Config {
             whitelist,
             watching,
             shown_keys,
-            shown_properties: watching::redacted(&source.properties),
+            shown_properties: monitoring::redacted(&source.properties),
             warnings: ignored::finish(source),
         };
         jaas.inspect(|jaas| jaas.hide_what_it_uses(&mut config.shown_keys, &mut config.shown_properties));

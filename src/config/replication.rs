@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use proto::time::Millis;
+
 use super::ConfigError;
 use super::members::Members;
 use super::source::{INT_MAX, Source};
-use crate::session::Millis;
 
 #[derive(Clone, Debug)]
 pub struct Replication {

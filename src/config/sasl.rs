@@ -7,7 +7,7 @@ use super::file::Properties;
 use super::source::Source;
 use super::{ConfigError, Ensemble, file, is_flag_name};
 use crate::security::sasl::{
-    self, Acceptor, Initiator, Jaas, Naming, Quorum, Rules, SaslError, Section, Server, Service,
+    Acceptor, Initiator, Jaas, Naming, Quorum, Rules, SaslError, Section, Server, Service, {self},
 };
 
 const JAAS_FLAG: &str = "java.security.auth.login.config";

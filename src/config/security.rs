@@ -1,10 +1,11 @@
 //! Who may do what, and the protections that we lack and so refuse to run without.
 
+use state::acl::{DigestAlgorithm, Policy};
+use state::session::SecretKey;
+
 use super::ConfigError;
 use super::file::read_bytes;
 use super::source::Source;
-use crate::acl::{DigestAlgorithm, Policy};
-use crate::session::SecretKey;
 
 const PROVIDER_PACKAGE: &str = "org.apache.zookeeper.server.auth.";
 const MIN_SECRET_BYTES: usize = 16;

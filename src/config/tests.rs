@@ -1,12 +1,12 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use proto::membership::Membership;
+use proto::time::Millis;
+use proto::{ServerId, SessionId, Zxid};
 use tempfile::TempDir;
 
 use super::*;
-use crate::session::Millis;
-use crate::wire::{ServerId, SessionId, Zxid};
-use crate::zab::Membership;
 
 const PORT: &str = "clientPort=2181\n";
 const THREE: &str = "initLimit=10\nsyncLimit=5

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use proto::membership::Address;
+
 use super::ConfigError;
 use super::source::Source;
 use crate::security::tls::{ClientAuth, Context, Gate, Password, Settings, Store, Suites};
-use crate::zab::Address;
 
 const CLIENTS: &str = "ssl.";
 const QUORUM: &str = "ssl.quorum.";

@@ -4,11 +4,11 @@ use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::Sender;
+use proto::membership::Address;
 
 use super::listen;
 use crate::config::Config;
-use crate::shard::Rebind;
-use crate::zab::Address;
+use crate::runtime::client_io::Rebind;
 
 #[derive(Clone)]
 pub struct ClientPort {

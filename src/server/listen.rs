@@ -1,13 +1,14 @@
 //! Binding ports.
 
-use std::io::{self, ErrorKind};
+use std::io::{
+    ErrorKind, {self},
+};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use proto::membership::Address;
 use socket2::{Domain, Socket, Type};
-
-use crate::zab::Address;
 
 /// The kernel releases a killed server's ring, and the sockets that it holds, a little late.
 const PATIENCE: Duration = Duration::from_secs(2);

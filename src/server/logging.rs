@@ -1,6 +1,8 @@
 //! Logs are written by a thread of their own, so a stalled reader or disk stalls no other.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::sync::Mutex;
 use std::thread;
 
@@ -10,10 +12,10 @@ use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
 use super::{Exit, Failure};
-use crate::audit::Trail;
-use crate::clock;
 use crate::config::Config;
-use crate::log::LogFile;
+use crate::host::clock;
+use crate::logging::audit::Trail;
+use crate::logging::file::LogFile;
 
 /// Lines that may wait to be written. Further ones are dropped.
 const QUEUE_LINES: usize = 1024;

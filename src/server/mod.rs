@@ -1,32 +1,34 @@
 //! Starting a server's threads, and stopping the process.
 
 mod client_port;
-pub mod huge_pages;
-mod interrupts;
-mod layout;
+mod cpu_layout;
 mod listen;
 mod logging;
 mod settings;
-mod supervisor;
-mod system;
+mod systemd;
 mod web;
 
 use std::fmt::Display;
-use std::io::{self, Write as _};
+use std::io::{
+    Write as _, {self},
+};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
+use storage::StorageError;
 
 use self::client_port::ClientPort;
-use self::layout::{Layout, Machine};
-use crate::audit::Trail;
+use self::cpu_layout::{Layout, Machine};
 use crate::config::{Config, ConfigError};
-use crate::storage::{RealDisk, StorageError};
+use crate::disk::RealDisk;
+use crate::host::{huge_pages, requirements};
+use crate::logging::audit::Trail;
+use crate::runtime::{bus, client_io, sequencer};
 use crate::tools::doctor;
-use crate::{admin, bus, sequencer, shard, storage};
+use crate::{admin, shard};
 
 /// ZooKeeper's exit codes, on which supervisors' rules may depend.
 #[derive(Clone, Copy)]
@@ -55,7 +57,7 @@ impl From<ConfigError> for Failure {
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self::unexpected(format!("cannot start: {}", system::explain(&error)))
+        Self::unexpected(format!("cannot start: {}", requirements::explain(&error)))
     }
 }
 
@@ -77,7 +79,7 @@ fn serve(
     let mut config = Config::load(zoo_cfg, flags)?;
     let layout = Layout::plan(&config.cores, &Machine::probe(&config)?, config.id())?;
     let members = config.ensemble.as_ref().map_or(0, |ensemble| ensemble.membership.members().len());
-    let room = system::prepare(layout.shards.len(), members).map_err(Failure::unexpected)?;
+    let room = requirements::prepare(layout.shards.len(), members).map_err(Failure::unexpected)?;
     limit_connections(&mut config, room);
     layout.move_to_spare_cores()?;
     let audit = logging::start(log_level, &config)?;
@@ -107,8 +109,8 @@ fn serve(
     banner += &http_ports.serve(&monitor)?;
     admin::watch_alarms(monitor.clone())?;
     admin::spawn(monitor, shards.words)?;
-    supervisor::await_start(running.get().expect("it was just filled"), &shards.inspector, members == 0);
-    supervisor::report_ready();
+    systemd::await_start(running.get().expect("it was just filled"), &shards.inspector, members == 0);
+    systemd::report_ready();
     // A server whose standard output is closed still serves.
     let _ = io::stdout().write_all(banner.as_bytes());
 
@@ -129,7 +131,7 @@ pub fn rehearse(config: &Config) -> Result<(Vec<usize>, usize), String> {
     let machine = Machine::probe(config).map_err(|error| error.to_string())?;
     let layout = Layout::plan(&config.cores, &machine, config.id()).map_err(|error| error.to_string())?;
     let members = config.ensemble.as_ref().map_or(0, |ensemble| ensemble.membership.members().len());
-    let room = system::prepare(layout.shards.len(), members)?;
+    let room = requirements::prepare(layout.shards.len(), members)?;
     Ok((layout.hot_cores(), room))
 }
 
@@ -173,7 +175,7 @@ fn watch_signals() -> io::Result<Arc<OnceLock<sequencer::Handle>>> {
         let mut requests = signals.forever().filter(|&signal| signal != SIGXFSZ);
         requests.next();
         tracing::info!("stopping; a second signal ends the process at once");
-        supervisor::report_stopping();
+        systemd::report_stopping();
         if let Some(sequencer) = sequencer.get() {
             sequencer.stop();
             requests.next();
@@ -184,10 +186,11 @@ fn watch_signals() -> io::Result<Arc<OnceLock<sequencer::Handle>>> {
     Ok(running)
 }
 
-fn listen(config: &Config) -> Result<Vec<shard::Listener>, Failure> {
+fn listen(config: &Config) -> Result<Vec<client_io::Listener>, Failure> {
     let bind = |(address, tls)| {
-        listen::bind(address, config.listen_backlog).map(|socket| shard::Listener { socket, tls }).map_err(
-            |error| {
+        listen::bind(address, config.listen_backlog)
+            .map(|socket| client_io::Listener { socket, tls })
+            .map_err(|error| {
                 let advice = match error.kind() {
                     io::ErrorKind::AddrInUse => "; stop the program that has the port, or change clientPort",
                     io::ErrorKind::AddrNotAvailable => {
@@ -196,8 +199,7 @@ fn listen(config: &Config) -> Result<Vec<shard::Listener>, Failure> {
                     _ => "",
                 };
                 Failure::unexpected(format!("cannot listen on {address}: {error}{advice}"))
-            },
-        )
+            })
     };
     let plain = config.client_address.iter().map(|address| (address, config.tls.unified.clone()));
     let secure = config.tls.secure.iter().map(|(address, gate)| (address, Some(gate.clone())));
@@ -206,23 +208,23 @@ fn listen(config: &Config) -> Result<Vec<shard::Listener>, Failure> {
 
 fn start_shards(
     config: &Config,
-    listeners: Vec<shard::Listener>,
+    listeners: Vec<client_io::Listener>,
     ends: Vec<bus::ShardEnd>,
     layout: &Layout,
     audit: Option<Trail>,
-) -> Result<shard::Running, Failure> {
+) -> Result<client_io::Running, Failure> {
     let rules = shard::Rules {
         settings: config.clients.clone(),
         policy: config.policy.clone(),
         sasl: config.sasl.clients.clone(),
         audit,
     };
-    let seat = |(bus, &core)| shard::Seat { bus, core, spin: config.spin, vigil: layout.vigil };
+    let seat = |(bus, &core)| client_io::Seat { bus, core, spin: config.spin, vigil: layout.vigil };
     let seats = ends.into_iter().zip(&layout.shards).map(seat).collect();
-    shard::spawn(&rules, listeners, seats).map_err(Failure::unexpected)
+    client_io::spawn(&rules, listeners, seats).map_err(Failure::unexpected)
 }
 
-fn banner(config: &Config, listeners: &[shard::Listener], layout: &Layout) -> io::Result<String> {
+fn banner(config: &Config, listeners: &[client_io::Listener], layout: &Layout) -> io::Result<String> {
     let role = match &config.ensemble {
         Some(ensemble) => format!("server {} of {}", ensemble.id, ensemble.membership.members().len()),
         None => "standalone".to_owned(),

@@ -3,15 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use proto::time::Millis;
+use replica::{LocalSessions, Reaper};
+use state::prep;
+use state::session::PasswordSettings;
+use zab::SaveMembers;
+
 use super::client_port::ClientPort;
-use super::layout::Layout;
 use super::listen;
+use crate::admin;
 use crate::config::{Config, Ensemble};
-use crate::replica::{LocalSessions, Reaper};
-use crate::sequencer::{MembersWriter, Network};
-use crate::session::{Millis, PasswordSettings};
-use crate::zab::SaveMembers;
-use crate::{admin, prep, replica, sequencer, zab};
+use crate::runtime::sequencer;
+use crate::runtime::sequencer::{MembersWriter, Network};
+use crate::server::cpu_layout::Layout;
 
 pub fn sequencer(config: &Config, layout: &Layout, client_port: &ClientPort) -> sequencer::Settings {
     let peers =

@@ -5,11 +5,16 @@ use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
+use proto::membership::Address;
+
 use super::{Exit, Failure, listen};
-use crate::admin::control_socket::{self, SocketFile};
-use crate::admin::{self, Guard, Monitor, Site};
+use crate::admin::control_socket::{
+    SocketFile, {self},
+};
+use crate::admin::{
+    Guard, Monitor, Site, {self},
+};
 use crate::config::Config;
-use crate::zab::Address;
 
 pub struct Ports {
     ports: Vec<(Site, Guard, TcpListener)>,

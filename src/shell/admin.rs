@@ -2,6 +2,12 @@
 
 use std::path::Path;
 
+use proto::membership::Membership;
+use proto::read::{WatchList, WatcherType};
+use proto::write::{Reconfig, Write};
+use proto::{ErrorCode, Identity};
+use state::tree::path::CONFIG;
+
 use super::failure::{CallError, Outcome};
 use super::format::say;
 use super::link::Link;
@@ -9,11 +15,6 @@ use super::nodes::{data_and_stat, say_stat_if_asked};
 use super::syntax::Line;
 use crate::client::{Credential, Request};
 use crate::config::read_properties;
-use crate::tree::path::CONFIG;
-use crate::wire::read::{WatchList, WatcherType};
-use crate::wire::write::{Reconfig, Write};
-use crate::wire::{ErrorCode, Identity};
-use crate::zab::Membership;
 
 pub(super) fn add_auth(link: &mut Link, line: &Line<'_>) -> Outcome {
     let secret = line.operands.get(1).copied().unwrap_or_default();

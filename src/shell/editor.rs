@@ -11,13 +11,13 @@ use rustyline::hint::Hinter;
 use rustyline::history::FileHistory;
 use rustyline::validate::Validator;
 use rustyline::{CompletionType, Config, Context, Editor, ExternalPrinter, Helper};
+use state::tree::path;
 
 use super::failure::{Failure, Outcome};
 use super::format::{complain, for_terminal, say};
 use super::link::SharedLink;
 use super::nodes::child_of;
 use super::{MAX_HISTORY, Shell, commands};
-use crate::tree::path;
 
 /// Further events are printed across the prompt.
 const MAX_UNPRINTED_EVENTS: usize = 1024;

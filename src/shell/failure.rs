@@ -1,6 +1,6 @@
 //! Why a command failed, in the words that scripts know from zkCli.
 
-use crate::wire::ErrorCode;
+use proto::ErrorCode;
 
 pub(super) type Outcome<T = ()> = Result<T, Failure>;
 

@@ -1,10 +1,13 @@
 //! Printing, in zkCli's forms.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{
+    IsTerminal, Write, {self},
+};
+
+use proto::Stat;
 
 use crate::tools::text;
-use crate::wire::Stat;
 
 pub(super) fn say(line: impl Display) {
     print_line(io::stdout(), line);

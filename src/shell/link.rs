@@ -4,15 +4,16 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use proto::read::{WatchList, WatcherType};
+use proto::{DecodeError, ErrorCode, EventKind, Reader, SessionId, Zxid};
+use state::tree::path;
+
 use super::Target;
 use super::failure::{CallError, Outcome};
 use super::format::say;
 use super::syntax::check_path;
 use super::watches::Watches;
 use crate::client::{Client, Credential, Error, Request, Session};
-use crate::tree::path;
-use crate::wire::read::{WatchList, WatcherType};
-use crate::wire::{DecodeError, ErrorCode, EventKind, Reader, SessionId, Zxid};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);

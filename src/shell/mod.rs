@@ -12,14 +12,17 @@ mod syntax;
 mod watches;
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, IsTerminal, Read};
+use std::io::{
+    BufRead, IsTerminal, Read, {self},
+};
 use std::time::Duration;
+
+use state::tree::path;
 
 use self::failure::{Failure, Outcome};
 use self::format::{complain, say};
 use self::link::{Link, SharedLink};
 use crate::client;
-use crate::tree::path;
 
 /// Far above a znode's data in base64.
 const MAX_LINE_BYTES: u64 = 128 << 20;

@@ -4,6 +4,10 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use proto::read::WatchList;
+use proto::write::{ANY_VERSION, Create, MultiHeader, Write};
+use proto::{Acl, DecodeError, ErrorCode, Identity, OpCode, Perms, Reader, Stat};
+use state::tree::{TTL_MAX_MS, path};
 
 use super::failure::{CallError, Failure, Outcome, keeper_error, unless};
 use super::format::{complain, hex_dump, say, say_list, say_stat};
@@ -11,10 +15,6 @@ use super::link::Link;
 use super::syntax::Line;
 use crate::client::Request;
 use crate::tools::{progress, text};
-use crate::tree::{TTL_MAX_MS, path};
-use crate::wire::read::WatchList;
-use crate::wire::write::{ANY_VERSION, Create, MultiHeader, Write};
-use crate::wire::{Acl, DecodeError, ErrorCode, Identity, OpCode, Perms, Reader, Stat};
 
 /// Well below any server's limit on a request.
 const MAX_BATCH_BYTES: usize = 256 << 10;

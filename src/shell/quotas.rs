@@ -1,14 +1,17 @@
 //! Quotas, which a client keeps as znodes under `/zookeeper/quota`.
 
+use proto::ErrorCode;
+use proto::write::ANY_VERSION;
+use state::tree::path::{
+    QUOTA, {self},
+};
+use state::tree::quota::{Figures, LIMITS, USAGE};
+
 use super::failure::{CallError, Outcome, unless};
 use super::format::{complain, say};
 use super::link::Link;
 use super::nodes::{child_of, persistent};
 use super::syntax::{Line, check_path};
-use crate::tree::path::{self, QUOTA};
-use crate::tree::quota::{Figures, LIMITS, USAGE};
-use crate::wire::ErrorCode;
-use crate::wire::write::ANY_VERSION;
 
 const OPTIONS: [(&str, &str); 4] =
     [("n", Figures::COUNT), ("b", Figures::BYTES), ("N", Figures::HARD_COUNT), ("B", Figures::HARD_BYTES)];

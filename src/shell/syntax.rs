@@ -2,9 +2,10 @@
 
 use std::str::FromStr;
 
+use state::tree::path;
+
 use super::commands::Command;
 use super::failure::Outcome;
-use crate::tree::path;
 
 /// A quote counts only at the start of a word, and nothing is an escape.
 pub(super) fn split(line: &str) -> Outcome<Vec<String>> {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use proto::read::{WatchList, WatcherType};
+use proto::{EventKind, Zxid};
+
 use crate::client::{Client, Error, Request};
-use crate::wire::read::{WatchList, WatcherType};
-use crate::wire::{EventKind, Zxid};
 
 /// Well below any server's limit on a request.
 const BYTES_PER_REQUEST: usize = 128 << 10;

@@ -4,12 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use proto::txn::TxnHeader;
+use proto::{Epoch, Reader, Zxid};
+use state::tree::{
+    Tree, path, {self},
+};
+use storage::{Files, History, HistoryFile, LogReader, Settings, Snapshot, load_snapshot};
 
 use super::{progress, text};
-use crate::storage::{Files, History, HistoryFile, LogReader, RealDisk, Settings, Snapshot, load_snapshot};
-use crate::tree::{self, Tree, path};
-use crate::wire::txn::TxnHeader;
-use crate::wire::{Epoch, Reader, Zxid};
+use crate::disk::RealDisk;
 
 /// Without a server's settings, what looks like a TTL is taken for one.
 pub const TREE_OPTIONS: tree::Options = tree::Options { extended_types: true, emulate_353_ttl: false };

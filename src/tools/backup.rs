@@ -1,17 +1,22 @@
 //! Fetching a snapshot from a running server, and proving that it loads.
 
 use std::fmt;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::fs::{
+    File, {self},
+};
+use std::io::{
+    ErrorKind, {self},
+};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use proto::Zxid;
+use storage::{Compression, Disk, load_snapshot};
 
 use super::archive::{State, TREE_OPTIONS};
 use super::http::Admin;
 use super::{progress, text};
-use crate::storage::{Compression, Disk, RealDisk, load_snapshot};
-use crate::wire::Zxid;
+use crate::disk::RealDisk;
 
 #[derive(serde::Serialize)]
 pub struct Saved {

@@ -1,18 +1,20 @@
 //! Writing a past state into a new data directory.
 
 use std::fmt;
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use proto::txn::{Change, Txn, TxnHeader};
+use proto::{Epoch, HistoryId, Zxid};
+use state::tree::Tree;
+use storage::{Compression, SnapshotFormat, write_snapshot};
 
 use super::archive::{Archive, Moment};
 use super::{progress, text};
-use crate::storage::{Compression, SnapshotFormat, write_snapshot};
-use crate::tree::Tree;
-use crate::wire::txn::{Change, Txn, TxnHeader};
-use crate::wire::{Epoch, HistoryId, Zxid};
 
 /// ZooKeeper loads a snapshot without trailers whatever its settings.
 const FORMAT: SnapshotFormat =

@@ -4,9 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-
-use crate::tree::path;
-use crate::wire::{Acl, Perms, SessionId, Zxid};
+use proto::{Acl, Perms, SessionId, Zxid};
+use state::tree::path;
 
 pub const PERM_LETTERS: [(char, Perms); 5] = [
     ('c', Perms::CREATE),

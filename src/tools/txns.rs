@@ -1,18 +1,22 @@
 //! Listing the transactions in logs.
 
 use std::fmt;
-use std::io::{self, IsTerminal};
+use std::io::{
+    IsTerminal, {self},
+};
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
+use proto::txn::{Change, NewKind, Txn};
+use proto::{ErrorCode, SessionId, Zxid};
+use state::tree::path;
+use storage::{Damage, LogReader, LogTail};
 
 use super::archive::Archive;
 use super::progress;
-use super::text::{self, Data};
-use crate::storage::{Damage, LogReader, LogTail};
-use crate::tree::path;
-use crate::wire::txn::{Change, NewKind, Txn};
-use crate::wire::{ErrorCode, SessionId, Zxid};
+use super::text::{
+    Data, {self},
+};
 
 #[derive(Debug, clap::Args)]
 pub struct Filter {

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use anyhow::{Result, ensure};
+use proto::Zxid;
+use storage::{Damage, HistoryFile, LogTail, Snapshot};
 
 use super::archive::{Archive, Moment, State};
 use super::{progress, text, txns};
-use crate::storage::{Damage, HistoryFile, LogTail, Snapshot};
-use crate::wire::Zxid;
 
 #[derive(serde::Serialize)]
 pub struct Verdict {

@@ -4,9 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fmt;
 
-use super::text::{self, Data};
-use crate::tree::{Lifetime, Node, Tree, path};
-use crate::wire::Zxid;
+use proto::Zxid;
+use state::tree::{Lifetime, Node, Tree, path};
+
+use super::text::{
+    Data, {self},
+};
 
 #[derive(serde::Serialize)]
 pub struct Znode<'a> {

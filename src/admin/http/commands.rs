@@ -3,15 +3,17 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use hyper::{Method, StatusCode};
+use proto::ServerId;
 use serde_json::json;
 
-use super::access::{self, Level};
+use super::access::{
+    Level, {self},
+};
 use super::json::{Fields, Json, fields};
 use super::{Reply, Request, reports, snapshot};
 use crate::admin::monitor::Overview;
 use crate::admin::words::NOT_SERVING;
 use crate::admin::{Monitor, Summary};
-use crate::wire::ServerId;
 
 /// Most of ZooKeeper's errors come with status 200.
 pub(super) struct Refusal(pub StatusCode, pub String);

@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use hyper::header::AUTHORIZATION;
+use state::acl::{Identities, Policy};
 
 use super::Request;
-use crate::acl::{Identities, Policy};
 use crate::security::complain;
 use crate::security::sasl::{Exchange, Step};
 

@@ -1,11 +1,11 @@
 //! The replies to probes.
 
 use hyper::StatusCode;
+use replica::status::{Mode, Status};
 
 use super::Reply;
 use crate::admin::Monitor;
 use crate::admin::words::one_line;
-use crate::replica::status::{Mode, Status};
 
 /// A shard or a sequencer that is stuck leaves this unanswered.
 pub(super) fn live(monitor: &Monitor) -> Reply<'_> {

@@ -11,7 +11,9 @@ mod routes;
 mod snapshot;
 mod transport;
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,10 +22,10 @@ use hyper::StatusCode;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 pub(super) use snapshot::SnapshotGate;
+use state::acl::Identities;
 pub use transport::{Site, serve_control_socket, serve_port};
 
 use self::access::Peer;
-use crate::acl::Identities;
 
 #[derive(Clone, Debug)]
 pub struct HttpSettings {

@@ -5,20 +5,24 @@ use std::rc::Rc;
 use std::time::UNIX_EPOCH;
 use std::{fs, iter};
 
+use proto::Zxid;
+use proto::membership::{Address, Member, Membership, PeerAddress};
+use proto::txn::DIGEST_VERSION;
+use replica::status::{LearnerStatus, Mode};
 use serde_json::{Map, Value, json};
 
 use super::commands::{Outcome, Refusal};
 use super::json::{Fields, Json, fields};
 use crate::admin::listings::abbreviation;
-use crate::admin::metrics::{self, Figure, ZnodeNames, request_latency};
-use crate::admin::monitor::{self, Monitor, Overview, wall_offset_ms};
+use crate::admin::metrics::{
+    Figure, ZnodeNames, request_latency, {self},
+};
+use crate::admin::monitor::{
+    Monitor, Overview, wall_offset_ms, {self},
+};
 use crate::admin::{java, words};
-use crate::clock;
-use crate::replica::status::{LearnerStatus, Mode};
+use crate::host::clock;
 use crate::shard::stats::ConnectionInfo;
-use crate::wire::Zxid;
-use crate::wire::txn::DIGEST_VERSION;
-use crate::zab::{Address, Member, Membership, PeerAddress};
 
 pub(super) fn configuration<'a>(monitor: &'a Monitor, _: &Overview) -> Outcome<'a> {
     let settings = &monitor.settings;

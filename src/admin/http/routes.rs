@@ -3,7 +3,9 @@
 use hyper::header::CONTENT_LENGTH;
 use hyper::{Method, StatusCode};
 
-use super::access::{self, Level};
+use super::access::{
+    Level, {self},
+};
 use super::{Reply, Request, Site, commands, health};
 use crate::admin::{Monitor, exposition, page};
 

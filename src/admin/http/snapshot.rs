@@ -9,11 +9,13 @@ use std::{io, thread};
 
 use anyhow::{Context, bail, ensure};
 use hyper::StatusCode;
+use proto::Zxid;
 
-use super::commands::{self, Refusal};
+use super::commands::{
+    Refusal, {self},
+};
 use super::{Reply, Request};
 use crate::admin::Monitor;
-use crate::wire::Zxid;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(3600);

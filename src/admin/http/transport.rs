@@ -1,6 +1,8 @@
 //! HTTP connections, on one thread of their own, and their limits.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::net::{IpAddr, TcpListener};
 use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex};
@@ -15,6 +17,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use measure::Seldom;
 use rustix::process::geteuid;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -27,8 +30,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::{Guard, Peer, Reply, Request, credentials, routes};
 use crate::admin::Monitor;
-use crate::clock;
-use crate::measure::Seldom;
+use crate::host::clock;
 use crate::security::complain;
 use crate::security::sasl::Exchange;
 use crate::security::tls::FIRST_BYTE;

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use measure::Distribution;
+use proto::ServerId;
+use proto::membership::{Member, Membership};
+use replica::status::Status;
 use serde_json::{Value, json};
 
 use super::alarms;
 use super::monitor::{Monitor, environment};
 use super::readings::Readings;
-use crate::clock;
-use crate::measure::Distribution;
-use crate::replica::status::Status;
+use crate::host::clock;
 use crate::tools::doctor::Level;
-use crate::wire::ServerId;
-use crate::zab::{Member, Membership};
 
 const BUSIEST: usize = 8;
 /// The page takes percentiles from the growth of the counts up to each of these.

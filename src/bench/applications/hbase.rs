@@ -1,11 +1,12 @@
 //! What an HBase cluster sends: a master, a long session for each region server, and passing clients.
 
+use proto::ErrorCode;
+use proto::write::{ANY_VERSION, Create, Write};
+
 use super::{Timer, call_all, create, multi};
 use crate::bench::tally::Operation;
 use crate::bench::{Plan, connect};
 use crate::client::{Client, Error, Request};
-use crate::wire::ErrorCode;
-use crate::wire::write::{ANY_VERSION, Create, Write};
 
 const WATCHED_TABLES: usize = 20;
 /// In each round, for each region server.

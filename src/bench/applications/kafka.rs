@@ -1,10 +1,11 @@
 //! What Kafka's controller sends. Every write is fenced by a check of the controller's epoch.
 
+use proto::write::{Create, Write};
+
 use super::{Timer, call_all, create, multi};
 use crate::bench::connect;
 use crate::bench::tally::Operation;
 use crate::client::{Client, Error, Request};
-use crate::wire::write::{Create, Write};
 
 /// Kafka's default for `zookeeper.max.in.flight.requests`.
 const IN_FLIGHT: usize = 10;

@@ -6,11 +6,12 @@ mod kafka;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use proto::write::{Create, MultiHeader, Write};
+use proto::{Acl, ErrorCode, OpCode};
+
 use super::tally::{Operation, Tally};
 use super::{Run, Workload};
 use crate::client::{Client, Error, Request};
-use crate::wire::write::{Create, MultiHeader, Write};
-use crate::wire::{Acl, ErrorCode, OpCode};
 
 /// The first error ends the run, as later phases build on earlier ones.
 pub(super) fn play(run: &Run<'_>, mut clients: Vec<Client>) -> Tally {

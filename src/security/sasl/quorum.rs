@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::io::{self, Read, Write};
+use std::io::{
+    Read, Write, {self},
+};
 use std::sync::Mutex;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use bytes::BufMut;
+use proto::membership::Membership;
+use proto::{Put, Reader};
 
 use super::names::Principal;
 use super::{Acceptor, Exchange, Initiator, SaslError, Service, Step, TOKEN_LIMIT};
-use crate::wire::{Put, Reader};
-use crate::zab::Membership;
 
 /// Begins each message, and nothing else that a server may say first.
 const MAGIC: [u8; 8] = 0x5F24_3501_3501_EDCC_u64.to_be_bytes();

@@ -1,12 +1,15 @@
 //! The accepting side of an exchange, and what a client gains by it.
 
+use proto::Identity;
+use state::acl::Identities;
+
 use super::digest::{Challenge, Users};
 use super::jaas::Section;
-use super::kerberos::{self, Keytab, Ticketed};
+use super::kerberos::{
+    Keytab, Ticketed, {self},
+};
 use super::names::Naming;
 use super::{SaslError, Service};
-use crate::acl::Identities;
-use crate::wire::Identity;
 
 /// Begins the first token of GSSAPI. For any other, the library fails without a reason.
 const TICKET_TAG: u8 = 0x60;

@@ -3,11 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use state::tree::{Lifetime, Tree};
+use storage::{
+    Examined, History, {self},
+};
+
 use super::{Diagnosis, Level};
 use crate::config::Config;
-use crate::storage::{self, Examined, History, RealDisk};
+use crate::disk::RealDisk;
 use crate::tools::progress;
-use crate::tree::{Lifetime, Tree};
 
 pub(super) fn check(config: &Config, found: &mut Diagnosis) {
     let _spinner = progress::spinner("loading the data");

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use memmap2::MmapMut;
 use rustix::fs::{Access, Mode, OFlags, major, minor};
+use storage::{Disk, Settings};
 
 use super::machine::Kernel;
 use super::{Diagnosis, Level};
-use crate::storage::{Disk, RealDisk, Settings};
+use crate::disk::RealDisk;
 use crate::tools::progress;
 
 const BLOCK: usize = 4096;

@@ -4,12 +4,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use proto::membership::Membership;
 
 use super::{Row, Status, Survey};
 use crate::client::Host;
-use crate::tools::http::{self, Admin};
+use crate::tools::http::{
+    Admin, {self},
+};
 use crate::tools::progress;
-use crate::zab::Membership;
 
 const USUAL_ADMIN_PORT: u16 = 8080;
 const PATIENCE: Duration = Duration::from_secs(30);

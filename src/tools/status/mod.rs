@@ -10,15 +10,15 @@ use std::time::Duration;
 use std::{fmt, thread};
 
 use anyhow::Result;
+use proto::Zxid;
+use proto::membership::{Member, Membership};
+use state::tree::path::CONFIG;
 
 pub use self::hand_over::hand_over;
 use super::http::Admin;
 use super::text;
 use crate::admin::{Summary, TROUBLE_PREFIX, TROUBLE_WORD};
 use crate::client::{Client, Host, Options, Session};
-use crate::tree::path::CONFIG;
-use crate::wire::Zxid;
-use crate::zab::{Member, Membership};
 
 /// Members are asked this many at a time.
 const MAX_THREADS: usize = 64;

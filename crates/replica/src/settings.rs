@@ -1,0 +1,43 @@
+//! How a replica is set up.
+
+use proto::time::Millis;
+use state::prep::Rules;
+use state::session::PasswordSettings;
+
+/// Deleting so many ephemerals takes a few milliseconds.
+pub const CLOSE_SLICE: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub tick: Millis,
+    pub shards: usize,
+    pub rules: Rules,
+    /// `digest.enabled`: whether txns carry the tree's digest, and are checked against it.
+    pub digest_enabled: bool,
+    pub passwords: PasswordSettings,
+    /// A session with more ephemerals is closed in slices of so many, with other work between them.
+    pub close_slice: usize,
+    /// Whether shards are told of the ephemerals that go with a session.
+    pub is_audited: bool,
+    /// Only an ensemble has them.
+    pub local_sessions: LocalSessions,
+    pub reaper: Reaper,
+    /// `None` for a standalone server.
+    pub ensemble: Option<zab::Settings>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LocalSessions {
+    Off,
+    On,
+    /// The first ephemeral node makes a session global.
+    Upgrading,
+}
+
+/// When emptied containers and expired TTL nodes are removed.
+#[derive(Clone, Copy, Debug)]
+pub struct Reaper {
+    pub interval: Millis,
+    pub per_minute: u64,
+    pub never_used_after_ms: Option<i64>,
+}

@@ -1,0 +1,86 @@
+//! What the replica tells operators of itself.
+
+use std::collections::BTreeMap;
+
+use proto::time::Millis;
+use proto::{Epoch, ServerId, SessionId, Zxid};
+pub use zab::{LeaderStatus, LearnerStatus, ZabState};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Standalone,
+    Leader,
+    Follower,
+    Observer,
+    ReadOnly,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Status {
+    /// `None` while not serving.
+    pub mode: Option<Mode>,
+    /// As `mntr` words it, such as `following - broadcast`. Empty on a standalone server.
+    pub peer_state: String,
+    /// What `srvr` shows: the last txn published or, on a new leader, the start of its epoch.
+    pub zxid: Zxid,
+    pub epoch: Epoch,
+    pub leader: Option<ServerId>,
+    /// The membership in force, as the text of `/zookeeper/config`. Empty on a standalone server.
+    pub membership: String,
+    pub voters: usize,
+    pub is_observer: bool,
+    /// Whether this member has lost data, and so does not vote.
+    pub refilling: bool,
+    /// Why this member stays out of the ensemble, and what the operator should do. One line.
+    pub trouble: Option<String>,
+    pub has_secret_passwords: bool,
+    /// Set on a leader.
+    pub leading: Option<LeaderStatus>,
+    pub global_sessions: usize,
+    pub local_sessions: usize,
+    pub counters: Counters,
+    /// Writes that a hard quota refused, by top-level znode.
+    pub quota_refusals: BTreeMap<String, u64>,
+}
+
+/// The little that is worth asking after every poll.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub state: ZabState,
+    pub is_leading: bool,
+    pub proposals: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub proposals: u64,
+    pub commits: u64,
+    pub elections: u64,
+    pub diffs_sent: u64,
+    pub snaps_sent: u64,
+    pub revalidations: u64,
+    pub sessions_expired: u64,
+    pub digest_mismatches: u64,
+}
+
+impl Counters {
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            proposals: self.proposals.saturating_sub(earlier.proposals),
+            commits: self.commits.saturating_sub(earlier.commits),
+            elections: self.elections.saturating_sub(earlier.elections),
+            diffs_sent: self.diffs_sent.saturating_sub(earlier.diffs_sent),
+            snaps_sent: self.snaps_sent.saturating_sub(earlier.snaps_sent),
+            revalidations: self.revalidations.saturating_sub(earlier.revalidations),
+            sessions_expired: self.sessions_expired.saturating_sub(earlier.sessions_expired),
+            digest_mismatches: self.digest_mismatches.saturating_sub(earlier.digest_mismatches),
+        }
+    }
+}
+
+/// A session that this server would expire, and when.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadline {
+    pub session: SessionId,
+    pub at: Millis,
+}

@@ -1,0 +1,44 @@
+//! A shard's part in the audit log.
+
+use bytes::Bytes;
+use proto::{ErrorCode, OpCode, SessionId};
+
+use super::connection::{Conn, Work};
+use crate::logging::audit::{ClientWrite, Event};
+use crate::shard::shard::Core;
+
+impl Core {
+    #[cold]
+    pub(crate) fn audit(
+        &self,
+        conn: &Conn,
+        opcode: OpCode,
+        request: Bytes,
+        reply: Option<(ErrorCode, &[u8])>,
+    ) {
+        let Some(trail) = self.rules.audit.as_ref().filter(|_| opcode != OpCode::Sync) else { return };
+        trail.record(Event::Write(ClientWrite {
+            session: conn.session,
+            address: conn.peer.ip(),
+            who: conn.identities.clone(),
+            opcode,
+            request,
+            reply: reply.map(|(err, body)| (err, body.to_vec())),
+        }));
+    }
+
+    /// Hanging up before the reply must not be a way to write unseen.
+    pub(crate) fn audit_unanswered(&self, conn: &Conn) {
+        for pending in &conn.queue {
+            if let Work::Forwarded { request: Some(request) } = &pending.work {
+                self.audit(conn, pending.opcode, request.clone(), None);
+            }
+        }
+    }
+
+    pub(crate) fn audit_orphans(&self, session: SessionId, paths: &[u8]) {
+        if let Some(trail) = self.rules.audit.as_ref().filter(|_| self.index == 0) {
+            trail.record(Event::Orphans(session, paths.to_vec()));
+        }
+    }
+}

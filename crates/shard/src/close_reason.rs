@@ -1,0 +1,121 @@
+//! Why connections end, and a log of it that clients cannot flood.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+
+use proto::time::Millis;
+use proto::{DecodeError, SessionId, Zxid};
+use state::acl::AuthError;
+use state::messages::CloseReason;
+
+const LINES_PER_WINDOW: u32 = 20;
+const WINDOW: Millis = Millis(1000);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Cause {
+    /// The client hung up, closed its session, or has had the answer to its word.
+    #[error("it is finished")]
+    Finished,
+    #[error("its session expired")]
+    SessionExpired,
+    #[error("its session moved to another connection")]
+    SessionMoved,
+    #[error("this server is not serving")]
+    NotServing,
+    #[error("no leader was found in time")]
+    HeldTooLong,
+    #[error("this server is stuck, and the others may expire its session")]
+    SequencerStuck,
+    #[error("it had no session in time")]
+    Sessionless,
+    #[error("this server is read-only, and takes only new sessions that accept that")]
+    ReadOnly,
+    #[error("it has seen zxid {seen}, and this server only {ours}")]
+    Ahead { seen: Zxid, ours: Zxid },
+    #[error("it gave the wrong password for session {0}")]
+    WrongPassword(SessionId),
+    #[error("connection_throttle_tokens has run out")]
+    ConnectionThrottle,
+    #[error("it announced a frame of {len} bytes, and the limit is {limit} (see jute.maxbuffer)")]
+    FrameLength { len: i32, limit: usize },
+    #[error("it sent a malformed frame: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error("it sent an unknown opcode")]
+    UnknownOpcode,
+    #[error("its credential was refused: {0}")]
+    Auth(AuthError),
+    #[error("it has no identity of a scheme in enforce.auth.schemes")]
+    AuthRequired,
+    #[error("it failed SASL")]
+    SaslFailed,
+    #[error("too many Kerberos tickets are waiting to be checked")]
+    KerberosBusy,
+    #[error("too many four-letter words are waiting")]
+    WordsBusy,
+    #[error("it does not read the answer to its four-letter word")]
+    WordUnread,
+    #[error("its unsent output passed {0} bytes")]
+    OutputLimit(usize),
+    #[error("its watches passed {0} bytes")]
+    WatchLimit(usize),
+    #[error("buffers are short, and it holds {0} bytes of them")]
+    Hoarding(usize),
+    #[error("its request would take large ones past largeRequestMaxBytes")]
+    LargeRequest,
+    #[error("its request waited for longer than its session timeout")]
+    Stale,
+    #[error("a read that it sent can no longer be answered in order")]
+    ReadOvertaken,
+}
+
+impl From<CloseReason> for Cause {
+    fn from(reason: CloseReason) -> Self {
+        match reason {
+            CloseReason::SessionClosed => Self::Finished,
+            CloseReason::SessionExpired => Self::SessionExpired,
+            CloseReason::SessionMoved => Self::SessionMoved,
+            CloseReason::NotServing => Self::NotServing,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct DropLog {
+    window_start: Millis,
+    lines: u32,
+    next_refusal_at: Millis,
+}
+
+impl DropLog {
+    pub fn record(&mut self, peer: SocketAddr, session: SessionId, cause: impl Display, now: Millis) {
+        if self.has_room(now) {
+            tracing::warn!(%peer, %session, "closed a connection: {cause}");
+        }
+    }
+
+    /// Counts a line, and says whether to write it.
+    pub fn has_room(&mut self, now: Millis) -> bool {
+        self.roll(now);
+        self.lines += 1;
+        self.lines <= LINES_PER_WINDOW
+    }
+
+    pub fn record_refusal(&mut self, session: SessionId, reason: impl Display, now: Millis) {
+        if now >= self.next_refusal_at {
+            self.next_refusal_at = now + WINDOW;
+            tracing::warn!(%session, "refused a write: {reason}");
+        }
+    }
+
+    pub fn roll(&mut self, now: Millis) {
+        if now - self.window_start >= WINDOW {
+            if self.lines > LINES_PER_WINDOW {
+                tracing::warn!(
+                    "left out {} more lines about closed or refused connections",
+                    self.lines - LINES_PER_WINDOW
+                );
+            }
+            (self.window_start, self.lines) = (now, 0);
+        }
+    }
+}

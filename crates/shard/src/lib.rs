@@ -1,0 +1,28 @@
+//! A shard serves its share of the client connections on one core: it answers reads from the
+//! published tree, keeps watches, and passes writes to the replica.
+
+pub mod arena;
+pub mod audit;
+pub mod close_reason;
+pub mod commits;
+pub mod connection;
+pub mod handshake;
+pub mod limits;
+pub mod output;
+pub mod prefetch;
+pub mod reads;
+pub mod replies;
+pub mod requests;
+pub mod sampler;
+pub mod sasl;
+pub mod set_watches;
+pub mod settings;
+pub mod shard;
+pub mod stats;
+#[cfg(test)]
+mod tests;
+pub mod timers;
+pub mod watches;
+
+pub use settings::{Settings, Throttle};
+pub use shard::Rules;

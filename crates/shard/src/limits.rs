@@ -1,0 +1,64 @@
+//! The bounds on what a client can make a shard hold, and the load that shards tell each other of.
+
+use proto::time::Millis;
+
+/// A connection with this much unsent is not served further.
+pub const OUTPUT_PAUSE: usize = 256 << 10;
+/// This much is worth a send of its own.
+pub const CORK_LEN: usize = 16 << 10;
+/// Events, and reads that cannot wait, may pile up to this. Then the connection is dropped.
+pub const OUTPUT_LIMIT: usize = 128 << 20;
+/// Requests of one connection that are taken and unanswered.
+pub const QUEUE_LIMIT: usize = 4096;
+/// The same, in bytes, for those that wait to be answered by the shard.
+pub const QUEUE_BYTES_LIMIT: usize = 1 << 20;
+/// Memory for one connection's watches: about four million with short paths.
+pub const WATCH_BYTES_LIMIT: usize = 1 << 30;
+/// Some clients restore all their watches in one frame, so that frame may exceed `jute.maxbuffer`.
+pub const SET_WATCHES_FRAME_LIMIT: usize = 32 << 20;
+/// A longer frame waits for room before the rest of it is received. A handshake may not be longer.
+pub const LARGE_FRAME: usize = 16 << 10;
+/// However many shards there are, each may buffer this much.
+pub const SHARD_BUDGET_MIN: usize = 4 << 20;
+pub const RECEIVE_LEN: usize = 64 << 10;
+/// The length of a receive while the shard is over its budget.
+pub const FRUGAL_RECEIVE_LEN: usize = 2 << 10;
+/// While buffers are short, a connection that holds some and has stood still this long is dropped.
+pub const STALL: Millis = Millis(1000);
+/// A closing connection that stands still this long is dropped.
+pub const LINGER: Millis = Millis(2000);
+/// Work in one turn of a connection, in units of about one simple read.
+pub const TURN: usize = 4096;
+
+/// Requests in flight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    /// Writes and syncs.
+    pub writes: usize,
+    /// Their bytes.
+    pub bytes: usize,
+    /// The bytes of requests over `largeRequestThreshold`.
+    pub large_bytes: usize,
+}
+
+/// One shard's share of a rate limit on handshakes.
+#[derive(Default)]
+pub struct TokenBucket {
+    spent: u64,
+    filled_at: Millis,
+}
+
+impl TokenBucket {
+    /// Each of `shards` buckets has the full size and rate, and charges that many tokens a time.
+    pub fn take(&mut self, throttle: &super::Throttle, shards: u64, now: Millis) -> bool {
+        let period = throttle.connection_fill_time.0.max(1);
+        let periods = (now - self.filled_at).0 / period;
+        self.filled_at = self.filled_at + Millis(periods * period);
+        self.spent = self.spent.saturating_sub(periods.saturating_mul(throttle.connection_fill_count));
+        let has_tokens = self.spent + shards <= throttle.connection_tokens.max(shards);
+        if has_tokens {
+            self.spent += shards;
+        }
+        has_tokens
+    }
+}

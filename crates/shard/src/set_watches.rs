@@ -1,0 +1,80 @@
+//! setWatches: a client restores its watches on a new connection, and hears what they missed.
+//!
+//! Each path is checked and watched in one step. A very long list takes several turns, which the
+//! client cannot tell from having sent it in several requests.
+
+use std::collections::VecDeque;
+
+use bytes::{Buf, Bytes};
+use proto::read::{SetWatches, WatchList, put_event};
+use proto::{DecodeError, ErrorCode, EventKind, OpCode, Reader, Stat, Zxid};
+use state::messages::ConnId;
+use state::tree::{Node, Root};
+
+use super::stats::WatchKind;
+use super::watches::Watches;
+
+/// Paths restored in one turn.
+const SLICE: usize = 8192;
+
+pub struct Restore {
+    last_zxid_seen: Zxid,
+    /// The paths that are left, still encoded.
+    lists: VecDeque<(WatchList, Bytes)>,
+    /// A null list is an error, though the lists before it take effect.
+    pub outcome: ErrorCode,
+}
+
+impl Restore {
+    pub fn decode(opcode: OpCode, body: &Bytes) -> Result<Self, DecodeError> {
+        let SetWatches { last_zxid_seen, lists } = SetWatches::decode(opcode, body)?;
+        let present: VecDeque<_> =
+            lists.iter().map_while(|&(list, paths)| Some((list, body.slice_ref(paths?)))).collect();
+        let outcome = if present.len() == lists.len() { ErrorCode::Ok } else { ErrorCode::MarshallingError };
+        Ok(Self { last_zxid_seen, lists: present, outcome })
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.lists.is_empty()
+    }
+
+    /// Sets some watches again, or writes the events that they missed. Returns the number of events.
+    pub fn advance(&mut self, root: &Root, watches: &mut Watches, conn: ConnId, out: &mut Vec<u8>) -> u64 {
+        let mut events = 0;
+        for _ in 0..SLICE {
+            let Some((list, paths)) = self.lists.front_mut() else { break };
+            let input = &mut Reader::new(paths);
+            let Ok(path) = input.text() else {
+                self.lists.pop_front();
+                continue;
+            };
+            match catch_up(*list, root.get(&path).map(Node::stat), self.last_zxid_seen) {
+                CatchUp::Watch(kind) => watches.add(conn, &path, kind),
+                CatchUp::Missed(event) => {
+                    put_event(Zxid::NONE, event, path.as_bytes(), out);
+                    events += 1;
+                }
+            }
+            paths.advance(paths.len() - input.rest().len());
+        }
+        events
+    }
+}
+
+enum CatchUp {
+    Watch(WatchKind),
+    Missed(EventKind),
+}
+
+fn catch_up(list: WatchList, stat: Option<Stat>, seen: Zxid) -> CatchUp {
+    match (list, stat) {
+        (WatchList::Persistent, _) => CatchUp::Watch(WatchKind::Persistent),
+        (WatchList::Recursive, _) => CatchUp::Watch(WatchKind::Recursive),
+        (WatchList::Exists, Some(_)) => CatchUp::Missed(EventKind::Created),
+        (WatchList::Data | WatchList::Child, None) => CatchUp::Missed(EventKind::Deleted),
+        (WatchList::Data, Some(stat)) if stat.mzxid > seen => CatchUp::Missed(EventKind::DataChanged),
+        (WatchList::Child, Some(stat)) if stat.pzxid > seen => CatchUp::Missed(EventKind::ChildrenChanged),
+        (WatchList::Data | WatchList::Exists, _) => CatchUp::Watch(WatchKind::Data),
+        (WatchList::Child, _) => CatchUp::Watch(WatchKind::Child),
+    }
+}

@@ -1,0 +1,166 @@
+//! Real shards on loopback, with the stand-in replica on the far end of a real bus.
+
+use std::io::{Read as _, Write as _};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::BorrowedFd;
+use std::thread;
+use std::time::Duration;
+
+use proto::time::Millis;
+
+use super::*;
+use crate::runtime::bus::{
+    SequencerEnd, {self},
+};
+use crate::runtime::client_io::spawn;
+use crate::runtime::client_io::spawn::{Running, Seat};
+
+fn sequence(mut bus: SequencerEnd) {
+    let mut replica = Replica::new();
+    // SAFETY: `bus` keeps the descriptor open for as long as this function runs.
+    let wake_fd = unsafe { BorrowedFd::borrow_raw(bus.wake_fd()) };
+    loop {
+        while let Some((submissions, _)) = bus.try_receive() {
+            submissions.into_iter().for_each(|submission| replica.take(submission));
+            bus.publish(replica.finish(), std::time::Instant::now());
+        }
+        if bus.announce_parking() {
+            rustix::io::retry_on_intr(|| rustix::io::read(wake_fd, &mut [0; 8])).unwrap();
+            bus.unparked();
+        }
+    }
+}
+
+fn start(change: impl FnOnce(&mut Settings)) -> (SocketAddr, Running) {
+    let mut rules = Rules::default();
+    // No beat of the clock comes to make up for a lost wake.
+    rules.settings.activity_interval = Millis(1 << 40);
+    change(&mut rules.settings);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let (mut sequencer, ends) = bus::connect(3).unwrap();
+    let items = vec![Item::Step(Replica::new().tree.publish()), Item::Service(Service::Serving)];
+    sequencer.publish(Batch { items, bytes: Vec::new() }, std::time::Instant::now());
+    thread::spawn(move || sequence(sequencer));
+    let seats = ends
+        .into_iter()
+        .map(|bus| Seat { bus, core: None, spin: Duration::ZERO, vigil: Duration::from_micros(50) })
+        .collect();
+    (
+        address,
+        spawn(&rules, vec![crate::runtime::client_io::Listener { socket: listener, tls: None }], seats)
+            .unwrap(),
+    )
+}
+
+struct Client(TcpStream);
+
+impl Client {
+    fn open(address: SocketAddr) -> Self {
+        let stream = TcpStream::connect(address).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self(stream)
+    }
+
+    fn connect(address: SocketAddr) -> std::io::Result<Self> {
+        let mut client = Self::open(address);
+        client.0.write_all(&hello(HELLO))?;
+        client.0.read_exact(&mut [0; 41])?;
+        Ok(client)
+    }
+
+    fn next(&mut self) -> Message {
+        let mut len = [0; 4];
+        self.0.read_exact(&mut len).unwrap();
+        let mut frame = vec![0; u32::from_be_bytes(len) as usize];
+        self.0.read_exact(&mut frame).unwrap();
+        Message::decode(&frame)
+    }
+
+    fn call(&mut self, request: &[u8]) -> Message {
+        self.0.write_all(request).unwrap();
+        self.next()
+    }
+}
+
+#[test]
+fn a_write_acknowledged_on_one_shard_is_seen_at_once_on_the_others() {
+    let (address, running) = start(|_| {});
+    let mut clients = [(); 3].map(|()| Client::connect(address).unwrap());
+    assert!(running.inspector.stats_by_shard().iter().all(|stats| stats.connections == 1));
+    for round in 0..600usize {
+        clients[round % 3].call(&set(1, "/", &round.to_be_bytes()));
+        assert_eq!(clients[(round + 1) % 3].call(&get(2, "/")).data(), round.to_be_bytes());
+    }
+    clients[0].call(&read(1, OpCode::Exists, "/", true));
+    assert_eq!(running.inspector.watches().map(|watch| watch.path).collect::<Vec<_>>(), ["/"]);
+    clients[1].call(&set(1, "/", b""));
+    assert_eq!(clients[0].next(), event(EventKind::DataChanged, "/", 601));
+    assert_eq!(running.inspector.root().unwrap().zxid(), Zxid(601));
+}
+
+#[test]
+fn pipelines_larger_than_every_buffer_get_through() {
+    let (address, _running) = start(|_| {});
+    let mut client = Client::connect(address).unwrap();
+    let value: Vec<u8> = (0..1_000_000).map(|n| (n % 251) as u8).collect();
+    client.call(&create("/big", &value));
+    let script =
+        [get(1, "/big").repeat(30), [get(2, "/"), set(3, "/", b"x")].concat().repeat(10_000)].concat();
+    let mut writer = client.0.try_clone().unwrap();
+    thread::spawn(move || writer.write_all(&script));
+    (0..30).for_each(|_| assert!(client.next().data() == value));
+    (0..20_000).for_each(|n| assert_eq!(client.next().outcome(), ok(2 + n % 2)));
+}
+
+#[test]
+fn busy_shards_answer_every_pipeline_in_order_and_then_hear_of_closes() {
+    let (address, running) = start(|settings| settings.max_connections_per_address = 0);
+    let mut clients: Vec<_> = (0..90).map(|_| Client::connect(address).unwrap()).collect();
+    let script = [get(1, "/"), set(2, "/", b"x"), get(3, "/")].concat();
+    for _ in 0..30 {
+        clients.iter_mut().for_each(|client| client.0.write_all(&script).unwrap());
+        for client in &mut clients {
+            (1..=3).for_each(|xid| assert_eq!(client.next().outcome(), ok(xid)));
+        }
+    }
+    clients.iter().for_each(|client| client.0.shutdown(Shutdown::Write).unwrap());
+    clients.iter_mut().for_each(|client| assert_eq!(client.0.read(&mut [0]).unwrap(), 0));
+    assert_eq!(running.inspector.root().unwrap().zxid(), Zxid(90 * 30));
+}
+
+#[test]
+fn a_word_is_answered_whole_though_its_newline_is_unread() {
+    let (address, running) = start(|_| {});
+    let mut caller = Client::open(address);
+    caller.0.write_all(b"stmk\0\0\0\0\0\0\0\x07").unwrap();
+    let request = running.words.recv().unwrap();
+    assert_eq!((&request.word, request.argument), (b"stmk", Some(7)));
+    caller.0.write_all(b"\n").unwrap();
+    caller.0.shutdown(Shutdown::Write).unwrap();
+    thread::spawn(move || (0..200).for_each(|_| request.reply.send(vec![b'x'; 65_536]).unwrap()));
+    assert_eq!(caller.0.read_to_end(&mut Vec::new()).unwrap(), 200 * 65_536);
+
+    drop(running.words);
+    let mut caller = Client::open(address);
+    caller.0.write_all(b"ruok").unwrap();
+    assert_eq!(caller.0.read_to_end(&mut Vec::new()).unwrap(), 0);
+}
+
+#[test]
+fn connections_past_the_limit_are_closed_until_one_ends() {
+    let (address, running) = start(|settings| settings.max_connections_per_address = 2);
+    let [mut first, _second] = [(); 2].map(|()| Client::connect(address).unwrap());
+    assert!(Client::connect(address).is_err());
+    assert_eq!(running.inspector.stats().counters.connections_rejected, 1);
+    first.call(&request(1, OpCode::CloseSession, |_| {}));
+    assert_eq!(first.0.read(&mut [0]).unwrap(), 0);
+    assert!(Client::connect(address).is_ok());
+}
+
+#[test]
+fn a_deadline_wakes_an_idle_shard() {
+    let (address, _running) = start(|settings| settings.sessionless_timeout = Millis(30));
+    assert_eq!(Client::open(address).0.read(&mut [0]).unwrap(), 0);
+}

@@ -1,0 +1,219 @@
+//! What a shard does as time passes: activity reports, deadlines, and keeping within its budget.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::mem;
+
+use proto::SessionId;
+use proto::time::Millis;
+use state::messages::{ConnId, Submission};
+use state::session::lease_of;
+
+use super::connection::{Conn, Pause, Phase};
+use super::limits;
+use crate::shard::close_reason::Cause;
+use crate::shard::shard::{Shard, find};
+
+/// How often to try again with submissions that the sequencer has not taken.
+const RETRY: Millis = Millis(5);
+/// Once connections have been shed, buffers must grow by this before all are looked at again.
+const SHED_STEP: usize = 1 << 20;
+
+/// Which sessions have been heard from since the last report.
+pub struct Activity {
+    heard: Vec<ConnId>,
+    /// The same, for connections that have closed since.
+    departed: Vec<(SessionId, Millis)>,
+    reported_at: Millis,
+    due: Millis,
+    /// The oldest report since which the sequencer has not been seen to run.
+    unanswered_since: Option<Millis>,
+}
+
+pub fn next_multiple(interval: Millis, now: Millis) -> Millis {
+    Millis((now.0 / interval.0 + 1) * interval.0)
+}
+
+impl Activity {
+    pub fn new(interval: Millis, now: Millis) -> Self {
+        Self {
+            heard: Vec::new(),
+            departed: Vec::new(),
+            reported_at: now,
+            due: next_multiple(interval, now),
+            unanswered_since: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn hear(&mut self, conn: &mut Conn, now: Millis) {
+        conn.heard_at = now;
+        if !conn.listed.heard && conn.has_session() {
+            conn.listed.heard = true;
+            self.heard.push(conn.id);
+        }
+    }
+
+    pub(crate) fn depart(&mut self, conn: &mut Conn) {
+        if mem::take(&mut conn.listed.heard) {
+            self.departed.push((conn.session, conn.heard_at));
+        }
+    }
+}
+
+impl Shard {
+    /// Call this after reading the sockets that are ready, so that a report leaves nobody out.
+    pub fn tick(&mut self, now: Millis) {
+        self.core.now = now;
+        while let Some(&(at, id)) = self.core.deadlines.first()
+            && at <= now
+        {
+            self.on_deadline(id);
+        }
+        if now >= self.core.review_at && self.needs_review() {
+            self.review();
+        }
+        if now >= self.core.activity.due && !self.core.is_congested {
+            self.report_activity();
+            self.core.log.roll(now);
+            self.core.shed_above = 2 * self.core.budget;
+        }
+    }
+
+    #[inline]
+    pub fn is_report_due(&self, now: Millis) -> bool {
+        now >= self.core.activity.due
+    }
+
+    /// The sequencer ends the leases of a member that is cut off, and this does so if the sequencer is stuck.
+    /// Each report wakes it, so only the time from a report that it has not answered counts.
+    pub fn watch_sequencer(&mut self, alive_at: Millis, now: Millis) {
+        let activity = &mut self.core.activity;
+        let since = activity.unanswered_since.filter(|&since| alive_at < since).unwrap_or(now);
+        activity.unanswered_since = Some(since);
+        if now - since < lease_of(self.core.rules.settings.min_session_timeout_ms) {
+            return;
+        }
+        for (_, conn) in &mut self.conns {
+            if conn.has_session() && !conn.is_closed() && lease_of(conn.timeout_ms) <= now - since {
+                self.core.close(conn, Cause::SequencerStuck);
+            }
+        }
+    }
+
+    /// When `tick` is next needed, if that is before the next multiple of the activity interval.
+    pub fn next_deadline(&self) -> Option<Millis> {
+        let core = &self.core;
+        let deadlines = [
+            core.deadlines.first().map(|&(at, _)| at),
+            self.needs_review().then_some(core.review_at),
+            core.is_congested.then(|| core.now + RETRY),
+        ];
+        let first = deadlines.into_iter().flatten().min()?;
+        (first < next_multiple(core.rules.settings.activity_interval, core.now)).then_some(first)
+    }
+
+    fn on_deadline(&mut self, id: ConnId) {
+        let core = &mut self.core;
+        let conn = find(&mut self.conns, id).expect("a deadline goes with its connection");
+        match conn.phase {
+            Phase::Closing => core.abort(conn, Cause::Finished),
+            // A long listing keeps its caller waiting, which is no fault of the caller's.
+            Phase::Word(_) if conn.output.len() == 0 => {
+                core.set_deadline(conn, Some(core.now + core.rules.settings.sessionless_timeout))
+            }
+            Phase::Word(_) => core.abort(conn, Cause::WordUnread),
+            _ if core.is_holding() && conn.timeout_ms > 0 => core.close(conn, Cause::HeldTooLong),
+            _ => {
+                core.counters.sessionless_expired += 1;
+                core.abort(conn, Cause::Sessionless);
+            }
+        }
+    }
+
+    fn report_activity(&mut self) {
+        let core = &mut self.core;
+        let (now, interval, is_holding) =
+            (core.now, core.rules.settings.activity_interval, core.is_holding());
+        let activity = &mut core.activity;
+        let mut last_heard = mem::take(&mut activity.departed);
+        activity.heard.retain(|&id| {
+            let Some(conn) = find(&mut self.conns, id).filter(|conn| conn.listed.heard) else { return false };
+            let waits = is_holding || conn.waits_for_server();
+            if waits {
+                conn.heard_at = now;
+            } else if conn.queue.is_empty() {
+                conn.queue = VecDeque::new();
+            }
+            last_heard.push((conn.session, conn.heard_at));
+            conn.listed.heard = waits;
+            waits
+        });
+        // If this thread has stood still, pings may lie unread. They get a whole interval to be found.
+        let through = now.min(activity.reported_at + interval + interval);
+        activity.due = next_multiple(interval, if through < now { now + interval - Millis(1) } else { now });
+        activity.reported_at = now;
+        core.submissions.push(Submission::Activity { shard: core.index, through, last_heard });
+    }
+
+    fn needs_review(&self) -> bool {
+        !self.core.waiting.is_empty() || self.core.held.total() > self.core.budget
+    }
+
+    /// Drops connections that sit on buffers others need, and lets those in line try again.
+    fn review(&mut self) {
+        let core = &mut self.core;
+        if !core.waiting.is_empty() && core.reserved >= core.budget / 2 {
+            for (_, conn) in &mut self.conns {
+                if is_stalled(conn, core.now) && conn.has_room() {
+                    core.abort(conn, Cause::Hoarding(conn.charged.total()));
+                }
+            }
+        }
+        for id in mem::take(&mut core.waiting) {
+            if let Some(conn) = find(&mut self.conns, id).filter(|conn| conn.pause == Some(Pause::Room)) {
+                core.resume(conn);
+            }
+        }
+        if core.held.total() > core.budget {
+            let (now, held, budget) = (core.now, core.held.total(), core.budget);
+            self.shed(held, budget, |conn| if is_stalled(conn, now) { conn.charged.total() } else { 0 });
+        }
+        self.core.review_at = self.core.now + self.core.rules.settings.throttle.stall_time.max(Millis(1));
+    }
+
+    #[inline]
+    pub(crate) fn shed_if_urgent(&mut self) {
+        if self.core.held.own > self.core.shed_above {
+            let limit = 2 * self.core.budget;
+            self.shed(self.core.held.own, limit, |conn| conn.charged.own);
+            self.core.shed_above = limit.max(self.core.held.own + SHED_STEP);
+        }
+    }
+
+    /// Drops the worst offenders until the rest are within `limit`. The worst that remains is not
+    /// counted, so that one reply may be larger than a shard's budget.
+    #[cold]
+    fn shed(&mut self, mut held: usize, limit: usize, offence: impl Fn(&Conn) -> usize) {
+        let mut offenders: Vec<_> = self
+            .conns
+            .iter()
+            .map(|(slot, conn)| (offence(conn), slot))
+            .filter(|&(bytes, _)| bytes > 0)
+            .collect();
+        offenders.sort_unstable_by_key(|&(bytes, slot)| (Reverse(bytes), self.conns[slot].progress_at));
+        for (bytes, slot) in offenders {
+            held -= bytes;
+            if held <= limit {
+                break;
+            }
+            self.core.abort(&mut self.conns[slot], Cause::Hoarding(bytes));
+        }
+    }
+}
+
+/// Whether the client is why the connection's buffers have stood still.
+fn is_stalled(conn: &Conn, now: Millis) -> bool {
+    let waits_for_client = conn.output.len() > 0 || conn.pause.is_none() && !conn.input.is_empty();
+    waits_for_client && now - conn.progress_at >= limits::STALL
+}

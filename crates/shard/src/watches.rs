@@ -1,0 +1,227 @@
+//! A shard's watches, indexed by path and by connection.
+
+use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
+use std::ops::{Bound, RangeInclusive};
+use std::rc::Rc;
+
+use ahash::{AHashMap, RandomState};
+use proto::EventKind;
+use slab::Slab;
+use state::messages::ConnId;
+
+use super::stats::{WatchCounts, WatchKind};
+
+/// About what the indexes spend on one watch, besides its path.
+const WATCH_OVERHEAD: usize = 240;
+
+type PathId = u32;
+
+/// One watch. Watches sort by connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Watch {
+    pub conn: ConnId,
+    path: PathId,
+    pub kind: WatchKind,
+}
+
+struct Watched {
+    path: Rc<str>,
+    /// How many watches there are of each kind.
+    counts: [u32; 4],
+}
+
+#[derive(Default)]
+struct Watcher {
+    bytes: usize,
+    data_watches: usize,
+}
+
+#[derive(Default)]
+pub struct Watches {
+    ids: AHashMap<Rc<str>, PathId>,
+    paths: Slab<Watched>,
+    by_path: BTreeSet<(PathId, WatchKind, ConnId)>,
+    by_conn: BTreeSet<Watch>,
+    watchers: AHashMap<ConnId, Watcher>,
+    /// The chained hashes of recursively watched paths, counted. Each extends that of its parent, so
+    /// all the ancestors of a path are tried in one pass over it.
+    recursive: AHashMap<u64, u32>,
+    hasher: RandomState,
+    /// Closed connections whose watches are still being removed.
+    departed: Vec<ConnId>,
+    counts: WatchCounts,
+}
+
+const FIRST_CONN: ConnId = ConnId { shard: 0, slot: 0, generation: 0 };
+const LAST_CONN: ConnId = ConnId { shard: u16::MAX, slot: u32::MAX, generation: u32::MAX };
+
+impl Watched {
+    fn data_watches(&self) -> u32 {
+        self.counts.iter().sum::<u32>() - self.counts[WatchKind::Child as usize]
+    }
+}
+
+impl Watches {
+    pub fn is_empty(&self) -> bool {
+        self.by_conn.is_empty()
+    }
+
+    pub fn counts(&self) -> WatchCounts {
+        self.counts
+    }
+
+    /// The memory that a connection's watches take.
+    pub fn bytes_of(&self, conn: ConnId) -> usize {
+        self.watchers.get(&conn).map_or(0, |watcher| watcher.bytes)
+    }
+
+    pub fn add(&mut self, conn: ConnId, path: &str, kind: WatchKind) {
+        let id = self.ids.get(path).copied().unwrap_or_else(|| {
+            let path = Rc::<str>::from(path);
+            let id = self.paths.insert(Watched { path: path.clone(), counts: [0; 4] }) as PathId;
+            self.ids.insert(path, id);
+            id
+        });
+        if !self.by_conn.insert(Watch { conn, path: id, kind }) {
+            return;
+        }
+        self.by_path.insert((id, kind, conn));
+        if kind == WatchKind::Recursive {
+            *self.recursive.entry(chained_hash(&self.hasher, path)).or_default() += 1;
+        }
+        let (watched, watcher) = (&mut self.paths[id as usize], self.watchers.entry(conn).or_default());
+        watched.counts[kind as usize] += 1;
+        watcher.bytes += path.len() + WATCH_OVERHEAD;
+        self.counts.child += usize::from(matches!(kind, WatchKind::Child | WatchKind::Persistent));
+        if kind != WatchKind::Child {
+            watcher.data_watches += 1;
+            self.counts.data += 1;
+            self.counts.paths += usize::from(watched.data_watches() == 1);
+            self.counts.connections += usize::from(watcher.data_watches == 1);
+        }
+    }
+
+    pub fn find(&self, conn: ConnId, path: &str, kind: WatchKind) -> Option<Watch> {
+        self.by_conn.get(&Watch { conn, path: *self.ids.get(path)?, kind }).copied()
+    }
+
+    pub fn remove(&mut self, watch: Watch) {
+        let Watch { conn, path: id, kind } = watch;
+        assert!(self.by_conn.remove(&watch) && self.by_path.remove(&(id, kind, conn)));
+        let watched = &mut self.paths[id as usize];
+        let watcher = self.watchers.get_mut(&conn).expect("a watch has a watcher");
+        watched.counts[kind as usize] -= 1;
+        watcher.bytes -= watched.path.len() + WATCH_OVERHEAD;
+        self.counts.child -= usize::from(matches!(kind, WatchKind::Child | WatchKind::Persistent));
+        if kind != WatchKind::Child {
+            watcher.data_watches -= 1;
+            self.counts.data -= 1;
+            self.counts.paths -= usize::from(watched.data_watches() == 0);
+            self.counts.connections -= usize::from(watcher.data_watches == 0);
+        }
+        if watcher.bytes == 0 {
+            self.watchers.remove(&conn);
+        }
+        if kind == WatchKind::Recursive
+            && let Entry::Occupied(mut count) =
+                self.recursive.entry(chained_hash(&self.hasher, &watched.path))
+        {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+        if watched.counts == [0; 4] {
+            self.ids.remove(&self.paths.remove(id as usize).path);
+        }
+    }
+
+    /// Fills `fired` with the connections to tell, each once, and uses up their one-shot watches.
+    /// Some of them may have closed.
+    pub fn fire(&mut self, event: EventKind, path: &str, fired: &mut Vec<ConnId>) {
+        fired.clear();
+        if event != EventKind::ChildrenChanged && !self.recursive.is_empty() {
+            self.collect_recursive(path, fired);
+        }
+        if let Some(&id) = self.ids.get(path) {
+            self.collect(id, WatchKind::Persistent, fired);
+            let one_shot: &[WatchKind] = match event {
+                EventKind::Created | EventKind::DataChanged => &[WatchKind::Data],
+                EventKind::ChildrenChanged => &[WatchKind::Child],
+                EventKind::Deleted => &[WatchKind::Data, WatchKind::Child],
+            };
+            for &kind in one_shot {
+                let first = fired.len();
+                self.collect(id, kind, fired);
+                fired[first..].iter().for_each(|&conn| self.remove(Watch { conn, path: id, kind }));
+            }
+        }
+        fired.sort_unstable();
+        fired.dedup();
+    }
+
+    fn collect(&self, id: PathId, kind: WatchKind, fired: &mut Vec<ConnId>) {
+        let watchers = self.by_path.range((id, kind, FIRST_CONN)..=(id, kind, LAST_CONN));
+        fired.extend(watchers.map(|&(_, _, conn)| conn));
+    }
+
+    fn collect_recursive(&self, path: &str, fired: &mut Vec<ConnId>) {
+        let ancestors = prefixes(&self.hasher, path)
+            .filter(|(prefix, hash)| prefix.len() > 1 && self.recursive.contains_key(hash))
+            .map(|(prefix, _)| prefix);
+        for &id in ancestors.chain(["/"]).filter_map(|prefix| self.ids.get(prefix)) {
+            self.collect(id, WatchKind::Recursive, fired);
+        }
+    }
+
+    /// Leaves a closed connection's watches for `sweep`: there may be too many to remove at once.
+    pub fn abandon(&mut self, conn: ConnId) {
+        if self.watchers.contains_key(&conn) {
+            self.departed.push(conn);
+        }
+    }
+
+    pub fn needs_sweeping(&self) -> bool {
+        !self.departed.is_empty()
+    }
+
+    pub fn sweep(&mut self, steps: usize) {
+        for _ in 0..steps {
+            let Some(&conn) = self.departed.last() else { return };
+            match self.by_conn.range(watches_of(conn)).next() {
+                Some(&watch) => self.remove(watch),
+                None => drop(self.departed.pop()),
+            }
+        }
+    }
+
+    /// Watches in order, with their paths.
+    pub fn after(&self, watch: Option<Watch>) -> impl Iterator<Item = (Watch, &str)> {
+        let start = watch.map_or(Bound::Unbounded, Bound::Excluded);
+        self.by_conn
+            .range((start, Bound::Unbounded))
+            .map(|&watch| (watch, &*self.paths[watch.path as usize].path))
+    }
+}
+
+fn watches_of(conn: ConnId) -> RangeInclusive<Watch> {
+    Watch { conn, path: 0, kind: WatchKind::Data }..=Watch {
+        conn,
+        path: PathId::MAX,
+        kind: WatchKind::Recursive,
+    }
+}
+
+/// Each prefix of `path` that ends where a name does, shortest first, with its chained hash.
+fn prefixes<'a>(hasher: &RandomState, path: &'a str) -> impl Iterator<Item = (&'a str, u64)> {
+    path.split('/').scan((0, 0), move |(start, hash), name| {
+        let end = *start + name.len();
+        (*start, *hash) = (end + 1, hasher.hash_one((*hash, name)));
+        Some((&path[..end], *hash))
+    })
+}
+
+fn chained_hash(hasher: &RandomState, path: &str) -> u64 {
+    prefixes(hasher, path).last().map_or(0, |(_, hash)| hash)
+}

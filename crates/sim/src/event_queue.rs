@@ -1,0 +1,62 @@
+//! The virtual clock, and what is due when.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use proto::time::Millis;
+use replica::Time;
+
+use super::Node;
+use super::net::Socket;
+use super::server::DiskTask;
+
+pub type Micros = u64;
+pub const MS: Micros = 1000;
+
+const WALL_MS_AT_START: i64 = 1_700_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Event {
+    Start(Node),
+    Wake(Node),
+    /// The number tells a server's processes apart.
+    Disk(Node, u32, DiskTask),
+    Connect(Socket),
+    Deliver(Socket),
+    Turn(usize),
+}
+
+#[derive(Default)]
+pub struct Agenda {
+    pub now: Micros,
+    /// Also orders the events of one instant.
+    pub planned: u64,
+    due: BinaryHeap<Reverse<(Micros, u64, Event)>>,
+}
+
+impl Agenda {
+    pub fn at(&mut self, time: Micros, event: Event) {
+        self.planned += 1;
+        self.due.push(Reverse((time.max(self.now), self.planned, event)));
+    }
+
+    pub fn after(&mut self, delay: Micros, event: Event) {
+        self.at(self.now + delay, event);
+    }
+
+    /// Moves the clock to the next event, or else to `end`.
+    pub fn next_until(&mut self, end: Micros) -> Option<Event> {
+        if self.due.peek().is_none_or(|Reverse((time, ..))| *time > end) {
+            self.now = end;
+            return None;
+        }
+        let Reverse((time, _, event)) = self.due.pop()?;
+        self.now = time;
+        Some(event)
+    }
+
+    pub fn time(&self) -> Time {
+        let ms = self.now / MS;
+        Time { now: Millis(ms), wall_ms: WALL_MS_AT_START + ms as i64 }
+    }
+}

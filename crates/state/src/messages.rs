@@ -1,0 +1,143 @@
+//! What shards and the replica say to each other.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use proto::time::Millis;
+use proto::{ErrorCode, EventKind, OpCode, SessionId, Zxid};
+
+use crate::acl::{AclList, Identities};
+use crate::session::Password;
+use crate::tree::Root;
+
+/// Names one connection. A shard reuses a slot only under a new generation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ConnId {
+    pub shard: u16,
+    pub slot: u32,
+    pub generation: u32,
+}
+
+/// From a shard to the replica, in order.
+#[derive(Debug)]
+pub enum Submission {
+    /// A handshake whose `lastZxidSeen` and read-only flag the shard has accepted, with
+    /// its timeout clamped. Answered by `Connected`, `Expired`, `WrongPassword` or `Close`.
+    Connect { conn: ConnId, resume: Option<(SessionId, Password)>, timeout_ms: i32 },
+    /// Answered by one `Reply`, in the order of that connection's requests, unless it is closed.
+    Request(Request),
+    /// Sent once for each `Connect`, whoever closed the connection.
+    Disconnected { conn: ConnId },
+    /// Sent each time the clock passes a multiple of the activity interval, even when empty.
+    /// Any session of this shard that is not listed was silent from the last report to `through`.
+    Activity { shard: u16, through: Millis, last_heard: Vec<(SessionId, Millis)> },
+}
+
+/// A write whose body decodes, or a sync.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub conn: ConnId,
+    pub session: SessionId,
+    pub xid: i32,
+    pub opcode: OpCode,
+    pub body: Bytes,
+    pub identities: Arc<Identities>,
+    /// The connection has an earlier request that the shard will answer itself and has not yet.
+    /// That one must not see this write, so a step ends before it.
+    pub follows_read: bool,
+}
+
+/// A stretch of the commit stream, shared by all shards.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub items: Vec<Item>,
+    /// What the items' spans point into.
+    pub bytes: Vec<u8>,
+}
+
+impl Batch {
+    pub fn keep(&mut self, bytes: &[u8]) -> Span {
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.len() - bytes.len()..self.bytes.len()
+    }
+}
+
+pub type Span = Range<usize>;
+
+#[derive(Debug)]
+pub enum Item {
+    /// Begins a step. A shard answers the reads that were waiting for the last step's replies from
+    /// the last root, then switches to this one. The items up to the next step led to it.
+    Step(Root),
+    /// Fires watches. A `Deleted` is followed by the parent's own `ChildrenChanged`, and so is a
+    /// `Created`. `acl` says who may be told, and is `None` for anyone.
+    Event {
+        zxid: Zxid,
+        kind: EventKind,
+        path: Span,
+        acl: Option<AclList>,
+    },
+    /// The events of one slice of a very large txn. In one list, they would take long to move.
+    Slice(Box<Batch>),
+    /// Answers the connection's oldest request. The body of a sync's reply is left to the shard.
+    Reply {
+        conn: ConnId,
+        zxid: Zxid,
+        err: ErrorCode,
+        body: Span,
+    },
+    Connected {
+        conn: ConnId,
+        session: SessionId,
+        password: Password,
+    },
+    WrongPassword {
+        conn: ConnId,
+        session: SessionId,
+    },
+    /// The session to resume is unknown or closing.
+    Expired {
+        conn: ConnId,
+    },
+    /// Closes the connection once what is queued for it has been sent.
+    Close {
+        conn: ConnId,
+        reason: CloseReason,
+    },
+    Service(Service),
+    /// For the first shard to audit: the ephemerals that went with a session, a path to a line.
+    Orphans {
+        session: SessionId,
+        paths: Span,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CloseReason {
+    /// The client asked for it.
+    SessionClosed,
+    SessionExpired,
+    SessionMoved,
+    /// This server cannot serve the connection now, or cannot tell what became of its writes.
+    NotServing,
+}
+
+/// Whether clients are served. Shards start `Down`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// Every connection with a session or a `Connect` under way is closed, and handshakes are refused.
+    Down,
+    /// A leader is being replaced. Connections stay open, but nothing is read from them, and a
+    /// shard answers nothing itself, not even a ping. Each is closed a third of its timeout or
+    /// `HOLD_LIMIT` after `since`, whichever is sooner. New handshakes wait, on the same terms.
+    Holding {
+        since: Millis,
+    },
+    Serving,
+    /// There is no quorum. Only new sessions that accept it are admitted, and the shard refuses
+    /// their writes and syncs. A `Down` comes before and after.
+    ReadOnly,
+}
+
+pub const HOLD_LIMIT: Millis = Millis(2000);

@@ -1,0 +1,276 @@
+//! Judges a write, and turns it into a txn's change or an error. No I/O.
+//!
+//! A leader applies each txn to its tree as it proposes it, and publishes it only at commit. So the
+//! tree that a write is judged against already holds every earlier uncommitted change.
+
+mod eager;
+mod multi_overlay;
+mod size;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+pub use eager::eager_refusal;
+use proto::txn::{Change, NewKind, NewNode};
+use proto::write::{ANY_VERSION, Create, Reconfig, Write};
+use proto::{ErrorCode, OpCode, Perms, SessionId};
+pub use size::longest_txn;
+
+use crate::acl::{Identities, Policy};
+use crate::prep::multi_overlay::{Facts, View};
+use crate::tree::quota::Excess;
+use crate::tree::{TTL_MAX_MS, Tree, path};
+
+/// The settings that decide what a write may do.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub policy: Arc<Policy>,
+    pub enforce_quota: bool,
+    pub reconfig_enabled: bool,
+    /// `closeSessionTxn.enabled`: whether a closeSession lists its ephemerals.
+    pub list_closed_ephemerals: bool,
+    /// The longest txn that ZooKeeper, with the same `jute.maxbuffer`, reads from a log or a peer.
+    pub txn_limit: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Global,
+    /// Known only to the server that the client is connected to.
+    Local,
+}
+
+pub struct Caller<'a> {
+    pub session: SessionId,
+    /// An error if the session is gone, or has moved.
+    pub standing: Result<Standing, ErrorCode>,
+    pub identities: &'a Identities,
+}
+
+/// Makes the text of the membership that a reconfig asks for.
+pub type Reconfigure<'a> = &'a dyn Fn(&Reconfig<'_>) -> Result<String, ErrorCode>;
+
+pub struct Prep<'t> {
+    view: View<'t>,
+    rules: &'t Rules,
+    caller: Caller<'t>,
+    /// The last quota that was passed, for the log.
+    pub quota_warning: Option<String>,
+    /// The top-level znode under which a hard quota refused the write.
+    pub refused_by_quota: Option<String>,
+}
+
+type Judged<'a> = Result<Change<'a>, ErrorCode>;
+
+impl<'t> Prep<'t> {
+    pub fn new(tree: &'t Tree, rules: &'t Rules, caller: Caller<'t>) -> Self {
+        Self { view: View::new(tree), rules, caller, quota_warning: None, refused_by_quota: None }
+    }
+
+    /// `config` receives the data of a reconfig, which the change borrows.
+    pub fn judge<'a>(
+        &mut self,
+        write: Write<'a>,
+        reconfigure: Reconfigure<'_>,
+        config: &'a mut String,
+    ) -> Change<'a> {
+        let longest = longest_txn(&write, &self.rules.policy, self.caller.identities);
+        let judged = match write {
+            _ if longest > self.rules.txn_limit => Err(ErrorCode::BadArguments),
+            Write::Multi(parts) => Ok(self.multi(parts)),
+            Write::Reconfig(request) => self.reconfig(&request, reconfigure, config),
+            Write::CreateSession { timeout_ms } => Ok(Change::CreateSession { timeout_ms }),
+            Write::CloseSession => Ok(self.close_session()),
+            write => self.node_write(write),
+        };
+        judged.unwrap_or_else(|error| Change::Error(error as i32))
+    }
+
+    fn node_write<'a>(&mut self, write: Write<'a>) -> Judged<'a> {
+        match write {
+            Write::Create(create) => self.create(create),
+            Write::Delete { path, version } => self.delete(path, version),
+            Write::SetData { path, data, version } => {
+                let node = self.existing(&path, Perms::WRITE)?;
+                let (old_len, old_version) = (node.data_len, node.version);
+                self.check_quota(&path, 0, data.map_or(0, <[u8]>::len) as i64 - old_len as i64)?;
+                Ok(Change::SetData { path, data, version: next_version(old_version, version)? })
+            }
+            Write::SetAcl { path, acl, version } => {
+                self.check_session_and_path(&path)?;
+                let acl = self.rules.policy.fix_up(&acl, self.caller.identities)?;
+                let version = next_version(self.permitted(&path, Perms::ADMIN)?.aversion, version)?;
+                Ok(Change::SetAcl { path, acl, version })
+            }
+            Write::Check { path, version } => {
+                let version = next_version(self.existing(&path, Perms::READ)?.version, version)?;
+                Ok(Change::Check { path, version })
+            }
+            _ => Err(ErrorCode::MarshallingError),
+        }
+    }
+
+    fn multi<'a>(&mut self, parts: Vec<Write<'a>>) -> Change<'a> {
+        let (count, mut changes) = (parts.len(), Vec::with_capacity(parts.len()));
+        for part in parts {
+            match self.node_write(part) {
+                Ok(mut change) => {
+                    // ZooKeeper 3.8.0 skips the rest of a multi at a create2, as a follower and in replay.
+                    if let Change::Create(NewNode { kind: NewKind::Plain { with_stat, .. }, .. }) =
+                        &mut change
+                    {
+                        *with_stat = false;
+                    }
+                    if changes.len() + 1 < count {
+                        self.view.assume(&change);
+                    }
+                    changes.push(change);
+                }
+                Err(error) => {
+                    changes.push(Change::Error(error as i32));
+                    changes.resize(count, Change::Error(ErrorCode::RuntimeInconsistency as i32));
+                    break;
+                }
+            }
+        }
+        Change::Multi(changes)
+    }
+
+    fn create<'a>(&mut self, create: Create<'a>) -> Judged<'a> {
+        let kind = self.kind_of(&create)?;
+        if self.caller.standing? == Standing::Local && create.is_ephemeral() {
+            return Err(ErrorCode::EphemeralOnLocalSession);
+        }
+        let parent_path = parent_of(&create.path)?;
+        let acl = self.rules.policy.fix_up(&create.acl, self.caller.identities)?;
+        let parent = self.permitted(parent_path, Perms::CREATE)?;
+        let (sequence, parent_is_ephemeral) = (parent.children_created, parent.is_ephemeral);
+        let path = if create.is_sequential() {
+            format!("{}{sequence:010}", create.path).into()
+        } else {
+            create.path
+        };
+        if !path::is_valid(&path) {
+            return Err(ErrorCode::BadArguments);
+        }
+        if self.view.facts(&path).is_some() {
+            return Err(ErrorCode::NodeExists);
+        }
+        if parent_is_ephemeral {
+            return Err(ErrorCode::NoChildrenForEphemerals);
+        }
+        self.check_quota(&path, 1, create.data.map_or(0, <[u8]>::len) as i64)?;
+        Ok(Change::Create(NewNode {
+            path,
+            data: create.data,
+            acl,
+            kind,
+            parent_cversion: sequence.wrapping_add(1),
+        }))
+    }
+
+    fn kind_of(&self, create: &Create<'_>) -> Result<NewKind, ErrorCode> {
+        if create.has_ttl_flags() {
+            if !self.view.tree.options().extended_types {
+                return Err(ErrorCode::Unimplemented);
+            }
+            let is_valid = (1..=TTL_MAX_MS).contains(&create.ttl_ms);
+            return if is_valid {
+                Ok(NewKind::Ttl { ttl_ms: create.ttl_ms })
+            } else {
+                Err(ErrorCode::BadArguments)
+            };
+        }
+        match create.opcode {
+            _ if !create.has_known_flags() || create.ttl_ms >= 0 => Err(ErrorCode::BadArguments),
+            OpCode::CreateContainer => Ok(NewKind::Container),
+            opcode => {
+                Ok(NewKind::Plain { ephemeral: create.is_ephemeral(), with_stat: opcode != OpCode::Create })
+            }
+        }
+    }
+
+    fn delete<'a>(&mut self, path: Cow<'a, str>, version: i32) -> Judged<'a> {
+        self.caller.standing?;
+        if ["/", path::SYSTEM, path::QUOTA, path::CONFIG].contains(&&*path) {
+            return Err(ErrorCode::BadArguments);
+        }
+        self.permitted(parent_of(&path)?, Perms::DELETE)?;
+        let node = self.view.facts(&path).ok_or(ErrorCode::NoNode)?;
+        next_version(node.version, version)?;
+        if node.children > 0 {
+            return Err(ErrorCode::NotEmpty);
+        }
+        Ok(Change::Delete { path, reaped: false })
+    }
+
+    fn reconfig<'a>(
+        &self,
+        request: &Reconfig<'_>,
+        reconfigure: Reconfigure<'_>,
+        config: &'a mut String,
+    ) -> Judged<'a> {
+        if !self.rules.reconfig_enabled {
+            return Err(ErrorCode::ReconfigDisabled);
+        }
+        self.caller.standing?;
+        *config = reconfigure(request)?;
+        self.permitted(path::CONFIG, Perms::WRITE)?;
+        Ok(Change::Reconfig { path: path::CONFIG.into(), data: Some(config.as_bytes()), version: -1 })
+    }
+
+    /// Applying it removes all that the session owns, listed or not, here and in ZooKeeper. The list
+    /// only helps a replay over a fuzzy snapshot, so it stops where the record would grow too long.
+    fn close_session(&self) -> Change<'static> {
+        let mut room = self.rules.txn_limit / 2;
+        let owned = self.view.tree.ephemerals_of(self.caller.session);
+        let listed =
+            owned.take_while(|path| room.checked_sub(4 + path.len()).map(|left| room = left).is_some());
+        let ephemerals =
+            self.rules.list_closed_ephemerals.then(|| listed.map(|path| path.to_owned().into()).collect());
+        Change::CloseSession { ephemerals }
+    }
+
+    fn check_session_and_path(&self, path: &str) -> Result<(), ErrorCode> {
+        self.caller.standing?;
+        if path::is_valid(path) { Ok(()) } else { Err(ErrorCode::BadArguments) }
+    }
+
+    fn existing(&self, path: &str, wanted: Perms) -> Result<Facts<'_>, ErrorCode> {
+        self.check_session_and_path(path)?;
+        self.permitted(path, wanted)
+    }
+
+    fn permitted(&self, path: &str, wanted: Perms) -> Result<Facts<'_>, ErrorCode> {
+        let node = self.view.facts(path).ok_or(ErrorCode::NoNode)?;
+        let allowed = self.rules.policy.allows(&node.acl, wanted, self.caller.identities);
+        if allowed { Ok(node) } else { Err(ErrorCode::NoAuth) }
+    }
+
+    fn check_quota(&mut self, path: &str, count: i64, bytes: i64) -> Result<(), ErrorCode> {
+        let excess = self.rules.enforce_quota.then(|| self.view.tree.quota_excess(path, count, bytes));
+        let Some(Excess { quota_path, figure, limit, is_hard }) = excess.flatten() else { return Ok(()) };
+        let kind = if is_hard { "hard" } else { "soft" };
+        self.quota_warning =
+            Some(format!("Quota exceeded: {quota_path:?} has a {kind} {figure} limit of {limit}"));
+        self.refused_by_quota = is_hard.then(|| path::namespace(quota_path).to_owned());
+        if is_hard { Err(ErrorCode::QuotaExceeded) } else { Ok(()) }
+    }
+}
+
+fn parent_of(path: &str) -> Result<&str, ErrorCode> {
+    path::split(path)
+        .filter(|_| !path.contains('\0'))
+        .map(|(parent, _)| parent)
+        .ok_or(ErrorCode::BadArguments)
+}
+
+fn next_version(current: i32, expected: i32) -> Result<i32, ErrorCode> {
+    if expected == ANY_VERSION || expected == current {
+        Ok(current.wrapping_add(1))
+    } else {
+        Err(ErrorCode::BadVersion)
+    }
+}

@@ -1,0 +1,121 @@
+//! When sessions run out. Deadlines are rounded up to a tick: never early, and cheap to renew.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ahash::HashMap;
+use proto::SessionId;
+use proto::time::Millis;
+
+/// Live sessions, each with an owner of type `O`.
+pub struct Tracker<O> {
+    tick: Millis,
+    sessions: HashMap<SessionId, Tracked<O>>,
+    buckets: BTreeMap<Millis, BTreeSet<SessionId>>,
+}
+
+struct Tracked<O> {
+    deadline: Millis,
+    owner: O,
+    timeout_ms: i32,
+}
+
+impl<O> Tracker<O> {
+    pub fn new(tick: Millis) -> Self {
+        Self { tick, sessions: HashMap::default(), buckets: BTreeMap::new() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.sessions.len()
+    }
+
+    pub fn insert(&mut self, session: SessionId, timeout_ms: i32, owner: O, now: Millis) {
+        self.remove(session);
+        self.sessions.insert(session, Tracked { deadline: Millis(0), owner, timeout_ms });
+        self.touch(session, None, now);
+    }
+
+    /// Renews a session that was heard from at `heard`, perhaps with a new timeout.
+    pub fn touch(&mut self, session: SessionId, timeout_ms: Option<i32>, heard: Millis) {
+        let Some(tracked) = self.sessions.get_mut(&session) else { return };
+        tracked.timeout_ms = timeout_ms.unwrap_or(tracked.timeout_ms);
+        let deadline =
+            Millis(((heard + Millis::of_timeout(tracked.timeout_ms)).0 / self.tick.0 + 1) * self.tick.0);
+        if deadline > tracked.deadline {
+            let old = std::mem::replace(&mut tracked.deadline, deadline);
+            self.unlist(session, old);
+            self.buckets.entry(deadline).or_default().insert(session);
+        }
+    }
+
+    /// Starts a session's time afresh under a timeout that may be shorter than before.
+    pub fn resume(&mut self, session: SessionId, timeout_ms: i32, owner: O, now: Millis) -> bool {
+        let is_live = self.contains(session);
+        if is_live {
+            self.insert(session, timeout_ms, owner, now);
+        }
+        is_live
+    }
+
+    /// Returns its timeout.
+    pub fn remove(&mut self, session: SessionId) -> Option<i32> {
+        let tracked = self.sessions.remove(&session)?;
+        self.unlist(session, tracked.deadline);
+        Some(tracked.timeout_ms)
+    }
+
+    fn unlist(&mut self, session: SessionId, deadline: Millis) {
+        if self.buckets.get_mut(&deadline).is_some_and(|bucket| bucket.remove(&session) && bucket.is_empty())
+        {
+            self.buckets.remove(&deadline);
+        }
+    }
+
+    pub fn contains(&self, session: SessionId) -> bool {
+        self.sessions.contains_key(&session)
+    }
+
+    /// With its timeout.
+    pub fn deadline_of(&self, session: SessionId) -> Option<(Millis, i32)> {
+        self.sessions.get(&session).map(|tracked| (tracked.deadline, tracked.timeout_ms))
+    }
+
+    #[inline]
+    pub fn owner_mut(&mut self, session: SessionId) -> Option<&mut O> {
+        self.sessions.get_mut(&session).map(|tracked| &mut tracked.owner)
+    }
+
+    /// In order of deadline.
+    pub fn deadlines(&self) -> impl Iterator<Item = (Millis, SessionId)> {
+        self.buckets
+            .iter()
+            .flat_map(|(&deadline, bucket)| bucket.iter().map(move |&session| (deadline, session)))
+    }
+
+    /// The sessions that have run out, given that all activity through `heard_through` is known.
+    pub fn due(&self, heard_through: Millis) -> Vec<SessionId> {
+        self.deadlines()
+            .take_while(|&(deadline, _)| deadline <= heard_through)
+            .map(|(_, session)| session)
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_runs_out_after_its_timeout_and_within_a_tick_more() {
+        let (mut tracker, session) = (Tracker::new(Millis(100)), SessionId(7));
+        tracker.insert(session, 250, (), Millis(1000));
+        assert_eq!(tracker.due(Millis(1299)), []);
+        assert_eq!(tracker.due(Millis(1300)), [session]);
+        tracker.touch(session, None, Millis(1150));
+        tracker.touch(session, None, Millis(1010));
+        assert_eq!(tracker.due(Millis(1499)), [], "a late report of older activity shortens nothing");
+        assert_eq!(tracker.due(Millis(1500)), [session]);
+        tracker.remove(session);
+        assert!(!tracker.resume(session, 250, (), Millis(1500)));
+        assert_eq!(tracker.deadlines().count(), 0);
+    }
+}

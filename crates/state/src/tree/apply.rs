@@ -1,0 +1,180 @@
+//! Applying a txn. Nothing is checked, and what does not fit is skipped as ZooKeeper skips it, so
+//! the same rules replay a log over a fuzzy snapshot.
+
+use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
+use proto::{Acl, EventKind, SessionId, Stat, Zxid};
+
+use super::node::{Lifetime, Meta};
+use super::{Tree, path};
+use crate::acl::AclList;
+
+/// Hears what a txn does, as it does it.
+pub trait Observer {
+    /// `acl` says who may be told, and is `None` for anyone.
+    fn event(&mut self, kind: EventKind, path: &str, acl: Option<&AclList>);
+
+    /// One change, or one part of a multi that succeeded, with the Stat that it left.
+    fn applied(&mut self, change: &Change<'_>, stat: Option<Stat>);
+}
+
+impl Observer for () {
+    fn event(&mut self, _: EventKind, _: &str, _: Option<&AclList>) {}
+
+    fn applied(&mut self, _: &Change<'_>, _: Option<Stat>) {}
+}
+
+impl Tree {
+    pub fn apply(&mut self, txn: &Txn<'_>, observer: &mut impl Observer) {
+        self.apply_change(&txn.header, &txn.change, observer);
+        self.state.zxid = self.state.zxid.max(txn.header.zxid);
+        self.state.log_digest(txn.header.zxid);
+    }
+
+    fn apply_change(&mut self, header: &TxnHeader, change: &Change<'_>, observer: &mut impl Observer) {
+        let mut stat = None;
+        match change {
+            Change::Multi(parts) => {
+                if !parts.iter().any(|part| matches!(part, Change::Error(_))) {
+                    parts.iter().for_each(|part| self.apply_change(header, part, observer));
+                }
+                return;
+            }
+            Change::Create(node) => stat = self.create(header, node, observer),
+            Change::Delete { path, .. } => self.delete(path, header.zxid, observer),
+            Change::SetData { path, data, version } | Change::Reconfig { path, data, version } => {
+                stat =
+                    self.set_data(path::stored(path), *data, *version, (header.zxid, header.time), observer);
+            }
+            Change::SetAcl { path, acl, version } => {
+                self.set_acl(path::stored(path), acl, Some(*version));
+                stat = self.get(path).map(|node| node.stat());
+            }
+            Change::CreateSession { timeout_ms } => self.add_session(header.session, *timeout_ms),
+            Change::CloseSession { ephemerals } => {
+                for path in ephemerals.iter().flatten() {
+                    self.delete(path, header.zxid, observer);
+                }
+                self.delete_ephemerals(header, usize::MAX, observer);
+                self.state.sessions.remove(header.session.0 as u64, "");
+            }
+            Change::Error(_) | Change::Check { .. } => {}
+        }
+        observer.applied(change, stat);
+    }
+
+    /// Does part of a closeSession ahead of it. Until that txn is applied, the tree is no state of the history.
+    pub fn delete_ephemerals(&mut self, close: &TxnHeader, count: usize, observer: &mut impl Observer) {
+        for path in self.ephemerals_of(close.session).take(count).map(str::to_owned).collect::<Vec<_>>() {
+            self.delete(&path, close.zxid, observer);
+        }
+    }
+
+    pub(super) fn add_session(&mut self, session: SessionId, timeout_ms: i32) {
+        self.state.sessions.put(session.0 as u64, "", timeout_ms, None);
+    }
+
+    fn create(
+        &mut self,
+        header: &TxnHeader,
+        new: &NewNode<'_>,
+        observer: &mut impl Observer,
+    ) -> Option<Stat> {
+        let (path, zxid) = (&*new.path, header.zxid);
+        let (parent, _) = path::split(path).filter(|(parent, name)| !name.is_empty() && *parent != "/")?;
+        let advance = |parent: &mut Meta| {
+            let cversion = match new.parent_cversion {
+                -1 => parent.cversion.wrapping_add(1),
+                cversion => cversion,
+            };
+            if cversion > parent.cversion {
+                (parent.cversion, parent.pzxid) = (cversion, zxid);
+            }
+        };
+        if self.get(path).is_some() {
+            self.set_acl(path, &new.acl, None);
+            if matches!(new.kind, NewKind::Plain { with_stat: false, .. }) {
+                self.edit(parent, advance);
+            }
+            return None;
+        }
+        let parent_acl = self.edit(parent, |parent| {
+            advance(parent);
+            parent.children += 1;
+            parent.acl
+        })?;
+        let lifetime = match new.kind {
+            NewKind::Plain { ephemeral: true, .. } => Lifetime::Ephemeral(header.session),
+            NewKind::Plain { ephemeral: false, .. } => Lifetime::Persistent,
+            NewKind::Container => Lifetime::Container,
+            NewKind::Ttl { ttl_ms } => Lifetime::Ttl { ttl_ms },
+        };
+        let acl = self.acl_usage.acquire(&mut self.state.acls, &new.acl);
+        let meta = Meta {
+            czxid: zxid,
+            mzxid: zxid,
+            pzxid: zxid,
+            ctime: header.time,
+            mtime: header.time,
+            owner: lifetime.owner(),
+            acl,
+            ..Meta::default()
+        };
+        let data_len = new.data.map_or(0, <[u8]>::len);
+        let stat = meta.stat(data_len, self.options);
+        self.insert(path, meta, new.data);
+        self.on_quota_node_created(path);
+        self.charge_quota(path, 1, data_len as i64);
+        observer.event(EventKind::Created, path, self.acl_list(acl));
+        observer.event(EventKind::ChildrenChanged, path::shown(parent), self.acl_list(parent_acl));
+        Some(stat)
+    }
+
+    fn delete(&mut self, path: &str, zxid: Zxid, observer: &mut impl Observer) {
+        let Some((parent, _)) = path::split(path).filter(|(_, name)| !name.is_empty()) else { return };
+        let doomed = self.get(path).map(|node| (node.meta().acl, node.meta().children));
+        let parent_acl = self.edit(parent, |parent| {
+            parent.children -= u32::from(doomed.is_some());
+            parent.pzxid = parent.pzxid.max(zxid);
+            parent.acl
+        });
+        let (Some((acl, children)), Some(parent_acl)) = (doomed, parent_acl) else { return };
+        observer.event(EventKind::Deleted, path, self.acl_list(acl));
+        observer.event(EventKind::ChildrenChanged, path::shown(parent), self.acl_list(parent_acl));
+        if children > 0 {
+            // Only in a replay: these belong to a later life of the node, and the log creates them again.
+            for below in self.subtree(path).skip(1).map(|node| node.path().to_owned()).collect::<Vec<_>>() {
+                self.remove(&below);
+            }
+        }
+        let data_len = self.remove(path).unwrap_or_default();
+        self.on_quota_node_deleted(path);
+        self.charge_quota(path, -1, -(data_len as i64));
+    }
+
+    pub(super) fn set_data(
+        &mut self,
+        path: &str,
+        data: Option<&[u8]>,
+        version: i32,
+        (zxid, time): (Zxid, i64),
+        observer: &mut impl Observer,
+    ) -> Option<Stat> {
+        let (data_len, options) = (data.map_or(0, <[u8]>::len), self.options);
+        let (old_len, (stat, acl)) = self.rewrite(path, data, |meta| {
+            (meta.version, meta.mzxid, meta.mtime) = (version, zxid, time);
+            (meta.stat(data_len, options), meta.acl)
+        })?;
+        self.charge_quota(path, 0, data_len as i64 - old_len as i64);
+        observer.event(EventKind::DataChanged, path::shown(path), self.acl_list(acl));
+        Some(stat)
+    }
+
+    fn set_acl(&mut self, path: &str, acl: &[Acl], aversion: Option<i32>) {
+        let new = self.acl_usage.acquire(&mut self.state.acls, acl);
+        let old = self.edit(path, |meta| {
+            meta.aversion = aversion.unwrap_or(meta.aversion);
+            std::mem::replace(&mut meta.acl, new)
+        });
+        self.acl_usage.release(&mut self.state.acls, old.unwrap_or(new));
+    }
+}

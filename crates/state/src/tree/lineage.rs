@@ -1,0 +1,134 @@
+//! Whether one tree can have grown out of another. Zxids cannot say, as two histories may use the same.
+
+use proto::Zxid;
+
+use super::node::{Lifetime, Meta, Node};
+use super::{State, path};
+
+impl State {
+    /// A znode whose state through `committed` cannot have led to `later`, if there is one. This tree may
+    /// hold txns above `committed`, and what they touched is passed over.
+    pub fn undone_in(&self, later: &Self, committed: Zxid) -> Option<String> {
+        let mut unvisited = vec![(self.get("")?, later.get("")?)];
+        while let Some((ours, theirs)) = unvisited.pop() {
+            let (path, (old, new)) = (ours.path(), (ours.meta(), theirs.meta()));
+            let added = later.children(path).filter(|child| child.meta().czxid > committed).count();
+            let has_lost_creates = new.cversion.wrapping_sub(old.cversion) < added as i32;
+            // The counter stops where it would wrap.
+            let is_counted = old.pzxid <= committed && (0..i32::MAX).contains(&new.cversion);
+            if old.mzxid <= committed && has_older_data(&old, &new) || is_counted && has_lost_creates {
+                return Some(path::shown(path).to_owned());
+            }
+            // One that was there all along cannot be missing here.
+            let is_revived = |child: &Node<'_>| {
+                old.pzxid <= committed
+                    && child.meta().czxid <= committed
+                    && is_logged(child)
+                    && self.get(child.path()).is_none()
+            };
+            if let Some(child) = later.children(path).find(is_revived) {
+                return Some(child.path().to_owned());
+            }
+            for child in
+                self.children(path).filter(|child| child.meta().czxid <= committed && is_logged(child))
+            {
+                let born = |meta: Meta| (meta.czxid, meta.ctime);
+                match later.get(child.path()) {
+                    Some(found) if born(found.meta()) == born(child.meta()) => unvisited.push((child, found)),
+                    found if new.pzxid > committed && found.is_none_or(|it| it.meta().czxid > committed) => {}
+                    _ => return Some(child.path().to_owned()),
+                }
+            }
+        }
+        None
+    }
+}
+
+/// ZooKeeper changes the others without a txn.
+fn is_logged(node: &Node<'_>) -> bool {
+    node.path() != path::SYSTEM && !matches!(node.lifetime(), Lifetime::Ephemeral(_))
+}
+
+fn has_older_data(old: &Meta, new: &Meta) -> bool {
+    if new.mzxid == old.mzxid {
+        return new.mtime != old.mtime;
+    }
+    new.mzxid < old.mzxid || new.version.wrapping_sub(old.version) <= 0
+}
+
+#[cfg(test)]
+mod tests {
+    use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
+    use proto::{Acl, Zxid};
+
+    use crate::tree::Tree;
+
+    /// Each step is a zxid, and `+path`, `-path` or `=path`.
+    fn tree(steps: &[(i64, &'static str)]) -> Tree {
+        let mut tree = Tree::new(Default::default());
+        for &(zxid, step) in steps {
+            let path = step[1..].into();
+            let change = match &step[..1] {
+                "+" => {
+                    let kind = NewKind::Plain { ephemeral: false, with_stat: false };
+                    Change::Create(NewNode {
+                        path,
+                        data: None,
+                        acl: Acl::OPEN.into(),
+                        kind,
+                        parent_cversion: -1,
+                    })
+                }
+                "-" => Change::Delete { path, reaped: false },
+                _ => Change::SetData {
+                    path,
+                    data: None,
+                    version: tree.get(&step[1..]).unwrap().stat().version + 1,
+                },
+            };
+            let header = TxnHeader { zxid: Zxid(zxid), time: zxid, ..TxnHeader::default() };
+            tree.apply(&Txn { header, change, digest: None }, &mut ());
+        }
+        tree
+    }
+
+    const OURS: [(i64, &str); 6] =
+        [(1, "+/a"), (2, "+/a/b"), (3, "=/a/b"), (4, "+/c"), (5, "-/a/b"), (6, "=/c")];
+
+    #[test]
+    fn any_continuation_of_the_committed_txns_passes() {
+        for committed in 1..=OURS.len() {
+            for later in [
+                &[][..],
+                &[(10, "=/a")],
+                &[(10, "+/d"), (11, "-/d")],
+                &[(10, "-/a/b"), (11, "-/a"), (12, "+/a")],
+            ] {
+                let theirs = tree(&[&OURS[..committed], later].concat());
+                assert_eq!(
+                    tree(&OURS).undone_in(&theirs, Zxid(committed as i64)),
+                    None,
+                    "{committed} {later:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_lost_create_or_change_is_named_even_behind_later_txns() {
+        for (had, lost, later, named) in [
+            (1, 1, &[(10, "+/x")][..], "/"),
+            (2, 1, &[(10, "=/a")], "/a"),
+            (3, 1, &[(10, "+/x")], "/a/b"),
+            (3, 1, &[(10, "=/a/b")], "/a/b"),
+            (5, 1, &[(10, "+/x")], "/a/b"),
+        ] {
+            let theirs = tree(&[&OURS[..had - lost], later].concat());
+            assert_eq!(
+                tree(&OURS[..had]).undone_in(&theirs, Zxid(had as i64)).as_deref(),
+                Some(named),
+                "{had}"
+            );
+        }
+    }
+}

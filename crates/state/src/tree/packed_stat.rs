@@ -1,0 +1,131 @@
+//! A znode's fields as its record holds them. Most znodes are plain leaves, and need only half.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use proto::Zxid;
+
+use super::acl_table::AclId;
+use super::node::Meta;
+
+/// Longer values live outside the record, so that a new child or ACL does not copy them.
+const INLINE_DATA_MAX: usize = 1024;
+
+/// What is known of a znode's path and data, besides the bytes in its record.
+pub(super) struct Content {
+    /// The digest continues from this.
+    pub crc: u32,
+    long_data: Option<Arc<Bytes>>,
+}
+
+impl Content {
+    /// Also returns what of the data belongs in the record.
+    pub fn of<'a>(path: &str, data: Option<&'a [u8]>) -> (Self, Option<&'a [u8]>) {
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(path.as_bytes());
+        crc.update(data.unwrap_or_default());
+        let long = data.filter(|data| data.len() > INLINE_DATA_MAX);
+        let long_data = long.map(|data| Arc::new(Bytes::copy_from_slice(data)));
+        (Self { crc: crc.finalize(), long_data }, data.filter(|_| long.is_none()))
+    }
+}
+
+pub(super) struct Head {
+    czxid: Zxid,
+    mzxid: Zxid,
+    ctime: i64,
+    mtime: i64,
+    version: i32,
+    acl: AclId,
+    extra: Option<Box<Extra>>,
+}
+
+/// For a znode that has had children or a new ACL, or has an owner or long data.
+struct Extra {
+    pzxid: Zxid,
+    owner: i64,
+    cversion: i32,
+    aversion: i32,
+    children: u32,
+    crc: u32,
+    long_data: Option<Arc<Bytes>>,
+}
+
+impl Head {
+    #[inline]
+    pub fn new(meta: Meta, Content { crc, long_data }: Content) -> Self {
+        let Meta { czxid, mzxid, pzxid, ctime, mtime, owner, version, cversion, aversion, children, acl } =
+            meta;
+        let is_plain =
+            (pzxid, owner, cversion, aversion, children) == (czxid, 0, 0, 0, 0) && long_data.is_none();
+        let extra = (!is_plain)
+            .then(|| Box::new(Extra { pzxid, owner, cversion, aversion, children, crc, long_data }));
+        Self { czxid, mzxid, ctime, mtime, version, acl, extra }
+    }
+
+    #[inline]
+    pub fn meta(&self) -> Meta {
+        let Self { czxid, mzxid, ctime, mtime, version, acl, .. } = *self;
+        let plain = Meta { czxid, mzxid, pzxid: czxid, ctime, mtime, version, acl, ..Meta::default() };
+        match self.extra.as_deref() {
+            None => plain,
+            Some(&Extra { pzxid, owner, cversion, aversion, children, .. }) => {
+                Meta { pzxid, owner, cversion, aversion, children, ..plain }
+            }
+        }
+    }
+
+    /// `None` for a plain leaf, whose record has all that is needed to work it out.
+    pub fn crc(&self) -> Option<u32> {
+        self.extra.as_ref().map(|extra| extra.crc)
+    }
+
+    /// For a new head over the same path and data, which have this CRC.
+    pub fn content(&self, crc: u32) -> Content {
+        Content { crc, long_data: self.extra.as_ref().and_then(|extra| extra.long_data.clone()) }
+    }
+
+    #[inline]
+    pub fn long_data(&self) -> Option<&Bytes> {
+        self.extra.as_ref()?.long_data.as_deref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_leaf_is_small_and_every_field_comes_back() {
+        let leaf = Meta {
+            czxid: Zxid(1),
+            pzxid: Zxid(1),
+            mzxid: Zxid(2),
+            ctime: 3,
+            mtime: 4,
+            version: 5,
+            acl: AclId(6),
+            ..Meta::default()
+        };
+        let others = [
+            Meta { pzxid: Zxid(0), ..leaf },
+            Meta { owner: -7, ..leaf },
+            Meta { cversion: 8, ..leaf },
+            Meta { aversion: -1, ..leaf },
+            Meta { children: 9, ..leaf },
+        ];
+        for meta in others.into_iter().chain([leaf]) {
+            let head = Head::new(meta, Content::of("/a", Some(&[1; INLINE_DATA_MAX])).0);
+            assert_eq!((head.meta(), head.extra.is_none()), (meta, meta == leaf));
+        }
+        assert_eq!(size_of::<Head>(), 48);
+
+        let long = [1; INLINE_DATA_MAX + 1];
+        let (content, body) = Content::of("/a", Some(&long));
+        let head = Head::new(leaf, content);
+        assert_eq!(
+            (head.meta(), head.long_data().map(|data| &data[..]), body),
+            (leaf, Some(&long[..]), None)
+        );
+    }
+}

@@ -1,0 +1,179 @@
+//! Quotas. Clients set the limits, and the server keeps the usage, in nodes under `/zookeeper/quota`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ahash::HashSet;
+use proto::OpCode;
+
+use super::{Tree, path};
+
+pub const LIMITS: &str = "zookeeper_limits";
+pub const USAGE: &str = "zookeeper_stats";
+
+/// The data of a limits or usage node, such as `count=5,bytes=-1`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Figures(BTreeMap<String, i64>);
+
+impl Figures {
+    pub const COUNT: &str = "count";
+    pub const BYTES: &str = "bytes";
+    pub const HARD_COUNT: &str = "countHardLimit";
+    pub const HARD_BYTES: &str = "byteHardLimit";
+
+    /// Any client may write these nodes, so what does not parse counts as absent.
+    pub fn parse(data: Option<&[u8]>) -> Self {
+        let text = String::from_utf8_lossy(data.unwrap_or_default());
+        let pairs = text.split([',', ';']).filter_map(|pair| {
+            let mut pieces = pair.split('=');
+            Some((pieces.next()?.to_owned(), pieces.next()?.parse().ok()?))
+        });
+        Self(pairs.collect())
+    }
+
+    /// -1 if absent.
+    pub fn get(&self, name: &str) -> i64 {
+        self.0.get(name).copied().unwrap_or(-1)
+    }
+
+    pub fn set(&mut self, name: &str, value: i64) {
+        self.0.insert(name.to_owned(), value);
+    }
+}
+
+impl fmt::Display for Figures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "count={},bytes={}", self.get(Self::COUNT), self.get(Self::BYTES))?;
+        let others = self.0.iter().filter(|(name, _)| ![Self::COUNT, Self::BYTES].contains(&name.as_str()));
+        for (index, (name, value)) in others.enumerate() {
+            // The stray `=` keeps the first two figures readable for clients before 3.7.
+            write!(f, "{};{name}={value}", if index == 0 { "=" } else { "" })?;
+        }
+        Ok(())
+    }
+}
+
+/// A limit that a write would pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Excess<'a> {
+    pub quota_path: &'a str,
+    pub figure: &'static str,
+    pub limit: i64,
+    pub is_hard: bool,
+}
+
+/// The paths that have a limits node.
+#[derive(Default)]
+pub(super) struct QuotaPaths {
+    paths: HashSet<Box<str>>,
+    /// Spares a very deep path from having each of its prefixes looked up.
+    longest: usize,
+}
+
+impl QuotaPaths {
+    fn add(&mut self, path: &str) {
+        self.longest = self.longest.max(path.len());
+        self.paths.insert(path.into());
+    }
+
+    #[inline]
+    fn deepest_over<'a>(&self, path: &'a str) -> Option<&'a str> {
+        if self.paths.is_empty() {
+            return None;
+        }
+        std::iter::successors(Some(path), |path| path::split(path).map(|(parent, _)| parent))
+            .find(|prefix| (1..=self.longest).contains(&prefix.len()) && self.paths.contains(*prefix))
+    }
+}
+
+/// For `/zookeeper/quota/a/name`, gives `/a` and `name`.
+fn subject_of(path: &str) -> Option<(&str, &str)> {
+    path::split(path.strip_prefix(path::QUOTA).filter(|rest| rest.starts_with('/'))?)
+}
+
+pub fn limits_path(subject: &str) -> String {
+    format!("{}{subject}/{LIMITS}", path::QUOTA)
+}
+
+pub fn usage_path(subject: &str) -> String {
+    format!("{}{subject}/{USAGE}", path::QUOTA)
+}
+
+impl Tree {
+    /// The limit, a hard one if any, that growing `path` by this much would pass.
+    pub fn quota_excess<'a>(&self, path: &'a str, count: i64, bytes: i64) -> Option<Excess<'a>> {
+        let quota_path = self.quotas.deepest_over(path)?;
+        let limits = Figures::parse(self.get(&limits_path(quota_path))?.data());
+        let usage = Figures::parse(self.get(&usage_path(quota_path))?.data());
+        let changes =
+            [(Figures::COUNT, Figures::HARD_COUNT, count), (Figures::BYTES, Figures::HARD_BYTES, bytes)];
+        let excesses = changes.into_iter().filter_map(|(figure, hard, change)| {
+            let is_hard = limits.get(hard) > -1;
+            let limit = limits.get(if is_hard { hard } else { figure });
+            (change != 0 && limit > -1 && usage.get(figure).saturating_add(change) > limit)
+                .then_some(Excess { quota_path, figure, limit, is_hard })
+        });
+        excesses.min_by_key(|excess| !excess.is_hard)
+    }
+
+    #[inline]
+    pub(super) fn charge_quota(&mut self, path: &str, count: i64, bytes: i64) {
+        let Some(subject) = self.quotas.deepest_over(path) else { return };
+        let usage_path = usage_path(subject);
+        let Some(node) = self.get(&usage_path) else { return };
+        let mut usage = Figures::parse(node.data());
+        for (figure, change) in [(Figures::COUNT, count), (Figures::BYTES, bytes)] {
+            usage.set(figure, usage.get(figure).wrapping_add(change));
+        }
+        self.store_usage(&usage_path, &usage);
+    }
+
+    pub(super) fn on_quota_node_created(&mut self, path: &str) {
+        match subject_of(path) {
+            Some((subject, LIMITS)) => self.quotas.add(subject),
+            Some((subject, USAGE)) => self.recount(subject),
+            _ => {}
+        }
+    }
+
+    /// Whether this request may set a quota on so many znodes that counting them holds up heartbeats.
+    #[inline]
+    pub fn may_count_for_long(&self, opcode: i32, body: &[u8]) -> bool {
+        const QUICK_COUNT: usize = if cfg!(test) { 100 } else { 100_000 };
+        self.node_count() > QUICK_COUNT
+            && opcode != OpCode::SetData as i32
+            && memchr::memmem::find(body, USAGE.as_bytes()).is_some()
+    }
+
+    pub(super) fn on_quota_node_deleted(&mut self, path: &str) {
+        if let Some((subject, LIMITS)) = subject_of(path) {
+            self.quotas.paths.remove(subject);
+        }
+    }
+
+    pub(super) fn recount_quotas(&mut self) {
+        let limits = self
+            .subtree(path::QUOTA)
+            .filter_map(|node| subject_of(node.path()).filter(|found| found.1 == LIMITS));
+        let subjects: Vec<String> = limits.map(|(subject, _)| subject.to_owned()).collect();
+        self.quotas = QuotaPaths::default();
+        for subject in subjects {
+            self.quotas.add(&subject);
+            self.recount(&subject);
+        }
+    }
+
+    fn recount(&mut self, subject: &str) {
+        let (count, bytes) =
+            self.subtree(subject).fold((0, 0), |(count, bytes), node| (count + 1, bytes + node.data_len()));
+        let mut usage = Figures::default();
+        usage.set(Figures::COUNT, count);
+        usage.set(Figures::BYTES, bytes as i64);
+        self.store_usage(&usage_path(subject), &usage);
+    }
+
+    /// In place: no version, zxid or event.
+    fn store_usage(&mut self, usage_path: &str, usage: &Figures) {
+        self.rewrite(usage_path, Some(usage.to_string().as_bytes()), |_| ());
+    }
+}

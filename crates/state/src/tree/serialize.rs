@@ -1,0 +1,287 @@
+//! A whole tree as bytes: sessions, ACLs, then nodes. It is the body of a snapshot file, and what
+//! a leader sends after SNAP. Both directions work a piece at a time.
+
+use ahash::HashMap;
+use bytes::BufMut;
+use proto::{Acl, DecodeError, Identity, Perms, Put, Reader, SessionId, Zxid};
+
+use super::acl_table::AclId;
+use super::map::{Entry, Map};
+use super::node::{Meta, Node};
+use super::{Options, Root, Tree, path};
+
+const OPEN_ACL_KEY: i64 = -1;
+/// No node has this path, since the root's is empty.
+const END_OF_NODES: &str = "/";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ImageError {
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+    #[error("the node {0:?} comes before its parent, or has none")]
+    Orphan(String),
+    #[error("the node {0:?} appears twice")]
+    Repeated(String),
+    #[error("there is no root node")]
+    NoRoot,
+    #[error("the node {0:?} has an ACL that is defined nowhere")]
+    UndefinedAcl(String),
+}
+
+pub struct Encoder {
+    root: Root,
+    stage: Stage,
+    /// Where to go on in the map that is being written.
+    next_key: u64,
+    /// Nodes that are written, while their children are not yet.
+    parents: Vec<Box<str>>,
+}
+
+enum Stage {
+    Start,
+    Sessions,
+    Acls,
+    ChildrenOf(Box<str>),
+    Done,
+}
+
+/// Writes entries until `out` reaches `until`, and returns the key to go on from, if any are left.
+fn write_some<T>(
+    entries: impl Iterator<Item = (u64, T)>,
+    out: &mut Vec<u8>,
+    until: usize,
+    mut write: impl FnMut(u64, T, &mut Vec<u8>),
+) -> Option<u64> {
+    let mut last_key = None;
+    for (key, entry) in entries {
+        // Equal keys stay together, since a key is all that is remembered.
+        if out.len() >= until && last_key != Some(key) {
+            return Some(key);
+        }
+        write(key, entry, out);
+        last_key = Some(key);
+    }
+    None
+}
+
+impl Encoder {
+    pub fn new(root: Root) -> Self {
+        Self { root, stage: Stage::Start, next_key: 0, parents: Vec::new() }
+    }
+
+    /// Appends `about` bytes, or one node more. Returns whether the image is complete.
+    pub fn fill(&mut self, out: &mut Vec<u8>, about: usize) -> bool {
+        let until = out.len().saturating_add(about.max(1));
+        while out.len() < until && !matches!(self.stage, Stage::Done) {
+            match self.continue_stage(out, until) {
+                Some(key) => self.next_key = key,
+                None => self.begin_next_stage(out),
+            }
+        }
+        matches!(self.stage, Stage::Done)
+    }
+
+    fn continue_stage(&mut self, out: &mut Vec<u8>, until: usize) -> Option<u64> {
+        let (root, from) = (&self.root, self.next_key);
+        match &self.stage {
+            Stage::Start | Stage::Done => None,
+            Stage::Sessions => write_some(root.sessions.iter_from(from), out, until, |id, timeout, out| {
+                out.put_u64(id);
+                out.put_i32(*timeout.head());
+            }),
+            Stage::Acls => {
+                write_some(root.acls.iter_from(from), out, until, |key, list: Entry<'_, _>, out| {
+                    out.put_u64(key);
+                    Acl::encode_list(list.head(), out);
+                })
+            }
+            Stage::ChildrenOf(parent) => {
+                write_some(root.children_from(parent, from), out, until, |_, node, out| {
+                    encode_node(node, out);
+                    if node.meta().children > 0 {
+                        self.parents.push(node.path().into());
+                    }
+                })
+            }
+        }
+    }
+
+    fn begin_next_stage(&mut self, out: &mut Vec<u8>) {
+        fn announce<H>(map: &Map<H>, stage: Stage, out: &mut Vec<u8>) -> (Stage, u64) {
+            out.put_len(map.len());
+            (stage, 0)
+        }
+        if matches!(self.stage, Stage::Acls) {
+            encode_node(self.root.get("").expect("every tree has a root"), out);
+            self.parents.push("".into());
+        }
+        (self.stage, self.next_key) = match (&self.stage, self.parents.pop()) {
+            (Stage::Start, _) => announce(&self.root.sessions, Stage::Sessions, out),
+            (Stage::Sessions, _) => announce(&self.root.acls, Stage::Acls, out),
+            (_, Some(parent)) => {
+                let first = path::first_child_key(&parent);
+                (Stage::ChildrenOf(parent), first)
+            }
+            (_, None) => {
+                out.put_text(END_OF_NODES);
+                (Stage::Done, 0)
+            }
+        };
+    }
+}
+
+fn encode_node(node: Node<'_>, out: &mut Vec<u8>) {
+    let meta = node.meta();
+    out.put_text(node.path());
+    out.put_buffer(node.data());
+    let acl_key = if node.has_open_acl() { OPEN_ACL_KEY } else { meta.acl.0.into() };
+    for field in [acl_key, meta.czxid.0, meta.mzxid.0, meta.ctime, meta.mtime] {
+        out.extend_from_slice(&field.to_be_bytes());
+    }
+    for field in [meta.version, meta.cversion, meta.aversion] {
+        out.extend_from_slice(&field.to_be_bytes());
+    }
+    for field in [meta.owner, meta.pzxid.0] {
+        out.extend_from_slice(&field.to_be_bytes());
+    }
+}
+
+pub struct Decoder {
+    tree: Tree,
+    field_limit: usize,
+    expecting: Expecting,
+    acl_ids: HashMap<i64, AclId>,
+    /// The parent of the latest nodes, and how many of them its count still lacks.
+    parent: (String, u32),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Expecting {
+    SessionCount,
+    Sessions(i32),
+    Acls(i32),
+    Nodes,
+    Nothing,
+}
+
+impl Decoder {
+    pub fn new(options: Options, field_limit: usize) -> Self {
+        Self {
+            tree: Tree::without_nodes(options),
+            field_limit,
+            expecting: Expecting::SessionCount,
+            acl_ids: HashMap::default(),
+            parent: (String::new(), 0),
+        }
+    }
+
+    /// Returns how many bytes were used. Give the rest again, with more behind it.
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<usize, ImageError> {
+        let mut input = Reader::with_field_limit(bytes, self.field_limit);
+        while !self.is_done() {
+            let mut attempt = input.clone();
+            match self.read_item(&mut attempt) {
+                Ok(next) => (input, self.expecting) = (attempt, next),
+                Err(ImageError::Decode(DecodeError::Truncated)) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(bytes.len() - input.rest().len())
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.expecting == Expecting::Nothing
+    }
+
+    /// The tree may be fuzzy: replay what follows, then call [`Tree::finish_replay`].
+    pub fn finish(mut self, zxid: Zxid) -> Tree {
+        assert!(self.is_done(), "the image is incomplete");
+        for id in self.acl_ids.into_values() {
+            self.tree.acl_usage.release(&mut self.tree.state.acls, id);
+        }
+        self.tree.set_zxid(zxid);
+        self.tree
+    }
+
+    /// Changes nothing unless the whole item is there.
+    fn read_item(&mut self, input: &mut Reader<'_>) -> Result<Expecting, ImageError> {
+        Ok(match self.expecting {
+            Expecting::SessionCount => Expecting::Sessions(input.i32()?),
+            Expecting::Sessions(..=0) => Expecting::Acls(input.i32()?),
+            Expecting::Sessions(left) => {
+                self.tree.add_session(SessionId(input.i64()?), input.i32()?);
+                Expecting::Sessions(left - 1)
+            }
+            Expecting::Acls(..=0) => Expecting::Nodes,
+            Expecting::Acls(left) => {
+                let (key, acl) = (input.i64()?, Acl::decode_list(input)?.ok_or(DecodeError::Null)?);
+                let tree = &mut self.tree;
+                self.acl_ids.entry(key).or_insert_with(|| tree.acl_usage.acquire(&mut tree.state.acls, &acl));
+                Expecting::Acls(left - 1)
+            }
+            Expecting::Nodes => self.read_node(input)?,
+            Expecting::Nothing => Expecting::Nothing,
+        })
+    }
+
+    fn read_node(&mut self, input: &mut Reader<'_>) -> Result<Expecting, ImageError> {
+        let path = input.text()?;
+        if path == END_OF_NODES {
+            self.count_children();
+            return self.tree.get("").map(|_| Expecting::Nothing).ok_or(ImageError::NoRoot);
+        }
+        let (data, acl_key) = (input.buffer()?, input.i64()?);
+        let mut meta = Meta {
+            czxid: Zxid(input.i64()?),
+            mzxid: Zxid(input.i64()?),
+            ctime: input.i64()?,
+            mtime: input.i64()?,
+            version: input.i32()?,
+            cversion: input.i32()?,
+            aversion: input.i32()?,
+            owner: input.i64()?,
+            pzxid: Zxid(input.i64()?),
+            ..Meta::default()
+        };
+        if !path.is_empty() {
+            self.attach_to_parent(&path)?;
+        }
+        meta.acl = self.acl_for(acl_key);
+        let before = self.tree.node_count();
+        self.tree.insert(&path, meta, data);
+        if self.tree.node_count() == before {
+            return Err(ImageError::Repeated(path.into_owned()));
+        }
+        Ok(Expecting::Nodes)
+    }
+
+    fn attach_to_parent(&mut self, path: &str) -> Result<(), ImageError> {
+        let orphan = || ImageError::Orphan(path.to_owned());
+        let (parent, _) = path::split(path).filter(|(parent, _)| *parent != "/").ok_or_else(orphan)?;
+        if self.parent.1 == 0 || self.parent.0 != parent {
+            self.count_children();
+            self.tree.get(parent).ok_or_else(orphan)?;
+            parent.clone_into(&mut self.parent.0);
+        }
+        self.parent.1 += 1;
+        Ok(())
+    }
+
+    fn count_children(&mut self) {
+        let added = std::mem::take(&mut self.parent.1);
+        self.tree.edit(&self.parent.0, |parent| parent.children += added);
+    }
+
+    fn acl_for(&mut self, key: i64) -> AclId {
+        if key == OPEN_ACL_KEY {
+            return AclId::OPEN;
+        }
+        let Tree { acl_usage, undefined_acl, state, .. } = &mut self.tree;
+        let id = self.acl_ids.get(&key).copied().unwrap_or_else(|| {
+            let nobody = [Acl { perms: Perms(0), who: Identity::ANYONE }];
+            *undefined_acl.get_or_insert_with(|| acl_usage.add(&mut state.acls, nobody.into()))
+        });
+        acl_usage.share(id);
+        id
+    }
+}

@@ -1,0 +1,189 @@
+//! Writing snapshots and blank logs, and purging, without getting in the log's way.
+
+use std::io::{
+    BufWriter, Write, {self},
+};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use proto::Zxid;
+use state::tree::Root;
+
+use super::appender::NewLog;
+use super::disk::{Access, AlignedBuffer, Disk, DiskFile};
+use super::error::{Doing, Result};
+use super::files::{Files, HistoryFile, LOG_DRAFT, SNAPSHOT_DRAFT, SPARE_LOG};
+use super::log_format::FILE_HEADER;
+use super::snapshot::{is_sealed, write_snapshot};
+
+/// The most that one of the log's writes can find queued ahead of it, for each background job.
+const STEP_LEN: usize = 512 << 10;
+
+/// Tells a job that is under way to give up.
+#[derive(Clone, Default)]
+pub(super) struct Cancel(Arc<AtomicBool>);
+
+impl Cancel {
+    pub(super) fn set(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Pace<'a> {
+    /// Somebody is waiting.
+    Urgent,
+    /// Flushes each step, and then leaves the device alone for as long as the step took.
+    Gentle(&'a Cancel),
+}
+
+struct PacedWriter<'a> {
+    disk: &'a dyn Disk,
+    file: &'a dyn DiskFile,
+    offset: u64,
+    pace: Pace<'a>,
+}
+
+impl Write for PacedWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let step = &bytes[..bytes.len().min(STEP_LEN)];
+        match self.pace {
+            Pace::Urgent => self.file.write_at(step, self.offset, false)?,
+            Pace::Gentle(cancel) if cancel.is_set() => return Err(io::Error::other("cancelled")),
+            Pace::Gentle(_) => {
+                let start = Instant::now();
+                self.file.write_at(step, self.offset, true)?;
+                self.disk.pause(start.elapsed());
+            }
+        }
+        self.offset += step.len() as u64;
+        Ok(step.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.sync()
+    }
+}
+
+impl Files {
+    /// Writes and flushes a snapshot under a name that nothing loads.
+    pub(super) fn draft_snapshot(&self, root: Root, pace: Pace<'_>) -> Result<()> {
+        let path = self.snapshot_dir.join(SNAPSHOT_DRAFT);
+        let file = self.disk.create(&path, Access::Cached).doing("create", &path)?;
+        let out = PacedWriter { disk: &*self.disk, file: &*file, offset: 0, pace };
+        write_snapshot(root, self.snapshot_format(), BufWriter::with_capacity(STEP_LEN, out))
+            .doing("write to", &path)
+    }
+
+    pub(super) fn publish_snapshot(&self, zxid: Zxid) -> Result<HistoryFile> {
+        let path = self.snapshot_path(zxid);
+        self.rename(&self.snapshot_dir.join(SNAPSHOT_DRAFT), &path)?;
+        Ok(HistoryFile { zxid, path })
+    }
+
+    /// `None` if it was cancelled or did not fit. The log must be durable through the root.
+    pub(super) fn take_snapshot(&self, root: Root, cancel: &Cancel) -> Result<Option<HistoryFile>> {
+        let zxid = root.zxid();
+        let drafted = self.draft_snapshot(root, Pace::Gentle(cancel));
+        let kept = self.keep_draft(drafted, &self.snapshot_dir.join(SNAPSHOT_DRAFT), cancel)?;
+        self.age_set_aside(None)?;
+        let Some(()) = kept else { return Ok(None) };
+        // A start must be able to rebuild the state that the record calls committed.
+        self.update_progress(|progress| progress.advance(progress.durable.max(zxid), zxid))?;
+        self.publish_snapshot(zxid).map(Some)
+    }
+
+    /// A log full of zeros: a durable write into it changes no metadata, which makes it much quicker.
+    pub(super) fn fill_spare(&self, cancel: &Cancel) -> Result<Option<Arc<dyn DiskFile>>> {
+        let path = self.log_dir.join(SPARE_LOG);
+        let capacity = self.settings.log_capacity();
+        // A spare must never take the room that the log in use needs.
+        if self.disk.free_bytes(&self.log_dir).doing("measure", &self.log_dir)? / 2 < capacity {
+            tracing::warn!("{:?} has no room for a spare log: writes will be slower", self.log_dir);
+            return Ok(None);
+        }
+        self.keep_draft(self.write_blank_log(&path, capacity, Pace::Gentle(cancel)), &path, cancel)
+    }
+
+    fn keep_draft<T>(&self, drafted: Result<T>, path: &Path, cancel: &Cancel) -> Result<Option<T>> {
+        match drafted {
+            _ if cancel.is_set() => {}
+            Ok(draft) => return Ok(Some(draft)),
+            Err(error) if error.is_out_of_space() => tracing::error!("{error}; going on without that file"),
+            Err(error) => return Err(error),
+        }
+        self.remove(path).map(|()| None)
+    }
+
+    /// A header and zeros, durable.
+    fn write_blank_log(&self, path: &Path, len: u64, pace: Pace<'_>) -> Result<Arc<dyn DiskFile>> {
+        let file = self.disk.create(path, Access::Direct).doing("create", path)?;
+        let len = len.max(1).next_multiple_of(file.block_size() as u64);
+        let mut out = PacedWriter { disk: &*self.disk, file: &*file, offset: 0, pace };
+        let mut step = AlignedBuffer::new(STEP_LEN, file.block_size());
+        step.push(FILE_HEADER);
+        while out.offset < len {
+            step.resize((len - out.offset).min(STEP_LEN as u64) as usize);
+            out.write_all(step.bytes()).doing("write to", path)?;
+            step.resize(0);
+        }
+        out.flush().doing("flush", path)?;
+        Ok(file)
+    }
+
+    /// Without a spare, the log is one that grows as it is written.
+    pub(super) fn start_log(
+        &self,
+        first: Zxid,
+        previous: Zxid,
+        spare: Option<Arc<dyn DiskFile>>,
+    ) -> Result<NewLog> {
+        let zero_filled = spare.is_some();
+        let draft = self.log_dir.join(if zero_filled { SPARE_LOG } else { LOG_DRAFT });
+        let file = spare.map_or_else(|| self.write_blank_log(&draft, 0, Pace::Urgent), Ok)?;
+        let path = self.log_path(first);
+        self.rename(&draft, &path)?;
+        self.update_progress(|progress| {
+            (progress.newest_log, progress.is_clean) = (first, false);
+            // What a server writes alone, from nothing or from a member's files, is a history of its own.
+            if !self.settings.ensemble && (std::mem::take(&mut progress.is_member) || previous == Zxid::ZERO)
+            {
+                (progress.history.nonce, progress.history.forked_at) = (self.settings.seed.max(1), previous);
+            }
+        })?;
+        Ok(NewLog { len: self.metadata(&path)?.len, path, file, zero_filled, previous })
+    }
+
+    /// Keeps the newest sound snapshots and the logs that they need. Gives the number removed.
+    pub(super) fn purge(&self, cancel: &Cancel) -> Result<usize> {
+        let snapshots = self.snapshots()?;
+        let mut sound = Vec::new();
+        for snapshot in snapshots.iter().rev() {
+            if cancel.is_set() {
+                return Ok(0);
+            }
+            if is_sealed(&snapshot.path, &self.read(&snapshot.path)?) {
+                sound.push(snapshot);
+            }
+            if sound.len() >= self.settings.snap_retain_count.max(1) {
+                break;
+            }
+        }
+        let Some(&&HistoryFile { zxid: oldest, ref path }) = sound.last() else { return Ok(0) };
+        let has_enough = sound.len() >= self.settings.snap_retain_count;
+        let set_aside = self.age_set_aside(has_enough.then_some(self.metadata(path)?.modified))?;
+        let logs = self.logs()?;
+        let old_snapshots = &snapshots[..snapshots.partition_point(|snapshot| snapshot.zxid < oldest)];
+        let old_logs = &logs[..logs.iter().rposition(|log| log.zxid <= oldest).unwrap_or(0)];
+        // Snapshots first: one that outlived its logs could be loaded as if it were all there is.
+        self.remove_all(old_snapshots)?;
+        self.remove_all(old_logs)?;
+        Ok(old_snapshots.len() + old_logs.len() + set_aside)
+    }
+}

@@ -1,0 +1,43 @@
+//! The log, snapshots, epochs, recovery and purging, in ZooKeeper's formats, over a disk that tests
+//! can replace. [`open`] recovers and gives a [`Store`], whose driver carries out its [`LogWrite`]s
+//! and [`Job`]s. Tools read the same files through [`Files`].
+
+mod appender;
+mod background;
+mod compression;
+mod disk;
+mod error;
+mod examine;
+mod files;
+mod job;
+mod log_format;
+mod patch;
+mod progress;
+mod recovery;
+mod replay;
+mod rewrite;
+mod set_aside;
+mod settings;
+#[cfg(any(test, feature = "sim-disk"))]
+mod sim_disk;
+mod snapshot;
+mod snapshot_policy;
+mod store;
+#[cfg(test)]
+mod tests;
+
+pub use appender::LogWrite;
+pub use compression::Compression;
+pub use disk::{Access, DirLock, Disk, DiskFile, Metadata};
+pub use error::{Damage, StorageError};
+pub use examine::{Examined, examine};
+pub use files::{Files, HistoryFile};
+pub use job::{Job, JobDone, Lane};
+pub use log_format::{LogReader, LogRecord, LogTail};
+pub use recovery::{open, overrule_loss, request_refill};
+pub use replay::History;
+pub use settings::Settings;
+#[cfg(any(test, feature = "sim-disk"))]
+pub use sim_disk::SimDisk;
+pub use snapshot::{Snapshot, SnapshotFormat, load_snapshot, write_snapshot};
+pub use store::{RECORD_GAP, Stats, Store};

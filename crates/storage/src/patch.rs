@@ -1,0 +1,104 @@
+//! Reading sound records out of logs that may be damaged, and filling a hole with another member's.
+
+use bytes::Bytes;
+use proto::Zxid;
+
+use super::disk::Access;
+use super::error::Result;
+use super::files::{Files, HistoryFile, LOG_DRAFT};
+use super::log_format::{END_OF_RECORD, LogReader, file_header, len_without_zeros, record_prefix};
+
+/// What the logs hold beyond a point.
+#[derive(Default)]
+pub(super) struct Remains {
+    /// The first sound record, with its log and offset.
+    pub first: Option<(Zxid, HistoryFile, usize)>,
+    /// The last sound record, or the name of a later log that is not blank.
+    pub last: Zxid,
+    /// Whether damage follows the last sound record, so that there may have been more.
+    pub ends_in_damage: bool,
+}
+
+impl Files {
+    /// The logs that may hold records above `after`.
+    pub(super) fn logs_after(&self, after: Zxid) -> Result<Vec<HistoryFile>> {
+        let mut logs = self.logs()?;
+        Ok(logs.split_off(logs.iter().rposition(|log| log.zxid.0 - 1 <= after.0).unwrap_or(0)))
+    }
+
+    pub(super) fn remains_after(&self, after: Zxid) -> Result<Remains> {
+        let mut remains = Remains::default();
+        for log in self.logs_after(after)? {
+            let file = self.read(&log.path)?;
+            let mut reader = LogReader::past_header(&log.path, &file);
+            for record in reader.sound_records().filter(|record| record.zxid > after) {
+                remains.first.get_or_insert_with(|| (record.zxid, log.clone(), record.offset));
+                remains.last = remains.last.max(record.zxid);
+            }
+            remains.ends_in_damage = reader.tail().is_err();
+            if remains.ends_in_damage {
+                remains.last = remains.last.max(log.zxid);
+            }
+        }
+        Ok(remains)
+    }
+
+    /// The txns that certainly follow `after` one by one, up to `through` or about `bytes_max`.
+    /// The logs may be written meanwhile.
+    pub(super) fn read_run(&self, after: Zxid, through: Zxid, bytes_max: u64) -> Result<Vec<(Zxid, Bytes)>> {
+        let (mut run, mut last, mut bytes) = (Vec::new(), after, 0);
+        for log in self.logs_after(after)?.iter().take_while(|log| log.zxid <= through) {
+            let file = self.read_copy(&log.path)?;
+            let mut reader = LogReader::past_header(&log.path, &file);
+            // ZooKeeper's logs may hide a gap, or a discarded branch, where the epoch changes.
+            let mut previous = reader.predecessor(log.zxid).map(|zxid| (zxid, reader.offset()));
+            for record in reader.sound_records() {
+                if record.zxid > last {
+                    if record.zxid.0 - 1 != last.0 && previous != Some((last, record.offset)) {
+                        return Ok(run);
+                    }
+                    run.push((record.zxid, Bytes::copy_from_slice(record.txn)));
+                    (last, bytes) = (record.zxid, bytes + record.txn.len() as u64);
+                    if last >= through || bytes > bytes_max {
+                        return Ok(run);
+                    }
+                }
+                previous = previous.map(|_| (record.zxid, record.end()));
+            }
+        }
+        Ok(run)
+    }
+
+    /// Makes one log of `txns`, which follow `after`, and of the sound records that come next.
+    pub(super) fn patch(&self, after: Zxid, txns: &[(Zxid, Bytes)]) -> Result<()> {
+        self.prepare_dirs()?;
+        let mut pieces = vec![Bytes::copy_from_slice(&file_header(after))];
+        for (_, txn) in txns {
+            pieces.push([&record_prefix(txn)[..], txn, &[END_OF_RECORD]].concat().into());
+        }
+        let next = self.remains_after(after)?.first;
+        if let Some((_, log, offset)) = &next {
+            let rest = self.read_copy(&log.path)?.slice(offset..);
+            pieces.push(rest.slice(..len_without_zeros(&rest)));
+        }
+        let (fetched, held) = (txns.iter().map(|&(zxid, _)| zxid), next.map(|(zxid, ..)| zxid));
+        let mut zxids = fetched.chain(held);
+        let Some(first) = zxids.next() else { return Ok(()) };
+        let (last, path, draft) =
+            (zxids.last().unwrap_or(first), self.log_path(first), self.log_dir.join(LOG_DRAFT));
+        self.write_whole(&draft, &[&pieces.concat()], Access::Cached)?;
+
+        // The new log is in place before any sound record leaves the old ones.
+        let round = self.new_round()?;
+        if self.exists(&path)? {
+            round.save(&path, &[&self.read(&path)?])?;
+        }
+        self.rename(&draft, &path)?;
+        let logs = self.logs()?;
+        round.take(logs.iter().filter(|log| after < log.zxid && log.zxid <= last && log.path != path))?;
+        match logs.iter().rfind(|log| log.zxid <= after) {
+            Some(log) => self.cut_log_after(log, after, &self.new_round()?),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,408 @@
+//! Rebuilds the tree from a snapshot and the logs after it. Changes no file.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use proto::Zxid;
+use proto::txn::{Change, Txn};
+use state::tree::{Root, Tree};
+
+use super::Settings;
+use super::error::{Damage, Result};
+use super::files::{Files, HistoryFile};
+use super::log_format::{LogReader, LogRecord, LogTail, len_without_zeros, record_len};
+use super::snapshot::{Snapshot, load_snapshot};
+
+/// As in ZooKeeper.
+const MAX_SNAPSHOTS_TRIED: usize = 100;
+
+pub struct History {
+    pub tree: Tree,
+    /// The snapshot that was loaded.
+    pub snapshot: Option<HistoryFile>,
+    pub replayed_txns: u64,
+    pub replayed_bytes: u64,
+    pub digest_mismatches: u64,
+    /// Of the snapshot, and of the logs.
+    pub load_times: [Duration; 2],
+    /// The snapshot has parts of txns up to this one, which the replay did not reach.
+    pub fuzzy_until: Option<Zxid>,
+    pub(super) recent: VecDeque<(Zxid, Bytes)>,
+    pub(super) before_recent: Zxid,
+    /// The logs that were read to their end.
+    pub(super) logs: Vec<ReadLog>,
+    /// The first state that is no longer fuzzy.
+    pub(super) oldest_state: Zxid,
+    pub(super) committed_root: Option<Root>,
+    /// No digest from this txn on has matched, and nothing excuses that.
+    pub(super) unmatched_digest: Option<Zxid>,
+}
+
+pub(super) struct ReadLog {
+    pub file: HistoryFile,
+    /// Its last record, and where that ends.
+    pub last: Option<Zxid>,
+    pub len: usize,
+    /// Whether only zeros follow.
+    pub is_blank: bool,
+}
+
+impl History {
+    /// Whether there were no files to load.
+    pub fn is_empty(&self) -> bool {
+        self.snapshot.is_none() && self.replayed_txns == 0
+    }
+}
+
+const LATEST: Zxid = Zxid(i64::MAX);
+
+impl Files {
+    /// The state after the last txn at or below `limit`.
+    pub fn load(&self, limit: Zxid) -> Result<History> {
+        self.load_from(limit, limit)
+    }
+
+    /// Like [`Files::load`], from a snapshot no newer than `start`.
+    pub fn load_from(&self, start: Zxid, limit: Zxid) -> Result<History> {
+        let (history, damage) = self.replay(start, limit, None)?;
+        damage.map_or(Ok(history), |damage| Err(damage.into()))
+    }
+
+    /// The history up to its first damage. `committed` is what the progress record says, if there is one.
+    pub(super) fn load_sound_prefix(&self, committed: Option<Zxid>) -> Result<(History, Option<Damage>)> {
+        match self.replay(LATEST, LATEST, committed)? {
+            // Only the digest of the txn after the gap has shown it.
+            (history, Some(gap @ Damage::Gap { after, .. })) if history.tree.zxid() > after => {
+                drop(history);
+                Ok((self.replay(after, after, committed)?.0, Some(gap)))
+            }
+            loaded => Ok(loaded),
+        }
+    }
+
+    fn replay(&self, start: Zxid, limit: Zxid, committed: Option<Zxid>) -> Result<(History, Option<Damage>)> {
+        let began = Instant::now();
+        let mut replay = self.load_newest_snapshot(start)?;
+        replay.committed = committed;
+        let snapshot_time = began.elapsed();
+        let logs = self.logs_after(replay.base)?;
+        // The record shows that dataDir is the right one.
+        let is_from_empty =
+            match logs.first().filter(|_| replay.history.snapshot.is_none() && committed.is_some()) {
+                Some(log) => replay.begins_history(log, &self.read(&log.path)?),
+                None => false,
+            };
+        let mut read = replay.check_start(is_from_empty);
+        for (index, log) in logs.iter().enumerate().take_while(|(_, log)| log.zxid <= limit) {
+            if read.is_ok() {
+                read = replay.read_log(log, &self.read(&log.path)?, limit, index + 1 == logs.len());
+            }
+        }
+        replay.history.load_times = [snapshot_time, began.elapsed() - snapshot_time];
+        let finished = replay.finish(&self.snapshot_dir);
+        Ok((replay.history, read.and(finished).err()))
+    }
+
+    fn load_newest_snapshot(&self, limit: Zxid) -> Result<Replay<'_>> {
+        let mut refused = Vec::new();
+        let candidates = self.snapshots()?.into_iter().rev().filter(|file| file.zxid <= limit);
+        for file in candidates.take(MAX_SNAPSHOTS_TRIED) {
+            match load_snapshot(&file.path, &self.read(&file.path)?, file.zxid, self.settings.tree) {
+                Ok(snapshot) => return Ok(Replay::new(&self.settings, snapshot, Some(file), refused)),
+                Err(damage) => {
+                    tracing::warn!("a snapshot does not load: {damage}");
+                    refused.push((file.zxid, damage));
+                }
+            }
+        }
+        let empty = Snapshot { tree: Tree::new(self.settings.tree), digest: None };
+        Ok(Replay::new(&self.settings, empty, None, refused))
+    }
+}
+
+/// ZooKeeper computes the digest of such a create from a counter that its tree does not take.
+fn has_wrapped_counter(change: &Change<'_>) -> bool {
+    match change {
+        Change::Create(node) => node.parent_cversion < -1,
+        Change::Multi(parts) => parts.iter().any(has_wrapped_counter),
+        _ => false,
+    }
+}
+
+struct Mismatch {
+    zxid: Zxid,
+    expected: u64,
+    actual: u64,
+}
+
+struct Replay<'a> {
+    settings: &'a Settings,
+    history: History,
+    base: Zxid,
+    /// The snapshot's digest, until its zxid is reached. Before that the tree is fuzzy.
+    awaited_digest: Option<(Zxid, u64)>,
+    /// The snapshot's digest did not match. ZooKeeper may have taken it half way through the next
+    /// txn, so that txn's digest decides.
+    suspected: Option<Mismatch>,
+    /// Newer snapshots that did not load, newest first. The logs must stand in for them.
+    refused: Vec<(Zxid, Damage)>,
+    recent_bytes: usize,
+    /// Damage at the end of an older log. It is harmless if the next txn certainly follows the last.
+    suspect_end: Option<Damage>,
+    committed: Option<Zxid>,
+    is_from_empty: bool,
+    matched_at: Zxid,
+}
+
+impl<'a> Replay<'a> {
+    fn new(
+        settings: &'a Settings,
+        Snapshot { tree, digest }: Snapshot,
+        snapshot: Option<HistoryFile>,
+        refused: Vec<(Zxid, Damage)>,
+    ) -> Self {
+        let base = tree.zxid();
+        let history = History {
+            tree,
+            snapshot,
+            replayed_txns: 0,
+            replayed_bytes: 0,
+            digest_mismatches: 0,
+            load_times: Default::default(),
+            fuzzy_until: None,
+            recent: VecDeque::new(),
+            before_recent: base,
+            logs: Vec::new(),
+            oldest_state: digest.map_or(base, |(zxid, _)| zxid.max(base)),
+            committed_root: None,
+            unmatched_digest: None,
+        };
+        let mut replay = Self {
+            settings,
+            history,
+            base,
+            awaited_digest: digest,
+            suspected: None,
+            refused,
+            recent_bytes: 0,
+            suspect_end: None,
+            committed: None,
+            is_from_empty: false,
+            matched_at: Zxid::NONE,
+        };
+        replay.check_digest(None);
+        replay
+    }
+
+    /// Logs cannot stand in for snapshots of which none loads, unless they go back to the empty tree.
+    fn check_start(&mut self, is_from_empty: bool) -> Result<(), Damage> {
+        self.is_from_empty = is_from_empty;
+        let is_stuck = self.history.snapshot.is_none() && !is_from_empty;
+        let newest = self.refused.drain(..usize::from(is_stuck).min(self.refused.len()));
+        newest.map(|(_, damage)| damage).try_for_each(Err)
+    }
+
+    /// Whether a log says that it begins the history, and the digest of its first txn bears that out.
+    fn begins_history(&self, log: &HistoryFile, file: &[u8]) -> bool {
+        let (mut reader, mut tree) = (LogReader::past_header(&log.path, file), Tree::new(self.settings.tree));
+        reader.predecessor(log.zxid) == Some(Zxid::ZERO)
+            && reader.next().and_then(|record| Txn::decode(record.txn).ok()).is_some_and(|txn| {
+                tree.apply(&txn, &mut ());
+                txn.digest == Some(tree.digest())
+            })
+    }
+
+    fn read_log(
+        &mut self,
+        log: &HistoryFile,
+        file: &Bytes,
+        limit: Zxid,
+        is_newest: bool,
+    ) -> Result<(), Damage> {
+        let path = &log.path;
+        let mut reader = LogReader::past_header(path, file);
+        let (mut previous, mut last) = (reader.predecessor(log.zxid), None);
+        let tail = loop {
+            for record in &mut reader {
+                if record.zxid > limit {
+                    return Ok(());
+                }
+                // Besides what the snapshot covers, this passes over the refusals that ZooKeeper logs
+                // under the zxid before them, and txns that it was sent twice.
+                if record.zxid > self.history.tree.zxid() {
+                    self.apply(path, record, previous, last.is_none())?;
+                    self.remember(record.zxid, file.slice_ref(record.txn));
+                }
+                (previous, last) = (None, Some(record.zxid));
+            }
+            let (tail, mut beyond) = (reader.tail(), reader.clone());
+            match beyond.skip_damage().filter(|_| self.history.replayed_txns == 0) {
+                Some(next)
+                    if last.unwrap_or(Zxid(log.zxid.0 - 1)) < self.base && next.zxid.0 - 1 <= self.base.0 =>
+                {
+                    tracing::warn!(
+                        "{path:?} is damaged at offset {}, where a snapshot covers it",
+                        reader.offset()
+                    );
+                    (reader, previous) = (beyond, None);
+                }
+                _ => break tail,
+            }
+        };
+        let len = reader.offset();
+        let is_blank = len_without_zeros(&file[len..]) == 0;
+        self.history.logs.push(ReadLog { file: log.clone(), last, len, is_blank });
+        let damage = match tail {
+            Ok(LogTail::Clean) => return Ok(()),
+            Ok(LogTail::Torn) if !is_newest => {
+                Damage::corrupt(path, len, "a record has a blank sector, and later logs exist")
+            }
+            Ok(LogTail::Torn | LogTail::CutShort) => {
+                tracing::warn!("{path:?} ends in an interrupted write at offset {len}");
+                return Ok(());
+            }
+            Err(damage) => damage,
+        };
+        self.suspect_end.get_or_insert(damage);
+        Ok(())
+    }
+
+    /// `previous` is the txn before this one, if its log says.
+    fn apply(
+        &mut self,
+        path: &Path,
+        record: LogRecord<'_>,
+        previous: Option<Zxid>,
+        begins_log: bool,
+    ) -> Result<(), Damage> {
+        let (after, found) = (self.history.tree.zxid(), record.zxid);
+        let gap = || Damage::Gap { path: path.into(), offset: record.offset as u64, after, found };
+        if self.history.snapshot.is_none() && !self.is_from_empty && !self.settings.trust_empty_snapshot {
+            return Err(Damage::NoSnapshot(path.into()));
+        }
+        let is_next = found.0 - 1 == after.0 || previous == Some(after);
+        if let Some(damage) = self.suspect_end.take().filter(|_| !is_next) {
+            return Err(damage);
+        }
+        // ZooKeeper may have named a snapshot for the start of an epoch, which stands for the txn before.
+        let is_missing = previous.is_some_and(|previous| !is_next && (after.is_txn() || after < previous));
+        if is_missing || !found.continues(after, self.settings.initial_counter) {
+            return Err(gap());
+        }
+        // Where zxids cannot show whether txns are missing, the digest decides. An epoch may start
+        // at any counter, but hardly ever does.
+        let mut in_doubt = !is_next && (begins_log || found.counter() > 1);
+        while let Some((zxid, damage)) = self.refused.pop_if(|(zxid, _)| *zxid < found) {
+            // The start of an epoch is no txn; any other zxid was one, and the logs lack it.
+            if zxid > after && zxid.is_txn() {
+                return Err(damage);
+            }
+            in_doubt |= zxid > after;
+        }
+        let txn = Txn::decode(record.txn).map_err(|error| Damage::corrupt(path, record.offset, error))?;
+        self.keep_committed_root(found);
+        self.history.tree.apply(&txn, &mut ());
+        self.history.replayed_txns += 1;
+        self.history.replayed_bytes += record_len(record.txn) as u64;
+        let has_matched = self.history.unmatched_digest.is_none();
+        let is_wrong =
+            !self.check_digest(txn.digest.filter(|_| !has_wrapped_counter(&txn.change))) && has_matched;
+        if is_wrong && in_doubt && !self.is_digest_excused() { Err(gap()) } else { Ok(()) }
+    }
+
+    /// A digest that matched with such a path in the tree shows that the writer took it as we do.
+    fn is_digest_excused(&self) -> bool {
+        self.history.tree.first_foreign_path().is_some_and(|created| created > self.matched_at)
+    }
+
+    /// Call this before `next` is applied.
+    fn keep_committed_root(&mut self, next: Zxid) {
+        let last = self.history.tree.zxid();
+        // A leader proposes nothing until all of the earlier epochs is committed.
+        let committed = self.committed.unwrap_or_default().max(Zxid::new(next.epoch(), 0));
+        if self.settings.ensemble
+            && self.history.oldest_state <= last
+            && last <= committed
+            && committed < next
+        {
+            self.history.committed_root = Some(self.history.tree.publish());
+        }
+    }
+
+    /// False on a mismatch.
+    fn check_digest(&mut self, of_txn: Option<u64>) -> bool {
+        let (zxid, actual) = (self.history.tree.zxid(), self.history.tree.digest());
+        let of_snapshot = match self.awaited_digest {
+            Some((awaited, _)) if awaited > zxid => return true,
+            Some((awaited, digest)) if awaited == zxid => Some(digest),
+            _ => None,
+        };
+        self.awaited_digest = None;
+        let Some(expected) = of_snapshot.or(of_txn).filter(|_| self.settings.digest_enabled) else {
+            return true;
+        };
+        let suspected = self.suspected.take();
+        let mismatch = Mismatch { zxid, expected, actual };
+        match of_snapshot {
+            _ if expected == actual => {
+                // A tree that matches now is right, whatever was said of it before.
+                (self.history.unmatched_digest, self.matched_at) = (None, zxid);
+                return true;
+            }
+            Some(_) => self.suspected = Some(mismatch),
+            None => {
+                self.history.unmatched_digest.get_or_insert(zxid);
+                suspected.into_iter().chain([mismatch]).for_each(|mismatch| self.report(mismatch));
+            }
+        }
+        false
+    }
+
+    fn report(&mut self, Mismatch { zxid, expected, actual }: Mismatch) {
+        if self.history.digest_mismatches == 0 {
+            tracing::error!(
+                "DIGEST MISMATCH at zxid {zxid}: the files say {expected:#x}, but the tree gives {actual:#x}"
+            );
+        }
+        self.history.digest_mismatches += 1;
+    }
+
+    fn remember(&mut self, zxid: Zxid, txn: Bytes) {
+        self.recent_bytes += txn.len();
+        let History { recent, before_recent, .. } = &mut self.history;
+        recent.push_back((zxid, txn));
+        while (recent.len() > self.settings.recent_txns || self.recent_bytes > self.settings.recent_bytes)
+            && let Some((zxid, txn)) = recent.pop_front()
+        {
+            self.recent_bytes -= txn.len();
+            *before_recent = zxid;
+        }
+    }
+
+    fn finish(&mut self, snapshot_dir: &Path) -> Result<(), Damage> {
+        if let Some(mismatch) = self.suspected.take() {
+            self.report(mismatch);
+        }
+        let history = &mut self.history;
+        let last = history.tree.zxid();
+        // Let go of the mapped files.
+        history.recent.iter_mut().for_each(|(_, txn)| *txn = Bytes::copy_from_slice(txn));
+        history.unmatched_digest.take_if(|_| history.tree.first_foreign_path().is_some());
+        if let Some((zxid, _)) = self.awaited_digest {
+            history.fuzzy_until = Some(zxid);
+            tracing::warn!(
+                "the snapshot of {} has parts of txns up to {zxid}; the logs end at {last}",
+                self.base
+            );
+        }
+        let source = history.snapshot.as_ref().map_or(snapshot_dir, |file| &file.path);
+        let undefined_acl = history.tree.finish_replay().err().map(|error| Damage::corrupt(source, 0, error));
+        // ZooKeeper writes snapshots in place, so an unfinished one promises nothing.
+        let mut refused = self.refused.drain(..);
+        let uncovered =
+            refused.find(|(zxid, damage)| *zxid > last && !matches!(damage, Damage::Unfinished { .. }));
+        self.suspect_end.take().or(uncovered.map(|(_, damage)| damage)).or(undefined_acl).map_or(Ok(()), Err)
+    }
+}

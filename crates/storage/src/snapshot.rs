@@ -1,0 +1,223 @@
+//! ZooKeeper's snapshot file: a header, the tree's image, and sealed trailers.
+
+use std::io::{
+    Write, {self},
+};
+use std::path::Path;
+
+use bytes::BufMut;
+use proto::txn::DIGEST_VERSION;
+use proto::{DecodeError, Reader, Zxid};
+use simd_adler32::Adler32;
+use state::tree::serialize::{Decoder, Encoder};
+use state::tree::{Options, Root, Tree};
+
+use super::compression::{Compression, Compressor, Expander};
+use super::error::Damage;
+
+const FILE_HEADER: &[u8; 16] = b"ZKSN\0\0\0\x02\xff\xff\xff\xff\xff\xff\xff\xff";
+const SEAL_LEN: usize = 13;
+const LAST_ZXID_LEN: usize = 8 + SEAL_LEN;
+/// Far above the three seals and what lies between them.
+const MAX_TRAILER_LEN: usize = 1024;
+const PIECE_LEN: usize = 128 << 10;
+
+/// ZooKeeper expects exactly the trailers that its own settings ask for.
+#[derive(Clone, Copy, Debug)]
+pub struct SnapshotFormat {
+    pub compression: Compression,
+    pub with_digest: bool,
+    pub with_last_zxid: bool,
+}
+
+#[derive(Debug)]
+pub struct Snapshot {
+    /// It needs [`Tree::finish_replay`], after any txns that follow.
+    pub tree: Tree,
+    /// The tree's digest at a zxid. In a fuzzy snapshot that zxid is a later one than the tree's.
+    pub digest: Option<(Zxid, u64)>,
+}
+
+fn seal(sum: &Adler32) -> [u8; SEAL_LEN] {
+    let mut seal = *b"\0\0\0\0\0\0\0\0\0\0\0\x01/";
+    seal[4..8].copy_from_slice(&sum.finish().to_be_bytes());
+    seal
+}
+
+pub fn write_snapshot(root: Root, format: SnapshotFormat, out: impl Write) -> io::Result<()> {
+    let (zxid, digest) = (root.zxid(), root.digest());
+    let mut out = Compressor::new(format.compression, out)?;
+    let mut sum = Adler32::new();
+    let mut emit = |piece: &mut Vec<u8>, sealed: bool| {
+        sum.write(piece);
+        if sealed {
+            let seal = seal(&sum);
+            sum.write(&seal);
+            piece.put_slice(&seal);
+        }
+        out.write(piece).map(|()| piece.clear())
+    };
+    let mut piece = FILE_HEADER.to_vec();
+    let mut encoder = Encoder::new(root);
+    while !encoder.fill(&mut piece, PIECE_LEN) {
+        emit(&mut piece, false)?;
+    }
+    emit(&mut piece, true)?;
+    if format.with_digest {
+        piece.put_i64(zxid.0);
+        piece.put_i32(DIGEST_VERSION);
+        piece.put_u64(digest);
+        emit(&mut piece, true)?;
+    }
+    if format.with_last_zxid {
+        piece.put_i64(zxid.0);
+        emit(&mut piece, true)?;
+    }
+    out.finish()
+}
+
+/// Reads the content `file` of `path`. As in ZooKeeper, `zxid` comes from the file's name.
+pub fn load_snapshot(path: &Path, file: &[u8], zxid: Zxid, options: Options) -> Result<Snapshot, Damage> {
+    // Whatever was once written must load, even if jute.maxbuffer has been lowered since.
+    let decoder = Decoder::new(options, i32::MAX as usize);
+    let mut loader = Loader { path, file, decoder, sum: Adler32::new(), offset: 0 };
+    let mut pieces = Expander::new(Compression::of_file(path), file);
+    let mut rest = Vec::new();
+    while let Some(piece) = pieces.next_piece().map_err(|error| loader.bad_container(&error))? {
+        if rest.is_empty() {
+            rest.extend_from_slice(&piece[loader.feed(piece)?..]);
+        } else {
+            rest.extend_from_slice(piece);
+            rest.drain(..loader.feed(&rest)?);
+        }
+    }
+    let digest = loader.read_trailers(&rest)?;
+    Ok(Snapshot { tree: loader.decoder.finish(zxid), digest })
+}
+
+/// Whether the file is whole and as it was written, found without building its tree.
+pub(super) fn is_sealed(path: &Path, file: &[u8]) -> bool {
+    ending(path, file).is_some_and(|(last, sum)| last == seal(&sum))
+}
+
+/// The bytes where the last seal belongs, and the sum of all before them.
+fn ending(path: &Path, file: &[u8]) -> Option<(Vec<u8>, Adler32)> {
+    let mut pieces = Expander::new(Compression::of_file(path), file);
+    let (mut sum, mut last) = (Adler32::new(), Vec::new());
+    loop {
+        match pieces.next_piece() {
+            Ok(Some(piece)) => {
+                let (body, end) = piece.split_at(piece.len().saturating_sub(SEAL_LEN));
+                last.extend_from_slice(end);
+                let passed = last.len().saturating_sub(SEAL_LEN);
+                sum.write(last.drain(..passed).as_slice());
+                sum.write(body);
+            }
+            Ok(None) => return Some((last, sum)),
+            Err(_) => return None,
+        }
+    }
+}
+
+struct Loader<'a> {
+    path: &'a Path,
+    file: &'a [u8],
+    decoder: Decoder,
+    sum: Adler32,
+    offset: usize,
+}
+
+impl Loader<'_> {
+    /// Gives the number of bytes used.
+    fn feed(&mut self, bytes: &[u8]) -> Result<usize, Damage> {
+        let start = self.offset;
+        if start == 0 {
+            match bytes.get(..FILE_HEADER.len()) {
+                None => return Ok(0),
+                Some(header) if header[..4] == FILE_HEADER[..4] => self.pass(header),
+                Some(_) => return Err(self.corrupt("it does not begin as a snapshot does")),
+            }
+        }
+        // Slices that stay in the cache for the checksum, and that place an error.
+        let mut window = PIECE_LEN;
+        while !self.decoder.is_done() {
+            let rest = &bytes[self.offset - start..];
+            match self.decoder.feed(&rest[..rest.len().min(window)]).map_err(|error| self.corrupt(error))? {
+                0 if window >= rest.len() => return Ok(self.offset - start),
+                0 => window *= 2,
+                used => self.pass(&rest[..used]),
+            }
+        }
+        match bytes.len() - (self.offset - start) {
+            ..=MAX_TRAILER_LEN => Ok(self.offset - start),
+            _ => Err(self.corrupt("it goes on after the last znode")),
+        }
+    }
+
+    fn read_trailers(&mut self, mut rest: &[u8]) -> Result<Option<(Zxid, u64)>, Damage> {
+        if !self.decoder.is_done() {
+            return Err(self.ran_out());
+        }
+        self.pass_sealed(&mut rest, 0)?;
+        let mut digest = None;
+        // The trailers have no tags: only their lengths tell them apart.
+        if rest.len() > LAST_ZXID_LEN {
+            let mut input = Reader::new(rest);
+            digest = decode_digest(&mut input).map_err(|_| self.ran_out())?;
+            let len = rest.len() - input.rest().len();
+            self.pass_sealed(&mut rest, len)?;
+        }
+        if !rest.is_empty() {
+            self.pass_sealed(&mut rest, LAST_ZXID_LEN - SEAL_LEN)?;
+        }
+        if rest.is_empty() { Ok(digest) } else { Err(self.corrupt("it goes on after the last seal")) }
+    }
+
+    /// Takes `len` bytes and the seal behind them off `rest`.
+    fn pass_sealed(&mut self, rest: &mut &[u8], len: usize) -> Result<(), Damage> {
+        let (body, found) = rest.split_off(..len + SEAL_LEN).ok_or_else(|| self.unfinished())?.split_at(len);
+        self.pass(body);
+        if found != seal(&self.sum) {
+            return Err(self.corrupt("the bytes before it do not match the checksum there"));
+        }
+        self.pass(found);
+        Ok(())
+    }
+
+    fn pass(&mut self, bytes: &[u8]) {
+        self.sum.write(bytes);
+        self.offset += bytes.len();
+    }
+
+    fn corrupt(&self, reason: impl ToString) -> Damage {
+        Damage::corrupt(self.path, self.offset, reason)
+    }
+
+    /// A damaged length also asks for more bytes than are left, but its file still ends in a seal.
+    fn ran_out(&self) -> Damage {
+        match ending(self.path, self.file).unwrap_or_default().0[..] {
+            [0, 0, 0, 0, _, _, _, _, 0, 0, 0, 1, b'/'] => {
+                self.corrupt("a length or a count runs past the end")
+            }
+            _ => self.unfinished(),
+        }
+    }
+
+    fn unfinished(&self) -> Damage {
+        Damage::Unfinished { path: self.path.into(), offset: self.offset as u64 }
+    }
+
+    fn bad_container(&self, error: &io::Error) -> Damage {
+        if error.kind() == io::ErrorKind::UnexpectedEof { self.unfinished() } else { self.corrupt(error) }
+    }
+}
+
+fn decode_digest(input: &mut Reader<'_>) -> Result<Option<(Zxid, u64)>, DecodeError> {
+    let (zxid, version) = (Zxid(input.i64()?), input.i32()?);
+    // ZooKeeper writes "no digest" in the current version, with zxid 0.
+    if version < DIGEST_VERSION {
+        return input.buffer().map(|_| None);
+    }
+    let digest = input.i64()? as u64;
+    Ok((version == DIGEST_VERSION && zxid > Zxid::ZERO).then_some((zxid, digest)))
+}

@@ -1,0 +1,117 @@
+//! The election links: one to each other server, dialled by the higher id, and kept open.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use proto::ServerId;
+use proto::election::{Greeting, Message, Notification};
+use proto::membership::{Address, Member};
+use proto::time::Millis;
+
+use crate::links::{LinkId, Purpose};
+use crate::peer_state::peer::Seat;
+
+/// Two servers that start together each dial. A request to be called that crosses our call is stale.
+const CROSSING: Millis = Millis(100);
+/// A peer that leaves this many bytes unread, besides one txn, is not listening.
+const UNSENT_MAX: usize = 4 << 20;
+
+#[derive(Default)]
+pub(crate) struct Mesh {
+    /// Servers whose link closed, or that refused one, or that we have given up as leader.
+    dead: BTreeSet<ServerId>,
+    is_ringkeeper: BTreeMap<ServerId, bool>,
+    /// The ringkeepers that take more than notifications.
+    extended: BTreeSet<ServerId>,
+    dialled_at: BTreeMap<ServerId, Millis>,
+}
+
+fn election_addresses(member: &Member) -> impl Iterator<Item = &Address> {
+    member.addresses.iter().map(|addresses| &addresses.election)
+}
+
+impl Mesh {
+    pub fn is_dead(&self, id: ServerId) -> bool {
+        self.dead.contains(&id)
+    }
+
+    pub fn mark_dead(&mut self, seat: &Seat, id: ServerId) {
+        if seat.is_voter(id) {
+            self.dead.insert(id);
+        }
+    }
+
+    /// `None` if it has not been heard from.
+    pub fn is_ringkeeper(&self, id: ServerId) -> Option<bool> {
+        self.is_ringkeeper.get(&id).copied()
+    }
+
+    pub fn extended(&self) -> impl Iterator<Item = ServerId> {
+        self.extended.iter().copied()
+    }
+
+    pub fn heard_from(&mut self, seat: &Seat, id: ServerId, notification: &Notification) {
+        self.dead.remove(&id);
+        self.extended.remove(&id);
+        if seat.is_voter(id) {
+            self.is_ringkeeper.insert(id, notification.is_ringkeeper);
+        }
+        self.extended.extend(notification.member.and(seat.member(id)).map(|_| id));
+    }
+
+    /// Without a link, dials. A higher id then calls back, and is told when it does.
+    pub fn send(&mut self, seat: &mut Seat, to: ServerId, message: &Message<'_>) {
+        let Some(link) = seat.links.find(Purpose::Election(to)).or_else(|| self.dial(seat, to, Vec::new()))
+        else {
+            return;
+        };
+        let open = seat.links.open_mut(link);
+        if open.unsent() < UNSENT_MAX + seat.shared.field_limit {
+            message.encode(&mut open.output);
+        } else {
+            seat.links.close(link);
+        }
+    }
+
+    /// Returns the link if it is one that stays. `announced` serves for a server we do not know.
+    fn dial(&mut self, seat: &mut Seat, to: ServerId, announced: Vec<Address>) -> Option<LinkId> {
+        let stays = seat.id() > to;
+        let purpose = if stays { Purpose::Election(to) } else { Purpose::CallBack(to) };
+        let addresses =
+            seat.member(to).map_or(announced, |member| election_addresses(member).cloned().collect());
+        if addresses.is_empty() || seat.links.find(purpose).is_some() {
+            return None;
+        }
+        if stays && seat.member(to).is_some() {
+            self.dialled_at.insert(to, seat.now);
+        }
+        let own = election_addresses(&seat.own).map(Address::to_string).collect::<Vec<_>>().join("|");
+        let mut greeting = Vec::new();
+        Greeting { id: seat.id(), addresses: own.into() }.encode(&mut greeting);
+        let link = seat.links.dial(purpose, addresses, greeting);
+        stays.then_some(link)
+    }
+
+    /// Returns whether there is now a new link to that server.
+    pub fn on_greeting(&mut self, seat: &mut Seat, link: LinkId, greeting: &Greeting<'_>) -> bool {
+        let (id, old) = (greeting.id, seat.links.find(Purpose::Election(greeting.id)));
+        let crossed = old.is_some() && self.dialled_at.get(&id).is_some_and(|&at| seat.now < at + CROSSING);
+        if id == seat.id() || crossed {
+            seat.links.close(link);
+            return false;
+        }
+        self.dead.remove(&id);
+        if let Some(old) = old {
+            seat.links.close(old);
+        }
+        if id > seat.id() {
+            seat.links.open_mut(link).purpose = Purpose::Election(id);
+            return true;
+        }
+        seat.links.close(link);
+        let announced = greeting.addresses.split('|').filter_map(|address| {
+            let (host, port) = address.rsplit_once(':')?;
+            Address::parse(host.trim_matches(['[', ']']), port).ok()
+        });
+        self.dial(seat, id, announced.collect()).is_some()
+    }
+}

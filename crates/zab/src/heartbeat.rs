@@ -1,0 +1,66 @@
+//! Heartbeats, and when the lack of them counts.
+
+use proto::time::Millis;
+
+use crate::peer_state::peer::Seat;
+
+const HEARTBEAT_GAP: Millis = Millis(100);
+/// With the confirmation and an election, writes go on within half a second.
+const LEADER_TIMEOUT_MIN: Millis = Millis(320);
+/// Time to read what has arrived while this process stood still.
+const CONFIRMATION: Millis = Millis(40);
+
+/// Between PINGs to a ZooKeeper.
+pub(crate) fn ping_gap(seat: &Seat) -> Millis {
+    Millis((seat.shared.tick.0 / 2).min(seat.settings.silence_max().0 / 4).max(1))
+}
+
+/// Between PINGs to a ringkeeper.
+pub(crate) fn heartbeat_gap(seat: &Seat) -> Millis {
+    ping_gap(seat).min(HEARTBEAT_GAP)
+}
+
+/// Follows the longest recent time from a PING to its echo, queues included.
+#[derive(Default)]
+pub(crate) struct RoundTrip {
+    peak: Millis,
+    /// The nonce of the PING that is being timed, and when it left.
+    timed: Option<(i64, Millis)>,
+}
+
+impl RoundTrip {
+    pub fn on_ping(&mut self, nonce: i64, now: Millis) {
+        self.timed.get_or_insert((nonce, now));
+    }
+
+    pub fn on_echo(&mut self, nonce: i64, now: Millis) {
+        if let Some((_, sent)) = self.timed.take_if(|&mut (timed, _)| nonce >= timed) {
+            self.peak = (now - sent).max(Millis(self.peak.0 * 15 / 16));
+        }
+    }
+
+    /// A lost packet is sent again a round trip later, and takes another to be confirmed.
+    pub fn leader_timeout(&self) -> Millis {
+        LEADER_TIMEOUT_MIN + self.peak + self.peak
+    }
+}
+
+/// A deadline that counts as missed only if it still is a moment after that was noticed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ConfirmedDeadline {
+    noticed_at: Option<Millis>,
+}
+
+impl ConfirmedDeadline {
+    /// Gives the time at which the miss was noticed, once it is confirmed.
+    pub fn check(&mut self, now: Millis, due: Millis) -> Option<Millis> {
+        self.noticed_at = (now >= due).then(|| self.noticed_at.filter(|&at| at >= due).unwrap_or(now));
+        self.noticed_at.filter(|&at| now >= at + CONFIRMATION)
+    }
+
+    /// When a check may next give something new.
+    pub fn next_check(&self, now: Millis, due: Millis) -> Millis {
+        let confirmed_at = self.noticed_at.filter(|&at| at >= due).map(|at| at + CONFIRMATION);
+        confirmed_at.map_or(due.max(now + Millis(1)), |at| if at > now { at } else { Millis::NEVER })
+    }
+}

@@ -1,0 +1,39 @@
+//! Whose tree is wrong, when a learner's digest differs from its leader's. The odd one out refills.
+
+use proto::Zxid;
+use proto::quorum::{Kind, put_bare};
+
+use crate::learner_master::learner_handler::{Feed, Stage};
+use crate::learner_master::master::Learners;
+use crate::peer_state::peer::Seat;
+
+/// What a learner has reported of its tree.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct DigestReport {
+    /// Its digest less the leader's. Learners with the same tree have the same error, at any zxid.
+    error: u64,
+    /// How far it has applied or, with an error, how far it had when it first reported that.
+    zxid: Zxid,
+}
+
+impl DigestReport {
+    pub fn update(&mut self, zxid: Zxid, error: u64) {
+        *self = Self { zxid: if self.error != 0 && error != 0 { self.zxid } else { zxid }, error };
+    }
+}
+
+/// Tells each learner that is shown to be wrong to refill. Returns whether the leader is shown to be.
+pub(crate) fn judge(seat: &mut Seat, learners: &Learners) -> bool {
+    for disputing in learners.feeds.iter().filter(|feed| feed.digest.error != 0) {
+        let DigestReport { error, zxid } = disputing.digest;
+        let follower = |id| learners.follower(id).filter(|feed| feed.stage == Stage::Live);
+        // ZooKeeper cannot be asked, and stands by its leader.
+        let agrees = |feed: &Feed| !feed.is_extended() || feed.digest.error == 0 && feed.digest.zxid >= zxid;
+        if seat.is_quorum(|id| id == seat.id() || follower(id).is_some_and(agrees)) {
+            put_bare(seat.links.output(disputing.link), Kind::Refill, zxid);
+        } else if seat.is_quorum(|id| follower(id).is_some_and(|feed| feed.digest.error == error)) {
+            return true;
+        }
+    }
+    false
+}

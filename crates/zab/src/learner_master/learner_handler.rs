@@ -1,0 +1,276 @@
+//! What one learner has been sent, and what it is sent next. A feed is only a position in the
+//! shared tail, so a slow learner holds up nobody and has no queue of its own.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::ops::Range;
+
+use bytes::{BufMut, Bytes};
+use proto::quorum::{EpochAck, Kind, LearnerInfo, SNAP_SIGNATURE, put_bare, put_packet};
+use proto::time::Millis;
+use proto::{Epoch, Put, SessionId, Zxid};
+use state::tree::serialize::Encoder;
+
+use super::digests::DigestReport;
+use crate::heartbeat::RoundTrip;
+use crate::links::{Link, LinkId};
+use crate::peer_state::recent_log::{LAG_BYTES_MAX, Position, Tail};
+
+/// Encoding this much of a snapshot takes the sequencer about 100 µs.
+const SNAP_PIECE: usize = 64 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    Introduced,
+    EpochSent,
+    EpochAcked(EpochAck),
+    Syncing,
+    NewLeaderSent,
+    Synced,
+    Live,
+}
+
+/// The search of our log files for the txns between a learner's last and the tail.
+#[derive(Default)]
+pub(crate) enum LogDiff {
+    #[default]
+    Untried,
+    Reading,
+    /// Empty if the files lack them, or if a snapshot is smaller.
+    Read(Vec<(Zxid, Bytes)>),
+}
+
+/// The rest of a sync.
+pub(crate) struct CatchUp {
+    pub image: Option<Encoder>,
+    /// What the learner lacks before the tail begins.
+    pub older: VecDeque<(Zxid, Bytes)>,
+    pub until: Position,
+    pub epoch: Epoch,
+    pub config: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Answer {
+    Sync,
+    Revalidate { session: SessionId, is_valid: bool },
+}
+
+pub(crate) struct Feed {
+    pub link: LinkId,
+    pub info: LearnerInfo,
+    pub stage: Stage,
+    pub heard: Millis,
+    /// When it last answered a PING, and the nonce that it echoed.
+    pub pong: (Millis, i64),
+    /// Starts from nothing on each link: it may have thrown away what it acknowledged before.
+    pub acked: Zxid,
+    /// The end of its sync, which it has without acknowledging each txn.
+    pub synced_to: Zxid,
+    /// Since when it has owed an ACK without sending any.
+    pub owing_since: Option<Millis>,
+    pub log_diff: LogDiff,
+    /// About how much its sync sends.
+    pub sync_bytes: u64,
+    /// How far behind it may be. Writes go on during a sync, so that starts high, and falls as it catches up.
+    pub lag_bytes_max: u64,
+    pub round_trip: RoundTrip,
+    pub digest: DigestReport,
+    /// Versions of the password policy.
+    pub passwords_sent: Option<Zxid>,
+    pub passwords_stored: Zxid,
+    catch_up: Option<CatchUp>,
+    /// Of the link's bytes, those from the last that left to the end of the sync.
+    sync_unsent: Range<u64>,
+    next_proposal: Position,
+    next_commit: Position,
+    /// Each goes out after the commits below its position, and before any other.
+    answers: VecDeque<(Position, Answer)>,
+}
+
+impl Feed {
+    pub fn new(link: LinkId, info: LearnerInfo, now: Millis) -> Self {
+        Self {
+            link,
+            info,
+            stage: Stage::Introduced,
+            heard: now,
+            pong: (now, 0),
+            acked: Zxid::ZERO,
+            synced_to: Zxid::ZERO,
+            owing_since: None,
+            log_diff: LogDiff::Untried,
+            sync_bytes: 0,
+            lag_bytes_max: LAG_BYTES_MAX,
+            round_trip: RoundTrip::default(),
+            digest: DigestReport::default(),
+            passwords_sent: None,
+            passwords_stored: Zxid::NONE,
+            catch_up: None,
+            sync_unsent: 0..0,
+            next_proposal: 0,
+            next_commit: 0,
+            answers: VecDeque::new(),
+        }
+    }
+
+    /// Whether it takes every kind of packet, and heartbeats.
+    pub fn is_extended(&self) -> bool {
+        self.info.member.is_some()
+    }
+
+    /// The tail is kept from `tail_start` on meanwhile.
+    pub fn await_log(&mut self, tail_start: Position) {
+        (self.log_diff, self.next_commit) = (LogDiff::Reading, tail_start);
+    }
+
+    /// When a sync has failed, unless it gets further. At its end the learner writes all that it was sent.
+    pub fn sync_deadline(&self, init_limit: Millis) -> Millis {
+        const SLOW_DISK_BYTES_PER_MS: u64 = 10_000;
+        let saving =
+            if self.stage == Stage::NewLeaderSent { self.sync_bytes / SLOW_DISK_BYTES_PER_MS } else { 0 };
+        self.heard + init_limit + Millis(saving)
+    }
+
+    pub fn begin_sync(&mut self, from: Position, catch_up: CatchUp) {
+        (self.next_proposal, self.next_commit) = (from, from);
+        (self.stage, self.catch_up) = (Stage::Syncing, Some(catch_up));
+    }
+
+    /// The oldest entry that it will still be sent something of.
+    pub fn needs(&self) -> Option<Position> {
+        (self.stage >= Stage::Syncing || !matches!(self.log_diff, LogDiff::Untried))
+            .then_some(self.next_commit)
+    }
+
+    pub fn last_proposed(&self, tail: &Tail) -> Zxid {
+        tail.zxid_before(self.next_proposal)
+    }
+
+    pub fn lag(&self, tail: &Tail) -> u64 {
+        let has = match self.stage {
+            Stage::Live if !self.info.is_observer => self.acked.max(self.synced_to),
+            stage if stage >= Stage::Syncing => return tail.end().saturating_sub(self.next_proposal),
+            _ => return 0,
+        };
+        // The tail may no longer reach back to it, so zxids are counted, and not entries.
+        let last = tail.last();
+        let before = if has.epoch() == last.epoch() { has.counter() } else { 0 };
+        if has >= last { 0 } else { (last.counter() - before).into() }
+    }
+
+    pub fn answer(&mut self, after: Position, answer: Answer) {
+        self.answers.push_back((after, answer));
+    }
+
+    pub fn unsent_answers(&self) -> usize {
+        self.answers.len()
+    }
+
+    pub fn pump(&mut self, link: &mut Link, tail: &Tail, committed: Position, now: Millis) {
+        // It says nothing during a sync, but it is reading.
+        if !self.sync_unsent.is_empty() && mem::replace(&mut self.sync_unsent.start, link.sent) != link.sent {
+            self.heard = now;
+        }
+        match self.stage {
+            Stage::Syncing if link.has_room() => {
+                self.pump_sync(link, tail);
+                self.sync_unsent = link.sent..link.sent + link.unsent() as u64;
+            }
+            // Nothing goes between NEWLEADER and UPTODATE, where a COMMIT makes 3.8 hang up.
+            Stage::Live => while link.has_room() && self.send_next(&mut link.output, tail, committed, now) {},
+            _ => {}
+        }
+    }
+
+    fn pump_sync(&mut self, link: &mut Link, tail: &Tail) {
+        let Some(catch_up) = &mut self.catch_up else { return };
+        if let Some(image) = &mut catch_up.image {
+            if !image.fill(&mut link.output, SNAP_PIECE) {
+                return;
+            }
+            link.output.put_text(SNAP_SIGNATURE);
+            catch_up.image = None;
+        }
+        while !catch_up.older.is_empty() || self.next_commit < catch_up.until {
+            if !link.has_room() {
+                return;
+            }
+            let older = catch_up.older.pop_front();
+            let (zxid, txn) = older.as_ref().map(|(zxid, txn)| (*zxid, txn)).unwrap_or_else(|| {
+                let entry = tail.at(self.next_commit);
+                self.next_commit += 1;
+                (entry.zxid, &entry.txn)
+            });
+            put_packet(&mut link.output, Kind::Proposal, zxid, |out| out.put_slice(txn));
+            put_bare(&mut link.output, Kind::Commit, zxid);
+            self.next_proposal = self.next_commit;
+        }
+        let start = Zxid::new(catch_up.epoch, 0);
+        put_packet(&mut link.output, Kind::NewLeader, start, |out| out.put_slice(catch_up.config.as_bytes()));
+        (self.stage, self.catch_up) = (Stage::NewLeaderSent, None);
+    }
+
+    /// Returns whether there was anything to send.
+    #[inline]
+    fn send_next(&mut self, out: &mut Vec<u8>, tail: &Tail, committed: Position, now: Millis) -> bool {
+        let answer = self.answers.front().copied();
+        let commit_until = answer.map_or(committed, |(after, _)| after.min(committed));
+        if let Some((_, answer)) = answer.filter(|&(after, _)| after <= self.next_commit) {
+            self.answers.pop_front();
+            put_answer(out, answer);
+        } else if self.info.is_observer {
+            if self.next_commit >= commit_until {
+                return false;
+            }
+            self.inform(out, tail);
+        } else if self.next_commit < commit_until.min(self.next_proposal) {
+            self.commit(out, tail, commit_until.min(self.next_proposal));
+        } else if self.next_proposal < tail.end() {
+            let entry = tail.at(self.next_proposal);
+            put_packet(out, Kind::Proposal, entry.zxid, |out| out.put_slice(&entry.txn));
+            self.next_proposal += 1;
+            self.owing_since.get_or_insert(now);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn inform(&mut self, out: &mut Vec<u8>, tail: &Tail) {
+        let entry = tail.at(self.next_commit);
+        let kind = if entry.designated.is_some() { Kind::InformAndActivate } else { Kind::Inform };
+        put_packet(out, kind, entry.zxid, |out| {
+            entry.designated.iter().for_each(|leader| out.put_i64(leader.0));
+            out.put_slice(&entry.txn);
+        });
+        self.next_commit += 1;
+        self.next_proposal = self.next_commit;
+    }
+
+    /// Java needs a COMMIT for each zxid. A ringkeeper takes one for all before it.
+    fn commit(&mut self, out: &mut Vec<u8>, tail: &Tail, until: Position) {
+        while self.info.is_ringkeeper
+            && self.next_commit + 1 < until
+            && tail.at(self.next_commit).designated.is_none()
+        {
+            self.next_commit += 1;
+        }
+        let entry = tail.at(self.next_commit);
+        match entry.designated {
+            Some(leader) => put_packet(out, Kind::CommitAndActivate, entry.zxid, |out| out.put_i64(leader.0)),
+            None => put_bare(out, Kind::Commit, entry.zxid),
+        }
+        self.next_commit += 1;
+    }
+}
+
+fn put_answer(out: &mut Vec<u8>, answer: Answer) {
+    match answer {
+        Answer::Sync => put_bare(out, Kind::Sync, Zxid::ZERO),
+        Answer::Revalidate { session, is_valid } => put_packet(out, Kind::Revalidate, Zxid::NONE, |out| {
+            out.put_i64(session.0);
+            out.put_bool(is_valid);
+        }),
+    }
+}

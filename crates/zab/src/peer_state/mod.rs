@@ -1,0 +1,4 @@
+//! What a member keeps whatever its role.
+
+pub mod peer;
+pub mod recent_log;

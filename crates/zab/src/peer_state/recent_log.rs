@@ -1,0 +1,122 @@
+//! The newest txns of the log, in memory. Learners are fed from here, each at its own pace.
+
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use proto::{ServerId, Zxid};
+
+/// A learner that is behind by less than this gets a DIFF.
+pub const DIFF_BYTES: u64 = 32 << 20;
+/// A learner, or our own disk, that falls this far behind is given up.
+pub(crate) const LAG_BYTES_MAX: u64 = 256 << 20;
+/// One that is further behind gets a DIFF from the log files if that is no larger than a snapshot,
+/// with the snapshot's size taken to be within this range.
+pub const LOG_DIFF_BYTES: RangeInclusive<u64> = DIFF_BYTES..=LAG_BYTES_MAX;
+
+/// Counts entries from the start of the process, so that it survives trimming.
+pub(crate) type Position = u64;
+
+pub(crate) struct Entry {
+    pub zxid: Zxid,
+    pub txn: Bytes,
+    /// Set on a committed reconfig: who leads after it.
+    pub designated: Option<ServerId>,
+    bytes_before: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Tail {
+    entries: VecDeque<Entry>,
+    start: Position,
+    /// The point in the history just before the first entry.
+    base: Zxid,
+    total_bytes: u64,
+}
+
+impl Tail {
+    pub fn starting_after(base: Zxid) -> Self {
+        Self { base, ..Self::default() }
+    }
+
+    pub fn base(&self) -> Zxid {
+        self.base
+    }
+
+    pub fn last(&self) -> Zxid {
+        self.zxid_before(self.end())
+    }
+
+    pub fn start(&self) -> Position {
+        self.start
+    }
+
+    pub fn end(&self) -> Position {
+        self.start + self.entries.len() as u64
+    }
+
+    pub fn at(&self, position: Position) -> &Entry {
+        &self.entries[(position - self.start) as usize]
+    }
+
+    pub fn zxid_before(&self, position: Position) -> Zxid {
+        if position == self.start { self.base } else { self.at(position - 1).zxid }
+    }
+
+    /// Of the first entry above `zxid`.
+    pub fn position_after(&self, zxid: Zxid) -> Position {
+        // Within the last epoch zxids count up by one, and nearly every question is about that.
+        let behind = self.last().0.saturating_sub(zxid.0).max(0) as u64;
+        if behind <= self.entries.len() as u64 && self.zxid_before(self.end() - behind) == zxid {
+            return self.end() - behind;
+        }
+        self.start + self.entries.partition_point(|entry| entry.zxid <= zxid) as u64
+    }
+
+    pub fn find(&self, zxid: Zxid) -> Option<&Entry> {
+        let before = self.position_after(zxid).checked_sub(self.start + 1)?;
+        self.entries.get(before as usize).filter(|entry| entry.zxid == zxid)
+    }
+
+    pub fn bytes_from(&self, position: Position) -> u64 {
+        if position >= self.end() { 0 } else { self.total_bytes - self.at(position).bytes_before }
+    }
+
+    pub fn bytes_after(&self, zxid: Zxid) -> u64 {
+        self.bytes_from(self.position_after(zxid))
+    }
+
+    pub fn push(&mut self, zxid: Zxid, txn: Bytes) {
+        assert!(zxid > self.last(), "{zxid} is logged after {}", self.last());
+        let bytes_before = self.total_bytes;
+        self.total_bytes += (txn.len() + size_of::<Entry>()) as u64;
+        self.entries.push_back(Entry { zxid, txn, designated: None, bytes_before });
+    }
+
+    pub fn designate(&mut self, zxid: Zxid, leader: ServerId) {
+        let index = (self.position_after(zxid) - self.start) as usize;
+        if let Some(entry) =
+            index.checked_sub(1).map(|index| &mut self.entries[index]).filter(|entry| entry.zxid == zxid)
+        {
+            entry.designated = Some(leader);
+        }
+    }
+
+    pub fn truncate(&mut self, keep: Zxid) {
+        let end = self.position_after(keep);
+        self.total_bytes -= self.bytes_from(end);
+        self.entries.truncate((end - self.start) as usize);
+    }
+
+    /// Forgets old entries, but none from `needed` on.
+    pub fn trim(&mut self, needed: Position, keep_count: usize) {
+        while self.start < needed {
+            let limit = if self.entries.len() > keep_count { DIFF_BYTES } else { LAG_BYTES_MAX };
+            if self.bytes_from(self.start) <= limit {
+                return;
+            }
+            self.base = self.entries.pop_front().expect("it holds bytes").zxid;
+            self.start += 1;
+        }
+    }
+}

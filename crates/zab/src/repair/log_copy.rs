@@ -1,0 +1,67 @@
+//! A sound member copies the end of a damaged member's log, when the damaged one's vote is needed and only
+//! a snapshot has what its log lacks. The sound one then has all that the other had, and gets that vote.
+//!
+//! This is safe because the txns certainly follow the copier's last, and come from a member that outranks it:
+//! the copier ends up with a prefix of a history that could have won the election. Nothing is acknowledged.
+
+use bytes::Bytes;
+use proto::election::Message;
+use proto::time::Millis;
+use proto::{ServerId, Zxid};
+
+use super::patch::zxid_if_follows;
+use crate::election::fast_leader_election::Election;
+use crate::peer_state::peer::Seat;
+use crate::peer_state::recent_log::LAG_BYTES_MAX;
+
+/// An election that needs no copy is over by then.
+const ASK_GAP: Millis = Millis(2000);
+
+/// Lasts for one election.
+pub(crate) struct LogCopy {
+    asked: Option<ServerId>,
+    ask_at: Millis,
+    bytes: u64,
+}
+
+impl LogCopy {
+    pub fn new(now: Millis) -> Self {
+        Self { asked: None, ask_at: now + ASK_GAP, bytes: 0 }
+    }
+
+    pub fn poll(&mut self, seat: &mut Seat, election: &mut Election) {
+        if seat.now < self.ask_at {
+            return;
+        }
+        self.ask_at = seat.now + ASK_GAP;
+        // With no txn, nothing shows that the other's history is ours.
+        let is_sound = seat.loss.is_none() && !seat.is_new && seat.tail.last() > Zxid::ZERO;
+        let may_copy = is_sound && seat.may_vote() && self.bytes < LAG_BYTES_MAX;
+        // They take turns, as the damage may be in the very txns that we need.
+        let ahead = Vec::from_iter(election.eligibility.abstainers_ahead(seat).filter(|_| may_copy));
+        let source = ahead.iter().find(|&&(id, _)| Some(id) > self.asked).or(ahead.first());
+        self.asked = source.map(|&(id, _)| id);
+        if let Some(&(to, through)) = source {
+            election.mesh.send(seat, to, &Message::Fetch { after: seat.tail.last(), through });
+        }
+    }
+
+    pub fn on_txns(&mut self, seat: &mut Seat, from: ServerId, after: Zxid, txns: &[&[u8]]) {
+        if self.asked != Some(from) || after != seat.tail.last() || seat.loss.is_some() {
+            return;
+        }
+        tracing::warn!("copying {} txns after {after} from the log of server {from}", txns.len());
+        for &txn in txns {
+            let Some(zxid) = zxid_if_follows(txn, seat.tail.last()) else { return };
+            if zxid.epoch() > seat.accepted_epoch {
+                seat.accept_epoch(zxid.epoch());
+            }
+            seat.append(zxid, Bytes::copy_from_slice(txn));
+            (self.bytes, self.ask_at) = (self.bytes + txn.len() as u64, seat.now);
+        }
+    }
+
+    pub fn deadline(&self) -> Millis {
+        self.ask_at
+    }
+}

@@ -1,0 +1,52 @@
+//! What a member of an ensemble tells operators of itself.
+
+use proto::membership::Membership;
+use proto::time::Millis;
+use proto::{Epoch, ServerId};
+
+use super::Counts;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ZabState {
+    Election,
+    Discovery,
+    Synchronization,
+    Broadcast,
+}
+
+#[derive(Clone, Debug)]
+pub struct PeerStatus {
+    pub state: String,
+    pub epoch: Epoch,
+    pub leader: Option<ServerId>,
+    pub members: Membership,
+    pub is_observer: bool,
+    pub refilling: bool,
+    pub trouble: Option<String>,
+    pub leading: Option<LeaderStatus>,
+    pub counts: Counts,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct LeaderStatus {
+    pub since: Millis,
+    pub learners: Vec<LearnerStatus>,
+    pub pending_syncs: usize,
+    /// Last, smallest and largest, in bytes.
+    pub proposal_sizes: Option<[usize; 3]>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LearnerStatus {
+    pub id: ServerId,
+    pub is_observer: bool,
+    pub is_voter: bool,
+    pub is_synced: bool,
+    pub is_ringkeeper: bool,
+    /// Txns that a follower has not acknowledged, or that an observer has not been sent.
+    pub lag: u64,
+    /// How long it has owed an ACK without sending any.
+    pub owing_for: Millis,
+    pub silent_for: Millis,
+    pub unsent_bytes: usize,
+}

@@ -1,0 +1,9 @@
+//! The machine's own file system, and the threads that wait for it.
+
+mod real_disk;
+#[cfg(test)]
+mod tests;
+mod workers;
+
+pub use real_disk::RealDisk;
+pub use workers::Workers;

@@ -1,0 +1,164 @@
+//! The machine's own file system.
+
+use std::fs::{
+    File, {self},
+};
+use std::io::{
+    IoSlice, {self},
+};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use bytes::Bytes;
+use memmap2::{Advice, Mmap};
+use rustix::fs::{AtFlags, FlockOperation, OFlags, StatxFlags};
+use rustix::io::{Errno, ReadWriteFlags};
+use storage::{Access, DirLock, Disk, DiskFile, Metadata};
+
+/// File systems serve writes below their own block size, which is this, on a slow path.
+const MIN_BLOCK_SIZE: usize = 4096;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RealDisk;
+
+struct RealFile {
+    file: File,
+    block_size: usize,
+}
+
+impl Disk for RealDisk {
+    fn exists(&self, path: &Path) -> io::Result<bool> {
+        path.try_exists()
+    }
+
+    fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        match fs::create_dir(dir) {
+            // Servers that start together may share a parent.
+            Err(_) if dir.is_dir() => Ok(()),
+            result => result,
+        }
+    }
+
+    fn is_same_dir(&self, one: &Path, other: &Path) -> io::Result<bool> {
+        let (one, other) = (one.metadata()?, other.metadata()?);
+        Ok((one.dev(), one.ino()) == (other.dev(), other.ino()))
+    }
+
+    fn lock_dir(&self, dir: &Path) -> io::Result<DirLock> {
+        rustix::fs::access(dir, rustix::fs::Access::WRITE_OK | rustix::fs::Access::EXEC_OK)?;
+        let handle = File::open(dir)?;
+        rustix::fs::flock(&handle, FlockOperation::NonBlockingLockExclusive)?;
+        Ok(Box::new(handle))
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        File::open(dir)?.sync_all()
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
+        let stats = rustix::fs::statvfs(dir)?;
+        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Bytes> {
+        let file = File::open(path)?;
+        // SAFETY: a mapped file must not change. The directory's lock keeps other ringkeepers out,
+        // and this one changes no file while it reads it.
+        let map = unsafe { Mmap::map(&file) }?;
+        // An unreadable sector is an error here, but would be SIGBUS later. Linux can tell from 5.14.
+        match map.advise(Advice::PopulateRead) {
+            Err(error) if !map.is_empty() && error.kind() != io::ErrorKind::InvalidInput => Err(error),
+            _ => Ok(Bytes::from_owner(map)),
+        }
+    }
+
+    fn read_copy(&self, path: &Path) -> io::Result<Bytes> {
+        fs::read(path).map(Bytes::from)
+    }
+
+    fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        let metadata = path.metadata()?;
+        Ok(Metadata { len: metadata.len(), modified: metadata.modified()? })
+    }
+
+    fn create(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>> {
+        // The files hold every znode, whatever its ACL.
+        let mode = if access == Access::Private { 0o600 } else { 0o640 };
+        let file = File::options().write(true).create(true).truncate(true).mode(mode).open(path)?;
+        let mut block_size = MIN_BLOCK_SIZE;
+        if access == Access::Direct {
+            match rustix::fs::fcntl_setfl(&file, OFlags::DIRECT) {
+                Ok(()) => block_size = block_size.max(direct_alignment(&file)),
+                Err(Errno::INVAL) => report_no_direct_io(path),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(Arc::new(RealFile { file, block_size }))
+    }
+
+    fn settle(&self, path: &Path, len: Option<u64>) -> io::Result<()> {
+        let file = File::options().read(true).write(len.is_some()).open(path)?;
+        if let Some(len) = len {
+            file.set_len(len)?;
+        }
+        file.sync_all()
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn pause(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
+}
+
+/// 0 before Linux 6.1, which does not say.
+fn direct_alignment(file: &File) -> usize {
+    rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)
+        .map_or(0, |stats| stats.stx_dio_offset_align.max(stats.stx_dio_mem_align) as usize)
+}
+
+fn report_no_direct_io(path: &Path) {
+    static REPORTED: Once = Once::new();
+    REPORTED.call_once(|| {
+        tracing::warn!("the file system of {path:?} has no O_DIRECT: the log uses flushed ordinary writes");
+    });
+}
+
+impl DiskFile for RealFile {
+    fn write_at(&self, mut bytes: &[u8], mut offset: u64, durable: bool) -> io::Result<()> {
+        let flags = if durable { ReadWriteFlags::DSYNC } else { ReadWriteFlags::empty() };
+        while !bytes.is_empty() {
+            let write = || rustix::io::pwritev2(&self.file, &[IoSlice::new(bytes)], offset, flags);
+            match rustix::io::retry_on_intr(write)? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                written => (bytes, offset) = (&bytes[written..], offset + written as u64),
+            }
+        }
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+
+    fn block_size(&self) -> usize {
+        self.block_size
+    }
+
+    fn raw_fd(&self) -> RawFd {
+        self.file.as_raw_fd()
+    }
+}

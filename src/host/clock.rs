@@ -1,0 +1,26 @@
+//! The two clocks. The modules without I/O are told the time instead.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use proto::time::Millis;
+use rustix::time::{ClockId, clock_gettime};
+
+/// Monotonic, and the same on every thread.
+#[inline]
+pub fn now() -> Millis {
+    let time = clock_gettime(ClockId::Monotonic);
+    Millis(time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000)
+}
+
+pub fn wall_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
+
+pub fn process_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}
+
+/// The processor time that the calling thread has used.
+pub fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}

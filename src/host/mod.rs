@@ -1,0 +1,8 @@
+//! The machine: its clocks, memory, cores and limits.
+
+pub mod allocator;
+pub mod clock;
+pub mod huge_pages;
+pub mod interrupts;
+pub mod requirements;
+pub mod time_slice;

@@ -1,0 +1,161 @@
+//! The audit log. A shard only queues the bytes that it has; a thread of its own words and writes them.
+
+mod entry;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
+use std::{env, fs, io, iter, thread};
+
+use bytes::Bytes;
+use crossbeam_channel::{Receiver, Sender};
+use measure::Seldom;
+use proto::{ErrorCode, OpCode, SessionId};
+use state::acl::{Identities, Policy};
+use tracing::Level;
+
+use self::entry::Author;
+use crate::host::clock;
+use crate::logging::file::{Lines, LogFile};
+
+/// Past this, events are counted and dropped: a stalled disk must not stall a shard.
+const MAX_QUEUED_BYTES: usize = 64 << 20;
+/// The writer rests between writes, so that shards seldom have to wake it.
+const REST: Duration = Duration::from_millis(10);
+const WRITE_BYTES: usize = 256 << 10;
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
+
+pub enum Event {
+    Start,
+    Write(ClientWrite),
+    /// The ephemerals that went with a session, a path to a line.
+    Orphans(SessionId, Vec<u8>),
+    /// Answered once it is written.
+    Stop(Sender<()>),
+}
+
+pub struct ClientWrite {
+    pub session: SessionId,
+    pub address: IpAddr,
+    pub who: Arc<Identities>,
+    pub opcode: OpCode,
+    pub request: Bytes,
+    /// `None` if the connection ended first, which does not keep the write from taking effect.
+    pub reply: Option<(ErrorCode, Vec<u8>)>,
+}
+
+#[derive(Clone)]
+pub struct Trail {
+    events: Sender<(i64, Event)>,
+    tally: Arc<Tally>,
+}
+
+#[derive(Default)]
+struct Tally {
+    queued_bytes: AtomicUsize,
+    lost: AtomicU64,
+}
+
+impl Event {
+    fn size(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Write(write) => write.request.len() + write.reply.as_ref().map_or(0, |r| r.1.len()),
+                Self::Orphans(_, paths) => paths.len(),
+                Self::Start | Self::Stop(_) => 0,
+            }
+    }
+}
+
+impl Trail {
+    pub fn start(file: LogFile, policy: Policy) -> io::Result<Self> {
+        let (events, queue) = crossbeam_channel::unbounded();
+        let trail = Self { events, tally: Arc::default() };
+        let user = user_name();
+        let writer = Writer { queue, tally: trail.tally.clone(), author: Author { policy, user }, file };
+        thread::Builder::new().name("audit".into()).spawn(move || writer.run())?;
+        trail.record(Event::Start);
+        Ok(trail)
+    }
+
+    /// Never blocks.
+    pub fn record(&self, event: Event) {
+        if self.tally.queued_bytes.load(Relaxed) >= MAX_QUEUED_BYTES {
+            self.tally.lost.fetch_add(1, Relaxed);
+            return;
+        }
+        self.tally.queued_bytes.fetch_add(event.size(), Relaxed);
+        self.events.send((clock::wall_ms(), event)).expect("the writer lives as long as the process");
+    }
+
+    /// Events that found the queue full, or could not be written.
+    pub fn lost(&self) -> u64 {
+        self.tally.lost.load(Relaxed)
+    }
+
+    /// Waits a little for all that is queued to be written.
+    pub fn stop(&self) {
+        let (done, written) = crossbeam_channel::bounded(1);
+        self.record(Event::Stop(done));
+        if written.recv_timeout(STOP_PATIENCE).is_err() {
+            tracing::error!("the end of the audit log was not written: its file takes no more");
+        }
+    }
+}
+
+/// Whom the server runs as. Containers and init scripts often leave `USER` unset, or someone else's.
+pub fn user_name() -> String {
+    let uid = rustix::process::getuid().as_raw().to_string();
+    let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let own = accounts.lines().find(|line| line.split(':').nth(2) == Some(&uid));
+    own.and_then(|line| line.split(':').next()).map(String::from).or(env::var("USER").ok()).unwrap_or(uid)
+}
+
+struct Writer {
+    queue: Receiver<(i64, Event)>,
+    tally: Arc<Tally>,
+    author: Author,
+    file: LogFile,
+}
+
+impl Writer {
+    fn run(self) {
+        let mut seldom = Seldom::default();
+        while let Ok(first) = self.queue.recv() {
+            let (mut lines, mut taken, mut stop) = (self.file.lines(), 0, None);
+            let mut events = iter::once(first).chain(self.queue.try_iter());
+            while lines.size() < WRITE_BYTES
+                && let Some((wall_ms, event)) = events.next()
+            {
+                self.tally.queued_bytes.fetch_sub(event.size(), Relaxed);
+                self.word(wall_ms, &event, &mut lines);
+                taken += 1;
+                if let Event::Stop(done) = event {
+                    stop = Some(done);
+                }
+            }
+            if let Err(error) = lines.write() {
+                self.tally.lost.fetch_add(taken, Relaxed);
+                if seldom.is_due(clock::now()) {
+                    tracing::error!("cannot write the audit log: {error}");
+                }
+            }
+            if let Some(done) = stop {
+                // The caller may have given up.
+                let _ = done.send(());
+            }
+            if self.queue.is_empty() {
+                thread::sleep(REST);
+            }
+        }
+    }
+
+    fn word(&self, wall_ms: i64, event: &Event, lines: &mut Lines<'_>) {
+        self.author.describe(event, &mut |entry| {
+            let level = if entry.result == entry::FAILURE { Level::ERROR } else { Level::INFO };
+            lines.add(wall_ms, level, "audit", &entry.fields());
+        });
+    }
+}

@@ -1,0 +1,4 @@
+//! The text log and the audit log.
+
+pub mod audit;
+pub mod file;

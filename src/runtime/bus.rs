@@ -1,0 +1,359 @@
+//! The channels between cores: submissions go up to the sequencer, and the commit stream comes down.
+//!
+//! Both ends park the same way: set a flag, fence, then look for work once more. Whoever makes work
+//! fences, then clears the flag and signals if it was set. So no wake is lost, a running thread costs
+//! its peers no system call, and at most one wake is outstanding.
+
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, fence};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+use std::{io, task};
+
+use crossbeam_channel::{Receiver, Sender};
+use crossbeam_utils::CachePadded;
+use proto::time::Millis;
+use rustix::event::{EventfdFlags, eventfd};
+use state::messages::{Batch, Item, Submission};
+
+/// A shard this far behind makes the sequencer stop taking work.
+const BACKED_UP: Position = Position { batches: 4096, bytes: 64 << 20 };
+/// A dozing shard is woken this far behind, so that it keeps few old roots alive.
+const DOZE_LIMIT: Position = Position { batches: 32, bytes: 1 << 20 };
+/// Groups of submissions that may wait for the sequencer.
+const SUBMISSION_GROUPS: usize = 4096;
+
+const RUNNING: u8 = 0;
+const PARKED: u8 = 1;
+/// Parked, and with no interest in events.
+const DOZING: u8 = 2;
+
+/// A place in the commit stream, or the distance between two.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    batches: u64,
+    bytes: u64,
+}
+
+impl Position {
+    fn advance(&mut self, batch: &Batch) {
+        self.batches += 1;
+        self.bytes += (batch.bytes.len() + size_of_val(&batch.items[..])) as u64;
+    }
+}
+
+/// The time is that of publishing, if the batch has something for this shard.
+type Delivery = (Arc<Batch>, Option<Instant>);
+
+struct Shared {
+    /// How many batches every shard has been handed, and so may act on.
+    released: CachePadded<AtomicU64>,
+    sequencer_parked: CachePadded<AtomicBool>,
+    /// The sequencer waits for a shard to catch up.
+    sequencer_stalled: CachePadded<AtomicBool>,
+    /// Until when the sequencer is known to have been running.
+    sequencer_alive_at: CachePadded<AtomicU64>,
+    wake_fd: OwnedFd,
+    shards: Box<[CachePadded<ShardState>]>,
+}
+
+#[derive(Default)]
+struct ShardState {
+    sleep: AtomicU8,
+    taken_batches: AtomicU64,
+    taken_bytes: AtomicU64,
+    waker: OnceLock<task::Waker>,
+}
+
+impl Shared {
+    fn wake_sequencer(&self) {
+        fence(SeqCst);
+        if self.sequencer_parked.load(Relaxed) && self.sequencer_parked.swap(false, SeqCst) {
+            rustix::io::write(&self.wake_fd, &1u64.to_ne_bytes()).expect("an eventfd accepts a write");
+        }
+    }
+}
+
+impl ShardState {
+    fn wake(&self) {
+        if self.sleep.swap(RUNNING, SeqCst) != RUNNING {
+            self.waker.get().expect("a shard leaves its waker before it parks").wake_by_ref();
+        }
+    }
+
+    fn lags(&self, head: Position, limit: Position) -> bool {
+        head.batches - self.taken_batches.load(Relaxed) >= limit.batches
+            || head.bytes - self.taken_bytes.load(Relaxed) >= limit.bytes
+    }
+}
+
+/// Joins one sequencer to `shards` shards.
+pub fn connect(shards: usize) -> io::Result<(SequencerEnd, Vec<ShardEnd>)> {
+    let shared = Arc::new(Shared {
+        released: CachePadded::default(),
+        sequencer_parked: CachePadded::default(),
+        sequencer_stalled: CachePadded::default(),
+        sequencer_alive_at: CachePadded::new(Millis::NEVER.0.into()),
+        wake_fd: eventfd(0, EventfdFlags::CLOEXEC)?,
+        shards: (0..shards).map(|_| CachePadded::default()).collect(),
+    });
+    let (submit, submissions) = crossbeam_channel::bounded(SUBMISSION_GROUPS);
+    let (streams, ends) = (0..shards)
+        .map(|index| {
+            // Publishing must never block, so `is_backed_up` is what bounds this channel.
+            let (stream, batches) = crossbeam_channel::unbounded();
+            let (shared, submit) = (shared.clone(), submit.clone());
+            (
+                stream,
+                ShardEnd { shared, index, batches, submit, taken: Position::default(), published_at: None },
+            )
+        })
+        .unzip();
+    let addressed = vec![false; shards];
+    Ok((SequencerEnd { shared, streams, submissions, head: Position::default(), addressed }, ends))
+}
+
+pub struct SequencerEnd {
+    shared: Arc<Shared>,
+    streams: Vec<Sender<Delivery>>,
+    submissions: Receiver<(Vec<Submission>, Instant)>,
+    head: Position,
+    /// Which shards the batch being published has something for.
+    addressed: Vec<bool>,
+}
+
+impl SequencerEnd {
+    /// Never blocks. No shard acts on the batch until all have it: a client that has heard of a
+    /// write from one shard finds it on any other.
+    pub fn publish(&mut self, batch: Batch, now: Instant) {
+        self.head.advance(&batch);
+        self.addressed.fill(false);
+        for item in &batch.items {
+            match item {
+                Item::Reply { conn, .. }
+                | Item::Connected { conn, .. }
+                | Item::Expired { conn }
+                | Item::WrongPassword { conn, .. }
+                | Item::Close { conn, .. } => self.addressed[usize::from(conn.shard)] = true,
+                Item::Service(_) => self.addressed.fill(true),
+                Item::Orphans { .. } => self.addressed[0] = true,
+                Item::Step(_) | Item::Event { .. } | Item::Slice(_) => {}
+            }
+        }
+        let batch = Arc::new(batch);
+        for (stream, addressed) in self.streams.iter().zip(&self.addressed) {
+            stream
+                .send((batch.clone(), addressed.then_some(now)))
+                .expect("a shard lives as long as the process");
+        }
+        self.shared.released.store(self.head.batches, Release);
+        fence(SeqCst);
+        for (shard, &addressed) in self.shared.shards.iter().zip(&self.addressed) {
+            match shard.sleep.load(Relaxed) {
+                RUNNING => {}
+                DOZING if !addressed && !shard.lags(self.head, DOZE_LIMIT) => {}
+                _ => shard.wake(),
+            }
+        }
+    }
+
+    /// For a member of an ensemble, whose sessions others may expire while this thread is stuck.
+    pub fn report_alive(&self, now: Millis) {
+        self.shared.sequencer_alive_at.store(now.0, Relaxed);
+    }
+
+    /// The next group of submissions, and when it was sent.
+    pub fn try_receive(&self) -> Option<(Vec<Submission>, Instant)> {
+        self.submissions.try_recv().ok()
+    }
+
+    pub fn has_submissions(&self) -> bool {
+        !self.submissions.is_empty()
+    }
+
+    /// Whether some shard is so far behind that no more work should be taken for now.
+    pub fn is_backed_up(&self) -> bool {
+        self.shared.shards.iter().any(|shard| shard.lags(self.head, BACKED_UP))
+    }
+
+    /// Returns whether the sequencer may sleep on [`Self::wake_fd`]. It may not while submissions
+    /// wait, unless it is backed up; then it is woken as shards catch up.
+    pub fn announce_parking(&self) -> bool {
+        let stalled = self.is_backed_up();
+        if self.shared.sequencer_stalled.load(Relaxed) != stalled {
+            self.shared.sequencer_stalled.store(stalled, Relaxed);
+        }
+        self.shared.sequencer_parked.store(true, Relaxed);
+        fence(SeqCst);
+        let may_park = if stalled { self.is_backed_up() } else { self.submissions.is_empty() };
+        if !may_park {
+            self.unparked();
+        }
+        may_park
+    }
+
+    pub fn unparked(&self) {
+        self.shared.sequencer_parked.store(false, Relaxed);
+    }
+
+    /// A blocking eventfd, for the ring to keep one 8-byte read on.
+    pub fn wake_fd(&self) -> RawFd {
+        self.shared.wake_fd.as_raw_fd()
+    }
+
+    pub fn waker(&self) -> Waker {
+        Waker(self.shared.clone())
+    }
+}
+
+/// Wakes the sequencer if it is parked. Queue the work first; the sequencer must look at that queue
+/// again after [`SequencerEnd::announce_parking`].
+#[derive(Clone)]
+pub struct Waker(Arc<Shared>);
+
+impl Waker {
+    pub fn wake(&self) {
+        self.0.wake_sequencer();
+    }
+}
+
+pub struct ShardEnd {
+    shared: Arc<Shared>,
+    index: usize,
+    batches: Receiver<Delivery>,
+    submit: Sender<(Vec<Submission>, Instant)>,
+    taken: Position,
+    published_at: Option<Instant>,
+}
+
+impl ShardEnd {
+    /// `Millis::NEVER` on a standalone server.
+    pub fn sequencer_alive_at(&self) -> Millis {
+        Millis(self.shared.sequencer_alive_at.load(Relaxed))
+    }
+
+    fn state(&self) -> &ShardState {
+        &self.shared.shards[self.index]
+    }
+
+    /// Hands over every batch released so far. With none, this is one load.
+    #[inline]
+    pub fn catch_up(&mut self, mut apply: impl FnMut(&Batch)) {
+        let released = self.shared.released.load(Acquire);
+        if released == self.taken.batches {
+            return;
+        }
+        while self.taken.batches < released {
+            let (batch, at) = self.batches.try_recv().expect("a batch is sent before it is released");
+            self.published_at = self.published_at.or(at);
+            apply(&batch);
+            self.taken.advance(&batch);
+        }
+        self.state().taken_batches.store(self.taken.batches, Relaxed);
+        self.state().taken_bytes.store(self.taken.bytes, Relaxed);
+        fence(SeqCst);
+        if self.shared.sequencer_stalled.load(Relaxed) {
+            self.shared.wake_sequencer();
+        }
+    }
+
+    /// When the oldest batch for this shard was published, of those taken since the last call.
+    #[inline]
+    pub fn take_published_at(&mut self) -> Option<Instant> {
+        self.published_at.take()
+    }
+
+    /// Gives the submissions back if the sequencer has too many waiting, or has stopped.
+    pub fn submit(&self, submissions: Vec<Submission>) -> Result<(), Vec<Submission>> {
+        self.submit.try_send((submissions, Instant::now())).map_err(|refused| refused.into_inner().0)?;
+        self.shared.wake_sequencer();
+        Ok(())
+    }
+
+    /// Returns whether the shard may sleep until `waker`, which must be the same each time, is woken.
+    /// Unless it `wants_events`, batches with nothing addressed to it are left to gather.
+    pub fn announce_parking(&self, waker: &task::Waker, wants_events: bool) -> bool {
+        self.state().waker.get_or_init(|| waker.clone());
+        self.state().sleep.store(if wants_events { PARKED } else { DOZING }, Release);
+        fence(SeqCst);
+        self.shared.released.load(Relaxed) == self.taken.batches
+    }
+
+    pub fn unparked(&self) {
+        self.state().sleep.store(RUNNING, Relaxed);
+    }
+
+    pub fn waker(&self) -> ShardWaker {
+        ShardWaker { shared: self.shared.clone(), index: self.index }
+    }
+}
+
+/// As [`Waker`], for one shard.
+#[derive(Clone)]
+pub struct ShardWaker {
+    shared: Arc<Shared>,
+    index: usize,
+}
+
+impl ShardWaker {
+    pub fn wake(&self) {
+        fence(SeqCst);
+        self.shared.shards[self.index].wake();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+
+    use state::messages::ConnId;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Wakes(AtomicUsize);
+
+    impl task::Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn park(shard: &ShardEnd, wants_events: bool) -> Arc<Wakes> {
+        let wakes = Arc::new(Wakes::default());
+        assert!(shard.announce_parking(&wakes.clone().into(), wants_events));
+        wakes
+    }
+
+    #[test]
+    fn a_parked_shard_is_woken_once_and_a_dozing_one_only_with_reason() {
+        let (mut sequencer, shards) = connect(3).unwrap();
+        let wakes = [park(&shards[0], true), park(&shards[1], false), park(&shards[2], false)];
+        let counts = || wakes.each_ref().map(|wakes| wakes.0.load(Relaxed));
+        sequencer.publish(Batch::default(), Instant::now());
+        assert_eq!(counts(), [1, 0, 0]);
+        let conn = ConnId { shard: 1, slot: 0, generation: 0 };
+        sequencer.publish(Batch { items: vec![Item::Expired { conn }], bytes: Vec::new() }, Instant::now());
+        assert_eq!(counts(), [1, 1, 0]);
+        (2..DOZE_LIMIT.batches).for_each(|_| sequencer.publish(Batch::default(), Instant::now()));
+        assert_eq!(counts(), [1, 1, 1]);
+        assert!(!shards[0].announce_parking(task::Waker::noop(), true), "batches are waiting");
+    }
+
+    #[test]
+    fn a_backed_up_sequencer_sleeps_until_the_shard_catches_up() {
+        let (mut sequencer, mut shards) = connect(1).unwrap();
+        shards[0].submit(Vec::new()).unwrap();
+        assert!(!sequencer.announce_parking(), "a submission is waiting");
+        (0..BACKED_UP.batches).for_each(|_| sequencer.publish(Batch::default(), Instant::now()));
+        assert!(sequencer.is_backed_up() && sequencer.announce_parking());
+
+        shards[0].catch_up(|_| {});
+        assert!(!sequencer.is_backed_up() && !sequencer.shared.sequencer_parked.load(Relaxed));
+        sequencer.waker().wake();
+        let mut signals = [0; 8];
+        rustix::io::read(&sequencer.shared.wake_fd, &mut signals).unwrap();
+        assert_eq!(u64::from_ne_bytes(signals), 1);
+    }
+}

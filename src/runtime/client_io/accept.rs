@@ -1,0 +1,231 @@
+//! The thread that accepts connections and deals them to the shards.
+//!
+//! It also wakes the shards for their activity reports. A timer of a shard's own would be armed and
+//! cancelled around every sleep, which is two more system calls for each request.
+
+use std::collections::hash_map::Entry;
+use std::io::{
+    ErrorKind, {self},
+};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use ahash::AHashMap;
+use crossbeam_channel::Receiver;
+use proto::SessionId;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use socket2::SockRef;
+
+use crate::host::clock;
+use crate::runtime::client_io::admin_queries::{Mailbox, Query};
+use crate::runtime::client_io::tls_acceptor::Greeter;
+use crate::security::tls::{Gate, Records};
+use crate::shard::Settings;
+use crate::shard::close_reason::DropLog;
+use crate::shard::timers::next_multiple;
+
+/// How long to leave the listeners alone when descriptors or memory have run out.
+const BACK_OFF: Duration = Duration::from_millis(50);
+/// Connections taken from one listener before the others, and the clock, are looked at.
+const BURST: usize = 256;
+
+pub struct Listener {
+    pub socket: TcpListener,
+    pub tls: Option<Gate>,
+}
+
+/// Replaces the socket of the first listener, within one activity interval.
+pub type Rebind = Box<dyn FnOnce(TcpListener) -> io::Result<TcpListener> + Send>;
+
+pub struct Accepted {
+    pub stream: TcpStream,
+    pub peer: SocketAddr,
+    pub listener: usize,
+    pub permit: Permit,
+    pub tls: Option<Box<Records>>,
+    /// That of the client's certificate.
+    pub subject: Option<String>,
+}
+
+/// Who is connected. Shards lock it only when a connection ends.
+struct Census {
+    by_shard: Vec<usize>,
+    by_listener: Vec<usize>,
+    by_address: AHashMap<(usize, IpAddr), usize>,
+}
+
+/// A connection's place in the census.
+pub struct Permit {
+    census: Arc<Mutex<Census>>,
+    shard: usize,
+    address: (usize, IpAddr),
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut census = self.census.lock().expect("a panic ends the process");
+        census.by_shard[self.shard] -= 1;
+        census.by_listener[self.address.0] -= 1;
+        if let Entry::Occupied(mut count) = census.by_address.entry(self.address) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+    }
+}
+
+pub struct Acceptor {
+    shards: Vec<Mailbox>,
+    /// By shard, if any listener has TLS.
+    greeters: Vec<Greeter>,
+    settings: Settings,
+    census: Arc<Mutex<Census>>,
+    /// Where the search for the least busy shard starts, so that equals take turns.
+    next_shard: usize,
+    log: DropLog,
+    is_failing: bool,
+}
+
+impl Acceptor {
+    pub fn start(
+        listeners: Vec<Listener>,
+        rebinds: Receiver<Rebind>,
+        shards: Vec<Mailbox>,
+        settings: Settings,
+    ) -> io::Result<()> {
+        listeners.iter().try_for_each(|listener| listener.socket.set_nonblocking(true))?;
+        let has_tls = listeners.iter().any(|listener| listener.tls.is_some());
+        let greeter = |shard: &Mailbox| Greeter::start(shard.clone(), settings.sessionless_timeout);
+        let greeters = shards.iter().filter(|_| has_tls).map(greeter).collect::<io::Result<_>>()?;
+        let census = Arc::new(Mutex::new(Census {
+            by_shard: vec![0; shards.len()],
+            by_listener: vec![0; listeners.len()],
+            by_address: AHashMap::new(),
+        }));
+        let acceptor = Self {
+            shards,
+            greeters,
+            settings,
+            census,
+            next_shard: 0,
+            log: DropLog::default(),
+            is_failing: false,
+        };
+        thread::Builder::new()
+            .name("accept".into())
+            .spawn(move || acceptor.run(listeners, &rebinds))
+            .map(drop)
+    }
+
+    fn run(mut self, mut listeners: Vec<Listener>, rebinds: &Receiver<Rebind>) {
+        loop {
+            let rebind = self.accept_until_rebind(&listeners, rebinds);
+            let Listener { socket, tls } = listeners.remove(0);
+            let socket = rebind(socket).and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
+            listeners
+                .insert(0, Listener { socket: socket.expect("the client port was lost in a move"), tls });
+        }
+    }
+
+    fn accept_until_rebind(&mut self, listeners: &[Listener], rebinds: &Receiver<Rebind>) -> Rebind {
+        let mut polled: Vec<_> =
+            listeners.iter().map(|listener| PollFd::new(&listener.socket, PollFlags::IN)).collect();
+        let mut beat = clock::now();
+        loop {
+            if let Ok(rebind) = rebinds.try_recv() {
+                return rebind;
+            }
+            let now = clock::now();
+            if now >= beat {
+                self.shards.iter().for_each(|shard| shard.waker.wake());
+                self.log.roll(now);
+                beat = next_multiple(self.settings.activity_interval, now);
+            }
+            let timeout = Timespec::try_from(Duration::from_millis((beat - now).0)).ok();
+            match poll(&mut polled, timeout.as_ref()) {
+                Ok(0) | Err(Errno::INTR) => {}
+                Ok(_) => {
+                    listeners.iter().enumerate().for_each(|(index, listener)| self.drain(index, listener))
+                }
+                Err(error) => self.back_off(&error.into()),
+            }
+        }
+    }
+
+    fn drain(&mut self, index: usize, listener: &Listener) {
+        for _ in 0..BURST {
+            match listener.socket.accept() {
+                Ok((stream, peer)) => {
+                    self.is_failing = false;
+                    self.deal(
+                        stream,
+                        SocketAddr::new(peer.ip().to_canonical(), peer.port()),
+                        index,
+                        listener.tls.as_ref(),
+                    );
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => return self.back_off(&error),
+            }
+        }
+    }
+
+    fn back_off(&mut self, error: &io::Error) {
+        if !std::mem::replace(&mut self.is_failing, true) {
+            tracing::warn!("cannot accept client connections for now: {error}");
+        }
+        thread::sleep(BACK_OFF);
+    }
+
+    fn deal(&mut self, stream: TcpStream, peer: SocketAddr, listener: usize, gate: Option<&Gate>) {
+        let permit = match self.configure(&stream).and_then(|()| self.admit(listener, peer.ip())) {
+            Ok(permit) => permit,
+            // The stream closes after this, so whoever sees that finds the rejection counted.
+            Err(cause) => return self.reject(peer, cause),
+        };
+        let shard = permit.shard;
+        let accepted = Accepted { stream, peer, listener, permit, tls: None, subject: None };
+        let Some(gate) = gate else { return self.shards[shard].post(Query::Accepted(accepted)) };
+        if let Err(cause) = self.greeters[shard].greet(accepted, gate.clone()) {
+            self.reject(peer, cause);
+        }
+    }
+
+    fn reject(&mut self, peer: SocketAddr, cause: io::Error) {
+        self.log.record(peer, SessionId::NONE, cause, clock::now());
+        self.shards[0].post(Query::Rejected);
+    }
+
+    fn configure(&self, stream: &TcpStream) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        stream.set_nonblocking(true)?;
+        SockRef::from(stream).set_keepalive(self.settings.tcp_keep_alive)
+    }
+
+    fn admit(&mut self, listener: usize, ip: IpAddr) -> io::Result<Permit> {
+        let mut census = self.census.lock().expect("a panic ends the process");
+        let address = (listener, ip);
+        let from_address = census.by_address.get(&address).copied().unwrap_or(0);
+        for (name, limit, count) in [
+            ("maxCnxns", self.settings.max_connections, census.by_listener[listener]),
+            ("maxClientCnxns", self.settings.max_connections_per_address, from_address),
+        ] {
+            if limit > 0 && count >= limit {
+                return Err(io::Error::other(format!("{name} is {limit}, and has been reached")));
+            }
+        }
+        let shards = self.shards.len();
+        let in_turn = (0..shards).map(|offset| (self.next_shard + offset) % shards);
+        let shard = in_turn.min_by_key(|&shard| census.by_shard[shard]).expect("there is a shard");
+        self.next_shard = shard + 1;
+        census.by_shard[shard] += 1;
+        census.by_listener[listener] += 1;
+        census.by_address.insert(address, from_address + 1);
+        Ok(Permit { census: self.census.clone(), shard, address })
+    }
+}

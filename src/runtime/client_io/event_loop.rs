@@ -1,0 +1,315 @@
+//! Drives a shard from its sockets and the bus, on a glommio executor.
+//!
+//! One task serves all of a shard's connections, in rounds, and returns to the reactor after each.
+//! So the shard needs no cell or lock, replies and submissions gather into batches, and wakes from
+//! other threads, which glommio sees only in its reactor, are prompt under any load.
+
+use std::future::poll_fn;
+use std::mem;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use glommio::timer::Timer;
+use proto::time::Millis;
+
+use super::accept::Accepted;
+use super::socket::{READY, Socket, Stream};
+use super::tls::Tls;
+use crate::host::clock;
+use crate::runtime::bus::ShardEnd;
+use crate::runtime::client_io::admin_queries::{Mailbox, Query, WordRequest};
+use crate::runtime::client_io::idle_poller::WaitSet;
+use crate::runtime::client_io::recv_batch::Arrivals;
+use crate::runtime::spin::Vigil;
+use crate::shard::limits::Load;
+use crate::shard::prefetch;
+use crate::shard::shard::{Next, Shard};
+
+/// A round with this many ready sockets is a busy one.
+const BUSY_FROM: usize = 8;
+/// The longest that replies are corked, on a clock of whole milliseconds.
+const CORK: Millis = Millis(2);
+/// Queries and new connections that are taken in one round.
+const QUERIES_PER_ROUND: usize = 256;
+
+/// The load of all shards together. Reads never write to it.
+#[derive(Default)]
+pub struct TotalLoad([AtomicUsize; 3]);
+
+pub(crate) struct Driver {
+    pub shard: Shard,
+    pub bus: ShardEnd,
+    pub queries: Receiver<Query>,
+    pub mailbox: Mailbox,
+    pub words: Sender<WordRequest>,
+    pub kerberos: crate::shard::sasl::Worker,
+    pub total_load: Arc<TotalLoad>,
+    pub vigil: Vigil,
+    pub wait_set: WaitSet,
+}
+
+struct Rounds {
+    driver: Driver,
+    /// By slot.
+    sockets: Vec<Option<Socket>>,
+    ready: Vec<usize>,
+    /// Sockets whose replies wait for more to join them, while the shard has other work.
+    corked: Vec<usize>,
+    uncork_at: Millis,
+    /// Counts the rounds.
+    round: u64,
+    /// What TLS makes of one receive or one send.
+    scratch: Vec<u8>,
+    /// This shard's part of the total load.
+    shared_load: [usize; 3],
+    timer: Option<(Millis, Timer)>,
+}
+
+impl Driver {
+    pub async fn run(self) {
+        let mut rounds = Rounds {
+            driver: self,
+            sockets: Vec::new(),
+            ready: Vec::new(),
+            corked: Vec::new(),
+            uncork_at: Millis(0),
+            round: 0,
+            scratch: Vec::new(),
+            shared_load: [0; 3],
+            timer: None,
+        };
+        let mut arrivals = Arrivals::default();
+        poll_fn(|task| {
+            rounds.run_one(task.waker(), &mut arrivals);
+            rounds.arrange_next(task);
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+impl Rounds {
+    fn run_one(&mut self, task: &Waker, arrivals: &mut Arrivals) {
+        self.driver.bus.unparked();
+        self.round += 1;
+        let mut now = clock::now();
+        self.catch_up(now);
+        self.flush_dirty();
+
+        let mut ready = mem::take(&mut self.ready);
+        READY.with_borrow_mut(|woken| mem::swap(woken, &mut ready));
+        self.driver.wait_set.collect(task, &mut ready);
+        let is_busy = ready.len() >= BUSY_FROM;
+        for slot in ready.drain(..) {
+            self.receive(slot, is_busy, arrivals);
+            if arrivals.is_full() {
+                now = self.serve(arrivals);
+            }
+        }
+        if !arrivals.is_empty() {
+            now = self.serve(arrivals);
+        }
+        self.ready = ready;
+
+        self.take_queries(task, now);
+        if self.driver.shard.is_report_due(now) {
+            self.driver.shard.watch_sequencer(self.driver.bus.sequencer_alive_at(), now);
+        }
+        self.driver.shard.tick(now);
+        self.driver.shard.work(now);
+        self.submit();
+        self.driver.shard.pass_words(&self.driver.mailbox, &self.driver.words);
+        self.driver.shard.pass_sasl_jobs(&self.driver.mailbox, &self.driver.kerberos);
+        self.flush_dirty();
+        if READY.with_borrow(Vec::is_empty) || now >= self.uncork_at {
+            self.uncork_at = now + CORK;
+            while let Some(slot) = self.corked.pop().or_else(|| self.driver.shard.next_dirty()) {
+                self.flush(slot);
+            }
+        }
+    }
+
+    /// Makes sure that the task runs again: at once if work is left, but after the reactor has.
+    fn arrange_next(&mut self, task: &mut Context<'_>) {
+        let Driver { shard, bus, queries, vigil, wait_set, .. } = &mut self.driver;
+        let is_idle = !shard.has_work()
+            && READY.with_borrow(Vec::is_empty)
+            && !vigil.goes_on()
+            && bus.announce_parking(task.waker(), shard.has_watches())
+            && queries.is_empty();
+        if is_idle {
+            wait_set.arm(task.waker());
+        }
+        let deadline = if is_idle { shard.next_deadline() } else { Some(Millis(0)) };
+        let Some(deadline) = deadline else {
+            self.timer = None;
+            return;
+        };
+        let now = clock::now();
+        if deadline > now && self.timer.as_ref().is_some_and(|(at, _)| *at == deadline) {
+            return;
+        }
+        // A task that wakes itself is run again without the reactor, so a timer is the way to yield.
+        // One that is due before its first poll never reaches the reactor either.
+        let mut delay = Duration::from_millis((deadline - now).0).max(Duration::from_nanos(500));
+        let mut timer = Timer::new(delay);
+        while Pin::new(&mut timer).poll(task).is_ready() {
+            delay *= 2;
+            timer = Timer::new(delay);
+        }
+        self.timer = Some((deadline, timer));
+    }
+
+    fn catch_up(&mut self, now: Millis) {
+        let Driver { shard, bus, .. } = &mut self.driver;
+        bus.catch_up(|batch| shard.apply(batch, now));
+        self.exchange_load();
+    }
+
+    fn submit(&mut self) {
+        let Driver { shard, bus, vigil, .. } = &mut self.driver;
+        let writes = shard.load().writes;
+        shard.submit(|submissions| {
+            bus.submit(submissions).inspect(|()| vigil.on_writes(writes, Instant::now()))
+        });
+        self.exchange_load();
+    }
+
+    fn exchange_load(&mut self) {
+        let Load { writes, bytes, large_bytes } = self.driver.shard.load();
+        let ours = [writes, bytes, large_bytes];
+        let before = mem::replace(&mut self.shared_load, ours);
+        let [writes, bytes, large_bytes] = std::array::from_fn(|index| {
+            let total = &self.driver.total_load.0[index];
+            match ours[index].wrapping_sub(before[index]) {
+                0 => total.load(Relaxed) - before[index],
+                change => total.fetch_add(change, Relaxed) - before[index],
+            }
+        });
+        self.driver.shard.set_load_elsewhere(Load { writes, bytes, large_bytes });
+    }
+
+    fn receive(&mut self, slot: usize, is_busy: bool, arrivals: &mut Arrivals) {
+        let Some(socket) = &mut self.sockets[slot] else { return };
+        // It may have been woken because it has room to send.
+        self.driver.shard.mark_dirty(slot);
+        if !socket.stream.on_ready(self.round, &self.driver.wait_set) {
+            // It was listed twice. Until its first bytes are served, it is not known if more are wanted.
+            return;
+        }
+        let room = &mut arrivals.room()[..self.driver.shard.receive_len(slot)];
+        if !room.is_empty()
+            && let Poll::Ready(result) = socket.stream.receive(room, is_busy)
+        {
+            arrivals.add(slot, result.unwrap_or(0));
+        }
+    }
+
+    /// Returns the time afterwards.
+    fn serve(&mut self, arrivals: &mut Arrivals) -> Millis {
+        let mut now = clock::now();
+        // Whatever the clients had heard of when they sent these bytes has been released by now.
+        self.catch_up(now);
+        let root = self.driver.shard.core.root.clone();
+        let mut guesses = prefetch::across(root.as_deref(), arrivals.iter().map(|(_, bytes)| bytes));
+        for (slot, bytes) in arrivals.iter() {
+            let guess = guesses.take_next();
+            let (Some(socket), shard) = (&mut self.sockets[slot], &mut self.driver.shard) else { continue };
+            match &mut socket.tls {
+                _ if bytes.is_empty() => shard.hang_up(slot),
+                None => shard.receive(slot, bytes, guess, now),
+                Some(tls) => tls.receive(shard, slot, bytes, &mut self.scratch, now),
+            }
+            // Replies that are slow to make, or large, do not wait for the rest of the group.
+            if mem::replace(&mut now, clock::now()) != now || !shard.holds_little() {
+                self.flush_dirty();
+            }
+        }
+        arrivals.clear();
+        self.submit();
+        self.flush_dirty();
+        now
+    }
+
+    fn flush_dirty(&mut self) {
+        while let Some(slot) = self.driver.shard.next_dirty() {
+            if self.driver.shard.expects_more_output(slot) {
+                self.corked.push(slot);
+            } else {
+                self.flush(slot);
+            }
+        }
+        if let Some(published) = self.driver.bus.take_published_at() {
+            self.driver.shard.core.meter.reply_us.record_micros(published.elapsed());
+        }
+    }
+
+    fn flush(&mut self, slot: usize) {
+        let Some(socket) = &mut self.sockets[slot] else { return };
+        let mut is_broken = false;
+        let mut send = |bytes: &[u8]| match socket.stream.send(bytes) {
+            Poll::Ready(Ok(len)) => len,
+            Poll::Ready(Err(_)) => {
+                is_broken = true;
+                0
+            }
+            Poll::Pending => 0,
+        };
+        let next = match &mut socket.tls {
+            None => self.driver.shard.flush(slot, &mut send),
+            Some(tls) => self.driver.shard.flush(slot, |bytes| tls.send(bytes, &mut self.scratch, &mut send)),
+        };
+        if next == Next::Linger && socket.permit.take().is_some() {
+            if let Some(tls) = &mut socket.tls {
+                send(&tls.farewell());
+            }
+            is_broken |= socket.stream.stop_sending().is_err();
+        }
+        match next {
+            Next::Drop => self.sockets[slot] = None,
+            _ if is_broken => self.driver.shard.hang_up(slot),
+            Next::Receive | Next::Linger => socket.stream.listen(slot, &self.driver.wait_set),
+            Next::Wait => {}
+        }
+    }
+
+    fn take_queries(&mut self, task: &Waker, now: Millis) {
+        for _ in 0..QUERIES_PER_ROUND {
+            if self.driver.queries.is_empty() {
+                return;
+            }
+            let query = self.driver.queries.try_recv();
+            self.catch_up(now);
+            match query {
+                Ok(Query::Accepted(accepted)) => self.open(accepted, task, now),
+                Ok(Query::Rejected) => self.driver.shard.count_rejection(),
+                Ok(Query::Inspect(look)) => look(&mut self.driver.shard),
+                Err(_) => return,
+            }
+        }
+    }
+
+    fn open(&mut self, accepted: Accepted, task: &Waker, now: Millis) {
+        let slot = self.driver.shard.open(accepted.peer, accepted.listener, now);
+        if let Some(subject) = accepted.subject {
+            self.driver.shard.certify(slot, subject);
+        }
+        if accepted.tls.is_none() {
+            self.driver.shard.count_plain_connection(accepted.peer);
+        }
+        let mut tls = accepted.tls.map(Tls::new);
+        if let Some(tls) = &mut tls {
+            tls.receive(&mut self.driver.shard, slot, &[], &mut self.scratch, now);
+        }
+        if slot >= self.sockets.len() {
+            self.sockets.resize_with(slot + 1, || None);
+        }
+        let stream = Stream::new(accepted.stream, slot, task);
+        self.sockets[slot] = Some(Socket { stream, tls, permit: Some(accepted.permit) });
+    }
+}

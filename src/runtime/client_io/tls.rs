@@ -1,0 +1,90 @@
+//! TLS between a connection's socket and the shard. No I/O: the transport brings and takes the bytes.
+
+use proto::time::Millis;
+use state::tree::Guess;
+
+use crate::security::tls::Records;
+use crate::shard::close_reason::Cause;
+use crate::shard::connection::Phase;
+use crate::shard::shard::Shard;
+
+/// How much is encrypted for one send, and so the most that waits beside a connection's output.
+const SEAL_LEN: usize = 64 << 10;
+
+pub struct Tls {
+    records: Box<Records>,
+    /// Encrypted bytes that the socket has not taken yet.
+    unsent: Vec<u8>,
+    /// How much of the shard's output they complete.
+    sealed: usize,
+}
+
+impl Tls {
+    pub fn new(records: Box<Records>) -> Box<Self> {
+        Box::new(Self { records, unsent: Vec::new(), sealed: 0 })
+    }
+
+    /// In place of [`Shard::receive`]. Call it once with no bytes, for those that came with the handshake.
+    pub fn receive(
+        &mut self,
+        shard: &mut Shard,
+        slot: usize,
+        cipher: &[u8],
+        scratch: &mut Vec<u8>,
+        now: Millis,
+    ) {
+        scratch.clear();
+        let outcome = self.records.open(cipher, scratch);
+        if !scratch.is_empty() {
+            shard.receive(slot, scratch, Guess::default(), now);
+        }
+        let (core, conn) = (&mut shard.core, &mut shard.conns[slot]);
+        match outcome {
+            // A word's caller may end its side at once, and still wants the answer.
+            Ok(true) if !matches!(conn.phase, Phase::Word(_)) => core.close(conn, Cause::Finished),
+            Ok(_) => {}
+            Err(error) => {
+                if !conn.is_closed() {
+                    core.log.record(conn.peer, conn.session, format_args!("its TLS failed: {error}"), now);
+                }
+                core.abort(conn, Cause::Finished);
+            }
+        }
+    }
+
+    /// Stands between [`Shard::flush`] and `send`. Output counts as taken only once all of its records
+    /// are, so the shard's limits and its orderly close work as they do without TLS.
+    pub fn send(
+        &mut self,
+        plain: &[u8],
+        scratch: &mut Vec<u8>,
+        mut send: impl FnMut(&[u8]) -> usize,
+    ) -> usize {
+        if self.sealed == 0 {
+            self.sealed = plain.len().min(SEAL_LEN);
+            scratch.clear();
+            self.records.seal(&plain[..self.sealed], scratch);
+            self.unsent = offer(scratch, &mut send).to_vec();
+        } else {
+            self.unsent = offer(&self.unsent, &mut send).to_vec();
+        }
+        if self.unsent.is_empty() { std::mem::take(&mut self.sealed) } else { 0 }
+    }
+
+    /// The last bytes before a shutdown. A full socket may go without them.
+    pub fn farewell(&mut self) -> Vec<u8> {
+        let mut cipher = Vec::new();
+        self.records.close(&mut cipher);
+        cipher
+    }
+}
+
+/// Offers bytes until none are left or `send` takes none, and returns the rest.
+fn offer(mut bytes: &[u8], mut send: impl FnMut(&[u8]) -> usize) -> &[u8] {
+    while !bytes.is_empty()
+        && let taken @ 1.. = send(bytes)
+    {
+        bytes = &bytes[taken..];
+    }
+    bytes
+}

@@ -1,0 +1,188 @@
+//! The threads that shake hands with TLS clients, and then pass them to their shards.
+//!
+//! One handshake costs as much as thousands of reads, and may wait for a name server or a revocation
+//! list. Here, at a lower priority than the shards, no number of them can hold up a session.
+
+use std::collections::BTreeMap;
+use std::io::{
+    ErrorKind, {self},
+};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+use proto::SessionId;
+use proto::time::Millis;
+use rustix::event::epoll::{
+    EventData, EventFlags, {self},
+};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustls::Connection;
+
+use super::accept::Accepted;
+use crate::host::clock;
+use crate::runtime::client_io::admin_queries::{Mailbox, Query};
+use crate::security::tls::{FIRST_BYTE, Gate, Records};
+use crate::shard::close_reason::DropLog;
+
+/// Unfinished handshakes of one greeter. Past it the oldest goes, so idle callers keep nobody out.
+const HANDSHAKES_MAX: usize = 4096;
+/// A busy shard on the same core keeps three quarters of it.
+const NICENESS: i32 = 5;
+/// The key of the bell. Handshakes count from 1.
+const BELL: u64 = 0;
+
+/// The acceptor's end of one shard's greeter.
+pub struct Greeter {
+    callers: Sender<(Accepted, Gate)>,
+    bell: OwnedFd,
+}
+
+struct Handshake {
+    accepted: Accepted,
+    gate: Gate,
+    /// `None` until the first byte has come.
+    tls: Option<Connection>,
+    deadline: Millis,
+}
+
+struct Hall {
+    callers: Receiver<(Accepted, Gate)>,
+    epoll: OwnedFd,
+    shard: Mailbox,
+    patience: Millis,
+    /// Oldest first.
+    handshakes: BTreeMap<u64, Handshake>,
+    last_key: u64,
+    log: DropLog,
+}
+
+impl Greeter {
+    pub fn start(shard: Mailbox, patience: Millis) -> io::Result<Self> {
+        let (sender, callers) = crossbeam_channel::bounded(HANDSHAKES_MAX);
+        let bell = eventfd(0, EventfdFlags::CLOEXEC)?;
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(&epoll, &bell, EventData::new_u64(BELL), EventFlags::IN | EventFlags::ET)?;
+        let greeter = Self { callers: sender, bell };
+        let (handshakes, log) = Default::default();
+        let hall = Hall { callers, epoll, shard, patience, handshakes, last_key: BELL, log };
+        thread::Builder::new().name("tls-handshake".into()).spawn(move || hall.run())?;
+        Ok(greeter)
+    }
+
+    pub fn greet(&self, accepted: Accepted, gate: Gate) -> io::Result<()> {
+        self.callers
+            .try_send((accepted, gate))
+            .map_err(|_| io::Error::other("too many TLS handshakes are waiting"))?;
+        Ok(rustix::io::write(&self.bell, &1u64.to_ne_bytes()).map(drop)?)
+    }
+}
+
+impl Hall {
+    fn run(mut self) {
+        // On Linux this concerns the calling thread alone. Raising it is always allowed.
+        _ = rustix::process::nice(NICENESS);
+        let mut events = [MaybeUninit::uninit(); 64];
+        loop {
+            let wait = self.handshakes.values().next().map(|oldest| oldest.deadline - clock::now());
+            let wait = wait.and_then(|wait| Timespec::try_from(Duration::from_millis(wait.0)).ok());
+            // It fails only when a signal interrupts it.
+            if let Ok((ready, _)) = epoll::wait(&self.epoll, &mut events, wait.as_ref()) {
+                ready.iter().for_each(|event| self.attend({ event.data }.u64()));
+            }
+            for _ in 0..self.callers.len() {
+                let (accepted, gate) = self.callers.recv().expect("only this thread receives");
+                self.admit(accepted, gate);
+            }
+            self.drop_overdue();
+            self.shard.unfinished_handshakes.store(self.handshakes.len(), Relaxed);
+        }
+    }
+
+    fn admit(&mut self, accepted: Accepted, gate: Gate) {
+        self.last_key += 1;
+        let (key, flags) =
+            (EventData::new_u64(self.last_key), EventFlags::IN | EventFlags::OUT | EventFlags::ET);
+        if let Err(error) = epoll::add(&self.epoll, &accepted.stream, key, flags) {
+            return self.refuse(&accepted, &error.into());
+        }
+        let deadline = clock::now() + self.patience;
+        self.handshakes.insert(self.last_key, Handshake { accepted, gate, tls: None, deadline });
+    }
+
+    fn attend(&mut self, key: u64) {
+        let Some(mut handshake) = self.handshakes.remove(&key) else { return };
+        match handshake.advance() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                drop(self.handshakes.insert(key, handshake))
+            }
+            // A check that the port is open.
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof && handshake.tls.is_none() => {}
+            Err(error) => self.refuse(&handshake.accepted, &error),
+            Ok(()) => {
+                let Handshake { mut accepted, tls, .. } = handshake;
+                epoll::delete(&self.epoll, &accepted.stream).expect("it was added, and is still open");
+                accepted.tls = tls.map(Records::new);
+                self.shard.post(Query::Accepted(accepted));
+            }
+        }
+    }
+
+    fn drop_overdue(&mut self) {
+        let now = clock::now();
+        loop {
+            let is_crowded = self.handshakes.len() > HANDSHAKES_MAX;
+            let oldest = self.handshakes.first_entry();
+            let Some(oldest) = oldest.filter(|oldest| is_crowded || oldest.get().deadline <= now) else {
+                return;
+            };
+            let accepted = oldest.remove().accepted;
+            self.refuse(
+                &accepted,
+                &io::Error::other(if is_crowded { "too many are unfinished" } else { "it took too long" }),
+            );
+        }
+    }
+
+    fn refuse(&mut self, accepted: &Accepted, error: &io::Error) {
+        let cause = format_args!("its TLS handshake failed: {error}");
+        self.log.record(accepted.peer, SessionId::NONE, cause, clock::now());
+        self.shard.post(Query::Rejected);
+        self.shard.post(Query::Inspect(Box::new(|shard| shard.core.counters.failed_tls_handshakes += 1)));
+    }
+}
+
+impl Handshake {
+    /// Goes on until it is done, has failed, or would block.
+    fn advance(&mut self) -> io::Result<()> {
+        let Accepted { stream, peer, subject, .. } = &mut self.accepted;
+        let tls = match &mut self.tls {
+            Some(tls) => tls,
+            None => {
+                let mut first = [0];
+                match stream.peek(&mut first)? {
+                    0 => return Err(ErrorKind::UnexpectedEof.into()),
+                    _ if first == [FIRST_BYTE] => self.tls.insert(self.gate.context.accept()?),
+                    _ if self.gate.allows_plain => return Ok(()),
+                    _ => return Err(io::Error::other("it does not speak TLS")),
+                }
+            }
+        };
+        while tls.is_handshaking() || tls.wants_write() {
+            if tls.wants_write() {
+                tls.write_tls(stream)?;
+            } else if tls.read_tls(stream)? == 0 {
+                return Err(io::Error::other("the client hung up"));
+            } else if let Err(error) = tls.process_new_packets() {
+                // The alert tells the client why, if it is still listening.
+                _ = tls.write_tls(stream);
+                return Err(io::Error::other(error));
+            }
+        }
+        *subject = self.gate.context.identify(tls, peer.ip(), None)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,6 @@
+//! The threads that drive the shards and the sequencer, and the bus between them.
+
+pub mod bus;
+pub mod client_io;
+pub mod sequencer;
+pub mod spin;

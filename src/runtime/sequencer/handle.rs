@@ -1,0 +1,110 @@
+//! How other threads reach the sequencer.
+
+use crossbeam_channel::{Receiver, Sender};
+use proto::ServerId;
+use replica::Replica;
+use replica::status::{Deadline, Status};
+use storage::{
+    Store, {self},
+};
+use zab::{LinkId, Port};
+
+use crate::runtime::bus::Waker;
+use crate::runtime::sequencer::peer_handshake::Secured;
+use crate::runtime::sequencer::stage_metrics::Timings;
+
+/// Senders wait when this many are unread.
+const MAIL_MAX: usize = 256;
+
+type Question = Box<dyn FnOnce(&mut Replica, &mut Store) + Send>;
+
+pub(super) enum Mail {
+    Accepted(Port, Secured),
+    Dialled(LinkId, Option<Secured>),
+    MembersSaved,
+    Ask(Question),
+    ReadTimings(Sender<Timings>),
+    ResetTimings,
+    Stop,
+    Failed(anyhow::Error),
+}
+
+#[derive(Clone)]
+pub(super) struct Post {
+    mailbox: Sender<Mail>,
+    waker: Waker,
+}
+
+impl Post {
+    pub fn new(waker: Waker) -> (Self, Receiver<Mail>) {
+        let (mailbox, mail) = crossbeam_channel::bounded(MAIL_MAX);
+        (Self { mailbox, waker }, mail)
+    }
+
+    /// Mail to a sequencer that has stopped is dropped.
+    pub fn send(&self, mail: Mail) {
+        if self.mailbox.send(mail).is_ok() {
+            self.waker.wake();
+        }
+    }
+}
+
+/// Each call blocks only its caller. Answers are `None`, or empty, once the sequencer has stopped.
+#[derive(Clone)]
+pub struct Handle(pub(super) Post);
+
+impl Handle {
+    fn ask<R: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Replica, &mut Store) -> R + Send + 'static,
+    ) -> Option<R> {
+        let (reply, answer) = crossbeam_channel::bounded(1);
+        self.0.send(Mail::Ask(Box::new(move |replica, store| _ = reply.send(question(replica, store)))));
+        answer.recv().ok()
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        self.ask(|replica, _| replica.status())
+    }
+
+    pub fn deadlines(&self) -> Vec<Deadline> {
+        self.ask(|replica, _| replica.deadlines()).unwrap_or_default()
+    }
+
+    pub fn storage_stats(&self) -> Option<storage::Stats> {
+        self.ask(|_, store| store.stats().clone())
+    }
+
+    pub fn timings(&self) -> Option<Timings> {
+        let (reply, answer) = crossbeam_channel::bounded(1);
+        self.0.send(Mail::ReadTimings(reply));
+        answer.recv().ok()
+    }
+
+    pub fn reset_timings(&self) {
+        self.0.send(Mail::ResetTimings);
+    }
+
+    /// Returns the counts from before the snapshot.
+    pub fn request_snapshot(&self) -> Option<storage::Stats> {
+        self.ask(|_, store| {
+            store.request_snapshot();
+            store.stats().clone()
+        })
+    }
+
+    /// Asks a leader to hand over, to `successor` or to any follower that has everything.
+    pub fn hand_over(&self, successor: Option<ServerId>) -> Result<(), &'static str> {
+        self.ask(move |replica, _| replica.hand_over(successor)).unwrap_or(Err("this server is stopping"))
+    }
+
+    /// See [`Replica::prepare_swap_back`].
+    pub fn prepare_swap_back(&self) -> Option<usize> {
+        self.ask(|replica, _| replica.prepare_swap_back()).flatten()
+    }
+
+    /// The sequencer finishes what is open, a leader hands over, and its thread ends.
+    pub fn stop(&self) {
+        self.0.send(Mail::Stop);
+    }
+}

@@ -1,0 +1,105 @@
+//! The one thread that writes: a loop over an io_uring that feeds the replica and carries out its
+//! effects. It never blocks on anything but that ring.
+
+mod event_loop;
+mod handle;
+mod idle_spin;
+mod peer_connector;
+mod peer_handshake;
+mod peer_sockets;
+mod ring;
+mod stage_metrics;
+
+use std::io;
+use std::thread::{
+    JoinHandle, {self},
+};
+use std::time::Duration;
+
+use anyhow::Context as _;
+use crossbeam_channel::Sender;
+use event_loop::{Helpers, Sequencer};
+pub use handle::Handle;
+use handle::{Mail, Post};
+pub use peer_connector::Network;
+use replica::{
+    Replica, {self},
+};
+use ring::Ring;
+use stage_metrics::Stopwatch;
+pub use stage_metrics::Timings;
+use storage::Store;
+use zab::SaveMembers;
+use zab::storage_commands::Recovered;
+
+use crate::disk::Workers;
+use crate::runtime::bus::SequencerEnd;
+use crate::runtime::sequencer::idle_spin::Lookout;
+
+/// Writes a dynamic config file durably. It runs on a thread of its own.
+pub type MembersWriter = Box<dyn FnMut(&SaveMembers) -> io::Result<()> + Send>;
+
+pub struct Settings {
+    pub replica: replica::Settings,
+    /// Present exactly if `replica.ensemble` is.
+    pub ensemble: Option<(Network, MembersWriter)>,
+    /// The first purge runs at once.
+    pub purge_interval: Option<Duration>,
+    pub core: Option<usize>,
+    /// How long to look for more work before sleeping.
+    pub spin: Duration,
+    /// How long it looks after each of a run of single writes.
+    pub vigil: Duration,
+    /// A log write that takes longer is warned of.
+    pub slow_flush: Duration,
+}
+
+/// The sequencer pins itself; its helper threads keep the caller's affinity. Its thread ends after
+/// [`Handle::stop`], or with an error that must end the process.
+pub fn spawn(
+    settings: Settings,
+    store: Store,
+    recovered: Recovered,
+    bus: SequencerEnd,
+) -> io::Result<(Handle, JoinHandle<anyhow::Result<()>>)> {
+    let Settings { replica, ensemble, purge_interval, core, spin, vigil, slow_flush } = settings;
+    let (post, mail) = Post::new(bus.waker());
+    let waker = bus.waker();
+    let mut helpers = Helpers {
+        mail,
+        disk: Workers::start(move || waker.wake())?,
+        switchboard: None,
+        members: None,
+        stopwatch: Stopwatch::new(slow_flush, replica.ensemble.is_some()),
+    };
+    if let Some((network, write)) = ensemble {
+        helpers.switchboard = Some(peer_connector::spawn(network, post.clone())?);
+        helpers.members = Some(spawn_members_writer(write, post.clone())?);
+    }
+    let run = move || {
+        if let Some(id) = core {
+            anyhow::ensure!(
+                core_affinity::set_for_current(core_affinity::CoreId { id }),
+                "cannot pin the sequencer to core {id}"
+            );
+        }
+        crate::host::time_slice::shorten();
+        let ring = Ring::new().context("cannot make the sequencer's io_uring")?;
+        let replica = Replica::new(replica, recovered, event_loop::time());
+        Sequencer::new(replica, store, ring, bus, helpers, purge_interval, Lookout::new(spin, vigil)).run()
+    };
+    Ok((Handle(post), thread::Builder::new().name("sequencer".into()).spawn(run)?))
+}
+
+/// Nothing is acknowledged until a save is answered, which bounds the channel.
+fn spawn_members_writer(mut write: MembersWriter, post: Post) -> io::Result<Sender<SaveMembers>> {
+    let (saves, inbox) = crossbeam_channel::unbounded();
+    let work = move || {
+        for save in inbox {
+            let written = write(&save).context("cannot write the dynamic configuration");
+            post.send(written.map_or_else(Mail::Failed, |()| Mail::MembersSaved));
+        }
+    };
+    thread::Builder::new().name("members".into()).spawn(work)?;
+    Ok(saves)
+}

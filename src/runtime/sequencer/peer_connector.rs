@@ -1,0 +1,258 @@
+//! Makes peer connections, on threads of its own: name look-ups, dialling and listening may block.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::{
+    ErrorKind, {self},
+};
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Sender;
+use proto::membership::{Address, Member};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use socket2::{SockRef, TcpKeepalive};
+use zab::{LinkId, Port};
+
+use super::handle::{Mail, Post};
+use crate::runtime::sequencer::peer_handshake;
+use crate::runtime::sequencer::peer_handshake::Secured;
+use crate::security::complain;
+use crate::security::sasl::Quorum;
+use crate::security::tls::{Context, Gate};
+
+/// Dials that wait for a name server or a silent host, each on a thread.
+const DIALS_MAX: usize = 256;
+/// Callers of one listener that have yet to prove who they are, each on a thread.
+const HANDSHAKES_MAX: usize = 128;
+/// With several addresses to try, a dead one must not use up the peer's patience.
+const TIMEOUT_WITH_ALTERNATIVES: Duration = Duration::from_secs(1);
+const RETRY_GAP: Duration = Duration::from_millis(500);
+/// How soon a listener that is no longer wanted notices.
+const LISTENER_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
+
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub own: Member,
+    pub observer_master_port: Option<u16>,
+    /// `quorumListenOnAllIPs`
+    pub listen_on_all_ips: bool,
+    /// How long a port that is taken is tried, before that ends the process.
+    pub port_patience: Duration,
+    pub connect_timeout: Duration,
+    /// How long sent bytes may go unacknowledged. Without it a link would sleep through TCP's
+    /// ever longer retransmission gaps after a partition has healed.
+    pub delivery_timeout: Duration,
+    pub keep_alive: bool,
+    pub from_peers: Option<Gate>,
+    pub to_peers: Option<Arc<Context>>,
+    pub sasl: Option<Arc<Quorum>>,
+    /// Waits a moment for a port that is taken.
+    pub bind: fn(&Address) -> io::Result<TcpListener>,
+}
+
+pub(super) enum Order {
+    Dial { link: LinkId, addresses: Vec<Address>, greeting: Vec<u8> },
+    Listen(Member),
+}
+
+struct Switchboard {
+    network: Arc<Network>,
+    post: Post,
+    /// Dropping an entry ends its listener.
+    listeners: BTreeMap<(Port, String, u16), Arc<()>>,
+    dials: Arc<()>,
+}
+
+/// The replica has at most one dial open for each of its links, which bounds the channel.
+pub(super) fn spawn(network: Network, post: Post) -> io::Result<Sender<Order>> {
+    let (orders, inbox) = crossbeam_channel::unbounded();
+    let own = network.own.clone();
+    let mut board =
+        Switchboard { network: Arc::new(network), post, listeners: BTreeMap::new(), dials: Arc::new(()) };
+    board.listen(&own)?;
+    let work = move || {
+        for order in inbox {
+            let done = match order {
+                Order::Dial { link, addresses, greeting } => board.dial(link, addresses, greeting),
+                Order::Listen(own) => board.listen(&own),
+            };
+            if let Err(error) = done {
+                board.post.send(Mail::Failed(
+                    anyhow::Error::new(error).context("cannot start a thread for a peer port"),
+                ));
+            }
+        }
+    };
+    thread::Builder::new().name("switchboard".into()).spawn(work)?;
+    Ok(orders)
+}
+
+impl Switchboard {
+    fn dial(&self, link: LinkId, addresses: Vec<Address>, greeting: Vec<u8>) -> io::Result<()> {
+        if Arc::strong_count(&self.dials) > DIALS_MAX {
+            self.post.send(Mail::Dialled(link, None));
+            return Ok(());
+        }
+        let (network, post, counted) = (self.network.clone(), self.post.clone(), self.dials.clone());
+        let work = move || {
+            let timeout =
+                if addresses.len() > 1 { TIMEOUT_WITH_ALTERNATIVES } else { network.connect_timeout };
+            let attempt = |address: &Address| {
+                let socket = connect(address, timeout, &network)
+                    .inspect_err(|error| tracing::debug!("cannot reach {address}: {error}"))
+                    .ok()?;
+                peer_handshake::dialled(socket, address, &greeting, &network)
+                    .inspect_err(|error| {
+                        complain(format_args!("cannot secure the link to {address}: {error:#}"))
+                    })
+                    .ok()
+            };
+            post.send(Mail::Dialled(link, addresses.iter().find_map(attempt)));
+            drop(counted);
+        };
+        thread::Builder::new().name("dial".into()).spawn(work).map(drop)
+    }
+
+    fn listen(&mut self, own: &Member) -> io::Result<()> {
+        let mut old = std::mem::take(&mut self.listeners);
+        for addresses in &own.addresses {
+            let feeding = self.network.observer_master_port.filter(|_| own.is_voter());
+            let feeding = feeding.map(|port| (Port::ObserverMaster, &addresses.quorum.host, port));
+            let (election, quorum) = (&addresses.election, &addresses.quorum);
+            for (port, host, number) in
+                [(Port::Election, &election.host, election.port), (Port::Quorum, &quorum.host, quorum.port)]
+                    .into_iter()
+                    .chain(feeding)
+            {
+                let key = (
+                    port,
+                    if self.network.listen_on_all_ips { "0.0.0.0".to_owned() } else { host.clone() },
+                    number,
+                );
+                if !self.listeners.contains_key(&key) {
+                    let wanted = old.remove(&key).map_or_else(
+                        || self.start_listener(port, Address { host: key.1.clone(), port: number }),
+                        Ok,
+                    )?;
+                    self.listeners.insert(key, wanted);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn start_listener(&self, port: Port, address: Address) -> io::Result<Arc<()>> {
+        let (network, post, wanted) = (self.network.clone(), self.post.clone(), Arc::new(()));
+        let watched = Arc::downgrade(&wanted);
+        let work = move || {
+            if let Some(listener) = bind(port, &address, &network, &watched, &post) {
+                accept(port, &listener, &network, &watched, &post);
+            }
+        };
+        thread::Builder::new().name("peer-accept".into()).spawn(work)?;
+        Ok(wanted)
+    }
+}
+
+fn connect(address: &Address, timeout: Duration, network: &Network) -> io::Result<TcpStream> {
+    let mut candidates: Vec<_> = (&*address.host, address.port).to_socket_addrs()?.collect();
+    // A server listens on its name's IPv4 address if there is one, as Java does.
+    candidates.sort_by_key(|candidate| candidate.is_ipv6());
+    let mut outcome = Err(ErrorKind::NotFound.into());
+    for candidate in candidates {
+        outcome = outcome.or_else(|_: io::Error| TcpStream::connect_timeout(&candidate, timeout));
+    }
+    tune(outcome?, network)
+}
+
+fn tune(socket: TcpStream, network: &Network) -> io::Result<TcpStream> {
+    socket.set_nodelay(true)?;
+    SockRef::from(&socket).set_tcp_user_timeout(Some(network.delivery_timeout))?;
+    if network.keep_alive {
+        SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new())?;
+    }
+    Ok(socket)
+}
+
+/// Our own name may not resolve yet, or its address not be ours yet, so this tries for ever.
+fn bind(
+    port: Port,
+    address: &Address,
+    network: &Network,
+    wanted: &Weak<()>,
+    post: &Post,
+) -> Option<TcpListener> {
+    let began = Instant::now();
+    let is_hopeless = || port != Port::ObserverMaster && began.elapsed() >= network.port_patience;
+    for attempt in (0u64..).take_while(|_| wanted.strong_count() > 0) {
+        match (network.bind)(address).and_then(|listener| listener.set_nonblocking(true).map(|()| listener)) {
+            Ok(listener) => return Some(listener),
+            Err(error) if error.kind() == ErrorKind::AddrInUse && is_hopeless() => {
+                let doing = format!("cannot listen on {address}, the {port:?} port");
+                post.send(Mail::Failed(anyhow::Error::new(error).context(doing)));
+                break;
+            }
+            Err(error) if attempt % 60 == 0 => {
+                tracing::warn!("cannot listen on {address} yet, and will keep trying: {error}")
+            }
+            Err(_) => {}
+        }
+        thread::sleep(RETRY_GAP);
+    }
+    None
+}
+
+fn accept(port: Port, listener: &TcpListener, network: &Arc<Network>, wanted: &Weak<()>, post: &Post) {
+    let handshakes = Arc::new(());
+    while wanted.strong_count() > 0 {
+        match listener.accept() {
+            Ok((socket, caller)) => {
+                if let Err(error) = admit(socket, caller, port, network, &handshakes, post) {
+                    refuse(caller, port, &error);
+                }
+            }
+            // However the wait ends, the next turn finds out what there is.
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                _ = poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&LISTENER_CHECK))
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept on the {port:?} port: {error}");
+                thread::sleep(RETRY_GAP);
+            }
+        }
+    }
+}
+
+fn admit(
+    socket: TcpStream,
+    caller: SocketAddr,
+    port: Port,
+    network: &Arc<Network>,
+    handshakes: &Arc<()>,
+    post: &Post,
+) -> io::Result<()> {
+    let socket = tune(socket, network)?;
+    if !peer_handshake::checks_callers(network) {
+        post.send(Mail::Accepted(port, Secured::plain(socket)));
+        return Ok(());
+    }
+    if Arc::strong_count(handshakes) > HANDSHAKES_MAX {
+        return Err(io::Error::other("too many handshakes are unfinished"));
+    }
+    let (network, post, counted) = (network.clone(), post.clone(), handshakes.clone());
+    let work = move || {
+        match peer_handshake::accepted(socket, port, &network) {
+            Ok(secured) => post.send(Mail::Accepted(port, secured)),
+            Err(error) => refuse(caller, port, &error),
+        }
+        drop(counted);
+    };
+    thread::Builder::new().name("peer-handshake".into()).spawn(work).map(drop)
+}
+
+fn refuse(caller: SocketAddr, port: Port, error: &dyn Display) {
+    complain(format_args!("refused {caller} on the {port:?} port: {error:#}"));
+}

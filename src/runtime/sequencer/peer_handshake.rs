@@ -1,0 +1,90 @@
+//! What a peer connection goes through before the sequencer gets it. Each call blocks one of the
+//! switchboard's threads, for a bounded time.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use proto::election::Greeting;
+use proto::membership::Address;
+use proto::{DecodeError, Reader};
+use zab::Port;
+
+use crate::runtime::sequencer::peer_connector::Network;
+use crate::security::tls::{Records, Stream};
+
+/// For all of one connection's handshakes together.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) struct Secured {
+    pub socket: TcpStream,
+    pub tls: Option<Box<Records>>,
+    /// Bytes of the peer's that have been read already, and are for the replica.
+    pub received: Vec<u8>,
+}
+
+impl Secured {
+    pub fn plain(socket: TcpStream) -> Self {
+        Self { socket, tls: None, received: Vec::new() }
+    }
+
+    fn new(stream: Stream, mut received: Vec<u8>) -> Result<Self> {
+        let (socket, mut tls) = stream.into_parts()?;
+        if let Some(tls) = &mut tls {
+            tls.open(&[], &mut received)?;
+        }
+        Ok(Self { socket, tls, received })
+    }
+}
+
+/// `greeting` is empty on all but the election port.
+pub(super) fn dialled(
+    socket: TcpStream,
+    address: &Address,
+    greeting: &[u8],
+    network: &Network,
+) -> Result<Secured> {
+    let mut stream = Stream::new(socket, Some(Instant::now() + PATIENCE));
+    if let Some(context) = &network.to_peers {
+        stream.dial_tls(context, &address.host)?;
+    }
+    stream.write_all(greeting)?;
+    if let Some(sasl) = &network.sasl {
+        sasl.dial(&mut stream, &address.host)?;
+    }
+    Secured::new(stream, Vec::new())
+}
+
+/// Whether `accepted` has anything to do.
+pub(super) fn checks_callers(network: &Network) -> bool {
+    network.from_peers.is_some() || network.sasl.is_some()
+}
+
+pub(super) fn accepted(socket: TcpStream, port: Port, network: &Network) -> Result<Secured> {
+    let mut stream = Stream::new(socket, Some(Instant::now() + PATIENCE));
+    if let Some(gate) = &network.from_peers {
+        stream.accept_tls(gate)?;
+    }
+    let mut received = Vec::new();
+    if let Some(sasl) = &network.sasl {
+        if port == Port::Election {
+            received = read_greeting(&mut stream)?;
+        }
+        received.extend(sasl.accept(&mut stream)?);
+    }
+    Secured::new(stream, received)
+}
+
+/// It comes before SASL, and counts only if that succeeds. No byte past its end is read.
+fn read_greeting(stream: &mut Stream) -> Result<Vec<u8>> {
+    let (mut greeting, mut byte) = (Vec::new(), [0]);
+    loop {
+        match Greeting::decode(&mut Reader::new(&greeting)) {
+            Ok(_) => return Ok(greeting),
+            Err(DecodeError::Truncated) => stream.read_exact(&mut byte)?,
+            Err(error) => return Err(error.into()),
+        }
+        greeting.extend(byte);
+    }
+}
