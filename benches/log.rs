@@ -9,7 +9,7 @@ use divan::counter::ItemsCount;
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::{Acl, Identity, Perms, Zxid};
 use ringkeeper::disk::RealDisk;
-use state::tree::{Options, Root, Tree};
+use state::tree::{Options, Tree, TreeView};
 use storage::{
     Compression, Files, Settings, SnapshotFormat, Store, load_snapshot, write_snapshot, {self},
 };
@@ -45,10 +45,10 @@ fn encoded(zxid: i64) -> Bytes {
     bytes.into()
 }
 
-fn large_root() -> Root {
+fn large_root() -> TreeView {
     let mut tree = Tree::new(Options::default());
     (1..=ZNODES).for_each(|zxid| tree.apply(&create(zxid), &mut ()));
-    tree.publish()
+    tree.freeze()
 }
 
 fn open() -> (Store, Settings, TempDir) {

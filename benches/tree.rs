@@ -5,7 +5,7 @@ use divan::{Bencher, black_box};
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::{Acl, Zxid};
 use ringkeeper::host::allocator::Allocator;
-use state::tree::{Options, Root, Tree};
+use state::tree::{Options, Tree, TreeView};
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
@@ -31,18 +31,18 @@ fn path_of(number: usize) -> String {
 struct Fixture {
     tree: Tree,
     /// Held as a shard holds it, so that a write has to copy what this root shares.
-    root: Root,
+    root: TreeView,
 }
 
 impl Fixture {
     fn with_nodes(size: usize) -> Self {
         fastrand::seed(1);
         let mut tree = Tree::new(Options::default());
-        let mut fixture = Self { root: tree.publish(), tree };
+        let mut fixture = Self { root: tree.freeze(), tree };
         let built_in = fixture.root.node_count();
         (0..size / FOLDER_SIZE).for_each(|folder| fixture.create(&format!("/folder-{folder}")));
         (0..size).for_each(|number| fixture.create(&path_of(number)));
-        fixture.publish();
+        fixture.freeze();
         assert_eq!(fixture.root.node_count(), built_in + size / FOLDER_SIZE + size);
         fixture
     }
@@ -62,7 +62,7 @@ impl Fixture {
     }
 
     fn publish(&mut self) {
-        self.root = self.tree.publish();
+        self.root = self.tree.freeze();
     }
 }
 
@@ -78,7 +78,7 @@ fn bench_batches(
     let paths = || (0..batch).map(|_| path()).collect::<Vec<_>>();
     bencher.counter(ItemsCount::new(batch)).with_inputs(paths).bench_local_refs(|paths| {
         paths.iter().for_each(|path| write(&mut fixture, path));
-        fixture.publish();
+        fixture.freeze();
     });
 }
 
@@ -111,5 +111,5 @@ fn create_in_batches(bencher: Bencher<'_, '_>, size: usize) {
 #[divan::bench(args = SIZES)]
 fn publish_unchanged(bencher: Bencher<'_, '_>, size: usize) {
     let mut fixture = Fixture::with_nodes(size);
-    bencher.bench_local(|| fixture.publish());
+    bencher.bench_local(|| fixture.freeze());
 }

@@ -86,12 +86,12 @@ fn log(input: &[u8]) -> bool {
 
 fn saved(tree: &mut Tree, compression: Compression) -> Vec<u8> {
     let format = SnapshotFormat { compression, with_digest: true, with_last_zxid: true };
-    encoded(|out| write_snapshot(tree.publish(), format, out).expect("writing to memory cannot fail"))
+    encoded(|out| write_snapshot(tree.freeze(), format, out).expect("writing to memory cannot fail"))
 }
 
 fn snapshots() -> Vec<Vec<u8>> {
     let mut tree = replay(txns().iter().take(8).map(Vec::as_slice)).expect("the seeds are sound");
-    let image = encoded(|out| assert!(Encoder::new(tree.publish()).fill(out, 1 << 20)));
+    let image = encoded(|out| assert!(Encoder::new(tree.freeze()).fill(out, 1 << 20)));
     let files = [Compression::None, Compression::Gzip, Compression::Snappy].map(|it| saved(&mut tree, it));
     files.into_iter().chain([image]).collect()
 }

@@ -6,7 +6,7 @@ use std::io::{
 
 use proto::Put;
 use ringkeeper::security::sasl::{
-    Acceptor, Exchange, Initiator, Jaas, Naming, Quorum, Rules, SaslError, Service, Step,
+    Acceptor, Exchange, Initiator, Jaas, Naming, Rules, SaslError, Service, Step,
 };
 
 use crate::Target;

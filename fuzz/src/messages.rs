@@ -1,7 +1,7 @@
 //! What clients and other servers send.
 
 use proto::connect::ConnectRequest;
-use proto::election::{Greeting, Message, Notification, PeerState, Vote};
+use proto::election::{Greeting, Message, Notification, ServerState, Vote};
 use proto::membership::Membership;
 use proto::quorum::{
     EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, MemberState, Packet, {self},
@@ -91,7 +91,7 @@ fn request(opcode: i32, body: &[u8]) -> bool {
 
 fn peer_packets() -> Vec<Vec<u8>> {
     let (id, epoch, zxid) = (ServerId(1), Epoch(2), Zxid(3));
-    let (state, vote) = (PeerState::Looking, Vote { epoch: 2, zxid, leader: id });
+    let (state, vote) = (ServerState::Looking, Vote { epoch: 2, zxid, leader: id });
     let member =
         Some(MemberState { history: HistoryId::restored(epoch, 4), epoch, last: zxid, is_disputed: true });
     let changed = PasswordMessage::Changed(0x40, vec![SessionId(1)]);

@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit};
 use state::tree::quota::{
     Figures, {self},
 };
-use state::tree::{Root, path};
+use state::tree::{TreeView, path};
 
 use super::monitor::{Monitor, Overview};
 use super::readings::Readings;
@@ -213,7 +213,7 @@ impl Metrics {
     }
 
     /// The quotas under one top-level znode are added up, and a hard limit stands for a soft one.
-    fn add_quotas(&mut self, root: &Root) {
+    fn add_quotas(&mut self, root: &TreeView) {
         let mut sums: BTreeMap<(&'static str, &str), i64> = BTreeMap::new();
         for node in root.subtree(path::QUOTA) {
             let figures = Figures::parse(node.data());

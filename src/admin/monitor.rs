@@ -12,14 +12,14 @@ use proto::time::Millis;
 use proto::{ServerId, SessionId};
 use replica::status::{Counters, Mode, Status};
 use state::acl::Policy;
-use state::tree::Root;
+use state::tree::TreeView;
 
 use super::exposition::Baselines;
 use super::http::{HttpSettings, SnapshotGate};
 use super::java;
 use crate::host::clock;
 use crate::logging::audit::{
-    Trail, {self},
+    AuditLog, {self},
 };
 use crate::runtime::client_io::admin_queries::Inspector;
 use crate::runtime::sequencer;
@@ -90,7 +90,7 @@ pub struct Monitor {
     pub(super) trace_mask: AtomicI64,
     pub(super) started: Millis,
     pub(super) snapshots: SnapshotGate,
-    pub(super) audit: Option<Trail>,
+    pub(super) audit: Option<AuditLog>,
     pub(super) doctor: Doctor,
     pub(super) counters_at_reset: Mutex<Counters>,
     pub(super) baselines: Mutex<Baselines>,
@@ -100,7 +100,7 @@ pub struct Monitor {
 pub(super) struct Overview {
     pub mode: Mode,
     pub status: Status,
-    pub root: Root,
+    pub root: TreeView,
     pub stats: Stats,
 }
 
@@ -109,7 +109,7 @@ impl Monitor {
         settings: Settings,
         shards: Inspector,
         sequencer: sequencer::Handle,
-        audit: Option<Trail>,
+        audit: Option<AuditLog>,
         doctor: Doctor,
     ) -> Self {
         Self {
@@ -148,7 +148,7 @@ impl Monitor {
     /// `None` while not serving.
     pub(super) fn overview(&self) -> Option<Overview> {
         let status = self.sequencer.status()?;
-        Some(Overview { mode: status.mode?, status, root: self.shards.root()?, stats: self.shards.stats() })
+        Some(Overview { mode: status.mode?, status, root: self.shards.view()?, stats: self.shards.stats() })
     }
 
     /// The directories of snapshots and of logs, each with the bytes that it holds.

@@ -8,14 +8,14 @@ use replica::status::Status;
 
 use super::monitor::{Monitor, Overview};
 use crate::runtime::sequencer::Timings;
-use crate::shard::stats::{Meter, Stats, Usage};
+use crate::shard::stats::{Sampler, Stats, Usage};
 
 pub(super) struct Readings {
     /// `None` while not serving.
     pub overview: Option<Overview>,
     /// Its counters are since the last reset.
     pub status: Status,
-    pub shards: Vec<(Stats, Meter, Duration)>,
+    pub shards: Vec<(Stats, Sampler, Duration)>,
     pub timings: Timings,
     pub storage: storage::Stats,
     /// These are sums over the shards.
@@ -33,15 +33,15 @@ impl Readings {
         let shards = monitor.shards.readings();
         let (mut stats, [mut read_ms, mut write_ms, mut reply_us]) =
             (Stats::default(), <[Distribution; 3]>::default());
-        for (part, meter, _) in &shards {
+        for (part, sampler, _) in &shards {
             stats.merge(part);
-            read_ms.spread.merge(&meter.read_ms);
-            write_ms.spread.merge(&meter.write_ms);
-            reply_us.merge(&meter.reply_us);
+            read_ms.spread.merge(&sampler.read_ms);
+            write_ms.spread.merge(&sampler.write_ms);
+            reply_us.merge(&sampler.reply_us);
         }
         (read_ms.summary, write_ms.summary) =
             (stats.counters.read_latency_ms, stats.counters.write_latency_ms);
-        let serving = status.mode.zip(monitor.shards.root());
+        let serving = status.mode.zip(monitor.shards.view());
         Self {
             overview: serving.map(|(mode, root)| Overview { mode, status: status.clone(), root, stats }),
             status,
@@ -70,7 +70,7 @@ impl Readings {
 
     pub fn namespaces(&self) -> BTreeMap<&str, Usage> {
         let mut all: BTreeMap<&str, Usage> = BTreeMap::new();
-        for (name, usage) in self.shards.iter().flat_map(|(_, meter, _)| &meter.namespaces) {
+        for (name, usage) in self.shards.iter().flat_map(|(_, sampler, _)| &sampler.namespaces) {
             let sum = all.entry(name).or_default();
             sum.read.merge(usage.read);
             sum.written.merge(usage.written);

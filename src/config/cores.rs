@@ -16,7 +16,7 @@ pub struct Cores {
     pub sequencer: Option<usize>,
     pub pin: bool,
     /// How long a shard stays awake for a commit.
-    pub vigil: Option<Duration>,
+    pub commit_spin: Option<Duration>,
 }
 
 impl Cores {
@@ -28,7 +28,7 @@ impl Cores {
             shard_cores: list.unwrap_or_default(),
             sequencer: source.ours("ringkeeper.sequencerCore").number(0..=MAX_CORE as i64)?,
             pin: source.ours("ringkeeper.pin").boolean(true)?,
-            vigil: source
+            commit_spin: source
                 .ours("ringkeeper.commitSpinMicros")
                 .number(0..=1_000_000)?
                 .map(Duration::from_micros),

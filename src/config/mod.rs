@@ -25,7 +25,7 @@ pub use cores::{Cores, parse_list as parse_core_list};
 pub use dynamic::DynamicFiles;
 pub use file::{read_properties, read_text};
 pub use members::Ensemble;
-pub use monitoring::Watching;
+pub use monitoring::Monitoring;
 use proto::ServerId;
 use proto::membership::Address;
 pub use replication::Replication;
@@ -77,7 +77,7 @@ pub struct Config {
     pub purge_interval: Option<Duration>,
     /// The four-letter words that are answered. `*` stands for all.
     pub whitelist: Vec<String>,
-    pub watching: Watching,
+    pub monitoring: Monitoring,
     /// The keys of zoo.cfg, and the properties in force, without their secrets.
     pub shown_keys: Properties,
     pub shown_properties: Properties,
@@ -99,8 +99,8 @@ impl Config {
         let members = Members::read(&mut source, zoo_cfg, &data_dir)?;
         let replication = Replication::read(&mut source, &members)?;
         let sasl = Sasl::read(&mut source, jaas.as_ref(), members.ensemble.as_ref())?;
-        let watching = Watching::read(&mut source, zoo_cfg.is_some())?;
-        let tls = Tls::read(&mut source, watching.admin_address.is_some())?;
+        let monitoring = Monitoring::read(&mut source, zoo_cfg.is_some())?;
+        let tls = Tls::read(&mut source, monitoring.admin_address.is_some())?;
         if members.ensemble.is_none() && members.client_address.is_none() && tls.secure.is_none() {
             return Err(ConfigError::Missing("clientPort"));
         }
@@ -128,7 +128,7 @@ impl Config {
             sasl,
             replication,
             whitelist,
-            watching,
+            monitoring,
             shown_keys,
             shown_properties: monitoring::redacted(&source.properties),
             warnings: ignored::finish(source),

@@ -13,7 +13,7 @@ use crate::admin::HttpSettings;
 const PROMETHEUS_CLASS: &str = "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider";
 const SECRET_WORDS: [&str; 5] = ["passw", "passphrase", "secret", "superdigest", "credential"];
 
-pub struct Watching {
+pub struct Monitoring {
     pub admin_address: Option<Address>,
     pub prometheus_address: Option<Address>,
     pub http: HttpSettings,
@@ -32,7 +32,7 @@ pub struct Logs {
     pub audit_file: Option<PathBuf>,
 }
 
-impl Watching {
+impl Monitoring {
     pub(super) fn read(source: &mut Source, has_file: bool) -> Result<Self, ConfigError> {
         let slow_flush = source.property("fsync.warningthresholdms").at_least(0, 1000)?;
         Ok(Self {

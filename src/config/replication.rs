@@ -21,7 +21,7 @@ pub struct Replication {
     /// `cnxTimeout`
     pub election_connect_timeout: Millis,
     /// From `electionPortBindRetry`: how long to wait for a peer port that another program has.
-    pub peer_port_patience: Duration,
+    pub peer_port_timeout: Duration,
     /// `tcpKeepAlive`
     pub peer_keep_alive: bool,
     /// `quorumListenOnAllIPs`
@@ -73,7 +73,7 @@ impl Replication {
             leader_timeout: leader_timeout.map(|timeout: u64| Millis(timeout.min(sync_limit * tick))),
             election_connect_timeout: Millis(election_connect_timeout.unwrap_or(5000)),
             // ZooKeeper's attempts are a second apart, and 0 of them means no end.
-            peer_port_patience: bind_attempts.checked_sub(1).map_or(Duration::MAX, Duration::from_secs),
+            peer_port_timeout: bind_attempts.checked_sub(1).map_or(Duration::MAX, Duration::from_secs),
             peer_keep_alive: source.property("tcpKeepAlive").boolean(false)?,
             listen_on_all_ips: source.key("quorumListenOnAllIPs").boolean(false)?,
             observer_master_port: observer_master_port.filter(|&port| port > 0).map(|port| port as u16),

@@ -7,14 +7,14 @@ use super::file::Properties;
 use super::source::Source;
 use super::{ConfigError, Ensemble, file, is_flag_name};
 use crate::security::sasl::{
-    Acceptor, Initiator, Jaas, Naming, Quorum, Rules, SaslError, Section, Server, Service, {self},
+    Acceptor, Initiator, Jaas, Naming, QuorumAuth, Rules, SaslError, Section, Server, Service, {self},
 };
 
 const JAAS_FLAG: &str = "java.security.auth.login.config";
 
 pub struct Sasl {
     pub clients: Option<Arc<Server>>,
-    pub peers: Option<Arc<Quorum>>,
+    pub peers: Option<Arc<QuorumAuth>>,
 }
 
 pub(super) struct JaasFile {
@@ -139,7 +139,7 @@ fn peers(
     source: &mut Source,
     file: Option<&JaasFile>,
     ensemble: Option<&Ensemble>,
-) -> Result<Option<Quorum>, ConfigError> {
+) -> Result<Option<QuorumAuth>, ConfigError> {
     // They are switched on in this order, each in a rolling restart of its own.
     let keys = ["quorum.auth.enableSasl", "quorum.auth.learnerRequireSasl", "quorum.auth.serverRequireSasl"];
     let [is_on, dials, is_required] = keys.map(|key| source.key(key).boolean(false));
@@ -155,7 +155,7 @@ fn peers(
     let principal = text("quorum.auth.kerberos.servicePrincipal", "zkquorum/localhost");
     let acceptor = file.login(&server, |section| Acceptor::new(section, Service::QUORUM, None))?;
     let initiator = dials.then(|| file.login(&learner, |section| Initiator::new(section, Some(principal))));
-    let quorum = Quorum::new(acceptor, is_required, initiator.transpose()?);
+    let quorum = QuorumAuth::new(acceptor, is_required, initiator.transpose()?);
     quorum.admit(&ensemble.membership);
     Ok(Some(quorum))
 }

@@ -7,7 +7,7 @@ use proto::membership::Address;
 
 use super::ConfigError;
 use super::source::Source;
-use crate::security::tls::{ClientAuth, Context, Gate, Password, Settings, Store, Suites};
+use crate::security::tls::{ClientAuth, Context, Password, Settings, Store, Suites, TlsListenerConfig};
 
 const CLIENTS: &str = "ssl.";
 const QUORUM: &str = "ssl.quorum.";
@@ -15,14 +15,14 @@ const QUORUM: &str = "ssl.quorum.";
 #[derive(Default)]
 pub struct Tls {
     /// `secureClientPort`
-    pub secure: Option<(Address, Gate)>,
+    pub secure: Option<(Address, TlsListenerConfig)>,
     /// Present if `clientPort` takes TLS as well.
-    pub unified: Option<Gate>,
+    pub unified: Option<TlsListenerConfig>,
     /// For the ports on which other servers call.
-    pub from_peers: Option<Gate>,
+    pub from_peers: Option<TlsListenerConfig>,
     /// Present if we call other servers with TLS.
     pub to_peers: Option<Arc<Context>>,
-    pub admin: Option<Gate>,
+    pub admin: Option<TlsListenerConfig>,
 }
 
 impl Tls {
@@ -40,7 +40,7 @@ impl Tls {
             let reloads = source.property("client.certReload").boolean(false)?;
             let context =
                 context(CLIENTS, Settings { reloads, ..settings(source, CLIENTS, &crl_file)? }, false)?;
-            let gate = |allows_plain| Gate { context: context.clone(), allows_plain };
+            let gate = |allows_plain| TlsListenerConfig { context: context.clone(), allows_plain };
             tls.secure = secure_address.map(|address| (address, gate(false)));
             tls.unified = is_unified.then(|| gate(true));
         }
@@ -55,12 +55,12 @@ impl Tls {
         let settings = Settings { reloads, ..settings(source, QUORUM, &crl_file)? };
         if let Some((allows_plain, client_auth)) = admin {
             let settings = Settings { client_auth, checks_client_name: false, ..settings.clone() };
-            tls.admin = Some(Gate { context: context(QUORUM, settings, false)?, allows_plain });
+            tls.admin = Some(TlsListenerConfig { context: context(QUORUM, settings, false)?, allows_plain });
         }
         if dials || allows_plain {
             let context = context(QUORUM, settings, true)?;
             tls.to_peers = dials.then(|| context.clone());
-            tls.from_peers = Some(Gate { context, allows_plain });
+            tls.from_peers = Some(TlsListenerConfig { context, allows_plain });
         }
         Ok(tls)
     }

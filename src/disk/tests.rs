@@ -43,7 +43,7 @@ fn a_history_written_through_the_workers_is_recovered() {
         txn.encode(&mut bytes);
         store.submit(Command::Append { zxid, txn: bytes.into() });
         if counter <= 100 {
-            store.submit(Command::Committed(tree.publish()));
+            store.submit(Command::Committed(tree.freeze()));
         }
     }
     store.submit(Command::SetAcceptedEpoch(Epoch(4)));

@@ -18,25 +18,25 @@ use rustix::event::{EventfdFlags, eventfd};
 use state::messages::{Batch, Item, Submission};
 
 /// A shard this far behind makes the sequencer stop taking work.
-const BACKED_UP: Position = Position { batches: 4096, bytes: 64 << 20 };
+const BACKED_UP: StreamPosition = StreamPosition { batches: 4096, bytes: 64 << 20 };
 /// A dozing shard is woken this far behind, so that it keeps few old roots alive.
-const DOZE_LIMIT: Position = Position { batches: 32, bytes: 1 << 20 };
+const PARKED_LAG_MAX: StreamPosition = StreamPosition { batches: 32, bytes: 1 << 20 };
 /// Groups of submissions that may wait for the sequencer.
 const SUBMISSION_GROUPS: usize = 4096;
 
 const RUNNING: u8 = 0;
 const PARKED: u8 = 1;
 /// Parked, and with no interest in events.
-const DOZING: u8 = 2;
+const PARKED_NO_WATCHES: u8 = 2;
 
 /// A place in the commit stream, or the distance between two.
 #[derive(Clone, Copy, Default)]
-struct Position {
+struct StreamPosition {
     batches: u64,
     bytes: u64,
 }
 
-impl Position {
+impl StreamPosition {
     fn advance(&mut self, batch: &Batch) {
         self.batches += 1;
         self.bytes += (batch.bytes.len() + size_of_val(&batch.items[..])) as u64;
@@ -55,11 +55,11 @@ struct Shared {
     /// Until when the sequencer is known to have been running.
     sequencer_alive_at: CachePadded<AtomicU64>,
     wake_fd: OwnedFd,
-    shards: Box<[CachePadded<ShardState>]>,
+    shards: Box<[CachePadded<ShardSlot>]>,
 }
 
 #[derive(Default)]
-struct ShardState {
+struct ShardSlot {
     sleep: AtomicU8,
     taken_batches: AtomicU64,
     taken_bytes: AtomicU64,
@@ -75,14 +75,14 @@ impl Shared {
     }
 }
 
-impl ShardState {
+impl ShardSlot {
     fn wake(&self) {
         if self.sleep.swap(RUNNING, SeqCst) != RUNNING {
             self.waker.get().expect("a shard leaves its waker before it parks").wake_by_ref();
         }
     }
 
-    fn lags(&self, head: Position, limit: Position) -> bool {
+    fn lags(&self, head: StreamPosition, limit: StreamPosition) -> bool {
         head.batches - self.taken_batches.load(Relaxed) >= limit.batches
             || head.bytes - self.taken_bytes.load(Relaxed) >= limit.bytes
     }
@@ -106,19 +106,26 @@ pub fn connect(shards: usize) -> io::Result<(SequencerEnd, Vec<ShardEnd>)> {
             let (shared, submit) = (shared.clone(), submit.clone());
             (
                 stream,
-                ShardEnd { shared, index, batches, submit, taken: Position::default(), published_at: None },
+                ShardEnd {
+                    shared,
+                    index,
+                    batches,
+                    submit,
+                    taken: StreamPosition::default(),
+                    published_at: None,
+                },
             )
         })
         .unzip();
     let addressed = vec![false; shards];
-    Ok((SequencerEnd { shared, streams, submissions, head: Position::default(), addressed }, ends))
+    Ok((SequencerEnd { shared, streams, submissions, head: StreamPosition::default(), addressed }, ends))
 }
 
 pub struct SequencerEnd {
     shared: Arc<Shared>,
     streams: Vec<Sender<Delivery>>,
     submissions: Receiver<(Vec<Submission>, Instant)>,
-    head: Position,
+    head: StreamPosition,
     /// Which shards the batch being published has something for.
     addressed: Vec<bool>,
 }
@@ -136,9 +143,9 @@ impl SequencerEnd {
                 | Item::Expired { conn }
                 | Item::WrongPassword { conn, .. }
                 | Item::Close { conn, .. } => self.addressed[usize::from(conn.shard)] = true,
-                Item::Service(_) => self.addressed.fill(true),
+                Item::ServingState(_) => self.addressed.fill(true),
                 Item::Orphans { .. } => self.addressed[0] = true,
-                Item::Step(_) | Item::Event { .. } | Item::Slice(_) => {}
+                Item::View(_) | Item::Event { .. } | Item::Slice(_) => {}
             }
         }
         let batch = Arc::new(batch);
@@ -152,7 +159,7 @@ impl SequencerEnd {
         for (shard, &addressed) in self.shared.shards.iter().zip(&self.addressed) {
             match shard.sleep.load(Relaxed) {
                 RUNNING => {}
-                DOZING if !addressed && !shard.lags(self.head, DOZE_LIMIT) => {}
+                PARKED_NO_WATCHES if !addressed && !shard.lags(self.head, PARKED_LAG_MAX) => {}
                 _ => shard.wake(),
             }
         }
@@ -223,7 +230,7 @@ pub struct ShardEnd {
     index: usize,
     batches: Receiver<Delivery>,
     submit: Sender<(Vec<Submission>, Instant)>,
-    taken: Position,
+    taken: StreamPosition,
     published_at: Option<Instant>,
 }
 
@@ -233,7 +240,7 @@ impl ShardEnd {
         Millis(self.shared.sequencer_alive_at.load(Relaxed))
     }
 
-    fn state(&self) -> &ShardState {
+    fn state(&self) -> &ShardSlot {
         &self.shared.shards[self.index]
     }
 
@@ -275,7 +282,7 @@ impl ShardEnd {
     /// Unless it `wants_events`, batches with nothing addressed to it are left to gather.
     pub fn announce_parking(&self, waker: &task::Waker, wants_events: bool) -> bool {
         self.state().waker.get_or_init(|| waker.clone());
-        self.state().sleep.store(if wants_events { PARKED } else { DOZING }, Release);
+        self.state().sleep.store(if wants_events { PARKED } else { PARKED_NO_WATCHES }, Release);
         fence(SeqCst);
         self.shared.released.load(Relaxed) == self.taken.batches
     }
@@ -336,7 +343,7 @@ mod tests {
         let conn = ConnId { shard: 1, slot: 0, generation: 0 };
         sequencer.publish(Batch { items: vec![Item::Expired { conn }], bytes: Vec::new() }, Instant::now());
         assert_eq!(counts(), [1, 1, 0]);
-        (2..DOZE_LIMIT.batches).for_each(|_| sequencer.publish(Batch::default(), Instant::now()));
+        (2..PARKED_LAG_MAX.batches).for_each(|_| sequencer.publish(Batch::default(), Instant::now()));
         assert_eq!(counts(), [1, 1, 1]);
         assert!(!shards[0].announce_parking(task::Waker::noop(), true), "batches are waiting");
     }

@@ -14,7 +14,7 @@ const RUN: u32 = 16;
 /// If another thread keeps the core, none is kept for this many times as long.
 const BACK_OFF: u32 = 10;
 
-pub struct Vigil {
+pub struct CommitSpin {
     length: Duration,
     last_write: Instant,
     run: u32,
@@ -22,7 +22,7 @@ pub struct Vigil {
     not_before: Instant,
 }
 
-impl Vigil {
+impl CommitSpin {
     pub fn new(length: Duration) -> Self {
         let now = Instant::now();
         Self { length, last_write: now, run: 0, until: None, not_before: now }
@@ -37,12 +37,12 @@ impl Vigil {
         }
     }
 
-    pub fn is_kept(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         self.until.is_some()
     }
 
     /// Whether an idle thread should look for work again. If so, other threads have first had the core.
-    pub fn goes_on(&mut self) -> bool {
+    pub fn should_spin(&mut self) -> bool {
         let Some(until) = self.until else { return false };
         let before = Instant::now();
         if before >= until {
@@ -64,12 +64,12 @@ mod tests {
 
     /// Whether a vigil is kept after each of these: microseconds since the last, and how many writes.
     fn kept(length_us: u64, writes: impl IntoIterator<Item = (u64, usize)>) -> Vec<bool> {
-        let mut vigil = Vigil::new(Duration::from_micros(length_us));
-        let mut now = vigil.last_write;
+        let mut commit_spin = CommitSpin::new(Duration::from_micros(length_us));
+        let mut now = commit_spin.last_write;
         let after_each = |(gap_us, count)| {
             now += Duration::from_micros(gap_us);
-            vigil.on_writes(count, now);
-            vigil.is_kept()
+            commit_spin.on_writes(count, now);
+            commit_spin.is_active()
         };
         writes.into_iter().map(after_each).collect()
     }

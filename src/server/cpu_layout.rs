@@ -32,7 +32,7 @@ pub struct Layout {
     /// The cores that no hot thread has. If there are none, other threads run anywhere.
     pub spare: Vec<usize>,
     /// How long the hot threads stay awake after each of a run of single writes.
-    pub vigil: Duration,
+    pub commit_spin: Duration,
 }
 
 impl Machine {
@@ -103,13 +103,13 @@ impl Layout {
         let has_core_each = wanted.pin
             && machine.usable == machine.allowed.len()
             && machine.allowed.len() - spare.len() == shards.len() + 1;
-        let vigil = wanted.vigil.unwrap_or(if has_core_each { VIGIL } else { Duration::ZERO });
+        let commit_spin = wanted.commit_spin.unwrap_or(if has_core_each { VIGIL } else { Duration::ZERO });
         let pinned = |core| wanted.pin.then_some(core);
         Ok(Self {
             sequencer: pinned(sequencer),
             shards: shards.into_iter().map(pinned).collect(),
             spare,
-            vigil,
+            commit_spin,
         })
     }
 
@@ -156,7 +156,7 @@ mod tests {
     }
 
     fn cores(shards: Option<usize>, shard_cores: &[usize], sequencer: Option<usize>) -> Cores {
-        Cores { shards, shard_cores: shard_cores.to_vec(), sequencer, pin: true, vigil: None }
+        Cores { shards, shard_cores: shard_cores.to_vec(), sequencer, pin: true, commit_spin: None }
     }
 
     #[test]
@@ -172,16 +172,16 @@ mod tests {
 
     #[test]
     fn threads_stay_awake_only_with_a_core_each() {
-        let vigil = |wanted, usable| {
+        let commit_spin = |wanted, usable| {
             let machine = Machine { allowed: vec![0, 1, 2], usable, current: 0, log_core: None };
-            Layout::plan(&wanted, &machine, ServerId(0)).unwrap().vigil
+            Layout::plan(&wanted, &machine, ServerId(0)).unwrap().commit_spin
         };
         let usual = || cores(None, &[], None);
-        assert_eq!(vigil(usual(), 3), VIGIL);
-        assert_eq!(vigil(usual(), 2), Duration::ZERO);
-        assert_eq!(vigil(cores(Some(3), &[], None), 3), Duration::ZERO);
-        assert_eq!(vigil(Cores { pin: false, ..usual() }, 3), Duration::ZERO);
-        assert_eq!(vigil(Cores { vigil: Some(2 * VIGIL), ..usual() }, 2), 2 * VIGIL);
+        assert_eq!(commit_spin(usual(), 3), VIGIL);
+        assert_eq!(commit_spin(usual(), 2), Duration::ZERO);
+        assert_eq!(commit_spin(cores(Some(3), &[], None), 3), Duration::ZERO);
+        assert_eq!(commit_spin(Cores { pin: false, ..usual() }, 3), Duration::ZERO);
+        assert_eq!(commit_spin(Cores { commit_spin: Some(2 * VIGIL), ..usual() }, 2), 2 * VIGIL);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use super::{Exit, Failure};
 use crate::config::Config;
 use crate::host::clock;
-use crate::logging::audit::Trail;
+use crate::logging::audit::AuditLog;
 use crate::logging::file::LogFile;
 
 /// Lines that may wait to be written. Further ones are dropped.
@@ -23,8 +23,8 @@ const QUEUE_LINES: usize = 1024;
 static WRITER: Mutex<Option<(WorkerGuard, LogFile)>> = Mutex::new(None);
 
 /// Returns the audit log, if there is to be one.
-pub fn start(level: Level, config: &Config) -> Result<Option<Trail>, Failure> {
-    let logs = &config.watching.logs;
+pub fn start(level: Level, config: &Config) -> Result<Option<AuditLog>, Failure> {
+    let logs = &config.monitoring.logs;
     let open = |key, path| {
         let refusal = |error| Failure(Exit::BadConfiguration, format!("{key}: {error}"));
         LogFile::open(path, logs.is_json).map_err(refusal)
@@ -49,7 +49,7 @@ pub fn start(level: Level, config: &Config) -> Result<Option<Trail>, Failure> {
         false => format.init(),
     }
     reopen_on_hangup([log, audit.clone()])?;
-    Ok(logs.has_audit.then(|| Trail::start(audit, config.policy.clone())).transpose()?)
+    Ok(logs.has_audit.then(|| AuditLog::start(audit, config.policy.clone())).transpose()?)
 }
 
 fn reopen_on_hangup(files: [LogFile; 2]) -> io::Result<()> {

@@ -25,7 +25,7 @@ use self::cpu_layout::{Layout, Machine};
 use crate::config::{Config, ConfigError};
 use crate::disk::RealDisk;
 use crate::host::{huge_pages, requirements};
-use crate::logging::audit::Trail;
+use crate::logging::audit::AuditLog;
 use crate::runtime::{bus, client_io, sequencer};
 use crate::tools::doctor;
 use crate::{admin, shard};
@@ -211,17 +211,22 @@ fn start_shards(
     listeners: Vec<client_io::Listener>,
     ends: Vec<bus::ShardEnd>,
     layout: &Layout,
-    audit: Option<Trail>,
+    audit: Option<AuditLog>,
 ) -> Result<client_io::Running, Failure> {
-    let rules = shard::Rules {
+    let shard_config = shard::ShardConfig {
         settings: config.clients.clone(),
         policy: config.policy.clone(),
         sasl: config.sasl.clients.clone(),
         audit,
     };
-    let seat = |(bus, &core)| client_io::Seat { bus, core, spin: config.spin, vigil: layout.vigil };
-    let seats = ends.into_iter().zip(&layout.shards).map(seat).collect();
-    client_io::spawn(&rules, listeners, seats).map_err(Failure::unexpected)
+    let placement = |(bus, &core)| client_io::ShardPlacement {
+        bus,
+        core,
+        spin: config.spin,
+        commit_spin: layout.commit_spin,
+    };
+    let placements = ends.into_iter().zip(&layout.shards).map(placement).collect();
+    client_io::spawn(&shard_config, listeners, placements).map_err(Failure::unexpected)
 }
 
 fn banner(config: &Config, listeners: &[client_io::Listener], layout: &Layout) -> io::Result<String> {

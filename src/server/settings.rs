@@ -26,8 +26,8 @@ pub fn sequencer(config: &Config, layout: &Layout, client_port: &ClientPort) -> 
         purge_interval: config.purge_interval,
         core: layout.sequencer,
         spin: config.spin,
-        vigil: layout.vigil,
-        slow_flush: config.watching.slow_flush,
+        commit_spin: layout.commit_spin,
+        slow_flush: config.monitoring.slow_flush,
     }
 }
 
@@ -38,7 +38,7 @@ fn network(config: &Config, ensemble: &Ensemble) -> Network {
         own: own.expect("a configuration without this server is refused").clone(),
         observer_master_port: replication.observer_master_port,
         listen_on_all_ips: replication.listen_on_all_ips,
-        port_patience: replication.peer_port_patience,
+        port_timeout: replication.peer_port_timeout,
         connect_timeout: Duration::from_millis(replication.election_connect_timeout.0),
         delivery_timeout: Duration::from_millis(replication.sync_limit * replication.tick.0),
         keep_alive: replication.peer_keep_alive,
@@ -71,7 +71,7 @@ fn replica(config: &Config, shards: usize) -> replica::Settings {
     replica::Settings {
         tick: replication.tick,
         shards,
-        rules: prep::Rules {
+        prep: prep::PrepConfig {
             policy: Arc::new(config.policy.clone()),
             enforce_quota: replication.enforce_quota,
             reconfig_enabled: replication.reconfig_enabled,
@@ -81,7 +81,7 @@ fn replica(config: &Config, shards: usize) -> replica::Settings {
         digest_enabled: config.storage.digest_enabled,
         passwords: PasswordSettings { configured: config.session_secret.clone(), new_secret },
         close_slice: replica::CLOSE_SLICE,
-        is_audited: config.watching.logs.has_audit,
+        is_audited: config.monitoring.logs.has_audit,
         local_sessions: match (replication.local_sessions, replication.local_sessions_upgrade) {
             (false, _) => LocalSessions::Off,
             (true, false) => LocalSessions::On,
@@ -134,8 +134,8 @@ pub fn admin(config: &Config, client_port: &ClientPort) -> admin::Settings {
         local_sessions: replication.local_sessions,
         id: config.id(),
         limits: config.ensemble.as_ref().map(|_| [replication.init_limit, replication.sync_limit]),
-        http: config.watching.http.clone(),
-        has_prometheus_provider: config.watching.prometheus_address.is_some(),
+        http: config.monitoring.http.clone(),
+        has_prometheus_provider: config.monitoring.prometheus_address.is_some(),
         policy: config.policy.clone(),
         file_keys: config.shown_keys.clone(),
         properties: config.shown_properties.clone(),

@@ -26,7 +26,7 @@ impl Ports {
     /// The data must be locked first.
     pub fn bind(config: &Config, has_file: bool) -> Result<(Self, Option<SocketFile>), Failure> {
         let mut ports = Vec::new();
-        if let Some(address) = &config.watching.admin_address {
+        if let Some(address) = &config.monitoring.admin_address {
             let is_needed = has_file && config.ensemble.is_none();
             let bound = if is_needed { listen::bind(address, None) } else { listen::bind_at_once(address) };
             let explain = |error| {
@@ -47,7 +47,7 @@ impl Ports {
                 Err(reason) => tracing::warn!("{reason}. Going on without it"),
             }
         }
-        if let Some(address) = &config.watching.prometheus_address {
+        if let Some(address) = &config.monitoring.prometheus_address {
             let listener = listen::bind(address, None).map_err(|error| {
                 Failure::unexpected(format!(
                     "cannot listen on {address}: {error}; see metricsProvider.httpPort"

@@ -104,7 +104,7 @@ fn write(tree: &mut Tree, dir: &Path) -> Result<PathBuf> {
     let draft = tempfile::Builder::new().prefix("ringkeeper.restoring-").tempdir_in(&into)?;
     let name = format!("snapshot.{:x}", tree.zxid().0);
     let file = File::create_new(draft.path().join(&name))?;
-    write_snapshot(tree.publish(), FORMAT, &file)?;
+    write_snapshot(tree.freeze(), FORMAT, &file)?;
     file.sync_all()?;
     File::open(&draft)?.sync_all()?;
     fs::rename(&draft, dir)?;

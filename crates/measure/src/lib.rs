@@ -43,15 +43,15 @@ impl Summary {
 
 /// Measurements other than zero, each kept to 1%. Most times in ms are zero, and so cost nothing.
 #[derive(Clone, Debug)]
-pub struct Spread(Histogram<u64>);
+pub struct NonZeroHistogram(Histogram<u64>);
 
-impl Default for Spread {
+impl Default for NonZeroHistogram {
     fn default() -> Self {
         Self(Histogram::new(2).expect("this precision is valid"))
     }
 }
 
-impl Spread {
+impl NonZeroHistogram {
     #[inline]
     pub fn record(&mut self, value: u64) {
         if value > 0 {
@@ -68,7 +68,7 @@ impl Spread {
 #[derive(Clone, Debug, Default)]
 pub struct Distribution {
     pub summary: Summary,
-    pub spread: Spread,
+    pub spread: NonZeroHistogram,
 }
 
 impl Distribution {

@@ -57,7 +57,7 @@ fn take_frame<'a>(input: &mut Reader<'a>, limit: usize) -> Result<&'a [u8], Deco
 super::codes::wire_enum! {
     /// What a server says it is doing. ZooKeeper skips the last, which a ringkeeper says while it still
     /// follows a leader that has fallen silent.
-    PeerState {
+    ServerState {
         Looking = 0,
         Following = 1,
         Leading = 2,
@@ -81,7 +81,7 @@ impl Vote {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notification {
-    pub state: PeerState,
+    pub state: ServerState,
     pub vote: Vote,
     pub round: i64,
     pub config: String,
@@ -92,7 +92,7 @@ pub struct Notification {
 impl Notification {
     fn decode(state: i32, input: &mut Reader<'_>) -> Result<Self, DecodeError> {
         let state =
-            PeerState::from_code(state).ok_or(DecodeError::BadValue("a peer's state", state.into()))?;
+            ServerState::from_code(state).ok_or(DecodeError::BadValue("a peer's state", state.into()))?;
         let (leader, zxid, round) = (ServerId(input.i64()?), Zxid(input.i64()?), input.i64()?);
         let epoch = input.i64().unwrap_or(zxid.0 >> 32);
         let config = if input.i32().is_ok_and(|version| version > 1) {

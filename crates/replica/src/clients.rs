@@ -28,7 +28,7 @@ pub(super) fn is_move_cxid(cxid: i32) -> bool {
 }
 
 #[derive(Clone)]
-pub(super) enum Errand {
+pub(super) enum RequestKind {
     Write {
         opcode: OpCode,
         body: Bytes,
@@ -49,46 +49,46 @@ pub(super) enum Errand {
     CloseLocal,
 }
 
-impl Errand {
+impl RequestKind {
     pub fn makes_txn(&self) -> bool {
         matches!(self, Self::Write { .. } | Self::Open { .. })
     }
 }
 
 #[derive(Clone)]
-pub(super) struct Pending {
+pub(super) struct InFlightRequest {
     /// Counts all requests of this server.
     pub number: u64,
     pub cxid: i32,
     pub conn: ConnId,
     pub session: SessionId,
-    pub errand: Errand,
+    pub kind: RequestKind,
     pub follows_read: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(super) enum SessionPhase {
     Opening,
-    Resuming(Verdict),
+    Resuming(ResumeOutcome),
     Open,
 }
 
 /// What a resume will come to, as far as is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
-    Welcome,
+pub(super) enum ResumeOutcome {
+    Accepted,
     Expired,
     /// The client has since resumed elsewhere.
     Superseded,
 }
 
-pub(super) struct Client {
+pub(super) struct LocalClient {
     pub conn: ConnId,
     pub timeout_ms: i32,
     pub is_local: bool,
-    pub phase: Phase,
+    pub phase: SessionPhase,
     /// Sent to the leader, oldest first.
-    pub in_flight: VecDeque<Pending>,
+    pub in_flight: VecDeque<InFlightRequest>,
     /// The step of the stream that holds its latest reply.
     pub replied_in: Option<u64>,
     /// The kind of password that it was last given, or that it offered. `None` while it has none.
@@ -98,38 +98,38 @@ pub(super) struct Client {
 }
 
 #[derive(Default)]
-pub(super) struct Clients {
-    by_session: HashMap<SessionId, Client>,
+pub(super) struct LocalClients {
+    by_session: HashMap<SessionId, LocalClient>,
     sessions: HashMap<ConnId, SessionId>,
-    pub unsent: VecDeque<Pending>,
+    pub unsent: VecDeque<InFlightRequest>,
     /// The syncs that the leader has been sent, by session and number.
     pub syncs: VecDeque<(SessionId, u64)>,
     pub last_number: u64,
     /// The tree has been warmed for the errands with lower numbers.
-    pub warm_until: u64,
+    pub prefetched_until: u64,
     /// No client's lease is shorter.
     pub shortest_lease: Option<Millis>,
 }
 
-impl Clients {
-    pub fn get(&self, session: SessionId) -> Option<&Client> {
+impl LocalClients {
+    pub fn get(&self, session: SessionId) -> Option<&LocalClient> {
         self.by_session.get(&session)
     }
 
-    pub fn get_mut(&mut self, session: SessionId) -> Option<&mut Client> {
+    pub fn get_mut(&mut self, session: SessionId) -> Option<&mut LocalClient> {
         self.by_session.get_mut(&session)
     }
 
     /// The session's client, if `conn` is still its connection.
-    pub fn on(&mut self, conn: ConnId, session: SessionId) -> Option<&mut Client> {
+    pub fn on(&mut self, conn: ConnId, session: SessionId) -> Option<&mut LocalClient> {
         self.get_mut(session).filter(|client| client.conn == conn)
     }
 
     /// The client whose request this txn answers, and the place of that among those in flight.
     #[inline]
-    pub fn awaiting(&mut self, header: &TxnHeader) -> Option<(&mut Client, usize)> {
+    pub fn awaiting(&mut self, header: &TxnHeader) -> Option<(&mut LocalClient, usize)> {
         let client = self.get_mut(header.session)?;
-        let index = client.in_flight.iter().position(|pending| pending.errand.makes_txn())?;
+        let index = client.in_flight.iter().position(|pending| pending.kind.makes_txn())?;
         (client.in_flight[index].cxid == header.cxid).then_some((client, index))
     }
 
@@ -139,9 +139,9 @@ impl Clients {
         conn: ConnId,
         timeout_ms: i32,
         is_local: bool,
-        phase: Phase,
-    ) -> &mut Client {
-        let client = Client {
+        phase: SessionPhase,
+    ) -> &mut LocalClient {
+        let client = LocalClient {
             conn,
             timeout_ms,
             is_local,
@@ -156,11 +156,11 @@ impl Clients {
         self.by_session.entry(session).insert_entry(client).into_mut()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (SessionId, &Client)> {
+    pub fn iter(&self) -> impl Iterator<Item = (SessionId, &LocalClient)> {
         self.by_session.iter().map(|(&session, client)| (session, client))
     }
 
-    pub fn detach(&mut self, session: SessionId) -> Option<Client> {
+    pub fn detach(&mut self, session: SessionId) -> Option<LocalClient> {
         self.by_session.remove(&session).inspect(|client| {
             self.sessions.remove(&client.conn);
         })
@@ -177,8 +177,8 @@ impl Clients {
     }
 
     /// A request is carried out even if its connection has closed, but then nobody awaits it.
-    pub fn mark_sent(&mut self, pending: Pending) {
-        if !pending.errand.makes_txn() {
+    pub fn mark_sent(&mut self, pending: InFlightRequest) {
+        if !pending.kind.makes_txn() {
             self.syncs.push_back((pending.session, pending.number));
         }
         if let Some(client) = self.on(pending.conn, pending.session) {

@@ -20,21 +20,21 @@ pub(super) enum Owner {
 }
 
 const MINUTE_MS: u64 = 60_000;
-const ENDED_SESSIONS_MAX: usize = 250_000;
+const RECENTLY_CLOSED_MAX: usize = 250_000;
 
 /// The global sessions that ended last. A late write of one would pass for a local session's.
 #[derive(Default)]
-pub(super) struct Ended {
+pub(super) struct RecentlyClosed {
     ids: BTreeSet<SessionId>,
     oldest_first: VecDeque<SessionId>,
 }
 
-impl Ended {
+impl RecentlyClosed {
     pub fn add(&mut self, session: SessionId) {
         if self.ids.insert(session) {
             self.oldest_first.push_back(session);
         }
-        if self.ids.len() > ENDED_SESSIONS_MAX
+        if self.ids.len() > RECENTLY_CLOSED_MAX
             && let Some(oldest) = self.oldest_first.pop_front()
         {
             self.ids.remove(&oldest);
@@ -46,19 +46,19 @@ impl Ended {
     }
 }
 
-pub(super) struct Office {
+pub(super) struct LeaderState {
     pub sessions: Tracker<Owner>,
     /// Expired, and waiting for their closeSession.
-    pub condemned: VecDeque<SessionId>,
+    pub expired: VecDeque<SessionId>,
     /// Kept only where there are local sessions.
-    pub ended: Ended,
+    pub recently_closed: RecentlyClosed,
     reaper: Reaper,
     pub scan_at: Millis,
     /// Removals that are allowed, in 60,000ths.
     credit: u64,
 }
 
-impl Office {
+impl LeaderState {
     /// Every session gets a full timeout.
     pub fn new(tree: &Tree, tick: Millis, reaper: Reaper, now: Millis) -> Self {
         let mut sessions = Tracker::new(tick);
@@ -69,8 +69,8 @@ impl Office {
         let orphans: BTreeSet<_> = tree.ephemerals().map(|(owner, _)| owner).filter(is_orphan).collect();
         Self {
             sessions,
-            condemned: orphans.into_iter().collect(),
-            ended: Ended::default(),
+            expired: orphans.into_iter().collect(),
+            recently_closed: RecentlyClosed::default(),
             reaper,
             scan_at: now + reaper.interval,
             credit: 0,
@@ -97,9 +97,9 @@ mod tests {
 
     #[test]
     fn only_the_oldest_ended_session_is_forgotten() {
-        let mut ended = Ended::default();
-        (0..=ENDED_SESSIONS_MAX as i64).rev().for_each(|id| ended.add(SessionId(id)));
-        assert!(!ended.contains(SessionId(ENDED_SESSIONS_MAX as i64)));
-        assert!((0..ENDED_SESSIONS_MAX as i64).all(|id| ended.contains(SessionId(id))));
+        let mut recently_closed = RecentlyClosed::default();
+        (0..=RECENTLY_CLOSED_MAX as i64).rev().for_each(|id| recently_closed.add(SessionId(id)));
+        assert!(!recently_closed.contains(SessionId(RECENTLY_CLOSED_MAX as i64)));
+        assert!((0..RECENTLY_CLOSED_MAX as i64).all(|id| recently_closed.contains(SessionId(id))));
     }
 }

@@ -7,14 +7,14 @@ use proto::txn::{Change, Txn, TxnHeader};
 use proto::write::Write;
 use proto::{ErrorCode, OpCode, Reader, ServerId, SessionId, Zxid};
 use state::acl::Identities;
-use state::prep::{Caller, Prep, Reconfigure, Standing};
+use state::prep::{Caller, Prep, Reconfigure, SessionScope};
 use zab::Prepared;
 
-use super::clients::{Clients, Errand, Pending, Phase, Verdict, move_cxid};
+use super::clients::{InFlightRequest, LocalClients, RequestKind, ResumeOutcome, SessionPhase, move_cxid};
 use super::settings::LocalSessions;
-use crate::leader_state::{Office, Owner};
-use crate::replica_state::Books;
-use crate::sliced_close::Closing;
+use crate::leader_state::{LeaderState, Owner};
+use crate::replica_state::ReplicaState;
+use crate::sliced_close::SlicedClose;
 
 const ARENA_BYTES: usize = 64 * 1024;
 const ARENA_RESERVE: usize = 2048;
@@ -25,12 +25,12 @@ const DIGEST_BYTES: usize = 12;
 pub(super) struct Origin<'a> {
     pub owner: Owner,
     pub identities: &'a Identities,
-    pub awaited: Option<&'a Pending>,
+    pub awaited: Option<&'a InFlightRequest>,
 }
 
-impl Books {
-    pub fn office(&mut self) -> &mut Office {
-        self.office.as_mut().expect("only a leader prepares txns")
+impl ReplicaState {
+    pub fn leader(&mut self) -> &mut LeaderState {
+        self.leader.as_mut().expect("only a leader prepares txns")
     }
 
     fn header(&self, zxid: Zxid, session: SessionId, cxid: i32) -> TxnHeader {
@@ -39,25 +39,25 @@ impl Books {
 
     pub fn prepare_next(&mut self, zxid: Zxid, reconfigure: Reconfigure<'_>) -> Option<Prepared> {
         let of_txn = |txn| Prepared { txn: Some(txn), wants_sync: false };
-        if self.closing.is_some() {
-            return self.continue_closing().map(of_txn);
+        if self.sliced_close.is_some() {
+            return self.continue_sliced_close().map(of_txn);
         }
         // A flood of writes must not keep a dead client's lock alive.
-        let chore = self.prepare_chore(zxid);
-        if chore.is_some() || self.closing.is_some() {
-            return chore.map(of_txn);
+        let internal = self.prepare_internal_txn(zxid);
+        if internal.is_some() || self.sliced_close.is_some() {
+            return internal.map(of_txn);
         }
-        self.warm_unsent();
+        self.prefetch_unsent();
         let pending = self.clients.unsent.pop_front()?;
         let (session, cxid) = (pending.session, pending.cxid);
         let origin = |identities| Origin { owner: Owner::Own, identities, awaited: Some(&pending) };
         let nobody = Identities::default();
-        let txn = match &pending.errand {
-            Errand::Write { opcode, body, identities, .. } => {
+        let txn = match &pending.kind {
+            RequestKind::Write { opcode, body, identities, .. } => {
                 let write = Forwarded { session, cxid, opcode: *opcode as i32, body };
                 self.prepare_write(zxid, write, &origin(identities), reconfigure)
             }
-            Errand::Open { timeout_ms, .. } => {
+            RequestKind::Open { timeout_ms, .. } => {
                 let write = Forwarded {
                     session,
                     cxid,
@@ -66,12 +66,12 @@ impl Books {
                 };
                 self.prepare_write(zxid, write, &origin(&nobody), reconfigure)
             }
-            Errand::Resume { timeout_ms } if !self.local_sessions.contains(session) => {
+            RequestKind::Resume { timeout_ms } if !self.local_sessions.contains(session) => {
                 self.take_over(zxid, &pending, *timeout_ms)
             }
-            Errand::Resume { .. } | Errand::Sync | Errand::CloseLocal => None,
+            RequestKind::Resume { .. } | RequestKind::Sync | RequestKind::CloseLocal => None,
         };
-        let wants_sync = !pending.errand.makes_txn();
+        let wants_sync = !pending.kind.makes_txn();
         if wants_sync {
             self.clients.mark_sent(pending);
         }
@@ -79,27 +79,31 @@ impl Books {
     }
 
     /// Prepares the lookups of the next few writes. Nearly every kind begins with its path.
-    fn warm_unsent(&mut self) {
-        let Clients { unsent, warm_until, .. } = &mut self.clients;
-        if let Some(first) = unsent.front().filter(|first| unsent.len() > 1 && first.number >= *warm_until) {
-            let paths = unsent.iter().map(|pending| match &pending.errand {
-                Errand::Write { body, .. } => Reader::new(body).buffer().ok().flatten().unwrap_or_default(),
+    fn prefetch_unsent(&mut self) {
+        let LocalClients { unsent, prefetched_until, .. } = &mut self.clients;
+        if let Some(first) =
+            unsent.front().filter(|first| unsent.len() > 1 && first.number >= *prefetched_until)
+        {
+            let paths = unsent.iter().map(|pending| match &pending.kind {
+                RequestKind::Write { body, .. } => {
+                    Reader::new(body).buffer().ok().flatten().unwrap_or_default()
+                }
                 _ => &[],
             });
-            *warm_until = first.number + self.tree.warm(paths).left() as u64;
+            *prefetched_until = first.number + self.tree.prefetch(paths).left() as u64;
         }
     }
 
     #[inline]
-    fn prepare_chore(&mut self, zxid: Zxid) -> Option<Bytes> {
-        let office = self.office.as_mut()?;
-        if let Some(session) = office.condemned.pop_front() {
+    fn prepare_internal_txn(&mut self, zxid: Zxid) -> Option<Bytes> {
+        let leader = self.leader.as_mut()?;
+        if let Some(session) = leader.expired.pop_front() {
             let close = Forwarded { session, cxid: 0, opcode: OpCode::CloseSession as i32, body: &[] };
             let origin = Origin { owner: Owner::Own, identities: &Identities::default(), awaited: None };
             return self.prepare_write(zxid, close, &origin, &|_| Err(ErrorCode::Unimplemented));
         }
-        let path = office.next_to_reap(&self.tree, self.time.now, self.time.wall_ms)?;
-        Some(self.enact(
+        let path = leader.next_to_reap(&self.tree, self.time.now, self.time.wall_ms)?;
+        Some(self.apply_and_encode(
             self.header(zxid, SessionId::NONE, 0),
             Change::Delete { path: path.into(), reaped: true },
             None,
@@ -107,7 +111,7 @@ impl Books {
     }
 
     /// One of our own clients resumes its session.
-    fn take_over(&mut self, zxid: Zxid, pending: &Pending, timeout_ms: i32) -> Option<Bytes> {
+    fn take_over(&mut self, zxid: Zxid, pending: &InFlightRequest, timeout_ms: i32) -> Option<Bytes> {
         if self.renew(pending.session, timeout_ms, Owner::Own) {
             return self
                 .settings
@@ -116,7 +120,7 @@ impl Books {
                 .then(|| self.record_move(zxid, pending.session, self.id));
         }
         if let Some(client) = self.clients.on(pending.conn, pending.session) {
-            client.phase = Phase::Resuming(Verdict::Expired);
+            client.phase = SessionPhase::Resuming(ResumeOutcome::Expired);
         }
         None
     }
@@ -124,19 +128,19 @@ impl Books {
     pub fn renew(&mut self, session: SessionId, timeout_ms: i32, owner: Owner) -> bool {
         self.counters.revalidations += 1;
         let now = self.time.now;
-        self.office().sessions.resume(session, timeout_ms, owner, now)
+        self.leader().sessions.resume(session, timeout_ms, owner, now)
     }
 
     /// An empty txn, by which a server that holds the session's old connection learns to close it.
     pub fn record_move(&mut self, zxid: Zxid, session: SessionId, to: ServerId) -> Bytes {
-        self.enact(
+        self.apply_and_encode(
             self.header(zxid, session, move_cxid(to)),
             Change::Error(ErrorCode::SessionMoved as i32),
             None,
         )
     }
 
-    /// `None` if it has begun a [`Closing`].
+    /// `None` if it has begun a [`SlicedClose`].
     pub fn prepare_write(
         &mut self,
         zxid: Zxid,
@@ -148,7 +152,7 @@ impl Books {
         let Some(Ok(write)) =
             OpCode::from_code(request.opcode).map(|opcode| Write::decode(opcode, request.body))
         else {
-            return Some(self.enact(
+            return Some(self.apply_and_encode(
                 header,
                 Change::Error(ErrorCode::MarshallingError as i32),
                 origin.awaited,
@@ -157,15 +161,14 @@ impl Books {
         let now = self.time.now;
         match write {
             Write::CreateSession { timeout_ms } => {
-                self.office().sessions.insert(session, timeout_ms, origin.owner, now)
+                self.leader().sessions.insert(session, timeout_ms, origin.owner, now)
             }
             Write::CloseSession => self.end_session(session),
             _ => {}
         }
-        let caller =
-            Caller { session, standing: self.standing(session, origin), identities: origin.identities };
-        let (mut prep, mut config) = (Prep::new(&self.tree, &self.settings.rules, caller), String::new());
-        let change = prep.judge(write, reconfigure, &mut config);
+        let caller = Caller { session, scope: self.scope(session, origin), identities: origin.identities };
+        let (mut prep, mut config) = (Prep::new(&self.tree, &self.settings.prep, caller), String::new());
+        let change = prep.prepare(write, reconfigure, &mut config);
         if let Some(namespace) = prep.refused_by_quota.take()
             && (self.quota_refusals.len() < MAX_NAMESPACES || self.quota_refusals.contains_key(&namespace))
         {
@@ -178,52 +181,60 @@ impl Books {
             Change::CloseSession { ephemerals } if self.needs_slices(session) => {
                 let listed =
                     ephemerals.map(|paths| paths.into_iter().map(|path| path.into_owned().into()).collect());
-                self.begin_closing(
-                    Closing::Proposing { header, listed, awaited: origin.awaited.cloned() },
+                self.begin_sliced_close(
+                    SlicedClose::Proposing { header, listed, awaited: origin.awaited.cloned() },
                     origin.awaited,
                 );
                 None
             }
-            change => Some(self.enact(header, change, origin.awaited)),
+            change => Some(self.apply_and_encode(header, change, origin.awaited)),
         }
     }
 
     fn end_session(&mut self, session: SessionId) {
-        self.office().sessions.remove(session);
+        self.leader().sessions.remove(session);
         if self.settings.local_sessions != LocalSessions::Off && self.tree.session_timeout(session).is_some()
         {
-            self.office().ended.add(session);
+            self.leader().recently_closed.add(session);
         }
     }
 
-    fn standing(&mut self, session: SessionId, origin: &Origin<'_>) -> Result<Standing, ErrorCode> {
+    fn scope(&mut self, session: SessionId, origin: &Origin<'_>) -> Result<SessionScope, ErrorCode> {
         let asker = origin.owner;
-        if let Some(owner) = self.office().sessions.owner_mut(session) {
+        if let Some(owner) = self.leader().sessions.owner_mut(session) {
             if *owner == Owner::Unknown {
                 *owner = asker;
             }
-            return if *owner == asker { Ok(Standing::Global) } else { Err(ErrorCode::SessionMoved) };
+            return if *owner == asker { Ok(SessionScope::Global) } else { Err(ErrorCode::SessionMoved) };
         }
         // Only a learner knows which of its sessions are local.
         let is_local = match asker {
             Owner::Learner(_) => {
                 self.settings.local_sessions != LocalSessions::Off
                     && self.tree.session_timeout(session).is_none()
-                    && !self.office().ended.contains(session)
+                    && !self.leader().recently_closed.contains(session)
             }
-            _ => matches!(origin.awaited, Some(Pending { errand: Errand::Write { is_local: true, .. }, .. })),
+            _ => matches!(
+                origin.awaited,
+                Some(InFlightRequest { kind: RequestKind::Write { is_local: true, .. }, .. })
+            ),
         };
-        if is_local { Ok(Standing::Local) } else { Err(ErrorCode::SessionExpired) }
+        if is_local { Ok(SessionScope::Local) } else { Err(ErrorCode::SessionExpired) }
     }
 
     /// Applies a change and returns its txn, or a refusal if ZooKeeper could not read that.
-    pub fn enact(&mut self, header: TxnHeader, change: Change<'_>, awaited: Option<&Pending>) -> Bytes {
+    pub fn apply_and_encode(
+        &mut self,
+        header: TxnHeader,
+        change: Change<'_>,
+        awaited: Option<&InFlightRequest>,
+    ) -> Bytes {
         if self.txn_arena.capacity() < ARENA_RESERVE {
             self.txn_arena = BytesMut::with_capacity(ARENA_BYTES);
         }
         let mut txn = Txn { header, change, digest: None };
         txn.encode(&mut self.txn_arena);
-        let (length, limit) = (self.txn_arena.len() + DIGEST_BYTES, self.settings.rules.txn_limit);
+        let (length, limit) = (self.txn_arena.len() + DIGEST_BYTES, self.settings.prep.txn_limit);
         if length > limit {
             if self.may_warn() {
                 tracing::warn!(
@@ -232,7 +243,7 @@ impl Books {
                 );
             }
             self.txn_arena = BytesMut::new();
-            return self.enact(header, Change::Error(ErrorCode::BadArguments as i32), awaited);
+            return self.apply_and_encode(header, Change::Error(ErrorCode::BadArguments as i32), awaited);
         }
         self.counters.proposals += 1;
         self.apply_for(&txn, awaited);

@@ -5,15 +5,15 @@
 
 use proto::time::Millis;
 use proto::{ServerId, Zxid};
-use state::messages::{Batch, Service, Submission};
+use state::messages::{Batch, ServingState, Submission};
 use zab::storage_commands::{Command, Completion, Recovered};
 use zab::{
-    Ledger, LinkId, NetCommand, Peer, Port, SaveMembers, ZabState, {self},
+    Application, LinkId, NetCommand, Port, QuorumPeer, SaveMembers, ZabState, {self},
 };
 
-use crate::replica_state::Books;
+use crate::replica_state::ReplicaState;
 use crate::settings::Settings;
-use crate::standalone::Solo;
+use crate::standalone::Standalone;
 use crate::status::{Counters, Deadline, Mode, Progress, Status};
 
 /// How often memory that only old roots used is looked for, when no write does it.
@@ -51,12 +51,12 @@ pub enum LinkEvent<'a> {
 }
 
 enum Consensus {
-    Standalone(Solo),
-    Ensemble(Box<Peer>),
+    Standalone(Standalone),
+    Ensemble(Box<QuorumPeer>),
 }
 
 pub struct Replica {
-    books: Books,
+    state: ReplicaState,
     consensus: Consensus,
     reclaim_at: Millis,
     has_garbage: bool,
@@ -65,23 +65,23 @@ pub struct Replica {
 impl Replica {
     pub fn new(settings: Settings, recovered: Recovered, time: Time) -> Self {
         let peer = settings.ensemble.clone().map(|ensemble| {
-            let shared = zab::Shared {
+            let shared = zab::ServerSettings {
                 tick: settings.tick,
-                reconfig_enabled: settings.rules.reconfig_enabled,
-                field_limit: settings.rules.txn_limit,
+                reconfig_enabled: settings.prep.reconfig_enabled,
+                field_limit: settings.prep.txn_limit,
                 tree_options: recovered.tree.options(),
             };
-            Box::new(Peer::new(ensemble, shared, &recovered, time.now))
+            Box::new(QuorumPeer::new(ensemble, shared, &recovered, time.now))
         });
-        let mut books = Books::new(settings, recovered.tree, recovered.passwords.as_deref(), time);
-        books.recovered_root = recovered.committed_root.filter(|_| peer.is_some());
-        books.counters.digest_mismatches = recovered.digest_mismatches;
+        let mut state = ReplicaState::new(settings, recovered.tree, recovered.passwords.as_deref(), time);
+        state.recovered_view = recovered.committed_view.filter(|_| peer.is_some());
+        state.counters.digest_mismatches = recovered.digest_mismatches;
         let consensus =
-            peer.map_or_else(|| Consensus::Standalone(Solo::new(&mut books)), Consensus::Ensemble);
-        Self { books, consensus, reclaim_at: time.now, has_garbage: false }
+            peer.map_or_else(|| Consensus::Standalone(Standalone::new(&mut state)), Consensus::Ensemble);
+        Self { state, consensus, reclaim_at: time.now, has_garbage: false }
     }
 
-    fn peer(&mut self) -> Option<&mut Peer> {
+    fn peer(&mut self) -> Option<&mut QuorumPeer> {
         match &mut self.consensus {
             Consensus::Standalone(_) => None,
             Consensus::Ensemble(peer) => Some(peer),
@@ -89,44 +89,44 @@ impl Replica {
     }
 
     pub fn set_time(&mut self, time: Time) {
-        self.books.time = time;
-        self.books.passwords.set_time(time.now, time.wall_ms);
+        self.state.time = time;
+        self.state.passwords.set_time(time.now, time.wall_ms);
         self.peer().into_iter().for_each(|peer| peer.set_time(time.now));
-        if time.now >= self.books.hold_ends() {
-            self.books.suspend(None);
+        if time.now >= self.state.suspension_ends_at() {
+            self.state.suspend(None);
         }
     }
 
     pub fn submit(&mut self, submission: Submission) {
-        self.books.submit(submission);
+        self.state.submit(submission);
     }
 
     pub fn on_stored(&mut self, completion: Completion) {
         match (&mut self.consensus, completion) {
-            (Consensus::Standalone(solo), Completion::Logged(zxid)) => {
-                solo.durable = zxid;
-                solo.publish(&mut self.books);
+            (Consensus::Standalone(standalone), Completion::Logged(zxid)) => {
+                standalone.durable = zxid;
+                standalone.publish(&mut self.state);
             }
             (Consensus::Ensemble(peer), Completion::Logged(zxid)) => peer.on_logged(zxid),
             (Consensus::Ensemble(peer), Completion::Done) => peer.on_stored(),
-            (_, Completion::PasswordsSaved) => self.books.passwords.on_saved(),
+            (_, Completion::PasswordsSaved) => self.state.passwords.on_saved(),
             (Consensus::Ensemble(peer), Completion::Read(read, txns)) => peer.on_log_read(read, txns),
             (Consensus::Ensemble(peer), Completion::Reloaded(recovered)) => {
                 peer.on_reloaded(&recovered);
-                self.books.replace_tree(recovered.tree);
-                self.books.recovered_root = recovered.committed_root;
+                self.state.replace_tree(recovered.tree);
+                self.state.recovered_view = recovered.committed_view;
             }
             (Consensus::Standalone(_), _) => unreachable!("a standalone server only appends"),
         }
     }
 
     pub fn on_members_saved(&mut self) {
-        self.peer().into_iter().for_each(Peer::on_members_saved);
+        self.peer().into_iter().for_each(QuorumPeer::on_members_saved);
     }
 
     /// The driver is not reading the links for now, so their silence means nothing.
     pub fn on_not_reading(&mut self) {
-        self.peer().into_iter().for_each(Peer::on_not_reading);
+        self.peer().into_iter().for_each(QuorumPeer::on_not_reading);
     }
 
     /// `None` refuses the connection.
@@ -139,62 +139,62 @@ impl Replica {
         let Consensus::Ensemble(peer) = &mut self.consensus else { return };
         match event {
             LinkEvent::Connected => peer.on_connected(link),
-            LinkEvent::Received(bytes) => peer.on_received(link, bytes, &mut self.books),
+            LinkEvent::Received(bytes) => peer.on_received(link, bytes, &mut self.state),
             LinkEvent::Sent(bytes) => peer.on_sent(link, bytes),
-            LinkEvent::Closed => peer.on_closed(link, &mut self.books),
+            LinkEvent::Closed => peer.on_closed(link, &mut self.state),
         }
     }
 
     /// Does all that the events so far allow, and adds what comes of it to `effects`.
     pub fn poll(&mut self, effects: &mut Effects) {
-        let books = &mut self.books;
-        books.expire_local_sessions();
-        if let Some(count) = books.passwords.take_resumes() {
-            let outdated = Some(!books.passwords.are_secret());
-            if books.close_where(count, |client| client.has_secret == outdated) == count {
-                books.passwords.resume_more();
+        let state = &mut self.state;
+        state.expire_local_sessions();
+        if let Some(count) = state.passwords.take_resumes() {
+            let outdated = Some(!state.passwords.are_secret());
+            if state.close_where(count, |client| client.has_secret == outdated) == count {
+                state.passwords.resume_more();
             }
         }
         match &mut self.consensus {
-            Consensus::Standalone(solo) => solo.poll(books, &mut effects.storage),
+            Consensus::Standalone(standalone) => standalone.poll(state, &mut effects.storage),
             Consensus::Ensemble(peer) => {
-                peer.poll(books);
+                peer.poll(state);
                 peer.take_effects(&mut effects.storage, &mut effects.net, &mut effects.member_saves);
-                books.save_passwords(&mut effects.storage);
+                state.save_passwords(&mut effects.storage);
             }
         }
-        if std::mem::take(&mut books.stream.has_news) {
-            effects.storage.extend(books.stream.published.clone().map(Command::Committed));
+        if std::mem::take(&mut state.stream.commit_unreported) {
+            effects.storage.extend(state.stream.published.clone().map(Command::Committed));
         }
         self.take_batches(effects);
-        if self.books.time.now >= self.reclaim_at {
-            self.has_garbage = self.books.tree.reclaim();
-            self.reclaim_at = self.books.time.now + if self.has_garbage { Millis(1) } else { RECLAIM_GAP };
+        if self.state.time.now >= self.reclaim_at {
+            self.has_garbage = self.state.tree.reclaim();
+            self.reclaim_at = self.state.time.now + if self.has_garbage { Millis(1) } else { RECLAIM_GAP };
         }
     }
 
     /// What can be published already, without the work of a whole poll.
     pub fn take_batches(&mut self, effects: &mut Effects) {
-        effects.batches.append(&mut self.books.stream.ready);
+        effects.batches.append(&mut self.state.stream.ready);
     }
 
     /// Whether a txn is being applied in slices. The next poll, which does another, should come at once.
     pub fn has_work(&self) -> bool {
-        self.books.is_mid_txn()
+        self.state.is_mid_txn()
             && match &self.consensus {
-                Consensus::Standalone(solo) => !solo.is_stopping,
+                Consensus::Standalone(standalone) => !standalone.is_stopping,
                 Consensus::Ensemble(peer) => peer.is_applying(),
             }
     }
 
     /// The shards' activity reports drive expiry, so that needs no deadline.
     pub fn deadline(&self) -> Millis {
-        let now = self.books.time.now;
-        let scan_at = self.books.office.as_ref().map(|office| office.scan_at).filter(|&at| at > now);
+        let now = self.state.time.now;
+        let scan_at = self.state.leader.as_ref().map(|leader| leader.scan_at).filter(|&at| at > now);
         let own = [scan_at, self.has_garbage.then_some(self.reclaim_at)]
             .into_iter()
             .flatten()
-            .fold(self.books.hold_ends().min(self.books.passwords.deadline()), Millis::min);
+            .fold(self.state.suspension_ends_at().min(self.state.passwords.deadline()), Millis::min);
         match &self.consensus {
             Consensus::Standalone(_) => own,
             Consensus::Ensemble(peer) => own.min(peer.deadline()),
@@ -209,7 +209,7 @@ impl Replica {
     /// Has every session take the password that ZooKeeper knows. Call it until it gives 0: the number of
     /// sessions that may lack that, or `None` until the leader has begun.
     pub fn prepare_swap_back(&mut self) -> Option<usize> {
-        let Books { passwords, tree, has_leader, .. } = &mut self.books;
+        let ReplicaState { passwords, tree, has_leader, .. } = &mut self.state;
         passwords.want_public_for(SWAP_BACK_TIME);
         let has_begun =
             *has_leader && passwords.stays_public_for(Millis(SWAP_BACK_TIME.0 / 2)) && passwords.is_stored();
@@ -219,14 +219,16 @@ impl Replica {
     /// Finishes what is open and takes no more. Poll until `has_stopped`.
     pub fn stop(&mut self) {
         match &mut self.consensus {
-            Consensus::Standalone(solo) => solo.is_stopping = true,
-            Consensus::Ensemble(peer) => peer.stop(&mut self.books),
+            Consensus::Standalone(standalone) => standalone.is_stopping = true,
+            Consensus::Ensemble(peer) => peer.stop(&mut self.state),
         }
     }
 
     pub fn has_stopped(&self) -> bool {
         match &self.consensus {
-            Consensus::Standalone(solo) => solo.is_stopping && solo.durable == self.books.applied(),
+            Consensus::Standalone(standalone) => {
+                standalone.is_stopping && standalone.durable == self.state.applied()
+            }
             Consensus::Ensemble(peer) => peer.has_stopped(),
         }
     }
@@ -236,35 +238,35 @@ impl Replica {
             Consensus::Standalone(_) => ZabState::Broadcast,
             Consensus::Ensemble(peer) => peer.zab_state(),
         };
-        Progress { state, is_leading: self.books.office.is_some(), proposals: self.books.counters.proposals }
+        Progress { state, is_leading: self.state.leader.is_some(), proposals: self.state.counters.proposals }
     }
 
     pub fn status(&self) -> Status {
-        let books = &self.books;
-        let standalone = Status {
+        let state = &self.state;
+        let common = Status {
             mode: Some(Mode::Standalone),
-            zxid: books.stream.published.as_ref().map_or(books.applied(), |root| root.zxid()),
-            global_sessions: books.tree.session_count(),
-            local_sessions: books.local_sessions.count(),
-            has_secret_passwords: books.passwords.are_secret(),
-            counters: books.counters,
-            quota_refusals: books.quota_refusals.clone(),
+            zxid: state.stream.published.as_ref().map_or(state.applied(), |view| view.zxid()),
+            global_sessions: state.tree.session_count(),
+            local_sessions: state.local_sessions.count(),
+            has_secret_passwords: state.passwords.are_secret(),
+            counters: state.counters,
+            quota_refusals: state.quota_refusals.clone(),
             ..Status::default()
         };
-        let Consensus::Ensemble(peer) = &self.consensus else { return standalone };
+        let Consensus::Ensemble(peer) = &self.consensus else { return common };
         let peer = peer.status();
-        let zab::Counts { elections, diffs_sent, snaps_sent } = peer.counts;
+        let zab::PeerCounts { elections, diffs_sent, snaps_sent } = peer.counts;
         Status {
-            mode: match books.service {
-                Service::Down | Service::Holding { .. } => None,
-                Service::ReadOnly => Some(Mode::ReadOnly),
-                Service::Serving if peer.leading.is_some() => Some(Mode::Leader),
-                Service::Serving => Some(if peer.is_observer { Mode::Observer } else { Mode::Follower }),
+            mode: match state.serving {
+                ServingState::Down | ServingState::Suspended { .. } => None,
+                ServingState::ReadOnly => Some(Mode::ReadOnly),
+                ServingState::Serving if peer.leading.is_some() => Some(Mode::Leader),
+                ServingState::Serving => Some(if peer.is_observer { Mode::Observer } else { Mode::Follower }),
             },
             zxid: if peer.leading.is_some() {
-                standalone.zxid.max(Zxid::new(peer.epoch, 0))
+                common.zxid.max(Zxid::new(peer.epoch, 0))
             } else {
-                standalone.zxid
+                common.zxid
             },
             peer_state: peer.state,
             epoch: peer.epoch,
@@ -275,8 +277,8 @@ impl Replica {
             refilling: peer.refilling,
             trouble: peer.trouble,
             leading: peer.leading,
-            counters: Counters { elections, diffs_sent, snaps_sent, ..books.counters },
-            ..standalone
+            counters: Counters { elections, diffs_sent, snaps_sent, ..state.counters },
+            ..common
         }
     }
 
@@ -284,16 +286,16 @@ impl Replica {
     #[cfg(feature = "faults")]
     pub fn spoil_tree(&mut self, path: &str) {
         use proto::txn::{Change, Txn, TxnHeader};
-        let header = TxnHeader { zxid: self.books.applied(), ..TxnHeader::default() };
+        let header = TxnHeader { zxid: self.state.applied(), ..TxnHeader::default() };
         let change = Change::SetData { path: path.into(), data: None, version: 99 };
-        self.books.tree.apply(&Txn { header, change, digest: None }, &mut ());
+        self.state.tree.apply(&Txn { header, change, digest: None }, &mut ());
     }
 
     /// The sessions that this server would expire, soonest first.
     pub fn deadlines(&self) -> Vec<Deadline> {
-        let global = self.books.office.iter().flat_map(|office| office.sessions.deadlines());
+        let global = self.state.leader.iter().flat_map(|leader| leader.sessions.deadlines());
         let mut all: Vec<_> = global
-            .chain(self.books.local_sessions.deadlines())
+            .chain(self.state.local_sessions.deadlines())
             .map(|(at, session)| Deadline { session, at })
             .collect();
         all.sort_by_key(|deadline| deadline.at);

@@ -6,25 +6,27 @@ use bytes::BytesMut;
 use proto::time::Millis;
 use proto::txn::{Change, Txn};
 use proto::{ErrorCode, ServerId, SessionId, Zxid};
-use state::messages::{CloseReason, HOLD_LIMIT, Item, Service};
+use state::messages::{CloseReason, Item, SUSPENSION_LIMIT, ServingState};
 use state::session::{Passwords, SessionIds, Tracker};
-use state::tree::{Root, Tree};
+use state::tree::{Tree, TreeView};
 use zab::storage_commands::{Command, SavedPasswords};
 
 use super::Time;
-use super::clients::{Clients, Errand, Pending, Phase, Verdict, is_move_cxid, move_cxid};
+use super::clients::{
+    InFlightRequest, LocalClients, RequestKind, ResumeOutcome, SessionPhase, is_move_cxid, move_cxid,
+};
 use super::settings::Settings;
 use super::status::Counters;
-use crate::commit_stream::Stream;
-use crate::leader_state::Office;
-use crate::sliced_close::Closing;
+use crate::commit_stream::BatchBuilder;
+use crate::leader_state::LeaderState;
+use crate::sliced_close::SlicedClose;
 use crate::txn_output;
-use crate::txn_output::Recorder;
+use crate::txn_output::OutputBuilder;
 
 /// Repeated warnings of one kind are this far apart.
 const WARNING_GAP: Millis = Millis(1000);
 
-pub(super) struct Books {
+pub(super) struct ReplicaState {
     pub settings: Settings,
     pub id: ServerId,
     /// The id that the leader puts in the txn for a session's move to us, if that is known.
@@ -32,22 +34,22 @@ pub(super) struct Books {
     pub time: Time,
     pub tree: Tree,
     /// The last state that the files show to be committed, until a newer one is published.
-    pub recovered_root: Option<Root>,
+    pub recovered_view: Option<TreeView>,
     /// The tree's digest less the leader's, when they were last compared.
     pub digest_error: u64,
     /// Set while the tree has only part of a closeSession.
-    pub closing: Option<Closing>,
+    pub sliced_close: Option<SlicedClose>,
     /// One of our clients has asked for something that may hold up heartbeats.
     pub expects_long_step: bool,
     pub passwords: Passwords,
-    pub stream: Stream,
-    pub service: Service,
+    pub stream: BatchBuilder,
+    pub serving: ServingState,
     /// When the leader last had a quorum, as far as we know. `NEVER` without a leader.
     pub confirmed_at: Millis,
     /// Whether there is a leader. A leader that serves no clients is `Down` all the same.
     pub has_leader: bool,
-    pub clients: Clients,
-    pub office: Option<Office>,
+    pub clients: LocalClients,
+    pub leader: Option<LeaderState>,
     pub local_sessions: Tracker<()>,
     pub session_ids: SessionIds,
     /// Sessions heard from since the leader's last PING.
@@ -61,7 +63,7 @@ pub(super) struct Books {
     warn_at: Millis,
 }
 
-impl Books {
+impl ReplicaState {
     pub fn new(settings: Settings, tree: Tree, saved_passwords: Option<&[u8]>, time: Time) -> Self {
         let mut passwords = Passwords::new(settings.passwords.clone(), saved_passwords);
         passwords.set_time(time.now, time.wall_ms);
@@ -72,17 +74,17 @@ impl Books {
             seen_as: Some(id),
             time,
             tree,
-            recovered_root: None,
+            recovered_view: None,
             digest_error: 0,
-            closing: None,
+            sliced_close: None,
             expects_long_step: false,
             passwords,
-            stream: Stream::default(),
-            service: Service::Down,
+            stream: BatchBuilder::default(),
+            serving: ServingState::Down,
             confirmed_at: Millis::NEVER,
             has_leader: false,
-            clients: Clients::default(),
-            office: None,
+            clients: LocalClients::default(),
+            leader: None,
             local_sessions: Tracker::new(settings.tick),
             session_ids: SessionIds::new(id, time.wall_ms),
             touched: BTreeMap::new(),
@@ -104,17 +106,17 @@ impl Books {
         may
     }
 
-    pub fn set_service(&mut self, service: Service) {
-        if self.service == Service::ReadOnly {
+    pub fn set_serving(&mut self, serving: ServingState) {
+        if self.serving == ServingState::ReadOnly {
             self.local_sessions = Tracker::new(self.settings.tick);
         }
-        if service == Service::Down {
+        if serving == ServingState::Down {
             self.clients.clear();
             self.stream.discard();
         }
-        if self.service != service {
-            self.service = service;
-            self.stream.announce(Item::Service(service));
+        if self.serving != serving {
+            self.serving = serving;
+            self.stream.announce(Item::ServingState(serving));
         }
     }
 
@@ -125,16 +127,16 @@ impl Books {
         );
     }
 
-    pub fn hold_ends(&self) -> Millis {
-        match self.service {
-            Service::Holding { since } => since + HOLD_LIMIT,
+    pub fn suspension_ends_at(&self) -> Millis {
+        match self.serving {
+            ServingState::Suspended { since } => since + SUSPENSION_LIMIT,
             _ => Millis::NEVER,
         }
     }
 
     /// Whether anyone will be told of the txns that are applied now.
-    pub fn has_audience(&self) -> bool {
-        self.has_leader || matches!(self.service, Service::Holding { .. })
+    pub fn has_clients_to_notify(&self) -> bool {
+        self.has_leader || matches!(self.serving, ServingState::Suspended { .. })
     }
 
     /// Applies a txn that came through the log, and finds out whether a client here waits for it.
@@ -162,24 +164,24 @@ impl Books {
     }
 
     /// `awaited` is the request of one of our clients that the txn answers.
-    pub fn apply_for(&mut self, txn: &Txn<'_>, awaited: Option<&Pending>) {
+    pub fn apply_for(&mut self, txn: &Txn<'_>, awaited: Option<&InFlightRequest>) {
         self.counters.commits += 1;
-        if !self.has_audience() {
+        if !self.has_clients_to_notify() {
             return self.tree.apply(txn, &mut ());
         }
         let session = txn.header.session;
-        let awaited = awaited.filter(|pending| self.make_way_for(pending));
+        let awaited = awaited.filter(|pending| self.answer_earlier_syncs(pending));
         if self.settings.is_audited && matches!(txn.change, Change::CloseSession { .. }) {
             self.report_orphans(session, usize::MAX);
         }
         self.reply_body.clear();
-        let mut recorder = Recorder {
+        let mut output = OutputBuilder {
             batch: self.stream.staged(),
             zxid: txn.header.zxid,
             body: awaited.map(|_| &mut self.reply_body),
             parts: awaited.and_then(txn_output::parts_of),
         };
-        self.tree.apply(txn, &mut recorder);
+        self.tree.apply(txn, &mut output);
         match awaited {
             Some(pending) => self.answer(txn, pending),
             None if self.clients.get(session).is_some() => self.on_foreign_txn(txn),
@@ -198,34 +200,34 @@ impl Books {
     }
 
     /// Prepares the stream for a reply to `pending`. Returns whether its connection is still there.
-    pub fn make_way_for(&mut self, pending: &Pending) -> bool {
+    pub fn answer_earlier_syncs(&mut self, pending: &InFlightRequest) -> bool {
         loop {
             let Some(client) = self.clients.on(pending.conn, pending.session) else { return false };
             // A committed write shows all that an earlier sync was to show.
             let Some(earlier) = client.in_flight.pop_front_if(|earlier| earlier.number < pending.number)
             else {
-                if pending.follows_read && client.replied_in == Some(self.stream.step()) {
-                    self.stream.end_step(&mut self.tree);
+                if pending.follows_read && client.replied_in == Some(self.stream.segment()) {
+                    self.stream.end_segment(&mut self.tree);
                 }
-                client.replied_in = Some(self.stream.step());
+                client.replied_in = Some(self.stream.segment());
                 return true;
             };
-            self.make_way_for(&earlier);
-            for item in self.settle_sync_at(&earlier, self.tree.zxid()).into_iter().flatten() {
+            self.answer_earlier_syncs(&earlier);
+            for item in self.answer_sync_at(&earlier, self.tree.zxid()).into_iter().flatten() {
                 self.stream.staged().items.push(item);
             }
         }
     }
 
-    fn answer(&mut self, txn: &Txn<'_>, pending: &Pending) {
+    fn answer(&mut self, txn: &Txn<'_>, pending: &InFlightRequest) {
         let (conn, session) = (pending.conn, pending.session);
-        if let Errand::Open { waiting, .. } = pending.errand {
+        if let RequestKind::Open { waiting, .. } = pending.kind {
             return match (&txn.change, self.clients.get_mut(session)) {
                 (Change::CreateSession { .. }, Some(_)) if waiting => {
-                    let connected = self.welcome(session);
+                    let connected = self.finish_handshake(session);
                     self.stream.staged().items.push(connected);
                 }
-                (Change::CreateSession { .. }, Some(client)) => client.phase = Phase::Open,
+                (Change::CreateSession { .. }, Some(client)) => client.phase = SessionPhase::Open,
                 _ => self.close_after_commit(session, CloseReason::NotServing),
             };
         }
@@ -250,24 +252,26 @@ impl Books {
     /// A txn of a session that is connected here, which that connection did not ask for.
     fn on_foreign_txn(&mut self, txn: &Txn<'_>) {
         let (session, cxid) = (txn.header.session, txn.header.cxid);
-        let is_only_proposed = self.settings.ensemble.is_some() && self.office.is_some();
+        let is_only_proposed = self.settings.ensemble.is_some() && self.leader.is_some();
         let Some(client) = self.clients.get_mut(session) else { return };
         let is_refusal = |change: &Change<'_>| *change == Change::Error(ErrorCode::SessionMoved as i32);
         match (&txn.change, &mut client.phase) {
             // The answer to the resume could be due before the close is committed.
-            (Change::CloseSession { .. }, Phase::Resuming(_)) if is_only_proposed => {
+            (Change::CloseSession { .. }, SessionPhase::Resuming(_)) if is_only_proposed => {
                 self.close_now(session, CloseReason::NotServing);
             }
-            (Change::CloseSession { .. }, Phase::Resuming(verdict)) => *verdict = Verdict::Expired,
+            (Change::CloseSession { .. }, SessionPhase::Resuming(outcome)) => {
+                *outcome = ResumeOutcome::Expired
+            }
             (Change::CloseSession { .. }, _) => self.close_after_commit(session, CloseReason::SessionExpired),
-            (_, Phase::Resuming(verdict @ (Verdict::Welcome | Verdict::Superseded)))
+            (_, SessionPhase::Resuming(outcome @ (ResumeOutcome::Accepted | ResumeOutcome::Superseded)))
                 if is_move_cxid(cxid) =>
             {
                 let is_ours = self.seen_as.is_none_or(|server| cxid == move_cxid(server));
-                *verdict = if is_ours { Verdict::Welcome } else { Verdict::Superseded };
+                *outcome = if is_ours { ResumeOutcome::Accepted } else { ResumeOutcome::Superseded };
             }
             // What its last connection left behind.
-            (_, Phase::Resuming(_)) => {}
+            (_, SessionPhase::Resuming(_)) => {}
             _ if client.is_local => {}
             (Change::Multi(parts), _) if parts.first().is_some_and(is_refusal) => {}
             (change, _) if is_refusal(change) && !is_move_cxid(cxid) => {}
@@ -282,31 +286,31 @@ impl Books {
     }
 
     /// What a connection is told once its sync, or what stands in for one, is answered.
-    pub fn settle_sync(&mut self, pending: &Pending) -> [Option<Item>; 2] {
-        let published = self.stream.published.as_ref().map_or(self.tree.zxid(), |root| root.zxid());
-        self.settle_sync_at(pending, published)
+    pub fn answer_sync(&mut self, pending: &InFlightRequest) -> [Option<Item>; 2] {
+        let published = self.stream.published.as_ref().map_or(self.tree.zxid(), |view| view.zxid());
+        self.answer_sync_at(pending, published)
     }
 
     /// `zxid` is that of the answer's place in the stream, so that a connection's zxids never fall.
-    fn settle_sync_at(&mut self, pending: &Pending, zxid: Zxid) -> [Option<Item>; 2] {
+    fn answer_sync_at(&mut self, pending: &InFlightRequest, zxid: Zxid) -> [Option<Item>; 2] {
         let (conn, session) = (pending.conn, pending.session);
         let reply = Item::Reply { conn, zxid, err: ErrorCode::Ok, body: 0..0 };
         let Some(client) = self.clients.on(conn, session) else { return [None, None] };
-        let last_words = match (&pending.errand, client.phase) {
-            (Errand::CloseLocal, _) => {
+        let items = match (&pending.kind, client.phase) {
+            (RequestKind::CloseLocal, _) => {
                 self.local_sessions.remove(session);
                 [Some(reply), Some(Item::Close { conn, reason: CloseReason::SessionClosed })]
             }
-            (Errand::Resume { .. }, Phase::Resuming(Verdict::Expired)) => {
+            (RequestKind::Resume { .. }, SessionPhase::Resuming(ResumeOutcome::Expired)) => {
                 [Some(Item::Expired { conn }), None]
             }
-            (Errand::Resume { .. }, Phase::Resuming(Verdict::Superseded)) => {
+            (RequestKind::Resume { .. }, SessionPhase::Resuming(ResumeOutcome::Superseded)) => {
                 [Some(Item::Close { conn, reason: CloseReason::SessionMoved }), None]
             }
-            (Errand::Resume { .. }, _) => return [Some(self.welcome(session)), None],
+            (RequestKind::Resume { .. }, _) => return [Some(self.finish_handshake(session)), None],
             _ => return [Some(reply), None],
         };
         self.clients.detach(session);
-        last_words
+        items
     }
 }

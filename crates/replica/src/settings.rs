@@ -1,7 +1,7 @@
 //! How a replica is set up.
 
 use proto::time::Millis;
-use state::prep::Rules;
+use state::prep::PrepConfig;
 use state::session::PasswordSettings;
 
 /// Deleting so many ephemerals takes a few milliseconds.
@@ -11,7 +11,7 @@ pub const CLOSE_SLICE: usize = 1024;
 pub struct Settings {
     pub tick: Millis,
     pub shards: usize,
-    pub rules: Rules,
+    pub prep: PrepConfig,
     /// `digest.enabled`: whether txns carry the tree's digest, and are checked against it.
     pub digest_enabled: bool,
     pub passwords: PasswordSettings,

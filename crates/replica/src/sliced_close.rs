@@ -7,34 +7,34 @@ use bytes::Bytes;
 use proto::SessionId;
 use proto::txn::{Change, TxnHeader};
 use state::messages::{Batch, Item};
-use zab::Ledger;
+use zab::Application;
 
-use super::clients::Pending;
-use crate::replica_state::Books;
-use crate::txn_output::Recorder;
+use super::clients::InFlightRequest;
+use crate::replica_state::ReplicaState;
+use crate::txn_output::OutputBuilder;
 
-pub(super) enum Closing {
+pub(super) enum SlicedClose {
     /// The log has the txn, and offers it again.
     Logged,
     /// Its digest is known, and it can be proposed, only at the end.
-    Proposing { header: TxnHeader, listed: Option<Vec<Cow<'static, str>>>, awaited: Option<Pending> },
+    Proposing { header: TxnHeader, listed: Option<Vec<Cow<'static, str>>>, awaited: Option<InFlightRequest> },
 }
 
-impl Books {
+impl ReplicaState {
     pub fn needs_slices(&self, session: SessionId) -> bool {
         self.tree.ephemerals_of(session).nth(self.settings.close_slice).is_some()
     }
 
     /// `awaited` is the request of one of our clients that the txn will answer.
-    pub fn begin_closing(&mut self, closing: Closing, awaited: Option<&Pending>) {
+    pub fn begin_sliced_close(&mut self, sliced_close: SlicedClose, awaited: Option<&InFlightRequest>) {
         // What that client asked before the close must not see part of it.
-        if let Some(pending) = awaited.filter(|_| self.has_audience()) {
-            self.make_way_for(pending);
+        if let Some(pending) = awaited.filter(|_| self.has_clients_to_notify()) {
+            self.answer_earlier_syncs(pending);
             // So that the seal ends the step which that has claimed.
             self.stream.staged();
         }
         self.seal();
-        self.closing = Some(closing);
+        self.sliced_close = Some(sliced_close);
     }
 
     /// Returns whether a slice was needed.
@@ -43,7 +43,7 @@ impl Books {
             return false;
         }
         let count = self.settings.close_slice;
-        if !self.has_audience() {
+        if !self.has_clients_to_notify() {
             self.tree.delete_ephemerals(header, count, &mut ());
             return true;
         }
@@ -51,21 +51,23 @@ impl Books {
             self.report_orphans(header.session, count);
         }
         let mut events = Box::<Batch>::default();
-        let mut recorder = Recorder { batch: &mut events, zxid: header.zxid, body: None, parts: None };
-        self.tree.delete_ephemerals(header, count, &mut recorder);
+        let mut output = OutputBuilder { batch: &mut events, zxid: header.zxid, body: None, parts: None };
+        self.tree.delete_ephemerals(header, count, &mut output);
         self.stream.staged().items.push(Item::Slice(events));
         true
     }
 
     /// Does one more slice, or else gives the txn.
-    pub fn continue_closing(&mut self) -> Option<Bytes> {
-        let Some(Closing::Proposing { header, .. }) = self.closing else {
+    pub fn continue_sliced_close(&mut self) -> Option<Bytes> {
+        let Some(SlicedClose::Proposing { header, .. }) = self.sliced_close else {
             unreachable!("a leader has applied its log")
         };
         if self.close_slice(&header) {
             return None;
         }
-        let Some(Closing::Proposing { listed, awaited, .. }) = self.closing.take() else { unreachable!() };
-        Some(self.enact(header, Change::CloseSession { ephemerals: listed }, awaited.as_ref()))
+        let Some(SlicedClose::Proposing { listed, awaited, .. }) = self.sliced_close.take() else {
+            unreachable!()
+        };
+        Some(self.apply_and_encode(header, Change::CloseSession { ephemerals: listed }, awaited.as_ref()))
     }
 }

@@ -7,11 +7,11 @@ use proto::write::{MultiHeader, Write};
 use proto::{ErrorCode, EventKind, OpCode, Put, Stat, Zxid};
 use state::acl::AclList;
 use state::messages::{Batch, Item};
-use state::tree::Observer;
+use state::tree::ApplyListener;
 
-use super::clients::{Errand, Pending};
+use super::clients::{InFlightRequest, RequestKind};
 
-pub(super) struct Recorder<'a> {
+pub(super) struct OutputBuilder<'a> {
     pub batch: &'a mut Batch,
     pub zxid: Zxid,
     /// Receives the reply's body, if a client of this server waits for it.
@@ -21,13 +21,13 @@ pub(super) struct Recorder<'a> {
 }
 
 /// The txn of a multi does not say which of its creates want a Stat, so the request is read again.
-pub(super) fn parts_of(pending: &Pending) -> Option<vec::IntoIter<Write<'_>>> {
-    let Errand::Write { opcode: OpCode::Multi, body, .. } = &pending.errand else { return None };
+pub(super) fn parts_of(pending: &InFlightRequest) -> Option<vec::IntoIter<Write<'_>>> {
+    let RequestKind::Write { opcode: OpCode::Multi, body, .. } = &pending.kind else { return None };
     let Ok(Write::Multi(parts)) = Write::decode(OpCode::Multi, body) else { return None };
     Some(parts.into_iter())
 }
 
-impl Observer for Recorder<'_> {
+impl ApplyListener for OutputBuilder<'_> {
     fn event(&mut self, kind: EventKind, path: &str, acl: Option<&AclList>) {
         let path = self.batch.keep(path.as_bytes());
         self.batch.items.push(Item::Event { zxid: self.zxid, kind, path, acl: acl.cloned() });
@@ -59,7 +59,7 @@ impl Observer for Recorder<'_> {
     }
 }
 
-/// Completes the body that a [`Recorder`] began, and returns the code for the reply's header.
+/// Completes the body that a [`OutputBuilder`] began, and returns the code for the reply's header.
 /// `translate` may reword an error.
 pub(super) fn finish(
     change: &Change<'_>,

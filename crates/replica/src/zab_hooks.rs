@@ -9,48 +9,48 @@ use proto::time::Millis;
 use proto::txn::{Change, Txn};
 use proto::{OpCode, ServerId, SessionId, Zxid};
 use state::acl::Identities;
-use state::messages::{CloseReason, HOLD_LIMIT, Item, Service};
+use state::messages::{CloseReason, Item, SUSPENSION_LIMIT, ServingState};
 use state::prep::Reconfigure;
 use state::session::{Passwords, lease_of};
-use state::tree::{Root, State, Tree, path};
-use zab::{Duty, Ledger, LinkId, Overdue, Prepared, Upstream};
+use state::tree::{Tree, TreeData, TreeView, path};
+use zab::{Application, LinkId, Overdue, Prepared, ServingRole, UpstreamMessage};
 
-use super::clients::{Errand, Phase, Verdict};
+use super::clients::{RequestKind, ResumeOutcome, SessionPhase};
 use super::propose::Origin;
-use crate::leader_state::{Office, Owner};
-use crate::replica_state::Books;
-use crate::sliced_close::Closing;
-use crate::txn_output::Recorder;
+use crate::leader_state::{LeaderState, Owner};
+use crate::replica_state::ReplicaState;
+use crate::sliced_close::SlicedClose;
+use crate::txn_output::OutputBuilder;
 
 /// The body of a sync of `/`.
 const SYNC_BODY: &[u8] = b"\0\0\0\x01/";
 
-impl Ledger for Books {
+impl Application for ReplicaState {
     fn applied(&self) -> Zxid {
         self.tree.zxid()
     }
 
-    fn tree(&self) -> &State {
+    fn tree(&self) -> &TreeData {
         &self.tree
     }
 
     fn apply(&mut self, txn: &[u8]) {
         let txn = Txn::decode(txn).expect("it decoded when it was logged");
         if matches!(txn.change, Change::CloseSession { .. }) && self.needs_slices(txn.header.session) {
-            if self.closing.is_none() {
+            if self.sliced_close.is_none() {
                 let awaited =
                     self.clients.awaiting(&txn.header).map(|(client, index)| client.in_flight[index].clone());
-                self.begin_closing(Closing::Logged, awaited.as_ref());
+                self.begin_sliced_close(SlicedClose::Logged, awaited.as_ref());
             }
             self.close_slice(&txn.header);
         } else {
-            self.closing = None;
+            self.sliced_close = None;
             self.apply_logged(&txn);
         }
     }
 
     fn is_mid_txn(&self) -> bool {
-        self.closing.is_some()
+        self.sliced_close.is_some()
     }
 
     fn digest_error(&self) -> u64 {
@@ -62,15 +62,15 @@ impl Ledger for Books {
     }
 
     fn published(&self) -> Option<Zxid> {
-        self.stream.published.as_ref().map(|root| root.zxid())
+        self.stream.published.as_ref().map(|view| view.zxid())
     }
 
-    fn warm(&self, txns: &mut dyn Iterator<Item = &[u8]>) -> usize {
-        self.tree.warm(txns.map(|txn| Txn::likely_path(txn).unwrap_or_default())).left()
+    fn prefetch(&self, txns: &mut dyn Iterator<Item = &[u8]>) -> usize {
+        self.tree.prefetch(txns.map(|txn| Txn::likely_path(txn).unwrap_or_default())).left()
     }
 
     fn seal(&mut self) {
-        if self.closing.is_none() {
+        if self.sliced_close.is_none() {
             self.stream.seal(&mut self.tree);
         }
     }
@@ -79,87 +79,88 @@ impl Ledger for Books {
         self.stream.oldest_sealed()
     }
 
-    fn publish_oldest(&mut self) {
-        self.stream.publish_oldest();
+    fn commit_oldest(&mut self) {
+        self.stream.commit_oldest();
     }
 
-    fn root_at(&mut self, zxid: Zxid) -> Root {
-        let root = if zxid == self.tree.zxid() && self.closing.is_none() {
-            Some(self.tree.publish())
+    fn view_at(&mut self, zxid: Zxid) -> TreeView {
+        let view = if zxid == self.tree.zxid() && self.sliced_close.is_none() {
+            Some(self.tree.freeze())
         } else {
             self.stream.published.clone()
         };
-        root.filter(|root| root.zxid() == zxid).expect("a leader commits only whole batches")
+        view.filter(|view| view.zxid() == zxid).expect("a leader commits only whole batches")
     }
 
     fn replace_tree(&mut self, tree: Tree) {
-        self.set_service(Service::Down);
-        (self.recovered_root, self.digest_error, self.closing) = (None, 0, None);
-        (self.tree, self.stream.published, self.stream.has_news) = (tree, None, false);
+        self.set_serving(ServingState::Down);
+        (self.recovered_view, self.digest_error, self.sliced_close) = (None, 0, None);
+        (self.tree, self.stream.published, self.stream.commit_unreported) = (tree, None, false);
     }
 
     fn show_members(&mut self, members: &Membership) {
         // A reconfig's txn has already put its own wording there.
         let shown = self.tree.get(path::CONFIG).map(|node| node.stat().mzxid);
         if members.version.counter() == 0 || shown < Some(members.version) {
-            let mut recorder =
-                Recorder { batch: self.stream.staged(), zxid: members.version, body: None, parts: None };
-            self.tree.set_config(&members.to_string(), members.version, self.time.wall_ms, &mut recorder);
+            let mut output =
+                OutputBuilder { batch: self.stream.staged(), zxid: members.version, body: None, parts: None };
+            self.tree.set_config(&members.to_string(), members.version, self.time.wall_ms, &mut output);
         }
     }
 
-    fn suspend(&mut self, hold_since: Option<Millis>) {
-        (self.office, self.has_leader) = (None, false);
+    fn suspend(&mut self, since: Option<Millis>) {
+        (self.leader, self.has_leader) = (None, false);
         self.touched.clear();
-        let may_hold =
-            |&since: &Millis| self.service == Service::Serving && self.time.now < since + HOLD_LIMIT;
-        self.set_service(
-            hold_since.filter(may_hold).map_or(Service::Down, |since| Service::Holding { since }),
+        let may_suspend = |&since: &Millis| {
+            self.serving == ServingState::Serving && self.time.now < since + SUSPENSION_LIMIT
+        };
+        self.set_serving(
+            since.filter(may_suspend).map_or(ServingState::Down, |since| ServingState::Suspended { since }),
         );
     }
 
-    fn resume(&mut self, duty: Duty) {
-        let serves_clients = duty != Duty::Lead { serves_clients: false };
-        let was_holding = matches!(self.service, Service::Holding { .. }) && serves_clients;
+    fn resume(&mut self, role: ServingRole) {
+        let serves_clients = role != ServingRole::Lead { serves_clients: false };
+        let was_suspended = matches!(self.serving, ServingState::Suspended { .. }) && serves_clients;
         // Held reads must be answered from the steps that they waited for.
-        self.set_service(if was_holding { Service::Serving } else { Service::Down });
-        assert!(self.closing.is_none(), "service begins between two txns");
-        (self.has_leader, self.recovered_root) = (true, None);
+        self.set_serving(if was_suspended { ServingState::Serving } else { ServingState::Down });
+        assert!(self.sliced_close.is_none(), "service begins between two txns");
+        (self.has_leader, self.recovered_view) = (true, None);
         self.stream.staged();
         self.seal();
         while self.oldest_sealed().is_some() {
-            self.publish_oldest();
+            self.commit_oldest();
         }
         if serves_clients {
-            self.set_service(Service::Serving);
+            self.set_serving(ServingState::Serving);
         }
         self.clients.resend_in_flight();
         let now = self.time.now;
         for (_, session) in self.local_sessions.deadlines().collect::<Vec<_>>() {
             self.local_sessions.touch(session, None, now);
         }
-        match duty {
-            Duty::Learn { seen_as } => self.seen_as = seen_as,
-            Duty::Lead { .. } => {
-                let mut office = Office::new(&self.tree, self.settings.tick, self.settings.reaper, now);
+        match role {
+            ServingRole::Learn { seen_as } => self.seen_as = seen_as,
+            ServingRole::Lead { .. } => {
+                let mut leader = LeaderState::new(&self.tree, self.settings.tick, self.settings.reaper, now);
                 // A resume may have changed the timeout that the tree has.
                 for (session, _) in self.tree.sessions() {
-                    office.sessions.touch(
+                    leader.sessions.touch(
                         session,
                         self.clients.get(session).map(|client| client.timeout_ms),
                         now,
                     );
                 }
-                (self.office, self.seen_as, self.digest_error) = (Some(office), Some(self.id), 0);
+                (self.leader, self.seen_as, self.digest_error) = (Some(leader), Some(self.id), 0);
             }
         }
     }
 
     fn serve_read_only(&mut self) -> bool {
-        self.set_service(Service::Down);
-        let Some(root) = self.stream.published.clone().or(self.recovered_root.clone()) else { return false };
-        self.stream.announce(Item::Step(root));
-        self.set_service(Service::ReadOnly);
+        self.set_serving(ServingState::Down);
+        let Some(view) = self.stream.published.clone().or(self.recovered_view.clone()) else { return false };
+        self.stream.announce(Item::View(view));
+        self.set_serving(ServingState::ReadOnly);
         true
     }
 
@@ -183,32 +184,32 @@ impl Ledger for Books {
         }
     }
 
-    fn passwords(&mut self) -> (&mut Passwords, &State) {
+    fn passwords(&mut self) -> (&mut Passwords, &TreeData) {
         (&mut self.passwords, &self.tree)
     }
 
-    fn forward(&mut self, send: &mut dyn FnMut(Upstream<'_>)) {
+    fn forward(&mut self, send: &mut dyn FnMut(UpstreamMessage<'_>)) {
         while let Some(pending) = self.clients.unsent.pop_front() {
             let session = pending.session;
             let request =
                 |opcode: OpCode, body| Forwarded { session, cxid: pending.cxid, opcode: opcode as i32, body };
-            match &pending.errand {
-                Errand::Write { opcode, body, identities, .. } => {
-                    send(Upstream::Request(request(*opcode, body), identities.as_slice()))
+            match &pending.kind {
+                RequestKind::Write { opcode, body, identities, .. } => {
+                    send(UpstreamMessage::Request(request(*opcode, body), identities.as_slice()))
                 }
-                Errand::Open { timeout_ms, .. } => {
+                RequestKind::Open { timeout_ms, .. } => {
                     let open =
                         Forwarded { body: &timeout_ms.to_be_bytes(), ..request(OpCode::CreateSession, &[]) };
-                    send(Upstream::Request(open, &[]));
+                    send(UpstreamMessage::Request(open, &[]));
                 }
-                errand => {
-                    if let Errand::Resume { timeout_ms } = errand
+                kind => {
+                    if let RequestKind::Resume { timeout_ms } = kind
                         && !self.local_sessions.contains(session)
                     {
-                        send(Upstream::Revalidate(session, *timeout_ms));
+                        send(UpstreamMessage::Revalidate(session, *timeout_ms));
                     }
                     // After a resume, the sync lets all that the old connection sent come out first.
-                    send(Upstream::Request(request(OpCode::Sync, SYNC_BODY), &[]));
+                    send(UpstreamMessage::Request(request(OpCode::Sync, SYNC_BODY), &[]));
                 }
             }
             self.clients.mark_sent(pending);
@@ -224,22 +225,23 @@ impl Ledger for Books {
             }
             return;
         };
-        if let Some(root) = self.stream.published.clone().filter(|_| pending.follows_read) {
-            self.stream.announce(Item::Step(root));
+        if let Some(view) = self.stream.published.clone().filter(|_| pending.follows_read) {
+            self.stream.announce(Item::View(view));
         }
-        self.settle_sync(&pending).into_iter().flatten().for_each(|item| self.stream.announce(item));
+        self.answer_sync(&pending).into_iter().flatten().for_each(|item| self.stream.announce(item));
     }
 
     fn on_session_invalid(&mut self, session: SessionId) {
-        if let Some(Phase::Resuming(verdict)) = self.clients.get_mut(session).map(|client| &mut client.phase)
+        if let Some(SessionPhase::Resuming(outcome)) =
+            self.clients.get_mut(session).map(|client| &mut client.phase)
         {
-            *verdict = Verdict::Expired;
+            *outcome = ResumeOutcome::Expired;
         }
     }
 
     fn touch(&mut self, session: SessionId, timeout_ms: i32) {
-        match &mut self.office {
-            Some(office) => office.sessions.touch(session, Some(timeout_ms), self.time.now),
+        match &mut self.leader {
+            Some(leader) => leader.sessions.touch(session, Some(timeout_ms), self.time.now),
             None if self.tree.session_timeout(session).is_some() => {
                 self.touched.insert(session, timeout_ms);
             }
@@ -250,7 +252,7 @@ impl Ledger for Books {
     fn take_touched(&mut self) -> Vec<(SessionId, i32)> {
         // Each takes 12 bytes of a packet that the leader must be able to read.
         let mut touched: Vec<_> = mem::take(&mut self.touched).into_iter().collect();
-        self.touched.extend(touched.drain(touched.len().min(self.settings.rules.txn_limit / 12)..));
+        self.touched.extend(touched.drain(touched.len().min(self.settings.prep.txn_limit / 12)..));
         touched
     }
 
@@ -265,7 +267,7 @@ impl Ledger for Books {
         }
     }
 
-    fn prepare_own(&mut self, zxid: Zxid, reconfigure: Reconfigure<'_>) -> Option<Prepared> {
+    fn prepare_local(&mut self, zxid: Zxid, reconfigure: Reconfigure<'_>) -> Option<Prepared> {
         self.prepare_next(zxid, reconfigure)
     }
 
@@ -297,17 +299,17 @@ impl Ledger for Books {
 
     fn expire_sessions(&mut self, must_wait: &dyn Fn(Overdue) -> bool) {
         let heard_through = self.heard_through();
-        let Some(office) = &mut self.office else { return };
-        for session in office.sessions.due(heard_through) {
-            let (deadline, timeout_ms) = office.sessions.deadline_of(session).expect("it is due");
+        let Some(leader) = &mut self.leader else { return };
+        for session in leader.sessions.due(heard_through) {
+            let (deadline, timeout_ms) = leader.sessions.deadline_of(session).expect("it is due");
             let overdue = |owner| Overdue { owner, deadline, lease: lease_of(timeout_ms) };
-            match office.sessions.owner_mut(session) {
+            match leader.sessions.owner_mut(session) {
                 Some(Owner::Learner(link)) if must_wait(overdue(Some(*link))) => continue,
                 Some(Owner::Unknown) if must_wait(overdue(None)) => continue,
-                _ => office.sessions.remove(session),
+                _ => leader.sessions.remove(session),
             };
             tracing::info!("session {session} has expired after {timeout_ms} ms of silence");
-            office.condemned.push_back(session);
+            leader.expired.push_back(session);
             self.counters.sessions_expired += 1;
         }
     }

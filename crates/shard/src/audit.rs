@@ -5,9 +5,9 @@ use proto::{ErrorCode, OpCode, SessionId};
 
 use super::connection::{Conn, Work};
 use crate::logging::audit::{ClientWrite, Event};
-use crate::shard::shard::Core;
+use crate::shard::shard::ShardState;
 
-impl Core {
+impl ShardState {
     #[cold]
     pub(crate) fn audit(
         &self,
@@ -16,7 +16,7 @@ impl Core {
         request: Bytes,
         reply: Option<(ErrorCode, &[u8])>,
     ) {
-        let Some(trail) = self.rules.audit.as_ref().filter(|_| opcode != OpCode::Sync) else { return };
+        let Some(trail) = self.config.audit.as_ref().filter(|_| opcode != OpCode::Sync) else { return };
         trail.record(Event::Write(ClientWrite {
             session: conn.session,
             address: conn.peer.ip(),
@@ -29,15 +29,15 @@ impl Core {
 
     /// Hanging up before the reply must not be a way to write unseen.
     pub(crate) fn audit_unanswered(&self, conn: &Conn) {
-        for pending in &conn.queue {
-            if let Work::Forwarded { request: Some(request) } = &pending.work {
-                self.audit(conn, pending.opcode, request.clone(), None);
+        for queued in &conn.queue {
+            if let Work::Forwarded { request: Some(request) } = &queued.work {
+                self.audit(conn, queued.opcode, request.clone(), None);
             }
         }
     }
 
     pub(crate) fn audit_orphans(&self, session: SessionId, paths: &[u8]) {
-        if let Some(trail) = self.rules.audit.as_ref().filter(|_| self.index == 0) {
+        if let Some(trail) = self.config.audit.as_ref().filter(|_| self.index == 0) {
             trail.record(Event::Orphans(session, paths.to_vec()));
         }
     }

@@ -14,20 +14,20 @@ use state::messages::ConnId;
 use super::output::Output;
 use super::sasl;
 use super::stats::{ConnectionInfo, Traffic};
-use crate::shard::set_watches::Restore;
+use crate::shard::set_watches::WatchRestore;
 
 pub struct Conn {
     pub id: ConnId,
     pub peer: SocketAddr,
     pub listener: usize,
-    pub phase: Phase,
+    pub phase: ConnPhase,
     pub pause: Option<Pause>,
     /// `NONE` until the replica has granted one.
     pub session: SessionId,
     pub timeout_ms: i32,
     pub identities: Arc<Identities>,
     /// `None` until the client begins an exchange.
-    pub sasl: Option<Box<sasl::Progress>>,
+    pub sasl: Option<Box<sasl::SaslState>>,
 
     /// Bytes received and not yet taken as requests.
     pub input: Vec<u8>,
@@ -36,7 +36,7 @@ pub struct Conn {
     /// The length of the large frame at the front of `input`, once room has been granted for it.
     pub reserved: usize,
     /// Requests that are taken and unanswered, oldest first.
-    pub queue: VecDeque<Pending>,
+    pub queue: VecDeque<QueuedRequest>,
     /// The bytes of those that the shard will answer itself.
     pub queued_bytes: usize,
     pub output: Output,
@@ -47,16 +47,16 @@ pub struct Conn {
     pub progress_at: Millis,
     pub heard_at: Millis,
     /// What the shard's totals now count for this connection.
-    pub charged: Held,
+    pub charged: BufferedBytes,
     pub listed: Listed,
 
     pub established: Millis,
     pub traffic: Traffic,
 }
 
-pub enum Phase {
+pub enum ConnPhase {
     /// Waiting for a handshake or a four-letter word.
-    Greeting,
+    New,
     /// The handshake is with the replica.
     Connecting {
         reply_has_mode: bool,
@@ -82,9 +82,9 @@ pub enum Pause {
     /// The server has much in flight, some of it for this connection.
     Replies,
     /// It is in line for room that others must free.
-    Room,
+    Capacity,
     /// It waits for its session, for a leader, or for a step of Kerberos.
-    Service,
+    NotReady,
 }
 
 /// Which of the shard's lists the connection is on, so that it is on each once.
@@ -96,19 +96,19 @@ pub struct Listed {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Held {
+pub struct BufferedBytes {
     pub own: usize,
     /// Queued values that the tree, or other connections, may hold as well.
     pub shared: usize,
 }
 
-impl Held {
+impl BufferedBytes {
     pub fn total(self) -> usize {
         self.own + self.shared
     }
 }
 
-pub struct Pending {
+pub struct QueuedRequest {
     pub xid: i32,
     pub opcode: OpCode,
     pub received_at: Millis,
@@ -129,11 +129,11 @@ pub enum Work {
         /// Those that it arrived with, if the connection's have changed since.
         identities: Option<Arc<Identities>>,
     },
-    Restore(Box<Restore>),
+    WatchRestore(Box<WatchRestore>),
     Refused(ErrorCode),
 }
 
-impl Pending {
+impl QueuedRequest {
     pub fn is_forwarded(&self) -> bool {
         matches!(self.work, Work::Forwarded { .. })
     }
@@ -145,7 +145,7 @@ impl Conn {
             id,
             peer,
             listener,
-            phase: Phase::Greeting,
+            phase: ConnPhase::New,
             pause: None,
             session: SessionId::NONE,
             timeout_ms: 0,
@@ -160,7 +160,7 @@ impl Conn {
             deadline: None,
             progress_at: now,
             heard_at: now,
-            charged: Held::default(),
+            charged: BufferedBytes::default(),
             listed: Listed::default(),
             established: now,
             traffic: Traffic::default(),
@@ -168,21 +168,21 @@ impl Conn {
     }
 
     pub fn has_session(&self) -> bool {
-        matches!(self.phase, Phase::Established | Phase::Ending)
+        matches!(self.phase, ConnPhase::Established | ConnPhase::Ending)
     }
 
     pub fn is_known_to_replica(&self) -> bool {
-        self.has_session() || matches!(self.phase, Phase::Connecting { .. })
+        self.has_session() || matches!(self.phase, ConnPhase::Connecting { .. })
     }
 
     pub fn is_closed(&self) -> bool {
-        matches!(self.phase, Phase::Closing | Phase::Dead)
+        matches!(self.phase, ConnPhase::Closing | ConnPhase::Dead)
     }
 
     /// Reads that are waiting keep the identities that they arrived with.
     pub fn identities_mut(&mut self) -> &mut Identities {
-        for pending in self.queue.iter_mut().rev() {
-            match &mut pending.work {
+        for queued in self.queue.iter_mut().rev() {
+            match &mut queued.work {
                 Work::Read { identities: Some(_), .. } => break,
                 Work::Read { identities, .. } => *identities = Some(self.identities.clone()),
                 _ => {}
@@ -203,12 +203,15 @@ impl Conn {
 
     /// Whether it has room for a large frame that others may be waiting for.
     pub fn has_room(&self) -> bool {
-        self.reserved > 0 || self.queue.iter().any(|pending| pending.reserved)
+        self.reserved > 0 || self.queue.iter().any(|queued| queued.reserved)
     }
 
-    pub fn held(&self) -> Held {
-        let queue = self.queued_bytes + self.queue.len() * size_of::<Pending>();
-        Held { own: self.input.capacity() + self.output.own_len() + queue, shared: self.output.shared_len() }
+    pub fn held(&self) -> BufferedBytes {
+        let queue = self.queued_bytes + self.queue.len() * size_of::<QueuedRequest>();
+        BufferedBytes {
+            own: self.input.capacity() + self.output.own_len() + queue,
+            shared: self.output.shared_len(),
+        }
     }
 
     pub fn info(&self) -> ConnectionInfo {

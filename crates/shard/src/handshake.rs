@@ -8,98 +8,104 @@ use crossbeam_channel::TryRecvError;
 use proto::connect::{ConnectRequest, ConnectResponse};
 use proto::time::Millis;
 use proto::{OpCode, Put, Reader, SessionId};
-use state::messages::{HOLD_LIMIT, Service, Submission};
+use state::messages::{SUSPENSION_LIMIT, ServingState, Submission};
 use state::session::Password;
 
-use super::connection::{Conn, Pause, Phase};
+use super::connection::{Conn, ConnPhase, Pause};
 use super::limits;
 use crate::runtime::client_io::admin_queries::Word;
-use crate::shard::close_reason::Cause;
-use crate::shard::requests::Stop;
-use crate::shard::shard::Core;
+use crate::shard::disconnect_reason::DisconnectReason;
+use crate::shard::requests::StopReason;
+use crate::shard::shard::ShardState;
 
 /// Chunks of a word's answer that may wait to be sent.
 const WORD_CHUNKS: usize = 4;
 
-impl Core {
-    pub fn greet(&mut self, conn: &mut Conn, input: &mut &[u8]) -> ControlFlow<Stop> {
-        let Some((&prefix, rest)) = input.split_first_chunk() else { return Break(Stop::NeedsBytes) };
+impl ShardState {
+    pub fn take_first_message(&mut self, conn: &mut Conn, input: &mut &[u8]) -> ControlFlow<StopReason> {
+        let Some((&prefix, rest)) = input.split_first_chunk() else { return Break(StopReason::NeedsBytes) };
         if prefix.iter().all(u8::is_ascii_lowercase) {
             return self.take_word(conn, prefix, rest);
         }
         let (len, limit) = (i32::from_be_bytes(prefix), limits::LARGE_FRAME);
         if len as u32 as usize > limit {
-            return Break(Stop::Close(Cause::FrameLength { len, limit }));
+            return Break(StopReason::Close(DisconnectReason::FrameLength { len, limit }));
         }
-        let Some((frame, rest)) = rest.split_at_checked(len as usize) else { return Break(Stop::NeedsBytes) };
+        let Some((frame, rest)) = rest.split_at_checked(len as usize) else {
+            return Break(StopReason::NeedsBytes);
+        };
         let request = match ConnectRequest::decode(frame) {
             Ok(request) => request,
-            Err(error) => return Break(Stop::Close(error.into())),
+            Err(error) => return Break(StopReason::Close(error.into())),
         };
-        let settings = &self.rules.settings;
+        let settings = &self.config.settings;
         conn.timeout_ms =
             request.timeout_ms.max(settings.min_session_timeout_ms).min(settings.max_session_timeout_ms);
-        if let Service::Holding { since } = self.service {
-            self.hold(conn, since);
-            return Break(Stop::Pause(Pause::Service));
+        if let ServingState::Suspended { since } = self.serving {
+            self.suspend(conn, since);
+            return Break(StopReason::Pause(Pause::NotReady));
         }
         *input = rest;
         match self.take_handshake(conn, &request) {
             Ok(()) => Continue(()),
-            Err(cause) => Break(Stop::Close(cause)),
+            Err(cause) => Break(StopReason::Close(cause)),
         }
     }
 
     /// A close without a reply sends the client to another server. Only `put_expired` ends its session.
-    fn take_handshake(&mut self, conn: &mut Conn, request: &ConnectRequest<'_>) -> Result<(), Cause> {
+    fn take_handshake(
+        &mut self,
+        conn: &mut Conn,
+        request: &ConnectRequest<'_>,
+    ) -> Result<(), DisconnectReason> {
         let resume = (request.session != SessionId::NONE).then_some(request.session);
         self.counters.handshakes += 1;
         self.counters.resumes += u64::from(resume.is_some());
         self.counters.packets_received += 1;
         conn.traffic.packets_received += 1;
-        let ours = match &self.root {
-            Some(root) if self.service != Service::Down && !self.is_congested => root.zxid(),
-            _ => return Err(Cause::NotServing),
+        let ours = match &self.view {
+            Some(view) if self.serving != ServingState::Down && !self.is_congested => view.zxid(),
+            _ => return Err(DisconnectReason::NotServing),
         };
-        let throttle = &self.rules.settings.throttle;
+        let throttle = &self.config.settings.throttle;
         if throttle.connection_tokens > 0
             && !self.handshake_tokens.take(throttle, self.shards as u64, self.now)
         {
             self.counters.connections_rejected += 1;
-            return Err(Cause::ConnectionThrottle);
+            return Err(DisconnectReason::ConnectionThrottle);
         }
-        if self.service == Service::ReadOnly && (request.read_only != Some(true) || resume.is_some()) {
-            return Err(Cause::ReadOnly);
+        if self.serving == ServingState::ReadOnly && (request.read_only != Some(true) || resume.is_some()) {
+            return Err(DisconnectReason::ReadOnly);
         }
         if request.last_zxid_seen > ours {
-            return Err(Cause::Ahead { seen: request.last_zxid_seen, ours });
+            return Err(DisconnectReason::Ahead { seen: request.last_zxid_seen, ours });
         }
-        conn.phase = Phase::Connecting { reply_has_mode: request.read_only.is_some() };
+        conn.phase = ConnPhase::Connecting { reply_has_mode: request.read_only.is_some() };
         let resume = resume.map(|session| (session, Password::offered(request.password)));
         self.submissions.push(Submission::Connect { conn: conn.id, resume, timeout_ms: conn.timeout_ms });
         Ok(())
     }
 
     pub fn on_connected(&mut self, conn: &mut Conn, session: SessionId, password: Password) {
-        let Phase::Connecting { reply_has_mode } = conn.phase else { return };
+        let ConnPhase::Connecting { reply_has_mode } = conn.phase else { return };
         let response = ConnectResponse {
             timeout_ms: conn.timeout_ms,
             session,
             password: &password.0,
-            read_only: reply_has_mode.then_some(self.service == Service::ReadOnly),
+            read_only: reply_has_mode.then_some(self.serving == ServingState::ReadOnly),
         };
         self.put_response(conn, &response);
-        (conn.phase, conn.session) = (Phase::Established, session);
-        conn.traffic.last_reply = Some((OpCode::CreateSession, self.root().zxid(), self.now));
-        if !self.is_holding() {
+        (conn.phase, conn.session) = (ConnPhase::Established, session);
+        conn.traffic.last_reply = Some((OpCode::CreateSession, self.view().zxid(), self.now));
+        if !self.is_suspended() {
             self.set_deadline(conn, None);
         }
         self.activity.hear(conn, self.now);
         self.resume(conn);
     }
 
-    pub fn on_expired(&mut self, conn: &mut Conn, cause: Cause) {
-        if let Phase::Connecting { reply_has_mode } = conn.phase {
+    pub fn on_expired(&mut self, conn: &mut Conn, cause: DisconnectReason) {
+        if let ConnPhase::Connecting { reply_has_mode } = conn.phase {
             self.put_expired(conn, reply_has_mode);
             self.close(conn, cause);
         }
@@ -118,40 +124,40 @@ impl Core {
     }
 
     /// Starts the time that a connection may go unanswered while a leader is found.
-    pub fn hold(&mut self, conn: &mut Conn, since: Millis) {
+    pub fn suspend(&mut self, conn: &mut Conn, since: Millis) {
         let third = Millis::of_timeout(conn.timeout_ms / 3);
-        self.set_deadline(conn, Some(since + third.min(HOLD_LIMIT)));
+        self.set_deadline(conn, Some(since + third.min(SUSPENSION_LIMIT)));
     }
 
-    fn take_word(&mut self, conn: &mut Conn, word: [u8; 4], rest: &[u8]) -> ControlFlow<Stop> {
+    fn take_word(&mut self, conn: &mut Conn, word: [u8; 4], rest: &[u8]) -> ControlFlow<StopReason> {
         let argument = match (&word, Reader::new(rest).i64()) {
             (b"stmk", Ok(mask)) => Some(mask),
-            (b"stmk", Err(_)) => return Break(Stop::NeedsBytes),
+            (b"stmk", Err(_)) => return Break(StopReason::NeedsBytes),
             _ => None,
         };
         self.counters.packets_received += 1;
         conn.traffic.packets_received += 1;
         let (chunks, answer) = crossbeam_channel::bounded(WORD_CHUNKS);
-        conn.phase = Phase::Word(answer);
+        conn.phase = ConnPhase::Word(answer);
         self.words.push(Word { conn: conn.id, word, argument, listener: conn.listener, chunks });
-        Break(Stop::NeedsBytes)
+        Break(StopReason::NeedsBytes)
     }
 
     /// Returns whether more of a word's answer has been queued.
     pub fn take_word_chunk(&mut self, conn: &mut Conn) -> bool {
-        let Phase::Word(answer) = &conn.phase else { return false };
+        let ConnPhase::Word(answer) = &conn.phase else { return false };
         match answer.try_recv() {
             Ok(chunk) => {
                 if !chunk.is_empty() {
                     conn.output.splice(chunk.into());
                 }
-                self.set_deadline(conn, Some(self.now + self.rules.settings.sessionless_timeout));
+                self.set_deadline(conn, Some(self.now + self.config.settings.sessionless_timeout));
                 return true;
             }
             Err(TryRecvError::Empty) => {}
             Err(TryRecvError::Disconnected) => {
                 self.count_packet(conn);
-                self.close(conn, Cause::Finished);
+                self.close(conn, DisconnectReason::Finished);
             }
         }
         false

@@ -3,9 +3,9 @@
 
 pub mod arena;
 pub mod audit;
-pub mod close_reason;
 pub mod commits;
 pub mod connection;
+pub mod disconnect_reason;
 pub mod handshake;
 pub mod limits;
 pub mod output;
@@ -25,4 +25,4 @@ pub mod timers;
 pub mod watches;
 
 pub use settings::{Settings, Throttle};
-pub use shard::Rules;
+pub use shard::ShardConfig;

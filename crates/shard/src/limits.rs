@@ -22,7 +22,7 @@ pub const LARGE_FRAME: usize = 16 << 10;
 pub const SHARD_BUDGET_MIN: usize = 4 << 20;
 pub const RECEIVE_LEN: usize = 64 << 10;
 /// The length of a receive while the shard is over its budget.
-pub const FRUGAL_RECEIVE_LEN: usize = 2 << 10;
+pub const SMALL_RECEIVE_LEN: usize = 2 << 10;
 /// While buffers are short, a connection that holds some and has stood still this long is dropped.
 pub const STALL: Millis = Millis(1000);
 /// A closing connection that stands still this long is dropped.

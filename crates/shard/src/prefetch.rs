@@ -1,40 +1,42 @@
 //! Looks up the next few reads together, so that their cache misses overlap.
 
 use proto::{OpCode, Reader};
-use state::tree::{Guesses, Root};
+use state::tree::{LookupHints, TreeView};
 
 use super::connection::{Conn, Work};
 
 /// Once the guesses are used up, makes more for the reads that the connection will answer next.
 #[inline]
-pub fn refill<'a>(guesses: &mut Guesses<'a>, root: Option<&'a Root>, conn: &Conn, input: &[u8]) {
-    let Some(root) = root.filter(|_| guesses.left() == 0) else { return };
+pub fn fill_hints<'a>(hints: &mut LookupHints<'a>, view: Option<&'a TreeView>, conn: &Conn, input: &[u8]) {
+    let Some(view) = view.filter(|_| hints.left() == 0) else { return };
     if conn.has_local_head() {
-        *guesses = in_queue(root, conn);
+        *hints = in_queue(view, conn);
     } else if conn.queue.is_empty() && !input.is_empty() {
-        *guesses = in_input(root, input);
+        *hints = in_input(view, input);
     }
 }
 
 /// One guess for each of several connections' inputs, for its first request.
 pub fn across<'a, 'b>(
-    root: Option<&'a Root>,
+    view: Option<&'a TreeView>,
     inputs: impl ExactSizeIterator<Item = &'b [u8]>,
-) -> Guesses<'a> {
-    match root.filter(|_| inputs.len() > 1) {
-        Some(root) => root.warm(inputs.map(|input| next_path(&mut Reader::new(input)).unwrap_or_default())),
-        None => Guesses::default(),
+) -> LookupHints<'a> {
+    match view.filter(|_| inputs.len() > 1) {
+        Some(view) => {
+            view.prefetch(inputs.map(|input| next_path(&mut Reader::new(input)).unwrap_or_default()))
+        }
+        None => LookupHints::default(),
     }
 }
 
-fn in_input<'a>(root: &'a Root, input: &[u8]) -> Guesses<'a> {
+fn in_input<'a>(view: &'a TreeView, input: &[u8]) -> LookupHints<'a> {
     let mut frames = Reader::new(input);
-    root.warm(std::iter::from_fn(|| next_path(&mut frames)))
+    view.prefetch(std::iter::from_fn(|| next_path(&mut frames)))
 }
 
-fn in_queue<'a>(root: &'a Root, conn: &Conn) -> Guesses<'a> {
-    root.warm(conn.queue.iter().map_while(|pending| match &pending.work {
-        Work::Read { body, .. } => path_to_read(pending.opcode, body),
+fn in_queue<'a>(view: &'a TreeView, conn: &Conn) -> LookupHints<'a> {
+    view.prefetch(conn.queue.iter().map_while(|queued| match &queued.work {
+        Work::Read { body, .. } => path_to_read(queued.opcode, body),
         _ => None,
     }))
 }

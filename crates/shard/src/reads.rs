@@ -6,7 +6,7 @@ use proto::write::MultiHeader;
 use proto::{Acl, ErrorCode, OpCode, Perms, Put, SessionId};
 use state::acl::{Identities, Policy};
 use state::messages::ConnId;
-use state::tree::{Guess, Node, Root};
+use state::tree::{LookupHint, Node, TreeView};
 
 use super::limits::OUTPUT_LIMIT;
 use super::output::Output;
@@ -16,9 +16,9 @@ use super::watches::{Watch, Watches};
 /// Shorter values are cheaper to copy than to share, which writes to a count that all cores use.
 const SHARE_FROM: usize = 16 << 10;
 
-pub struct Reading<'a> {
-    pub root: &'a Root,
-    pub guess: Guess<'a>,
+pub struct ReadHandler<'a> {
+    pub view: &'a TreeView,
+    pub hint: LookupHint<'a>,
     pub policy: &'a Policy,
     pub watches: &'a mut Watches,
     pub conn: ConnId,
@@ -29,7 +29,7 @@ pub struct Reading<'a> {
     pub cost: usize,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> ReadHandler<'a> {
     /// Writes the body of the reply, and nothing if there is an error.
     #[inline]
     pub fn answer(&mut self, read: &Read<'_>) -> Result<(), ErrorCode> {
@@ -40,18 +40,18 @@ impl<'a> Reading<'a> {
             Read::GetChildren { path, watch, with_stat } => self.get_children(path, *watch, *with_stat)?,
             Read::GetAcl { path } => {
                 let node = self.node(path, Perms::READ_OR_ADMIN)?;
-                Acl::encode_list(&self.policy.shown_to(self.root.acl_of(node), self.who), self.out.tail());
+                Acl::encode_list(&self.policy.shown_to(self.view.acl_of(node), self.who), self.out.tail());
                 node.stat().encode(self.out.tail());
             }
             Read::GetAllChildrenNumber { path } => {
                 self.node(path, Perms::READ)?;
-                let count = self.root.descendant_count(path);
+                let count = self.view.descendant_count(path);
                 self.cost += count;
                 self.out.tail().put_len(count);
             }
             Read::GetEphemerals { prefix } => {
                 let prefix = if matches!(prefix.trim(), "" | "/") { "" } else { prefix };
-                let owned = self.root.ephemerals_of(self.session).inspect(|_| self.cost += 1);
+                let owned = self.view.ephemerals_of(self.session).inspect(|_| self.cost += 1);
                 put_texts(owned.filter(|path| path.starts_with(prefix)), self.out.tail());
             }
             Read::WhoAmI => self.out.tail().put_vector(self.who.as_slice(), |identity, out| {
@@ -73,8 +73,8 @@ impl<'a> Reading<'a> {
 
     #[inline]
     fn node(&self, path: &str, wanted: Perms) -> Result<Node<'a>, ErrorCode> {
-        let node = self.root.get_guessed(path, self.guess).ok_or(ErrorCode::NoNode)?;
-        let is_allowed = node.has_open_acl() || self.policy.allows(self.root.acl_of(node), wanted, self.who);
+        let node = self.view.get_hinted(path, self.hint).ok_or(ErrorCode::NoNode)?;
+        let is_allowed = node.has_open_acl() || self.policy.allows(self.view.acl_of(node), wanted, self.who);
         if is_allowed { Ok(node) } else { Err(ErrorCode::NoAuth) }
     }
 
@@ -117,7 +117,7 @@ impl<'a> Reading<'a> {
         if watch {
             self.watch(path, WatchKind::Child);
         }
-        put_texts(self.root.children(path).map(Node::name), self.out.tail());
+        put_texts(self.view.children(path).map(Node::name), self.out.tail());
         if with_stat {
             node.stat().encode(self.out.tail());
         }

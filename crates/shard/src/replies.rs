@@ -5,42 +5,42 @@ use proto::time::Millis;
 use proto::write::{MultiHeader, Write};
 use proto::{ErrorCode, OpCode, Put, Reader, Zxid};
 use state::acl::Identities;
-use state::tree::Guess;
+use state::tree::LookupHint;
 
-use super::connection::{Conn, Pending, Work};
+use super::connection::{Conn, QueuedRequest, Work};
 use super::limits;
 use super::output::Mark;
-use super::reads::Reading;
-use crate::shard::close_reason::Cause;
-use crate::shard::shard::Core;
+use super::reads::ReadHandler;
+use crate::shard::disconnect_reason::DisconnectReason;
+use crate::shard::shard::ShardState;
 
 /// A request's xid and opcode, and when it arrived.
 pub type Asked = (i32, OpCode, Millis);
 
-impl Core {
+impl ShardState {
     /// Answers a request that waited in the queue and is the shard's to answer. Returns its cost.
-    pub fn answer_head(&mut self, conn: &mut Conn, guess: Guess<'_>) -> usize {
+    pub fn answer_head(&mut self, conn: &mut Conn, hint: LookupHint<'_>) -> usize {
         if !self.restore_some(conn) {
             self.enforce_limits(conn);
             return limits::TURN;
         }
-        let Pending { xid, opcode, received_at, work, .. } =
+        let QueuedRequest { xid, opcode, received_at, work, .. } =
             self.dequeue(conn).expect("the queue has a head");
         let asked = (xid, opcode, received_at);
         match work {
             Work::Read { body, identities } => {
-                return self.answer_read(conn, identities.as_deref(), asked, &body, guess);
+                return self.answer_read(conn, identities.as_deref(), asked, &body, hint);
             }
             Work::Refused(ErrorCode::Unimplemented) => {
                 self.put_reply(conn, asked, Zxid::NONE, ErrorCode::Unimplemented, &[]);
-                self.close(conn, Cause::UnknownOpcode);
+                self.close(conn, DisconnectReason::UnknownOpcode);
             }
-            Work::Restore(restore) => {
-                self.put_reply(conn, asked, self.root().zxid(), restore.outcome, &[]);
+            Work::WatchRestore(restore) => {
+                self.put_reply(conn, asked, self.view().zxid(), restore.outcome, &[]);
                 self.enforce_limits(conn);
                 return limits::TURN / 4;
             }
-            Work::Refused(err) => self.put_reply(conn, asked, self.root().zxid(), err, &[]),
+            Work::Refused(err) => self.put_reply(conn, asked, self.view().zxid(), err, &[]),
             Work::Forwarded { .. } => unreachable!("the replica answers what is forwarded"),
         }
         1
@@ -54,17 +54,17 @@ impl Core {
         who: Option<&Identities>,
         asked: Asked,
         body: &[u8],
-        guess: Guess<'_>,
+        hint: LookupHint<'_>,
     ) -> usize {
         let (xid, opcode, received_at) = asked;
         let Ok(read) = Read::decode(opcode, body) else {
             self.refuse_malformed(conn, asked, body);
             return 1;
         };
-        let mut reading = Reading {
-            root: self.root.as_ref().expect("no session is admitted before the first root"),
-            guess,
-            policy: &self.rules.policy,
+        let mut handler = ReadHandler {
+            view: self.view.as_ref().expect("no session is admitted before the first root"),
+            hint,
+            policy: &self.config.policy,
             watches: &mut self.watches,
             conn: conn.id,
             session: conn.session,
@@ -72,13 +72,13 @@ impl Core {
             out: &mut conn.output,
             cost: 1,
         };
-        let mark = reading.out.begin_reply(&mut self.buffers);
-        let err = reading.answer(&read).err().unwrap_or(ErrorCode::Ok);
-        let (cost, zxid) = (reading.cost, reading.root.zxid());
+        let mark = handler.out.begin_reply(&mut self.buffers);
+        let err = handler.answer(&read).err().unwrap_or(ErrorCode::Ok);
+        let (cost, zxid) = (handler.cost, handler.view.zxid());
         let xid = if opcode == OpCode::Ping { PING_XID } else { xid };
         self.end_reply(conn, mark, (xid, opcode, received_at), zxid, err);
         self.counters.read_latency_ms.record((self.now - received_at).0);
-        self.meter.read_ms.record((self.now - received_at).0);
+        self.sampler.read_ms.record((self.now - received_at).0);
         if cost > 1 || conn.output.len() > limits::OUTPUT_LIMIT {
             self.enforce_limits(conn);
         }
@@ -87,10 +87,12 @@ impl Core {
 
     /// Works on a setWatches at the head of the queue. Returns whether the head can now be answered.
     fn restore_some(&mut self, conn: &mut Conn) -> bool {
-        let Some(Pending { work: Work::Restore(restore), .. }) = conn.queue.front_mut() else { return true };
-        let root = self.root.as_ref().expect("no session is admitted before the first root");
+        let Some(QueuedRequest { work: Work::WatchRestore(restore), .. }) = conn.queue.front_mut() else {
+            return true;
+        };
+        let view = self.view.as_ref().expect("no session is admitted before the first root");
         let events =
-            restore.advance(root, &mut self.watches, conn.id, conn.output.borrow_from(&mut self.buffers));
+            restore.advance(view, &mut self.watches, conn.id, conn.output.borrow_from(&mut self.buffers));
         self.counters.packets_sent += events;
         conn.traffic.packets_sent += events;
         restore.is_done()
@@ -98,9 +100,9 @@ impl Core {
 
     fn enforce_limits(&mut self, conn: &mut Conn) {
         if conn.output.len() > limits::OUTPUT_LIMIT {
-            self.abort(conn, Cause::OutputLimit(limits::OUTPUT_LIMIT));
+            self.abort(conn, DisconnectReason::OutputLimit(limits::OUTPUT_LIMIT));
         } else if self.watches.bytes_of(conn.id) > limits::WATCH_BYTES_LIMIT {
-            self.close(conn, Cause::WatchLimit(limits::WATCH_BYTES_LIMIT));
+            self.close(conn, DisconnectReason::WatchLimit(limits::WATCH_BYTES_LIMIT));
         }
     }
 
@@ -111,16 +113,16 @@ impl Core {
         if asked.1 == OpCode::MultiRead && Write::decode(OpCode::Multi, body).is_ok() {
             MultiHeader::END.encode(&mut stray);
         }
-        self.put_reply(conn, asked, self.root().zxid(), ErrorCode::MarshallingError, &stray);
+        self.put_reply(conn, asked, self.view().zxid(), ErrorCode::MarshallingError, &stray);
     }
 
     /// Passes on the replica's answer to the oldest request.
     pub fn on_reply(&mut self, conn: &mut Conn, zxid: Zxid, err: ErrorCode, body: &[u8]) {
         if conn.has_local_head() {
             // The root that this read had to see has gone by during a hold. A close is always correct.
-            return self.close(conn, Cause::ReadOvertaken);
+            return self.close(conn, DisconnectReason::ReadOvertaken);
         }
-        let Some(Pending { xid, opcode, received_at, work: Work::Forwarded { request }, .. }) =
+        let Some(QueuedRequest { xid, opcode, received_at, work: Work::Forwarded { request }, .. }) =
             self.dequeue(conn)
         else {
             unreachable!("the replica answers only what is forwarded")
@@ -135,12 +137,12 @@ impl Core {
         }
         self.end_reply(conn, mark, (xid, opcode, received_at), zxid, err);
         self.counters.write_latency_ms.record((self.now - received_at).0);
-        self.meter.write_ms.record((self.now - received_at).0);
+        self.sampler.write_ms.record((self.now - received_at).0);
         if let Some(request) = request {
             self.audit(conn, opcode, request, Some((err, body)));
         }
         if opcode == OpCode::CloseSession {
-            self.close(conn, Cause::Finished);
+            self.close(conn, DisconnectReason::Finished);
         }
     }
 

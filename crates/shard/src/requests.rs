@@ -11,31 +11,31 @@ use proto::time::Millis;
 use proto::write::Write;
 use proto::{DecodeError, ErrorCode, OpCode, Reader, Zxid};
 use state::acl::AuthError;
-use state::messages::{Request, Service, Submission};
+use state::messages::{Request, ServingState, Submission};
 use state::prep::{eager_refusal, longest_txn};
-use state::tree::{Guess, Guesses};
+use state::tree::{LookupHint, LookupHints};
 
-use super::connection::{Conn, Pause, Pending, Phase, Work};
+use super::connection::{Conn, ConnPhase, Pause, QueuedRequest, Work};
 use super::limits;
-use crate::shard::close_reason::Cause;
+use crate::shard::disconnect_reason::DisconnectReason;
 use crate::shard::prefetch;
-use crate::shard::set_watches::Restore;
-use crate::shard::shard::Core;
+use crate::shard::set_watches::WatchRestore;
+use crate::shard::shard::ShardState;
 
 /// A large frame has made progress when another stretch of this length has arrived.
 const PROGRESS_LEN: usize = 32 << 10;
 
 /// Why no more is taken from a connection's input for now.
-pub enum Stop {
+pub enum StopReason {
     NeedsBytes,
     Pause(Pause),
-    Close(Cause),
+    Close(DisconnectReason),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {
     Read,
-    Restore,
+    WatchRestore,
     Write,
     /// Answered on arrival, ahead of earlier requests.
     Credential,
@@ -47,7 +47,7 @@ fn route(opcode: OpCode) -> Route {
     match opcode {
         Ping | Exists | GetData | GetChildren | GetChildren2 | GetAcl | MultiRead | GetEphemerals
         | GetAllChildrenNumber | WhoAmI | AddWatch | CheckWatches | RemoveWatches => Route::Read,
-        SetWatches | SetWatches2 => Route::Restore,
+        SetWatches | SetWatches2 => Route::WatchRestore,
         Create | Create2 | CreateContainer | CreateTtl | Delete | SetData | SetAcl | Multi | Reconfig
         | Sync | CloseSession => Route::Write,
         Auth | Sasl => Route::Credential,
@@ -55,41 +55,41 @@ fn route(opcode: OpCode) -> Route {
     }
 }
 
-impl Core {
+impl ShardState {
     /// One turn of a connection, over the input it had left and `fresh`.
-    pub fn serve(&mut self, conn: &mut Conn, fresh: &[u8], guess: Guess<'_>) {
+    pub fn serve(&mut self, conn: &mut Conn, fresh: &[u8], hint: LookupHint<'_>) {
         let mut kept = mem::take(&mut conn.input);
         if kept.is_empty() {
-            let used = self.take_requests(conn, fresh, guess);
+            let used = self.take_requests(conn, fresh, hint);
             kept = fresh[used..].to_vec();
         } else {
             if (kept.len() + fresh.len()) / PROGRESS_LEN > kept.len() / PROGRESS_LEN {
                 conn.progress_at = self.now;
             }
             append(&mut kept, fresh, conn.reserved);
-            let used = self.take_requests(conn, &kept, guess);
+            let used = self.take_requests(conn, &kept, hint);
             if used > 0 {
                 kept = kept[used..].to_vec();
             }
         }
-        if matches!(conn.phase, Phase::Greeting | Phase::Connecting { .. } | Phase::Established) {
+        if matches!(conn.phase, ConnPhase::New | ConnPhase::Connecting { .. } | ConnPhase::Established) {
             conn.input = kept;
         }
-        self.recharge(conn);
+        self.update_accounting(conn);
         self.mark_dirty(conn);
     }
 
     /// Returns how many bytes were used.
-    fn take_requests(&mut self, conn: &mut Conn, input: &[u8], first: Guess<'_>) -> usize {
-        let (mut rest, mut fuel) = (input, limits::TURN);
-        let (root, mut guesses) = (self.root.clone(), Guesses::default());
-        let mut guess = first;
+    fn take_requests(&mut self, conn: &mut Conn, input: &[u8], first: LookupHint<'_>) -> usize {
+        let (mut rest, mut work_budget) = (input, limits::TURN);
+        let (view, mut hints) = (self.view.clone(), LookupHints::default());
+        let mut hint = first;
         let stop = loop {
-            if let Break(stop) = self.take_next(conn, &mut rest, &mut fuel, guess) {
+            if let Break(stop) = self.take_next(conn, &mut rest, &mut work_budget, hint) {
                 break stop;
             }
-            prefetch::refill(&mut guesses, root.as_deref(), conn, rest);
-            guess = guesses.take_next();
+            prefetch::fill_hints(&mut hints, view.as_deref(), conn, rest);
+            hint = hints.take_next();
         };
         conn.pause = None;
         if rest.len() < input.len() {
@@ -97,13 +97,13 @@ impl Core {
         }
         match stop {
             _ if conn.is_closed() => {}
-            Stop::NeedsBytes => {}
-            Stop::Close(cause) => self.close(conn, cause),
-            Stop::Pause(pause) => {
+            StopReason::NeedsBytes => {}
+            StopReason::Close(cause) => self.close(conn, cause),
+            StopReason::Pause(pause) => {
                 conn.pause = Some(pause);
                 match pause {
                     Pause::Turn => self.resume(conn),
-                    Pause::Room => self.waiting.push(conn.id),
+                    Pause::Capacity => self.waiting.push(conn.id),
                     _ => {}
                 }
                 if pause != Pause::Output {
@@ -119,44 +119,46 @@ impl Core {
         &mut self,
         conn: &mut Conn,
         input: &mut &[u8],
-        fuel: &mut usize,
-        guess: Guess<'_>,
-    ) -> ControlFlow<Stop> {
+        work_budget: &mut usize,
+        hint: LookupHint<'_>,
+    ) -> ControlFlow<StopReason> {
         match conn.phase {
-            Phase::Established | Phase::Ending => {}
-            Phase::Greeting => return self.greet(conn, input),
-            Phase::Connecting { .. } => return Break(Stop::Pause(Pause::Service)),
-            Phase::Word(_) | Phase::Closing | Phase::Dead => return Break(Stop::NeedsBytes),
+            ConnPhase::Established | ConnPhase::Ending => {}
+            ConnPhase::New => return self.take_first_message(conn, input),
+            ConnPhase::Connecting { .. } => return Break(StopReason::Pause(Pause::NotReady)),
+            ConnPhase::Word(_) | ConnPhase::Closing | ConnPhase::Dead => {
+                return Break(StopReason::NeedsBytes);
+            }
         }
-        if self.is_holding() {
-            return Break(Stop::Pause(Pause::Service));
+        if self.is_suspended() {
+            return Break(StopReason::Pause(Pause::NotReady));
         } else if conn.output.len() >= limits::OUTPUT_PAUSE {
-            return Break(Stop::Pause(Pause::Output));
-        } else if *fuel == 0 {
-            return Break(Stop::Pause(Pause::Turn));
+            return Break(StopReason::Pause(Pause::Output));
+        } else if *work_budget == 0 {
+            return Break(StopReason::Pause(Pause::Turn));
         }
         let cost = if conn.has_local_head() {
-            self.answer_head(conn, guess)
-        } else if matches!(conn.phase, Phase::Ending) {
-            return Break(Stop::NeedsBytes);
+            self.answer_head(conn, hint)
+        } else if matches!(conn.phase, ConnPhase::Ending) {
+            return Break(StopReason::NeedsBytes);
         } else {
             let frame = self.next_frame(conn, input)?;
-            let cost = self.take_request(conn, frame, guess)?;
+            let cost = self.take_request(conn, frame, hint)?;
             *input = &input[4 + frame.len()..];
             self.release_room(mem::take(&mut conn.reserved));
             cost
         };
-        *fuel = fuel.saturating_sub(cost);
+        *work_budget = work_budget.saturating_sub(cost);
         Continue(())
     }
 
     /// The whole frame at the front of `input`.
     #[inline]
-    fn next_frame<'a>(&mut self, conn: &mut Conn, input: &'a [u8]) -> ControlFlow<Stop, &'a [u8]> {
-        let Some((prefix, rest)) = input.split_first_chunk() else { return Break(Stop::NeedsBytes) };
+    fn next_frame<'a>(&mut self, conn: &mut Conn, input: &'a [u8]) -> ControlFlow<StopReason, &'a [u8]> {
+        let Some((prefix, rest)) = input.split_first_chunk() else { return Break(StopReason::NeedsBytes) };
         let announced = i32::from_be_bytes(*prefix);
         let len = announced as u32 as usize;
-        if len > self.rules.settings.max_frame {
+        if len > self.config.settings.max_frame {
             self.check_oversized(announced, rest)?;
         }
         if let Some(frame) = rest.get(..len) {
@@ -164,37 +166,45 @@ impl Core {
         }
         if len > limits::LARGE_FRAME && conn.reserved == 0 {
             if self.reserved >= self.budget / 2 {
-                return Break(Stop::Pause(Pause::Room));
+                return Break(StopReason::Pause(Pause::Capacity));
             }
             self.reserved += len;
             (conn.reserved, conn.progress_at) = (len, self.now);
         }
-        Break(Stop::NeedsBytes)
+        Break(StopReason::NeedsBytes)
     }
 
     /// Lets only a setWatches exceed `jute.maxbuffer`.
     #[cold]
-    fn check_oversized(&self, len: i32, frame: &[u8]) -> ControlFlow<Stop> {
-        let limit = self.rules.settings.max_frame;
+    fn check_oversized(&self, len: i32, frame: &[u8]) -> ControlFlow<StopReason> {
+        let limit = self.config.settings.max_frame;
         let header = &mut Reader::new(frame);
         let opcode = header.i32().and_then(|_xid| header.i32()).map(OpCode::from_code);
         let fits = len as u32 as usize <= limits::SET_WATCHES_FRAME_LIMIT;
         Break(match opcode {
             Ok(Some(OpCode::SetWatches | OpCode::SetWatches2)) if fits => return Continue(()),
             Ok(Some(OpCode::SetWatches | OpCode::SetWatches2)) => {
-                Stop::Close(Cause::FrameLength { len, limit: limit.max(limits::SET_WATCHES_FRAME_LIMIT) })
+                StopReason::Close(DisconnectReason::FrameLength {
+                    len,
+                    limit: limit.max(limits::SET_WATCHES_FRAME_LIMIT),
+                })
             }
-            Err(_) if fits => Stop::NeedsBytes,
-            _ => Stop::Close(Cause::FrameLength { len, limit }),
+            Err(_) if fits => StopReason::NeedsBytes,
+            _ => StopReason::Close(DisconnectReason::FrameLength { len, limit }),
         })
     }
 
     /// Returns what the request cost.
     #[inline]
-    fn take_request(&mut self, conn: &mut Conn, frame: &[u8], guess: Guess<'_>) -> ControlFlow<Stop, usize> {
+    fn take_request(
+        &mut self,
+        conn: &mut Conn,
+        frame: &[u8],
+        hint: LookupHint<'_>,
+    ) -> ControlFlow<StopReason, usize> {
         let input = &mut Reader::new(frame);
         let (Ok(xid), Ok(code)) = (input.i32(), input.i32()) else {
-            return Break(Stop::Close(DecodeError::Truncated.into()));
+            return Break(StopReason::Close(DecodeError::Truncated.into()));
         };
         let (opcode, body) = (OpCode::from_code(code).unwrap_or(OpCode::Error), input.rest());
         let route = route(opcode);
@@ -205,42 +215,44 @@ impl Core {
         self.counters.packets_received += 1;
         conn.traffic.packets_received += 1;
         if route == Route::Credential {
-            return self.take_credential(conn, xid, body).map_break(Stop::Close);
+            return self.take_credential(conn, xid, body).map_break(StopReason::Close);
         }
-        let required = &self.rules.settings.required_auth_schemes;
+        let required = &self.config.settings.required_auth_schemes;
         if !required.is_empty() && !required.iter().any(|scheme| conn.identities.has_scheme(scheme)) {
             self.reply_at_once(conn, xid, ErrorCode::SessionClosedRequireAuth, &[]);
-            return Break(Stop::Close(Cause::AuthRequired));
+            return Break(StopReason::Close(DisconnectReason::AuthRequired));
         }
         self.activity.hear(conn, self.now);
-        if self.meter.wants_sample() {
+        if self.sampler.wants_sample() {
             self.sample(conn, opcode, body);
         }
 
         let work = match (self.refusal(conn, route, opcode, body), route) {
             (Some(err), _) => Work::Refused(err),
             (None, Route::Read) if conn.queue.is_empty() => {
-                return Continue(self.answer_read(conn, None, (xid, opcode, conn.received_at), body, guess));
+                return Continue(self.answer_read(conn, None, (xid, opcode, conn.received_at), body, hint));
             }
             (None, Route::Read) => Work::Read { body: body.into(), identities: None },
-            (None, Route::Restore) => match Restore::decode(opcode, &Bytes::copy_from_slice(body)) {
-                Ok(restore) => Work::Restore(Box::new(restore)),
-                Err(_) => Work::Refused(ErrorCode::MarshallingError),
-            },
+            (None, Route::WatchRestore) => {
+                match WatchRestore::decode(opcode, &Bytes::copy_from_slice(body)) {
+                    Ok(restore) => Work::WatchRestore(Box::new(restore)),
+                    Err(_) => Work::Refused(ErrorCode::MarshallingError),
+                }
+            }
             (None, _) => self.forward(conn, xid, opcode, body),
         };
         if route == Route::Unknown || opcode == OpCode::CloseSession {
-            conn.phase = Phase::Ending;
+            conn.phase = ConnPhase::Ending;
         }
         let (received_at, reserved) = (conn.received_at, mem::take(&mut conn.reserved) > 0);
-        self.enqueue(conn, Pending { xid, opcode, received_at, len: frame.len(), reserved, work });
+        self.enqueue(conn, QueuedRequest { xid, opcode, received_at, len: frame.len(), reserved, work });
         Continue(1)
     }
 
     /// Whether there is capacity for the request now.
     #[inline]
-    fn admit(&mut self, conn: &Conn, route: Route, len: usize) -> ControlFlow<Stop> {
-        let (settings, here, elsewhere) = (&self.rules.settings, self.load, self.load_elsewhere);
+    fn admit(&mut self, conn: &Conn, route: Route, len: usize) -> ControlFlow<StopReason> {
+        let (settings, here, elsewhere) = (&self.config.settings, self.load, self.load_elsewhere);
         let (throttle, writes) = (&settings.throttle, here.writes + elsewhere.writes);
         // A connection with nothing in flight is always served, so a greedy one starves nobody.
         if !conn.queue.is_empty()
@@ -250,22 +262,22 @@ impl Core {
                 || conn.queued_bytes >= limits::QUEUE_BYTES_LIMIT
                 || self.is_congested)
         {
-            return Break(Stop::Pause(Pause::Replies));
+            return Break(StopReason::Pause(Pause::Replies));
         }
         if throttle.max_requests > 0 && route == Route::Write {
             if throttle.drop_stale && self.now - conn.received_at > Millis::of_timeout(conn.timeout_ms) {
                 self.counters.stale_requests_dropped += 1;
-                return Break(Stop::Close(Cause::Stale));
+                return Break(StopReason::Close(DisconnectReason::Stale));
             }
             if writes >= throttle.max_requests {
-                return Break(Stop::Pause(Pause::Room));
+                return Break(StopReason::Pause(Pause::Capacity));
             }
         }
         if self.counts_as_large(len)
             && here.large_bytes + elsewhere.large_bytes + len > throttle.large_request_max_bytes
         {
             self.counters.large_requests_rejected += 1;
-            return Break(Stop::Close(Cause::LargeRequest));
+            return Break(StopReason::Close(DisconnectReason::LargeRequest));
         }
         Continue(())
     }
@@ -273,31 +285,31 @@ impl Core {
     /// The error that the shard gives a request in place of carrying it out.
     #[inline]
     fn refusal(&mut self, conn: &Conn, route: Route, opcode: OpCode, body: &[u8]) -> Option<ErrorCode> {
-        let patience = self.rules.settings.throttle.op_wait_time;
+        let timeout = self.config.settings.throttle.op_wait_time;
         if route == Route::Unknown {
             Some(ErrorCode::Unimplemented)
         } else if matches!(opcode, OpCode::Ping | OpCode::CloseSession) {
             None
-        } else if patience > Millis(0) && self.now - conn.received_at > patience {
+        } else if timeout > Millis(0) && self.now - conn.received_at > timeout {
             self.counters.throttled_ops += 1;
             Some(ErrorCode::ThrottledOp)
         } else if route != Route::Write {
             None
-        } else if self.service == Service::ReadOnly {
+        } else if self.serving == ServingState::ReadOnly {
             Some(ErrorCode::NotReadOnly)
         } else if opcode == OpCode::Sync {
             Reader::new(body).buffer().err().map(|_| ErrorCode::MarshallingError)
         } else {
             let Ok(write) = Write::decode(opcode, body) else { return Some(ErrorCode::MarshallingError) };
             // A request that is still in flight may be about to change the ACL.
-            if self.rules.settings.eager_acl_check
+            if self.config.settings.eager_acl_check
                 && conn.queue.is_empty()
-                && let Some(err) = eager_refusal(&write, self.root(), &self.rules.policy, &conn.identities)
+                && let Some(err) = eager_refusal(&write, self.view(), &self.config.policy, &conn.identities)
             {
                 return Some(err);
             }
-            let len = longest_txn(&write, &self.rules.policy, &conn.identities);
-            let limit = self.rules.settings.txn_limit;
+            let len = longest_txn(&write, &self.config.policy, &conn.identities);
+            let limit = self.config.settings.txn_limit;
             (len > limit).then(|| {
                 let reason = format!("its txn of {len} bytes would be over the limit of {limit}");
                 self.log.record_refusal(conn.session, reason, self.now);
@@ -308,7 +320,7 @@ impl Core {
 
     fn forward(&mut self, conn: &Conn, xid: i32, opcode: OpCode, body: &[u8]) -> Work {
         let body = self.arena.keep(body);
-        let request = (opcode == OpCode::Sync || self.rules.audit.is_some()).then(|| body.clone());
+        let request = (opcode == OpCode::Sync || self.config.audit.is_some()).then(|| body.clone());
         self.submissions.push(Submission::Request(Request {
             conn: conn.id,
             session: conn.session,
@@ -322,14 +334,19 @@ impl Core {
         Work::Forwarded { request }
     }
 
-    fn take_credential(&mut self, conn: &mut Conn, xid: i32, body: &[u8]) -> ControlFlow<Cause, usize> {
+    fn take_credential(
+        &mut self,
+        conn: &mut Conn,
+        xid: i32,
+        body: &[u8],
+    ) -> ControlFlow<DisconnectReason, usize> {
         const COST: usize = 64;
         let auth = match Auth::decode(body) {
             Ok(auth) => auth,
             Err(error) => return Break(error.into()),
         };
         let identities = conn.identities_mut();
-        let Err(error) = self.rules.policy.authenticate(&auth.scheme, auth.credential, identities) else {
+        let Err(error) = self.config.policy.authenticate(&auth.scheme, auth.credential, identities) else {
             self.reply_at_once(conn, xid, ErrorCode::Ok, &[]);
             return Continue(COST);
         };
@@ -338,7 +355,7 @@ impl Core {
         if error != AuthError::WrongEnsemble {
             self.reply_at_once(conn, xid, ErrorCode::AuthFailed, &[]);
         }
-        Break(Cause::Auth(error))
+        Break(DisconnectReason::Auth(error))
     }
 
     pub fn reply_at_once(&mut self, conn: &mut Conn, xid: i32, err: ErrorCode, body: &[u8]) {

@@ -7,14 +7,14 @@ use std::mem;
 use std::net::SocketAddr;
 
 use ahash::HashMap;
-use measure::{Distribution, MAX_NAMESPACES, Spread, Summary};
+use measure::{Distribution, MAX_NAMESPACES, NonZeroHistogram, Summary};
 use proto::time::Millis;
 use proto::write::Write;
 use proto::{OpCode, Reader, SessionId};
-use state::tree::{Node, Root, path};
+use state::tree::{Node, TreeView, path};
 
 use super::connection::Conn;
-use crate::shard::shard::Core;
+use crate::shard::shard::ShardState;
 
 /// So many requests in each second are all looked at. Then it is one in `SAMPLE_GAP`.
 const EXACT_PER_SECOND: u32 = 256;
@@ -32,9 +32,9 @@ const STAT_BYTES: usize = 68;
 const CHILDREN_MEASURED: usize = 16;
 
 #[derive(Clone, Debug, Default)]
-pub struct Meter {
-    pub read_ms: Spread,
-    pub write_ms: Spread,
+pub struct Sampler {
+    pub read_ms: NonZeroHistogram,
+    pub write_ms: NonZeroHistogram,
     /// From the sequencer's publishing a batch until its replies were sent.
     pub reply_us: Distribution,
     pub namespaces: HashMap<String, Usage>,
@@ -94,7 +94,7 @@ impl<K: Hash + Eq> Recent<K> {
     }
 }
 
-impl Meter {
+impl Sampler {
     #[inline]
     pub(crate) fn wants_sample(&mut self) -> bool {
         self.to_pass_over.checked_sub(1).map(|left| self.to_pass_over = left).is_none()
@@ -126,12 +126,12 @@ impl Meter {
         self.namespaces.get_mut(name)
     }
 
-    fn count_read(&mut self, root: &Root, opcode: OpCode, path: &str, weight: u64, now: Millis) {
+    fn count_read(&mut self, view: &TreeView, opcode: OpCode, path: &str, weight: u64, now: Millis) {
         self.subtrees.add(subtree(path), weight, now);
-        let Some(node) = root.get(path) else { return };
+        let Some(node) = view.get(path) else { return };
         let content = match opcode {
             OpCode::GetData => node.data_len(),
-            OpCode::GetChildren | OpCode::GetChildren2 => children_bytes(root, node),
+            OpCode::GetChildren | OpCode::GetChildren2 => children_bytes(view, node),
             _ => 0,
         };
         if let Some(usage) = self.usage(path) {
@@ -139,13 +139,13 @@ impl Meter {
         }
     }
 
-    fn count_write(&mut self, root: &Root, write: &Write<'_>, weight: u64, now: Millis) {
+    fn count_write(&mut self, view: &TreeView, write: &Write<'_>, weight: u64, now: Millis) {
         let (path, data) = match write {
             Write::Create(create) => (&create.path, create.data),
             Write::SetData { path, data, .. } => (path, *data),
             Write::Delete { path, .. } | Write::SetAcl { path, .. } => (path, None),
             Write::Multi(parts) => {
-                return parts.iter().for_each(|part| self.count_write(root, part, weight, now));
+                return parts.iter().for_each(|part| self.count_write(view, part, weight, now));
             }
             _ => return,
         };
@@ -154,7 +154,7 @@ impl Meter {
         let top = path.get(..=path::namespace(path).len()).unwrap_or_default();
         let is_new_top = matches!(write, Write::Create(create) if !create.is_sequential()) && top == path;
         let is_real = self.namespaces.contains_key(path::namespace(path))
-            || root.get(top).is_some()
+            || view.get(top).is_some()
             || is_new_top && path::is_valid(path);
         if let Some(usage) = is_real.then(|| self.usage(path)).flatten() {
             usage.written.merge(repeated(path.len() + data.map_or(0, <[u8]>::len), weight));
@@ -162,23 +162,23 @@ impl Meter {
     }
 }
 
-impl Core {
+impl ShardState {
     #[cold]
     pub(crate) fn sample(&mut self, conn: &Conn, opcode: OpCode, body: &[u8]) {
         use OpCode::*;
-        let (meter, now) = (&mut self.meter, self.now);
-        let weight = meter.weigh_sample(now);
-        meter.clients.add(&(conn.peer, conn.session), weight, now);
-        let Some(root) = &self.root else { return };
+        let (sampler, now) = (&mut self.sampler, self.now);
+        let weight = sampler.weigh_sample(now);
+        sampler.clients.add(&(conn.peer, conn.session), weight, now);
+        let Some(view) = &self.view else { return };
         match opcode {
             _ if opcode.reads_one_znode() => {
                 if let Ok(path) = Reader::new(body).text() {
-                    meter.count_read(root, opcode, &path, weight, now);
+                    sampler.count_read(view, opcode, &path, weight, now);
                 }
             }
             Create | Create2 | CreateContainer | CreateTtl | Delete | SetData | SetAcl | Multi => {
                 if let Ok(write) = Write::decode(opcode, body) {
-                    meter.count_write(root, &write, weight, now);
+                    sampler.count_write(view, &write, weight, now);
                 }
             }
             _ => {}
@@ -191,10 +191,10 @@ fn repeated(bytes: usize, count: u64) -> Summary {
     Summary { count, sum: bytes * count, min: bytes, max: bytes, last: bytes }
 }
 
-fn children_bytes(root: &Root, parent: Node<'_>) -> usize {
+fn children_bytes(view: &TreeView, parent: Node<'_>) -> usize {
     let count = parent.stat().num_children as usize;
     let bytes: usize =
-        root.children(parent.path()).take(CHILDREN_MEASURED).map(|child| child.name().len()).sum();
+        view.children(parent.path()).take(CHILDREN_MEASURED).map(|child| child.name().len()).sum();
     bytes * count / count.clamp(1, CHILDREN_MEASURED)
 }
 
@@ -211,23 +211,26 @@ mod tests {
 
     #[test]
     fn weights_add_up_to_the_requests_though_few_are_looked_at() {
-        let (mut meter, mut weights) = (Meter::default(), Vec::new());
+        let (mut sampler, mut weights) = (Sampler::default(), Vec::new());
         for _ in 0..100_000 {
-            if meter.wants_sample() {
-                weights.push(meter.weigh_sample(Millis(1000)));
+            if sampler.wants_sample() {
+                weights.push(sampler.weigh_sample(Millis(1000)));
             }
         }
         assert_eq!(weights[..256], [1; 256]);
-        assert_eq!(weights.iter().sum::<u64>() + u64::from(meter.stands_for - meter.to_pass_over), 100_000);
+        assert_eq!(
+            weights.iter().sum::<u64>() + u64::from(sampler.stands_for - sampler.to_pass_over),
+            100_000
+        );
         assert!(weights.len() < 4000);
     }
 
     #[test]
     fn a_shard_that_stays_busy_only_samples_and_a_calmer_one_is_exact_again() {
-        let mut meter = Meter::default();
+        let mut sampler = Sampler::default();
         let mut looked_at = |second: u64, requests: usize| {
             (0..requests)
-                .filter(|_| meter.wants_sample() && meter.weigh_sample(Millis(second * 1000)) > 0)
+                .filter(|_| sampler.wants_sample() && sampler.weigh_sample(Millis(second * 1000)) > 0)
                 .count()
         };
         assert!(looked_at(1, 5000) > 256);

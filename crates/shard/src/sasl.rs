@@ -14,16 +14,16 @@ use proto::{ErrorCode, Put, Reader};
 use state::messages::ConnId;
 
 use super::connection::{Conn, Pause};
-use crate::runtime::client_io::admin_queries::{Mailbox, Query};
+use crate::runtime::client_io::admin_queries::{ShardMessage, ShardSender};
 use crate::security::sasl::{Exchange, SaslError, Server, Step, TOKEN_LIMIT};
-use crate::shard::close_reason::Cause;
-use crate::shard::requests::Stop;
-use crate::shard::shard::{Core, Shard};
+use crate::shard::disconnect_reason::DisconnectReason;
+use crate::shard::requests::StopReason;
+use crate::shard::shard::{Shard, ShardState};
 
 /// Kerberos steps that may wait, for all shards together.
 const JOBS_WAITING: usize = 2048;
 
-pub enum Progress {
+pub enum SaslState {
     Ready(Exchange),
     WithWorker,
     Back(Result<Step, SaslError>),
@@ -37,17 +37,17 @@ pub(crate) struct Job {
 }
 
 #[derive(Clone)]
-pub(crate) struct Worker(Sender<(Job, Mailbox)>);
+pub(crate) struct Worker(Sender<(Job, ShardSender)>);
 
 impl Worker {
     /// Starts a thread only if `server` needs one.
     pub fn start(server: Option<&Arc<Server>>) -> io::Result<Self> {
-        let (sender, jobs) = crossbeam_channel::bounded::<(Job, Mailbox)>(JOBS_WAITING);
+        let (sender, jobs) = crossbeam_channel::bounded::<(Job, ShardSender)>(JOBS_WAITING);
         if let Some(server) = server.filter(|server| server.acceptor.is_kerberos()).cloned() {
             thread::Builder::new().name("kerberos".into()).spawn(move || {
                 for (Job { conn, exchange, token }, shard) in jobs {
                     let outcome = server.acceptor.step(exchange, &token);
-                    shard.post(Query::Inspect(Box::new(move |shard| shard.take_back(conn, outcome))));
+                    shard.post(ShardMessage::Inspect(Box::new(move |shard| shard.take_back(conn, outcome))));
                 }
             })?;
         }
@@ -56,36 +56,36 @@ impl Worker {
 }
 
 impl Shard {
-    pub(crate) fn pass_sasl_jobs(&mut self, mailbox: &Mailbox, worker: &Worker) {
-        for job in mem::take(&mut self.core.sasl_jobs) {
+    pub(crate) fn pass_sasl_jobs(&mut self, sender: &ShardSender, worker: &Worker) {
+        for job in mem::take(&mut self.state.sasl_jobs) {
             let conn = job.conn;
-            if worker.0.try_send((job, mailbox.clone())).is_err() {
+            if worker.0.try_send((job, sender.clone())).is_err() {
                 // Unlike a refusal, a close makes the client try again.
-                self.with(conn, |core, conn| core.close(conn, Cause::KerberosBusy));
+                self.with(conn, |state, conn| state.close(conn, DisconnectReason::KerberosBusy));
             }
         }
     }
 
     fn take_back(&mut self, conn: ConnId, outcome: Result<Step, SaslError>) {
-        self.with(conn, |core, conn| {
+        self.with(conn, |state, conn| {
             if !conn.is_closed() {
-                conn.sasl = Some(Box::new(Progress::Back(outcome)));
-                core.resume(conn);
+                conn.sasl = Some(Box::new(SaslState::Back(outcome)));
+                state.resume(conn);
             }
         });
     }
 }
 
-impl Core {
+impl ShardState {
     /// Returns what the request cost.
     #[cold]
-    pub fn take_sasl(&mut self, conn: &mut Conn, xid: i32, body: &[u8]) -> ControlFlow<Stop, usize> {
+    pub fn take_sasl(&mut self, conn: &mut Conn, xid: i32, body: &[u8]) -> ControlFlow<StopReason, usize> {
         const COST: usize = 64;
         let token = match Reader::new(body).buffer() {
             Ok(token) => token.unwrap_or_default(),
-            Err(error) => return Break(Stop::Close(error.into())),
+            Err(error) => return Break(StopReason::Close(error.into())),
         };
-        let reply = match self.rules.sasl.clone() {
+        let reply = match self.config.sasl.clone() {
             Some(server) => {
                 let outcome = self.step(&server, conn, token)?;
                 self.settle(&server, conn, outcome)
@@ -97,7 +97,7 @@ impl Core {
         let mut body = Vec::new();
         body.put_buffer(reply.as_ref().ok().and_then(Option::as_deref));
         self.reply_at_once(conn, xid, *reply.as_ref().err().unwrap_or(&ErrorCode::Ok), &body);
-        if reply.is_ok() { Continue(COST) } else { Break(Stop::Close(Cause::SaslFailed)) }
+        if reply.is_ok() { Continue(COST) } else { Break(StopReason::Close(DisconnectReason::SaslFailed)) }
     }
 
     fn step(
@@ -105,20 +105,20 @@ impl Core {
         server: &Server,
         conn: &mut Conn,
         token: &[u8],
-    ) -> ControlFlow<Stop, Result<Step, SaslError>> {
-        let progress = conn.sasl.get_or_insert_with(|| Box::new(Progress::Ready(Exchange::default())));
-        match mem::replace(&mut **progress, Progress::Over) {
-            Progress::Back(outcome) => return Continue(outcome),
-            Progress::Over => return Continue(Err(SaslError::Over)),
-            Progress::Ready(_) if token.len() > TOKEN_LIMIT => return Continue(Err(SaslError::TooLong)),
-            Progress::Ready(exchange) if server.acceptor.is_kerberos() => {
+    ) -> ControlFlow<StopReason, Result<Step, SaslError>> {
+        let progress = conn.sasl.get_or_insert_with(|| Box::new(SaslState::Ready(Exchange::default())));
+        match mem::replace(&mut **progress, SaslState::Over) {
+            SaslState::Back(outcome) => return Continue(outcome),
+            SaslState::Over => return Continue(Err(SaslError::Over)),
+            SaslState::Ready(_) if token.len() > TOKEN_LIMIT => return Continue(Err(SaslError::TooLong)),
+            SaslState::Ready(exchange) if server.acceptor.is_kerberos() => {
                 self.sasl_jobs.push(Job { conn: conn.id, exchange, token: token.to_vec() });
             }
-            Progress::Ready(exchange) => return Continue(server.acceptor.step(exchange, token)),
-            Progress::WithWorker => {}
+            SaslState::Ready(exchange) => return Continue(server.acceptor.step(exchange, token)),
+            SaslState::WithWorker => {}
         }
-        **progress = Progress::WithWorker;
-        Break(Stop::Pause(Pause::Service))
+        **progress = SaslState::WithWorker;
+        Break(StopReason::Pause(Pause::NotReady))
     }
 
     /// Returns the token to reply with, or the error that ends the connection.
@@ -130,7 +130,7 @@ impl Core {
     ) -> Result<Option<Vec<u8>>, ErrorCode> {
         match outcome {
             Ok(Step::Challenge(exchange, token)) => {
-                conn.sasl = Some(Box::new(Progress::Ready(exchange)));
+                conn.sasl = Some(Box::new(SaslState::Ready(exchange)));
                 Ok(Some(token))
             }
             Ok(Step::Done { name, last_token }) => {
@@ -143,7 +143,7 @@ impl Core {
                 if self.log.has_room(self.now) {
                     tracing::warn!(peer = %conn.peer, session = %conn.session, "SASL failed: {error}");
                 }
-                if self.rules.settings.required_auth_schemes.iter().any(|scheme| scheme == "sasl") {
+                if self.config.settings.required_auth_schemes.iter().any(|scheme| scheme == "sasl") {
                     Err(ErrorCode::SessionClosedRequireAuth)
                 } else if server.keeps_failed {
                     Ok(None)

@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use proto::read::{SetWatches, WatchList, put_event};
 use proto::{DecodeError, ErrorCode, EventKind, OpCode, Reader, Stat, Zxid};
 use state::messages::ConnId;
-use state::tree::{Node, Root};
+use state::tree::{Node, TreeView};
 
 use super::stats::WatchKind;
 use super::watches::Watches;
@@ -17,7 +17,7 @@ use super::watches::Watches;
 /// Paths restored in one turn.
 const SLICE: usize = 8192;
 
-pub struct Restore {
+pub struct WatchRestore {
     last_zxid_seen: Zxid,
     /// The paths that are left, still encoded.
     lists: VecDeque<(WatchList, Bytes)>,
@@ -25,7 +25,7 @@ pub struct Restore {
     pub outcome: ErrorCode,
 }
 
-impl Restore {
+impl WatchRestore {
     pub fn decode(opcode: OpCode, body: &Bytes) -> Result<Self, DecodeError> {
         let SetWatches { last_zxid_seen, lists } = SetWatches::decode(opcode, body)?;
         let present: VecDeque<_> =
@@ -39,7 +39,13 @@ impl Restore {
     }
 
     /// Sets some watches again, or writes the events that they missed. Returns the number of events.
-    pub fn advance(&mut self, root: &Root, watches: &mut Watches, conn: ConnId, out: &mut Vec<u8>) -> u64 {
+    pub fn advance(
+        &mut self,
+        view: &TreeView,
+        watches: &mut Watches,
+        conn: ConnId,
+        out: &mut Vec<u8>,
+    ) -> u64 {
         let mut events = 0;
         for _ in 0..SLICE {
             let Some((list, paths)) = self.lists.front_mut() else { break };
@@ -48,9 +54,9 @@ impl Restore {
                 self.lists.pop_front();
                 continue;
             };
-            match catch_up(*list, root.get(&path).map(Node::stat), self.last_zxid_seen) {
-                CatchUp::Watch(kind) => watches.add(conn, &path, kind),
-                CatchUp::Missed(event) => {
+            match catch_up(*list, view.get(&path).map(Node::stat), self.last_zxid_seen) {
+                RestoredWatch::Watch(kind) => watches.add(conn, &path, kind),
+                RestoredWatch::Missed(event) => {
                     put_event(Zxid::NONE, event, path.as_bytes(), out);
                     events += 1;
                 }
@@ -61,20 +67,22 @@ impl Restore {
     }
 }
 
-enum CatchUp {
+enum RestoredWatch {
     Watch(WatchKind),
     Missed(EventKind),
 }
 
-fn catch_up(list: WatchList, stat: Option<Stat>, seen: Zxid) -> CatchUp {
+fn catch_up(list: WatchList, stat: Option<Stat>, seen: Zxid) -> RestoredWatch {
     match (list, stat) {
-        (WatchList::Persistent, _) => CatchUp::Watch(WatchKind::Persistent),
-        (WatchList::Recursive, _) => CatchUp::Watch(WatchKind::Recursive),
-        (WatchList::Exists, Some(_)) => CatchUp::Missed(EventKind::Created),
-        (WatchList::Data | WatchList::Child, None) => CatchUp::Missed(EventKind::Deleted),
-        (WatchList::Data, Some(stat)) if stat.mzxid > seen => CatchUp::Missed(EventKind::DataChanged),
-        (WatchList::Child, Some(stat)) if stat.pzxid > seen => CatchUp::Missed(EventKind::ChildrenChanged),
-        (WatchList::Data | WatchList::Exists, _) => CatchUp::Watch(WatchKind::Data),
-        (WatchList::Child, _) => CatchUp::Watch(WatchKind::Child),
+        (WatchList::Persistent, _) => RestoredWatch::Watch(WatchKind::Persistent),
+        (WatchList::Recursive, _) => RestoredWatch::Watch(WatchKind::Recursive),
+        (WatchList::Exists, Some(_)) => RestoredWatch::Missed(EventKind::Created),
+        (WatchList::Data | WatchList::Child, None) => RestoredWatch::Missed(EventKind::Deleted),
+        (WatchList::Data, Some(stat)) if stat.mzxid > seen => RestoredWatch::Missed(EventKind::DataChanged),
+        (WatchList::Child, Some(stat)) if stat.pzxid > seen => {
+            RestoredWatch::Missed(EventKind::ChildrenChanged)
+        }
+        (WatchList::Data | WatchList::Exists, _) => RestoredWatch::Watch(WatchKind::Data),
+        (WatchList::Child, _) => RestoredWatch::Watch(WatchKind::Child),
     }
 }

@@ -9,23 +9,23 @@ use std::sync::Arc;
 use proto::time::Millis;
 use slab::Slab;
 use state::acl::Policy;
-use state::messages::{ConnId, Service, Submission};
-use state::tree::{Guess, Root};
+use state::messages::{ConnId, ServingState, Submission};
+use state::tree::{LookupHint, TreeView};
 
 use super::Settings;
 use super::arena::Arena;
-use super::connection::{Conn, Held, Pause, Pending, Phase};
+use super::connection::{BufferedBytes, Conn, ConnPhase, Pause, QueuedRequest};
 use super::limits::{
     Load, TokenBucket, {self},
 };
 use super::output::{Buffers, Output};
-use super::sampler::Meter;
+use super::sampler::Sampler;
 use super::stats::Counters;
 use super::watches::Watches;
-use crate::logging::audit::Trail;
+use crate::logging::audit::AuditLog;
 use crate::runtime::client_io::admin_queries::Word;
 use crate::security::sasl;
-use crate::shard::close_reason::{Cause, DropLog};
+use crate::shard::disconnect_reason::{DisconnectLog, DisconnectReason};
 use crate::shard::timers::Activity;
 
 /// Watches of closed connections that are removed in one go.
@@ -33,27 +33,27 @@ const SWEEP_STEPS: usize = 2048;
 
 /// What all shards of a server are told at the start.
 #[derive(Clone, Default)]
-pub struct Rules {
+pub struct ShardConfig {
     pub settings: Settings,
     pub policy: Policy,
     pub sasl: Option<Arc<sasl::Server>>,
-    pub audit: Option<Trail>,
+    pub audit: Option<AuditLog>,
 }
 
 pub struct Shard {
     pub(crate) conns: Slab<Conn>,
-    pub(crate) core: Core,
+    pub(crate) state: ShardState,
 }
 
 /// All of a shard but its connections, so that it can be borrowed beside one.
-pub(crate) struct Core {
+pub(crate) struct ShardState {
     pub index: u16,
     pub shards: usize,
-    pub rules: Rules,
+    pub config: ShardConfig,
     pub now: Millis,
-    pub service: Service,
+    pub serving: ServingState,
     /// Under a count of the shard's own, so that holding it writes to nothing that cores share.
-    pub root: Option<Rc<Root>>,
+    pub view: Option<Rc<TreeView>>,
     pub watches: Watches,
 
     /// Connections that the transport should flush.
@@ -75,7 +75,7 @@ pub(crate) struct Core {
     pub load: Load,
     pub load_elsewhere: Load,
     pub outstanding: usize,
-    pub held: Held,
+    pub held: BufferedBytes,
     pub budget: usize,
     /// Past this much of `held.own`, connections are dropped without waiting for them to stall.
     pub shed_above: usize,
@@ -90,8 +90,8 @@ pub(crate) struct Core {
     pub arena: Arena,
     generation: u32,
     pub counters: Counters,
-    pub meter: Meter,
-    pub log: DropLog,
+    pub sampler: Sampler,
+    pub log: DisconnectLog,
 }
 
 /// What the transport should do with a connection that it has flushed.
@@ -112,21 +112,21 @@ pub(crate) fn find(conns: &mut Slab<Conn>, id: ConnId) -> Option<&mut Conn> {
 }
 
 impl Shard {
-    pub fn new(index: u16, shards: usize, rules: Rules, now: Millis) -> Self {
-        let budget = (rules.settings.buffer_budget / shards).max(limits::SHARD_BUDGET_MIN);
-        let core = Core {
+    pub fn new(index: u16, shards: usize, config: ShardConfig, now: Millis) -> Self {
+        let budget = (config.settings.buffer_budget / shards).max(limits::SHARD_BUDGET_MIN);
+        let state = ShardState {
             index,
             shards,
             now,
-            service: Service::Down,
-            root: None,
+            serving: ServingState::Down,
+            view: None,
             watches: Watches::default(),
             dirty: VecDeque::new(),
             runnable: VecDeque::new(),
             unblocked: Vec::new(),
             waiting: Vec::new(),
             deadlines: BTreeSet::new(),
-            activity: Activity::new(rules.settings.activity_interval, now),
+            activity: Activity::new(config.settings.activity_interval, now),
             submissions: Vec::new(),
             words: Vec::new(),
             sasl_jobs: Vec::new(),
@@ -134,7 +134,7 @@ impl Shard {
             load: Load::default(),
             load_elsewhere: Load::default(),
             outstanding: 0,
-            held: Held::default(),
+            held: BufferedBytes::default(),
             budget,
             shed_above: 2 * budget,
             reserved: 0,
@@ -145,82 +145,82 @@ impl Shard {
             arena: Arena::default(),
             generation: 0,
             counters: Counters::default(),
-            meter: Meter::default(),
-            log: DropLog::default(),
-            rules,
+            sampler: Sampler::default(),
+            log: DisconnectLog::default(),
+            config,
         };
-        Self { conns: Slab::new(), core }
+        Self { conns: Slab::new(), state }
     }
 
     /// Returns the slot by which the transport names the connection.
     pub fn open(&mut self, peer: SocketAddr, listener: usize, now: Millis) -> usize {
-        let (core, entry) = (&mut self.core, self.conns.vacant_entry());
+        let (state, entry) = (&mut self.state, self.conns.vacant_entry());
         let slot = entry.key();
-        core.generation = core.generation.wrapping_add(1);
-        let id = ConnId { shard: core.index, slot: slot as u32, generation: core.generation };
+        state.generation = state.generation.wrapping_add(1);
+        let id = ConnId { shard: state.index, slot: slot as u32, generation: state.generation };
         let conn = entry.insert(Conn::new(id, peer, listener, now));
-        core.set_deadline(conn, Some(now + core.rules.settings.sessionless_timeout));
-        core.mark_dirty(conn);
+        state.set_deadline(conn, Some(now + state.config.settings.sessionless_timeout));
+        state.mark_dirty(conn);
         slot
     }
 
     /// The client has shown a trusted certificate with this subject.
     pub fn certify(&mut self, slot: usize, subject: String) {
-        self.core.rules.policy.certify(subject, self.conns[slot].identities_mut());
+        self.state.config.policy.certify(subject, self.conns[slot].identities_mut());
     }
 
     /// How much to receive for a connection now, which may be nothing.
     pub fn receive_len(&self, slot: usize) -> usize {
         match &self.conns[slot] {
-            Conn { pause: Some(_), .. } | Conn { phase: Phase::Word(_) | Phase::Dead, .. } => 0,
-            Conn { reserved: 0, .. } if self.core.held.own > self.core.budget => limits::FRUGAL_RECEIVE_LEN,
+            Conn { pause: Some(_), .. } | Conn { phase: ConnPhase::Word(_) | ConnPhase::Dead, .. } => 0,
+            Conn { reserved: 0, .. } if self.state.held.own > self.state.budget => limits::SMALL_RECEIVE_LEN,
             _ => limits::RECEIVE_LEN,
         }
     }
 
     /// The shard must have been given every batch that was released before these bytes arrived.
     /// The guess is for their first request, and from the shard's present root.
-    pub fn receive(&mut self, slot: usize, bytes: &[u8], guess: Guess<'_>, now: Millis) {
-        let (core, conn) = (&mut self.core, &mut self.conns[slot]);
-        core.now = now;
-        core.counters.bytes_received += bytes.len() as u64;
+    pub fn receive(&mut self, slot: usize, bytes: &[u8], hint: LookupHint<'_>, now: Millis) {
+        let (state, conn) = (&mut self.state, &mut self.conns[slot]);
+        state.now = now;
+        state.counters.bytes_received += bytes.len() as u64;
         if conn.input.is_empty() && conn.output.len() == 0 {
             conn.progress_at = now;
         }
         conn.received_at = now;
-        core.serve(conn, bytes, guess);
+        state.serve(conn, bytes, hint);
         self.shed_if_urgent();
     }
 
     /// The client has closed the connection, or it has broken.
     pub fn hang_up(&mut self, slot: usize) {
-        self.core.abort(&mut self.conns[slot], Cause::Finished);
+        self.state.abort(&mut self.conns[slot], DisconnectReason::Finished);
     }
 
     /// Gives a turn to each connection that is due one.
     pub fn work(&mut self, now: Millis) {
-        self.core.now = now;
-        for _ in 0..self.core.runnable.len() {
-            let id = self.core.runnable.pop_front().expect("turns only add to the list");
+        self.state.now = now;
+        for _ in 0..self.state.runnable.len() {
+            let id = self.state.runnable.pop_front().expect("turns only add to the list");
             if let Some(conn) = find(&mut self.conns, id) {
                 conn.listed.runnable = false;
-                self.core.serve(conn, &[], Guess::default());
+                self.state.serve(conn, &[], LookupHint::default());
                 self.shed_if_urgent();
             }
         }
-        self.core.watches.sweep(SWEEP_STEPS);
+        self.state.watches.sweep(SWEEP_STEPS);
     }
 
     pub fn has_work(&self) -> bool {
-        !self.core.runnable.is_empty() || self.core.watches.needs_sweeping()
+        !self.state.runnable.is_empty() || self.state.watches.needs_sweeping()
     }
 
     pub fn has_watches(&self) -> bool {
-        !self.core.watches.is_empty()
+        !self.state.watches.is_empty()
     }
 
     pub fn mark_dirty(&mut self, slot: usize) {
-        self.core.mark_dirty(&mut self.conns[slot]);
+        self.state.mark_dirty(&mut self.conns[slot]);
     }
 
     /// Whether a connection's few replies are about to be followed by that to a write.
@@ -228,18 +228,18 @@ impl Shard {
         let conn = &self.conns[slot];
         (1..limits::CORK_LEN).contains(&conn.output.len())
             && conn.pause.is_none()
-            && conn.queue.front().is_some_and(Pending::is_forwarded)
-            && self.core.held.own < self.core.budget / 2
+            && conn.queue.front().is_some_and(QueuedRequest::is_forwarded)
+            && self.state.held.own < self.state.budget / 2
     }
 
     /// Whether replies can wait a moment without straining the budget.
     pub fn holds_little(&self) -> bool {
-        self.core.held.total() < limits::OUTPUT_PAUSE
+        self.state.held.total() < limits::OUTPUT_PAUSE
     }
 
     /// The next connection to flush.
     pub fn next_dirty(&mut self) -> Option<usize> {
-        while let Some(id) = self.core.dirty.pop_front() {
+        while let Some(id) = self.state.dirty.pop_front() {
             if let Some(conn) = find(&mut self.conns, id) {
                 conn.listed.dirty = false;
                 return Some(id.slot as usize);
@@ -250,23 +250,23 @@ impl Shard {
 
     /// Offers a connection's output to `send`, which returns how much it took.
     pub fn flush(&mut self, slot: usize, mut send: impl FnMut(&[u8]) -> usize) -> Next {
-        let (core, conn) = (&mut self.core, &mut self.conns[slot]);
-        let mut sent = conn.output.flush(&mut core.buffers, &mut send);
-        while conn.output.len() == 0 && core.take_word_chunk(conn) {
-            sent += conn.output.flush(&mut core.buffers, &mut send);
+        let (state, conn) = (&mut self.state, &mut self.conns[slot]);
+        let mut sent = conn.output.flush(&mut state.buffers, &mut send);
+        while conn.output.len() == 0 && state.take_word_chunk(conn) {
+            sent += conn.output.flush(&mut state.buffers, &mut send);
         }
         if sent > 0 {
-            core.on_sent(conn, sent);
+            state.on_sent(conn, sent);
         }
-        core.recharge(conn);
+        state.update_accounting(conn);
         match conn.phase {
-            Phase::Dead => {
+            ConnPhase::Dead => {
                 self.conns.remove(slot);
                 Next::Drop
             }
-            Phase::Closing if conn.output.len() == 0 => Next::Linger,
+            ConnPhase::Closing if conn.output.len() == 0 => Next::Linger,
             // A word's caller may shut down its side at once, and still wants the answer.
-            Phase::Word(_) | Phase::Closing => Next::Wait,
+            ConnPhase::Word(_) | ConnPhase::Closing => Next::Wait,
             _ if conn.pause.is_some() => Next::Wait,
             _ => Next::Receive,
         }
@@ -274,29 +274,29 @@ impl Shard {
 
     /// Hands what there is for the replica to `submit`, which may give it back for now.
     pub fn submit(&mut self, submit: impl FnOnce(Vec<Submission>) -> Result<(), Vec<Submission>>) {
-        if !self.core.submissions.is_empty() {
-            let refused = submit(mem::take(&mut self.core.submissions)).err();
-            self.core.is_congested = refused.is_some();
-            self.core.submissions = refused.unwrap_or_default();
+        if !self.state.submissions.is_empty() {
+            let refused = submit(mem::take(&mut self.state.submissions)).err();
+            self.state.is_congested = refused.is_some();
+            self.state.submissions = refused.unwrap_or_default();
         }
     }
 
     pub fn load(&self) -> Load {
-        self.core.load
+        self.state.load
     }
 
     pub fn set_load_elsewhere(&mut self, load: Load) {
-        self.core.load_elsewhere = load;
+        self.state.load_elsewhere = load;
     }
 }
 
-impl Core {
-    pub fn root(&self) -> &Root {
-        self.root.as_ref().expect("no session is admitted before the first root")
+impl ShardState {
+    pub fn view(&self) -> &TreeView {
+        self.view.as_ref().expect("no session is admitted before the first root")
     }
 
-    pub fn is_holding(&self) -> bool {
-        matches!(self.service, Service::Holding { .. })
+    pub fn is_suspended(&self) -> bool {
+        matches!(self.serving, ServingState::Suspended { .. })
     }
 
     #[inline]
@@ -308,7 +308,7 @@ impl Core {
 
     /// Ends a pause by giving the connection a turn.
     pub fn resume(&mut self, conn: &mut Conn) {
-        if matches!(conn.pause, Some(Pause::Output | Pause::Service)) {
+        if matches!(conn.pause, Some(Pause::Output | Pause::NotReady)) {
             // That wait was not for want of capacity, so it throttles nothing.
             conn.received_at = self.now;
         }
@@ -327,7 +327,7 @@ impl Core {
 
     /// Brings the shard's totals up to date with what the connection holds.
     #[inline]
-    pub fn recharge(&mut self, conn: &mut Conn) {
+    pub fn update_accounting(&mut self, conn: &mut Conn) {
         let held = conn.held();
         let old = mem::replace(&mut conn.charged, held);
         self.held.own = self.held.own - old.own + held.own;
@@ -335,41 +335,41 @@ impl Core {
     }
 
     #[inline]
-    pub fn enqueue(&mut self, conn: &mut Conn, pending: Pending) {
-        let load = self.load_of(&pending);
+    pub fn enqueue(&mut self, conn: &mut Conn, queued: QueuedRequest) {
+        let load = self.load_of(&queued);
         self.load.writes += load.writes;
         self.load.bytes += load.bytes;
         self.load.large_bytes += load.large_bytes;
         self.outstanding += 1;
-        conn.queued_bytes += pending.len - load.bytes;
-        conn.queue.push_back(pending);
+        conn.queued_bytes += queued.len - load.bytes;
+        conn.queue.push_back(queued);
     }
 
     #[inline]
-    pub fn dequeue(&mut self, conn: &mut Conn) -> Option<Pending> {
-        let pending = conn.queue.pop_front()?;
-        let load = self.load_of(&pending);
+    pub fn dequeue(&mut self, conn: &mut Conn) -> Option<QueuedRequest> {
+        let queued = conn.queue.pop_front()?;
+        let load = self.load_of(&queued);
         self.load.writes -= load.writes;
         self.load.bytes -= load.bytes;
         self.load.large_bytes -= load.large_bytes;
         self.outstanding -= 1;
-        conn.queued_bytes -= pending.len - load.bytes;
-        if pending.reserved {
-            self.release_room(pending.len);
+        conn.queued_bytes -= queued.len - load.bytes;
+        if queued.reserved {
+            self.release_room(queued.len);
         }
-        Some(pending)
+        Some(queued)
     }
 
-    fn load_of(&self, pending: &Pending) -> Load {
+    fn load_of(&self, queued: &QueuedRequest) -> Load {
         Load {
-            writes: pending.is_forwarded().into(),
-            bytes: if pending.is_forwarded() { pending.len } else { 0 },
-            large_bytes: if self.counts_as_large(pending.len) { pending.len } else { 0 },
+            writes: queued.is_forwarded().into(),
+            bytes: if queued.is_forwarded() { queued.len } else { 0 },
+            large_bytes: if self.counts_as_large(queued.len) { queued.len } else { 0 },
         }
     }
 
     pub fn counts_as_large(&self, len: usize) -> bool {
-        self.rules.settings.throttle.large_request_threshold.is_some_and(|threshold| len > threshold)
+        self.config.settings.throttle.large_request_threshold.is_some_and(|threshold| len > threshold)
     }
 
     pub fn release_room(&mut self, len: usize) {
@@ -382,7 +382,7 @@ impl Core {
     fn on_sent(&mut self, conn: &mut Conn, len: usize) {
         self.counters.bytes_sent += len as u64;
         conn.progress_at = self.now;
-        if matches!(conn.phase, Phase::Closing) {
+        if matches!(conn.phase, ConnPhase::Closing) {
             self.set_deadline(conn, Some(self.now + limits::LINGER));
         } else if conn.pause == Some(Pause::Output) {
             // Its pings go unread for now, but it is reading.
@@ -394,11 +394,11 @@ impl Core {
     }
 
     /// Ends the connection once its output has been sent.
-    pub fn close(&mut self, conn: &mut Conn, cause: Cause) {
+    pub fn close(&mut self, conn: &mut Conn, cause: DisconnectReason) {
         if conn.is_closed() {
             return;
         }
-        if cause != Cause::Finished {
+        if cause != DisconnectReason::Finished {
             self.counters.connections_dropped += 1;
             self.log.record(conn.peer, conn.session, cause, self.now);
         }
@@ -411,18 +411,18 @@ impl Core {
         self.audit_unanswered(conn);
         while self.dequeue(conn).is_some() {}
         self.release_room(mem::take(&mut conn.reserved));
-        (conn.phase, conn.pause, conn.input) = (Phase::Closing, None, Vec::new());
+        (conn.phase, conn.pause, conn.input) = (ConnPhase::Closing, None, Vec::new());
         self.set_deadline(conn, Some(self.now + limits::LINGER));
-        self.recharge(conn);
+        self.update_accounting(conn);
         self.mark_dirty(conn);
     }
 
     /// Ends the connection now.
-    pub fn abort(&mut self, conn: &mut Conn, cause: Cause) {
+    pub fn abort(&mut self, conn: &mut Conn, cause: DisconnectReason) {
         self.close(conn, cause);
-        (conn.phase, conn.output) = (Phase::Dead, Output::default());
+        (conn.phase, conn.output) = (ConnPhase::Dead, Output::default());
         self.set_deadline(conn, None);
-        self.recharge(conn);
+        self.update_accounting(conn);
         self.mark_dirty(conn);
     }
 }

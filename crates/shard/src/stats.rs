@@ -6,7 +6,7 @@ pub use measure::Summary;
 use proto::time::Millis;
 use proto::{OpCode, SessionId, Zxid};
 
-pub use super::sampler::{Meter, Usage};
+pub use super::sampler::{Sampler, Usage};
 
 /// Totals since the start or the last reset.
 #[derive(Clone, Copy, Debug, Default)]

@@ -9,9 +9,9 @@ use proto::time::Millis;
 use state::messages::{ConnId, Submission};
 use state::session::lease_of;
 
-use super::connection::{Conn, Pause, Phase};
+use super::connection::{Conn, ConnPhase, Pause};
 use super::limits;
-use crate::shard::close_reason::Cause;
+use crate::shard::disconnect_reason::DisconnectReason;
 use crate::shard::shard::{Shard, find};
 
 /// How often to try again with submissions that the sequencer has not taken.
@@ -64,82 +64,84 @@ impl Activity {
 impl Shard {
     /// Call this after reading the sockets that are ready, so that a report leaves nobody out.
     pub fn tick(&mut self, now: Millis) {
-        self.core.now = now;
-        while let Some(&(at, id)) = self.core.deadlines.first()
+        self.state.now = now;
+        while let Some(&(at, id)) = self.state.deadlines.first()
             && at <= now
         {
             self.on_deadline(id);
         }
-        if now >= self.core.review_at && self.needs_review() {
+        if now >= self.state.review_at && self.needs_review() {
             self.review();
         }
-        if now >= self.core.activity.due && !self.core.is_congested {
+        if now >= self.state.activity.due && !self.state.is_congested {
             self.report_activity();
-            self.core.log.roll(now);
-            self.core.shed_above = 2 * self.core.budget;
+            self.state.log.roll(now);
+            self.state.shed_above = 2 * self.state.budget;
         }
     }
 
     #[inline]
     pub fn is_report_due(&self, now: Millis) -> bool {
-        now >= self.core.activity.due
+        now >= self.state.activity.due
     }
 
     /// The sequencer ends the leases of a member that is cut off, and this does so if the sequencer is stuck.
     /// Each report wakes it, so only the time from a report that it has not answered counts.
     pub fn watch_sequencer(&mut self, alive_at: Millis, now: Millis) {
-        let activity = &mut self.core.activity;
+        let activity = &mut self.state.activity;
         let since = activity.unanswered_since.filter(|&since| alive_at < since).unwrap_or(now);
         activity.unanswered_since = Some(since);
-        if now - since < lease_of(self.core.rules.settings.min_session_timeout_ms) {
+        if now - since < lease_of(self.state.config.settings.min_session_timeout_ms) {
             return;
         }
         for (_, conn) in &mut self.conns {
             if conn.has_session() && !conn.is_closed() && lease_of(conn.timeout_ms) <= now - since {
-                self.core.close(conn, Cause::SequencerStuck);
+                self.state.close(conn, DisconnectReason::SequencerStuck);
             }
         }
     }
 
     /// When `tick` is next needed, if that is before the next multiple of the activity interval.
     pub fn next_deadline(&self) -> Option<Millis> {
-        let core = &self.core;
+        let state = &self.state;
         let deadlines = [
-            core.deadlines.first().map(|&(at, _)| at),
-            self.needs_review().then_some(core.review_at),
-            core.is_congested.then(|| core.now + RETRY),
+            state.deadlines.first().map(|&(at, _)| at),
+            self.needs_review().then_some(state.review_at),
+            state.is_congested.then(|| state.now + RETRY),
         ];
         let first = deadlines.into_iter().flatten().min()?;
-        (first < next_multiple(core.rules.settings.activity_interval, core.now)).then_some(first)
+        (first < next_multiple(state.config.settings.activity_interval, state.now)).then_some(first)
     }
 
     fn on_deadline(&mut self, id: ConnId) {
-        let core = &mut self.core;
+        let state = &mut self.state;
         let conn = find(&mut self.conns, id).expect("a deadline goes with its connection");
         match conn.phase {
-            Phase::Closing => core.abort(conn, Cause::Finished),
+            ConnPhase::Closing => state.abort(conn, DisconnectReason::Finished),
             // A long listing keeps its caller waiting, which is no fault of the caller's.
-            Phase::Word(_) if conn.output.len() == 0 => {
-                core.set_deadline(conn, Some(core.now + core.rules.settings.sessionless_timeout))
+            ConnPhase::Word(_) if conn.output.len() == 0 => {
+                state.set_deadline(conn, Some(state.now + state.config.settings.sessionless_timeout))
             }
-            Phase::Word(_) => core.abort(conn, Cause::WordUnread),
-            _ if core.is_holding() && conn.timeout_ms > 0 => core.close(conn, Cause::HeldTooLong),
+            ConnPhase::Word(_) => state.abort(conn, DisconnectReason::WordUnread),
+            _ if state.is_suspended() && conn.timeout_ms > 0 => {
+                state.close(conn, DisconnectReason::SuspendedTooLong)
+            }
             _ => {
-                core.counters.sessionless_expired += 1;
-                core.abort(conn, Cause::Sessionless);
+                state.counters.sessionless_expired += 1;
+                state.abort(conn, DisconnectReason::Sessionless);
             }
         }
     }
 
     fn report_activity(&mut self) {
-        let core = &mut self.core;
-        let (now, interval, is_holding) =
-            (core.now, core.rules.settings.activity_interval, core.is_holding());
-        let activity = &mut core.activity;
+        let state = &mut self.state;
+        let (now, interval, is_suspended) =
+            (state.now, state.config.settings.activity_interval, state.is_suspended());
+        let activity = &mut state.activity;
         let mut last_heard = mem::take(&mut activity.departed);
         activity.heard.retain(|&id| {
             let Some(conn) = find(&mut self.conns, id).filter(|conn| conn.listed.heard) else { return false };
-            let waits = is_holding || conn.waits_for_server();
+            let waits = is_suspended || conn.waits_for_server();
             if waits {
                 conn.heard_at = now;
             } else if conn.queue.is_empty() {
@@ -153,61 +155,61 @@ impl Shard {
         let through = now.min(activity.reported_at + interval + interval);
         activity.due = next_multiple(interval, if through < now { now + interval - Millis(1) } else { now });
         activity.reported_at = now;
-        core.submissions.push(Submission::Activity { shard: core.index, through, last_heard });
+        state.submissions.push(Submission::Activity { shard: state.index, through, last_heard });
     }
 
     fn needs_review(&self) -> bool {
-        !self.core.waiting.is_empty() || self.core.held.total() > self.core.budget
+        !self.state.waiting.is_empty() || self.state.held.total() > self.state.budget
     }
 
     /// Drops connections that sit on buffers others need, and lets those in line try again.
     fn review(&mut self) {
-        let core = &mut self.core;
-        if !core.waiting.is_empty() && core.reserved >= core.budget / 2 {
+        let state = &mut self.state;
+        if !state.waiting.is_empty() && state.reserved >= state.budget / 2 {
             for (_, conn) in &mut self.conns {
-                if is_stalled(conn, core.now) && conn.has_room() {
-                    core.abort(conn, Cause::Hoarding(conn.charged.total()));
+                if is_stalled(conn, state.now) && conn.has_room() {
+                    state.abort(conn, DisconnectReason::BufferLimit(conn.charged.total()));
                 }
             }
         }
-        for id in mem::take(&mut core.waiting) {
-            if let Some(conn) = find(&mut self.conns, id).filter(|conn| conn.pause == Some(Pause::Room)) {
-                core.resume(conn);
+        for id in mem::take(&mut state.waiting) {
+            if let Some(conn) = find(&mut self.conns, id).filter(|conn| conn.pause == Some(Pause::Capacity)) {
+                state.resume(conn);
             }
         }
-        if core.held.total() > core.budget {
-            let (now, held, budget) = (core.now, core.held.total(), core.budget);
+        if state.held.total() > state.budget {
+            let (now, held, budget) = (state.now, state.held.total(), state.budget);
             self.shed(held, budget, |conn| if is_stalled(conn, now) { conn.charged.total() } else { 0 });
         }
-        self.core.review_at = self.core.now + self.core.rules.settings.throttle.stall_time.max(Millis(1));
+        self.state.review_at = self.state.now + self.state.config.settings.throttle.stall_time.max(Millis(1));
     }
 
     #[inline]
     pub(crate) fn shed_if_urgent(&mut self) {
-        if self.core.held.own > self.core.shed_above {
-            let limit = 2 * self.core.budget;
-            self.shed(self.core.held.own, limit, |conn| conn.charged.own);
-            self.core.shed_above = limit.max(self.core.held.own + SHED_STEP);
+        if self.state.held.own > self.state.shed_above {
+            let limit = 2 * self.state.budget;
+            self.shed(self.state.held.own, limit, |conn| conn.charged.own);
+            self.state.shed_above = limit.max(self.state.held.own + SHED_STEP);
         }
     }
 
     /// Drops the worst offenders until the rest are within `limit`. The worst that remains is not
     /// counted, so that one reply may be larger than a shard's budget.
     #[cold]
-    fn shed(&mut self, mut held: usize, limit: usize, offence: impl Fn(&Conn) -> usize) {
-        let mut offenders: Vec<_> = self
+    fn shed(&mut self, mut held: usize, limit: usize, excess: impl Fn(&Conn) -> usize) {
+        let mut largest: Vec<_> = self
             .conns
             .iter()
-            .map(|(slot, conn)| (offence(conn), slot))
+            .map(|(slot, conn)| (excess(conn), slot))
             .filter(|&(bytes, _)| bytes > 0)
             .collect();
-        offenders.sort_unstable_by_key(|&(bytes, slot)| (Reverse(bytes), self.conns[slot].progress_at));
-        for (bytes, slot) in offenders {
+        largest.sort_unstable_by_key(|&(bytes, slot)| (Reverse(bytes), self.conns[slot].progress_at));
+        for (bytes, slot) in largest {
             held -= bytes;
             if held <= limit {
                 break;
             }
-            self.core.abort(&mut self.conns[slot], Cause::Hoarding(bytes));
+            self.state.abort(&mut self.conns[slot], DisconnectReason::BufferLimit(bytes));
         }
     }
 }

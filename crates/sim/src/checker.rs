@@ -9,7 +9,7 @@ use proto::membership::Membership;
 use proto::txn::{Change, Txn};
 use proto::{Epoch, EventKind, SessionId, Stat, Zxid};
 use state::acl::AclList;
-use state::tree::{Observer, Options, Root, Tree, path};
+use state::tree::{ApplyListener, Options, Tree, TreeView, path};
 
 use super::layout::SESSION_TIMEOUT;
 use super::op::serial_in;
@@ -60,7 +60,7 @@ struct EventAdder<'a> {
     sum: &'a mut EventSum,
 }
 
-impl Observer for EventAdder<'_> {
+impl ApplyListener for EventAdder<'_> {
     fn event(&mut self, kind: EventKind, path: &str, _: Option<&AclList>) {
         self.sum.add(self.zxid, kind, path.as_bytes());
     }
@@ -68,7 +68,7 @@ impl Observer for EventAdder<'_> {
     fn applied(&mut self, _: &Change<'_>, _: Option<Stat>) {}
 }
 
-pub struct History {
+pub struct Checker {
     /// The result of all that any server has published.
     pub tree: Tree,
     pub members: Membership,
@@ -89,7 +89,7 @@ pub struct History {
     renewed_at: HashMap<SessionId, i64>,
 }
 
-impl History {
+impl Checker {
     pub fn new(members: Membership) -> Self {
         let tree = Tree::new(Options::default());
         Self {
@@ -168,9 +168,9 @@ impl History {
         self.renewed_at.insert(session, wall_ms);
     }
 
-    /// Returns the sum of all events that led to `root`.
-    pub fn on_published(&mut self, node: Node, root: &Root) -> EventSum {
-        let (mut news, mut zxid) = (Vec::new(), self.last_txn_at(root.zxid()));
+    /// Returns the sum of all events that led to `view`.
+    pub fn on_published(&mut self, node: Node, view: &TreeView) -> EventSum {
+        let (mut news, mut zxid) = (Vec::new(), self.last_txn_at(view.zxid()));
         while zxid > self.tip() {
             news.push(zxid);
             zxid = self.proposals[&zxid].parent;
@@ -179,14 +179,14 @@ impl History {
             if news.is_empty() { self.commits.contains_key(&zxid) } else { zxid == self.tip() };
         assert!(
             is_on_history,
-            "server {} publishes {root:?}, off the history to {}",
+            "server {} publishes {view:?}, off the history to {}",
             id_of(node),
             self.tip()
         );
         news.into_iter().rev().for_each(|zxid| self.commit(zxid));
-        let commit = self.commits[&self.last_txn_at(root.zxid())];
-        let is_right = root.digest() == commit.digest || self.excused & 1 << node != 0;
-        assert!(is_right, "server {} publishes a wrong {root:?}", id_of(node));
+        let commit = self.commits[&self.last_txn_at(view.zxid())];
+        let is_right = view.digest() == commit.digest || self.excused & 1 << node != 0;
+        assert!(is_right, "server {} publishes a wrong {view:?}", id_of(node));
         commit.events
     }
 

@@ -7,7 +7,7 @@ use proto::time::Millis;
 use proto::txn::Change;
 use proto::{ErrorCode, SessionId, Zxid};
 use replica::LocalSessions;
-use state::messages::{ConnId, HOLD_LIMIT, Request, Service, Submission};
+use state::messages::{ConnId, Request, SUSPENSION_LIMIT, ServingState, Submission};
 use state::session::Password;
 
 use super::layout::SESSION_TIMEOUT;
@@ -22,7 +22,7 @@ const READ_TIMEOUT: Micros = SESSION_TIMEOUT.0 * MS * 2 / 3;
 const RECONNECT_GAP: Micros = 150 * MS;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Habit {
+pub enum Behaviour {
     /// Pings while it is connected, and otherwise does what a scenario says.
     #[default]
     Scripted,
@@ -41,7 +41,7 @@ pub enum Parting {
 
 #[derive(Default)]
 pub struct Client {
-    pub habit: Habit,
+    pub behaviour: Behaviour,
     pub session: Option<SessionId>,
     pub password: Password,
     pub conn: Option<Conn>,
@@ -73,20 +73,20 @@ pub struct Asked {
 }
 
 impl Sim {
-    pub fn add_client(&mut self, habit: Habit) -> usize {
-        self.clients.push(Client { habit, ..Client::default() });
+    pub fn add_client(&mut self, behaviour: Behaviour) -> usize {
+        self.clients.push(Client { behaviour, ..Client::default() });
         self.plan_turn(self.clients.len() - 1, RECONNECT_GAP);
         self.clients.len() - 1
     }
 
     pub fn plan_turn(&mut self, client: usize, within: Micros) {
-        self.clients[client].turn_at = self.agenda.now + self.random.u64(1..=within);
-        self.agenda.at(self.clients[client].turn_at, Event::Turn(client));
+        self.clients[client].turn_at = self.events.now + self.random.u64(1..=within);
+        self.events.at(self.clients[client].turn_at, Event::Turn(client));
     }
 
     /// Whether the server's shard would read from a connection.
     fn is_listening(&self, node: Node) -> bool {
-        self.servers[node].shard.is_serving() && self.servers[node].paused_until <= self.agenda.now
+        self.servers[node].shard.is_serving() && self.servers[node].paused_until <= self.events.now
     }
 
     pub fn may_send(&self, client: usize) -> bool {
@@ -95,27 +95,28 @@ impl Sim {
     }
 
     pub fn on_turn(&mut self, client: usize) {
-        let (Client { habit, turn_at, conn, .. }, now) = (&self.clients[client], self.agenda.now);
+        let (Client { behaviour, turn_at, conn, .. }, now) = (&self.clients[client], self.events.now);
         if *turn_at != now {
             return;
         }
-        let (habit, conn) = (*habit, conn.as_ref().map(|conn| (conn.id, self.has_waited_too_long(conn))));
+        let (behaviour, conn) =
+            (*behaviour, conn.as_ref().map(|conn| (conn.id, self.has_waited_too_long(conn))));
         match conn {
             Some((conn, true)) => self.part(conn, Parting::Closed),
             Some(_) if !self.may_send(client) => {}
-            Some((conn, _)) if habit == Habit::Busy => self.act(client, conn),
+            Some((conn, _)) if behaviour == Behaviour::Busy => self.act(client, conn),
             Some(_) => self.hear(client),
-            None if habit == Habit::Scripted => {}
+            None if behaviour == Behaviour::Scripted => {}
             None => self.find_server(client),
         }
         self.plan_turn(client, if self.may_send(client) { PING_GAP } else { RECONNECT_GAP });
     }
 
     fn has_waited_too_long(&self, conn: &Conn) -> bool {
-        let hold = Millis(SESSION_TIMEOUT.0 / 3).min(HOLD_LIMIT);
+        let hold = Millis(SESSION_TIMEOUT.0 / 3).min(SUSPENSION_LIMIT);
         match self.servers[conn.node].shard.service {
-            Service::Holding { since } if self.agenda.time().now >= since + hold => true,
-            _ => self.agenda.now >= conn.answered_at + READ_TIMEOUT,
+            ServingState::Suspended { since } if self.events.time().now >= since + hold => true,
+            _ => self.events.now >= conn.answered_at + READ_TIMEOUT,
         }
     }
 
@@ -139,8 +140,8 @@ impl Sim {
             id,
             is_established: false,
             queue: VecDeque::new(),
-            opened_wall_ms: self.agenda.time().wall_ms,
-            answered_at: self.agenda.now,
+            opened_wall_ms: self.events.time().wall_ms,
+            answered_at: self.events.now,
             last_set: None,
             is_closing: false,
         });
@@ -180,14 +181,14 @@ impl Sim {
         let Client { conn: Some(conn), session: Some(session), .. } = &mut self.clients[client] else {
             return;
         };
-        self.servers[conn.node].shard.heard.push((*session, self.agenda.time().now));
+        self.servers[conn.node].shard.heard.push((*session, self.events.time().now));
         if conn.queue.is_empty() {
             // It would take itself for the holder of locks that others can now take.
             assert!(
-                !self.history.expired.contains(session),
+                !self.checker.expired.contains(session),
                 "{session} has expired, but its ping is answered"
             );
-            conn.answered_at = self.agenda.now;
+            conn.answered_at = self.events.now;
         }
     }
 
@@ -198,8 +199,8 @@ impl Sim {
         else {
             return;
         };
-        let (serial, session, node) = (self.history.writes.len(), *session, conn.node);
-        self.history.writes.push(SentWrite { session, needs: conn.last_set, committed_at: None });
+        let (serial, session, node) = (self.checker.writes.len(), *session, conn.node);
+        self.checker.writes.push(SentWrite { session, needs: conn.last_set, committed_at: None });
         let request = op.encode(serial).map(|(opcode, body)| Request {
             conn: conn.id,
             session,
@@ -212,7 +213,7 @@ impl Sim {
         });
         conn.last_set = if matches!(op, Op::Set(_)) { Some(serial) } else { conn.last_set };
         conn.is_closing = op == Op::Close;
-        conn.queue.push_back(Asked { op, serial, floor: self.history.tip() });
+        conn.queue.push_back(Asked { op, serial, floor: self.checker.tip() });
         match request {
             Some(request) => self.post(node, Input::Submitted(Submission::Request(request))),
             None => self.answer_reads(client, node),
@@ -235,7 +236,7 @@ impl Sim {
         // A local session that was becoming global may look expired elsewhere.
         if let Some(session) = ended.filter(|_| self.layout.local_sessions == LocalSessions::Off) {
             assert_eq!(
-                self.history.tree.session_timeout(session),
+                self.checker.tree.session_timeout(session),
                 None,
                 "{session} is wrongly called expired"
             );
@@ -244,7 +245,7 @@ impl Sim {
     }
 
     pub fn on_wrong_password(&mut self, conn: ConnId, session: SessionId) {
-        let is_live = self.history.tree.session_timeout(session).is_some();
+        let is_live = self.checker.tree.session_timeout(session).is_some();
         // A ZooKeeper that joins unannounced waits only a moment for clients to change their passwords.
         assert!(
             !is_live || self.owner_of(conn).is_none() || self.layout.disguised != 0,
@@ -264,13 +265,13 @@ impl Sim {
         assert!(!std::mem::replace(&mut own.is_established, true), "a handshake is answered twice");
         let (node, opened_wall_ms) = (own.node, own.opened_wall_ms);
         let is_open =
-            self.servers[node].shard.root.as_ref().and_then(|root| root.session_timeout(session)).is_some();
+            self.servers[node].shard.view.as_ref().and_then(|view| view.session_timeout(session)).is_some();
         assert!(
             is_open || self.layout.local_sessions != LocalSessions::Off,
             "{session} is welcomed, but closed"
         );
         if is_open {
-            self.history.on_renewed(session, opened_wall_ms);
+            self.checker.on_renewed(session, opened_wall_ms);
         }
         self.hear(conn.slot as usize);
         self.plan_turn(conn.slot as usize, 5 * MS);
@@ -288,7 +289,7 @@ impl Sim {
     }
 
     pub fn on_reply(&mut self, conn: ConnId, zxid: Zxid, err: ErrorCode, body: &[u8]) {
-        let now = self.agenda.now;
+        let now = self.events.now;
         let Some(client) = self.owner_of(conn) else { return };
         let own = client.conn.as_mut().expect("it is the owner");
         let asked = own.queue.pop_front().expect("a reply answers a request");
@@ -314,7 +315,7 @@ impl Sim {
     }
 
     fn check_result(&self, asked: &Asked, zxid: Zxid, err: ErrorCode, body: &[u8]) {
-        let (txn, write) = (self.history.committed(zxid), &self.history.writes[asked.serial]);
+        let (txn, write) = (self.checker.committed(zxid), &self.checker.writes[asked.serial]);
         assert_eq!(txn.header.session, write.session, "{:?} is answered by another's txn", asked.op);
         match &txn.change {
             Change::Error(code) => assert_eq!(err as i32, *code),

@@ -11,7 +11,7 @@ use storage::{
     Access, Compression, Disk, Files, RECORD_GAP, SnapshotFormat, {self},
 };
 
-use super::server::{Death, Input};
+use super::server::{Crash, Input};
 use super::{Node, Sim, id_of};
 use crate::event_queue::MS;
 
@@ -52,7 +52,7 @@ impl Sim {
         if matches!(harm, Harm::ZeroSector | Harm::LoseFile | Harm::LoseLogs) {
             // Nothing can show that zeros were once the last moment's writes, so there are none.
             let server = &mut self.servers[node];
-            (server.fuse, server.stalled_until, server.paused_until) = (None, 0, 0);
+            (server.crash_after_effects, server.stalled_until, server.paused_until) = (None, 0, 0);
             server.disk.restart();
             server.disk.set_capacity(u64::MAX);
             self.start(node);
@@ -64,7 +64,7 @@ impl Sim {
             }
         }
         self.restarts = restarts;
-        self.kill(node, Death::PowerCut);
+        self.kill(node, Crash::PowerCut);
     }
 
     pub fn stop_cleanly(&mut self, nodes: &[Node]) {
@@ -141,7 +141,7 @@ impl Sim {
         tree.set_zxid(Zxid::new(Epoch(1001), 0));
         let format =
             SnapshotFormat { compression: Compression::None, with_digest: false, with_last_zxid: false };
-        storage::write_snapshot(tree.publish(), format, &mut file).unwrap();
+        storage::write_snapshot(tree.freeze(), format, &mut file).unwrap();
         let (server, dir) = (&mut self.servers[node], Path::new("/d/version-2"));
         server.disk.set_capacity(u64::MAX);
         let snapshot = server.disk.create(&dir.join(format!("snapshot.{:x}", tree.zxid().0)), Access::Cached);
@@ -161,8 +161,8 @@ impl Sim {
     }
 
     /// The mistake is corrected before the server has done anything but recover.
-    pub fn start_once_with_wrong_log_dir(&mut self, node: Node, death: Death) {
-        self.kill(node, death);
+    pub fn start_once_with_wrong_log_dir(&mut self, node: Node, crash: Crash) {
+        self.kill(node, crash);
         if !self.servers[node].was_damaged {
             self.is_start_refused(node, "/typo");
         }
@@ -185,7 +185,7 @@ impl Sim {
         };
         let holders = |txn: &Bytes| self.servers.iter().filter(|server| server.logged.contains(txn)).count();
         let is_open =
-            |txn: &&Bytes| Txn::decode(txn).unwrap().header.zxid > self.history.tip() && holders(txn) > 1;
+            |txn: &&Bytes| Txn::decode(txn).unwrap().header.zxid > self.checker.tip() && holders(txn) > 1;
         if !self.servers.iter().flat_map(|server| &server.logged).filter(is_open).all(is_logged) {
             return false;
         }
@@ -193,7 +193,7 @@ impl Sim {
             self.files(node).snapshots().unwrap().iter().any(|file| {
                 let bytes = self.servers[node].disk.read(&file.path).unwrap();
                 storage::load_snapshot(&file.path, &bytes, file.zxid, Options::default()).is_ok()
-                    && self.history.committed_after(file.zxid).all(is_logged)
+                    && self.checker.committed_after(file.zxid).all(is_logged)
             })
         })
     }

@@ -27,14 +27,14 @@ pub enum Event {
 }
 
 #[derive(Default)]
-pub struct Agenda {
+pub struct EventQueue {
     pub now: Micros,
     /// Also orders the events of one instant.
     pub planned: u64,
     due: BinaryHeap<Reverse<(Micros, u64, Event)>>,
 }
 
-impl Agenda {
+impl EventQueue {
     pub fn at(&mut self, time: Micros, event: Event) {
         self.planned += 1;
         self.due.push(Reverse((time.max(self.now), self.planned, event)));

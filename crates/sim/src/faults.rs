@@ -1,15 +1,15 @@
 //! What goes wrong, and what operators do, at random.
 
-use super::client::Habit;
+use super::client::Behaviour;
 use super::damage::Harm;
 use super::layout::{QUORUM_PORT, member_line};
 use super::op::Op;
-use super::server::{Death, Input};
+use super::server::{Crash, Input};
 use super::{Node, Sim, id_of};
 use crate::event_queue::{MS, Micros};
 
 /// Makes the trouble of one run.
-pub struct Nemesis {
+pub struct FaultInjector {
     /// Only some kinds of fault happen in one run, so that each meets the others often.
     kinds: Vec<Fault>,
     /// The member that has lost data and is not yet refilled. With two, writes may be lost.
@@ -42,7 +42,7 @@ enum Fault {
     Reconfigure,
 }
 
-impl Nemesis {
+impl FaultInjector {
     pub fn new(sim: &mut Sim) -> Self {
         use Fault::*;
         let mut kinds = vec![Kill, KillSoon, KillSoon, Blackout, Stop, HandOver, Pause, BreakLink, BreakLink];
@@ -71,24 +71,24 @@ impl Nemesis {
         Self { may_delete, kinds, damaged: None, departures: 0 }
     }
 
-    pub fn strike(&mut self, sim: &mut Sim) {
+    pub fn inject(&mut self, sim: &mut Sim) {
         let fault = self.kinds[sim.random.usize(..self.kinds.len())];
         let other = sim.random.usize(sim.layout.nodes());
         let node = sim.leader().filter(|_| sim.random.bool()).unwrap_or(sim.random.usize(sim.layout.nodes()));
-        let death = if sim.random.bool() { Death::Kill } else { Death::PowerCut };
+        let crash = if sim.random.bool() { Crash::Kill } else { Crash::PowerCut };
         let longest = [20 * MS, 700 * MS, 3000 * MS][sim.random.usize(..3)];
-        let until = sim.agenda.now + sim.random.u64(..longest);
+        let until = sim.events.now + sim.random.u64(..longest);
         tracing::info!(
             "at {} ms: {fault:?} on server {} (and {}) until {}",
-            sim.agenda.now / MS,
+            sim.events.now / MS,
             id_of(node),
             id_of(other),
             until / MS
         );
         match fault {
-            Fault::Kill => sim.kill(node, death),
-            Fault::KillSoon => sim.servers[node].fuse = Some((sim.random.u32(..25), death)),
-            Fault::Blackout => sim.layout.nodes().for_each(|node| sim.kill(node, Death::PowerCut)),
+            Fault::Kill => sim.kill(node, crash),
+            Fault::KillSoon => sim.servers[node].crash_after_effects = Some((sim.random.u32(..25), crash)),
+            Fault::Blackout => sim.layout.nodes().for_each(|node| sim.kill(node, Crash::PowerCut)),
             Fault::Stop if sim.is_running(node) => sim.post(node, Input::Stop),
             Fault::HandOver if sim.is_running(node) => {
                 sim.post(node, Input::HandOver(Some(other).filter(|&n| n != node)))
@@ -96,7 +96,7 @@ impl Nemesis {
             Fault::Purge if sim.is_running(node) => sim.process(node).store.request_purge(),
             Fault::SwapBack if sim.is_running(node) => sim.post(node, Input::SwapBack),
             Fault::Stop | Fault::HandOver | Fault::Purge | Fault::SwapBack => {}
-            Fault::MistypeLogDir => sim.start_once_with_wrong_log_dir(node, death),
+            Fault::MistypeLogDir => sim.start_once_with_wrong_log_dir(node, crash),
             Fault::Pause => sim.servers[node].paused_until = until,
             Fault::BreakLink => {
                 if let Some(socket) = sim.random.choice(sim.net.open_sockets(node)) {
@@ -114,12 +114,12 @@ impl Nemesis {
                 } else {
                     server.disk.crash_after(count)
                 }
-                server.disk_fault = Some(death);
+                server.disk_fault = Some(crash);
             }
             Fault::FillDisk => {
                 let server = &mut sim.servers[node];
                 server.disk.set_capacity(server.disk.used_bytes() + sim.random.u64(..2000));
-                server.disk_fault = Some(Death::Kill);
+                server.disk_fault = Some(Crash::Kill);
             }
             Fault::StallDisk => sim.servers[node].stalled_until = until,
             Fault::LoseData => self.lose_data(sim, node),
@@ -148,7 +148,7 @@ impl Nemesis {
     /// Adds a server, removes it, or changes its role or its address.
     fn reconfigure(&mut self, sim: &mut Sim, node: Node) {
         let Some(client) = (0..sim.clients.len()).find(|&client| sim.may_send(client)) else { return };
-        let members = &sim.history.members;
+        let members = &sim.checker.members;
         // Requests that are under way may take voters too, and a refill needs a quorum of the rest.
         let may_lose_voter = match self.kinds.contains(&Fault::LoseData) {
             true => members.voters().count() > 3 && self.departures == 0,
@@ -181,7 +181,7 @@ impl Sim {
 
     /// Opens the network, and frees space on the disks.
     pub fn heal(&mut self) {
-        tracing::info!("at {} ms: healed", self.agenda.now / MS);
+        tracing::info!("at {} ms: healed", self.events.now / MS);
         self.net.blocked.clear();
         self.net.firewalled.clear();
         self.retransmit();
@@ -189,9 +189,9 @@ impl Sim {
     }
 
     /// Gets requests under way, and lets them get some way.
-    pub fn stir(&mut self, time: Micros) {
+    pub fn generate_load(&mut self, time: Micros) {
         for client in 0..self.clients.len() {
-            if self.clients[client].habit == Habit::Busy && self.may_send(client) {
+            if self.clients[client].behaviour == Behaviour::Busy && self.may_send(client) {
                 self.plan_turn(client, time);
             }
         }

@@ -3,25 +3,25 @@
 use proto::membership::Membership;
 use proto::txn::Txn;
 use proto::{ErrorCode, Stat};
-use state::tree::{State, path};
+use state::tree::{TreeData, path};
 
-use super::client::Habit;
+use super::client::Behaviour;
 use super::layout::{QUORUM_PORT, member_line};
 use super::op::Op;
-use super::server::Death;
+use super::server::Crash;
 use super::{Node, Sim, id_of, node_of};
 use crate::event_queue::{MS, Micros};
 
 /// How long anything may take once nothing goes wrong.
-pub const PATIENCE: Micros = 30_000 * MS;
+pub const WAIT_MAX: Micros = 30_000 * MS;
 
 impl Sim {
     /// Looks only now and then, so `is_done` may be costly, and may act.
     #[track_caller]
     pub fn await_that(&mut self, what: &str, mut is_done: impl FnMut(&mut Self) -> bool) {
-        let end = self.agenda.now + PATIENCE;
+        let end = self.events.now + WAIT_MAX;
         while !is_done(self) {
-            assert!(self.agenda.now < end, "gave up waiting until {what}\n{}", self.describe());
+            assert!(self.events.now < end, "gave up waiting until {what}\n{}", self.describe());
             self.run_for(20 * MS);
         }
     }
@@ -44,14 +44,14 @@ impl Sim {
 
     /// The members that run, or the standalone server.
     fn replicas(&self) -> Vec<Node> {
-        let members = self.history.members.members().map(|member| node_of(member.id));
+        let members = self.checker.members.members().map(|member| node_of(member.id));
         members.chain((self.layout.voters == 0).then_some(0)).filter(|&node| self.is_running(node)).collect()
     }
 
     pub fn is_up_to_date(&self, node: Node) -> bool {
         let server = &self.servers[node];
         let leads = || !self.layout.leader_serves && server.status().is_some_and(|it| it.leading.is_some());
-        server.shard.zxid() == self.history.tip() && (server.shard.is_serving() || leads())
+        server.shard.zxid() == self.checker.tip() && (server.shard.is_serving() || leads())
     }
 
     /// Waits until every member that runs serves the whole history, and compares them with it.
@@ -62,12 +62,12 @@ impl Sim {
         });
         for node in self.replicas() {
             let server = &self.servers[node];
-            assert_same(server.shard.root.as_ref().unwrap(), &self.history.tree, node);
+            assert_same(server.shard.view.as_ref().unwrap(), &self.checker.tree, node);
             let status = server.status().unwrap();
             assert!(status.counters.digest_mismatches == 0 || server.was_damaged);
             assert_eq!(status.trouble, None);
             let members = Membership::parse(&status.membership).unwrap();
-            assert!(members.voters().eq(self.history.members.voters()), "other voters\n{}", self.describe());
+            assert!(members.voters().eq(self.checker.members.voters()), "other voters\n{}", self.describe());
         }
     }
 
@@ -76,24 +76,24 @@ impl Sim {
         self.heal();
         for node in self.layout.nodes() {
             let server = &mut self.servers[node];
-            (server.fuse, server.stalled_until) = (None, 0);
+            (server.crash_after_effects, server.stalled_until) = (None, 0);
             if server.holds_backup {
-                self.kill(node, Death::Kill);
+                self.kill(node, Crash::Kill);
                 self.ask_for_refill(node);
             }
             self.start(node);
         }
-        self.clients.iter_mut().for_each(|client| client.habit = Habit::Idle);
-        let mut operator_comes_at = Some(self.agenda.now + PATIENCE / 2);
+        self.clients.iter_mut().for_each(|client| client.behaviour = Behaviour::Idle);
+        let mut operator_comes_at = Some(self.events.now + WAIT_MAX / 2);
         for client in 0..self.clients.len() {
-            let first = self.history.writes.len();
+            let first = self.checker.writes.len();
             self.await_that("a write is carried out", |sim| {
-                if operator_comes_at.take_if(|at| sim.agenda.now >= *at).is_some() {
+                if operator_comes_at.take_if(|at| sim.events.now >= *at).is_some() {
                     sim.restart_joiners_as_participants();
                 }
                 let own = &sim.clients[client];
                 let is_idle = own.conn.as_ref().is_some_and(|conn| conn.queue.is_empty());
-                let is_done = sim.history.writes[first..].iter().any(|write| write.committed_at.is_some());
+                let is_done = sim.checker.writes[first..].iter().any(|write| write.committed_at.is_some());
                 if is_done && is_idle && own.answers.last().is_some_and(|&(err, _)| err == ErrorCode::Ok) {
                     return true;
                 }
@@ -111,8 +111,8 @@ impl Sim {
     fn restart_joiners_as_participants(&mut self) {
         for node in self.layout.nodes() {
             let is_observer = self.servers[node].status().is_some_and(|status| status.is_observer);
-            if is_observer && self.history.members.member(id_of(node)).is_none() {
-                self.kill(node, Death::Kill);
+            if is_observer && self.checker.members.member(id_of(node)).is_none() {
+                self.kill(node, Crash::Kill);
                 let members = &mut self.servers[node].members;
                 let line = member_line(node, QUORUM_PORT, true);
                 *members = Membership::parse(&format!("{members}\n{line}")).unwrap();
@@ -124,7 +124,7 @@ impl Sim {
     pub fn expect_deserted_sessions_to_expire(&mut self) {
         self.await_that("deserted sessions expire", |sim| {
             let mut deserted = sim.clients.iter().flat_map(|client| &client.deserted);
-            deserted.all(|&session| sim.history.tree.session_timeout(session).is_none())
+            deserted.all(|&session| sim.checker.tree.session_timeout(session).is_none())
         });
     }
 
@@ -147,13 +147,13 @@ impl Sim {
     #[track_caller]
     pub fn restart_all_and_settle(&mut self) {
         let running: Vec<_> = self.layout.nodes().filter(|&node| self.is_running(node)).collect();
-        running.iter().for_each(|&node| self.kill(node, Death::PowerCut));
+        running.iter().for_each(|&node| self.kill(node, Crash::PowerCut));
         running.iter().for_each(|&node| self.start(node));
         self.settle();
     }
 }
 
-fn assert_same(replica: &State, history: &State, node: Node) {
+fn assert_same(replica: &TreeData, history: &TreeData, node: Node) {
     let id = id_of(node);
     assert_eq!(replica.node_count(), history.node_count(), "server {id}");
     assert!(replica.sessions().eq(history.sessions()), "server {id} has other sessions");

@@ -9,7 +9,7 @@ use replica::{
     LocalSessions, Reaper, {self},
 };
 use state::acl::Policy;
-use state::prep::Rules;
+use state::prep::PrepConfig;
 use state::session::PasswordSettings;
 use zab::{self};
 
@@ -171,7 +171,7 @@ impl Layout {
         replica::Settings {
             tick: TICK,
             shards: 1,
-            rules: Rules {
+            prep: PrepConfig {
                 policy: Arc::new(Policy { skip_acl: true, ..Policy::default() }),
                 enforce_quota: false,
                 reconfig_enabled: self.has_reconfig,

@@ -23,8 +23,8 @@ use net::Net;
 use proto::ServerId;
 use server::Server;
 
-use crate::checker::History;
-use crate::event_queue::{Agenda, Event, Micros};
+use crate::checker::Checker;
+use crate::event_queue::{Event, EventQueue, Micros};
 
 /// A server's place among the simulator's. Its id is one more.
 type Node = usize;
@@ -40,11 +40,11 @@ fn node_of(id: ServerId) -> Node {
 struct Sim {
     layout: Layout,
     random: fastrand::Rng,
-    agenda: Agenda,
+    events: EventQueue,
     net: Net,
     servers: Vec<Server>,
     clients: Vec<Client>,
-    history: History,
+    checker: Checker,
     /// Whether a server that has died is started again, as by a supervisor.
     restarts: bool,
 }
@@ -60,8 +60,8 @@ impl Sim {
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             servers: layout.nodes().map(|node| Server::new(&layout, node, random.u64(..))).collect(),
-            history: History::new(layout.members()),
-            agenda: Agenda::default(),
+            checker: Checker::new(layout.members()),
+            events: EventQueue::default(),
             net: Net::default(),
             clients: Vec::new(),
             restarts: false,
@@ -82,8 +82,8 @@ impl Sim {
 
     /// Carries out the next event, unless that is after `end`.
     fn step(&mut self, end: Micros) -> bool {
-        let Some(event) = self.agenda.next_until(end) else { return false };
-        let _span = tracing::info_span!("at", ms = self.agenda.now as f64 / 1000.0).entered();
+        let Some(event) = self.events.next_until(end) else { return false };
+        let _span = tracing::info_span!("at", ms = self.events.now as f64 / 1000.0).entered();
         match event {
             Event::Start(node) => self.start(node),
             Event::Wake(node) => self.on_wake(node),
@@ -96,7 +96,7 @@ impl Sim {
     }
 
     fn run_for(&mut self, time: Micros) {
-        let end = self.agenda.now + time;
+        let end = self.events.now + time;
         while self.step(end) {}
     }
 }

@@ -77,11 +77,11 @@ impl Sim {
     pub fn dial(&mut self, from: Node, address: &Address) -> Socket {
         let to = node_of(ServerId(address.host[1..].parse().unwrap()));
         let (socket, dialling) =
-            (Socket(self.net.ends.len()), Some((address.port, self.agenda.now + CONNECT_TIMEOUT)));
+            (Socket(self.net.ends.len()), Some((address.port, self.events.now + CONNECT_TIMEOUT)));
         self.net.ends.push(End { node: from, ..End::default() });
         self.net.ends.push(End { node: to, dialling, is_closed: true, ..End::default() });
         let delay = self.delay(LATENCY);
-        self.agenda.after(delay, Event::Connect(socket));
+        self.events.after(delay, Event::Connect(socket));
         socket
     }
 
@@ -93,8 +93,8 @@ impl Sim {
         let is_firewalled =
             self.net.firewalled.contains(&to) && self.listener(to, port) == Some(Port::Quorum);
         let is_reachable = self.can_reach(from, to) && self.can_reach(to, from) && !is_firewalled;
-        if !is_reachable && self.agenda.now < deadline {
-            return self.agenda.after(SYN_GAP, Event::Connect(socket));
+        if !is_reachable && self.events.now < deadline {
+            return self.events.after(SYN_GAP, Event::Connect(socket));
         }
         let Some(port) = self.listener(to, port).filter(|_| is_reachable) else {
             return self.hang_up(socket);
@@ -168,7 +168,7 @@ impl Sim {
             end.is_due = true;
             let delay =
                 self.delay(LATENCY) + self.net.latency + self.net.slow_step_bytes.map_or(0, |_| SLOW_STEP);
-            self.agenda.after(delay, Event::Deliver(to));
+            self.events.after(delay, Event::Deliver(to));
         }
     }
 

@@ -6,7 +6,7 @@ use std::panic;
 use proto::Zxid;
 use replica::LocalSessions;
 
-use super::client::Habit;
+use super::client::Behaviour;
 use super::layout::Layout;
 use super::{Sim, stories};
 
@@ -20,8 +20,8 @@ fn run(seed: u64) -> (Zxid, u64) {
     tracing::info!("{:?}", sim.layout);
     sim.restarts = true;
     sim.layout.nodes().for_each(|node| sim.start(node));
-    for habit in [Habit::Busy, Habit::Busy, Habit::Busy, Habit::Idle] {
-        sim.add_client(habit);
+    for behaviour in [Behaviour::Busy, Behaviour::Busy, Behaviour::Busy, Behaviour::Idle] {
+        sim.add_client(behaviour);
     }
     let mut may_delete = false;
     match story {
@@ -40,7 +40,7 @@ fn run(seed: u64) -> (Zxid, u64) {
     if !may_delete {
         sim.expect_nothing_destroyed();
     }
-    (sim.history.tip(), sim.agenda.planned)
+    (sim.checker.tip(), sim.events.planned)
 }
 
 fn sweep(seeds: Range<u64>) {

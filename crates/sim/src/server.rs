@@ -49,7 +49,7 @@ pub enum DiskTask {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Death {
+pub enum Crash {
     Kill,
     PowerCut,
 }
@@ -77,10 +77,10 @@ pub struct Server {
     /// The txns that its log has been reported to hold.
     pub logged: Vec<Bytes>,
     /// The process dies after so many more effects.
-    pub fuse: Option<(u32, Death)>,
+    pub crash_after_effects: Option<(u32, Crash)>,
     /// Set while the disk may fail: how the process then dies.
-    pub disk_fault: Option<Death>,
-    pub lives: u32,
+    pub disk_fault: Option<Crash>,
+    pub starts: u32,
     wake_at: Micros,
 }
 
@@ -115,9 +115,9 @@ impl Server {
             has_served: false,
             holds_backup: false,
             logged: Vec::new(),
-            fuse: None,
+            crash_after_effects: None,
             disk_fault: None,
-            lives: 0,
+            starts: 0,
             wake_at: Micros::MAX,
         }
     }
@@ -162,7 +162,7 @@ impl Sim {
         if !std::mem::replace(&mut self.servers[node].has_power, true) {
             self.retransmit();
         }
-        let (server, time) = (&mut self.servers[node], self.agenda.time());
+        let (server, time) = (&mut self.servers[node], self.events.time());
         let (store, recovered) =
             match storage::open(server.disk.shared(), self.layout.storage(self.random.u64(..))) {
                 Ok(opened) => opened,
@@ -175,8 +175,8 @@ impl Sim {
             id_of(node)
         );
         let log_end =
-            if server.holds_backup { Zxid::ZERO } else { self.history.last_txn_at(recovered.tree.zxid()) };
-        self.history.on_durable(node, log_end);
+            if server.holds_backup { Zxid::ZERO } else { self.checker.last_txn_at(recovered.tree.zxid()) };
+        self.checker.on_durable(node, log_end);
         let members = with_own_line(server.members.clone(), node);
         server.listens = members.member(id_of(node)).map(|own| own.addresses[0].clone());
         let settings = self.layout.replica(node, &members, &server.next_members, self.random.u64(..));
@@ -192,16 +192,16 @@ impl Sim {
             unlogged: VecDeque::new(),
         }));
         server.shard = Shard::new(time.now);
-        server.lives += 1;
+        server.starts += 1;
         self.turn(node);
     }
 
     /// What the disk was doing is left at any point.
-    pub fn kill(&mut self, node: Node, death: Death) {
-        tracing::info!("server {} ends by {death:?}", id_of(node));
+    pub fn kill(&mut self, node: Node, crash: Crash) {
+        tracing::info!("server {} ends by {crash:?}", id_of(node));
         let server = &mut self.servers[node];
         if let Some(mut process) = server.process.take() {
-            if server.stalled_until <= self.agenda.now {
+            if server.stalled_until <= self.events.now {
                 server.disk.crash_after(self.random.u64(..6));
                 drop(process.write.take().filter(|_| self.random.bool()).map(|write| write.perform()));
                 process.jobs.into_iter().flatten().for_each(|job| drop(job.run()));
@@ -213,34 +213,35 @@ impl Sim {
             }
             server.inbox.clear();
         }
-        (server.listens, server.fuse, server.paused_until, server.wake_at) = (None, None, 0, Micros::MAX);
-        match death {
-            Death::Kill => server.disk.restart(),
-            Death::PowerCut => server.disk.power_cut(),
+        (server.listens, server.crash_after_effects, server.paused_until, server.wake_at) =
+            (None, None, 0, Micros::MAX);
+        match crash {
+            Crash::Kill => server.disk.restart(),
+            Crash::PowerCut => server.disk.power_cut(),
         }
-        server.has_power &= death == Death::Kill;
+        server.has_power &= crash == Crash::Kill;
         for socket in self.net.open_sockets(node) {
-            self.abandon(socket, death == Death::Kill);
+            self.abandon(socket, crash == Crash::Kill);
         }
         self.close_shard(node);
         if self.restarts {
             let longest = [2 * MS, 50 * MS, 600 * MS, 2000 * MS][self.random.usize(..4)];
-            self.agenda.after(self.random.u64(..longest), Event::Start(node));
+            self.events.after(self.random.u64(..longest), Event::Start(node));
         }
     }
 
     fn on_disk_error(&mut self, node: Node, error: &StorageError) {
         let is_injected = matches!(error, StorageError::Io { .. });
-        let death = self.servers[node].disk_fault.filter(|_| is_injected);
+        let crash = self.servers[node].disk_fault.filter(|_| is_injected);
         tracing::info!("{error}");
-        self.kill(node, death.unwrap_or_else(|| panic!("server {}: {error}", id_of(node))));
+        self.kill(node, crash.unwrap_or_else(|| panic!("server {}: {error}", id_of(node))));
     }
 
     /// The server takes it up soon, perhaps together with more.
     pub fn post(&mut self, node: Node, input: Input) {
         self.servers[node].inbox.push_back(input);
         let delay = self.delay(WAKE_LATENCY);
-        self.wake_by(node, self.agenda.now + delay);
+        self.wake_by(node, self.events.now + delay);
     }
 
     pub fn wake_by(&mut self, node: Node, time: Micros) {
@@ -248,17 +249,17 @@ impl Sim {
         let time = time.max(server.paused_until);
         if time < server.wake_at && server.process.is_some() {
             server.wake_at = time;
-            self.agenda.at(time, Event::Wake(node));
+            self.events.at(time, Event::Wake(node));
         }
     }
 
     pub fn on_wake(&mut self, node: Node) {
         let server = &mut self.servers[node];
-        if server.wake_at != self.agenda.now {
+        if server.wake_at != self.events.now {
             return;
         }
         server.wake_at = Micros::MAX;
-        if server.paused_until > self.agenda.now {
+        if server.paused_until > self.events.now {
             return self.wake_by(node, 0);
         }
         let _span = tracing::info_span!("server", id = id_of(node).0).entered();
@@ -266,7 +267,7 @@ impl Sim {
     }
 
     fn turn(&mut self, node: Node) {
-        let time = self.agenda.time();
+        let time = self.events.time();
         self.process(node).replica.set_time(time);
         self.report_activity(node);
         while let Some(input) = self.servers[node].inbox.pop_front() {
@@ -279,18 +280,18 @@ impl Sim {
         replica.poll(&mut effects);
         let (deadline, has_work) = (replica.deadline(), replica.has_work());
         assert!(deadline > time.now, "server {} would spin: {:?}", id_of(node), replica.status());
-        if let Err(death) = self.carry_out(node, effects) {
-            return self.kill(node, death);
+        if let Err(crash) = self.carry_out(node, effects) {
+            return self.kill(node, crash);
         }
         let Process { replica, store, .. } = self.process(node);
         if replica.has_stopped() && store.close() {
             self.net.open_sockets(node).into_iter().for_each(|socket| self.close(socket));
-            return self.kill(node, Death::Kill);
+            return self.kill(node, Crash::Kill);
         }
         let record_at = store.record_progress(time.now);
         self.drain_store(node);
         let due = deadline.min(record_at).min(self.servers[node].shard.report_due()).0 * MS;
-        self.wake_by(node, if has_work { due.min(self.agenda.now + SLICE_TIME) } else { due });
+        self.wake_by(node, if has_work { due.min(self.events.now + SLICE_TIME) } else { due });
     }
 
     fn feed(&mut self, node: Node, input: Input) -> Result<(), StorageError> {
@@ -315,7 +316,7 @@ impl Sim {
             Input::MembersSaved => process.replica.on_members_saved(),
             Input::SwapBack => drop(process.replica.prepare_swap_back()),
             Input::Stop => process.replica.stop(),
-            Input::HandOver(heir) => drop(process.replica.hand_over(heir.map(id_of))),
+            Input::HandOver(successor) => drop(process.replica.hand_over(successor.map(id_of))),
         }
         let Server { process, logged, .. } = &mut self.servers[node];
         let process = process.as_mut().expect("the server runs");
@@ -330,12 +331,12 @@ impl Sim {
                 }
                 Completion::Done => process.awaited.pop_front().expect("a command awaits it"),
                 Completion::Reloaded(recovered) => {
-                    process.log_end = self.history.last_txn_at(recovered.tree.zxid());
+                    process.log_end = self.checker.last_txn_at(recovered.tree.zxid());
                     process.log_end
                 }
                 Completion::Read(..) | Completion::PasswordsSaved => Zxid::ZERO,
             };
-            self.history.on_durable(node, durable);
+            self.checker.on_durable(node, durable);
             process.replica.on_stored(completion);
         }
         Ok(())
@@ -346,7 +347,7 @@ impl Sim {
         self.process(node).sockets.insert(link, socket);
     }
 
-    fn carry_out(&mut self, node: Node, effects: Effects) -> Result<(), Death> {
+    fn carry_out(&mut self, node: Node, effects: Effects) -> Result<(), Crash> {
         effects.storage.into_iter().for_each(|command| self.give_to_store(node, command));
         for save in effects.member_saves {
             self.process(node).member_saves.push_back(save);
@@ -355,7 +356,7 @@ impl Sim {
         // Clients may hear of a commit before the other servers do, or after.
         let (mut batches, mut net) = (effects.batches.into_iter(), effects.net.into_iter());
         while batches.len() + net.len() > 0 {
-            self.burn_fuse(node)?;
+            self.count_towards_crash(node)?;
             if self.random.usize(..batches.len() + net.len()) < batches.len() {
                 batches.next().into_iter().for_each(|batch| self.on_batch(node, &batch));
             } else {
@@ -365,9 +366,9 @@ impl Sim {
         Ok(())
     }
 
-    fn burn_fuse(&mut self, node: Node) -> Result<(), Death> {
-        let Some((left, death)) = &mut self.servers[node].fuse else { return Ok(()) };
-        *left = left.checked_sub(1).ok_or(*death)?;
+    fn count_towards_crash(&mut self, node: Node) -> Result<(), Crash> {
+        let Some((left, crash)) = &mut self.servers[node].crash_after_effects else { return Ok(()) };
+        *left = left.checked_sub(1).ok_or(*crash)?;
         Ok(())
     }
 
@@ -376,16 +377,16 @@ impl Sim {
         let process = server.process.as_mut().expect("the server runs");
         process.log_end = match &command {
             Command::Append { zxid, txn } => {
-                self.history.on_append((node, server.lives), process.log_end, *zxid, txn);
+                self.checker.on_append((node, server.starts), process.log_end, *zxid, txn);
                 process.unlogged.push_back((*zxid, txn.clone()));
                 *zxid
             }
-            Command::Truncate { keep } => self.history.cut_back(process.log_end, *keep),
-            Command::InstallSnapshot(root) | Command::ReplaceHistory(root) => {
-                self.history.last_txn_at(root.zxid())
+            Command::Truncate { keep } => self.checker.cut_back(process.log_end, *keep),
+            Command::InstallSnapshot(view) | Command::ReplaceHistory(view) => {
+                self.checker.last_txn_at(view.zxid())
             }
             Command::SetCurrentEpoch(epoch, _) => {
-                self.history.on_epoch_entered(*epoch, process.log_end);
+                self.checker.on_epoch_entered(*epoch, process.log_end);
                 process.log_end
             }
             _ => process.log_end,
@@ -438,15 +439,15 @@ impl Sim {
 
     fn plan_disk(&mut self, node: Node, task: DiskTask) {
         let delay = self.delay(DISK_LATENCY);
-        self.agenda.after(delay, Event::Disk(node, self.servers[node].lives, task));
+        self.events.after(delay, Event::Disk(node, self.servers[node].starts, task));
     }
 
     pub fn on_disk(&mut self, node: Node, life: u32, task: DiskTask) {
         let server = &mut self.servers[node];
-        let Some(process) = server.process.as_mut().filter(|_| server.lives == life) else { return };
-        if server.stalled_until > self.agenda.now || server.are_saves_stalled && task == DiskTask::SaveMembers
+        let Some(process) = server.process.as_mut().filter(|_| server.starts == life) else { return };
+        if server.stalled_until > self.events.now || server.are_saves_stalled && task == DiskTask::SaveMembers
         {
-            return self.agenda.after(20 * MS, Event::Disk(node, life, task));
+            return self.events.after(20 * MS, Event::Disk(node, life, task));
         }
         let input = match task {
             DiskTask::Write => {
@@ -461,9 +462,9 @@ impl Sim {
                 Input::MembersSaved
             }
         };
-        match self.burn_fuse(node) {
+        match self.count_towards_crash(node) {
             Ok(()) => self.post(node, input),
-            Err(death) => self.kill(node, death),
+            Err(crash) => self.kill(node, crash),
         }
     }
 }

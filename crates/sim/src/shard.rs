@@ -2,8 +2,8 @@
 
 use proto::time::Millis;
 use proto::{SessionId, Zxid};
-use state::messages::{Batch, CloseReason, Item, Service, Submission};
-use state::tree::Root;
+use state::messages::{Batch, CloseReason, Item, ServingState, Submission};
+use state::tree::TreeView;
 
 use super::client::Parting;
 use super::layout::TICK;
@@ -14,14 +14,14 @@ use crate::checker::EventSum;
 const ACTIVITY_INTERVAL: Millis = Millis(TICK.0);
 
 pub struct Shard {
-    pub service: Service,
+    pub service: ServingState,
     /// The last root that was published as committed.
-    pub root: Option<Root>,
+    pub view: Option<TreeView>,
     /// Its last txn.
     zxid: Zxid,
     pub heard: Vec<(SessionId, Millis)>,
     reported_at: Millis,
-    /// The events that led to `root`, and those that a watcher has been told of, if one can exist.
+    /// The events that led to `view`, and those that a watcher has been told of, if one can exist.
     events_due: EventSum,
     events_told: Option<EventSum>,
 }
@@ -35,8 +35,8 @@ impl Default for Shard {
 impl Shard {
     pub fn new(now: Millis) -> Self {
         Self {
-            service: Service::Down,
-            root: None,
+            service: ServingState::Down,
+            view: None,
             zxid: Zxid::NONE,
             heard: Vec::new(),
             reported_at: now,
@@ -50,7 +50,7 @@ impl Shard {
     }
 
     pub fn is_serving(&self) -> bool {
-        self.service == Service::Serving
+        self.service == ServingState::Serving
     }
 
     pub fn report_due(&self) -> Millis {
@@ -68,20 +68,23 @@ impl Sim {
         for (index, item) in batch.items.iter().enumerate() {
             match item {
                 // Read-only mode may show an older state, but only a committed one.
-                Item::Step(root)
-                    if matches!(batch.items.get(index + 1), Some(Item::Service(Service::ReadOnly))) =>
+                Item::View(view)
+                    if matches!(
+                        batch.items.get(index + 1),
+                        Some(Item::ServingState(ServingState::ReadOnly))
+                    ) =>
                 {
                     if !self.servers[node].holds_backup {
-                        self.history.on_published(node, root);
+                        self.checker.on_published(node, view);
                     }
                 }
-                Item::Step(root) => self.begin_step(node, root),
+                Item::View(view) => self.begin_step(node, view),
                 Item::Event { zxid, kind, path, .. } => {
                     let told = self.servers[node].shard.events_told.as_mut();
                     told.into_iter().for_each(|told| told.add(*zxid, *kind, &batch.bytes[path.clone()]));
                 }
                 Item::Reply { conn, zxid, err, body } => {
-                    self.on_reply(*conn, self.history.last_txn_at(*zxid), *err, &batch.bytes[body.clone()]);
+                    self.on_reply(*conn, self.checker.last_txn_at(*zxid), *err, &batch.bytes[body.clone()]);
                 }
                 Item::Connected { conn, session, password } => self.on_connected(*conn, *session, *password),
                 Item::WrongPassword { conn, session } => self.on_wrong_password(*conn, *session),
@@ -94,22 +97,22 @@ impl Sim {
                 },
                 Item::Slice(events) => self.on_items(node, events),
                 Item::Orphans { .. } => {}
-                Item::Service(service) => self.change_service(node, *service),
+                Item::ServingState(service) => self.change_service(node, *service),
             }
         }
     }
 
-    fn begin_step(&mut self, node: Node, root: &Root) {
+    fn begin_step(&mut self, node: Node, view: &TreeView) {
         self.end_step(node);
-        let (shard, zxid) = (&mut self.servers[node].shard, self.history.last_txn_at(root.zxid()));
-        assert!(zxid >= shard.zxid(), "server {} goes back from {} to {root:?}", id_of(node), shard.zxid());
+        let (shard, zxid) = (&mut self.servers[node].shard, self.checker.last_txn_at(view.zxid()));
+        assert!(zxid >= shard.zxid(), "server {} goes back from {} to {view:?}", id_of(node), shard.zxid());
         assert!(
-            !matches!(shard.service, Service::Holding { .. }),
+            !matches!(shard.service, ServingState::Suspended { .. }),
             "server {} publishes in a hold",
             id_of(node)
         );
-        shard.events_due = self.history.on_published(node, root);
-        (shard.root, shard.zxid) = (Some(root.clone()), zxid);
+        shard.events_due = self.checker.on_published(node, view);
+        (shard.view, shard.zxid) = (Some(view.clone()), zxid);
     }
 
     fn end_step(&mut self, node: Node) {
@@ -121,26 +124,26 @@ impl Sim {
         }
     }
 
-    fn change_service(&mut self, node: Node, service: Service) {
+    fn change_service(&mut self, node: Node, service: ServingState) {
         tracing::info!("clients see {service:?}");
         let server = &mut self.servers[node];
         server.shard.service = service;
         match service {
-            Service::Down => self.close_shard(node),
-            Service::Serving => {
+            ServingState::Down => self.close_shard(node),
+            ServingState::Serving => {
                 (server.has_served, server.holds_backup) = (true, false);
                 server.shard.events_told.get_or_insert(server.shard.events_due);
                 if let Some(status) = server.status().filter(|status| status.leading.is_some()) {
-                    self.history.on_leader(status.epoch, (node, server.lives));
+                    self.checker.on_leader(status.epoch, (node, server.starts));
                 }
             }
-            Service::Holding { .. } | Service::ReadOnly => {}
+            ServingState::Suspended { .. } | ServingState::ReadOnly => {}
         }
     }
 
     pub fn close_shard(&mut self, node: Node) {
         let shard = &mut self.servers[node].shard;
-        (shard.service, shard.events_told) = (Service::Down, None);
+        (shard.service, shard.events_told) = (ServingState::Down, None);
         let conns = self.clients.iter().filter_map(|client| client.conn.as_ref());
         for conn in conns.filter(|conn| conn.node == node).map(|conn| conn.id).collect::<Vec<_>>() {
             self.part(conn, Parting::Closed);
@@ -148,7 +151,7 @@ impl Sim {
     }
 
     pub fn report_activity(&mut self, node: Node) {
-        let (now, server) = (self.agenda.time().now, &mut self.servers[node]);
+        let (now, server) = (self.events.time().now, &mut self.servers[node]);
         if now < server.shard.report_due() {
             return;
         }

@@ -1,24 +1,24 @@
 //! The plots of random runs. Each ends with faults still in force.
 
 use super::Sim;
-use super::client::Habit;
+use super::client::Behaviour;
 use super::damage::Harm;
-use super::faults::Nemesis;
+use super::faults::FaultInjector;
 use super::layout::SESSION_TIMEOUT;
 use super::op::Op;
-use super::server::{Death, Input};
+use super::server::{Crash, Input};
 use crate::event_queue::MS;
 
 /// Returns whether servers may have deleted old files.
 pub fn make_trouble(sim: &mut Sim) -> bool {
-    let mut nemesis = Nemesis::new(sim);
+    let mut injector = FaultInjector::new(sim);
     if !sim.one_in(8) {
         sim.run_for(200 * MS);
     }
     for _ in 0..sim.random.usize(4..16) {
-        let stirring = sim.random.u64(1..4 * MS);
-        sim.stir(stirring);
-        nemesis.strike(sim);
+        let load_time = sim.random.u64(1..4 * MS);
+        sim.generate_load(load_time);
+        injector.inject(sim);
         let longest = [2 * MS, 20 * MS, 400 * MS, 1600 * MS][sim.random.usize(..4)];
         let calm = sim.random.u64(..longest);
         sim.run_for(calm);
@@ -26,19 +26,19 @@ pub fn make_trouble(sim: &mut Sim) -> bool {
             sim.heal();
         }
     }
-    nemesis.may_delete
+    injector.may_delete
 }
 
 /// Waits a while, and until all is well. Then the leader goes, with requests under way.
 fn change_leader(sim: &mut Sim) {
-    let (calm, stirring) = (sim.random.u64(..1500 * MS), sim.random.u64(1..4 * MS));
+    let (calm, load_time) = (sim.random.u64(..1500 * MS), sim.random.u64(1..4 * MS));
     sim.run_for(calm);
     settle_all(sim);
-    sim.stir(stirring);
+    sim.generate_load(load_time);
     match (sim.leader(), sim.random.u8(..4)) {
         (None, _) => {}
-        (Some(leader), 0) => sim.kill(leader, Death::Kill),
-        (Some(leader), 1) => sim.kill(leader, Death::PowerCut),
+        (Some(leader), 0) => sim.kill(leader, Crash::Kill),
+        (Some(leader), 1) => sim.kill(leader, Crash::PowerCut),
         (Some(leader), 2) => sim.post(leader, Input::Stop),
         (Some(leader), _) => sim.post(leader, Input::HandOver(None)),
     }
@@ -51,10 +51,10 @@ fn settle_all(sim: &mut Sim) {
 
 /// One leader after another goes, while a quorum is always there. That must cost no session.
 pub fn change_leaders(sim: &mut Sim) {
-    while sim.agenda.now < SESSION_TIMEOUT.0 * MS * 3 / 2 {
+    while sim.events.now < SESSION_TIMEOUT.0 * MS * 3 / 2 {
         change_leader(sim);
     }
-    for session in &sim.history.expired {
+    for session in &sim.checker.expired {
         let is_deserted = sim.clients.iter().any(|client| client.deserted.contains(session));
         assert!(is_deserted, "{session} has expired, though its client was pinging");
     }
@@ -77,11 +77,11 @@ pub fn harm_all(sim: &mut Sim) {
     (0..sim.random.u8(..3)).for_each(|_| change_leader(sim));
     sim.run_for(300 * MS);
     settle_all(sim);
-    sim.stir(2 * MS);
+    sim.generate_load(2 * MS);
     sim.restarts = false;
     sim.stop_cleanly(&Vec::from_iter(sim.layout.nodes()));
     for node in sim.layout.nodes() {
-        sim.kill(node, Death::PowerCut);
+        sim.kill(node, Crash::PowerCut);
         let (saved, harm) = (sim.servers[node].disk.fork(0), Harm::OF_DISKS[sim.random.usize(..3)]);
         sim.harm(node, harm);
         if !sim.has_sound_copy_of_all() {
@@ -95,11 +95,11 @@ pub fn harm_all(sim: &mut Sim) {
 pub fn sync_over_slow_links(sim: &mut Sim) {
     const TREE_BYTES: usize = 100_000;
     settle_all(sim);
-    sim.clients.iter_mut().for_each(|client| client.habit = Habit::Idle);
+    sim.clients.iter_mut().for_each(|client| client.behaviour = Behaviour::Idle);
     sim.restarts = false;
     let lagging = (sim.leader().unwrap_or(0) + 1) % sim.layout.voters;
-    sim.kill(lagging, Death::Kill);
-    let has_grown = |sim: &Sim| sim.history.tree.approximate_data_size() > TREE_BYTES as u64;
+    sim.kill(lagging, Crash::Kill);
+    let has_grown = |sim: &Sim| sim.checker.tree.approximate_data_size() > TREE_BYTES as u64;
     sim.await_that("the tree has grown", |sim| {
         if sim.may_send(0) && !has_grown(sim) {
             sim.send(0, Op::Set(TREE_BYTES));
@@ -108,7 +108,7 @@ pub fn sync_over_slow_links(sim: &mut Sim) {
         has_grown(sim)
     });
     sim.settle();
-    sim.layout.nodes().for_each(|node| sim.kill(node, Death::Kill));
+    sim.layout.nodes().for_each(|node| sim.kill(node, Crash::Kill));
     sim.net.slow_step_bytes = Some(250);
     let others = sim.layout.nodes().filter(|&node| node != lagging).take(sim.layout.voters / 2);
     Vec::from_iter(others).into_iter().chain([lagging]).for_each(|node| sim.start(node));

@@ -9,7 +9,7 @@ use proto::{ErrorCode, EventKind, OpCode, SessionId, Zxid};
 
 use crate::acl::{AclList, Identities};
 use crate::session::Password;
-use crate::tree::Root;
+use crate::tree::TreeView;
 
 /// Names one connection. A shard reuses a slot only under a new generation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -69,7 +69,7 @@ pub type Span = Range<usize>;
 pub enum Item {
     /// Begins a step. A shard answers the reads that were waiting for the last step's replies from
     /// the last root, then switches to this one. The items up to the next step led to it.
-    Step(Root),
+    View(TreeView),
     /// Fires watches. A `Deleted` is followed by the parent's own `ChildrenChanged`, and so is a
     /// `Created`. `acl` says who may be told, and is `None` for anyone.
     Event {
@@ -105,7 +105,7 @@ pub enum Item {
         conn: ConnId,
         reason: CloseReason,
     },
-    Service(Service),
+    ServingState(ServingState),
     /// For the first shard to audit: the ephemerals that went with a session, a path to a line.
     Orphans {
         session: SessionId,
@@ -125,13 +125,13 @@ pub enum CloseReason {
 
 /// Whether clients are served. Shards start `Down`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Service {
+pub enum ServingState {
     /// Every connection with a session or a `Connect` under way is closed, and handshakes are refused.
     Down,
     /// A leader is being replaced. Connections stay open, but nothing is read from them, and a
     /// shard answers nothing itself, not even a ping. Each is closed a third of its timeout or
-    /// `HOLD_LIMIT` after `since`, whichever is sooner. New handshakes wait, on the same terms.
-    Holding {
+    /// `SUSPENSION_LIMIT` after `since`, whichever is sooner. New handshakes wait, on the same terms.
+    Suspended {
         since: Millis,
     },
     Serving,
@@ -140,4 +140,4 @@ pub enum Service {
     ReadOnly,
 }
 
-pub const HOLD_LIMIT: Millis = Millis(2000);
+pub const SUSPENSION_LIMIT: Millis = Millis(2000);

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use proto::Zxid;
-use state::tree::Root;
+use state::tree::TreeView;
 
 use super::appender::NewLog;
 use super::disk::{Access, AlignedBuffer, Disk, DiskFile};
@@ -73,7 +73,7 @@ impl Write for PacedWriter<'_> {
 
 impl Files {
     /// Writes and flushes a snapshot under a name that nothing loads.
-    pub(super) fn draft_snapshot(&self, root: Root, pace: Pace<'_>) -> Result<()> {
+    pub(super) fn draft_snapshot(&self, root: TreeView, pace: Pace<'_>) -> Result<()> {
         let path = self.snapshot_dir.join(SNAPSHOT_DRAFT);
         let file = self.disk.create(&path, Access::Cached).doing("create", &path)?;
         let out = PacedWriter { disk: &*self.disk, file: &*file, offset: 0, pace };
@@ -88,7 +88,7 @@ impl Files {
     }
 
     /// `None` if it was cancelled or did not fit. The log must be durable through the root.
-    pub(super) fn take_snapshot(&self, root: Root, cancel: &Cancel) -> Result<Option<HistoryFile>> {
+    pub(super) fn take_snapshot(&self, root: TreeView, cancel: &Cancel) -> Result<Option<HistoryFile>> {
         let zxid = root.zxid();
         let drafted = self.draft_snapshot(root, Pace::Gentle(cancel));
         let kept = self.keep_draft(drafted, &self.snapshot_dir.join(SNAPSHOT_DRAFT), cancel)?;

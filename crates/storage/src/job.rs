@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use proto::{Epoch, HistoryId, Zxid};
-use state::tree::Root;
+use state::tree::TreeView;
 use zab::storage_commands::{Completion, LogRead, Recovered};
 
 use super::appender::NewLog;
@@ -57,14 +57,14 @@ pub(super) enum Work {
     AcceptEpoch(Epoch),
     EnterEpoch { epoch: Epoch, history: HistoryId, durable: Zxid },
     Truncate { keep: Zxid },
-    InstallSnapshot(Root),
+    InstallSnapshot(TreeView),
     MarkLoss,
-    ReplaceHistory(Root),
+    ReplaceHistory(TreeView),
     Refilled,
     Patch { after: Zxid, txns: Vec<(Zxid, Bytes)> },
     Reload,
     SavePasswords(Bytes),
-    Snapshot(Root, Cancel),
+    Snapshot(TreeView, Cancel),
     Purge(Cancel),
     FillSpare(Cancel),
     Record(Reach),

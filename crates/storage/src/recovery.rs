@@ -63,7 +63,7 @@ pub fn overrule_loss(disk: Arc<dyn Disk>, settings: Settings) -> Result<Option<Z
     let is_whole = loss.is_had_exact && loss.had == last;
     let current = if is_whole { epochs.current } else { last.epoch() };
     files.assume_progress(progress);
-    files.replace_history(history.tree.publish())?;
+    files.replace_history(history.tree.freeze())?;
     if files.settings.ensemble {
         // An epoch that was accepted shows that this member is not new.
         files.accept_epoch(epochs.accepted.max(current).max(Epoch(1)))?;
@@ -117,10 +117,10 @@ impl Files {
         let epochs = if self.settings.ensemble && !gives_way { raised } else { Epochs::default() };
         let passwords = self.snapshot_dir.join(PASSWORDS);
         let recovered = Recovered {
-            committed_root: if known.committed >= last {
-                Some(history.tree.publish())
+            committed_view: if known.committed >= last {
+                Some(history.tree.freeze())
             } else {
-                history.committed_root
+                history.committed_view
             },
             tree: history.tree,
             recent: history.recent.into(),
@@ -163,7 +163,7 @@ impl Files {
         match &history.snapshot {
             Some(snapshot) => self.settle(&snapshot.path, None)?,
             None => {
-                self.draft_snapshot(Tree::new(self.settings.tree).publish(), Pace::Urgent)?;
+                self.draft_snapshot(Tree::new(self.settings.tree).freeze(), Pace::Urgent)?;
                 history.snapshot = Some(self.publish_snapshot(Zxid::ZERO)?);
             }
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use proto::Zxid;
 use proto::txn::{Change, Txn};
-use state::tree::{Root, Tree};
+use state::tree::{Tree, TreeView};
 
 use super::Settings;
 use super::error::{Damage, Result};
@@ -35,7 +35,7 @@ pub struct History {
     pub(super) logs: Vec<ReadLog>,
     /// The first state that is no longer fuzzy.
     pub(super) oldest_state: Zxid,
-    pub(super) committed_root: Option<Root>,
+    pub(super) committed_view: Option<TreeView>,
     /// No digest from this txn on has matched, and nothing excuses that.
     pub(super) unmatched_digest: Option<Zxid>,
 }
@@ -176,7 +176,7 @@ impl<'a> Replay<'a> {
             before_recent: base,
             logs: Vec::new(),
             oldest_state: digest.map_or(base, |(zxid, _)| zxid.max(base)),
-            committed_root: None,
+            committed_view: None,
             unmatched_digest: None,
         };
         let mut replay = Self {
@@ -327,7 +327,7 @@ impl<'a> Replay<'a> {
             && last <= committed
             && committed < next
         {
-            self.history.committed_root = Some(self.history.tree.publish());
+            self.history.committed_view = Some(self.history.tree.freeze());
         }
     }
 

@@ -2,7 +2,7 @@
 //! crash at any step leaves a prefix of the old history, the new one, or the mark of lost data.
 
 use proto::{Epoch, Zxid};
-use state::tree::{Root, Tree};
+use state::tree::{Tree, TreeView};
 
 use super::background::Pace;
 use super::error::Result;
@@ -68,7 +68,7 @@ impl Files {
         }
     }
 
-    pub(super) fn install_snapshot(&self, root: Root) -> Result<HistoryFile> {
+    pub(super) fn install_snapshot(&self, root: TreeView) -> Result<HistoryFile> {
         let zxid = root.zxid();
         self.draft_snapshot(root, Pace::Urgent)?;
         let (round, blank) = (self.new_round()?, self.blank_snapshot()?);
@@ -90,7 +90,7 @@ impl Files {
     }
 
     /// For a member that has lost data, whose files may be damaged or missing. It stays marked.
-    pub(super) fn replace_history(&self, root: Root) -> Result<HistoryFile> {
+    pub(super) fn replace_history(&self, root: TreeView) -> Result<HistoryFile> {
         let zxid = root.zxid();
         self.prepare_dirs()?;
         self.draft_snapshot(root, Pace::Urgent)?;

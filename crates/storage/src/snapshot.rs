@@ -10,7 +10,7 @@ use proto::txn::DIGEST_VERSION;
 use proto::{DecodeError, Reader, Zxid};
 use simd_adler32::Adler32;
 use state::tree::serialize::{Decoder, Encoder};
-use state::tree::{Options, Root, Tree};
+use state::tree::{Options, Tree, TreeView};
 
 use super::compression::{Compression, Compressor, Expander};
 use super::error::Damage;
@@ -44,7 +44,7 @@ fn seal(sum: &Adler32) -> [u8; SEAL_LEN] {
     seal
 }
 
-pub fn write_snapshot(root: Root, format: SnapshotFormat, out: impl Write) -> io::Result<()> {
+pub fn write_snapshot(root: TreeView, format: SnapshotFormat, out: impl Write) -> io::Result<()> {
     let (zxid, digest) = (root.zxid(), root.digest());
     let mut out = Compressor::new(format.compression, out)?;
     let mut sum = Adler32::new();

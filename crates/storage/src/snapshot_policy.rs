@@ -1,7 +1,7 @@
 //! When a snapshot is taken, and of which root.
 
 use proto::Zxid;
-use state::tree::Root;
+use state::tree::TreeView;
 
 use super::Settings;
 
@@ -20,9 +20,9 @@ pub(super) struct Schedule {
     due_txns: u64,
     due_bytes: u64,
     requested: bool,
-    newest: Option<Root>,
+    newest: Option<TreeView>,
     /// Fixed once a snapshot is due: a follower's log may never catch up with the newest root.
-    chosen: Option<Root>,
+    chosen: Option<TreeView>,
 }
 
 impl Schedule {
@@ -54,7 +54,7 @@ impl Schedule {
         self.bytes += bytes;
     }
 
-    pub(super) fn on_committed(&mut self, root: Root) {
+    pub(super) fn on_committed(&mut self, root: TreeView) {
         self.newest = Some(root);
     }
 
@@ -67,7 +67,7 @@ impl Schedule {
     }
 
     /// The root to write now, if one is due and the log is durable through it.
-    pub(super) fn take_due(&mut self, logged: Zxid) -> Option<Root> {
+    pub(super) fn take_due(&mut self, logged: Zxid) -> Option<TreeView> {
         if self.chosen.is_none() && self.newest.as_ref().is_some_and(|root| self.is_due(root)) {
             self.chosen = self.newest.clone();
             self.requested = false;
@@ -76,7 +76,7 @@ impl Schedule {
         self.chosen.take_if(|root| root.zxid() <= logged)
     }
 
-    fn is_due(&self, root: &Root) -> bool {
+    fn is_due(&self, root: &TreeView) -> bool {
         let in_proportion = || {
             let size = root.image_bytes();
             self.bytes >= size.saturating_sub(SMALL_TREE_BYTES) / SNAPSHOT_BYTES_PER_LOG_BYTE

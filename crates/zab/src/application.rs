@@ -8,16 +8,16 @@ use proto::{Identity, ServerId, SessionId, Zxid};
 use state::acl::Identities;
 use state::prep::Reconfigure;
 use state::session::Passwords;
-use state::tree::{Root, State, Tree};
+use state::tree::{Tree, TreeData, TreeView};
 
 use super::LinkId;
 
 /// Applying a txn changes the tree, but shows clients nothing. Applied txns are sealed into
 /// batches, and a batch is published whole once all of it is committed.
-pub trait Ledger {
+pub trait Application {
     /// The zxid of the tree.
     fn applied(&self) -> Zxid;
-    fn tree(&self) -> &State;
+    fn tree(&self) -> &TreeData;
     /// `txn` is known to decode. If this leaves the tree mid-txn, the same txn must be given again.
     fn apply(&mut self, txn: &[u8]);
     /// Whether the tree has only a part of the next txn. Nothing can be sealed meanwhile.
@@ -27,13 +27,13 @@ pub trait Ledger {
     fn compare_digest(&mut self, leaders: u64);
     fn published(&self) -> Option<Zxid>;
     /// Makes it quicker to apply the first of these txns soon after. Returns how many it took.
-    fn warm(&self, txns: &mut dyn Iterator<Item = &[u8]>) -> usize;
+    fn prefetch(&self, txns: &mut dyn Iterator<Item = &[u8]>) -> usize;
     fn seal(&mut self);
     /// The last zxid of the oldest unpublished batch.
     fn oldest_sealed(&self) -> Option<Zxid>;
-    fn publish_oldest(&mut self);
+    fn commit_oldest(&mut self);
     /// `zxid` is the last one applied, or the last one published.
-    fn root_at(&mut self, zxid: Zxid) -> Root;
+    fn view_at(&mut self, zxid: Zxid) -> TreeView;
     /// Closes every client connection, since their watches would miss changes.
     fn replace_tree(&mut self, tree: Tree);
     /// Writes `/zookeeper/config`.
@@ -42,7 +42,7 @@ pub trait Ledger {
     /// There is no leader any more. Connections are held, or else closed.
     fn suspend(&mut self, hold_since: Option<Millis>);
     /// All that is applied is committed. Publishes it, and settles the writes of held connections.
-    fn resume(&mut self, duty: Duty);
+    fn resume(&mut self, duty: ServingRole);
     /// False if no state is known to be committed.
     fn serve_read_only(&mut self) -> bool;
     /// No client's lease is shorter: see [`state::session::lease_of`].
@@ -51,10 +51,10 @@ pub trait Ledger {
     fn end_leases_within(&mut self, silence: Millis);
     /// When the leader last had a quorum, as far as this server knows.
     fn set_confirmed_at(&mut self, at: Millis);
-    fn passwords(&mut self) -> (&mut Passwords, &State);
+    fn passwords(&mut self) -> (&mut Passwords, &TreeData);
 
     /// Hands over the requests of this server's clients that the leader has not been sent.
-    fn forward(&mut self, send: &mut dyn FnMut(Upstream<'_>));
+    fn forward(&mut self, send: &mut dyn FnMut(UpstreamMessage<'_>));
     /// The oldest open sync is answered, and all that it waited for is published.
     fn on_synced(&mut self);
     fn on_session_invalid(&mut self, session: SessionId);
@@ -68,7 +68,7 @@ pub trait Ledger {
     fn expects_long_step(&mut self, forwarded: Option<&Forwarded<'_>>) -> bool;
     /// Judges and applies the next request of this server's clients, expiry or removal of a node.
     /// Mid-txn, it goes on with that txn.
-    fn prepare_own(&mut self, zxid: Zxid, reconfigure: Reconfigure<'_>) -> Option<Prepared>;
+    fn prepare_local(&mut self, zxid: Zxid, reconfigure: Reconfigure<'_>) -> Option<Prepared>;
     /// Judges and applies a learner's write. `None` leaves the tree mid-txn.
     fn prepare(
         &mut self,
@@ -100,7 +100,7 @@ pub struct Overdue {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Duty {
+pub enum ServingRole {
     Lead {
         serves_clients: bool,
     },
@@ -111,13 +111,13 @@ pub enum Duty {
     },
 }
 
-pub enum Upstream<'a> {
+pub enum UpstreamMessage<'a> {
     Request(Forwarded<'a>, &'a [Identity]),
     Revalidate(SessionId, i32),
 }
 
 pub struct Prepared {
     pub txn: Option<Bytes>,
-    /// The ledger now waits for [`Ledger::on_synced`].
+    /// The ledger now waits for [`Application::on_synced`].
     pub wants_sync: bool,
 }

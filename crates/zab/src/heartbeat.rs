@@ -2,7 +2,7 @@
 
 use proto::time::Millis;
 
-use crate::peer_state::peer::Seat;
+use crate::peer_state::peer::PeerState;
 
 const HEARTBEAT_GAP: Millis = Millis(100);
 /// With the confirmation and an election, writes go on within half a second.
@@ -11,13 +11,13 @@ const LEADER_TIMEOUT_MIN: Millis = Millis(320);
 const CONFIRMATION: Millis = Millis(40);
 
 /// Between PINGs to a ZooKeeper.
-pub(crate) fn ping_gap(seat: &Seat) -> Millis {
-    Millis((seat.shared.tick.0 / 2).min(seat.settings.silence_max().0 / 4).max(1))
+pub(crate) fn ping_gap(peer: &PeerState) -> Millis {
+    Millis((peer.shared.tick.0 / 2).min(peer.settings.silence_max().0 / 4).max(1))
 }
 
 /// Between PINGs to a ringkeeper.
-pub(crate) fn heartbeat_gap(seat: &Seat) -> Millis {
-    ping_gap(seat).min(HEARTBEAT_GAP)
+pub(crate) fn heartbeat_gap(peer: &PeerState) -> Millis {
+    ping_gap(peer).min(HEARTBEAT_GAP)
 }
 
 /// Follows the longest recent time from a PING to its echo, queues included.

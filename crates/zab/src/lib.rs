@@ -14,10 +14,10 @@ mod settings;
 mod status;
 pub mod storage_commands;
 
-pub use application::{Duty, Ledger, Overdue, Prepared, Upstream};
+pub use application::{Application, Overdue, Prepared, ServingRole, UpstreamMessage};
 pub use links::{LinkId, NetCommand, Port};
-pub use peer_state::peer::{Counts, SaveMembers, Shared};
+pub use peer_state::peer::{PeerCounts, SaveMembers, ServerSettings};
 pub use peer_state::recent_log::{DIFF_BYTES, LOG_DIFF_BYTES};
-pub use quorum_peer::roles::Peer;
+pub use quorum_peer::roles::QuorumPeer;
 pub use settings::Settings;
 pub use status::{LeaderStatus, LearnerStatus, PeerStatus, ZabState};

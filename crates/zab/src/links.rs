@@ -31,9 +31,9 @@ pub enum NetCommand {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub(crate) enum LinkKind {
     /// Accepted on the election port, and not yet introduced.
-    Stranger {
+    Unidentified {
         until: Millis,
     },
     Election(ServerId),
@@ -47,12 +47,12 @@ pub(crate) enum Purpose {
     Upstream,
 }
 
-impl Purpose {
+impl LinkKind {
     /// When the link is closed, unless it has found another purpose. A learner that has skipped
     /// the election's final wait is not sent away just before ours ends at `wins_at`.
     pub fn expiry(self, wins_at: Option<Millis>) -> Millis {
         match self {
-            Self::Stranger { until } => until,
+            Self::Unidentified { until } => until,
             Self::Waiting { until } => until.max(wins_at.unwrap_or_default()),
             _ => Millis::NEVER,
         }
@@ -63,7 +63,7 @@ impl Purpose {
 const WINDOW_BYTES: usize = 1 << 20;
 
 pub(crate) struct Link {
-    pub purpose: Purpose,
+    pub kind: LinkKind,
     /// The start of a message whose end has not arrived.
     pub input: Vec<u8>,
     pub output: Vec<u8>,
@@ -91,17 +91,17 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub fn add(&mut self, purpose: Purpose) -> LinkId {
+    pub fn add(&mut self, kind: LinkKind) -> LinkId {
         self.last_id += 1;
         self.open.insert(
             LinkId(self.last_id),
-            Link { purpose, input: Vec::new(), output: Vec::new(), sending: 0, sent: 0 },
+            Link { kind, input: Vec::new(), output: Vec::new(), sending: 0, sent: 0 },
         );
         LinkId(self.last_id)
     }
 
-    pub fn dial(&mut self, purpose: Purpose, addresses: Vec<Address>, greeting: Vec<u8>) -> LinkId {
-        let link = self.add(purpose);
+    pub fn dial(&mut self, kind: LinkKind, addresses: Vec<Address>, greeting: Vec<u8>) -> LinkId {
+        let link = self.add(kind);
         self.commands.push(NetCommand::Dial { link, addresses, greeting });
         link
     }
@@ -127,26 +127,26 @@ impl Links {
         &mut self.open_mut(link).output
     }
 
-    pub fn purposes(&self) -> impl Iterator<Item = (LinkId, Purpose)> {
-        self.open.iter().map(|(&id, link)| (id, link.purpose))
+    pub fn kinds(&self) -> impl Iterator<Item = (LinkId, LinkKind)> {
+        self.open.iter().map(|(&id, link)| (id, link.kind))
     }
 
-    pub fn find(&self, purpose: Purpose) -> Option<LinkId> {
-        self.purposes().find(|&(_, other)| other == purpose).map(|(link, _)| link)
+    pub fn find(&self, kind: LinkKind) -> Option<LinkId> {
+        self.kinds().find(|&(_, other)| other == kind).map(|(link, _)| link)
     }
 
-    pub fn close(&mut self, link: LinkId) -> Option<Purpose> {
-        let Link { purpose, output, .. } = self.open.remove(&link)?;
+    pub fn close(&mut self, link: LinkId) -> Option<LinkKind> {
+        let Link { kind, output, .. } = self.open.remove(&link)?;
         if !output.is_empty() {
             self.commands.push(NetCommand::Send { link, bytes: output });
         }
         self.commands.push(NetCommand::Close { link });
-        Some(purpose)
+        Some(kind)
     }
 
-    pub fn close_where(&mut self, is_doomed: impl Fn(Purpose) -> bool) {
-        let doomed: Vec<_> = self.purposes().filter(|&(_, purpose)| is_doomed(purpose)).collect();
-        for (link, _) in doomed {
+    pub fn close_where(&mut self, must_close: impl Fn(LinkKind) -> bool) {
+        let closing: Vec<_> = self.kinds().filter(|&(_, kind)| must_close(kind)).collect();
+        for (link, _) in closing {
             self.close(link);
         }
     }

@@ -4,7 +4,7 @@ use proto::membership::Membership;
 use proto::time::Millis;
 use proto::{Epoch, ServerId};
 
-use super::Counts;
+use super::PeerCounts;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ZabState {
@@ -24,7 +24,7 @@ pub struct PeerStatus {
     pub refilling: bool,
     pub trouble: Option<String>,
     pub leading: Option<LeaderStatus>,
-    pub counts: Counts,
+    pub counts: PeerCounts,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use proto::{Epoch, HistoryId, Zxid};
-use state::tree::{Root, Tree};
+use state::tree::{Tree, TreeView};
 
 /// Commands take effect in the order given: none starts before all earlier ones are durable,
 /// except that appends share a write. A failure is not reported here; it ends the process.
@@ -11,7 +11,7 @@ pub enum Command {
     /// Logs an encoded txn. Answered by `Logged`, perhaps together with later ones.
     Append { zxid: Zxid, txn: Bytes },
     /// The newest committed state. Never answered; a snapshot is taken of it when one is due.
-    Committed(Root),
+    Committed(TreeView),
     /// Answered by `Done`.
     SetAcceptedEpoch(Epoch),
     /// Answered by `Done`.
@@ -19,11 +19,11 @@ pub enum Command {
     /// Sets every record and snapshot above `keep` aside. Answered by `Done`.
     Truncate { keep: Zxid },
     /// Makes a leader's snapshot the whole history, and sets all else aside. Answered by `Done`.
-    InstallSnapshot(Root),
+    InstallSnapshot(TreeView),
     /// Marks the member as having lost data. Answered by `Done`.
     MarkLoss,
     /// As `InstallSnapshot`, for a member that has lost data. It is marked so. Answered by `Done`.
-    ReplaceHistory(Root),
+    ReplaceHistory(TreeView),
     /// Removes that mark. Answered by `Done`.
     Refilled,
     /// Fills a [`Hole`] with all the txns that it lacks. Answered by `Done`.
@@ -80,7 +80,7 @@ pub struct Recovered {
     /// The history is known to be committed through here.
     pub committed: Zxid,
     /// The state there, if the files can rebuild it.
-    pub committed_root: Option<Root>,
+    pub committed_view: Option<TreeView>,
     pub history: HistoryId,
     /// Both are 0 on a standalone server.
     pub accepted_epoch: Epoch,

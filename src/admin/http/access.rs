@@ -13,7 +13,7 @@ use super::{Request, Site, credentials};
 use crate::admin::Monitor;
 use crate::admin::metrics::ZnodeNames;
 use crate::admin::words::NOT_SERVING;
-use crate::security::tls::Gate;
+use crate::security::tls::TlsListenerConfig;
 use crate::security::{complain, sasl};
 
 const WHO_QUALIFIES: &str = "It takes the super user, or an identity to which the ACL of / gives all five \
@@ -46,7 +46,7 @@ pub(super) enum Peer {
 /// How a port is reached, and the proofs that it takes beyond a password or an address.
 #[derive(Default)]
 pub struct Guard {
-    pub tls: Option<Gate>,
+    pub tls: Option<TlsListenerConfig>,
     pub sasl: Option<Arc<sasl::Server>>,
     /// Whether the port is bound to loopback alone.
     pub is_on_loopback: bool,
@@ -85,7 +85,7 @@ fn check_credential(monitor: &Monitor, request: &Request, address: IpAddr) -> Re
     if who.is_super() {
         return Ok(());
     }
-    let root = monitor.sequencer.status().and_then(|status| status.mode).and_then(|_| monitor.shards.root());
+    let root = monitor.sequencer.status().and_then(|status| status.mode).and_then(|_| monitor.shards.view());
     let root = root.ok_or_else(|| Refusal::plain(format!("{NOT_SERVING}, so the ACL of / is not known")))?;
     if policy.grants_all_by_name(root.acl_of(root.get("/").expect("a tree has its root")), &who) {
         return Ok(());

@@ -19,7 +19,7 @@ pub(super) fn live(monitor: &Monitor) -> Reply<'_> {
 pub(super) fn ready(monitor: &Monitor) -> Reply<'_> {
     let mut status = monitor.sequencer.status().unwrap_or_default();
     // Clients are served only once the shards have a tree.
-    status.mode = status.mode.filter(|_| monitor.shards.root().is_some());
+    status.mode = status.mode.filter(|_| monitor.shards.view().is_some());
     match obstacle(&status) {
         Some(obstacle) => Reply::text(StatusCode::SERVICE_UNAVAILABLE, obstacle),
         None => Reply::text(StatusCode::OK, "ready"),

@@ -62,7 +62,7 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &Request) -> Result<Reply<'a>
 /// Waits for a new snapshot that holds all that clients can see now.
 fn write(monitor: &Monitor) -> anyhow::Result<(Zxid, File, u64)> {
     const STOPPED: &str = "this server has stopped serving";
-    let wanted = monitor.shards.root().context(STOPPED)?.zxid();
+    let wanted = monitor.shards.view().context(STOPPED)?.zxid();
     let before = monitor.sequencer.request_snapshot().context(STOPPED)?;
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {

@@ -47,13 +47,13 @@ fn advice(monitor: &Monitor) -> Value {
 fn figures(monitor: &Monitor, may_list: bool) -> Value {
     let (readings, now) = (Readings::take(monitor), clock::now());
     let (Readings { status, stats, timings, overview, .. }, id) = (&readings, monitor.settings.id);
-    let meters = || readings.shards.iter().map(|(_, meter, _)| meter);
+    let samplers = || readings.shards.iter().map(|(_, sampler, _)| sampler);
     let clients =
-        busiest(meters().flat_map(|meter| meter.clients.rates(now))).map(|((peer, session), rate)| {
+        busiest(samplers().flat_map(|sampler| sampler.clients.rates(now))).map(|((peer, session), rate)| {
             let address = std::net::SocketAddr::new(peer.ip().to_canonical(), peer.port());
             json!({ "name": address.to_string(), "note": session.to_string(), "rate": rate })
         });
-    let subtrees = busiest(meters().flat_map(|meter| meter.subtrees.rates(now)))
+    let subtrees = busiest(samplers().flat_map(|sampler| sampler.subtrees.rates(now)))
         .map(|(path, rate)| json!({ "name": path, "rate": rate }));
     let shards = readings.shards.iter().enumerate().map(|(index, (stats, _, cpu))| {
         json!({ "name": format!("shard {index}"), "cpu": cpu.as_secs_f64(), "connections": stats.connections })

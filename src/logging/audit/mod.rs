@@ -47,7 +47,7 @@ pub struct ClientWrite {
 }
 
 #[derive(Clone)]
-pub struct Trail {
+pub struct AuditLog {
     events: Sender<(i64, Event)>,
     tally: Arc<Tally>,
 }
@@ -69,7 +69,7 @@ impl Event {
     }
 }
 
-impl Trail {
+impl AuditLog {
     pub fn start(file: LogFile, policy: Policy) -> io::Result<Self> {
         let (events, queue) = crossbeam_channel::unbounded();
         let trail = Self { events, tally: Arc::default() };

@@ -20,11 +20,11 @@ use rustix::io::Errno;
 use socket2::SockRef;
 
 use crate::host::clock;
-use crate::runtime::client_io::admin_queries::{Mailbox, Query};
-use crate::runtime::client_io::tls_acceptor::Greeter;
-use crate::security::tls::{Gate, Records};
+use crate::runtime::client_io::admin_queries::{ShardMessage, ShardSender};
+use crate::runtime::client_io::tls_acceptor::TlsAcceptor;
+use crate::security::tls::{Records, TlsListenerConfig};
 use crate::shard::Settings;
-use crate::shard::close_reason::DropLog;
+use crate::shard::disconnect_reason::DisconnectLog;
 use crate::shard::timers::next_multiple;
 
 /// How long to leave the listeners alone when descriptors or memory have run out.
@@ -34,7 +34,7 @@ const BURST: usize = 256;
 
 pub struct Listener {
     pub socket: TcpListener,
-    pub tls: Option<Gate>,
+    pub tls: Option<TlsListenerConfig>,
 }
 
 /// Replaces the socket of the first listener, within one activity interval.
@@ -51,7 +51,7 @@ pub struct Accepted {
 }
 
 /// Who is connected. Shards lock it only when a connection ends.
-struct Census {
+struct ConnectionCounts {
     by_shard: Vec<usize>,
     by_listener: Vec<usize>,
     by_address: AHashMap<(usize, IpAddr), usize>,
@@ -59,17 +59,17 @@ struct Census {
 
 /// A connection's place in the census.
 pub struct Permit {
-    census: Arc<Mutex<Census>>,
+    counts: Arc<Mutex<ConnectionCounts>>,
     shard: usize,
     address: (usize, IpAddr),
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut census = self.census.lock().expect("a panic ends the process");
-        census.by_shard[self.shard] -= 1;
-        census.by_listener[self.address.0] -= 1;
-        if let Entry::Occupied(mut count) = census.by_address.entry(self.address) {
+        let mut counts = self.counts.lock().expect("a panic ends the process");
+        counts.by_shard[self.shard] -= 1;
+        counts.by_listener[self.address.0] -= 1;
+        if let Entry::Occupied(mut count) = counts.by_address.entry(self.address) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();
@@ -79,14 +79,14 @@ impl Drop for Permit {
 }
 
 pub struct Acceptor {
-    shards: Vec<Mailbox>,
+    shards: Vec<ShardSender>,
     /// By shard, if any listener has TLS.
-    greeters: Vec<Greeter>,
+    tls_acceptors: Vec<TlsAcceptor>,
     settings: Settings,
-    census: Arc<Mutex<Census>>,
+    counts: Arc<Mutex<ConnectionCounts>>,
     /// Where the search for the least busy shard starts, so that equals take turns.
     next_shard: usize,
-    log: DropLog,
+    log: DisconnectLog,
     is_failing: bool,
 }
 
@@ -94,25 +94,26 @@ impl Acceptor {
     pub fn start(
         listeners: Vec<Listener>,
         rebinds: Receiver<Rebind>,
-        shards: Vec<Mailbox>,
+        shards: Vec<ShardSender>,
         settings: Settings,
     ) -> io::Result<()> {
         listeners.iter().try_for_each(|listener| listener.socket.set_nonblocking(true))?;
         let has_tls = listeners.iter().any(|listener| listener.tls.is_some());
-        let greeter = |shard: &Mailbox| Greeter::start(shard.clone(), settings.sessionless_timeout);
-        let greeters = shards.iter().filter(|_| has_tls).map(greeter).collect::<io::Result<_>>()?;
-        let census = Arc::new(Mutex::new(Census {
+        let tls_acceptor =
+            |shard: &ShardSender| TlsAcceptor::start(shard.clone(), settings.sessionless_timeout);
+        let tls_acceptors = shards.iter().filter(|_| has_tls).map(tls_acceptor).collect::<io::Result<_>>()?;
+        let counts = Arc::new(Mutex::new(ConnectionCounts {
             by_shard: vec![0; shards.len()],
             by_listener: vec![0; listeners.len()],
             by_address: AHashMap::new(),
         }));
         let acceptor = Self {
             shards,
-            greeters,
+            tls_acceptors,
             settings,
-            census,
+            counts,
             next_shard: 0,
-            log: DropLog::default(),
+            log: DisconnectLog::default(),
             is_failing: false,
         };
         thread::Builder::new()
@@ -134,18 +135,18 @@ impl Acceptor {
     fn accept_until_rebind(&mut self, listeners: &[Listener], rebinds: &Receiver<Rebind>) -> Rebind {
         let mut polled: Vec<_> =
             listeners.iter().map(|listener| PollFd::new(&listener.socket, PollFlags::IN)).collect();
-        let mut beat = clock::now();
+        let mut report_at = clock::now();
         loop {
             if let Ok(rebind) = rebinds.try_recv() {
                 return rebind;
             }
             let now = clock::now();
-            if now >= beat {
+            if now >= report_at {
                 self.shards.iter().for_each(|shard| shard.waker.wake());
                 self.log.roll(now);
-                beat = next_multiple(self.settings.activity_interval, now);
+                report_at = next_multiple(self.settings.activity_interval, now);
             }
-            let timeout = Timespec::try_from(Duration::from_millis((beat - now).0)).ok();
+            let timeout = Timespec::try_from(Duration::from_millis((report_at - now).0)).ok();
             match poll(&mut polled, timeout.as_ref()) {
                 Ok(0) | Err(Errno::INTR) => {}
                 Ok(_) => {
@@ -161,7 +162,7 @@ impl Acceptor {
             match listener.socket.accept() {
                 Ok((stream, peer)) => {
                     self.is_failing = false;
-                    self.deal(
+                    self.assign(
                         stream,
                         SocketAddr::new(peer.ip().to_canonical(), peer.port()),
                         index,
@@ -182,7 +183,13 @@ impl Acceptor {
         thread::sleep(BACK_OFF);
     }
 
-    fn deal(&mut self, stream: TcpStream, peer: SocketAddr, listener: usize, gate: Option<&Gate>) {
+    fn assign(
+        &mut self,
+        stream: TcpStream,
+        peer: SocketAddr,
+        listener: usize,
+        listener_tls: Option<&TlsListenerConfig>,
+    ) {
         let permit = match self.configure(&stream).and_then(|()| self.admit(listener, peer.ip())) {
             Ok(permit) => permit,
             // The stream closes after this, so whoever sees that finds the rejection counted.
@@ -190,15 +197,17 @@ impl Acceptor {
         };
         let shard = permit.shard;
         let accepted = Accepted { stream, peer, listener, permit, tls: None, subject: None };
-        let Some(gate) = gate else { return self.shards[shard].post(Query::Accepted(accepted)) };
-        if let Err(cause) = self.greeters[shard].greet(accepted, gate.clone()) {
+        let Some(listener_tls) = listener_tls else {
+            return self.shards[shard].post(ShardMessage::Accepted(accepted));
+        };
+        if let Err(cause) = self.tls_acceptors[shard].add(accepted, listener_tls.clone()) {
             self.reject(peer, cause);
         }
     }
 
     fn reject(&mut self, peer: SocketAddr, cause: io::Error) {
         self.log.record(peer, SessionId::NONE, cause, clock::now());
-        self.shards[0].post(Query::Rejected);
+        self.shards[0].post(ShardMessage::Rejected);
     }
 
     fn configure(&self, stream: &TcpStream) -> io::Result<()> {
@@ -208,11 +217,11 @@ impl Acceptor {
     }
 
     fn admit(&mut self, listener: usize, ip: IpAddr) -> io::Result<Permit> {
-        let mut census = self.census.lock().expect("a panic ends the process");
+        let mut counts = self.counts.lock().expect("a panic ends the process");
         let address = (listener, ip);
-        let from_address = census.by_address.get(&address).copied().unwrap_or(0);
+        let from_address = counts.by_address.get(&address).copied().unwrap_or(0);
         for (name, limit, count) in [
-            ("maxCnxns", self.settings.max_connections, census.by_listener[listener]),
+            ("maxCnxns", self.settings.max_connections, counts.by_listener[listener]),
             ("maxClientCnxns", self.settings.max_connections_per_address, from_address),
         ] {
             if limit > 0 && count >= limit {
@@ -221,11 +230,11 @@ impl Acceptor {
         }
         let shards = self.shards.len();
         let in_turn = (0..shards).map(|offset| (self.next_shard + offset) % shards);
-        let shard = in_turn.min_by_key(|&shard| census.by_shard[shard]).expect("there is a shard");
+        let shard = in_turn.min_by_key(|&shard| counts.by_shard[shard]).expect("there is a shard");
         self.next_shard = shard + 1;
-        census.by_shard[shard] += 1;
-        census.by_listener[listener] += 1;
-        census.by_address.insert(address, from_address + 1);
-        Ok(Permit { census: self.census.clone(), shard, address })
+        counts.by_shard[shard] += 1;
+        counts.by_listener[listener] += 1;
+        counts.by_address.insert(address, from_address + 1);
+        Ok(Permit { counts: self.counts.clone(), shard, address })
     }
 }

@@ -9,20 +9,20 @@ use std::{io, thread};
 
 use crossbeam_channel::Sender;
 use state::messages::ConnId;
-use state::tree::Root;
+use state::tree::TreeView;
 
 use super::accept::Accepted;
 use crate::host::clock;
 use crate::runtime::bus::ShardWaker;
-use crate::shard::close_reason::Cause;
 use crate::shard::connection::Conn;
-use crate::shard::sampler::Meter;
-use crate::shard::shard::{Core, Shard};
+use crate::shard::disconnect_reason::DisconnectReason;
+use crate::shard::sampler::Sampler;
+use crate::shard::shard::{Shard, ShardState};
 use crate::shard::stats::{ConnectionInfo, Stats, Traffic, WatchInfo};
 use crate::shard::watches::Watch;
 
 /// How long a word's caller may leave a chunk of its reply unread.
-const WORD_PATIENCE: Duration = Duration::from_secs(2);
+const WORD_SEND_TIMEOUT: Duration = Duration::from_secs(2);
 /// A page of watches ends once its paths, and a little for each watch, come to this.
 const PAGE_BYTES: usize = 256 << 10;
 
@@ -40,25 +40,26 @@ pub struct WordRequest {
 pub struct WordReply {
     // Dropped first, so that the shard finds the channel closed when it is nudged.
     chunks: Sender<Vec<u8>>,
-    nudge: Nudge,
+    wake: WakeOnDrop,
 }
 
-struct Nudge {
+struct WakeOnDrop {
     /// `None` if the request never left its shard, which must never wait for its own mailbox.
-    shard: Option<Mailbox>,
+    shard: Option<ShardSender>,
     conn: ConnId,
 }
 
-impl Nudge {
+impl WakeOnDrop {
     fn send(&self) {
         let conn = self.conn;
         if let Some(shard) = &self.shard {
-            shard.post(Query::Inspect(Box::new(move |shard| shard.with(conn, Core::mark_dirty))));
+            shard
+                .post(ShardMessage::Inspect(Box::new(move |shard| shard.with(conn, ShardState::mark_dirty))));
         }
     }
 }
 
-impl Drop for Nudge {
+impl Drop for WakeOnDrop {
     fn drop(&mut self) {
         self.send();
     }
@@ -68,8 +69,8 @@ impl WordReply {
     /// Waits while a few chunks are unsent, and fails if the caller has gone or does not read.
     /// Chunks of about 64 KiB suit it best.
     pub fn send(&self, chunk: impl Into<Vec<u8>>) -> io::Result<()> {
-        self.chunks.send_timeout(chunk.into(), WORD_PATIENCE).map_err(|_| io::ErrorKind::BrokenPipe)?;
-        self.nudge.send();
+        self.chunks.send_timeout(chunk.into(), WORD_SEND_TIMEOUT).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        self.wake.send();
         Ok(())
     }
 }
@@ -83,7 +84,7 @@ pub(crate) struct Word {
     pub chunks: Sender<Vec<u8>>,
 }
 
-pub enum Query {
+pub enum ShardMessage {
     Accepted(Accepted),
     /// The acceptor has turned a connection away.
     Rejected,
@@ -92,8 +93,8 @@ pub enum Query {
 
 /// The way in to one shard from threads that may wait.
 #[derive(Clone)]
-pub struct Mailbox {
-    queries: Sender<Query>,
+pub struct ShardSender {
+    messages: Sender<ShardMessage>,
     pub waker: ShardWaker,
     /// Kept up by the shard's greeter.
     pub unfinished_handshakes: Arc<AtomicUsize>,
@@ -101,19 +102,19 @@ pub struct Mailbox {
     costly_turn: Arc<Mutex<()>>,
 }
 
-impl Mailbox {
-    pub fn new(queries: Sender<Query>, waker: ShardWaker) -> Self {
-        Self { queries, waker, unfinished_handshakes: Arc::default(), costly_turn: Arc::default() }
+impl ShardSender {
+    pub fn new(messages: Sender<ShardMessage>, waker: ShardWaker) -> Self {
+        Self { messages, waker, unfinished_handshakes: Arc::default(), costly_turn: Arc::default() }
     }
 
-    pub fn post(&self, query: Query) {
-        self.queries.send(query).expect("a shard lives as long as the process");
+    pub fn post(&self, message: ShardMessage) {
+        self.messages.send(message).expect("a shard lives as long as the process");
         self.waker.wake();
     }
 
     fn ask<T: Send + 'static>(&self, look: impl FnOnce(&mut Shard) -> T + Send + 'static) -> T {
         let (sender, answer) = crossbeam_channel::bounded(1);
-        self.post(Query::Inspect(Box::new(move |shard| drop(sender.send(look(shard))))));
+        self.post(ShardMessage::Inspect(Box::new(move |shard| drop(sender.send(look(shard))))));
         answer.recv().expect("a shard answers every query")
     }
 
@@ -131,17 +132,17 @@ impl Mailbox {
 
 #[derive(Clone)]
 pub struct Inspector {
-    shards: Vec<Mailbox>,
+    shards: Vec<ShardSender>,
 }
 
 impl Inspector {
-    pub(crate) fn new(shards: Vec<Mailbox>) -> Self {
+    pub(crate) fn new(shards: Vec<ShardSender>) -> Self {
         Self { shards }
     }
 
     /// The latest tree that clients can see, if one has been published.
-    pub fn root(&self) -> Option<Root> {
-        self.shards[0].ask(|shard| shard.core.root.as_deref().cloned())
+    pub fn view(&self) -> Option<TreeView> {
+        self.shards[0].ask(|shard| shard.state.view.as_deref().cloned())
     }
 
     /// Returns once every shard has acted on all that is published.
@@ -160,8 +161,8 @@ impl Inspector {
     }
 
     /// For each shard, as of one moment: its totals, its meter and the processor time it has used.
-    pub fn readings(&self) -> Vec<(Stats, Meter, Duration)> {
-        let read = |shard: &mut Shard| (shard.stats(), shard.core.meter.clone(), clock::thread_time());
+    pub fn readings(&self) -> Vec<(Stats, Sampler, Duration)> {
+        let read = |shard: &mut Shard| (shard.stats(), shard.state.sampler.clone(), clock::thread_time());
         self.shards.iter().map(|shard| shard.ask(read)).collect()
     }
 
@@ -186,7 +187,7 @@ impl Inspector {
 
     /// `srst`
     pub fn reset_counters(&self) {
-        let reset = |shard: &mut Shard| (shard.core.counters, shard.core.meter) = Default::default();
+        let reset = |shard: &mut Shard| (shard.state.counters, shard.state.sampler) = Default::default();
         self.shards.iter().for_each(|shard| shard.ask(reset));
     }
 
@@ -206,18 +207,18 @@ impl Shard {
 
     pub(crate) fn stats(&self) -> Stats {
         Stats {
-            counters: self.core.counters,
+            counters: self.state.counters,
             connections: self.open_connections().count(),
-            outstanding: self.core.outstanding,
-            buffered_bytes: self.core.held.total(),
-            watches: self.core.watches.counts(),
+            outstanding: self.state.outstanding,
+            buffered_bytes: self.state.held.total(),
+            watches: self.state.watches.counts(),
         }
     }
 
     /// Returns where to go on from, if there may be more.
     pub(crate) fn page_of_watches(&self, after: Option<Watch>) -> (Vec<WatchInfo>, Option<Watch>) {
         let (mut page, mut bytes) = (Vec::new(), 0);
-        for (watch, path) in self.core.watches.after(after) {
+        for (watch, path) in self.state.watches.after(after) {
             let conn = self.conns.get(watch.conn.slot as usize);
             if let Some(conn) = conn.filter(|conn| conn.id == watch.conn && conn.has_session()) {
                 page.push(WatchInfo { session: conn.session, path: path.to_owned(), kind: watch.kind });
@@ -232,21 +233,21 @@ impl Shard {
 
     pub(crate) fn count_plain_connection(&mut self, peer: SocketAddr) {
         match peer.ip().to_canonical().is_loopback() {
-            true => self.core.counters.plain_local_connections += 1,
-            false => self.core.counters.plain_remote_connections += 1,
+            true => self.state.counters.plain_local_connections += 1,
+            false => self.state.counters.plain_remote_connections += 1,
         }
     }
 
     pub(crate) fn count_rejection(&mut self) {
-        self.core.counters.connections_rejected += 1;
+        self.state.counters.connections_rejected += 1;
     }
 
-    pub(crate) fn pass_words(&mut self, mailbox: &Mailbox, words: &Sender<WordRequest>) {
-        for Word { conn, word, argument, listener, chunks } in std::mem::take(&mut self.core.words) {
-            let reply = WordReply { chunks, nudge: Nudge { shard: Some(mailbox.clone()), conn } };
+    pub(crate) fn pass_words(&mut self, sender: &ShardSender, words: &Sender<WordRequest>) {
+        for Word { conn, word, argument, listener, chunks } in std::mem::take(&mut self.state.words) {
+            let reply = WordReply { chunks, wake: WakeOnDrop { shard: Some(sender.clone()), conn } };
             if let Err(refused) = words.try_send(WordRequest { word, argument, listener, reply }) {
-                refused.into_inner().reply.nudge.shard = None;
-                self.with(conn, |core, conn| core.close(conn, Cause::WordsBusy));
+                refused.into_inner().reply.wake.shard = None;
+                self.with(conn, |core, conn| core.close(conn, DisconnectReason::WordsBusy));
             }
         }
     }

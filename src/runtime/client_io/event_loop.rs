@@ -18,14 +18,14 @@ use glommio::timer::Timer;
 use proto::time::Millis;
 
 use super::accept::Accepted;
-use super::socket::{READY, Socket, Stream};
+use super::socket::{ClientStream, READY, Socket};
 use super::tls::Tls;
 use crate::host::clock;
 use crate::runtime::bus::ShardEnd;
-use crate::runtime::client_io::admin_queries::{Mailbox, Query, WordRequest};
-use crate::runtime::client_io::idle_poller::WaitSet;
-use crate::runtime::client_io::recv_batch::Arrivals;
-use crate::runtime::spin::Vigil;
+use crate::runtime::client_io::admin_queries::{ShardMessage, ShardSender, WordRequest};
+use crate::runtime::client_io::idle_poller::IdlePoller;
+use crate::runtime::client_io::recv_batch::RecvBatch;
+use crate::runtime::spin::CommitSpin;
 use crate::shard::limits::Load;
 use crate::shard::prefetch;
 use crate::shard::shard::{Next, Shard};
@@ -35,7 +35,7 @@ const BUSY_FROM: usize = 8;
 /// The longest that replies are corked, on a clock of whole milliseconds.
 const CORK: Millis = Millis(2);
 /// Queries and new connections that are taken in one round.
-const QUERIES_PER_ROUND: usize = 256;
+const MESSAGES_PER_ROUND: usize = 256;
 
 /// The load of all shards together. Reads never write to it.
 #[derive(Default)]
@@ -44,16 +44,16 @@ pub struct TotalLoad([AtomicUsize; 3]);
 pub(crate) struct Driver {
     pub shard: Shard,
     pub bus: ShardEnd,
-    pub queries: Receiver<Query>,
-    pub mailbox: Mailbox,
+    pub messages: Receiver<ShardMessage>,
+    pub sender: ShardSender,
     pub words: Sender<WordRequest>,
     pub kerberos: crate::shard::sasl::Worker,
     pub total_load: Arc<TotalLoad>,
-    pub vigil: Vigil,
-    pub wait_set: WaitSet,
+    pub commit_spin: CommitSpin,
+    pub idle_poller: IdlePoller,
 }
 
-struct Rounds {
+struct EventLoop {
     driver: Driver,
     /// By slot.
     sockets: Vec<Option<Socket>>,
@@ -72,7 +72,7 @@ struct Rounds {
 
 impl Driver {
     pub async fn run(self) {
-        let mut rounds = Rounds {
+        let mut rounds = EventLoop {
             driver: self,
             sockets: Vec::new(),
             ready: Vec::new(),
@@ -83,9 +83,9 @@ impl Driver {
             shared_load: [0; 3],
             timer: None,
         };
-        let mut arrivals = Arrivals::default();
+        let mut received = RecvBatch::default();
         poll_fn(|task| {
-            rounds.run_one(task.waker(), &mut arrivals);
+            rounds.run_one(task.waker(), &mut received);
             rounds.arrange_next(task);
             Poll::Pending
         })
@@ -93,8 +93,8 @@ impl Driver {
     }
 }
 
-impl Rounds {
-    fn run_one(&mut self, task: &Waker, arrivals: &mut Arrivals) {
+impl EventLoop {
+    fn run_one(&mut self, task: &Waker, received: &mut RecvBatch) {
         self.driver.bus.unparked();
         self.round += 1;
         let mut now = clock::now();
@@ -103,28 +103,28 @@ impl Rounds {
 
         let mut ready = mem::take(&mut self.ready);
         READY.with_borrow_mut(|woken| mem::swap(woken, &mut ready));
-        self.driver.wait_set.collect(task, &mut ready);
+        self.driver.idle_poller.collect(task, &mut ready);
         let is_busy = ready.len() >= BUSY_FROM;
         for slot in ready.drain(..) {
-            self.receive(slot, is_busy, arrivals);
-            if arrivals.is_full() {
-                now = self.serve(arrivals);
+            self.receive(slot, is_busy, received);
+            if received.is_full() {
+                now = self.serve(received);
             }
         }
-        if !arrivals.is_empty() {
-            now = self.serve(arrivals);
+        if !received.is_empty() {
+            now = self.serve(received);
         }
         self.ready = ready;
 
-        self.take_queries(task, now);
+        self.take_messages(task, now);
         if self.driver.shard.is_report_due(now) {
             self.driver.shard.watch_sequencer(self.driver.bus.sequencer_alive_at(), now);
         }
         self.driver.shard.tick(now);
         self.driver.shard.work(now);
         self.submit();
-        self.driver.shard.pass_words(&self.driver.mailbox, &self.driver.words);
-        self.driver.shard.pass_sasl_jobs(&self.driver.mailbox, &self.driver.kerberos);
+        self.driver.shard.pass_words(&self.driver.sender, &self.driver.words);
+        self.driver.shard.pass_sasl_jobs(&self.driver.sender, &self.driver.kerberos);
         self.flush_dirty();
         if READY.with_borrow(Vec::is_empty) || now >= self.uncork_at {
             self.uncork_at = now + CORK;
@@ -136,14 +136,14 @@ impl Rounds {
 
     /// Makes sure that the task runs again: at once if work is left, but after the reactor has.
     fn arrange_next(&mut self, task: &mut Context<'_>) {
-        let Driver { shard, bus, queries, vigil, wait_set, .. } = &mut self.driver;
+        let Driver { shard, bus, messages, commit_spin, idle_poller, .. } = &mut self.driver;
         let is_idle = !shard.has_work()
             && READY.with_borrow(Vec::is_empty)
-            && !vigil.goes_on()
+            && !commit_spin.should_spin()
             && bus.announce_parking(task.waker(), shard.has_watches())
-            && queries.is_empty();
+            && messages.is_empty();
         if is_idle {
-            wait_set.arm(task.waker());
+            idle_poller.arm(task.waker());
         }
         let deadline = if is_idle { shard.next_deadline() } else { Some(Millis(0)) };
         let Some(deadline) = deadline else {
@@ -172,10 +172,10 @@ impl Rounds {
     }
 
     fn submit(&mut self) {
-        let Driver { shard, bus, vigil, .. } = &mut self.driver;
+        let Driver { shard, bus, commit_spin, .. } = &mut self.driver;
         let writes = shard.load().writes;
         shard.submit(|submissions| {
-            bus.submit(submissions).inspect(|()| vigil.on_writes(writes, Instant::now()))
+            bus.submit(submissions).inspect(|()| commit_spin.on_writes(writes, Instant::now()))
         });
         self.exchange_load();
     }
@@ -194,35 +194,35 @@ impl Rounds {
         self.driver.shard.set_load_elsewhere(Load { writes, bytes, large_bytes });
     }
 
-    fn receive(&mut self, slot: usize, is_busy: bool, arrivals: &mut Arrivals) {
+    fn receive(&mut self, slot: usize, is_busy: bool, received: &mut RecvBatch) {
         let Some(socket) = &mut self.sockets[slot] else { return };
         // It may have been woken because it has room to send.
         self.driver.shard.mark_dirty(slot);
-        if !socket.stream.on_ready(self.round, &self.driver.wait_set) {
+        if !socket.stream.on_ready(self.round, &self.driver.idle_poller) {
             // It was listed twice. Until its first bytes are served, it is not known if more are wanted.
             return;
         }
-        let room = &mut arrivals.room()[..self.driver.shard.receive_len(slot)];
+        let room = &mut received.room()[..self.driver.shard.receive_len(slot)];
         if !room.is_empty()
             && let Poll::Ready(result) = socket.stream.receive(room, is_busy)
         {
-            arrivals.add(slot, result.unwrap_or(0));
+            received.add(slot, result.unwrap_or(0));
         }
     }
 
     /// Returns the time afterwards.
-    fn serve(&mut self, arrivals: &mut Arrivals) -> Millis {
+    fn serve(&mut self, received: &mut RecvBatch) -> Millis {
         let mut now = clock::now();
         // Whatever the clients had heard of when they sent these bytes has been released by now.
         self.catch_up(now);
-        let root = self.driver.shard.core.root.clone();
-        let mut guesses = prefetch::across(root.as_deref(), arrivals.iter().map(|(_, bytes)| bytes));
-        for (slot, bytes) in arrivals.iter() {
-            let guess = guesses.take_next();
+        let view = self.driver.shard.state.view.clone();
+        let mut hints = prefetch::across(view.as_deref(), received.iter().map(|(_, bytes)| bytes));
+        for (slot, bytes) in received.iter() {
+            let hint = hints.take_next();
             let (Some(socket), shard) = (&mut self.sockets[slot], &mut self.driver.shard) else { continue };
             match &mut socket.tls {
                 _ if bytes.is_empty() => shard.hang_up(slot),
-                None => shard.receive(slot, bytes, guess, now),
+                None => shard.receive(slot, bytes, hint, now),
                 Some(tls) => tls.receive(shard, slot, bytes, &mut self.scratch, now),
             }
             // Replies that are slow to make, or large, do not wait for the rest of the group.
@@ -230,7 +230,7 @@ impl Rounds {
                 self.flush_dirty();
             }
         }
-        arrivals.clear();
+        received.clear();
         self.submit();
         self.flush_dirty();
         now
@@ -245,7 +245,7 @@ impl Rounds {
             }
         }
         if let Some(published) = self.driver.bus.take_published_at() {
-            self.driver.shard.core.meter.reply_us.record_micros(published.elapsed());
+            self.driver.shard.state.sampler.reply_us.record_micros(published.elapsed());
         }
     }
 
@@ -266,29 +266,29 @@ impl Rounds {
         };
         if next == Next::Linger && socket.permit.take().is_some() {
             if let Some(tls) = &mut socket.tls {
-                send(&tls.farewell());
+                send(&tls.close_notify());
             }
             is_broken |= socket.stream.stop_sending().is_err();
         }
         match next {
             Next::Drop => self.sockets[slot] = None,
             _ if is_broken => self.driver.shard.hang_up(slot),
-            Next::Receive | Next::Linger => socket.stream.listen(slot, &self.driver.wait_set),
+            Next::Receive | Next::Linger => socket.stream.listen(slot, &self.driver.idle_poller),
             Next::Wait => {}
         }
     }
 
-    fn take_queries(&mut self, task: &Waker, now: Millis) {
-        for _ in 0..QUERIES_PER_ROUND {
-            if self.driver.queries.is_empty() {
+    fn take_messages(&mut self, task: &Waker, now: Millis) {
+        for _ in 0..MESSAGES_PER_ROUND {
+            if self.driver.messages.is_empty() {
                 return;
             }
-            let query = self.driver.queries.try_recv();
+            let message = self.driver.messages.try_recv();
             self.catch_up(now);
-            match query {
-                Ok(Query::Accepted(accepted)) => self.open(accepted, task, now),
-                Ok(Query::Rejected) => self.driver.shard.count_rejection(),
-                Ok(Query::Inspect(look)) => look(&mut self.driver.shard),
+            match message {
+                Ok(ShardMessage::Accepted(accepted)) => self.open(accepted, task, now),
+                Ok(ShardMessage::Rejected) => self.driver.shard.count_rejection(),
+                Ok(ShardMessage::Inspect(look)) => look(&mut self.driver.shard),
                 Err(_) => return,
             }
         }
@@ -309,7 +309,7 @@ impl Rounds {
         if slot >= self.sockets.len() {
             self.sockets.resize_with(slot + 1, || None);
         }
-        let stream = Stream::new(accepted.stream, slot, task);
+        let stream = ClientStream::new(accepted.stream, slot, task);
         self.sockets[slot] = Some(Socket { stream, tls, permit: Some(accepted.permit) });
     }
 }

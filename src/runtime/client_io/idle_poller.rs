@@ -20,17 +20,17 @@ use rustix::io::{Errno, retry_on_intr};
 
 const EVENTS_PER_CALL: usize = 128;
 
-pub struct WaitSet {
+pub struct IdlePoller {
     epoll: OwnedFd,
     /// glommio has no call to wait for just any descriptor, but it polls a new stream's once.
-    bell: Option<ManuallyDrop<TcpStream>>,
+    readiness: Option<ManuallyDrop<TcpStream>>,
     events: Vec<Event>,
 }
 
-impl WaitSet {
+impl IdlePoller {
     pub fn new() -> io::Result<Self> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-        Ok(Self { epoll, bell: None, events: Vec::with_capacity(EVENTS_PER_CALL) })
+        Ok(Self { epoll, readiness: None, events: Vec::with_capacity(EVENTS_PER_CALL) })
     }
 
     /// The slot is reported once, when the socket has bytes or has ended.
@@ -49,10 +49,10 @@ impl WaitSet {
 
     /// Adds the slots that have woken to `ready`: all of them, so that no ping is missed in a report.
     pub fn collect(&mut self, task: &Waker, ready: &mut Vec<usize>) {
-        if self.bell.as_mut().is_some_and(|bell| !has_rung(bell, task)) {
+        if self.readiness.as_mut().is_some_and(|readiness| !is_ready(readiness, task)) {
             return;
         }
-        self.bell = None;
+        self.readiness = None;
         loop {
             let at_once = Some(&Timespec::default());
             let count = retry_on_intr(|| epoll::wait(&self.epoll, spare_capacity(&mut self.events), at_once))
@@ -66,15 +66,18 @@ impl WaitSet {
 
     /// Has the task woken when there is something to collect. Until this is called, each round looks.
     pub fn arm(&mut self, task: &Waker) {
-        if self.bell.is_none() {
+        if self.readiness.is_none() {
             // SAFETY: the stream is never dropped, so it only borrows the descriptor, which outlives it.
-            let bell = ManuallyDrop::new(unsafe { TcpStream::from_raw_fd(self.epoll.as_raw_fd()) });
-            assert!(!has_rung(self.bell.insert(bell), task), "the reactor cannot have run in between");
+            let readiness = ManuallyDrop::new(unsafe { TcpStream::from_raw_fd(self.epoll.as_raw_fd()) });
+            assert!(
+                !is_ready(self.readiness.insert(readiness), task),
+                "the reactor cannot have run in between"
+            );
         }
     }
 }
 
 /// Once the poll is over, glommio tries a receive, which fails, and frees all that the stream held.
-fn has_rung(bell: &mut TcpStream, task: &Waker) -> bool {
-    Pin::new(bell).poll_read(&mut Context::from_waker(task), &mut [0]).is_ready()
+fn is_ready(readiness: &mut TcpStream, task: &Waker) -> bool {
+    Pin::new(readiness).poll_read(&mut Context::from_waker(task), &mut [0]).is_ready()
 }

@@ -12,4 +12,4 @@ pub mod tls;
 pub mod tls_acceptor;
 
 pub use accept::{Listener, Rebind};
-pub use spawn::{Running, Seat, spawn};
+pub use spawn::{Running, ShardPlacement, spawn};

@@ -11,19 +11,19 @@ const GROUP_SOCKETS: usize = 16;
 /// A larger group would keep its writes from an idle sequencer.
 const GROUP_BYTES: usize = 4 << 10;
 
-pub struct Arrivals {
+pub struct RecvBatch {
     buffer: Vec<u8>,
     /// By whose slot.
     spans: Vec<(usize, Range<usize>)>,
 }
 
-impl Default for Arrivals {
+impl Default for RecvBatch {
     fn default() -> Self {
         Self { buffer: vec![0; GROUP_BYTES + RECEIVE_LEN], spans: Vec::new() }
     }
 }
 
-impl Arrivals {
+impl RecvBatch {
     fn end(&self) -> usize {
         self.spans.last().map_or(0, |(_, span)| span.end)
     }
@@ -62,17 +62,17 @@ mod tests {
 
     #[test]
     fn a_group_keeps_its_parts_apart_and_has_room_for_a_whole_receive_until_it_is_full() {
-        let mut arrivals = Arrivals::default();
+        let mut received = RecvBatch::default();
         let parts = [(7, vec![1; GROUP_BYTES - 1]), (0, Vec::new()), (3, vec![2; RECEIVE_LEN])];
         for (slot, bytes) in &parts {
-            assert!(!arrivals.is_full());
-            arrivals.room()[..bytes.len()].copy_from_slice(bytes);
-            arrivals.add(*slot, bytes.len());
+            assert!(!received.is_full());
+            received.room()[..bytes.len()].copy_from_slice(bytes);
+            received.add(*slot, bytes.len());
         }
-        assert!(arrivals.is_full());
-        assert!(arrivals.iter().eq(parts.iter().map(|(slot, bytes)| (*slot, &bytes[..]))));
-        arrivals.clear();
-        (0..GROUP_SOCKETS).for_each(|slot| arrivals.add(slot, 1));
-        assert!(arrivals.is_full());
+        assert!(received.is_full());
+        assert!(received.iter().eq(parts.iter().map(|(slot, bytes)| (*slot, &bytes[..]))));
+        received.clear();
+        (0..GROUP_SOCKETS).for_each(|slot| received.add(slot, 1));
+        assert!(received.is_full());
     }
 }

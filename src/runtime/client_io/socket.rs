@@ -14,12 +14,12 @@ use rustix::net::{RecvFlags, SendFlags, Shutdown};
 
 use super::accept::Permit;
 use super::tls::Tls;
-use crate::runtime::client_io::idle_poller::WaitSet;
+use crate::runtime::client_io::idle_poller::IdlePoller;
 
 /// A socket that is ready again within this many rounds will probably be ready in the next.
-const EAGER_WITHIN: u64 = 4;
+const PROMPT_WITHIN_ROUNDS: u64 = 4;
 /// After so many such times in a row it leaves the set. glommio's own poll is a microsecond quicker.
-const LIVELY_AFTER: u8 = 8;
+const HOT_AFTER: u8 = 8;
 
 thread_local! {
     /// The slots of the sockets that may have something for this thread's shard.
@@ -40,13 +40,13 @@ impl Wake for SocketWaker {
 }
 
 pub struct Socket {
-    pub stream: Stream,
+    pub stream: ClientStream,
     pub tls: Option<Box<Tls>>,
     /// `None` once this side has been shut down.
     pub permit: Option<Permit>,
 }
 
-pub struct Stream {
+pub struct ClientStream {
     inner: TcpStream,
     waker: Waker,
     /// It is on the ready list, or will be when bytes arrive.
@@ -56,15 +56,15 @@ pub struct Stream {
     /// How many times in a row it has been eager.
     run: u8,
     /// The next round is to try it, unasked.
-    expects_more: bool,
+    retry_next_round: bool,
 }
 
-impl Stream {
+impl ClientStream {
     pub fn new(stream: net::TcpStream, slot: usize, task: &Waker) -> Self {
         // SAFETY: the descriptor is a connected TCP socket, and `into_raw_fd` gives up its only owner.
         let inner = unsafe { TcpStream::from_raw_fd(stream.into_raw_fd()) };
         let waker = Arc::new(SocketWaker { slot, task: task.clone() }).into();
-        Self { inner, waker, is_listening: false, tried_in: 0, run: 0, expects_more: false }
+        Self { inner, waker, is_listening: false, tried_in: 0, run: 0, retry_next_round: false }
     }
 
     fn fd(&self) -> BorrowedFd<'_> {
@@ -73,28 +73,28 @@ impl Stream {
     }
 
     /// Sees to it that the slot comes on to the ready list, at the latest when bytes arrive.
-    pub fn listen(&mut self, slot: usize, set: &WaitSet) {
+    pub fn listen(&mut self, slot: usize, set: &IdlePoller) {
         if mem::replace(&mut self.is_listening, true) {
             return;
         }
-        if !self.expects_more {
+        if !self.retry_next_round {
             if set.watch(self.fd(), slot).is_ok() {
                 return;
             }
             // The kernel has no room for it, so glommio must do the waiting.
-            self.run = LIVELY_AFTER;
+            self.run = HOT_AFTER;
         }
         READY.with_borrow_mut(|ready| ready.push(slot));
     }
 
     /// It has been taken off the ready list. Returns whether for the first time in this round.
-    pub fn on_ready(&mut self, round: u64, set: &WaitSet) -> bool {
+    pub fn on_ready(&mut self, round: u64, set: &IdlePoller) -> bool {
         match round - mem::replace(&mut self.tried_in, round) {
             0 => return false,
-            1..=EAGER_WITHIN => self.run = self.run.saturating_add(1),
+            1..=PROMPT_WITHIN_ROUNDS => self.run = self.run.saturating_add(1),
             _ => self.run = 0,
         }
-        if self.run == LIVELY_AFTER {
+        if self.run == HOT_AFTER {
             set.forget(self.fd());
         }
         self.is_listening = false;
@@ -102,13 +102,13 @@ impl Stream {
     }
 
     pub fn receive(&mut self, buffer: &mut [u8], is_shard_busy: bool) -> Poll<io::Result<usize>> {
-        if !is_shard_busy && self.run >= LIVELY_AFTER {
-            self.expects_more = true;
+        if !is_shard_busy && self.run >= HOT_AFTER {
+            self.retry_next_round = true;
             return self.receive_or_poll(buffer);
         }
         let result = rustix::net::recv(self.fd(), buffer, RecvFlags::DONTWAIT);
         // If more comes by the next round, it is cheaper to try again then than to wait for it.
-        self.expects_more = is_shard_busy && self.run > 0 && result.is_ok();
+        self.retry_next_round = is_shard_busy && self.run > 0 && result.is_ok();
         match result {
             Err(Errno::AGAIN | Errno::INTR) => {
                 self.run = 0;

@@ -1,11 +1,11 @@
 //! TLS between a connection's socket and the shard. No I/O: the transport brings and takes the bytes.
 
 use proto::time::Millis;
-use state::tree::Guess;
+use state::tree::LookupHint;
 
 use crate::security::tls::Records;
-use crate::shard::close_reason::Cause;
-use crate::shard::connection::Phase;
+use crate::shard::connection::ConnPhase;
+use crate::shard::disconnect_reason::DisconnectReason;
 use crate::shard::shard::Shard;
 
 /// How much is encrypted for one send, and so the most that waits beside a connection's output.
@@ -36,18 +36,20 @@ impl Tls {
         scratch.clear();
         let outcome = self.records.open(cipher, scratch);
         if !scratch.is_empty() {
-            shard.receive(slot, scratch, Guess::default(), now);
+            shard.receive(slot, scratch, LookupHint::default(), now);
         }
-        let (core, conn) = (&mut shard.core, &mut shard.conns[slot]);
+        let (state, conn) = (&mut shard.state, &mut shard.conns[slot]);
         match outcome {
             // A word's caller may end its side at once, and still wants the answer.
-            Ok(true) if !matches!(conn.phase, Phase::Word(_)) => core.close(conn, Cause::Finished),
+            Ok(true) if !matches!(conn.phase, ConnPhase::Word(_)) => {
+                state.close(conn, DisconnectReason::Finished)
+            }
             Ok(_) => {}
             Err(error) => {
                 if !conn.is_closed() {
-                    core.log.record(conn.peer, conn.session, format_args!("its TLS failed: {error}"), now);
+                    state.log.record(conn.peer, conn.session, format_args!("its TLS failed: {error}"), now);
                 }
-                core.abort(conn, Cause::Finished);
+                state.abort(conn, DisconnectReason::Finished);
             }
         }
     }
@@ -72,7 +74,7 @@ impl Tls {
     }
 
     /// The last bytes before a shutdown. A full socket may go without them.
-    pub fn farewell(&mut self) -> Vec<u8> {
+    pub fn close_notify(&mut self) -> Vec<u8> {
         let mut cipher = Vec::new();
         self.records.close(&mut cipher);
         cipher

@@ -24,64 +24,65 @@ use rustls::Connection;
 
 use super::accept::Accepted;
 use crate::host::clock;
-use crate::runtime::client_io::admin_queries::{Mailbox, Query};
-use crate::security::tls::{FIRST_BYTE, Gate, Records};
-use crate::shard::close_reason::DropLog;
+use crate::runtime::client_io::admin_queries::{ShardMessage, ShardSender};
+use crate::security::tls::{FIRST_BYTE, Records, TlsListenerConfig};
+use crate::shard::disconnect_reason::DisconnectLog;
 
 /// Unfinished handshakes of one greeter. Past it the oldest goes, so idle callers keep nobody out.
 const HANDSHAKES_MAX: usize = 4096;
 /// A busy shard on the same core keeps three quarters of it.
 const NICENESS: i32 = 5;
 /// The key of the bell. Handshakes count from 1.
-const BELL: u64 = 0;
+const WAKE_KEY: u64 = 0;
 
 /// The acceptor's end of one shard's greeter.
-pub struct Greeter {
-    callers: Sender<(Accepted, Gate)>,
-    bell: OwnedFd,
+pub struct TlsAcceptor {
+    callers: Sender<(Accepted, TlsListenerConfig)>,
+    wake_fd: OwnedFd,
 }
 
 struct Handshake {
     accepted: Accepted,
-    gate: Gate,
+    listener_tls: TlsListenerConfig,
     /// `None` until the first byte has come.
     tls: Option<Connection>,
     deadline: Millis,
 }
 
-struct Hall {
-    callers: Receiver<(Accepted, Gate)>,
+struct HandshakeLoop {
+    callers: Receiver<(Accepted, TlsListenerConfig)>,
     epoll: OwnedFd,
-    shard: Mailbox,
-    patience: Millis,
+    shard: ShardSender,
+    timeout: Millis,
     /// Oldest first.
     handshakes: BTreeMap<u64, Handshake>,
     last_key: u64,
-    log: DropLog,
+    log: DisconnectLog,
 }
 
-impl Greeter {
-    pub fn start(shard: Mailbox, patience: Millis) -> io::Result<Self> {
+impl TlsAcceptor {
+    pub fn start(shard: ShardSender, timeout: Millis) -> io::Result<Self> {
         let (sender, callers) = crossbeam_channel::bounded(HANDSHAKES_MAX);
-        let bell = eventfd(0, EventfdFlags::CLOEXEC)?;
+        let wake_fd = eventfd(0, EventfdFlags::CLOEXEC)?;
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        epoll::add(&epoll, &bell, EventData::new_u64(BELL), EventFlags::IN | EventFlags::ET)?;
-        let greeter = Self { callers: sender, bell };
+        epoll::add(&epoll, &wake_fd, EventData::new_u64(WAKE_KEY), EventFlags::IN | EventFlags::ET)?;
+        let tls_acceptor = Self { callers: sender, wake_fd };
         let (handshakes, log) = Default::default();
-        let hall = Hall { callers, epoll, shard, patience, handshakes, last_key: BELL, log };
-        thread::Builder::new().name("tls-handshake".into()).spawn(move || hall.run())?;
-        Ok(greeter)
+        let handshake_loop =
+            HandshakeLoop { callers, epoll, shard, timeout, handshakes, last_key: WAKE_KEY, log };
+        thread::Builder::new().name("tls-handshake".into()).spawn(move || handshake_loop.run())?;
+        Ok(tls_acceptor)
     }
 
-    pub fn greet(&self, accepted: Accepted, gate: Gate) -> io::Result<()> {
+    pub fn add(&self, accepted: Accepted, listener_tls: TlsListenerConfig) -> io::Result<()> {
         self.callers
-            .try_send((accepted, gate))
+            .try_send((accepted, listener_tls))
             .map_err(|_| io::Error::other("too many TLS handshakes are waiting"))?;
-        Ok(rustix::io::write(&self.bell, &1u64.to_ne_bytes()).map(drop)?)
+        Ok(rustix::io::write(&self.wake_fd, &1u64.to_ne_bytes()).map(drop)?)
     }
 }
 
-impl Hall {
+impl HandshakeLoop {
     fn run(mut self) {
         // On Linux this concerns the calling thread alone. Raising it is always allowed.
         _ = rustix::process::nice(NICENESS);
@@ -91,29 +92,29 @@ impl Hall {
             let wait = wait.and_then(|wait| Timespec::try_from(Duration::from_millis(wait.0)).ok());
             // It fails only when a signal interrupts it.
             if let Ok((ready, _)) = epoll::wait(&self.epoll, &mut events, wait.as_ref()) {
-                ready.iter().for_each(|event| self.attend({ event.data }.u64()));
+                ready.iter().for_each(|event| self.advance({ event.data }.u64()));
             }
             for _ in 0..self.callers.len() {
-                let (accepted, gate) = self.callers.recv().expect("only this thread receives");
-                self.admit(accepted, gate);
+                let (accepted, listener_tls) = self.callers.recv().expect("only this thread receives");
+                self.admit(accepted, listener_tls);
             }
             self.drop_overdue();
             self.shard.unfinished_handshakes.store(self.handshakes.len(), Relaxed);
         }
     }
 
-    fn admit(&mut self, accepted: Accepted, gate: Gate) {
+    fn admit(&mut self, accepted: Accepted, listener_tls: TlsListenerConfig) {
         self.last_key += 1;
         let (key, flags) =
             (EventData::new_u64(self.last_key), EventFlags::IN | EventFlags::OUT | EventFlags::ET);
         if let Err(error) = epoll::add(&self.epoll, &accepted.stream, key, flags) {
             return self.refuse(&accepted, &error.into());
         }
-        let deadline = clock::now() + self.patience;
-        self.handshakes.insert(self.last_key, Handshake { accepted, gate, tls: None, deadline });
+        let deadline = clock::now() + self.timeout;
+        self.handshakes.insert(self.last_key, Handshake { accepted, listener_tls, tls: None, deadline });
     }
 
-    fn attend(&mut self, key: u64) {
+    fn advance(&mut self, key: u64) {
         let Some(mut handshake) = self.handshakes.remove(&key) else { return };
         match handshake.advance() {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
@@ -126,7 +127,7 @@ impl Hall {
                 let Handshake { mut accepted, tls, .. } = handshake;
                 epoll::delete(&self.epoll, &accepted.stream).expect("it was added, and is still open");
                 accepted.tls = tls.map(Records::new);
-                self.shard.post(Query::Accepted(accepted));
+                self.shard.post(ShardMessage::Accepted(accepted));
             }
         }
     }
@@ -150,8 +151,9 @@ impl Hall {
     fn refuse(&mut self, accepted: &Accepted, error: &io::Error) {
         let cause = format_args!("its TLS handshake failed: {error}");
         self.log.record(accepted.peer, SessionId::NONE, cause, clock::now());
-        self.shard.post(Query::Rejected);
-        self.shard.post(Query::Inspect(Box::new(|shard| shard.core.counters.failed_tls_handshakes += 1)));
+        self.shard.post(ShardMessage::Rejected);
+        self.shard
+            .post(ShardMessage::Inspect(Box::new(|shard| shard.state.counters.failed_tls_handshakes += 1)));
     }
 }
 
@@ -165,8 +167,8 @@ impl Handshake {
                 let mut first = [0];
                 match stream.peek(&mut first)? {
                     0 => return Err(ErrorKind::UnexpectedEof.into()),
-                    _ if first == [FIRST_BYTE] => self.tls.insert(self.gate.context.accept()?),
-                    _ if self.gate.allows_plain => return Ok(()),
+                    _ if first == [FIRST_BYTE] => self.tls.insert(self.listener_tls.context.accept()?),
+                    _ if self.listener_tls.allows_plain => return Ok(()),
                     _ => return Err(io::Error::other("it does not speak TLS")),
                 }
             }
@@ -182,7 +184,7 @@ impl Handshake {
                 return Err(io::Error::other(error));
             }
         }
-        *subject = self.gate.context.identify(tls, peer.ip(), None)?;
+        *subject = self.listener_tls.context.identify(tls, peer.ip(), None)?;
         Ok(())
     }
 }

@@ -10,15 +10,15 @@ use replica::{Effects, LinkEvent, Replica, Time};
 use storage::{LogWrite, Store};
 use zab::{LinkId, NetCommand, SaveMembers};
 
-use super::handle::Mail;
+use super::handle::Control;
 use super::ring::{Operation, Ring};
 use crate::disk::Workers;
 use crate::host::clock;
 use crate::runtime::bus::SequencerEnd;
-use crate::runtime::sequencer::idle_spin::Lookout;
-use crate::runtime::sequencer::peer_connector::Order;
-use crate::runtime::sequencer::peer_sockets::Peers;
-use crate::runtime::sequencer::stage_metrics::Stopwatch;
+use crate::runtime::sequencer::idle_spin::IdleSpin;
+use crate::runtime::sequencer::peer_connector::ConnectorCommand;
+use crate::runtime::sequencer::peer_sockets::PeerSockets;
+use crate::runtime::sequencer::stage_metrics::StageMetrics;
 
 /// So many submissions take about as long as a quick disk's write, whose end goes unseen meanwhile.
 const SUBMISSIONS_PER_TURN: usize = 128;
@@ -27,11 +27,11 @@ const LONGEST_SLEEP: Millis = Millis(60_000);
 const STOPPING_MAX: Millis = Millis(3000);
 
 pub(super) struct Helpers {
-    pub mail: Receiver<Mail>,
+    pub control: Receiver<Control>,
     pub disk: Workers,
-    pub switchboard: Option<Sender<Order>>,
+    pub connector: Option<Sender<ConnectorCommand>>,
     pub members: Option<Sender<SaveMembers>>,
-    pub stopwatch: Stopwatch,
+    pub metrics: StageMetrics,
 }
 
 pub(super) struct Sequencer {
@@ -40,10 +40,10 @@ pub(super) struct Sequencer {
     ring: Ring,
     bus: SequencerEnd,
     helpers: Helpers,
-    peers: Peers,
+    peers: PeerSockets,
     effects: Effects,
     now: Millis,
-    lookout: Lookout,
+    idle_spin: IdleSpin,
     purge_interval: Millis,
     purge_at: Millis,
     record_at: Millis,
@@ -62,7 +62,7 @@ impl Sequencer {
         bus: SequencerEnd,
         helpers: Helpers,
         purge_interval: Option<Duration>,
-        lookout: Lookout,
+        idle_spin: IdleSpin,
     ) -> Self {
         let now = clock::now();
         Self {
@@ -71,10 +71,10 @@ impl Sequencer {
             ring,
             bus,
             helpers,
-            peers: Peers::default(),
+            peers: PeerSockets::default(),
             effects: Effects::default(),
             now,
-            lookout,
+            idle_spin,
             purge_interval: purge_interval
                 .map_or(Millis::NEVER, |interval| Millis(interval.as_millis() as u64)),
             purge_at: purge_interval.map_or(Millis::NEVER, |_| now),
@@ -92,12 +92,12 @@ impl Sequencer {
             if self.helpers.members.is_some() {
                 self.bus.report_alive(time.now);
             }
-            self.helpers.stopwatch.begin_turn(time);
+            self.helpers.metrics.begin_turn(time);
             self.take_completions()?;
-            self.take_mail()?;
+            self.take_control()?;
             self.take_submissions();
             self.replica.poll(&mut self.effects);
-            self.helpers.stopwatch.on_polled(self.replica.progress(), &self.effects);
+            self.helpers.metrics.on_polled(self.replica.progress(), &self.effects);
             self.carry_out()?;
             self.wait()?;
         }
@@ -111,7 +111,7 @@ impl Sequencer {
     }
 
     fn on_written(&mut self, write: LogWrite, result: io::Result<usize>) -> Result<()> {
-        self.helpers.stopwatch.on_written(write.bytes().len());
+        self.helpers.metrics.on_written(write.bytes().len());
         Ok(self.store.on_written(write, result)?)
     }
 
@@ -129,7 +129,7 @@ impl Sequencer {
         self.report_stored();
         // Replies leave before the next writes are looked at.
         self.replica.take_batches(&mut self.effects);
-        self.helpers.stopwatch.on_applied(&self.effects);
+        self.helpers.metrics.on_applied(&self.effects);
         self.publish();
         Ok(())
     }
@@ -143,7 +143,7 @@ impl Sequencer {
         }
         while let Some(done) = self.helpers.disk.next_done() {
             self.store.on_job_done(done)?;
-            self.helpers.stopwatch.on_job_done(self.store.stats());
+            self.helpers.metrics.on_job_done(self.store.stats());
             any = true;
         }
         Ok(any)
@@ -155,36 +155,36 @@ impl Sequencer {
         completions.map(|completion| self.replica.on_stored(completion)).count() > 0
     }
 
-    fn take_mail(&mut self) -> Result<()> {
-        for _ in 0..self.helpers.mail.len() {
-            match self.helpers.mail.try_recv()? {
-                Mail::Accepted(port, socket) => {
+    fn take_control(&mut self) -> Result<()> {
+        for _ in 0..self.helpers.control.len() {
+            match self.helpers.control.try_recv()? {
+                Control::Accepted(port, socket) => {
                     if let Some(link) = self.replica.on_accepted(port) {
                         self.peers.expect(link);
                         let received = self.peers.attach(link, socket, &mut self.ring)?;
                         self.pass_on(link, &received.unwrap_or_default());
                     }
                 }
-                Mail::Dialled(link, Some(socket)) => {
+                Control::Dialled(link, Some(socket)) => {
                     if let Some(received) = self.peers.attach(link, socket, &mut self.ring)? {
                         self.replica.on_link(link, LinkEvent::Connected);
                         self.pass_on(link, &received);
                     }
                 }
-                Mail::Dialled(link, None) => {
+                Control::Dialled(link, None) => {
                     self.peers.abandon(link);
                     self.replica.on_link(link, LinkEvent::Closed);
                 }
-                Mail::MembersSaved => self.replica.on_members_saved(),
-                Mail::Ask(question) => question(&mut self.replica, &mut self.store),
-                Mail::ReadTimings(reply) => drop(reply.send(self.helpers.stopwatch.read())),
-                Mail::ResetTimings => self.helpers.stopwatch.reset(),
-                Mail::Stop => {
+                Control::MembersSaved => self.replica.on_members_saved(),
+                Control::Ask(query) => query(&mut self.replica, &mut self.store),
+                Control::ReadTimings(reply) => drop(reply.send(self.helpers.metrics.read())),
+                Control::ResetTimings => self.helpers.metrics.reset(),
+                Control::Stop => {
                     self.stop_by = self.stop_by.min(self.now + STOPPING_MAX);
                     self.store.cancel_background();
                     self.replica.stop();
                 }
-                Mail::Failed(error) => return Err(error),
+                Control::Failed(error) => return Err(error),
             }
         }
         Ok(())
@@ -200,7 +200,7 @@ impl Sequencer {
         let mut taken = 0;
         while taken < SUBMISSIONS_PER_TURN && !self.bus.is_backed_up() {
             let Some((submissions, sent)) = self.bus.try_receive() else { return };
-            self.helpers.stopwatch.on_taken(&submissions, sent);
+            self.helpers.metrics.on_taken(&submissions, sent);
             taken += submissions.len();
             submissions.into_iter().for_each(|submission| self.replica.submit(submission));
         }
@@ -208,7 +208,7 @@ impl Sequencer {
 
     fn publish(&mut self) {
         for batch in self.effects.batches.drain(..) {
-            self.bus.publish(batch, self.helpers.stopwatch.now);
+            self.bus.publish(batch, self.helpers.metrics.now);
         }
     }
 
@@ -216,23 +216,25 @@ impl Sequencer {
         self.publish();
         // Peers get a proposal while we are still writing it.
         for command in self.effects.net.drain(..) {
-            let order = match command {
+            let connector_command = match command {
                 NetCommand::Send { link, bytes } => {
                     self.peers.send(link, bytes, &mut self.ring).map(|()| None)?
                 }
                 NetCommand::Close { link } => {
                     self.peers.close(link, self.now, &mut self.ring).map(|()| None)?
                 }
-                NetCommand::Rebind(own) => Some(Order::Listen(own)),
+                NetCommand::Rebind(own) => Some(ConnectorCommand::Listen(own)),
                 NetCommand::Dial { link, addresses, greeting } => {
                     self.peers.expect(link);
-                    Some(Order::Dial { link, addresses, greeting })
+                    Some(ConnectorCommand::Dial { link, addresses, greeting })
                 }
             };
-            order.into_iter().for_each(|order| hand_to(self.helpers.switchboard.as_ref(), order));
+            connector_command
+                .into_iter()
+                .for_each(|connector_command| hand_to(self.helpers.connector.as_ref(), connector_command));
         }
         self.effects.member_saves.drain(..).for_each(|save| hand_to(self.helpers.members.as_ref(), save));
-        self.lookout.on_storing(&self.effects.storage, self.helpers.stopwatch.now);
+        self.idle_spin.on_storing(&self.effects.storage, self.helpers.metrics.now);
         self.effects.storage.drain(..).for_each(|command| self.store.submit(command));
         if self.now >= self.purge_at {
             self.purge_at = self.now + self.purge_interval;
@@ -240,7 +242,7 @@ impl Sequencer {
         }
         let appended = self.store.stats().txns_appended;
         if let Some(write) = self.store.next_write() {
-            self.helpers.stopwatch.on_writing(appended);
+            self.helpers.metrics.on_writing(appended);
             if write.needs_flush() {
                 self.helpers.disk.write(write)
             } else {
@@ -252,7 +254,7 @@ impl Sequencer {
         }
         self.record_at = self.store.record_progress(self.now);
         while let Some(job) = self.store.next_job() {
-            self.helpers.stopwatch.on_job(job.lane());
+            self.helpers.metrics.on_job(job.lane());
             self.helpers.disk.submit(job);
         }
         if self.bus.is_backed_up() {
@@ -271,9 +273,9 @@ impl Sequencer {
             .min(self.purge_at)
             .min(self.record_at)
             .min(self.stop_by);
-        let patience = (deadline - self.now).min(LONGEST_SLEEP);
+        let timeout = (deadline - self.now).min(LONGEST_SLEEP);
         let is_busy = self.report_stored()
-            || patience == Millis(0)
+            || timeout == Millis(0)
             || self.replica.has_work()
             || self.has_stopped()
             || self.finds_work_by_spinning()?;
@@ -285,22 +287,22 @@ impl Sequencer {
             return Ok(self.ring.enter(None)?);
         }
         // Whoever queues work from here on wakes us.
-        let is_idle = self.helpers.mail.is_empty()
+        let is_idle = self.helpers.control.is_empty()
             && !self.take_finished_jobs()?
             && (self.bus.is_backed_up() || !self.peers.has_idle());
-        let entered = self.ring.enter(is_idle.then(|| Duration::from_millis(patience.0)));
+        let entered = self.ring.enter(is_idle.then(|| Duration::from_millis(timeout.0)));
         self.bus.unparked();
         Ok(entered?)
     }
 
     fn finds_work_by_spinning(&mut self) -> Result<bool> {
-        if !self.lookout.is_wanted() {
+        if !self.idle_spin.is_wanted() {
             return Ok(false);
         }
         self.ring.enter(None)?;
-        Ok(self
-            .lookout
-            .finds(|| self.ring.has_news() || self.bus.has_submissions() || !self.helpers.mail.is_empty()))
+        Ok(self.idle_spin.finds_work(|| {
+            self.ring.has_completions() || self.bus.has_submissions() || !self.helpers.control.is_empty()
+        }))
     }
 }
 

@@ -10,19 +10,19 @@ use storage::{
 use zab::{LinkId, Port};
 
 use crate::runtime::bus::Waker;
-use crate::runtime::sequencer::peer_handshake::Secured;
+use crate::runtime::sequencer::peer_handshake::PeerStream;
 use crate::runtime::sequencer::stage_metrics::Timings;
 
 /// Senders wait when this many are unread.
-const MAIL_MAX: usize = 256;
+const CONTROL_MAX: usize = 256;
 
-type Question = Box<dyn FnOnce(&mut Replica, &mut Store) + Send>;
+type Query = Box<dyn FnOnce(&mut Replica, &mut Store) + Send>;
 
-pub(super) enum Mail {
-    Accepted(Port, Secured),
-    Dialled(LinkId, Option<Secured>),
+pub(super) enum Control {
+    Accepted(Port, PeerStream),
+    Dialled(LinkId, Option<PeerStream>),
     MembersSaved,
-    Ask(Question),
+    Ask(Query),
     ReadTimings(Sender<Timings>),
     ResetTimings,
     Stop,
@@ -30,20 +30,20 @@ pub(super) enum Mail {
 }
 
 #[derive(Clone)]
-pub(super) struct Post {
-    mailbox: Sender<Mail>,
+pub(super) struct ControlSender {
+    sender: Sender<Control>,
     waker: Waker,
 }
 
-impl Post {
-    pub fn new(waker: Waker) -> (Self, Receiver<Mail>) {
-        let (mailbox, mail) = crossbeam_channel::bounded(MAIL_MAX);
-        (Self { mailbox, waker }, mail)
+impl ControlSender {
+    pub fn new(waker: Waker) -> (Self, Receiver<Control>) {
+        let (sender, control) = crossbeam_channel::bounded(CONTROL_MAX);
+        (Self { sender, waker }, control)
     }
 
     /// Mail to a sequencer that has stopped is dropped.
-    pub fn send(&self, mail: Mail) {
-        if self.mailbox.send(mail).is_ok() {
+    pub fn send(&self, control: Control) {
+        if self.sender.send(control).is_ok() {
             self.waker.wake();
         }
     }
@@ -51,15 +51,15 @@ impl Post {
 
 /// Each call blocks only its caller. Answers are `None`, or empty, once the sequencer has stopped.
 #[derive(Clone)]
-pub struct Handle(pub(super) Post);
+pub struct Handle(pub(super) ControlSender);
 
 impl Handle {
     fn ask<R: Send + 'static>(
         &self,
-        question: impl FnOnce(&mut Replica, &mut Store) -> R + Send + 'static,
+        query: impl FnOnce(&mut Replica, &mut Store) -> R + Send + 'static,
     ) -> Option<R> {
         let (reply, answer) = crossbeam_channel::bounded(1);
-        self.0.send(Mail::Ask(Box::new(move |replica, store| _ = reply.send(question(replica, store)))));
+        self.0.send(Control::Ask(Box::new(move |replica, store| _ = reply.send(query(replica, store)))));
         answer.recv().ok()
     }
 
@@ -77,12 +77,12 @@ impl Handle {
 
     pub fn timings(&self) -> Option<Timings> {
         let (reply, answer) = crossbeam_channel::bounded(1);
-        self.0.send(Mail::ReadTimings(reply));
+        self.0.send(Control::ReadTimings(reply));
         answer.recv().ok()
     }
 
     pub fn reset_timings(&self) {
-        self.0.send(Mail::ResetTimings);
+        self.0.send(Control::ResetTimings);
     }
 
     /// Returns the counts from before the snapshot.
@@ -105,6 +105,6 @@ impl Handle {
 
     /// The sequencer finishes what is open, a leader hands over, and its thread ends.
     pub fn stop(&self) {
-        self.0.send(Mail::Stop);
+        self.0.send(Control::Stop);
     }
 }

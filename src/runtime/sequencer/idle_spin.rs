@@ -4,32 +4,32 @@ use std::time::{Duration, Instant};
 
 use zab::storage_commands::Command;
 
-use crate::runtime::spin::Vigil;
+use crate::runtime::spin::CommitSpin;
 
-pub(super) struct Lookout {
+pub(super) struct IdleSpin {
     /// It always looks for this long.
     spin: Duration,
-    vigil: Vigil,
+    commit_spin: CommitSpin,
 }
 
-impl Lookout {
-    pub fn new(spin: Duration, vigil: Duration) -> Self {
-        Self { spin, vigil: Vigil::new(vigil) }
+impl IdleSpin {
+    pub fn new(spin: Duration, commit_spin: Duration) -> Self {
+        Self { spin, commit_spin: CommitSpin::new(commit_spin) }
     }
 
     pub fn on_storing(&mut self, commands: &[Command], now: Instant) {
         let appends = commands.iter().filter(|command| matches!(command, Command::Append { .. }));
-        self.vigil.on_writes(appends.count(), now);
+        self.commit_spin.on_writes(appends.count(), now);
     }
 
     pub fn is_wanted(&self) -> bool {
-        !self.spin.is_zero() || self.vigil.is_kept()
+        !self.spin.is_zero() || self.commit_spin.is_active()
     }
 
     /// Whether work came in time.
-    pub fn finds(&mut self, mut has_work: impl FnMut() -> bool) -> bool {
+    pub fn finds_work(&mut self, mut has_work: impl FnMut() -> bool) -> bool {
         let until = Instant::now() + self.spin;
-        while Instant::now() < until || self.vigil.goes_on() {
+        while Instant::now() < until || self.commit_spin.should_spin() {
             if has_work() {
                 return true;
             }

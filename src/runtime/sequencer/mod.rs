@@ -20,13 +20,13 @@ use anyhow::Context as _;
 use crossbeam_channel::Sender;
 use event_loop::{Helpers, Sequencer};
 pub use handle::Handle;
-use handle::{Mail, Post};
+use handle::{Control, ControlSender};
 pub use peer_connector::Network;
 use replica::{
     Replica, {self},
 };
 use ring::Ring;
-use stage_metrics::Stopwatch;
+use stage_metrics::StageMetrics;
 pub use stage_metrics::Timings;
 use storage::Store;
 use zab::SaveMembers;
@@ -34,7 +34,7 @@ use zab::storage_commands::Recovered;
 
 use crate::disk::Workers;
 use crate::runtime::bus::SequencerEnd;
-use crate::runtime::sequencer::idle_spin::Lookout;
+use crate::runtime::sequencer::idle_spin::IdleSpin;
 
 /// Writes a dynamic config file durably. It runs on a thread of its own.
 pub type MembersWriter = Box<dyn FnMut(&SaveMembers) -> io::Result<()> + Send>;
@@ -49,7 +49,7 @@ pub struct Settings {
     /// How long to look for more work before sleeping.
     pub spin: Duration,
     /// How long it looks after each of a run of single writes.
-    pub vigil: Duration,
+    pub commit_spin: Duration,
     /// A log write that takes longer is warned of.
     pub slow_flush: Duration,
 }
@@ -62,19 +62,19 @@ pub fn spawn(
     recovered: Recovered,
     bus: SequencerEnd,
 ) -> io::Result<(Handle, JoinHandle<anyhow::Result<()>>)> {
-    let Settings { replica, ensemble, purge_interval, core, spin, vigil, slow_flush } = settings;
-    let (post, mail) = Post::new(bus.waker());
+    let Settings { replica, ensemble, purge_interval, core, spin, commit_spin, slow_flush } = settings;
+    let (control_sender, control) = ControlSender::new(bus.waker());
     let waker = bus.waker();
     let mut helpers = Helpers {
-        mail,
+        control,
         disk: Workers::start(move || waker.wake())?,
-        switchboard: None,
+        connector: None,
         members: None,
-        stopwatch: Stopwatch::new(slow_flush, replica.ensemble.is_some()),
+        metrics: StageMetrics::new(slow_flush, replica.ensemble.is_some()),
     };
     if let Some((network, write)) = ensemble {
-        helpers.switchboard = Some(peer_connector::spawn(network, post.clone())?);
-        helpers.members = Some(spawn_members_writer(write, post.clone())?);
+        helpers.connector = Some(peer_connector::spawn(network, control_sender.clone())?);
+        helpers.members = Some(spawn_members_writer(write, control_sender.clone())?);
     }
     let run = move || {
         if let Some(id) = core {
@@ -86,18 +86,22 @@ pub fn spawn(
         crate::host::time_slice::shorten();
         let ring = Ring::new().context("cannot make the sequencer's io_uring")?;
         let replica = Replica::new(replica, recovered, event_loop::time());
-        Sequencer::new(replica, store, ring, bus, helpers, purge_interval, Lookout::new(spin, vigil)).run()
+        Sequencer::new(replica, store, ring, bus, helpers, purge_interval, IdleSpin::new(spin, commit_spin))
+            .run()
     };
-    Ok((Handle(post), thread::Builder::new().name("sequencer".into()).spawn(run)?))
+    Ok((Handle(control_sender), thread::Builder::new().name("sequencer".into()).spawn(run)?))
 }
 
 /// Nothing is acknowledged until a save is answered, which bounds the channel.
-fn spawn_members_writer(mut write: MembersWriter, post: Post) -> io::Result<Sender<SaveMembers>> {
+fn spawn_members_writer(
+    mut write: MembersWriter,
+    control_sender: ControlSender,
+) -> io::Result<Sender<SaveMembers>> {
     let (saves, inbox) = crossbeam_channel::unbounded();
     let work = move || {
         for save in inbox {
             let written = write(&save).context("cannot write the dynamic configuration");
-            post.send(written.map_or_else(Mail::Failed, |()| Mail::MembersSaved));
+            control_sender.send(written.map_or_else(Control::Failed, |()| Control::MembersSaved));
         }
     };
     thread::Builder::new().name("members".into()).spawn(work)?;

@@ -16,12 +16,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{SockRef, TcpKeepalive};
 use zab::{LinkId, Port};
 
-use super::handle::{Mail, Post};
+use super::handle::{Control, ControlSender};
 use crate::runtime::sequencer::peer_handshake;
-use crate::runtime::sequencer::peer_handshake::Secured;
+use crate::runtime::sequencer::peer_handshake::PeerStream;
 use crate::security::complain;
-use crate::security::sasl::Quorum;
-use crate::security::tls::{Context, Gate};
+use crate::security::sasl::QuorumAuth;
+use crate::security::tls::{Context, TlsListenerConfig};
 
 /// Dials that wait for a name server or a silent host, each on a thread.
 const DIALS_MAX: usize = 256;
@@ -40,63 +40,70 @@ pub struct Network {
     /// `quorumListenOnAllIPs`
     pub listen_on_all_ips: bool,
     /// How long a port that is taken is tried, before that ends the process.
-    pub port_patience: Duration,
+    pub port_timeout: Duration,
     pub connect_timeout: Duration,
     /// How long sent bytes may go unacknowledged. Without it a link would sleep through TCP's
     /// ever longer retransmission gaps after a partition has healed.
     pub delivery_timeout: Duration,
     pub keep_alive: bool,
-    pub from_peers: Option<Gate>,
+    pub from_peers: Option<TlsListenerConfig>,
     pub to_peers: Option<Arc<Context>>,
-    pub sasl: Option<Arc<Quorum>>,
+    pub sasl: Option<Arc<QuorumAuth>>,
     /// Waits a moment for a port that is taken.
     pub bind: fn(&Address) -> io::Result<TcpListener>,
 }
 
-pub(super) enum Order {
+pub(super) enum ConnectorCommand {
     Dial { link: LinkId, addresses: Vec<Address>, greeting: Vec<u8> },
     Listen(Member),
 }
 
-struct Switchboard {
+struct PeerConnector {
     network: Arc<Network>,
-    post: Post,
+    control_sender: ControlSender,
     /// Dropping an entry ends its listener.
     listeners: BTreeMap<(Port, String, u16), Arc<()>>,
     dials: Arc<()>,
 }
 
 /// The replica has at most one dial open for each of its links, which bounds the channel.
-pub(super) fn spawn(network: Network, post: Post) -> io::Result<Sender<Order>> {
-    let (orders, inbox) = crossbeam_channel::unbounded();
+pub(super) fn spawn(network: Network, control_sender: ControlSender) -> io::Result<Sender<ConnectorCommand>> {
+    let (commands, inbox) = crossbeam_channel::unbounded();
     let own = network.own.clone();
-    let mut board =
-        Switchboard { network: Arc::new(network), post, listeners: BTreeMap::new(), dials: Arc::new(()) };
-    board.listen(&own)?;
+    let mut connector = PeerConnector {
+        network: Arc::new(network),
+        control_sender,
+        listeners: BTreeMap::new(),
+        dials: Arc::new(()),
+    };
+    connector.listen(&own)?;
     let work = move || {
-        for order in inbox {
-            let done = match order {
-                Order::Dial { link, addresses, greeting } => board.dial(link, addresses, greeting),
-                Order::Listen(own) => board.listen(&own),
+        for connector_command in inbox {
+            let done = match connector_command {
+                ConnectorCommand::Dial { link, addresses, greeting } => {
+                    connector.dial(link, addresses, greeting)
+                }
+                ConnectorCommand::Listen(own) => connector.listen(&own),
             };
             if let Err(error) = done {
-                board.post.send(Mail::Failed(
+                connector.control_sender.send(Control::Failed(
                     anyhow::Error::new(error).context("cannot start a thread for a peer port"),
                 ));
             }
         }
     };
     thread::Builder::new().name("switchboard".into()).spawn(work)?;
-    Ok(orders)
+    Ok(commands)
 }
 
-impl Switchboard {
+impl PeerConnector {
     fn dial(&self, link: LinkId, addresses: Vec<Address>, greeting: Vec<u8>) -> io::Result<()> {
         if Arc::strong_count(&self.dials) > DIALS_MAX {
-            self.post.send(Mail::Dialled(link, None));
+            self.control_sender.send(Control::Dialled(link, None));
             return Ok(());
         }
-        let (network, post, counted) = (self.network.clone(), self.post.clone(), self.dials.clone());
+        let (network, control_sender, counted) =
+            (self.network.clone(), self.control_sender.clone(), self.dials.clone());
         let work = move || {
             let timeout =
                 if addresses.len() > 1 { TIMEOUT_WITH_ALTERNATIVES } else { network.connect_timeout };
@@ -110,7 +117,7 @@ impl Switchboard {
                     })
                     .ok()
             };
-            post.send(Mail::Dialled(link, addresses.iter().find_map(attempt)));
+            control_sender.send(Control::Dialled(link, addresses.iter().find_map(attempt)));
             drop(counted);
         };
         thread::Builder::new().name("dial".into()).spawn(work).map(drop)
@@ -119,13 +126,14 @@ impl Switchboard {
     fn listen(&mut self, own: &Member) -> io::Result<()> {
         let mut old = std::mem::take(&mut self.listeners);
         for addresses in &own.addresses {
-            let feeding = self.network.observer_master_port.filter(|_| own.is_voter());
-            let feeding = feeding.map(|port| (Port::ObserverMaster, &addresses.quorum.host, port));
+            let observer_master = self.network.observer_master_port.filter(|_| own.is_voter());
+            let observer_master =
+                observer_master.map(|port| (Port::ObserverMaster, &addresses.quorum.host, port));
             let (election, quorum) = (&addresses.election, &addresses.quorum);
             for (port, host, number) in
                 [(Port::Election, &election.host, election.port), (Port::Quorum, &quorum.host, quorum.port)]
                     .into_iter()
-                    .chain(feeding)
+                    .chain(observer_master)
             {
                 let key = (
                     port,
@@ -145,11 +153,12 @@ impl Switchboard {
     }
 
     fn start_listener(&self, port: Port, address: Address) -> io::Result<Arc<()>> {
-        let (network, post, wanted) = (self.network.clone(), self.post.clone(), Arc::new(()));
+        let (network, control_sender, wanted) =
+            (self.network.clone(), self.control_sender.clone(), Arc::new(()));
         let watched = Arc::downgrade(&wanted);
         let work = move || {
-            if let Some(listener) = bind(port, &address, &network, &watched, &post) {
-                accept(port, &listener, &network, &watched, &post);
+            if let Some(listener) = bind(port, &address, &network, &watched, &control_sender) {
+                accept(port, &listener, &network, &watched, &control_sender);
             }
         };
         thread::Builder::new().name("peer-accept".into()).spawn(work)?;
@@ -183,16 +192,16 @@ fn bind(
     address: &Address,
     network: &Network,
     wanted: &Weak<()>,
-    post: &Post,
+    control_sender: &ControlSender,
 ) -> Option<TcpListener> {
     let began = Instant::now();
-    let is_hopeless = || port != Port::ObserverMaster && began.elapsed() >= network.port_patience;
+    let has_timed_out = || port != Port::ObserverMaster && began.elapsed() >= network.port_timeout;
     for attempt in (0u64..).take_while(|_| wanted.strong_count() > 0) {
         match (network.bind)(address).and_then(|listener| listener.set_nonblocking(true).map(|()| listener)) {
             Ok(listener) => return Some(listener),
-            Err(error) if error.kind() == ErrorKind::AddrInUse && is_hopeless() => {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && has_timed_out() => {
                 let doing = format!("cannot listen on {address}, the {port:?} port");
-                post.send(Mail::Failed(anyhow::Error::new(error).context(doing)));
+                control_sender.send(Control::Failed(anyhow::Error::new(error).context(doing)));
                 break;
             }
             Err(error) if attempt % 60 == 0 => {
@@ -205,12 +214,18 @@ fn bind(
     None
 }
 
-fn accept(port: Port, listener: &TcpListener, network: &Arc<Network>, wanted: &Weak<()>, post: &Post) {
+fn accept(
+    port: Port,
+    listener: &TcpListener,
+    network: &Arc<Network>,
+    wanted: &Weak<()>,
+    control_sender: &ControlSender,
+) {
     let handshakes = Arc::new(());
     while wanted.strong_count() > 0 {
         match listener.accept() {
             Ok((socket, caller)) => {
-                if let Err(error) = admit(socket, caller, port, network, &handshakes, post) {
+                if let Err(error) = admit(socket, caller, port, network, &handshakes, control_sender) {
                     refuse(caller, port, &error);
                 }
             }
@@ -232,20 +247,20 @@ fn admit(
     port: Port,
     network: &Arc<Network>,
     handshakes: &Arc<()>,
-    post: &Post,
+    control_sender: &ControlSender,
 ) -> io::Result<()> {
     let socket = tune(socket, network)?;
     if !peer_handshake::checks_callers(network) {
-        post.send(Mail::Accepted(port, Secured::plain(socket)));
+        control_sender.send(Control::Accepted(port, PeerStream::plain(socket)));
         return Ok(());
     }
     if Arc::strong_count(handshakes) > HANDSHAKES_MAX {
         return Err(io::Error::other("too many handshakes are unfinished"));
     }
-    let (network, post, counted) = (network.clone(), post.clone(), handshakes.clone());
+    let (network, control_sender, counted) = (network.clone(), control_sender.clone(), handshakes.clone());
     let work = move || {
         match peer_handshake::accepted(socket, port, &network) {
-            Ok(secured) => post.send(Mail::Accepted(port, secured)),
+            Ok(stream) => control_sender.send(Control::Accepted(port, stream)),
             Err(error) => refuse(caller, port, &error),
         }
         drop(counted);

@@ -15,16 +15,16 @@ use crate::runtime::sequencer::peer_connector::Network;
 use crate::security::tls::{Records, Stream};
 
 /// For all of one connection's handshakes together.
-const PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) struct Secured {
+pub(super) struct PeerStream {
     pub socket: TcpStream,
     pub tls: Option<Box<Records>>,
     /// Bytes of the peer's that have been read already, and are for the replica.
     pub received: Vec<u8>,
 }
 
-impl Secured {
+impl PeerStream {
     pub fn plain(socket: TcpStream) -> Self {
         Self { socket, tls: None, received: Vec::new() }
     }
@@ -44,8 +44,8 @@ pub(super) fn dialled(
     address: &Address,
     greeting: &[u8],
     network: &Network,
-) -> Result<Secured> {
-    let mut stream = Stream::new(socket, Some(Instant::now() + PATIENCE));
+) -> Result<PeerStream> {
+    let mut stream = Stream::new(socket, Some(Instant::now() + HANDSHAKE_TIMEOUT));
     if let Some(context) = &network.to_peers {
         stream.dial_tls(context, &address.host)?;
     }
@@ -53,7 +53,7 @@ pub(super) fn dialled(
     if let Some(sasl) = &network.sasl {
         sasl.dial(&mut stream, &address.host)?;
     }
-    Secured::new(stream, Vec::new())
+    PeerStream::new(stream, Vec::new())
 }
 
 /// Whether `accepted` has anything to do.
@@ -61,10 +61,10 @@ pub(super) fn checks_callers(network: &Network) -> bool {
     network.from_peers.is_some() || network.sasl.is_some()
 }
 
-pub(super) fn accepted(socket: TcpStream, port: Port, network: &Network) -> Result<Secured> {
-    let mut stream = Stream::new(socket, Some(Instant::now() + PATIENCE));
-    if let Some(gate) = &network.from_peers {
-        stream.accept_tls(gate)?;
+pub(super) fn accepted(socket: TcpStream, port: Port, network: &Network) -> Result<PeerStream> {
+    let mut stream = Stream::new(socket, Some(Instant::now() + HANDSHAKE_TIMEOUT));
+    if let Some(listener_tls) = &network.from_peers {
+        stream.accept_tls(listener_tls)?;
     }
     let mut received = Vec::new();
     if let Some(sasl) = &network.sasl {
@@ -73,7 +73,7 @@ pub(super) fn accepted(socket: TcpStream, port: Port, network: &Network) -> Resu
         }
         received.extend(sasl.accept(&mut stream)?);
     }
-    Secured::new(stream, received)
+    PeerStream::new(stream, received)
 }
 
 /// It comes before SASL, and counts only if that succeeds. No byte past its end is read.

@@ -11,7 +11,7 @@ use replica::{LinkEvent, Replica};
 use zab::LinkId;
 
 use super::ring::{Operation, Ring};
-use crate::runtime::sequencer::peer_handshake::Secured;
+use crate::runtime::sequencer::peer_handshake::PeerStream;
 use crate::security::complain;
 use crate::security::tls::Records;
 
@@ -20,7 +20,7 @@ const RECEIVE_BYTES: usize = 256 * 1024;
 const LINGER: Millis = Millis(1000);
 
 #[derive(Default)]
-struct Wire {
+struct PeerSocket {
     /// `None` while it is being dialled.
     socket: Option<Arc<TcpStream>>,
     tls: Option<Box<Records>>,
@@ -33,52 +33,57 @@ struct Wire {
 }
 
 #[derive(Default)]
-pub(super) struct Peers {
-    wires: HashMap<LinkId, Wire>,
+pub(super) struct PeerSockets {
+    sockets: HashMap<LinkId, PeerSocket>,
     lingering: VecDeque<(Millis, LinkId)>,
     /// Receives to start again, once the shards can take what they may bring.
     idle: Vec<Operation>,
     decrypted: Vec<u8>,
 }
 
-impl Peers {
+impl PeerSockets {
     pub fn expect(&mut self, link: LinkId) {
-        self.wires.insert(link, Wire::default());
+        self.sockets.insert(link, PeerSocket::default());
     }
 
     /// Returns what has been received already, if the link is still wanted.
-    pub fn attach(&mut self, link: LinkId, secured: Secured, ring: &mut Ring) -> io::Result<Option<Vec<u8>>> {
-        let Some(wire) = self.wires.get_mut(&link) else { return Ok(None) };
-        let Secured { socket, tls, received } = secured;
-        wire.tls = tls;
-        let socket = wire.socket.insert(Arc::new(socket)).clone();
+    pub fn attach(
+        &mut self,
+        link: LinkId,
+        stream: PeerStream,
+        ring: &mut Ring,
+    ) -> io::Result<Option<Vec<u8>>> {
+        let Some(peer) = self.sockets.get_mut(&link) else { return Ok(None) };
+        let PeerStream { socket, tls, received } = stream;
+        peer.tls = tls;
+        let socket = peer.socket.insert(Arc::new(socket)).clone();
         self.idle.push(Operation::Receive { link, socket, buffer: Vec::with_capacity(RECEIVE_BYTES) });
-        wire.send_more(link, ring).map(|()| Some(received))
+        peer.send_more(link, ring).map(|()| Some(received))
     }
 
     pub fn send(&mut self, link: LinkId, mut bytes: Vec<u8>, ring: &mut Ring) -> io::Result<()> {
-        let Some(wire) = self.wires.get_mut(&link) else { return Ok(()) };
-        if wire.unsent.is_empty() {
-            wire.unsent = bytes;
+        let Some(peer) = self.sockets.get_mut(&link) else { return Ok(()) };
+        if peer.unsent.is_empty() {
+            peer.unsent = bytes;
         } else {
-            wire.unsent.append(&mut bytes);
+            peer.unsent.append(&mut bytes);
         }
-        wire.send_more(link, ring)
+        peer.send_more(link, ring)
     }
 
     pub fn close(&mut self, link: LinkId, now: Millis, ring: &mut Ring) -> io::Result<()> {
-        let Some(wire) = self.wires.get_mut(&link).filter(|wire| wire.socket.is_some()) else {
-            self.wires.remove(&link);
+        let Some(peer) = self.sockets.get_mut(&link).filter(|peer| peer.socket.is_some()) else {
+            self.sockets.remove(&link);
             return Ok(());
         };
-        wire.is_closing = true;
+        peer.is_closing = true;
         self.lingering.push_back((now + LINGER, link));
-        wire.send_more(link, ring)
+        peer.send_more(link, ring)
     }
 
     /// Ends the operations that still use the socket. The last of them closes it.
     pub fn abandon(&mut self, link: LinkId) {
-        if let Some(socket) = self.wires.remove(&link).and_then(|wire| wire.socket) {
+        if let Some(socket) = self.sockets.remove(&link).and_then(|peer| peer.socket) {
             // It fails only if the connection is gone already.
             let _ = socket.shutdown(Shutdown::Both);
         }
@@ -94,11 +99,11 @@ impl Peers {
         let (Operation::Receive { link, .. } | Operation::Send { link, .. }) = operation else {
             unreachable!("only sockets are handled here")
         };
-        let Some(wire) = self.wires.get_mut(&link) else { return Ok(()) };
+        let Some(peer) = self.sockets.get_mut(&link) else { return Ok(()) };
         match (&mut operation, result) {
             (Operation::Receive { buffer, socket, .. }, Ok(1..)) => {
                 self.decrypted.clear();
-                let opened = wire.tls.as_mut().map(|tls| tls.open(buffer, &mut self.decrypted));
+                let opened = peer.tls.as_mut().map(|tls| tls.open(buffer, &mut self.decrypted));
                 let plain = if opened.is_some() { &self.decrypted } else { &*buffer };
                 if !plain.is_empty() {
                     replica.on_link(link, LinkEvent::Received(plain));
@@ -116,12 +121,12 @@ impl Peers {
                 self.idle.push(operation);
             }
             (Operation::Send { bytes, from, .. }, Ok(sent)) => {
-                let reported = sent.min(wire.unreported);
-                wire.unreported -= reported;
+                let reported = sent.min(peer.unreported);
+                peer.unreported -= reported;
                 replica.on_link(link, LinkEvent::Sent(reported));
                 *from += sent;
-                wire.is_sending = *from < bytes.len();
-                return if wire.is_sending { ring.start(operation) } else { wire.send_more(link, ring) };
+                peer.is_sending = *from < bytes.len();
+                return if peer.is_sending { ring.start(operation) } else { peer.send_more(link, ring) };
             }
             // What the peer said last is still to be received, and the end is reported after it.
             (Operation::Send { socket, .. }, Err(_)) => drop(socket.shutdown(Shutdown::Both)),
@@ -150,11 +155,11 @@ impl Peers {
     }
 
     pub fn has_sent_all(&self) -> bool {
-        self.wires.values().all(|wire| !wire.is_sending)
+        self.sockets.values().all(|peer| !peer.is_sending)
     }
 }
 
-impl Wire {
+impl PeerSocket {
     fn send_more(&mut self, link: LinkId, ring: &mut Ring) -> io::Result<()> {
         let Some(socket) = self.socket.as_ref().filter(|_| !self.is_sending) else { return Ok(()) };
         let mut bytes = std::mem::take(&mut self.unsent);

@@ -88,11 +88,11 @@ impl Ring {
         Ok(())
     }
 
-    /// Submits what was started, and waits up to `patience` for something to complete.
-    pub fn enter(&mut self, patience: Option<Duration>) -> io::Result<()> {
-        let timeout = Timespec::from(patience.unwrap_or_default());
-        let result = match patience {
-            Some(_) => self.uring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&timeout)),
+    /// Submits what was started, and waits up to `timeout` for something to complete.
+    pub fn enter(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let timespec = Timespec::from(timeout.unwrap_or_default());
+        let result = match timeout {
+            Some(_) => self.uring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&timespec)),
             None if self.uring.submission().taskrun() => self.collect_deferred(),
             None if self.uring.submission().is_empty() => Ok(0),
             None => self.uring.submit(),
@@ -120,11 +120,11 @@ impl Ring {
     /// Whether a log write is with the kernel, and there is nothing else to submit or collect.
     pub fn awaits_log(&mut self) -> bool {
         self.in_flight.iter().any(|(_, operation)| matches!(operation, Operation::Log(_)))
-            && !self.has_news()
+            && !self.has_completions()
             && self.uring.submission().is_empty()
     }
 
-    pub fn has_news(&mut self) -> bool {
+    pub fn has_completions(&mut self) -> bool {
         self.uring.submission().taskrun() || !self.uring.completion().is_empty()
     }
 

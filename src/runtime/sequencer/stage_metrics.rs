@@ -49,13 +49,13 @@ pub struct Timings {
 }
 
 /// The last txn of a batch that has not committed.
-struct Open {
+struct UncommittedBatch {
     zxid: Zxid,
     proposed: Instant,
     wall_ms: i64,
 }
 
-pub(super) struct Stopwatch {
+pub(super) struct StageMetrics {
     timings: Timings,
     /// When the clock was last read.
     pub now: Instant,
@@ -64,7 +64,7 @@ pub(super) struct Stopwatch {
     progress: Progress,
     state_since: Instant,
     unavailable_since: Instant,
-    open: VecDeque<Open>,
+    open: VecDeque<UncommittedBatch>,
     writing_since: Option<Instant>,
     txns_written: u64,
     slow_flush: Duration,
@@ -73,7 +73,7 @@ pub(super) struct Stopwatch {
     snapshots_written: u64,
 }
 
-impl Stopwatch {
+impl StageMetrics {
     pub fn new(slow_flush: Duration, is_member: bool) -> Self {
         let (now, state) = (Instant::now(), if is_member { ZabState::Election } else { ZabState::Broadcast });
         Self {
@@ -151,13 +151,13 @@ impl Stopwatch {
         });
         let age_ms = |wall_ms: i64| self.time.wall_ms.saturating_sub(wall_ms).max(0) as u64;
         if let Some((zxid, wall_ms)) = last_txn.filter(|_| self.open.len() < MAX_OPEN) {
-            self.open.push_back(Open { zxid, proposed: self.now, wall_ms });
+            self.open.push_back(UncommittedBatch { zxid, proposed: self.now, wall_ms });
             if !self.progress.is_leading {
                 self.timings.proposal_ms.record(age_ms(wall_ms));
             }
         }
-        let Some(Command::Committed(root)) = commands.last() else { return };
-        while let Some(open) = self.open.pop_front_if(|open| open.zxid <= root.zxid()) {
+        let Some(Command::Committed(view)) = commands.last() else { return };
+        while let Some(open) = self.open.pop_front_if(|open| open.zxid <= view.zxid()) {
             self.timings.propagation_ms.record(age_ms(open.wall_ms));
             let waited = self.now - open.proposed;
             if self.is_member {

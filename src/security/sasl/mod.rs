@@ -17,7 +17,7 @@ pub use client::Initiator;
 pub use gssapi::use_krb5_conf;
 pub use jaas::{Jaas, JaasError, Section};
 pub use names::{Naming, Rules};
-pub use quorum::Quorum;
+pub use quorum::QuorumAuth;
 pub use server::{Acceptor, Exchange, Server, Step};
 
 /// Active Directory's tickets, the largest in use, stay below this.

@@ -21,7 +21,7 @@ const GO_ON: i32 = 0;
 const DONE: i32 = 1;
 const FAILED: i32 = -1;
 
-pub struct Quorum {
+pub struct QuorumAuth {
     acceptor: Acceptor,
     /// Otherwise a caller that begins no exchange is let through.
     is_required: bool,
@@ -31,7 +31,7 @@ pub struct Quorum {
     hosts: Mutex<BTreeSet<String>>,
 }
 
-impl Quorum {
+impl QuorumAuth {
     pub fn new(acceptor: Acceptor, is_required: bool, initiator: Option<Initiator>) -> Self {
         Self { acceptor, is_required, initiator, hosts: Mutex::default() }
     }
@@ -96,7 +96,7 @@ impl Quorum {
     }
 }
 
-impl fmt::Debug for Quorum {
+impl fmt::Debug for QuorumAuth {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Quorum").finish_non_exhaustive()
     }

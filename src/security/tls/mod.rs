@@ -60,7 +60,7 @@ pub struct Settings {
 
 /// How a listener uses TLS.
 #[derive(Clone, Debug)]
-pub struct Gate {
+pub struct TlsListenerConfig {
     pub context: Arc<Context>,
     /// Port unification: the first byte says whether the caller speaks TLS.
     pub allows_plain: bool,

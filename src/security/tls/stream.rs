@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustls::Connection;
 
-use super::{Context, FIRST_BYTE, Gate, Records};
+use super::{Context, FIRST_BYTE, Records, TlsListenerConfig};
 
 /// It reads no further ahead than TLS must, so it can be taken apart between any two messages.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl Stream {
     }
 
     /// Shakes hands as the side that was called, unless the gate lets a plain caller through.
-    pub fn accept_tls(&mut self, gate: &Gate) -> io::Result<()> {
+    pub fn accept_tls(&mut self, gate: &TlsListenerConfig) -> io::Result<()> {
         let mut first = [0];
         match self.socket.within(|socket| socket.peek(&mut first))? {
             0 => Err(ErrorKind::UnexpectedEof.into()),

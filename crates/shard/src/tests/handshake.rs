@@ -52,7 +52,7 @@ fn a_client_that_is_ahead_or_finds_no_service_is_closed_without_a_word() {
     let rig = &mut Rig::new();
     assert_eq!(answer(rig, ConnectRequest { last_zxid_seen: Zxid(1), ..HELLO }), (vec![], true));
     let client = rig.connect(2);
-    rig.serve(Service::Down);
+    rig.serve(ServingState::Down);
     assert!(rig.is_closed(client));
     assert_eq!(answer(rig, HELLO), (vec![], true));
 }
@@ -70,7 +70,7 @@ fn requests_may_be_pipelined_behind_a_handshake() {
 #[test]
 fn read_only_service_admits_only_those_who_ask_and_refuses_their_writes() {
     let rig = &mut Rig::new();
-    rig.serve(Service::ReadOnly);
+    rig.serve(ServingState::ReadOnly);
     assert_eq!(answer(rig, HELLO), (vec![], true));
     let willing = ConnectRequest { read_only: Some(true), ..HELLO };
     assert_eq!(answer(rig, willing).0[36], 1);
@@ -200,7 +200,7 @@ fn a_words_caller_is_timed_out_for_not_reading_and_never_for_waiting() {
     let rig = &mut Rig::new();
     let caller = rig.open(0);
     rig.send(caller, b"wchp");
-    let word = rig.shards[0].core.words.pop().unwrap();
+    let word = rig.shards[0].state.words.pop().unwrap();
     rig.pass(60_000);
     assert!(!rig.is_closed(caller));
     word.chunks.send(b"/late".into()).unwrap();

@@ -22,7 +22,7 @@ fn a_frame_may_be_as_long_as_the_limit_and_only_set_watches_longer() {
     let path = "x".repeat(most);
     let mut restore = watches::set_watches(0, [&[], &[&path, &path], &[], &[], &[]]);
     assert_eq!(rig.call(client, &restore).outcome(), ok(-8));
-    assert_eq!((rig.shards[0].stats().buffered_bytes, rig.shards[0].core.reserved), (0, 0));
+    assert_eq!((rig.shards[0].stats().buffered_bytes, rig.shards[0].state.reserved), (0, 0));
 
     restore[..4].copy_from_slice(&(limits::SET_WATCHES_FRAME_LIMIT as i32 + 1).to_be_bytes());
     for frame in [set(1, "/", &vec![0; most + 1]), restore] {
@@ -63,7 +63,7 @@ fn the_limits_on_writes_in_flight_count_other_shards() {
 fn a_long_pipeline_is_served_in_turns() {
     let rig = &mut Rig::new();
     let client = rig.connect(0);
-    rig.shards[0].receive(client.slot as usize, &ping().repeat(5000), Guess::default(), START);
+    rig.shards[0].receive(client.slot as usize, &ping().repeat(5000), LookupHint::default(), START);
     assert_eq!(rig.shards[0].stats().counters.read_latency_ms.count, limits::TURN as u64);
     assert_eq!(rig.messages(client).len(), 5000);
 }

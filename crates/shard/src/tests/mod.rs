@@ -17,11 +17,11 @@ use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::write::Write;
 use proto::{Acl, ErrorCode, EventKind, OpCode, Put, Reader, SessionId, Stat, Zxid};
 use state::acl::AclList;
-use state::messages::{Batch, ConnId, Item, Request, Service, Submission};
+use state::messages::{Batch, ConnId, Item, Request, ServingState, Submission};
 use state::session::Password;
-use state::tree::{Guess, Observer, Options, Tree};
+use state::tree::{ApplyListener, LookupHint, Options, Tree};
 
-use super::{Rules, Settings};
+use super::{Settings, ShardConfig};
 use crate::shard::shard::Shard;
 
 const TIMEOUT_MS: i32 = 30_000;
@@ -39,7 +39,7 @@ struct Replica {
 
 struct Events<'a>(&'a mut Vec<Item>, &'a mut Vec<u8>, Zxid);
 
-impl Observer for Events<'_> {
+impl ApplyListener for Events<'_> {
     fn event(&mut self, kind: EventKind, path: &str, acl: Option<&AclList>) {
         let start = self.1.len();
         self.1.extend_from_slice(path.as_bytes());
@@ -77,7 +77,7 @@ impl Replica {
 
     fn write(&mut self, request: &Request) {
         if request.follows_read {
-            self.end_step();
+            self.end_segment();
         }
         let change = match Write::decode(request.opcode, &request.body) {
             Ok(Write::Create(create)) => {
@@ -98,13 +98,13 @@ impl Replica {
         self.step.push(Item::Reply { conn: request.conn, zxid: self.zxid, err: ErrorCode::Ok, body: 0..0 });
     }
 
-    fn end_step(&mut self) {
-        self.batch.items.push(Item::Step(self.tree.publish()));
+    fn end_segment(&mut self) {
+        self.batch.items.push(Item::View(self.tree.freeze()));
         self.batch.items.append(&mut self.step);
     }
 
     fn finish(&mut self) -> Batch {
-        self.end_step();
+        self.end_segment();
         std::mem::take(&mut self.batch)
     }
 }
@@ -241,12 +241,12 @@ impl Rig {
     }
 
     fn with(change: impl FnOnce(&mut Settings)) -> Self {
-        let mut rules = Rules::default();
-        change(&mut rules.settings);
-        let shards = (0..3).map(|index| Shard::new(index, 3, rules.clone(), START)).collect();
+        let mut config = ShardConfig::default();
+        change(&mut config.settings);
+        let shards = (0..3).map(|index| Shard::new(index, 3, config.clone(), START)).collect();
         let mut rig = Self { shards, replica: Replica::new(), now: START };
         rig.commit();
-        rig.serve(Service::Serving);
+        rig.serve(ServingState::Serving);
         rig
     }
 
@@ -277,7 +277,7 @@ impl Rig {
         let (now, slot) = (self.now, client.slot as usize);
         let shard = self.shard(client);
         while let len @ 1.. = shard.receive_len(slot).min(bytes.len()) {
-            shard.receive(slot, bytes.split_off(..len).unwrap(), Guess::default(), now);
+            shard.receive(slot, bytes.split_off(..len).unwrap(), LookupHint::default(), now);
             while shard.has_work() {
                 shard.work(now);
             }
@@ -317,8 +317,8 @@ impl Rig {
         self.publish(&Batch { items: vec![item], bytes: Vec::new() });
     }
 
-    fn serve(&mut self, service: Service) {
-        self.announce(Item::Service(service));
+    fn serve(&mut self, serving: ServingState) {
+        self.announce(Item::ServingState(serving));
     }
 
     fn commit_these(&mut self, submissions: impl IntoIterator<Item = Submission>) {

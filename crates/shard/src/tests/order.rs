@@ -120,7 +120,7 @@ fn a_hold_answers_nothing_itself_until_service_returns() {
     let (client, idle) = (rig.connect(0), rig.connect(1));
     rig.send(client, &[set(1, "/", b"1"), get(2, "/"), set(3, "/", b"2")].concat());
     let mut writes = rig.submissions().into_iter();
-    rig.serve(Service::Holding { since: rig.now });
+    rig.serve(ServingState::Suspended { since: rig.now });
     let newcomer = rig.open(2);
     rig.send(newcomer, &hello(HELLO));
     rig.send(idle, &ping());
@@ -129,7 +129,7 @@ fn a_hold_answers_nothing_itself_until_service_returns() {
     assert_eq!((rig.outcomes(client), rig.outcomes(idle)), (vec![ok(1)], vec![]));
 
     rig.pass(1999);
-    rig.replica.batch.items.push(Item::Service(Service::Serving));
+    rig.replica.batch.items.push(Item::ServingState(ServingState::Serving));
     rig.commit_these(writes);
     let heard = rig.messages(client);
     assert_eq!((heard[0].data(), heard[1].outcome()), (&b"1"[..], ok(3)));
@@ -145,7 +145,7 @@ fn a_hold_ends_in_a_close_after_a_third_of_the_timeout_or_two_seconds() {
     let (short, long) = (rig.connect_with(0, ConnectRequest { timeout_ms: 3000, ..HELLO }), rig.connect(0));
     let since = rig.now;
     rig.pass(300);
-    rig.serve(Service::Holding { since });
+    rig.serve(ServingState::Suspended { since });
     let newcomer = rig.open(1);
     rig.send(newcomer, &hello(HELLO));
     for (ms, closed) in
@@ -161,9 +161,9 @@ fn a_read_whose_root_went_by_during_a_hold_closes_the_connection() {
     let rig = &mut Rig::new();
     let client = rig.connect(0);
     rig.send(client, &[set(1, "/", b"1"), get(2, "/"), set(3, "/", b"2")].concat());
-    rig.serve(Service::Holding { since: rig.now });
+    rig.serve(ServingState::Suspended { since: rig.now });
     rig.commit();
-    rig.serve(Service::Serving);
+    rig.serve(ServingState::Serving);
     assert_eq!(rig.outcomes(client), [ok(1)]);
     assert!(rig.is_closed(client));
 }

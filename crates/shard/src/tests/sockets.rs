@@ -13,7 +13,7 @@ use crate::runtime::bus::{
     SequencerEnd, {self},
 };
 use crate::runtime::client_io::spawn;
-use crate::runtime::client_io::spawn::{Running, Seat};
+use crate::runtime::client_io::spawn::{Running, ShardPlacement};
 
 fn sequence(mut bus: SequencerEnd) {
     let mut replica = Replica::new();
@@ -32,23 +32,28 @@ fn sequence(mut bus: SequencerEnd) {
 }
 
 fn start(change: impl FnOnce(&mut Settings)) -> (SocketAddr, Running) {
-    let mut rules = Rules::default();
+    let mut config = ShardConfig::default();
     // No beat of the clock comes to make up for a lost wake.
-    rules.settings.activity_interval = Millis(1 << 40);
-    change(&mut rules.settings);
+    config.settings.activity_interval = Millis(1 << 40);
+    change(&mut config.settings);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let (mut sequencer, ends) = bus::connect(3).unwrap();
-    let items = vec![Item::Step(Replica::new().tree.publish()), Item::Service(Service::Serving)];
+    let items = vec![Item::View(Replica::new().tree.freeze()), Item::ServingState(ServingState::Serving)];
     sequencer.publish(Batch { items, bytes: Vec::new() }, std::time::Instant::now());
     thread::spawn(move || sequence(sequencer));
-    let seats = ends
+    let placements = ends
         .into_iter()
-        .map(|bus| Seat { bus, core: None, spin: Duration::ZERO, vigil: Duration::from_micros(50) })
+        .map(|bus| ShardPlacement {
+            bus,
+            core: None,
+            spin: Duration::ZERO,
+            commit_spin: Duration::from_micros(50),
+        })
         .collect();
     (
         address,
-        spawn(&rules, vec![crate::runtime::client_io::Listener { socket: listener, tls: None }], seats)
+        spawn(&config, vec![crate::runtime::client_io::Listener { socket: listener, tls: None }], placements)
             .unwrap(),
     )
 }
@@ -97,7 +102,7 @@ fn a_write_acknowledged_on_one_shard_is_seen_at_once_on_the_others() {
     assert_eq!(running.inspector.watches().map(|watch| watch.path).collect::<Vec<_>>(), ["/"]);
     clients[1].call(&set(1, "/", b""));
     assert_eq!(clients[0].next(), event(EventKind::DataChanged, "/", 601));
-    assert_eq!(running.inspector.root().unwrap().zxid(), Zxid(601));
+    assert_eq!(running.inspector.view().unwrap().zxid(), Zxid(601));
 }
 
 #[test]
@@ -127,7 +132,7 @@ fn busy_shards_answer_every_pipeline_in_order_and_then_hear_of_closes() {
     }
     clients.iter().for_each(|client| client.0.shutdown(Shutdown::Write).unwrap());
     clients.iter_mut().for_each(|client| assert_eq!(client.0.read(&mut [0]).unwrap(), 0));
-    assert_eq!(running.inspector.root().unwrap().zxid(), Zxid(90 * 30));
+    assert_eq!(running.inspector.view().unwrap().zxid(), Zxid(90 * 30));
 }
 
 #[test]

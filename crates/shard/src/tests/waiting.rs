@@ -7,20 +7,20 @@ use std::task::Poll;
 use std::time::Duration;
 
 use crate::runtime::client_io::executor;
-use crate::runtime::client_io::idle_poller::WaitSet;
-use crate::runtime::client_io::socket::{READY, Stream};
+use crate::runtime::client_io::idle_poller::IdlePoller;
+use crate::runtime::client_io::socket::{ClientStream, READY};
 
 /// A client, and the shard's end of it twice.
-async fn pair(listener: &TcpListener, slot: usize) -> (TcpStream, TcpStream, Stream) {
+async fn pair(listener: &TcpListener, slot: usize) -> (TcpStream, TcpStream, ClientStream) {
     let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     client.set_nodelay(true).unwrap();
     let task = poll_fn(|task| Poll::Ready(task.waker().clone())).await;
     let (accepted, _) = listener.accept().unwrap();
-    (client, accepted.try_clone().unwrap(), Stream::new(accepted, slot, &task))
+    (client, accepted.try_clone().unwrap(), ClientStream::new(accepted, slot, &task))
 }
 
 /// Waits for ready slots: those from the set, and those from glommio.
-async fn woken(set: &mut WaitSet) -> (Vec<usize>, Vec<usize>) {
+async fn woken(set: &mut IdlePoller) -> (Vec<usize>, Vec<usize>) {
     poll_fn(|task| {
         let mut slots = (Vec::new(), READY.take());
         set.collect(task.waker(), &mut slots.0);
@@ -30,9 +30,9 @@ async fn woken(set: &mut WaitSet) -> (Vec<usize>, Vec<usize>) {
     .await
 }
 
-fn run(test: impl AsyncFnOnce(TcpListener, WaitSet)) {
+fn run(test: impl AsyncFnOnce(TcpListener, IdlePoller)) {
     let executor = executor::make(None, Duration::ZERO, 128).unwrap();
-    executor.run(test(TcpListener::bind("127.0.0.1:0").unwrap(), WaitSet::new().unwrap()));
+    executor.run(test(TcpListener::bind("127.0.0.1:0").unwrap(), IdlePoller::new().unwrap()));
 }
 
 #[test]

@@ -163,7 +163,7 @@ fn a_change_in_the_middle_of_a_long_restore_is_not_missed() {
     rig.shards[0].receive(
         client.slot as usize,
         &set_watches(0, [&[], &paths, &[], &[], &[]]),
-        Guess::default(),
+        LookupHint::default(),
         START,
     );
     assert_eq!(rig.shards[0].stats().watches.data, 2, "the first turn leaves the last path");

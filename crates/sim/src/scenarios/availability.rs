@@ -8,7 +8,7 @@ use crate::Sim;
 use crate::event_queue::{MS, Micros};
 use crate::layout::{LONG_SYNC_LIMIT, Layout, SESSION_TIMEOUT};
 use crate::op::Op;
-use crate::server::{Death, Input};
+use crate::server::{Crash, Input};
 
 const TIMEOUT: Micros = SESSION_TIMEOUT.0 * MS;
 
@@ -22,7 +22,7 @@ fn writes_go_on_within_half_a_second_of_a_leader_that_freezes_or_is_cut_off() {
         let mut sim = Sim::serving(Layout { observers: 1, ..patient() });
         let clients = [A, B, D].map(|node| sim.client_on(node));
         sim.run_for(calm);
-        let began = sim.agenda.now;
+        let began = sim.events.now;
         if is_frozen {
             sim.servers[C].paused_until = began + 10 * TIMEOUT
         } else {
@@ -30,7 +30,7 @@ fn writes_go_on_within_half_a_second_of_a_leader_that_freezes_or_is_cut_off() {
         }
         clients.iter().for_each(|&client| sim.send(client, Op::Set(0)));
         clients.iter().for_each(|&client| sim.expect_answers(client));
-        assert!(sim.agenda.now < began + 500 * MS, "{} ms", (sim.agenda.now - began) / MS);
+        assert!(sim.events.now < began + 500 * MS, "{} ms", (sim.events.now - began) / MS);
     }
 }
 
@@ -50,7 +50,7 @@ fn one_followers_silent_link_costs_no_connection_and_no_election() {
 fn followers_that_stood_still_together_do_not_blame_their_leader() {
     let mut sim = Sim::serving(patient());
     sim.run_for(300 * MS);
-    [A, B].into_iter().for_each(|node| sim.servers[node].paused_until = sim.agenda.now + 1000 * MS);
+    [A, B].into_iter().for_each(|node| sim.servers[node].paused_until = sim.events.now + 1000 * MS);
     sim.run_for(2000 * MS);
     assert_eq!((sim.leader(), sim.status(A).epoch.0), (Some(C), 1));
 }
@@ -82,13 +82,13 @@ fn a_winner_whose_quorum_port_is_closed_lets_another_lead() {
             sim.send(client, Op::Set(0));
         }
         sim.run_for(10 * MS);
-        [A, B, C].into_iter().for_each(|node| sim.kill(node, Death::Kill));
+        [A, B, C].into_iter().for_each(|node| sim.kill(node, Crash::Kill));
         sim.heal();
         sim.net.firewalled.insert(C);
         sim.start_all(&[A, B, C]);
-        let began = sim.agenda.now;
+        let began = sim.events.now;
         sim.settle();
-        assert!(sim.leader() == Some(B) && sim.agenda.now < began + 4000 * MS);
+        assert!(sim.leader() == Some(B) && sim.events.now < began + 4000 * MS);
     }
 }
 
@@ -102,8 +102,8 @@ fn a_member_that_is_cut_off_closes_a_connection_before_its_session_expires() {
         sim.run_for(1000 * MS);
         sim.split(&[node]);
         sim.run_for((lease_of(SESSION_TIMEOUT.0 as i32).0 + 200) * MS);
-        assert!(!sim.is_connected(client) && sim.history.expired.is_empty());
-        sim.run_until(|sim| !sim.history.expired.is_empty());
+        assert!(!sim.is_connected(client) && sim.checker.expired.is_empty());
+        sim.run_until(|sim| !sim.checker.expired.is_empty());
     }
 }
 
@@ -119,8 +119,8 @@ fn an_expiry_goes_ahead_of_the_writes_that_wait() {
     sim.run_for(1500 * MS);
     sim.free_disks(&[A, B]);
     sim.expect_answers(writer);
-    assert_eq!(sim.history.expired.len(), 1);
-    assert_eq!(sim.history.writes.last().unwrap().committed_at, Some(sim.history.tip()));
+    assert_eq!(sim.checker.expired.len(), 1);
+    assert_eq!(sim.checker.writes.last().unwrap().committed_at, Some(sim.checker.tip()));
 }
 
 /// With a client whose session takes longer to close than any leader may be silent.
@@ -143,7 +143,7 @@ fn a_large_session_closes_in_one_step_between_heartbeats() {
         [Op::Sync, Op::Read, Op::Set(0)].into_iter().for_each(|op| sim.send(other, op));
         sim.expect_answers(other);
         sim.settle();
-        assert_eq!((sim.history.tree.ephemeral_count(), sim.status(C).epoch.0), (0, 1));
+        assert_eq!((sim.checker.tree.ephemeral_count(), sim.status(C).epoch.0), (0, 1));
     }
 }
 
@@ -174,16 +174,16 @@ fn a_leader_that_is_deposed_while_it_closes_a_session_forgets_that() {
     sim.break_links(C);
     sim.run_for(100 * MS);
     sim.settle();
-    assert_eq!(sim.history.tree.ephemeral_count(), 500);
+    assert_eq!(sim.checker.tree.ephemeral_count(), 500);
 }
 
 #[test]
 fn a_sync_that_outlasts_init_limit_needs_one_epoch() {
     let mut sim = Sim::serving(Layout { recent_txns: 0, ..Layout::of(3) });
     let client = sim.client_on(C);
-    sim.kill(A, Death::Kill);
+    sim.kill(A, Crash::Kill);
     sim.carry_out_for(client, Op::Set(100_000));
-    [B, C].into_iter().for_each(|node| sim.kill(node, Death::Kill));
+    [B, C].into_iter().for_each(|node| sim.kill(node, Crash::Kill));
     sim.net.slow_step_bytes = Some(250);
     sim.start_all(&[A, C]);
     sim.settle();

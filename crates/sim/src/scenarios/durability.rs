@@ -6,7 +6,7 @@ use super::{A, B, C, D, E};
 use crate::event_queue::MS;
 use crate::layout::Layout;
 use crate::op::Op;
-use crate::server::{Death, Input};
+use crate::server::{Crash, Input};
 use crate::{Node, Sim};
 
 #[test]
@@ -53,7 +53,7 @@ fn a_write_is_answered_only_once_it_is_on_a_quorums_disks() {
 /// Lets a server join, unless its power fails at that operation of its disk. Returns whether it did.
 fn loses_power_in_sync(sim: &mut Sim, node: Node, operation: u64) -> bool {
     sim.servers[node].disk.crash_after(operation);
-    sim.servers[node].disk_fault = Some(Death::PowerCut);
+    sim.servers[node].disk_fault = Some(Crash::PowerCut);
     sim.run_until(|sim| !sim.is_running(node) || sim.servers[node].shard.is_serving());
     sim.servers[node].disk.restart();
     !sim.is_running(node)
@@ -65,13 +65,13 @@ fn acknowledged_writes_survive_a_power_cut_at_any_point_of_a_sync() {
         for operation in 0.. {
             let mut sim = Sim::serving(Layout { recent_txns, ..Layout::of(3) });
             sim.write_on(A);
-            sim.kill(A, Death::Kill);
+            sim.kill(A, Crash::Kill);
             sim.write_on(C);
-            [B, C].into_iter().for_each(|node| sim.kill(node, Death::Kill));
+            [B, C].into_iter().for_each(|node| sim.kill(node, Crash::Kill));
             sim.start_all(&[A, C]);
             let was_cut = loses_power_in_sync(&mut sim, A, operation);
             assert!(was_cut || sim.status(C).counters.snaps_sent == snaps && operation > 5);
-            [A, C].into_iter().for_each(|node| sim.kill(node, Death::PowerCut));
+            [A, C].into_iter().for_each(|node| sim.kill(node, Crash::PowerCut));
             sim.start_all(&[A, B]);
             sim.settle();
             if !was_cut {
@@ -92,7 +92,7 @@ fn a_discarded_write_never_comes_back_wherever_the_power_fails() {
             sim.split(&[A, E]);
             sim.send(client, Op::Set(0));
             sim.run_for(10 * MS);
-            sim.kill(gone, Death::Kill);
+            sim.kill(gone, Crash::Kill);
             sim.await_that("the others have a leader", |sim| sim.leader() == Some(D));
             sim.write_on(D);
             sim.run_until(|sim| !sim.servers[diverged].shard.is_serving());
@@ -103,7 +103,7 @@ fn a_discarded_write_never_comes_back_wherever_the_power_fails() {
             sim.start(diverged);
             sim.settle();
             sim.restart_all_and_settle();
-            assert_eq!(sim.history.writes[0].committed_at, None);
+            assert_eq!(sim.checker.writes[0].committed_at, None);
             if !was_cut {
                 break;
             }
@@ -119,7 +119,7 @@ fn a_restarted_follower_shows_nothing_until_its_whole_log_is_committed() {
     sim.stall_disks(&[B, C, D]);
     sim.send(client, Op::Set(0));
     sim.run_for(10 * MS);
-    sim.kill(A, Death::Kill);
+    sim.kill(A, Crash::Kill);
     sim.start(A);
     sim.run_for(500 * MS);
     assert_eq!(sim.state(A), "following - synchronization");
@@ -132,7 +132,7 @@ fn a_restarted_follower_shows_nothing_until_its_whole_log_is_committed() {
 fn a_server_that_caught_up_by_snapshot_can_lead_and_sync_another() {
     let mut sim = Sim::serving(Layout { recent_txns: 0, ..Layout::of(5) });
     sim.write_on(A);
-    [A, B].into_iter().for_each(|node| sim.kill(node, Death::Kill));
+    [A, B].into_iter().for_each(|node| sim.kill(node, Crash::Kill));
     sim.write_on(E);
     sim.restart_all_and_settle();
     sim.start(B);
@@ -156,7 +156,7 @@ fn an_ephemeral_goes_everywhere_though_a_link_breaks_as_its_session_closes() {
         sim.break_links(A);
         sim.run_until(|sim| !sim.is_connected(client));
         sim.settle();
-        assert!(sim.servers[A].shard.root.as_ref().unwrap().get("/a").is_none());
+        assert!(sim.servers[A].shard.view.as_ref().unwrap().get("/a").is_none());
         if !is_under_way {
             break;
         }
@@ -170,7 +170,7 @@ fn a_majority_with_full_disks_acknowledges_nothing_and_recovers_with_space() {
     sim.settle();
     for node in [A, B] {
         sim.servers[node].disk.set_capacity(sim.servers[node].disk.used_bytes());
-        sim.servers[node].disk_fault = Some(Death::Kill);
+        sim.servers[node].disk_fault = Some(Crash::Kill);
     }
     sim.send(client, Op::Set(20_000));
     sim.run_until(|sim| !sim.is_connected(client));

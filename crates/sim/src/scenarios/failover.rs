@@ -1,15 +1,15 @@
 //! Changes of leader, as clients see them. Times are those of the virtual clock.
 
 use replica::LocalSessions;
-use state::messages::{HOLD_LIMIT, Service};
+use state::messages::{SUSPENSION_LIMIT, ServingState};
 
 use super::{A, B, C, D, E, zxid};
 use crate::Sim;
-use crate::client::Habit;
+use crate::client::Behaviour;
 use crate::event_queue::MS;
 use crate::layout::{Layout, SESSION_TIMEOUT, SYNC_LIMIT};
 use crate::op::Op;
-use crate::server::{Death, Input};
+use crate::server::{Crash, Input};
 
 #[test]
 fn writes_in_flight_are_applied_once_whenever_the_leader_is_killed() {
@@ -20,12 +20,12 @@ fn writes_in_flight_are_applied_once_whenever_the_leader_is_killed() {
             clients.iter().for_each(|&client| sim.send(client, op.clone()));
         }
         let is_under_way = sim.run_steps(steps, |sim| !clients.iter().any(|&client| sim.is_waiting(client)));
-        sim.kill(C, Death::Kill);
-        let killed_at = sim.agenda.now;
+        sim.kill(C, Crash::Kill);
+        let killed_at = sim.events.now;
         sim.run_until(|sim| sim.leader().is_some());
         clients.iter().for_each(|&client| sim.expect_answers(client));
-        assert!(sim.agenda.now < killed_at + 100 * MS, "the election waited for a server known to be dead");
-        assert_eq!(sim.history.writes.iter().filter(|write| write.committed_at.is_some()).count(), 6);
+        assert!(sim.events.now < killed_at + 100 * MS, "the election waited for a server known to be dead");
+        assert_eq!(sim.checker.writes.iter().filter(|write| write.committed_at.is_some()).count(), 6);
         if !is_under_way {
             break;
         }
@@ -53,7 +53,7 @@ fn clients_stay_while_the_zxid_counter_runs_out() {
         clients.iter().for_each(|&client| sim.send(client, Op::Set(0)));
     }
     clients.iter().for_each(|&client| sim.expect_answers(client));
-    assert_eq!(sim.history.tip().epoch().0, 5, "48 txns at 10 to an epoch");
+    assert_eq!(sim.checker.tip().epoch().0, 5, "48 txns at 10 to an epoch");
     sim.restart_all_and_settle();
 }
 
@@ -64,15 +64,15 @@ fn a_counter_may_start_late_after_a_snapshot_named_for_the_epochs_start() {
     sim.split(&[C]);
     sim.send(client, Op::Set(0));
     sim.run_for(20 * MS);
-    [A, B, C].into_iter().for_each(|node| sim.kill(node, Death::Kill));
+    [A, B, C].into_iter().for_each(|node| sim.kill(node, Crash::Kill));
     sim.heal();
     sim.start_all(&[A, B]);
     sim.settle();
     sim.start(C);
     sim.run_until(|sim| sim.status(C).zxid == zxid(2, 0));
-    sim.kill(A, Death::Kill);
+    sim.kill(A, Crash::Kill);
     sim.client_on(B);
-    assert_eq!(sim.history.tip(), zxid(2, 1001));
+    assert_eq!(sim.checker.tip(), zxid(2, 1001));
     sim.restart_all_and_settle();
 }
 
@@ -83,7 +83,7 @@ fn a_late_write_of_an_ended_session_does_not_pass_for_a_local_sessions() {
     let client = sim.client_on(A);
     sim.carry_out_for(client, Op::Create("/a", EPHEMERAL));
     sim.split(&[A]);
-    let late = sim.history.writes.len();
+    let late = sim.checker.writes.len();
     sim.send(client, Op::Set(0));
     sim.run_for(10 * MS);
     sim.clients[client].conn = None;
@@ -91,17 +91,17 @@ fn a_late_write_of_an_ended_session_does_not_pass_for_a_local_sessions() {
     sim.run_until(|sim| sim.may_send(client));
     sim.send(client, Op::Close);
     sim.run_until(|sim| !sim.is_connected(client));
-    let closed_at = sim.history.tip();
+    let closed_at = sim.checker.tip();
     sim.heal();
-    sim.run_until(|sim| sim.history.tip() > closed_at);
-    assert_eq!(sim.history.writes[late].committed_at, None);
+    sim.run_until(|sim| sim.checker.tip() > closed_at);
+    assert_eq!(sim.checker.writes[late].committed_at, None);
 }
 
 #[test]
 fn a_leader_whose_disk_hangs_gives_way_and_no_session_expires() {
     let mut sim = Sim::serving(Layout::of(3));
     let clients = [A, C].map(|node| sim.client_on(node));
-    sim.clients[clients[1]].habit = Habit::Idle;
+    sim.clients[clients[1]].behaviour = Behaviour::Idle;
     sim.stall_disks(&[C]);
     sim.carry_out_for(clients[0], Op::Set(0));
     sim.run_for(2 * SESSION_TIMEOUT.0 * MS);
@@ -109,7 +109,7 @@ fn a_leader_whose_disk_hangs_gives_way_and_no_session_expires() {
     sim.free_disks(&[C]);
     sim.settle();
     sim.carry_out_for(clients[0], Op::Set(0));
-    assert_eq!(sim.history.expired, []);
+    assert_eq!(sim.checker.expired, []);
 }
 
 #[test]
@@ -118,8 +118,8 @@ fn a_follower_cut_off_from_the_leader_drops_its_clients_and_disturbs_nobody() {
         let mut sim = Sim::serving(Layout::of(3));
         let [_, bystander] = [A, B].map(|node| sim.client_on(node));
         sim.net.blocked.extend(blocked);
-        sim.run_for((SYNC_LIMIT.0 * 5 / 2 + HOLD_LIMIT.0) * MS);
-        assert_eq!(sim.servers[A].shard.service, Service::Down);
+        sim.run_for((SYNC_LIMIT.0 * 5 / 2 + SUSPENSION_LIMIT.0) * MS);
+        assert_eq!(sim.servers[A].shard.service, ServingState::Down);
         sim.carry_out_for(bystander, Op::Set(0));
         sim.heal();
         sim.settle();
@@ -179,7 +179,7 @@ fn a_held_write_is_not_sent_again_once_its_session_has_moved() {
     sim.send(client, Op::Set(0));
     sim.run_for(10 * MS);
     sim.break_links(A);
-    sim.kill(E, Death::Kill);
+    sim.kill(E, Crash::Kill);
     sim.run_until(|sim| sim.leader() == Some(D));
     sim.settle_on(&[B, C, D]);
     // A does not notice that the client has gone.
@@ -192,10 +192,10 @@ fn a_held_write_is_not_sent_again_once_its_session_has_moved() {
     sim.run_until(|sim| sim.leader() == Some(C));
     sim.heal();
     sim.run_until(|sim| sim.state(A) == "following - synchronization");
-    assert!(matches!(sim.servers[A].shard.service, Service::Holding { .. }));
+    assert!(matches!(sim.servers[A].shard.service, ServingState::Suspended { .. }));
     sim.settle();
     sim.write_on(A);
-    assert_eq!(sim.history.writes[0].committed_at, None);
+    assert_eq!(sim.checker.writes[0].committed_at, None);
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn writes_with_the_same_xid_are_told_apart_in_the_history() {
         assert!(sim.try_connect(client, node));
         sim.run_until(|sim| sim.may_send(client));
         sim.carry_out_for(client, Op::Set(0));
-        sim.history.committed(sim.history.tip()).header.cxid
+        sim.checker.committed(sim.checker.tip()).header.cxid
     });
     cxids.sort_unstable();
     assert!(cxids[0] < cxids[1] && cxids[1] < cxids[2] && cxids[2] < -8, "{cxids:?}");
@@ -230,6 +230,6 @@ fn a_write_left_on_an_observer_does_not_follow_its_session_to_the_observers_mast
         sim.heal();
         sim.run_for(100 * MS);
         sim.carry_out_for(client, Op::Set(0));
-        assert_eq!(sim.history.writes[0].committed_at, None);
+        assert_eq!(sim.checker.writes[0].committed_at, None);
     }
 }

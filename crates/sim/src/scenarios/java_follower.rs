@@ -8,12 +8,12 @@ use super::{A, B, C, D, E, zxid};
 use crate::event_queue::MS;
 use crate::layout::{ELECTION_PORT, Layout, QUORUM_PORT};
 use crate::op::Op;
-use crate::scenarios::scripted_peer::Line;
-use crate::server::Death;
+use crate::scenarios::scripted_peer::ScriptedPeer;
+use crate::server::Crash;
 use crate::{Node, Sim, id_of};
 
-fn introduce(sim: &mut Sim, id: ServerId, leader: Node, accepted_epoch: Epoch) -> Line {
-    let line = Line::dial(sim, A, leader, QUORUM_PORT);
+fn introduce(sim: &mut Sim, id: ServerId, leader: Node, accepted_epoch: Epoch) -> ScriptedPeer {
+    let line = ScriptedPeer::dial(sim, A, leader, QUORUM_PORT);
     let info = LearnerInfo {
         id,
         is_observer: false,
@@ -27,7 +27,7 @@ fn introduce(sim: &mut Sim, id: ServerId, leader: Node, accepted_epoch: Epoch) -
 }
 
 /// As server A, whose log ends at `last`, up to its ACKEPOCH.
-fn greet(sim: &mut Sim, leader: Node, last: Zxid) -> Line {
+fn greet(sim: &mut Sim, leader: Node, last: Zxid) -> ScriptedPeer {
     let mut line = introduce(sim, id_of(A), leader, last.epoch());
     let is_new = line.expect(sim, Kind::LeaderInfo).epoch() > last.epoch();
     let epoch = if is_new { last.epoch().0 as i32 } else { -1 };
@@ -36,7 +36,7 @@ fn greet(sim: &mut Sim, leader: Node, last: Zxid) -> Line {
 }
 
 /// Up to its ACK of NEWLEADER. Also returns the packet that began the sync.
-fn sync(sim: &mut Sim, leader: Node, last: Zxid) -> (Line, (Kind, Zxid)) {
+fn sync(sim: &mut Sim, leader: Node, last: Zxid) -> (ScriptedPeer, (Kind, Zxid)) {
     let mut line = greet(sim, leader, last);
     let first = line.next(sim).unwrap();
     let (_, start) =
@@ -45,7 +45,7 @@ fn sync(sim: &mut Sim, leader: Node, last: Zxid) -> (Line, (Kind, Zxid)) {
     (line, first)
 }
 
-fn follow(sim: &mut Sim, leader: Node, last: Zxid) -> Line {
+fn follow(sim: &mut Sim, leader: Node, last: Zxid) -> ScriptedPeer {
     let (mut line, _) = sync(sim, leader, last);
     line.expect(sim, Kind::UpToDate);
     line
@@ -65,9 +65,9 @@ fn it_gets_one_commit_for_each_zxid() {
 #[test]
 fn its_sync_is_answered_before_a_later_write_commits() {
     let mut sim = Sim::led_by(C, Layout::of(3), &[B, C]);
-    sim.history.unseen = 1 << A;
+    sim.checker.unseen = 1 << A;
     let mut line = follow(&mut sim, C, Zxid::ZERO);
-    sim.kill(B, Death::Kill);
+    sim.kill(B, Crash::Kill);
     line.send(&mut sim, |out| {
         for opcode in [OpCode::Sync, OpCode::CloseSession] {
             Forwarded { session: SessionId(7), cxid: 1, opcode: opcode as i32, body: &[] }
@@ -105,7 +105,7 @@ fn an_ack_stops_counting_when_its_sender_is_told_to_truncate() {
 fn restarted() -> Sim {
     let mut sim = Sim::led_by(E, Layout::of(5), &[C, D, E]);
     sim.client_on(E);
-    [C, D, E].into_iter().for_each(|node| sim.kill(node, Death::Kill));
+    [C, D, E].into_iter().for_each(|node| sim.kill(node, Crash::Kill));
     sim.start_all(&[C, D, E]);
     sim
 }
@@ -141,9 +141,9 @@ fn a_candidate_gives_way_to_one_with_a_later_history() {
 #[test]
 fn one_that_dials_a_follower_is_sent_away_within_200_ms() {
     let mut sim = Sim::led_by(C, Layout::of(3), &[B, C]);
-    let dialled_at = sim.agenda.now;
+    let dialled_at = sim.events.now;
     assert_eq!(introduce(&mut sim, id_of(A), B, Epoch(0)).next(&mut sim), None);
-    assert!(sim.agenda.now < dialled_at + 205 * MS);
+    assert!(sim.events.now < dialled_at + 205 * MS);
 }
 
 #[test]
@@ -163,7 +163,8 @@ fn bad_bytes_cost_only_their_own_connection() {
     let client = sim.client_on(B);
     let mut random = fastrand::Rng::with_seed(0);
     for round in 0..12 {
-        let mut line = Line::dial(&mut sim, A, [B, C][round % 2], [QUORUM_PORT, ELECTION_PORT][round / 6]);
+        let mut line =
+            ScriptedPeer::dial(&mut sim, A, [B, C][round % 2], [QUORUM_PORT, ELECTION_PORT][round / 6]);
         line.send(&mut sim, |out| out.extend(std::iter::repeat_with(|| random.u8(..)).take(8192)));
         assert_eq!(line.next(&mut sim), None);
         sim.carry_out_for(client, Op::Set(0));

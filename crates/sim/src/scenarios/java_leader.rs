@@ -1,7 +1,7 @@
 //! Our follower A, and a leader C that the scenario plays as ZooKeeper would.
 
 use bytes::BufMut;
-use proto::election::{Greeting, Notification, PeerState, Vote};
+use proto::election::{Greeting, Notification, ServerState, Vote};
 use proto::quorum::{Kind, LeaderInfo, put_packet};
 use proto::txn::{Change, Txn, TxnHeader};
 use proto::{Epoch, SessionId, Zxid};
@@ -9,13 +9,13 @@ use proto::{Epoch, SessionId, Zxid};
 use super::{A, B, C, zxid};
 use crate::event_queue::MS;
 use crate::layout::{ELECTION_PORT, Layout};
-use crate::scenarios::scripted_peer::Line;
-use crate::server::Death;
+use crate::scenarios::scripted_peer::ScriptedPeer;
+use crate::server::Crash;
 use crate::{Sim, id_of};
 
 fn lone_follower() -> Sim {
     let mut sim = Sim::new(Layout::of(3), 0);
-    sim.history.unseen = 1 << B | 1 << C;
+    sim.checker.unseen = 1 << B | 1 << C;
     sim.servers[C].listens = sim.layout.members().member(id_of(C)).map(|own| own.addresses[0].clone());
     sim.start(A);
     sim
@@ -23,8 +23,8 @@ fn lone_follower() -> Sim {
 
 fn claim_the_lead(sim: &mut Sim, last: Zxid) {
     let (state, vote) =
-        (PeerState::Leading, Vote { epoch: last.epoch().0.into(), zxid: last, leader: id_of(C) });
-    Line::dial(sim, C, A, ELECTION_PORT).send(sim, |out| {
+        (ServerState::Leading, Vote { epoch: last.epoch().0.into(), zxid: last, leader: id_of(C) });
+    ScriptedPeer::dial(sim, C, A, ELECTION_PORT).send(sim, |out| {
         Greeting { id: id_of(C), addresses: "s3:3888".into() }.encode(out);
         Notification { state, vote, round: 1, config: String::new(), is_ringkeeper: false, member: None }
             .encode(out);
@@ -32,16 +32,16 @@ fn claim_the_lead(sim: &mut Sim, last: Zxid) {
 }
 
 /// Up to LEADERINFO.
-fn offer_epoch(sim: &mut Sim, epoch: u32) -> Line {
+fn offer_epoch(sim: &mut Sim, epoch: u32) -> ScriptedPeer {
     offer_epoch_from(sim, epoch, Zxid::ZERO)
 }
 
-fn offer_epoch_from(sim: &mut Sim, epoch: u32, last: Zxid) -> Line {
+fn offer_epoch_from(sim: &mut Sim, epoch: u32, last: Zxid) -> ScriptedPeer {
     let mut accepted = None;
     sim.await_that("A dials the leader", |sim| {
         claim_the_lead(sim, last);
         sim.run_for(5 * MS);
-        accepted = Line::accept(sim, C);
+        accepted = ScriptedPeer::accept(sim, C);
         accepted.is_some()
     });
     let mut line = accepted.unwrap();
@@ -52,14 +52,14 @@ fn offer_epoch_from(sim: &mut Sim, epoch: u32, last: Zxid) -> Line {
     line
 }
 
-fn finish_sync(sim: &mut Sim, line: &mut Line, epoch: u32) {
+fn finish_sync(sim: &mut Sim, line: &mut ScriptedPeer, epoch: u32) {
     for (kind, said) in [(Kind::NewLeader, zxid(epoch, 0)), (Kind::UpToDate, Zxid::NONE)] {
         line.say(sim, kind, said);
         assert_eq!(line.expect(sim, Kind::Ack), zxid(epoch, 0));
     }
 }
 
-fn lead(sim: &mut Sim, epoch: u32, (kind, from): (Kind, Zxid)) -> Line {
+fn lead(sim: &mut Sim, epoch: u32, (kind, from): (Kind, Zxid)) -> ScriptedPeer {
     let mut line = offer_epoch(sim, epoch);
     line.expect(sim, Kind::AckEpoch);
     line.say(sim, kind, from);
@@ -67,7 +67,7 @@ fn lead(sim: &mut Sim, epoch: u32, (kind, from): (Kind, Zxid)) -> Line {
     line
 }
 
-fn propose(sim: &mut Sim, line: &Line, zxid: Zxid, digest: Option<u64>) {
+fn propose(sim: &mut Sim, line: &ScriptedPeer, zxid: Zxid, digest: Option<u64>) {
     let header = TxnHeader { session: SessionId(zxid.0), cxid: 0, zxid, time: 0 };
     let (txn, mut bytes) =
         (Txn { header, change: Change::CreateSession { timeout_ms: 1 }, digest }, Vec::new());
@@ -99,7 +99,7 @@ fn its_open_proposals_are_kept_through_a_trunc_and_each_acknowledged_again() {
 #[test]
 fn a_tree_that_holds_discarded_txns_is_loaded_again() {
     let mut sim = with_open_proposals();
-    sim.kill(A, Death::Kill);
+    sim.kill(A, Crash::Kill);
     sim.start(A);
     let mut line = offer_epoch(&mut sim, 2);
     assert_eq!(line.expect(&mut sim, Kind::AckEpoch), zxid(1, 3));
@@ -111,7 +111,7 @@ fn a_tree_that_holds_discarded_txns_is_loaded_again() {
     line.say(&mut sim, Kind::Diff, zxid(1, 1));
     finish_sync(&mut sim, &mut line, 2);
     sim.settle();
-    sim.kill(A, Death::PowerCut);
+    sim.kill(A, Crash::PowerCut);
     sim.start(A);
     assert_eq!(sim.status(A).zxid, zxid(1, 1));
 }
@@ -122,7 +122,7 @@ fn it_cannot_take_back_a_commit_after_a_restart_either() {
         let mut sim = with_open_proposals();
         sim.run_for(500 * MS);
         if restarts {
-            sim.kill(A, Death::PowerCut);
+            sim.kill(A, Crash::PowerCut);
             sim.start(A);
         }
         let mut line = offer_epoch(&mut sim, 2);
@@ -149,7 +149,7 @@ fn it_cannot_give_one_of_our_zxids_to_another_txn() {
 fn an_epoch_below_the_accepted_one_is_refused_after_a_restart_too() {
     let mut sim = lone_follower();
     offer_epoch(&mut sim, 5).expect(&mut sim, Kind::AckEpoch);
-    sim.kill(A, Death::PowerCut);
+    sim.kill(A, Crash::PowerCut);
     sim.start(A);
     assert_eq!(offer_epoch(&mut sim, 4).next(&mut sim), None);
 }
@@ -170,7 +170,7 @@ fn a_digest_mismatch_costs_one_refill_and_is_then_only_counted() {
     propose(&mut sim, &line, zxid(1, 1), Some(1));
     line.say(&mut sim, Kind::Commit, zxid(1, 1));
     while line.next(&mut sim).is_some() {}
-    assert!(sim.status(A).refilling && sim.history.tip() == Zxid::ZERO);
+    assert!(sim.status(A).refilling && sim.checker.tip() == Zxid::ZERO);
 
     let mut line = offer_epoch_from(&mut sim, 1, zxid(1, 1));
     assert_eq!(line.expect(&mut sim, Kind::AckEpoch), Zxid::ZERO);

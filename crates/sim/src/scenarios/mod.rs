@@ -13,12 +13,12 @@ mod scripted_peer;
 use proto::{Epoch, ErrorCode, Zxid};
 use replica::status::Status;
 
-use super::client::Habit;
+use super::client::Behaviour;
 use super::layout::Layout;
 use super::op::Op;
 use super::{Node, Sim};
 use crate::event_queue::Micros;
-use crate::final_checks::PATIENCE;
+use crate::final_checks::WAIT_MAX;
 
 const A: Node = 0;
 const B: Node = 1;
@@ -52,7 +52,7 @@ impl Sim {
     /// Stops at the very event that makes it true.
     #[track_caller]
     fn run_until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
-        let end = self.agenda.now + PATIENCE;
+        let end = self.events.now + WAIT_MAX;
         while !is_done(self) {
             assert!(self.step(end), "gave up waiting\n{}", self.describe());
         }
@@ -91,7 +91,7 @@ impl Sim {
 
     #[track_caller]
     fn client_on(&mut self, node: Node) -> usize {
-        let client = self.add_client(Habit::Scripted);
+        let client = self.add_client(Behaviour::Scripted);
         assert!(self.try_connect(client, node));
         self.run_until(|sim| sim.may_send(client));
         client

@@ -4,10 +4,10 @@ use state::messages::{ConnId, Submission};
 use state::session::Password;
 
 use super::{A, B, C, D};
-use crate::client::Habit;
+use crate::client::Behaviour;
 use crate::event_queue::MS;
 use crate::layout::{LONG_SYNC_LIMIT, Layout, SESSION_TIMEOUT};
-use crate::server::{Death, Input};
+use crate::server::{Crash, Input};
 use crate::{Node, Sim};
 
 impl Sim {
@@ -18,7 +18,7 @@ impl Sim {
     /// Whether a stranger who computes ZooKeeper's password takes the session from its client.
     fn is_taken_over(&mut self, client: usize, node: Node) -> bool {
         let session = self.clients[client].session.unwrap();
-        let conn = ConnId { shard: 0, slot: self.add_client(Habit::Scripted) as u32, generation: 0 };
+        let conn = ConnId { shard: 0, slot: self.add_client(Behaviour::Scripted) as u32, generation: 0 };
         let resume = Some((session, Password::public(session)));
         self.post(
             node,
@@ -70,7 +70,7 @@ fn an_older_session_is_safe_once_it_has_resumed() {
 fn an_older_session_that_stays_connected_is_made_to_resume() {
     let mut sim = Sim::led_by(B, Layout::of(3), &[A, B]);
     let client = sim.client_on(A);
-    sim.clients[client].habit = Habit::Idle;
+    sim.clients[client].behaviour = Behaviour::Idle;
     sim.start(C);
     sim.run_for(65_000 * MS);
     assert!(sim.clients[client].connections == 2 && !sim.is_taken_over(client, B));
@@ -81,14 +81,14 @@ fn one_command_on_any_member_gives_every_session_its_public_password() {
     let mut sim = Sim::serving(Layout::of(3));
     sim.await_secret_passwords(&[A, B, C]);
     let clients = [A, B, C].map(|node| sim.client_on(node));
-    clients.iter().for_each(|&client| sim.clients[client].habit = Habit::Idle);
+    clients.iter().for_each(|&client| sim.clients[client].behaviour = Behaviour::Idle);
     sim.await_that("it is done", |sim| {
         sim.post(A, Input::SwapBack);
         sim.process(A).replica.prepare_swap_back() == Some(0)
     });
     assert!(clients.iter().all(|&client| sim.has_public_password(client)));
     sim.restart_all_and_settle();
-    assert!(!sim.status(C).has_secret_passwords && sim.history.expired.is_empty());
+    assert!(!sim.status(C).has_secret_passwords && sim.checker.expired.is_empty());
 }
 
 #[test]
@@ -96,8 +96,8 @@ fn a_zookeeper_that_joins_unannounced_waits_until_clients_have_public_passwords(
     let mut sim = Sim::serving(Layout::of(3));
     sim.await_secret_passwords(&[A, B, C]);
     let clients = [A, B, C].map(|node| sim.client_on(node));
-    clients.iter().for_each(|&client| sim.clients[client].habit = Habit::Idle);
-    sim.kill(A, Death::Kill);
+    clients.iter().for_each(|&client| sim.clients[client].behaviour = Behaviour::Idle);
+    sim.kill(A, Crash::Kill);
     sim.layout.disguised = 1 << A;
     sim.start(A);
     sim.run_until(|sim| sim.servers[A].shard.is_serving());

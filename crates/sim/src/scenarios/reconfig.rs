@@ -6,7 +6,7 @@ use super::{A, B, C, D, E};
 use crate::event_queue::MS;
 use crate::layout::{Layout, QUORUM_PORT, member_line};
 use crate::op::Op;
-use crate::server::Death;
+use crate::server::Crash;
 use crate::{Node, Sim, id_of};
 
 /// The spares follow without a vote.
@@ -35,10 +35,10 @@ fn survives_power_cuts(op: &Op) {
         [Op::Set(0), op.clone(), Op::Set(0)].into_iter().for_each(|op| sim.send(client, op));
         let is_under_way = sim.run_steps(steps, |sim| !sim.is_waiting(client));
         let victims = if steps % 2 == 0 { &[C][..] } else { &[A, B, C, D] };
-        victims.iter().for_each(|&node| sim.kill(node, Death::PowerCut));
+        victims.iter().for_each(|&node| sim.kill(node, Crash::PowerCut));
         sim.expect_service();
         sim.settle();
-        outcomes.push(sim.history.members != sim.layout.members());
+        outcomes.push(sim.checker.members != sim.layout.members());
         if !is_under_way {
             break;
         }
@@ -84,11 +84,11 @@ fn a_truncated_change_is_not_put_in_force_by_the_server_that_held_it() {
     sim.split(&[D, E]);
     sim.send(client, change(&[], &[C]));
     sim.run_for(10 * MS);
-    sim.kill(E, Death::Kill);
+    sim.kill(E, Crash::Kill);
     sim.run_until(|sim| sim.leader() == Some(C));
     sim.heal();
     sim.run_until(|sim| sim.status(D).epoch == sim.status(C).epoch);
-    sim.kill(C, Death::Kill);
+    sim.kill(C, Crash::Kill);
     sim.run_until(|sim| sim.leader() == Some(D));
     assert_eq!(sim.status(D).voters, 5);
 }
@@ -98,11 +98,11 @@ fn with_a_voter_unaware_of_a_joiner() -> Sim {
     let mut sim = reconfigurable(3, 1);
     let client = sim.client_on(C);
     sim.settle();
-    sim.kill(B, Death::Kill);
+    sim.kill(B, Crash::Kill);
     sim.split(&[A]);
     sim.send(client, change(&[D], &[]));
     sim.run_for(10 * MS);
-    [A, C].into_iter().for_each(|node| sim.kill(node, Death::Kill));
+    [A, C].into_iter().for_each(|node| sim.kill(node, Crash::Kill));
     sim.heal();
     sim.start_all(&[A, C]);
     sim
@@ -122,7 +122,7 @@ fn a_joiner_that_alone_has_entered_an_epoch_does_not_block_the_next() {
     sim.stall_disks(&[A, C]);
     sim.run_for(50 * MS);
     assert_eq!(sim.status(D).epoch.0, 2);
-    [A, C].into_iter().for_each(|node| sim.kill(node, Death::Kill));
+    [A, C].into_iter().for_each(|node| sim.kill(node, Crash::Kill));
     sim.free_disks(&[A, C]);
     sim.start_all(&[A, C]);
     sim.settle();
@@ -163,7 +163,7 @@ fn no_client_is_told_of_an_expiry_that_a_change_holds_up() {
     sim.run_for(2000 * MS);
     let due = sim.process(C).replica.deadlines()[0];
     assert_eq!(Some(due.session), sim.clients[client].session);
-    sim.run_for((due.at.0 - 50) * MS - sim.agenda.now);
+    sim.run_for((due.at.0 - 50) * MS - sim.events.now);
     change_with_saves_stalled(&mut sim, operator);
     sim.run_for(600 * MS);
     assert!(sim.try_connect(client, B));
@@ -190,7 +190,7 @@ fn a_crash_between_two_changes_does_not_skip_the_first() {
     sim.split(&[E]);
     sim.send(client, change(&[A, B], &[C, D]));
     sim.run_for(10 * MS);
-    sim.kill(E, Death::PowerCut);
+    sim.kill(E, Crash::PowerCut);
     sim.servers[E].are_saves_stalled = false;
     sim.await_that("the second membership has a leader", |sim| sim.leader() == Some(D));
     sim.write_on(D);

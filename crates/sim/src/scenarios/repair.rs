@@ -9,25 +9,25 @@ use crate::damage::Harm;
 use crate::event_queue::MS;
 use crate::layout::Layout;
 use crate::op::Op;
-use crate::server::Death;
+use crate::server::Crash;
 use crate::{Sim, id_of};
 
 #[test]
 fn a_member_that_lost_a_write_makes_no_quorum_with_one_that_never_had_it() {
     let mut sim = Sim::serving(Layout::of(3));
-    sim.kill(B, Death::Kill);
+    sim.kill(B, Crash::Kill);
     sim.write_on(C);
-    [A, C].into_iter().for_each(|node| sim.kill(node, Death::Kill));
+    [A, C].into_iter().for_each(|node| sim.kill(node, Crash::Kill));
     sim.corrupt_log(A);
     for _ in 0..2 {
         sim.start_all(&[A, B]);
         sim.run_for(3000 * MS);
         assert!(sim.status(A).refilling && sim.leader().is_none());
-        sim.kill(A, Death::PowerCut);
+        sim.kill(A, Crash::PowerCut);
     }
     sim.start_all(&[A, C]);
     sim.settle();
-    sim.kill(C, Death::Kill);
+    sim.kill(C, Crash::Kill);
     sim.restart_all_and_settle();
 }
 
@@ -35,7 +35,7 @@ fn a_member_that_lost_a_write_makes_no_quorum_with_one_that_never_had_it() {
 fn a_refill_ends_only_with_a_txn_committed_since_it_connected() {
     let mut sim = Sim::serving(Layout { disguised: 1 << C, ..Layout::of(3) });
     sim.write_on(C);
-    sim.kill(A, Death::Kill);
+    sim.kill(A, Crash::Kill);
     sim.ask_for_refill(A);
     sim.stall_disks(&[B]);
     sim.start(A);
@@ -54,7 +54,7 @@ fn an_overruled_member_votes_again_but_does_not_outrank_one_with_data() {
     sim.write_on(C);
     sim.settle();
     sim.run_for(10 * MS);
-    [A, B, C].into_iter().for_each(|node| sim.kill(node, Death::Kill));
+    [A, B, C].into_iter().for_each(|node| sim.kill(node, Crash::Kill));
     sim.corrupt_log(B);
     assert!(storage::overrule_loss(sim.servers[B].disk.shared(), sim.layout.storage(0)).unwrap().is_some());
     sim.start_all(&[A, B]);
@@ -111,7 +111,7 @@ fn members_that_are_each_damaged_elsewhere_mend_one_another() {
     (0..3).for_each(|_| sim.write_on(C));
     sim.settle();
     sim.stop_cleanly(&[A, B, C]);
-    let txns = Vec::from_iter(sim.history.committed_after(Default::default()).cloned());
+    let txns = Vec::from_iter(sim.checker.committed_after(Default::default()).cloned());
     [A, B, C].into_iter().for_each(|node| sim.corrupt_txn(node, &txns[2 * node]));
     sim.start_all(&[A, B, C]);
     sim.settle();
@@ -124,7 +124,7 @@ fn nothing_is_served_or_changed_while_a_txn_has_no_sound_copy() {
     (0..3).for_each(|_| sim.write_on(C));
     sim.settle();
     sim.stop_cleanly(&[A, B, C]);
-    let txn = sim.history.committed_after(Default::default()).nth(2).unwrap().clone();
+    let txn = sim.checker.committed_after(Default::default()).nth(2).unwrap().clone();
     [A, B, C].into_iter().for_each(|node| sim.corrupt_txn(node, &txn));
     let before = sim.bytes_on_disk(A, "");
     sim.start_all(&[A, B, C]);
@@ -178,12 +178,12 @@ fn a_member_whose_tree_goes_wrong_refills_be_it_follower_or_leader() {
         sim.carry_out_for(client, Op::Create("/a", 0));
         sim.settle();
         // A leader cannot know before its followers have applied its next txn.
-        sim.history.excused = if wrong == C { 1 << C } else { 0 };
+        sim.checker.excused = if wrong == C { 1 << C } else { 0 };
         sim.servers[wrong].was_damaged = true;
         sim.process(wrong).replica.spoil_tree("/a");
         sim.send(client, Op::Set(0));
         sim.run_until(|sim| sim.status(wrong).refilling);
-        sim.history.excused = 0;
+        sim.checker.excused = 0;
         sim.servers.iter_mut().for_each(|server| server.was_damaged = true);
         sim.expect_service();
         sim.settle();
@@ -202,7 +202,7 @@ fn a_member_a_little_behind_a_restarted_leader_gets_a_diff_from_its_files() {
 #[test]
 fn an_observer_with_too_high_an_epoch_goes_past_its_master_to_the_leader() {
     let mut sim = Sim::serving(Layout { observers: 1, has_observer_masters: true, ..Layout::of(3) });
-    sim.kill(D, Death::Kill);
+    sim.kill(D, Crash::Kill);
     sim.servers[D].disk.edit("/d/version-2/acceptedEpoch".as_ref(), |text| text[0] = b'7');
     sim.start(D);
     sim.settle();
@@ -213,11 +213,11 @@ fn an_observer_with_too_high_an_epoch_goes_past_its_master_to_the_leader() {
 fn a_snapshot_on_one_member_and_the_later_txns_on_the_others_make_the_whole_history() {
     let mut sim = Sim::serving(Layout::of(3));
     (0..3).for_each(|_| sim.write_on(C));
-    sim.kill(A, Death::Kill);
+    sim.kill(A, Crash::Kill);
     sim.harm(A, Harm::Wipe);
     sim.start(A);
     sim.settle();
-    let in_snapshot = sim.history.committed_after(Default::default()).nth(2).unwrap().clone();
+    let in_snapshot = sim.checker.committed_after(Default::default()).nth(2).unwrap().clone();
     sim.stop_cleanly(&[A]);
     sim.write_on(C);
     sim.stop_cleanly(&[B, C]);

@@ -9,7 +9,7 @@ use crate::net::Socket;
 use crate::server::Input;
 use crate::{Node, Sim, id_of};
 
-pub struct Line {
+pub struct ScriptedPeer {
     node: Node,
     socket: Socket,
     unread: Vec<u8>,
@@ -18,7 +18,7 @@ pub struct Line {
     pub data: Vec<u8>,
 }
 
-impl Line {
+impl ScriptedPeer {
     fn new(node: Node, socket: Socket) -> Self {
         Self { node, socket, unread: Vec::new(), is_in_snapshot: false, data: Vec::new() }
     }

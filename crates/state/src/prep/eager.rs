@@ -5,12 +5,12 @@ use proto::write::Write;
 use proto::{ErrorCode, Perms};
 
 use crate::acl::{Identities, Policy};
-use crate::tree::{State, path};
+use crate::tree::{TreeData, path};
 
 /// Every other fault, and every multi, is left to the leader.
 pub fn eager_refusal(
     write: &Write<'_>,
-    tree: &State,
+    tree: &TreeData,
     policy: &Policy,
     who: &Identities,
 ) -> Option<ErrorCode> {

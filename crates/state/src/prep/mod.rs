@@ -25,7 +25,7 @@ use crate::tree::{TTL_MAX_MS, Tree, path};
 
 /// The settings that decide what a write may do.
 #[derive(Clone, Debug)]
-pub struct Rules {
+pub struct PrepConfig {
     pub policy: Arc<Policy>,
     pub enforce_quota: bool,
     pub reconfig_enabled: bool,
@@ -36,7 +36,7 @@ pub struct Rules {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum SessionScope {
     Global,
     /// Known only to the server that the client is connected to.
     Local,
@@ -45,7 +45,7 @@ pub enum Standing {
 pub struct Caller<'a> {
     pub session: SessionId,
     /// An error if the session is gone, or has moved.
-    pub standing: Result<Standing, ErrorCode>,
+    pub scope: Result<SessionScope, ErrorCode>,
     pub identities: &'a Identities,
 }
 
@@ -54,7 +54,7 @@ pub type Reconfigure<'a> = &'a dyn Fn(&Reconfig<'_>) -> Result<String, ErrorCode
 
 pub struct Prep<'t> {
     view: View<'t>,
-    rules: &'t Rules,
+    rules: &'t PrepConfig,
     caller: Caller<'t>,
     /// The last quota that was passed, for the log.
     pub quota_warning: Option<String>,
@@ -65,12 +65,12 @@ pub struct Prep<'t> {
 type Judged<'a> = Result<Change<'a>, ErrorCode>;
 
 impl<'t> Prep<'t> {
-    pub fn new(tree: &'t Tree, rules: &'t Rules, caller: Caller<'t>) -> Self {
+    pub fn new(tree: &'t Tree, rules: &'t PrepConfig, caller: Caller<'t>) -> Self {
         Self { view: View::new(tree), rules, caller, quota_warning: None, refused_by_quota: None }
     }
 
     /// `config` receives the data of a reconfig, which the change borrows.
-    pub fn judge<'a>(
+    pub fn prepare<'a>(
         &mut self,
         write: Write<'a>,
         reconfigure: Reconfigure<'_>,
@@ -140,7 +140,7 @@ impl<'t> Prep<'t> {
 
     fn create<'a>(&mut self, create: Create<'a>) -> Judged<'a> {
         let kind = self.kind_of(&create)?;
-        if self.caller.standing? == Standing::Local && create.is_ephemeral() {
+        if self.caller.scope? == SessionScope::Local && create.is_ephemeral() {
             return Err(ErrorCode::EphemeralOnLocalSession);
         }
         let parent_path = parent_of(&create.path)?;
@@ -193,7 +193,7 @@ impl<'t> Prep<'t> {
     }
 
     fn delete<'a>(&mut self, path: Cow<'a, str>, version: i32) -> Judged<'a> {
-        self.caller.standing?;
+        self.caller.scope?;
         if ["/", path::SYSTEM, path::QUOTA, path::CONFIG].contains(&&*path) {
             return Err(ErrorCode::BadArguments);
         }
@@ -215,7 +215,7 @@ impl<'t> Prep<'t> {
         if !self.rules.reconfig_enabled {
             return Err(ErrorCode::ReconfigDisabled);
         }
-        self.caller.standing?;
+        self.caller.scope?;
         *config = reconfigure(request)?;
         self.permitted(path::CONFIG, Perms::WRITE)?;
         Ok(Change::Reconfig { path: path::CONFIG.into(), data: Some(config.as_bytes()), version: -1 })
@@ -234,7 +234,7 @@ impl<'t> Prep<'t> {
     }
 
     fn check_session_and_path(&self, path: &str) -> Result<(), ErrorCode> {
-        self.caller.standing?;
+        self.caller.scope?;
         if path::is_valid(path) { Ok(()) } else { Err(ErrorCode::BadArguments) }
     }
 

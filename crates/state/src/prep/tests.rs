@@ -10,7 +10,7 @@ use proto::{Acl, Identity, Stat, Zxid};
 
 use super::*;
 use crate::tree::serialize::{Decoder, Encoder};
-use crate::tree::{Options, Root, State};
+use crate::tree::{Options, TreeData, TreeView};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct ModelNode {
@@ -23,7 +23,7 @@ struct ModelNode {
 struct Model(BTreeMap<String, ModelNode>);
 
 impl Model {
-    fn of(state: &State) -> Self {
+    fn of(state: &TreeData) -> Self {
         let node = |node: crate::tree::Node<'_>| {
             let model = ModelNode {
                 data: node.data().map(<[u8]>::to_vec),
@@ -153,8 +153,8 @@ fn writes() -> impl Strategy<Value = Vec<(i64, Write<'static>)>> {
     prop::collection::vec((1..3i64, write), 0..120)
 }
 
-fn rules() -> Rules {
-    Rules {
+fn rules() -> PrepConfig {
+    PrepConfig {
         policy: Arc::default(),
         enforce_quota: true,
         reconfig_enabled: false,
@@ -168,11 +168,11 @@ fn perform(tree: &mut Tree, session: i64, write: Write<'_>) -> (Vec<u8>, Result<
     let header = header_after(tree, session);
     let caller = Caller {
         session: header.session,
-        standing: Ok(Standing::Global),
+        scope: Ok(SessionScope::Global),
         identities: &Identities::default(),
     };
     let (mut config, mut encoded) = (String::new(), Vec::new());
-    let change = Prep::new(tree, &rules(), caller).judge(write, &|_| unreachable!(), &mut config);
+    let change = Prep::new(tree, &rules(), caller).prepare(write, &|_| unreachable!(), &mut config);
     let parts = if let Change::Multi(parts) = &change { &parts[..] } else { std::slice::from_ref(&change) };
     let outcome = parts.iter().try_for_each(|part| {
         if let Change::Error(code) = part { Err(ErrorCode::from_code(*code).unwrap()) } else { Ok(()) }
@@ -192,7 +192,7 @@ fn header_after(tree: &Tree, session: i64) -> TxnHeader {
     }
 }
 
-fn through_image(root: &Root, piece: usize) -> Tree {
+fn through_image(root: &TreeView, piece: usize) -> Tree {
     let (mut encoder, mut decoder) =
         (Encoder::new(root.clone()), Decoder::new(Options::default(), usize::MAX));
     let mut bytes = Vec::new();
@@ -215,7 +215,7 @@ proptest! {
         for (session, write) in writes {
             let expected = model.write(&write, header_after(&tree, session));
             prop_assert_eq!(perform(&mut tree, session, write).1, expected);
-            roots.push((tree.publish(), model.clone()));
+            roots.push((tree.freeze(), model.clone()));
         }
         for (root, model) in roots {
             prop_assert_eq!(&Model::of(&root), &model);
@@ -231,10 +231,10 @@ proptest! {
     #[test]
     fn an_image_and_the_log_give_the_same_tree_however_they_overlap(writes in writes(), piece in 1..400usize, cuts in [0..120usize, 0..120]) {
         let mut tree = Tree::new(Options::default());
-        let (mut log, mut roots) = (Vec::new(), vec![tree.publish()]);
+        let (mut log, mut roots) = (Vec::new(), vec![tree.freeze()]);
         for (session, write) in writes {
             log.push(perform(&mut tree, session, write).0);
-            roots.push(tree.publish());
+            roots.push(tree.freeze());
         }
         let (replay_from, taken_at) = (cuts[0].min(cuts[1]).min(log.len()), cuts[0].max(cuts[1]).min(log.len()));
         let mut loaded = through_image(&roots[taken_at], piece);

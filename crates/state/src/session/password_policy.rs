@@ -15,7 +15,7 @@ use super::password_format::{
     PasswordMessage, Policy, SECRET_BYTES, TAGS, copies_differ, decode_file, encode_file,
 };
 use super::{Password, SecretKey, tag_of};
-use crate::tree::State;
+use crate::tree::TreeData;
 
 /// Every member should accept public passwords again before any gives one out.
 const PUBLIC_DELAY: Millis = Millis(1000);
@@ -187,7 +187,7 @@ impl Passwords {
         self.adopt(Policy { version, secret, ..policy });
     }
 
-    fn unused_tag(&self, tree: &State) -> u8 {
+    fn unused_tag(&self, tree: &TreeData) -> u8 {
         let used: BTreeSet<_> = tree.sessions().map(|(session, _)| tag_of(session)).collect();
         // Members that make this change each by itself, under a ZooKeeper, should pick the same.
         let mut tags = (self.policy.tag.max(TAGS.start - 1) + 1..TAGS.end).chain(TAGS);
@@ -203,14 +203,14 @@ impl Passwords {
     }
 
     /// For a leader whose every voter has the policy on disk, and for a standalone server.
-    pub fn make_secret(&mut self, epoch: Epoch, tree: &State) {
+    pub fn make_secret(&mut self, epoch: Epoch, tree: &TreeData) {
         if !self.are_secret() && self.wall_ms >= self.policy.public_until_ms {
             self.revise(epoch, Policy { is_secret: true, tag: self.unused_tag(tree), ..self.policy });
         }
     }
 
     /// A server that knows only public passwords has joined, or leads.
-    pub fn make_public(&mut self, epoch: Epoch, tree: &State) {
+    pub fn make_public(&mut self, epoch: Epoch, tree: &TreeData) {
         if self.policy.is_secret && self.settings.configured.is_none() {
             self.revise(epoch, Policy { is_secret: false, tag: self.unused_tag(tree), ..self.policy });
         }
@@ -237,7 +237,7 @@ impl Passwords {
     }
 
     /// For a leader or a standalone server.
-    pub fn grant_wanted(&mut self, epoch: Epoch, tree: &State) {
+    pub fn grant_wanted(&mut self, epoch: Epoch, tree: &TreeData) {
         if let Some(until) =
             self.public_wanted_until_ms.take().filter(|&until| until > self.policy.public_until_ms)
         {
@@ -264,7 +264,7 @@ impl Passwords {
     }
 
     /// For the leader and for every learner of this server.
-    pub fn take_news(&mut self) -> Vec<PasswordMessage> {
+    pub fn take_messages(&mut self) -> Vec<PasswordMessage> {
         let news = mem::take(&mut self.newly_changed);
         self.as_messages(&news)
     }
@@ -277,14 +277,14 @@ impl Passwords {
     }
 
     /// The sessions that ZooKeeper might refuse.
-    pub fn secret_sessions(&self, tree: &State) -> impl Iterator<Item = SessionId> {
+    pub fn secret_sessions(&self, tree: &TreeData) -> impl Iterator<Item = SessionId> {
         tree.sessions()
             .map(|(session, _)| session)
             .filter(|&session| self.are_secret() || !self.holds_current_kind(session))
     }
 
     /// Whether a server that knows only public passwords should be kept waiting, as clients are changing theirs.
-    pub fn are_changing(&self, tree: &State) -> bool {
+    pub fn are_changing(&self, tree: &TreeData) -> bool {
         let wait = PUBLIC_DELAY + RESUME_TIME + Millis(tree.session_count() as u64 / RESUMES_PER_MS);
         let is_recent = self.public_since.is_some_and(|since| self.now < since + wait);
         (is_recent || self.policy.is_secret && !self.has_configured_secret())
@@ -318,7 +318,7 @@ impl Passwords {
 
     /// What to write to disk, if that is due. [`Passwords::on_saved`] must follow.
     #[inline]
-    pub fn take_save(&mut self, tree: &State) -> Option<Bytes> {
+    pub fn take_save(&mut self, tree: &TreeData) -> Option<Bytes> {
         if self.now < self.save_at || self.saving_version.is_some() {
             return None;
         }

@@ -9,7 +9,7 @@ use super::{Tree, path};
 use crate::acl::AclList;
 
 /// Hears what a txn does, as it does it.
-pub trait Observer {
+pub trait ApplyListener {
     /// `acl` says who may be told, and is `None` for anyone.
     fn event(&mut self, kind: EventKind, path: &str, acl: Option<&AclList>);
 
@@ -17,33 +17,33 @@ pub trait Observer {
     fn applied(&mut self, change: &Change<'_>, stat: Option<Stat>);
 }
 
-impl Observer for () {
+impl ApplyListener for () {
     fn event(&mut self, _: EventKind, _: &str, _: Option<&AclList>) {}
 
     fn applied(&mut self, _: &Change<'_>, _: Option<Stat>) {}
 }
 
 impl Tree {
-    pub fn apply(&mut self, txn: &Txn<'_>, observer: &mut impl Observer) {
-        self.apply_change(&txn.header, &txn.change, observer);
+    pub fn apply(&mut self, txn: &Txn<'_>, listener: &mut impl ApplyListener) {
+        self.apply_change(&txn.header, &txn.change, listener);
         self.state.zxid = self.state.zxid.max(txn.header.zxid);
         self.state.log_digest(txn.header.zxid);
     }
 
-    fn apply_change(&mut self, header: &TxnHeader, change: &Change<'_>, observer: &mut impl Observer) {
+    fn apply_change(&mut self, header: &TxnHeader, change: &Change<'_>, listener: &mut impl ApplyListener) {
         let mut stat = None;
         match change {
             Change::Multi(parts) => {
                 if !parts.iter().any(|part| matches!(part, Change::Error(_))) {
-                    parts.iter().for_each(|part| self.apply_change(header, part, observer));
+                    parts.iter().for_each(|part| self.apply_change(header, part, listener));
                 }
                 return;
             }
-            Change::Create(node) => stat = self.create(header, node, observer),
-            Change::Delete { path, .. } => self.delete(path, header.zxid, observer),
+            Change::Create(node) => stat = self.create(header, node, listener),
+            Change::Delete { path, .. } => self.delete(path, header.zxid, listener),
             Change::SetData { path, data, version } | Change::Reconfig { path, data, version } => {
                 stat =
-                    self.set_data(path::stored(path), *data, *version, (header.zxid, header.time), observer);
+                    self.set_data(path::stored(path), *data, *version, (header.zxid, header.time), listener);
             }
             Change::SetAcl { path, acl, version } => {
                 self.set_acl(path::stored(path), acl, Some(*version));
@@ -52,20 +52,20 @@ impl Tree {
             Change::CreateSession { timeout_ms } => self.add_session(header.session, *timeout_ms),
             Change::CloseSession { ephemerals } => {
                 for path in ephemerals.iter().flatten() {
-                    self.delete(path, header.zxid, observer);
+                    self.delete(path, header.zxid, listener);
                 }
-                self.delete_ephemerals(header, usize::MAX, observer);
+                self.delete_ephemerals(header, usize::MAX, listener);
                 self.state.sessions.remove(header.session.0 as u64, "");
             }
             Change::Error(_) | Change::Check { .. } => {}
         }
-        observer.applied(change, stat);
+        listener.applied(change, stat);
     }
 
     /// Does part of a closeSession ahead of it. Until that txn is applied, the tree is no state of the history.
-    pub fn delete_ephemerals(&mut self, close: &TxnHeader, count: usize, observer: &mut impl Observer) {
+    pub fn delete_ephemerals(&mut self, close: &TxnHeader, count: usize, listener: &mut impl ApplyListener) {
         for path in self.ephemerals_of(close.session).take(count).map(str::to_owned).collect::<Vec<_>>() {
-            self.delete(&path, close.zxid, observer);
+            self.delete(&path, close.zxid, listener);
         }
     }
 
@@ -77,7 +77,7 @@ impl Tree {
         &mut self,
         header: &TxnHeader,
         new: &NewNode<'_>,
-        observer: &mut impl Observer,
+        listener: &mut impl ApplyListener,
     ) -> Option<Stat> {
         let (path, zxid) = (&*new.path, header.zxid);
         let (parent, _) = path::split(path).filter(|(parent, name)| !name.is_empty() && *parent != "/")?;
@@ -124,12 +124,12 @@ impl Tree {
         self.insert(path, meta, new.data);
         self.on_quota_node_created(path);
         self.charge_quota(path, 1, data_len as i64);
-        observer.event(EventKind::Created, path, self.acl_list(acl));
-        observer.event(EventKind::ChildrenChanged, path::shown(parent), self.acl_list(parent_acl));
+        listener.event(EventKind::Created, path, self.acl_list(acl));
+        listener.event(EventKind::ChildrenChanged, path::shown(parent), self.acl_list(parent_acl));
         Some(stat)
     }
 
-    fn delete(&mut self, path: &str, zxid: Zxid, observer: &mut impl Observer) {
+    fn delete(&mut self, path: &str, zxid: Zxid, listener: &mut impl ApplyListener) {
         let Some((parent, _)) = path::split(path).filter(|(_, name)| !name.is_empty()) else { return };
         let doomed = self.get(path).map(|node| (node.meta().acl, node.meta().children));
         let parent_acl = self.edit(parent, |parent| {
@@ -138,8 +138,8 @@ impl Tree {
             parent.acl
         });
         let (Some((acl, children)), Some(parent_acl)) = (doomed, parent_acl) else { return };
-        observer.event(EventKind::Deleted, path, self.acl_list(acl));
-        observer.event(EventKind::ChildrenChanged, path::shown(parent), self.acl_list(parent_acl));
+        listener.event(EventKind::Deleted, path, self.acl_list(acl));
+        listener.event(EventKind::ChildrenChanged, path::shown(parent), self.acl_list(parent_acl));
         if children > 0 {
             // Only in a replay: these belong to a later life of the node, and the log creates them again.
             for below in self.subtree(path).skip(1).map(|node| node.path().to_owned()).collect::<Vec<_>>() {
@@ -157,7 +157,7 @@ impl Tree {
         data: Option<&[u8]>,
         version: i32,
         (zxid, time): (Zxid, i64),
-        observer: &mut impl Observer,
+        listener: &mut impl ApplyListener,
     ) -> Option<Stat> {
         let (data_len, options) = (data.map_or(0, <[u8]>::len), self.options);
         let (old_len, (stat, acl)) = self.rewrite(path, data, |meta| {
@@ -165,7 +165,7 @@ impl Tree {
             (meta.stat(data_len, options), meta.acl)
         })?;
         self.charge_quota(path, 0, data_len as i64 - old_len as i64);
-        observer.event(EventKind::DataChanged, path::shown(path), self.acl_list(acl));
+        listener.event(EventKind::DataChanged, path::shown(path), self.acl_list(acl));
         Some(stat)
     }
 

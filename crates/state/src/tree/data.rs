@@ -18,7 +18,7 @@ const DIGEST_LOG_INTERVAL: i64 = 128;
 const DIGEST_LOG_LENGTH: usize = 1024;
 
 #[derive(Default)]
-pub struct State {
+pub struct TreeData {
     pub(super) nodes: Map<Head>,
     /// Timeouts, keyed by session id.
     pub(super) sessions: Map<i32>,
@@ -34,48 +34,48 @@ pub struct State {
 
 /// A published state. It never changes, and keeps alive only what it can see.
 #[derive(Clone, Debug)]
-pub struct Root(Arc<State>);
+pub struct TreeView(Arc<TreeData>);
 
-impl Deref for Root {
-    type Target = State;
+impl Deref for TreeView {
+    type Target = TreeData;
 
     #[inline]
-    fn deref(&self) -> &State {
+    fn deref(&self) -> &TreeData {
         &self.0
     }
 }
 
 /// The znode that a lookup will probably find, if any.
 #[derive(Clone, Copy, Default)]
-pub struct Guess<'a>(Option<Entry<'a, Head>>);
+pub struct LookupHint<'a>(Option<Entry<'a, Head>>);
 
 /// One for each path that was warmed.
 #[derive(Default)]
-pub struct Guesses<'a> {
+pub struct LookupHints<'a> {
     entries: [Option<Entry<'a, Head>>; WARM_MAX],
     left: Range<usize>,
 }
 
-impl<'a> Guesses<'a> {
+impl<'a> LookupHints<'a> {
     pub fn left(&self) -> usize {
         self.left.len()
     }
 
     #[inline]
-    pub fn take_next(&mut self) -> Guess<'a> {
-        Guess(self.left.next().and_then(|index| self.entries[index]))
+    pub fn take_next(&mut self) -> LookupHint<'a> {
+        LookupHint(self.left.next().and_then(|index| self.entries[index]))
     }
 }
 
-impl fmt::Debug for State {
+impl fmt::Debug for TreeData {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} znodes at {}", self.nodes.len(), self.zxid)
     }
 }
 
-impl State {
-    pub(super) fn freeze(&mut self) -> Root {
-        Root(Arc::new(Self {
+impl TreeData {
+    pub(super) fn freeze(&mut self) -> TreeView {
+        TreeView(Arc::new(Self {
             nodes: self.nodes.freeze(),
             sessions: self.sessions.freeze(),
             ephemerals: self.ephemerals.freeze(),
@@ -153,15 +153,15 @@ impl State {
     }
 
     /// Makes it quicker to look up the first of these paths, which need not be valid, soon after.
-    pub fn warm<'a>(&self, paths: impl Iterator<Item = &'a [u8]>) -> Guesses<'_> {
+    pub fn prefetch<'a>(&self, paths: impl Iterator<Item = &'a [u8]>) -> LookupHints<'_> {
         let mut keys = [0; WARM_MAX];
         let count = keys.iter_mut().zip(paths).map(|(key, path)| *key = path::key_of_bytes(path)).count();
-        Guesses { entries: self.nodes.warm(&keys[..count]), left: 0..count }
+        LookupHints { entries: self.nodes.prefetch(&keys[..count]), left: 0..count }
     }
 
     /// As `get`, and quicker if the guess, which must come from this state, is right.
     #[inline]
-    pub fn get_guessed<'a>(&'a self, path: &str, Guess(guess): Guess<'a>) -> Option<Node<'a>> {
+    pub fn get_hinted<'a>(&'a self, path: &str, LookupHint(guess): LookupHint<'a>) -> Option<Node<'a>> {
         match guess {
             Some(entry) if entry.name() == path => Some(Node { entry, options: &self.options }),
             _ => self.get(path),
@@ -244,7 +244,7 @@ mod tests {
 
     #[test]
     fn the_digest_log_has_the_latest_round_zxids_and_a_root_keeps_its_own() {
-        let mut state = State::default();
+        let mut state = TreeData::default();
         let mut log_through = |zxids: Range<i64>| {
             for zxid in zxids {
                 state.digest = 3 * zxid as u64;

@@ -3,9 +3,9 @@
 use proto::Zxid;
 
 use super::node::{Lifetime, Meta, Node};
-use super::{State, path};
+use super::{TreeData, path};
 
-impl State {
+impl TreeData {
     /// A znode whose state through `committed` cannot have led to `later`, if there is one. This tree may
     /// hold txns above `committed`, and what they touched is passed over.
     pub fn undone_in(&self, later: &Self, committed: Zxid) -> Option<String> {

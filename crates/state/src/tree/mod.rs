@@ -17,8 +17,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use acl_table::{AclId, AclUsage};
-pub use apply::Observer;
-pub use data::{Guess, Guesses, Root, State};
+pub use apply::ApplyListener;
+pub use data::{LookupHint, LookupHints, TreeData, TreeView};
 use node::Meta;
 pub use node::{Lifetime, Node, TTL_MAX_MS};
 use proto::{Acl, Identity, Perms, Zxid};
@@ -36,7 +36,7 @@ pub struct Options {
 
 /// The state that is being written, with the indexes that only its writer needs.
 pub struct Tree {
-    state: State,
+    state: TreeData,
     acl_usage: AclUsage,
     /// Stands in for ACLs that a fuzzy snapshot uses without defining them.
     undefined_acl: Option<AclId>,
@@ -45,10 +45,10 @@ pub struct Tree {
 }
 
 impl Deref for Tree {
-    type Target = State;
+    type Target = TreeData;
 
     #[inline]
-    fn deref(&self) -> &State {
+    fn deref(&self) -> &TreeData {
         &self.state
     }
 }
@@ -72,7 +72,7 @@ impl Tree {
 
     fn without_nodes(options: Options) -> Self {
         Self {
-            state: State { options, ..State::default() },
+            state: TreeData { options, ..TreeData::default() },
             acl_usage: AclUsage::default(),
             undefined_acl: None,
             quotas: QuotaPaths::default(),
@@ -94,16 +94,16 @@ impl Tree {
     }
 
     /// Shows a membership in `/zookeeper/config`, without a txn. The digest leaves that node out.
-    pub fn set_config(&mut self, text: &str, version: Zxid, time: i64, observer: &mut impl Observer) {
+    pub fn set_config(&mut self, text: &str, version: Zxid, time: i64, listener: &mut impl ApplyListener) {
         match self.get(path::CONFIG) {
             Some(node) if node.data() == Some(text.as_bytes()) && node.meta().mzxid == version => return,
             Some(_) => {}
             None => self.add_config_node(),
         }
-        self.set_data(path::CONFIG, Some(text.as_bytes()), -1, (version, time), observer);
+        self.set_data(path::CONFIG, Some(text.as_bytes()), -1, (version, time), listener);
     }
 
-    pub fn publish(&mut self) -> Root {
+    pub fn freeze(&mut self) -> TreeView {
         self.state.freeze()
     }
 
@@ -119,7 +119,7 @@ impl Tree {
     /// times. Returns whether there is more.
     pub fn reclaim(&mut self) -> bool {
         const PER_CALL: usize = 4096;
-        let State { nodes, sessions, ephemerals, acls, .. } = &mut self.state;
+        let TreeData { nodes, sessions, ephemerals, acls, .. } = &mut self.state;
         nodes.reclaim(PER_CALL)
             | sessions.reclaim(PER_CALL)
             | ephemerals.reclaim(PER_CALL)

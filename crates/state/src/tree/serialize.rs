@@ -8,7 +8,7 @@ use proto::{Acl, DecodeError, Identity, Perms, Put, Reader, SessionId, Zxid};
 use super::acl_table::AclId;
 use super::map::{Entry, Map};
 use super::node::{Meta, Node};
-use super::{Options, Root, Tree, path};
+use super::{Options, Tree, TreeView, path};
 
 const OPEN_ACL_KEY: i64 = -1;
 /// No node has this path, since the root's is empty.
@@ -29,7 +29,7 @@ pub enum ImageError {
 }
 
 pub struct Encoder {
-    root: Root,
+    root: TreeView,
     stage: Stage,
     /// Where to go on in the map that is being written.
     next_key: u64,
@@ -65,7 +65,7 @@ fn write_some<T>(
 }
 
 impl Encoder {
-    pub fn new(root: Root) -> Self {
+    pub fn new(root: TreeView) -> Self {
         Self { root, stage: Stage::Start, next_key: 0, parents: Vec::new() }
     }
 

@@ -35,7 +35,7 @@ impl Story {
         Self { random, chain, steps: Vec::new(), accepted: Epoch(0), current: Epoch(0), refilling: false }
     }
 
-    fn view(&self, root: &Root) -> View {
+    fn view(&self, root: &TreeView) -> View {
         View { tree: (!self.refilling).then(|| fingerprint(root)), accepted: self.accepted }
     }
 

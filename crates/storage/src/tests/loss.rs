@@ -174,7 +174,7 @@ fn only_the_committed_part_of_the_log_is_offered_for_reading() {
     driver.run([chain.append(4), chain.append(5)]);
     driver.close();
     let recovered = assert_recovers(&disk, &member(), &chain.root());
-    assert_eq!(fingerprint(&recovered.committed_root.unwrap()), fingerprint(&chain.roots[4]));
+    assert_eq!(fingerprint(&recovered.committed_view.unwrap()), fingerprint(&chain.roots[4]));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use proto::time::Millis;
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::{Acl, Epoch, Identity, Perms, Zxid};
-use state::tree::{Root, Tree};
+use state::tree::{Tree, TreeView};
 use zab::storage_commands::{Command, Completion, Recovered};
 
 use super::log_format::{END_OF_RECORD, FILE_HEADER, record_prefix};
@@ -64,7 +64,7 @@ fn log_file<'a>(txns: impl IntoIterator<Item = &'a Bytes>) -> Vec<u8> {
 const PLAIN: SnapshotFormat =
     SnapshotFormat { compression: Compression::None, with_digest: true, with_last_zxid: true };
 
-fn snapshot_file(root: &Root, format: SnapshotFormat) -> Vec<u8> {
+fn snapshot_file(root: &TreeView, format: SnapshotFormat) -> Vec<u8> {
     let mut file = Vec::new();
     write_snapshot(root.clone(), format, &mut file).unwrap();
     file
@@ -73,7 +73,7 @@ fn snapshot_file(root: &Root, format: SnapshotFormat) -> Vec<u8> {
 /// What identifies a tree.
 type Fingerprint = (Zxid, u64);
 
-fn fingerprint(tree: &state::tree::State) -> Fingerprint {
+fn fingerprint(tree: &state::tree::TreeData) -> Fingerprint {
     (tree.zxid(), tree.digest())
 }
 
@@ -81,7 +81,7 @@ fn fingerprint(tree: &state::tree::State) -> Fingerprint {
 struct Chain {
     tree: Tree,
     txns: Vec<Bytes>,
-    roots: Vec<Root>,
+    roots: Vec<TreeView>,
 }
 
 impl Chain {
@@ -90,7 +90,7 @@ impl Chain {
     }
 
     fn after(mut tree: Tree) -> Self {
-        Self { roots: vec![tree.publish()], tree, txns: Vec::new() }
+        Self { roots: vec![tree.freeze()], tree, txns: Vec::new() }
     }
 
     /// `count` txns of epoch 1.
@@ -122,7 +122,7 @@ impl Chain {
         let mut encoded = Vec::new();
         txn.encode(&mut encoded);
         self.txns.push(encoded.into());
-        self.roots.push(self.tree.publish());
+        self.roots.push(self.tree.freeze());
         self.append(self.txns.len() - 1)
     }
 
@@ -140,7 +140,7 @@ impl Chain {
         Self { tree, txns: self.txns[..count].to_vec(), roots: self.roots[..=count].to_vec() }
     }
 
-    fn root(&self) -> Root {
+    fn root(&self) -> TreeView {
         self.roots.last().unwrap().clone()
     }
 
@@ -231,7 +231,7 @@ fn recover(disk: &SimDisk, settings: &Settings) -> Result<Recovered, StorageErro
 }
 
 #[track_caller]
-fn assert_recovers(disk: &SimDisk, settings: &Settings, root: &Root) -> Recovered {
+fn assert_recovers(disk: &SimDisk, settings: &Settings, root: &TreeView) -> Recovered {
     let recovered = recover(disk, settings).unwrap();
     assert_eq!(fingerprint(&recovered.tree), fingerprint(root));
     assert_eq!((recovered.digest_mismatches, recovered.loss.is_some()), (0, false));

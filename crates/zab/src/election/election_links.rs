@@ -7,8 +7,8 @@ use proto::election::{Greeting, Message, Notification};
 use proto::membership::{Address, Member};
 use proto::time::Millis;
 
-use crate::links::{LinkId, Purpose};
-use crate::peer_state::peer::Seat;
+use crate::links::{LinkId, LinkKind};
+use crate::peer_state::peer::PeerState;
 
 /// Two servers that start together each dial. A request to be called that crosses our call is stale.
 const CROSSING: Millis = Millis(100);
@@ -16,7 +16,7 @@ const CROSSING: Millis = Millis(100);
 const UNSENT_MAX: usize = 4 << 20;
 
 #[derive(Default)]
-pub(crate) struct Mesh {
+pub(crate) struct ElectionLinks {
     /// Servers whose link closed, or that refused one, or that we have given up as leader.
     dead: BTreeSet<ServerId>,
     is_ringkeeper: BTreeMap<ServerId, bool>,
@@ -29,13 +29,13 @@ fn election_addresses(member: &Member) -> impl Iterator<Item = &Address> {
     member.addresses.iter().map(|addresses| &addresses.election)
 }
 
-impl Mesh {
+impl ElectionLinks {
     pub fn is_dead(&self, id: ServerId) -> bool {
         self.dead.contains(&id)
     }
 
-    pub fn mark_dead(&mut self, seat: &Seat, id: ServerId) {
-        if seat.is_voter(id) {
+    pub fn mark_dead(&mut self, peer: &PeerState, id: ServerId) {
+        if peer.is_voter(id) {
             self.dead.insert(id);
         }
     }
@@ -49,69 +49,69 @@ impl Mesh {
         self.extended.iter().copied()
     }
 
-    pub fn heard_from(&mut self, seat: &Seat, id: ServerId, notification: &Notification) {
+    pub fn heard_from(&mut self, peer: &PeerState, id: ServerId, notification: &Notification) {
         self.dead.remove(&id);
         self.extended.remove(&id);
-        if seat.is_voter(id) {
+        if peer.is_voter(id) {
             self.is_ringkeeper.insert(id, notification.is_ringkeeper);
         }
-        self.extended.extend(notification.member.and(seat.member(id)).map(|_| id));
+        self.extended.extend(notification.member.and(peer.member(id)).map(|_| id));
     }
 
     /// Without a link, dials. A higher id then calls back, and is told when it does.
-    pub fn send(&mut self, seat: &mut Seat, to: ServerId, message: &Message<'_>) {
-        let Some(link) = seat.links.find(Purpose::Election(to)).or_else(|| self.dial(seat, to, Vec::new()))
+    pub fn send(&mut self, peer: &mut PeerState, to: ServerId, message: &Message<'_>) {
+        let Some(link) = peer.links.find(LinkKind::Election(to)).or_else(|| self.dial(peer, to, Vec::new()))
         else {
             return;
         };
-        let open = seat.links.open_mut(link);
-        if open.unsent() < UNSENT_MAX + seat.shared.field_limit {
+        let open = peer.links.open_mut(link);
+        if open.unsent() < UNSENT_MAX + peer.shared.field_limit {
             message.encode(&mut open.output);
         } else {
-            seat.links.close(link);
+            peer.links.close(link);
         }
     }
 
     /// Returns the link if it is one that stays. `announced` serves for a server we do not know.
-    fn dial(&mut self, seat: &mut Seat, to: ServerId, announced: Vec<Address>) -> Option<LinkId> {
-        let stays = seat.id() > to;
-        let purpose = if stays { Purpose::Election(to) } else { Purpose::CallBack(to) };
+    fn dial(&mut self, peer: &mut PeerState, to: ServerId, announced: Vec<Address>) -> Option<LinkId> {
+        let stays = peer.id() > to;
+        let kind = if stays { LinkKind::Election(to) } else { LinkKind::CallBack(to) };
         let addresses =
-            seat.member(to).map_or(announced, |member| election_addresses(member).cloned().collect());
-        if addresses.is_empty() || seat.links.find(purpose).is_some() {
+            peer.member(to).map_or(announced, |member| election_addresses(member).cloned().collect());
+        if addresses.is_empty() || peer.links.find(kind).is_some() {
             return None;
         }
-        if stays && seat.member(to).is_some() {
-            self.dialled_at.insert(to, seat.now);
+        if stays && peer.member(to).is_some() {
+            self.dialled_at.insert(to, peer.now);
         }
-        let own = election_addresses(&seat.own).map(Address::to_string).collect::<Vec<_>>().join("|");
+        let own = election_addresses(&peer.own).map(Address::to_string).collect::<Vec<_>>().join("|");
         let mut greeting = Vec::new();
-        Greeting { id: seat.id(), addresses: own.into() }.encode(&mut greeting);
-        let link = seat.links.dial(purpose, addresses, greeting);
+        Greeting { id: peer.id(), addresses: own.into() }.encode(&mut greeting);
+        let link = peer.links.dial(kind, addresses, greeting);
         stays.then_some(link)
     }
 
     /// Returns whether there is now a new link to that server.
-    pub fn on_greeting(&mut self, seat: &mut Seat, link: LinkId, greeting: &Greeting<'_>) -> bool {
-        let (id, old) = (greeting.id, seat.links.find(Purpose::Election(greeting.id)));
-        let crossed = old.is_some() && self.dialled_at.get(&id).is_some_and(|&at| seat.now < at + CROSSING);
-        if id == seat.id() || crossed {
-            seat.links.close(link);
+    pub fn on_greeting(&mut self, peer: &mut PeerState, link: LinkId, greeting: &Greeting<'_>) -> bool {
+        let (id, old) = (greeting.id, peer.links.find(LinkKind::Election(greeting.id)));
+        let crossed = old.is_some() && self.dialled_at.get(&id).is_some_and(|&at| peer.now < at + CROSSING);
+        if id == peer.id() || crossed {
+            peer.links.close(link);
             return false;
         }
         self.dead.remove(&id);
         if let Some(old) = old {
-            seat.links.close(old);
+            peer.links.close(old);
         }
-        if id > seat.id() {
-            seat.links.open_mut(link).purpose = Purpose::Election(id);
+        if id > peer.id() {
+            peer.links.open_mut(link).kind = LinkKind::Election(id);
             return true;
         }
-        seat.links.close(link);
+        peer.links.close(link);
         let announced = greeting.addresses.split('|').filter_map(|address| {
             let (host, port) = address.rsplit_once(':')?;
             Address::parse(host.trim_matches(['[', ']']), port).ok()
         });
-        self.dial(seat, id, announced.collect()).is_some()
+        self.dial(peer, id, announced.collect()).is_some()
     }
 }

@@ -8,7 +8,7 @@ use proto::quorum::MemberState;
 use proto::time::Millis;
 use proto::{Epoch, ServerId, Zxid};
 
-use crate::peer_state::peer::Seat;
+use crate::peer_state::peer::PeerState;
 use crate::storage_commands::Loss;
 
 /// How long a winner that nobody could follow lets others stand. It doubles each time.
@@ -60,11 +60,11 @@ impl Eligibility {
     }
 
     /// Notes whether the sender has another history, and returns that.
-    pub fn check_history(&mut self, seat: &Seat, from: ServerId, notification: &Notification) -> bool {
+    pub fn check_history(&mut self, peer: &PeerState, from: ServerId, notification: &Notification) -> bool {
         let theirs = state_of(notification);
-        let is_foreign = theirs.is_foreign_to(seat.member_state());
+        let is_foreign = theirs.is_foreign_to(peer.member_state());
         self.foreign.remove(&from);
-        if is_foreign && seat.member(from).is_some() {
+        if is_foreign && peer.member(from).is_some() {
             self.heard.remove(&from);
             self.foreign.insert(from, theirs);
         }
@@ -75,12 +75,12 @@ impl Eligibility {
         &self.foreign
     }
 
-    pub fn unheard(&self, seat: &Seat) -> Vec<ServerId> {
-        seat.other_voters().into_iter().filter(|id| !self.heard.contains_key(id)).collect()
+    pub fn unheard(&self, peer: &PeerState) -> Vec<ServerId> {
+        peer.other_voters().into_iter().filter(|id| !self.heard.contains_key(id)).collect()
     }
 
     /// Returns whether this shows that we may have been wiped.
-    pub fn on_voter(&mut self, seat: &mut Seat, from: ServerId, notification: &Notification) -> bool {
+    pub fn on_voter(&mut self, peer: &mut PeerState, from: ServerId, notification: &Notification) -> bool {
         let theirs = state_of(notification);
         self.heard.insert(from, theirs);
         self.abstainers.remove(&from);
@@ -90,71 +90,71 @@ impl Eligibility {
         if theirs.last == Zxid::ZERO || theirs.last.is_txn() {
             self.highest_epoch = self.highest_epoch.max(theirs.epoch);
         }
-        let is_ahead = theirs.epoch > Epoch(0) && (theirs.epoch, theirs.last) > seat.rank();
-        let may_be_wiped = seat.is_new && seat.loss.is_none() && seat.may_vote() && is_ahead;
+        let is_ahead = theirs.epoch > Epoch(0) && (theirs.epoch, theirs.last) > peer.rank();
+        let may_be_wiped = peer.is_new && peer.loss.is_none() && peer.may_vote() && is_ahead;
         if may_be_wiped {
             let cause =
                 format!("it is new or was wiped, and server {from} has been in epoch {}", theirs.epoch);
             tracing::info!("this member copies the leader's history before it votes: {cause}");
-            seat.loss = Some(Loss::beyond(seat.tail.last(), cause));
+            peer.loss = Some(Loss::beyond(peer.log.last(), cause));
         }
         may_be_wiped
     }
 
-    pub fn sit_out(&mut self, seat: &Seat) {
+    pub fn sit_out(&mut self, peer: &PeerState) {
         let span =
-            Millis(SITTING_OUT.0 << self.times_sat_out.min(8)).min(seat.settings.init_limit + SITTING_OUT);
-        (self.sits_out_until, self.times_sat_out) = (seat.now + span, self.times_sat_out + 1);
+            Millis(SITTING_OUT.0 << self.times_sat_out.min(8)).min(peer.settings.init_limit + SITTING_OUT);
+        (self.sits_out_until, self.times_sat_out) = (peer.now + span, self.times_sat_out + 1);
     }
 
     /// There is no point in it while the others cannot do without our history.
-    pub fn is_sitting_out(&self, seat: &Seat, is_dead: impl Fn(ServerId) -> bool) -> bool {
-        let has_stand_in = || self.heard.values().any(|&other| covers(other, seat.member_state()));
-        seat.now < self.sits_out_until
-            && (seat.is_quorum(|id| id != seat.id() && !is_dead(id)) || has_stand_in())
+    pub fn is_sitting_out(&self, peer: &PeerState, is_dead: impl Fn(ServerId) -> bool) -> bool {
+        let has_alternative = || self.heard.values().any(|&other| covers(other, peer.member_state()));
+        peer.now < self.sits_out_until
+            && (peer.is_quorum(|id| id != peer.id() && !is_dead(id)) || has_alternative())
     }
 
-    pub fn deadline(&self, seat: &Seat) -> Millis {
-        if seat.now < self.sits_out_until { self.sits_out_until } else { Millis::NEVER }
+    pub fn deadline(&self, peer: &PeerState) -> Millis {
+        if peer.now < self.sits_out_until { self.sits_out_until } else { Millis::NEVER }
     }
 
     /// A backup's epoch outranks everybody, so it is put forward only by a quorum, or among empty members.
-    pub fn awaits_restored_quorum(&self, seat: &Seat) -> bool {
-        let shares = |id| id == seat.id() || self.heard.get(&id).is_some_and(|state| state.last > Zxid::ZERO);
-        seat.is_new && seat.history.is_restored() && !seat.is_quorum(shares) && !self.unheard(seat).is_empty()
+    pub fn awaits_restored_quorum(&self, peer: &PeerState) -> bool {
+        let shares = |id| id == peer.id() || self.heard.get(&id).is_some_and(|state| state.last > Zxid::ZERO);
+        peer.is_new && peer.history.is_restored() && !peer.is_quorum(shares) && !self.unheard(peer).is_empty()
     }
 
     /// A tree that differed from a leader's is put forward only if a quorum's did.
-    pub fn awaits_verdict(&self, seat: &Seat) -> bool {
-        let differed = |id| id == seat.id() || self.heard.get(&id).is_some_and(|state| state.is_disputed);
-        seat.is_disputed && !seat.is_quorum(differed)
+    pub fn awaits_verdict(&self, peer: &PeerState) -> bool {
+        let differed = |id| id == peer.id() || self.heard.get(&id).is_some_and(|state| state.is_disputed);
+        peer.is_disputed && !peer.is_quorum(differed)
     }
 
     /// Whether a member that has lost data may vote for this candidate. Any other may vote for whom it likes.
-    pub fn vouches_for(&self, seat: &Seat, candidate: MemberState) -> bool {
-        let Some(loss) = &seat.loss else { return true };
+    pub fn vouches_for(&self, peer: &PeerState, candidate: MemberState) -> bool {
+        let Some(loss) = &peer.loss else { return true };
         // If every voter takes part, no absent one can hold more.
         let is_best_of_all =
-            || self.unheard(seat).is_empty() && self.heard.values().all(|&other| covers(candidate, other));
-        covers(candidate, seat.member_state()) && (loss.is_had_exact || is_best_of_all())
+            || self.unheard(peer).is_empty() && self.heard.values().all(|&other| covers(candidate, other));
+        covers(candidate, peer.member_state()) && (loss.is_had_exact || is_best_of_all())
     }
 
     /// The voters that have had more than we have, but do not stand. With each comes its last zxid.
-    pub fn abstainers_ahead(&self, seat: &Seat) -> impl Iterator<Item = (ServerId, Zxid)> {
-        let ours = seat.member_state();
+    pub fn abstainers_ahead(&self, peer: &PeerState) -> impl Iterator<Item = (ServerId, Zxid)> {
+        let ours = peer.member_state();
         let ahead =
             self.heard.iter().filter(move |(_, theirs)| theirs.last > ours.last && !covers(ours, **theirs));
         ahead.filter(|(id, _)| self.abstainers.contains(id)).map(|(&id, theirs)| (id, theirs.last))
     }
 
     /// An epoch that we may have accepted before a loss. `vouches_for` passes over one that left no txn.
-    pub fn forgotten_epoch(&self, seat: &Seat) -> Epoch {
-        if seat.loss.is_some() { self.highest_epoch } else { Epoch(0) }
+    pub fn forgotten_epoch(&self, peer: &PeerState) -> Epoch {
+        if peer.loss.is_some() { self.highest_epoch } else { Epoch(0) }
     }
 
     /// The same as `vouches_for`, for a member that does not stand for now. It backs only a candidate that
     /// has all that it has, as any other would have to give way to it.
-    pub fn vouches_while_held_back(&self, seat: &Seat, candidate: MemberState) -> bool {
-        self.vouches_for(seat, candidate) && covers(candidate, seat.member_state())
+    pub fn vouches_while_held_back(&self, peer: &PeerState, candidate: MemberState) -> bool {
+        self.vouches_for(peer, candidate) && covers(candidate, peer.member_state())
     }
 }

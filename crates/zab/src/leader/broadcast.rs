@@ -10,14 +10,14 @@ use proto::write::Reconfig;
 use proto::{Epoch, ErrorCode, OpCode, ServerId, SessionId, Zxid};
 use state::acl::Identities;
 
-use crate::application::{Duty, Ledger};
-use crate::leader::handshake::{Candidate, EPOCH_LEAD_MAX, Phase};
-use crate::learner::link::Memory;
-use crate::learner_master::learner_handler::{Answer, Feed, Stage};
-use crate::learner_master::master::{Asked, Fault, Learners};
+use crate::application::{Application, ServingRole};
+use crate::leader::handshake::{EPOCH_LEAD_MAX, HandshakePhase, LeaderHandshake};
+use crate::learner::link::RoleCarryover;
+use crate::learner_master::learner_handler::{HandlerStage, LearnerAnswer, LearnerHandler};
+use crate::learner_master::master::{LearnerError, LearnerMaster, LearnerRequest};
 use crate::learner_master::{digests, passwords};
 use crate::links::LinkId;
-use crate::peer_state::peer::{Exit, Seat, Step, elect};
+use crate::peer_state::peer::{PeerState, RoleExit, RoleResult};
 use crate::peer_state::recent_log::LAG_BYTES_MAX;
 use crate::status::LeaderStatus;
 
@@ -38,26 +38,26 @@ enum Backlogged {
 
 /// An answer that is due once all through `after` is committed, and a quorum has shown that it
 /// still followed us after the question came.
-struct Promise {
+struct PendingSync {
     after: Zxid,
     nonce: i64,
     /// `None` for our own clients.
-    to: Option<(LinkId, Answer)>,
+    to: Option<(LinkId, LearnerAnswer)>,
 }
 
 struct Resignation {
     reason: &'static str,
-    successor: Option<ServerId>,
+    wanted_successor: Option<ServerId>,
     deadline: Millis,
 }
 
 pub(crate) struct Leader {
-    pub learners: Learners,
-    pub candidate: Candidate,
+    pub learners: LearnerMaster,
+    pub handshake: LeaderHandshake,
     since: Millis,
     committed: Zxid,
     next_zxid: Zxid,
-    promises: VecDeque<Promise>,
+    pending_syncs: VecDeque<PendingSync>,
     backlog: VecDeque<(LinkId, usize, Backlogged)>,
     backlog_bytes: usize,
     /// Kept between polls, or under a flood whoever went first would take all the room.
@@ -68,66 +68,66 @@ pub(crate) struct Leader {
     /// The durable zxid, and since when our disk has been behind without getting further.
     disk_progress: (Zxid, Millis),
     /// The last round of PINGs. After a stall of our own, learners have had no chance to report.
-    watched_at: Millis,
+    last_tick_at: Millis,
     expire_from: Millis,
     proposal_sizes: Option<[usize; 3]>,
     /// An epoch above ours that a learner has accepted.
     pub epoch_floor: Epoch,
-    memory: Memory,
+    carryover: RoleCarryover,
 }
 
 impl Leader {
-    pub fn new(seat: &Seat, patience: Millis, epoch_floor: Epoch, memory: Memory) -> Self {
+    pub fn new(peer: &PeerState, timeout: Millis, epoch_floor: Epoch, carryover: RoleCarryover) -> Self {
         Self {
-            learners: Learners::default(),
-            candidate: Candidate::new(seat.now + patience, epoch_floor),
-            since: seat.now,
-            committed: seat.tail.last(),
+            learners: LearnerMaster::default(),
+            handshake: LeaderHandshake::new(peer.now + timeout, epoch_floor),
+            since: peer.now,
+            committed: peer.log.last(),
             next_zxid: Zxid::ZERO,
-            promises: VecDeque::new(),
+            pending_syncs: VecDeque::new(),
             backlog: VecDeque::new(),
             backlog_bytes: 0,
             is_backlogs_turn: false,
             resignation: None,
             announcing_until: Millis(0),
-            disk_progress: (seat.durable, seat.now),
-            watched_at: seat.now,
-            expire_from: seat.now,
+            disk_progress: (peer.durable, peer.now),
+            last_tick_at: peer.now,
+            expire_from: peer.now,
             proposal_sizes: None,
             epoch_floor,
-            memory,
+            carryover,
         }
     }
 
     pub fn is_established(&self) -> bool {
-        self.candidate.phase == Phase::Established
+        self.handshake.phase == HandshakePhase::Established
     }
 
     pub fn on_packet(
         &mut self,
-        seat: &mut Seat,
+        peer: &mut PeerState,
         link: LinkId,
         packet: Packet<'_>,
-        ledger: &mut dyn Ledger,
-    ) -> Result<(), Fault> {
+        app: &mut dyn Application,
+    ) -> Result<(), LearnerError> {
         let size = packet.data.len() + size_of::<Backlogged>();
-        let Some(asked) = self.learners.on_packet(seat, link, packet, ledger)? else { return Ok(()) };
-        if matches!(&asked, Asked::Request(request, _) if ledger.expects_long_step(Some(request))) {
-            self.announce_long_step(seat);
+        let Some(asked) = self.learners.on_packet(peer, link, packet, app)? else { return Ok(()) };
+        if matches!(&asked, LearnerRequest::Request(request, _) if app.expects_long_step(Some(request))) {
+            self.announce_long_step(peer);
         }
-        let is_its_turn = self.backlog.is_empty() && self.may_propose(seat) && !ledger.is_mid_txn();
+        let is_its_turn = self.backlog.is_empty() && self.may_propose(peer) && !app.is_mid_txn();
         let waiting = match asked {
-            Asked::Request(request, who) if is_its_turn => {
-                self.on_request(seat, link, request, &who.into(), ledger);
+            LearnerRequest::Request(request, who) if is_its_turn => {
+                self.on_request(peer, link, request, &who.into(), app);
                 return Ok(());
             }
-            Asked::Request(Forwarded { session, cxid, opcode, body }, who) => {
+            LearnerRequest::Request(Forwarded { session, cxid, opcode, body }, who) => {
                 Backlogged::Request { session, cxid, opcode, body: body.into(), who: who.into() }
             }
-            Asked::Revalidate(session, timeout_ms) => Backlogged::Revalidate(session, timeout_ms),
+            LearnerRequest::Revalidate(session, timeout_ms) => Backlogged::Revalidate(session, timeout_ms),
         };
         if self.backlog_bytes + size > BACKLOG_BYTES_MAX {
-            return Err(Fault::Protocol("it forwards more than the leader can queue"));
+            return Err(LearnerError::Protocol("it forwards more than the leader can queue"));
         }
         self.backlog_bytes += size;
         self.backlog.push_back((link, size, waiting));
@@ -136,341 +136,370 @@ impl Leader {
 
     /// Taken for dead, we would be deposed, and the request sent again to stall the next leader.
     #[cold]
-    fn announce_long_step(&mut self, seat: &mut Seat) {
-        if seat.now + seat.settings.sync_limit >= self.learners.busy_until {
-            self.learners.busy_until = seat.now + seat.settings.sync_limit + seat.settings.sync_limit;
-            self.learners.ping_followers(seat);
-            self.announcing_until = seat.now + ANNOUNCING;
+    fn announce_long_step(&mut self, peer: &mut PeerState) {
+        if peer.now + peer.settings.sync_limit >= self.learners.busy_until {
+            self.learners.busy_until = peer.now + peer.settings.sync_limit + peer.settings.sync_limit;
+            self.learners.ping_followers(peer);
+            self.announcing_until = peer.now + ANNOUNCING;
         }
     }
 
-    pub fn poll(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
+    pub fn poll(&mut self, peer: &mut PeerState, app: &mut dyn Application) -> RoleResult {
         let was_established = self.is_established();
         if was_established {
-            passwords::decide(seat, &self.learners, ledger);
+            passwords::decide(peer, &self.learners, app);
         }
-        self.candidate.advance(seat, &mut self.learners, self.committed, ledger)?;
+        self.handshake.advance(peer, &mut self.learners, self.committed, app)?;
         if self.is_established() {
             if !was_established {
-                self.take_office(seat, ledger)?;
+                self.become_leader(peer, app)?;
             }
-            passwords::spread(seat, &mut self.learners, None, ledger);
-            self.learners.let_synced_serve(seat);
-            self.commit(seat, ledger)?;
-            self.propose(seat, ledger);
+            passwords::distribute(peer, &mut self.learners, None, app);
+            self.learners.let_synced_serve(peer);
+            self.commit(peer, app)?;
+            self.propose(peer, app);
             // Only a lone voter can commit at once, and only its syncs need no PING.
-            self.commit(seat, ledger)?;
-            if self.promises.back().is_some_and(|promise| promise.nonce > self.learners.last_nonce()) {
-                self.learners.ping_followers(seat);
+            self.commit(peer, app)?;
+            if self.pending_syncs.back().is_some_and(|sync| sync.nonce > self.learners.last_nonce()) {
+                self.learners.ping_followers(peer);
             }
         }
-        self.learners.pump(seat, self.committed);
-        if self.learners.keep_watch(seat) && self.is_established() {
-            if digests::judge(seat, &self.learners) {
-                seat.distrust_tree("a quorum of the followers has another tree");
-                return elect("our tree is wrong");
+        self.learners.send_pending(peer, self.committed);
+        if self.learners.ping_and_drop_stale(peer) && self.is_established() {
+            if digests::resolve_disputes(peer, &self.learners) {
+                peer.distrust_tree("a quorum of the followers has another tree");
+                return Err(RoleExit::election("our tree is wrong"));
             }
-            self.keep_house(seat, ledger);
+            self.on_tick(peer, app);
         }
-        self.learners.trim_tail(seat, self.committed);
-        if self.is_established() { self.stay_in_office(seat) } else { Ok(()) }
+        self.learners.trim_log(peer, self.committed);
+        if self.is_established() { self.check_quorum(peer) } else { Ok(()) }
     }
 
-    fn take_office(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
-        tracing::info!("leading epoch {} from {}", seat.current_epoch, self.committed);
-        (self.since, self.learners.confirmed_at, self.watched_at) = (seat.now, seat.now, seat.now);
-        self.disk_progress.1 = seat.now;
-        self.next_zxid = Zxid::first_of(seat.current_epoch, seat.settings.initial_counter);
-        ledger.passwords().0.begin_leading(seat.current_epoch);
-        if seat.next_members.clone().is_some_and(|next| self.activate(seat, next) != Some(seat.id())) {
-            passwords::spread(seat, &mut self.learners, None, ledger);
-            self.learners.let_synced_serve(seat);
-            return elect("the new membership needs another leader");
+    fn become_leader(&mut self, peer: &mut PeerState, app: &mut dyn Application) -> RoleResult {
+        tracing::info!("leading epoch {} from {}", peer.current_epoch, self.committed);
+        (self.since, self.learners.confirmed_at, self.last_tick_at) = (peer.now, peer.now, peer.now);
+        self.disk_progress.1 = peer.now;
+        self.next_zxid = Zxid::first_of(peer.current_epoch, peer.settings.initial_counter);
+        app.passwords().0.begin_leading(peer.current_epoch);
+        if peer.next_members.clone().is_some_and(|next| self.activate(peer, next) != Some(peer.id())) {
+            passwords::distribute(peer, &mut self.learners, None, app);
+            self.learners.let_synced_serve(peer);
+            return Err(RoleExit::election("the new membership needs another leader"));
         }
-        if !self.memory.may_keep_held(seat.current_epoch) {
-            ledger.suspend(None);
+        if !self.carryover.may_keep_suspended(peer.current_epoch) {
+            app.suspend(None);
         }
-        passwords::decide(seat, &self.learners, ledger);
-        ledger.show_members(&seat.members);
-        ledger.resume(Duty::Lead { serves_clients: seat.settings.leader_serves });
+        passwords::decide(peer, &self.learners, app);
+        app.show_members(&peer.members);
+        app.resume(ServingRole::Lead { serves_clients: peer.settings.leader_serves });
         Ok(())
     }
 
     /// While a reconfig is open nothing follows it, so that whoever leads next has it all.
-    fn may_propose(&self, seat: &Seat) -> bool {
+    fn may_propose(&self, peer: &PeerState) -> bool {
         self.resignation.is_none()
-            && seat.now >= self.announcing_until
-            && !seat.is_changing_members()
+            && peer.now >= self.announcing_until
+            && !peer.is_changing_members()
             && self.next_zxid.counter() != 0
-            && seat.tail.bytes_after(self.committed) < OPEN_BYTES_MAX
+            && peer.log.bytes_after(self.committed) < OPEN_BYTES_MAX
     }
 
-    fn propose(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) {
-        if ledger.expects_long_step(None) {
-            self.announce_long_step(seat);
+    fn propose(&mut self, peer: &mut PeerState, app: &mut dyn Application) {
+        if app.expects_long_step(None) {
+            self.announce_long_step(peer);
         }
         // Learners and our own clients take turns.
         let mut has_own = true;
-        while ledger.is_mid_txn() || self.may_propose(seat) && (has_own || !self.backlog.is_empty()) {
+        while app.is_mid_txn() || self.may_propose(peer) && (has_own || !self.backlog.is_empty()) {
             self.is_backlogs_turn = !self.is_backlogs_turn;
-            if !ledger.is_mid_txn() && (self.is_backlogs_turn || !has_own) {
-                self.take_backlogged(seat, ledger);
+            if !app.is_mid_txn() && (self.is_backlogs_turn || !has_own) {
+                self.take_backlogged(peer, app);
                 continue;
             }
-            let prepared = ledger.prepare_own(self.next_zxid, &|request| self.reconfigure(seat, request));
+            let prepared = app.prepare_local(self.next_zxid, &|request| self.reconfigure(peer, request));
             has_own = prepared.is_some();
-            if ledger.is_mid_txn() {
+            if app.is_mid_txn() {
                 return;
             }
             let Some(prepared) = prepared else { continue };
-            prepared.txn.into_iter().for_each(|txn| self.log(seat, txn));
+            prepared.txn.into_iter().for_each(|txn| self.append(peer, txn));
             if prepared.wants_sync {
-                self.promise(seat, None, ledger);
+                self.queue_sync(peer, None, app);
             }
         }
-        ledger.seal();
+        app.seal();
     }
 
-    fn take_backlogged(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) {
+    fn take_backlogged(&mut self, peer: &mut PeerState, app: &mut dyn Application) {
         let Some((link, size, waiting)) = self.backlog.pop_front() else { return };
         self.backlog_bytes -= size;
-        let Some(server) = self.learners.feed(link).map(|feed| feed.info.id) else { return };
+        let Some(server) = self.learners.handler(link).map(|handler| handler.info.id) else { return };
         match waiting {
             Backlogged::Request { session, cxid, opcode, body, who } => {
-                self.on_request(seat, link, Forwarded { session, cxid, opcode, body: &body }, &who, ledger);
+                self.on_request(peer, link, Forwarded { session, cxid, opcode, body: &body }, &who, app);
             }
             Backlogged::Revalidate(session, timeout_ms) => {
-                let moved = ledger.move_session(self.next_zxid, (link, server), session, timeout_ms);
-                let answer = Answer::Revalidate { session, is_valid: moved.is_some() };
-                moved.into_iter().for_each(|txn| self.log(seat, txn));
-                self.promise(seat, Some((link, answer)), ledger);
+                let moved = app.move_session(self.next_zxid, (link, server), session, timeout_ms);
+                let answer = LearnerAnswer::Revalidate { session, is_valid: moved.is_some() };
+                moved.into_iter().for_each(|txn| self.append(peer, txn));
+                self.queue_sync(peer, Some((link, answer)), app);
             }
         }
     }
 
     fn on_request(
         &mut self,
-        seat: &mut Seat,
+        peer: &mut PeerState,
         link: LinkId,
         request: Forwarded<'_>,
         who: &Identities,
-        ledger: &mut dyn Ledger,
+        app: &mut dyn Application,
     ) {
         if request.opcode == OpCode::Sync as i32 {
-            return self.promise(seat, Some((link, Answer::Sync)), ledger);
+            return self.queue_sync(peer, Some((link, LearnerAnswer::Sync)), app);
         }
-        let txn =
-            ledger.prepare(self.next_zxid, link, request, who, &|request| self.reconfigure(seat, request));
-        txn.into_iter().for_each(|txn| self.log(seat, txn));
+        let txn = app.prepare(self.next_zxid, link, request, who, &|request| self.reconfigure(peer, request));
+        txn.into_iter().for_each(|txn| self.append(peer, txn));
     }
 
-    fn log(&mut self, seat: &mut Seat, txn: Bytes) {
+    fn append(&mut self, peer: &mut PeerState, txn: Bytes) {
         let [_, least, most] = self.proposal_sizes.unwrap_or([txn.len(); 3]);
         self.proposal_sizes = Some([txn.len(), least.min(txn.len()), most.max(txn.len())]);
-        seat.append(self.next_zxid, txn);
+        peer.append(self.next_zxid, txn);
         self.next_zxid.0 += 1;
     }
 
-    fn promise(&mut self, seat: &Seat, to: Option<(LinkId, Answer)>, ledger: &mut dyn Ledger) {
+    fn queue_sync(
+        &mut self,
+        peer: &PeerState,
+        to: Option<(LinkId, LearnerAnswer)>,
+        app: &mut dyn Application,
+    ) {
         // The answer must come before the commit of any later txn, so no batch may span it.
-        ledger.seal();
-        self.promises.push_back(Promise { after: seat.tail.last(), nonce: self.learners.next_nonce(), to });
+        app.seal();
+        self.pending_syncs.push_back(PendingSync {
+            after: peer.log.last(),
+            nonce: self.learners.next_nonce(),
+            to,
+        });
     }
 
-    fn reconfigure(&self, seat: &Seat, request: &Reconfig<'_>) -> Result<String, ErrorCode> {
-        if ![-1, seat.members.version.0].contains(&request.from_version) {
+    fn reconfigure(&self, peer: &PeerState, request: &Reconfig<'_>) -> Result<String, ErrorCode> {
+        if ![-1, peer.members.version.0].contains(&request.from_version) {
             return Err(ErrorCode::BadVersion);
         }
         let (standalone, multi_address) =
-            (seat.settings.standalone_enabled, seat.settings.multi_address_enabled);
-        let members = seat.members.reconfigured(request, self.next_zxid, standalone, multi_address)?;
+            (peer.settings.standalone_enabled, peer.settings.multi_address_enabled);
+        let members = peer.members.reconfigured(request, self.next_zxid, standalone, multi_address)?;
         // A follower that the last reconfig made an observer is about to leave, and will not vote.
-        let observes = |id| seat.members.member(id).is_some_and(|member| !member.is_voter());
-        let is_ready = members.is_quorum(|id| id == seat.id() || self.live(id).is_some() && !observes(id));
+        let observes = |id| peer.members.member(id).is_some_and(|member| !member.is_voter());
+        let is_ready = members.is_quorum(|id| id == peer.id() || self.live(id).is_some() && !observes(id));
         if is_ready { Ok(members.to_string()) } else { Err(ErrorCode::NewConfigNoQuorum) }
     }
 
-    fn live(&self, id: ServerId) -> Option<&Feed> {
-        self.learners.follower(id).filter(|feed| feed.stage == Stage::Live)
+    fn live(&self, id: ServerId) -> Option<&LearnerHandler> {
+        self.learners.follower(id).filter(|handler| handler.stage == HandlerStage::Live)
     }
 
-    fn has_logged(&self, seat: &Seat, id: ServerId, zxid: Zxid) -> bool {
-        if id == seat.id() {
-            seat.durable >= zxid && seat.is_saved()
+    fn has_logged(&self, peer: &PeerState, id: ServerId, zxid: Zxid) -> bool {
+        if id == peer.id() {
+            peer.durable >= zxid && peer.is_saved()
         } else {
-            self.live(id).is_some_and(|feed| feed.acked >= zxid)
+            self.live(id).is_some_and(|handler| handler.acked >= zxid)
         }
     }
 
-    fn commit(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
-        ledger.seal();
+    fn commit(&mut self, peer: &mut PeerState, app: &mut dyn Application) -> RoleResult {
+        app.seal();
         loop {
-            while let Some(promise) = self.promises.front().filter(|promise| promise.after <= self.committed)
-            {
-                let still_follows = |feed: &Feed| feed.pong.1 >= promise.nonce || feed.acked > promise.after;
-                if !seat.is_quorum(|id| id == seat.id() || self.live(id).is_some_and(still_follows)) {
+            while let Some(sync) = self.pending_syncs.front().filter(|sync| sync.after <= self.committed) {
+                let still_follows =
+                    |handler: &LearnerHandler| handler.pong.1 >= sync.nonce || handler.acked > sync.after;
+                if !peer.is_quorum(|id| id == peer.id() || self.live(id).is_some_and(still_follows)) {
                     return Ok(());
                 }
-                match promise.to {
+                match sync.to {
                     Some((link, answer)) => {
-                        self.learners.answer(link, seat.tail.position_after(promise.after), answer)
+                        self.learners.answer(link, peer.log.position_after(sync.after), answer)
                     }
-                    None => ledger.on_synced(),
+                    None => app.on_synced(),
                 }
-                self.promises.pop_front();
+                self.pending_syncs.pop_front();
             }
             let is_committed =
-                |&zxid: &Zxid| zxid <= self.committed || seat.is_quorum(|id| self.has_logged(seat, id, zxid));
-            let Some(zxid) = ledger.oldest_sealed().filter(is_committed) else { return Ok(()) };
-            assert!(zxid <= seat.tail.last(), "{zxid} is committed beyond the log");
-            ledger.publish_oldest();
+                |&zxid: &Zxid| zxid <= self.committed || peer.is_quorum(|id| self.has_logged(peer, id, zxid));
+            let Some(zxid) = app.oldest_sealed().filter(is_committed) else { return Ok(()) };
+            assert!(zxid <= peer.log.last(), "{zxid} is committed beyond the log");
+            app.commit_oldest();
             self.committed = self.committed.max(zxid);
-            if let Some(next) = seat.next_members.clone().filter(|next| next.version <= zxid) {
-                self.finish_reconfig(seat, next)?;
+            if let Some(next) = peer.next_members.clone().filter(|next| next.version <= zxid) {
+                self.finish_reconfig(peer, next)?;
             }
         }
     }
 
-    fn finish_reconfig(&mut self, seat: &mut Seat, members: Membership) -> Step {
-        let (zxid, addresses) = (members.version, seat.own.addresses.clone());
-        let designated = self.activate(seat, members).expect("a quorum of the new voters has logged it");
-        seat.tail.designate(zxid, designated);
-        if designated == seat.id() && seat.own.addresses == addresses {
+    fn finish_reconfig(&mut self, peer: &mut PeerState, members: Membership) -> RoleResult {
+        let (zxid, addresses) = (members.version, peer.own.addresses.clone());
+        let designated = self.activate(peer, members).expect("a quorum of the new voters has logged it");
+        peer.log.designate(zxid, designated);
+        if designated == peer.id() && peer.own.addresses == addresses {
             return Ok(());
         }
-        self.learners.pump(seat, self.committed);
-        Err(Exit::Succeed(designated))
+        self.learners.send_pending(peer, self.committed);
+        Err(RoleExit::HandOverTo(designated))
     }
 
     /// Returns who leads under the new membership: we, if we stay a voter at the same address.
-    fn activate(&self, seat: &mut Seat, members: Membership) -> Option<ServerId> {
-        let stays = members.weight(seat.id()) > 0
-            && members.member(seat.id()).is_some_and(|own| own.addresses == seat.own.addresses);
-        let heir = members
+    fn activate(&self, peer: &mut PeerState, members: Membership) -> Option<ServerId> {
+        let stays = members.weight(peer.id()) > 0
+            && members.member(peer.id()).is_some_and(|own| own.addresses == peer.own.addresses);
+        let successor = members
             .voters()
-            .filter(|&id| members.weight(id) > 0 && self.has_logged(seat, id, members.version))
-            .max_by_key(|&id| id != seat.id());
-        let designated = if stays { Some(seat.id()) } else { heir };
-        seat.activate_members(members);
+            .filter(|&id| members.weight(id) > 0 && self.has_logged(peer, id, members.version))
+            .max_by_key(|&id| id != peer.id());
+        let designated = if stays { Some(peer.id()) } else { successor };
+        peer.activate_members(members);
         designated
     }
 
-    fn keep_house(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) {
-        let (now, tick) = (seat.now, seat.shared.tick);
-        if now > self.watched_at + tick {
+    fn on_tick(&mut self, peer: &mut PeerState, app: &mut dyn Application) {
+        let (now, tick) = (peer.now, peer.shared.tick);
+        if now > self.last_tick_at + tick {
             self.expire_from = now + Millis(tick.0 / 2);
         }
-        self.watched_at = now;
+        self.last_tick_at = now;
         // The lists of what a very large close has freed take long to grow, and to sweep afterwards.
-        if ledger.is_mid_txn() {
-            self.learners.busy_until = self.learners.busy_until.max(now + seat.settings.sync_limit);
+        if app.is_mid_txn() {
+            self.learners.busy_until = self.learners.busy_until.max(now + peer.settings.sync_limit);
         }
         // An expiry must be proposed before its client is told of it, and nothing is during a reconfig.
-        if now >= self.expire_from && !seat.is_changing_members() {
-            ledger.expire_sessions(&|overdue| self.learners.may_be_serving(seat, overdue));
+        if now >= self.expire_from && !peer.is_changing_members() {
+            app.expire_sessions(&|overdue| self.learners.may_be_serving(peer, overdue));
         }
-        self.candidate.recall_one_owed(seat, &mut self.learners);
-        self.propose(seat, ledger);
-        self.learners.pump(seat, self.committed);
+        self.handshake.recall_one_owed(peer, &mut self.learners);
+        self.propose(peer, app);
+        self.learners.send_pending(peer, self.committed);
     }
 
     /// Stops proposing, and hands over once what is open has committed.
-    pub fn resign(&mut self, seat: &Seat, reason: &'static str, successor: Option<ServerId>) {
-        self.resignation.get_or_insert(Resignation { reason, successor, deadline: seat.now + RESIGNING_MAX });
+    pub fn resign(&mut self, peer: &PeerState, reason: &'static str, wanted_successor: Option<ServerId>) {
+        self.resignation.get_or_insert(Resignation {
+            reason,
+            wanted_successor,
+            deadline: peer.now + RESIGNING_MAX,
+        });
     }
 
-    pub fn can_hand_over_to(&self, seat: &Seat, id: ServerId) -> bool {
-        seat.members.weight(id) > 0 && self.live(id).is_some()
+    pub fn can_hand_over_to(&self, peer: &PeerState, id: ServerId) -> bool {
+        peer.members.weight(id) > 0 && self.live(id).is_some()
     }
 
-    fn stay_in_office(&mut self, seat: &mut Seat) -> Step {
-        let heard = |id| {
-            if id == seat.id() { Some(seat.now) } else { self.learners.follower(id).map(|feed| feed.heard) }
+    fn check_quorum(&mut self, peer: &mut PeerState) -> RoleResult {
+        let heard_at = |id| {
+            if id == peer.id() {
+                Some(peer.now)
+            } else {
+                self.learners.follower(id).map(|handler| handler.heard_at)
+            }
         };
-        if !seat.is_quorum(|id| heard(id).is_some()) {
-            return elect("too few followers are connected");
+        if !peer.is_quorum(|id| heard_at(id).is_some()) {
+            return Err(RoleExit::election("too few followers are connected"));
         }
-        let times = self.learners.feeds.iter().map(|feed| feed.heard).chain([seat.now]);
+        let times = self.learners.handlers.iter().map(|handler| handler.heard_at).chain([peer.now]);
         let newer = times.filter(|&time| {
-            time > self.learners.confirmed_at && seat.is_quorum(|id| heard(id) >= Some(time))
+            time > self.learners.confirmed_at && peer.is_quorum(|id| heard_at(id) >= Some(time))
         });
         self.learners.confirmed_at = newer.max().unwrap_or(self.learners.confirmed_at);
-        if seat.now >= self.learners.confirmed_at + seat.settings.silence_max() {
-            return elect("a quorum has been silent for too long");
+        if peer.now >= self.learners.confirmed_at + peer.settings.silence_max() {
+            return Err(RoleExit::election("a quorum has been silent for too long"));
         }
-        if let Some(reason) = self.reason_to_resign(seat) {
-            self.resign(seat, reason, None);
+        if let Some(reason) = self.reason_to_resign(peer) {
+            self.resign(peer, reason, None);
         }
-        self.hand_over(seat)
+        self.hand_over(peer)
     }
 
-    fn reason_to_resign(&mut self, seat: &Seat) -> Option<&'static str> {
-        if seat.durable != self.disk_progress.0 || seat.is_flushed() {
-            self.disk_progress = (seat.durable, seat.now);
+    fn reason_to_resign(&mut self, peer: &PeerState) -> Option<&'static str> {
+        if peer.durable != self.disk_progress.0 || peer.is_flushed() {
+            self.disk_progress = (peer.durable, peer.now);
         }
-        let is_stalled = seat.now >= self.disk_progress.1 + seat.settings.sync_limit;
-        let believable = seat.accepted_epoch.0 + 1..seat.accepted_epoch.0.saturating_add(EPOCH_LEAD_MAX);
+        let is_stalled = peer.now >= self.disk_progress.1 + peer.settings.sync_limit;
+        let believable = peer.accepted_epoch.0 + 1..peer.accepted_epoch.0.saturating_add(EPOCH_LEAD_MAX);
         let known = self
             .learners
-            .feeds
+            .handlers
             .iter()
-            .filter(|feed| feed.info.is_ringkeeper || seat.member(feed.info.id).is_some());
-        if let Some(epoch) =
-            known.map(|feed| feed.info.accepted_epoch).filter(|epoch| believable.contains(&epoch.0)).max()
+            .filter(|handler| handler.info.is_ringkeeper || peer.member(handler.info.id).is_some());
+        if let Some(epoch) = known
+            .map(|handler| handler.info.accepted_epoch)
+            .filter(|epoch| believable.contains(&epoch.0))
+            .max()
         {
             self.epoch_floor = self.epoch_floor.max(epoch);
             Some("a member has accepted a later epoch, and cannot join this one")
         } else if self.next_zxid.counter() == 0 {
             Some("the epoch's zxids are used up")
-        } else if is_stalled || seat.tail.bytes_after(seat.durable) > LAG_BYTES_MAX {
+        } else if is_stalled || peer.log.bytes_after(peer.durable) > LAG_BYTES_MAX {
             Some("the log's disk has stalled")
         } else {
             None
         }
     }
 
-    fn hand_over(&mut self, seat: &mut Seat) -> Step {
-        let Some(Resignation { reason, successor, deadline }) = self.resignation else { return Ok(()) };
-        let last = seat.tail.last();
-        let has_all = |feed: &Feed| feed.last_proposed(&seat.tail) == last && feed.owing_since.is_none();
-        let heirs = seat
-            .members
-            .voters()
-            .filter(|&id| self.can_hand_over_to(seat, id) && successor.is_none_or(|wanted| wanted == id));
-        let heir = heirs.filter(|&id| self.live(id).is_some_and(has_all)).max();
-        let is_alone = seat.other_voters().is_empty();
-        if seat.now < deadline && (self.committed < last || heir.is_none() && !is_alone) {
+    fn hand_over(&mut self, peer: &mut PeerState) -> RoleResult {
+        let Some(Resignation { reason, wanted_successor, deadline }) = self.resignation else {
+            return Ok(());
+        };
+        let last = peer.log.last();
+        let has_all = |handler: &LearnerHandler| {
+            handler.last_proposed(&peer.log) == last && handler.owing_since.is_none()
+        };
+        let eligible = peer.members.voters().filter(|&id| {
+            self.can_hand_over_to(peer, id) && wanted_successor.is_none_or(|wanted| wanted == id)
+        });
+        let successor = eligible.filter(|&id| self.live(id).is_some_and(has_all)).max();
+        let is_alone = peer.other_voters().is_empty();
+        if peer.now < deadline && (self.committed < last || successor.is_none() && !is_alone) {
             return Ok(());
         }
         tracing::info!("handing over leadership: {reason}");
         // Java servers hold an election whatever we say, and would not come to the heir.
-        let all_ringkeepers =
-            self.learners.feeds.iter().all(|feed| feed.info.is_ringkeeper || feed.info.is_observer);
-        let Some(heir) = heir.filter(|_| all_ringkeepers) else { return elect(reason) };
-        for feed in
-            self.learners.feeds.iter().filter(|feed| feed.stage == Stage::Live && feed.info.is_ringkeeper)
+        let all_ringkeepers = self
+            .learners
+            .handlers
+            .iter()
+            .all(|handler| handler.info.is_ringkeeper || handler.info.is_observer);
+        let Some(successor) = successor.filter(|_| all_ringkeepers) else {
+            return Err(RoleExit::election(reason));
+        };
+        for handler in self
+            .learners
+            .handlers
+            .iter()
+            .filter(|handler| handler.stage == HandlerStage::Live && handler.info.is_ringkeeper)
         {
-            put_packet(seat.links.output(feed.link), Kind::HandOver, last, |out| out.put_i64(heir.0));
+            put_packet(peer.links.output(handler.link), Kind::HandOver, last, |out| out.put_i64(successor.0));
         }
-        Err(Exit::Succeed(heir))
+        Err(RoleExit::HandOverTo(successor))
     }
 
-    pub fn deadline(&self, seat: &Seat) -> Millis {
+    pub fn deadline(&self, peer: &PeerState) -> Millis {
         let own = match &self.resignation {
-            _ if !self.is_established() => self.candidate.deadline,
+            _ if !self.is_established() => self.handshake.deadline,
             Some(resignation) => resignation.deadline,
-            None => self.learners.confirmed_at + seat.settings.silence_max(),
+            None => self.learners.confirmed_at + peer.settings.silence_max(),
         };
         let announced_at =
-            if seat.now < self.announcing_until { self.announcing_until } else { Millis::NEVER };
+            if peer.now < self.announcing_until { self.announcing_until } else { Millis::NEVER };
         own.min(self.learners.ping_at).min(announced_at)
     }
 
-    pub fn status(&self, seat: &Seat) -> LeaderStatus {
+    pub fn status(&self, peer: &PeerState) -> LeaderStatus {
         LeaderStatus {
             since: self.since,
-            learners: self.learners.status(seat),
-            pending_syncs: self.promises.len(),
+            learners: self.learners.status(peer),
+            pending_syncs: self.pending_syncs.len(),
             proposal_sizes: self.proposal_sizes,
         }
     }

@@ -7,18 +7,18 @@ use proto::quorum::{EpochAck, LearnerInfo};
 use proto::time::Millis;
 use proto::{Epoch, ServerId, Zxid};
 
-use crate::application::Ledger;
-use crate::learner_master::learner_handler::{Feed, Stage};
-use crate::learner_master::master::{Learners, Source};
-use crate::learner_master::sync_plan::Plan;
-use crate::peer_state::peer::{Seat, Step, elect};
+use crate::application::Application;
+use crate::learner_master::learner_handler::{HandlerStage, LearnerHandler};
+use crate::learner_master::master::{LearnerMaster, SyncTarget};
+use crate::learner_master::sync_plan::SyncPlan;
+use crate::peer_state::peer::{PeerState, RoleExit, RoleResult};
 use crate::storage_commands::Command;
 
 /// A learner this far ahead of our epoch is not believed, unless it helps to choose the next.
 pub(crate) const EPOCH_LEAD_MAX: u32 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
+pub(crate) enum HandshakePhase {
     /// Waiting to hear a quorum's accepted epochs.
     Gathering,
     /// Waiting for a quorum to accept ours.
@@ -28,8 +28,8 @@ pub(crate) enum Phase {
     Established,
 }
 
-pub(crate) struct Candidate {
-    pub phase: Phase,
+pub(crate) struct LeaderHandshake {
+    pub phase: HandshakePhase,
     pub deadline: Millis,
     /// Our epoch must be above this one, which some member has accepted.
     floor: Epoch,
@@ -38,147 +38,159 @@ pub(crate) struct Candidate {
     owed_a_snapshot: BTreeSet<ServerId>,
 }
 
-fn quorum_where(seat: &Seat, learners: &Learners, holds: impl Fn(&Feed) -> bool) -> bool {
-    seat.is_quorum(|id| id == seat.id() || learners.follower(id).is_some_and(&holds))
+fn quorum_where(peer: &PeerState, learners: &LearnerMaster, test: impl Fn(&LearnerHandler) -> bool) -> bool {
+    peer.is_quorum(|id| id == peer.id() || learners.follower(id).is_some_and(&test))
 }
 
-impl Candidate {
+impl LeaderHandshake {
     pub fn new(deadline: Millis, floor: Epoch) -> Self {
-        Self { phase: Phase::Gathering, deadline, floor, owed_a_snapshot: BTreeSet::new() }
+        Self { phase: HandshakePhase::Gathering, deadline, floor, owed_a_snapshot: BTreeSet::new() }
     }
 
     /// Moves on as far as it can. `committed` is our whole log until we are established.
     pub fn advance(
         &mut self,
-        seat: &mut Seat,
-        learners: &mut Learners,
+        peer: &mut PeerState,
+        learners: &mut LearnerMaster,
         committed: Zxid,
-        ledger: &mut dyn Ledger,
-    ) -> Step {
-        if self.phase == Phase::Gathering && quorum_where(seat, learners, |_| true) {
+        app: &mut dyn Application,
+    ) -> RoleResult {
+        if self.phase == HandshakePhase::Gathering && quorum_where(peer, learners, |_| true) {
             let is_believed = |info: &LearnerInfo| {
-                seat.is_voter(info.id) || info.accepted_epoch.0 < seat.accepted_epoch.0 + EPOCH_LEAD_MAX
+                peer.is_voter(info.id) || info.accepted_epoch.0 < peer.accepted_epoch.0 + EPOCH_LEAD_MAX
             };
-            let believed = learners.feeds.iter().map(|feed| feed.info).filter(is_believed);
+            let believed = learners.handlers.iter().map(|handler| handler.info).filter(is_believed);
             let highest = believed.map(|info| info.accepted_epoch).fold(self.floor, Epoch::max);
-            seat.accept_epoch(Epoch(highest.max(seat.accepted_epoch).0 + 1));
-            self.phase = Phase::Discovery;
+            peer.accept_epoch(Epoch(highest.max(peer.accepted_epoch).0 + 1));
+            self.phase = HandshakePhase::Discovery;
         }
-        if self.phase != Phase::Gathering {
-            learners.send_epoch(seat, self.phase == Phase::Established, ledger);
+        if self.phase != HandshakePhase::Gathering {
+            learners.send_epoch(peer, self.phase == HandshakePhase::Established, app);
         }
-        if self.phase == Phase::Discovery {
-            self.discover(seat, learners, ledger)?;
+        if self.phase == HandshakePhase::Discovery {
+            self.discover(peer, learners, app)?;
         }
-        if matches!(self.phase, Phase::Synchronization | Phase::Established) {
-            self.begin_syncs(seat, learners, committed, ledger);
+        if matches!(self.phase, HandshakePhase::Synchronization | HandshakePhase::Established) {
+            self.begin_syncs(peer, learners, committed, app);
         }
-        if self.phase == Phase::Synchronization
-            && seat.is_saved()
-            && quorum_where(seat, learners, |feed| feed.stage == Stage::Synced)
+        if self.phase == HandshakePhase::Synchronization
+            && peer.is_saved()
+            && quorum_where(peer, learners, |handler| handler.stage == HandlerStage::Synced)
         {
-            self.phase = Phase::Established;
+            self.phase = HandshakePhase::Established;
         }
-        if self.phase == Phase::Synchronization {
+        if self.phase == HandshakePhase::Synchronization {
             // A large tree may take any time, as long as it gets further.
-            let syncing = learners
-                .feeds
-                .iter()
-                .filter(|feed| matches!(feed.stage, Stage::Syncing | Stage::NewLeaderSent));
+            let syncing = learners.handlers.iter().filter(|handler| {
+                matches!(handler.stage, HandlerStage::Syncing | HandlerStage::NewLeaderSent)
+            });
             self.deadline = syncing
-                .map(|feed| feed.sync_deadline(seat.settings.init_limit))
+                .map(|handler| handler.sync_deadline(peer.settings.init_limit))
                 .fold(self.deadline, Millis::max);
         }
         match self.phase {
-            Phase::Established => Ok(()),
-            Phase::Discovery | Phase::Synchronization if !quorum_where(seat, learners, |_| true) => {
-                elect("the quorum left before it was synced")
+            HandshakePhase::Established => Ok(()),
+            HandshakePhase::Discovery | HandshakePhase::Synchronization
+                if !quorum_where(peer, learners, |_| true) =>
+            {
+                Err(RoleExit::election("the quorum left before it was synced"))
             }
-            _ if seat.now >= self.deadline => {
-                elect(format_args!("no quorum completed {:?} in time", self.phase))
+            _ if peer.now >= self.deadline => {
+                Err(RoleExit::election(format_args!("no quorum completed {:?} in time", self.phase)))
             }
             _ => Ok(()),
         }
     }
 
-    fn discover(&mut self, seat: &mut Seat, learners: &Learners, ledger: &mut dyn Ledger) -> Step {
-        let rank_of = |feed: &Feed| match feed.stage {
-            Stage::EpochAcked(EpochAck { current_epoch: Some(epoch), last, .. }) => Some((epoch, last)),
+    fn discover(
+        &mut self,
+        peer: &mut PeerState,
+        learners: &LearnerMaster,
+        app: &mut dyn Application,
+    ) -> RoleResult {
+        let rank_of = |handler: &LearnerHandler| match handler.stage {
+            HandlerStage::EpochAcked(EpochAck { current_epoch: Some(epoch), last, .. }) => {
+                Some((epoch, last))
+            }
             _ => None,
         };
         // With the same last zxid it has the same history, whatever its epoch.
-        let is_later = |rank: (Epoch, Zxid)| rank > seat.rank() && rank.1 != seat.tail.last();
+        let is_later = |rank: (Epoch, Zxid)| rank > peer.rank() && rank.1 != peer.log.last();
         if let Some(ahead) = learners
-            .feeds
+            .handlers
             .iter()
-            .find(|feed| seat.may_lead(feed.info.id) && rank_of(feed).is_some_and(is_later))
+            .find(|handler| peer.may_lead(handler.info.id) && rank_of(handler).is_some_and(is_later))
         {
-            return elect(format_args!("server {} has a later history", ahead.info.id));
+            return Err(RoleExit::election(format_args!("server {} has a later history", ahead.info.id)));
         }
-        if seat.is_saved() && quorum_where(seat, learners, |feed| rank_of(feed).is_some()) {
-            while !seat.apply_through(seat.tail.last(), ledger) {}
+        if peer.is_saved() && quorum_where(peer, learners, |handler| rank_of(handler).is_some()) {
+            while !peer.apply_through(peer.log.last(), app) {}
             // No voter has more, so what we have is all there is.
-            if seat.loss.is_some() {
-                seat.oldest_state = seat.tail.last();
-                seat.store(Command::ReplaceHistory(ledger.root_at(seat.tail.last())));
-                seat.end_refill();
+            if peer.loss.is_some() {
+                peer.oldest_state = peer.log.last();
+                peer.store(Command::ReplaceHistory(app.view_at(peer.log.last())));
+                peer.end_refill();
             }
-            seat.enter_epoch(seat.accepted_epoch);
-            if seat.members.version == Zxid::ZERO && seat.next_members.is_none() {
-                let mut first = seat.members.clone();
-                first.version = Zxid::new(seat.current_epoch, 0);
-                seat.propose_members(first);
+            peer.enter_epoch(peer.accepted_epoch);
+            if peer.members.version == Zxid::ZERO && peer.next_members.is_none() {
+                let mut first = peer.members.clone();
+                first.version = Zxid::new(peer.current_epoch, 0);
+                peer.propose_members(first);
             }
-            (self.phase, self.deadline) = (Phase::Synchronization, seat.now + seat.settings.init_limit);
+            (self.phase, self.deadline) =
+                (HandshakePhase::Synchronization, peer.now + peer.settings.init_limit);
         }
         Ok(())
     }
 
     fn begin_syncs(
         &mut self,
-        seat: &mut Seat,
-        learners: &mut Learners,
+        peer: &mut PeerState,
+        learners: &mut LearnerMaster,
         committed: Zxid,
-        ledger: &mut dyn Ledger,
+        app: &mut dyn Application,
     ) {
-        let is_established = self.phase == Phase::Established;
+        let is_established = self.phase == HandshakePhase::Established;
         // A snapshot named for the new epoch counts on our own epoch being on disk.
-        let may_begin = is_established || seat.is_saved();
+        let may_begin = is_established || peer.is_saved();
         while let Some((link, info, EpochAck { last, .. })) =
             learners.next_to_sync().filter(|(_, info, _)| may_begin || info.is_ringkeeper)
         {
-            let members = seat.next_members.as_ref().filter(|_| !is_established).unwrap_or(&seat.members);
-            let source = Source { epoch: seat.current_epoch, committed, config: members.to_string() };
+            let members = peer.next_members.as_ref().filter(|_| !is_established).unwrap_or(&peer.members);
+            let target = SyncTarget { epoch: peer.current_epoch, committed, config: members.to_string() };
             let is_owed = self.owed_a_snapshot.remove(&info.id);
             let plan =
-                if is_owed { Some(Plan::Snap) } else { learners.plan_for(seat, ledger, &source, link) };
+                if is_owed { Some(SyncPlan::Snap) } else { learners.plan_for(peer, app, &target, link) };
             let Some(plan) = plan else { continue };
             let mut snap_zxid = committed;
-            if plan == Plan::Snap && !info.is_ringkeeper && (is_owed || last > committed) {
+            if plan == SyncPlan::Snap && !info.is_ringkeeper && (is_owed || last > committed) {
                 // The start of our epoch is above all that it holds, but claims that a quorum has our history.
                 if is_established
-                    || quorum_where(seat, learners, |feed| feed.stage == Stage::Synced || feed.link == link)
+                    || quorum_where(peer, learners, |handler| {
+                        handler.stage == HandlerStage::Synced || handler.link == link
+                    })
                 {
-                    snap_zxid = committed.max(Zxid::new(source.epoch, 0));
+                    snap_zxid = committed.max(Zxid::new(target.epoch, 0));
                 } else {
                     self.owed_a_snapshot.insert(info.id);
                 }
             }
-            learners.begin_sync(seat, ledger, (link, last), (plan, snap_zxid), source);
+            learners.begin_sync(peer, app, (link, last), (plan, snap_zxid), target);
         }
     }
 
     /// Makes one server that is owed a snapshot come back for it, once the quorum can spare it.
-    pub fn recall_one_owed(&self, seat: &mut Seat, learners: &mut Learners) {
-        let is_live = |feed: &Feed| feed.stage == Stage::Live;
+    pub fn recall_one_owed(&self, peer: &mut PeerState, learners: &mut LearnerMaster) {
+        let is_live = |handler: &LearnerHandler| handler.stage == HandlerStage::Live;
         let mut owed = learners
-            .feeds
+            .handlers
             .iter()
-            .filter(|feed| is_live(feed) && self.owed_a_snapshot.contains(&feed.info.id));
-        let spare =
-            owed.find(|owed| quorum_where(seat, learners, |feed| is_live(feed) && feed.link != owed.link));
-        if let Some(link) = spare.map(|feed| feed.link) {
-            learners.remove(seat, link, &"it needs a snapshot above the txns that it discarded");
+            .filter(|handler| is_live(handler) && self.owed_a_snapshot.contains(&handler.info.id));
+        let spare = owed.find(|owed| {
+            quorum_where(peer, learners, |handler| is_live(handler) && handler.link != owed.link)
+        });
+        if let Some(link) = spare.map(|handler| handler.link) {
+            learners.remove(peer, link, &"it needs a snapshot above the txns that it discarded");
         }
     }
 }

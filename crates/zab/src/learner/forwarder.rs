@@ -9,12 +9,12 @@ use proto::quorum::{
 use proto::time::Millis;
 use proto::{Epoch, OpCode, SessionId, Zxid};
 
-use crate::application::{Ledger, Upstream};
-use crate::learner_master::learner_handler::Answer;
-use crate::learner_master::master::{Asked, Learners, Source};
-use crate::learner_master::sync_plan::Plan;
+use crate::application::{Application, UpstreamMessage};
+use crate::learner_master::learner_handler::LearnerAnswer;
+use crate::learner_master::master::{LearnerMaster, LearnerRequest, SyncTarget};
+use crate::learner_master::sync_plan::SyncPlan;
 use crate::links::LinkId;
-use crate::peer_state::peer::{Seat, Step, elect};
+use crate::peer_state::peer::{PeerState, RoleExit, RoleResult};
 
 /// Observers limit what they forward, so only one that is out of order reaches this.
 const UNSENT_MAX: usize = 512 << 20;
@@ -24,8 +24,8 @@ const OWNERS_SLACK: usize = 1024;
 type Asker = Option<LinkId>;
 
 #[derive(Default)]
-pub(crate) struct Relay {
-    pub observers: Learners,
+pub(crate) struct Forwarder {
+    pub observers: LearnerMaster,
     /// The leader answers each kind in order.
     syncs: VecDeque<Asker>,
     revalidations: VecDeque<Asker>,
@@ -35,16 +35,16 @@ pub(crate) struct Relay {
     owners_max: usize,
 }
 
-impl Relay {
-    fn send(&mut self, out: &mut Vec<u8>, asker: Asker, message: Upstream<'_>) {
+impl Forwarder {
+    fn send(&mut self, out: &mut Vec<u8>, asker: Asker, message: UpstreamMessage<'_>) {
         match message {
-            Upstream::Request(request, identities) => {
+            UpstreamMessage::Request(request, identities) => {
                 if request.opcode == OpCode::Sync as i32 {
                     self.syncs.push_back(asker);
                 }
                 request.put_packet(identities, out);
             }
-            Upstream::Revalidate(session, timeout_ms) => {
+            UpstreamMessage::Revalidate(session, timeout_ms) => {
                 self.revalidations.push_back(asker);
                 self.owners.insert(session, asker);
                 put_packet(out, Kind::Revalidate, Zxid::NONE, |out| {
@@ -60,104 +60,110 @@ impl Relay {
             && self.owners.get(&request.session).is_some_and(|&owner| owner != Some(link))
     }
 
-    pub fn on_sync(&mut self, seat: &Seat, committed: Zxid, ledger: &mut dyn Ledger) -> Step {
+    pub fn on_sync(&mut self, peer: &PeerState, committed: Zxid, app: &mut dyn Application) -> RoleResult {
         match self.syncs.pop_front() {
             Some(Some(link)) => {
-                self.observers.answer(link, seat.tail.position_after(committed), Answer::Sync)
+                self.observers.answer(link, peer.log.position_after(committed), LearnerAnswer::Sync)
             }
-            Some(None) => ledger.on_synced(),
-            None => return elect("the leader answered a sync that nobody asked for"),
+            Some(None) => app.on_synced(),
+            None => return Err(RoleExit::election("the leader answered a sync that nobody asked for")),
         }
         Ok(())
     }
 
     pub fn on_revalidate(
         &mut self,
-        seat: &Seat,
+        peer: &PeerState,
         committed: Zxid,
         (session, is_valid): (SessionId, bool),
-        ledger: &mut dyn Ledger,
-    ) -> Step {
+        app: &mut dyn Application,
+    ) -> RoleResult {
         match self.revalidations.pop_front() {
             Some(Some(link)) => {
                 self.observers.answer(
                     link,
-                    seat.tail.position_after(committed),
-                    Answer::Revalidate { session, is_valid },
+                    peer.log.position_after(committed),
+                    LearnerAnswer::Revalidate { session, is_valid },
                 );
             }
             Some(None) if is_valid => {}
-            Some(None) => ledger.on_session_invalid(session),
-            None => return elect("the leader answered a revalidation that nobody asked for"),
+            Some(None) => app.on_session_invalid(session),
+            None => {
+                return Err(RoleExit::election("the leader answered a revalidation that nobody asked for"));
+            }
         }
         Ok(())
     }
 
     pub fn on_packet(
         &mut self,
-        seat: &mut Seat,
+        peer: &mut PeerState,
         (link, upstream): (LinkId, LinkId),
         packet: Packet<'_>,
-        ledger: &mut dyn Ledger,
+        app: &mut dyn Application,
     ) {
         if packet.kind == Some(Kind::FollowerInfo) {
-            return self.observers.remove(seat, link, &"only observers are fed here");
+            return self.observers.remove(peer, link, &"only observers are fed here");
         }
-        match self.observers.on_packet(seat, link, packet, ledger) {
+        match self.observers.on_packet(peer, link, packet, app) {
             Ok(None) => {}
-            Ok(Some(_)) if seat.links.open_mut(upstream).unsent() > UNSENT_MAX => {
-                self.observers.remove(seat, link, &"it forwards more than the leader takes");
+            Ok(Some(_)) if peer.links.open_mut(upstream).unsent() > UNSENT_MAX => {
+                self.observers.remove(peer, link, &"it forwards more than the leader takes");
             }
             // A ringkeeper closes that connection by itself. Java would wait for the txn for ever.
-            Ok(Some(Asked::Request(request, _))) if self.is_stale(link, &request) => {
-                if self.observers.feed(link).is_some_and(|feed| !feed.info.is_ringkeeper) {
-                    self.observers.remove(seat, link, &"it forwards a write of a session that has moved");
+            Ok(Some(LearnerRequest::Request(request, _))) if self.is_stale(link, &request) => {
+                if self.observers.handler(link).is_some_and(|handler| !handler.info.is_ringkeeper) {
+                    self.observers.remove(peer, link, &"it forwards a write of a session that has moved");
                 }
             }
-            Ok(Some(Asked::Request(request, who))) => {
-                self.send(seat.links.output(upstream), Some(link), Upstream::Request(request, &who))
+            Ok(Some(LearnerRequest::Request(request, who))) => {
+                self.send(peer.links.output(upstream), Some(link), UpstreamMessage::Request(request, &who))
             }
-            Ok(Some(Asked::Revalidate(session, timeout_ms))) => {
-                self.send(seat.links.output(upstream), Some(link), Upstream::Revalidate(session, timeout_ms));
+            Ok(Some(LearnerRequest::Revalidate(session, timeout_ms))) => {
+                self.send(
+                    peer.links.output(upstream),
+                    Some(link),
+                    UpstreamMessage::Revalidate(session, timeout_ms),
+                );
             }
-            Err(fault) => self.observers.remove(seat, link, &fault),
+            Err(error) => self.observers.remove(peer, link, &error),
         }
     }
 
     /// All through `committed` is published.
     pub fn poll(
         &mut self,
-        seat: &mut Seat,
+        peer: &mut PeerState,
         upstream: LinkId,
         (epoch, committed): (Epoch, Zxid),
-        ledger: &mut dyn Ledger,
+        app: &mut dyn Application,
     ) {
-        let out = seat.links.output(upstream);
-        ledger.forward(&mut |message| self.send(out, None, message));
+        let out = peer.links.output(upstream);
+        app.forward(&mut |message| self.send(out, None, message));
         if self.observers.is_empty() {
             return self.owners.clear();
         }
         if self.owners.len() > self.owners_max {
-            self.owners.retain(|&session, _| ledger.tree().session_timeout(session).is_some());
+            self.owners.retain(|&session, _| app.tree().session_timeout(session).is_some());
             self.owners_max = 2 * self.owners.len() + OWNERS_SLACK;
         }
-        let committed = seat.tail.zxid_before(seat.tail.position_after(committed));
-        self.observers.send_epoch(seat, true, ledger);
+        let committed = peer.log.zxid_before(peer.log.position_after(committed));
+        self.observers.send_epoch(peer, true, app);
         while let Some((link, info, EpochAck { last, .. })) = self.observers.next_to_sync() {
-            let source = Source { epoch, committed, config: seat.members.to_string() };
+            let target = SyncTarget { epoch, committed, config: peer.members.to_string() };
             // Another follower may have fed it further than we have got.
             if last.epoch() == epoch && last.counter() != 0 && last > committed {
-                self.observers.remove(seat, link, &"it is ahead of this follower");
+                self.observers.remove(peer, link, &"it is ahead of this follower");
                 continue;
             }
-            let Some(plan) = self.observers.plan_for(seat, ledger, &source, link) else { continue };
-            let is_above = plan == Plan::Snap && !info.is_ringkeeper && last > committed;
+            let Some(plan) = self.observers.plan_for(peer, app, &target, link) else { continue };
+            let is_above = plan == SyncPlan::Snap && !info.is_ringkeeper && last > committed;
             let snap_zxid = if is_above { committed.max(Zxid::new(epoch, 0)) } else { committed };
-            self.observers.begin_sync(seat, ledger, (link, last), (plan, snap_zxid), source);
+            self.observers.begin_sync(peer, app, (link, last), (plan, snap_zxid), target);
         }
-        self.observers.let_synced_serve(seat);
-        self.observers.pump(seat, committed);
-        self.observers.keep_watch(seat);
+        self.observers.let_synced_serve(peer);
+        self.observers.send_pending(peer, committed);
+        self.observers.ping_and_drop_stale(peer);
     }
 
     pub fn deadline(&self) -> Millis {

@@ -3,30 +3,30 @@
 use proto::OpCode;
 use proto::quorum::Forwarded;
 
-use crate::learner::link::{Learner, Stage};
-use crate::peer_state::peer::{Exit, Seat, Step, elect};
-use crate::{Duty, Ledger};
+use crate::learner::link::{Learner, LearnerStage};
+use crate::peer_state::peer::{PeerState, RoleExit, RoleResult};
+use crate::{Application, ServingRole};
 
 impl Learner {
     /// Whether the other end can say whose tree is wrong. A follower that feeds us may pass on ZooKeeper's digests.
-    pub(crate) fn has_judge(&self) -> bool {
+    pub(crate) fn can_resolve_dispute(&self) -> bool {
         self.is_extended() && self.source == self.leader
     }
 
     /// Applies what is committed, shows it to clients, and answers the syncs that waited for it.
-    pub(crate) fn publish(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
-        while self.stage == Stage::Serving {
+    pub(crate) fn apply_committed(&mut self, peer: &mut PeerState, app: &mut dyn Application) -> RoleResult {
+        while self.stage == LearnerStage::Serving {
             let through = self.syncs.front().copied().unwrap_or(self.committed);
-            let is_applied = seat.apply_through(through, ledger);
-            if !self.trusts_tree(seat, ledger)? {
-                return Err(Exit::Dispute);
+            let is_applied = peer.apply_through(through, app);
+            if !self.trusts_tree(peer, app)? {
+                return Err(RoleExit::Dispute);
             }
-            ledger.seal();
-            while ledger.oldest_sealed().is_some() {
-                ledger.publish_oldest();
+            app.seal();
+            while app.oldest_sealed().is_some() {
+                app.commit_oldest();
             }
             match self.syncs.pop_front_if(|_| is_applied) {
-                Some(committed) => self.relay.on_sync(seat, committed, ledger)?,
+                Some(committed) => self.forwarder.on_sync(peer, committed, app)?,
                 None => break,
             }
         }
@@ -35,41 +35,41 @@ impl Learner {
 
     /// False while the leader has yet to say whose tree is wrong.
     #[inline]
-    fn trusts_tree(&mut self, seat: &mut Seat, ledger: &dyn Ledger) -> Result<bool, Exit> {
-        if ledger.digest_error() == 0 || self.has_judge() {
-            seat.is_disputed = ledger.digest_error() != 0;
-            return Ok(ledger.digest_error() == 0);
+    fn trusts_tree(&mut self, peer: &mut PeerState, app: &dyn Application) -> Result<bool, RoleExit> {
+        if app.digest_error() == 0 || self.can_resolve_dispute() {
+            peer.is_disputed = app.digest_error() != 0;
+            return Ok(app.digest_error() == 0);
         }
         // ZooKeeper's digest may be the wrong one, so its history is copied only once.
         let is_first =
-            self.memory.ignores_digests_of.replace(self.upstream.epoch) != Some(self.upstream.epoch);
-        if is_first && ledger.tree().first_foreign_path().is_none() {
-            seat.distrust_tree("the leader has another tree");
-            return elect("our tree may be wrong");
+            self.carryover.ignores_digests_of.replace(self.upstream.epoch) != Some(self.upstream.epoch);
+        if is_first && app.tree().first_foreign_path().is_none() {
+            peer.distrust_tree("the leader has another tree");
+            return Err(RoleExit::election("our tree may be wrong"));
         }
         Ok(true)
     }
 
     /// Applies the sync and what has been committed since. Returns whether that is done.
-    fn catch_up(&mut self, seat: &Seat, ledger: &mut dyn Ledger) -> bool {
+    fn catch_up(&mut self, peer: &PeerState, app: &mut dyn Application) -> bool {
         if let Some((zxid, digest)) = self.sync_digest {
-            if !seat.apply_through(zxid, ledger) {
+            if !peer.apply_through(zxid, app) {
                 return false;
             }
-            if ledger.applied() <= zxid && !ledger.is_mid_txn() {
-                ledger.compare_digest(digest);
+            if app.applied() <= zxid && !app.is_mid_txn() {
+                app.compare_digest(digest);
             }
             self.sync_digest = None;
         }
-        seat.apply_through(self.committed, ledger)
+        peer.apply_through(self.committed, app)
     }
 
-    pub(crate) fn begin_serving(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
+    pub(crate) fn begin_serving(&mut self, peer: &mut PeerState, app: &mut dyn Application) -> RoleResult {
         let epoch = self.upstream.epoch;
-        if !(self.is_led_by_ringkeeper() && self.memory.may_keep_held(epoch)) || seat.is_disputed {
-            ledger.suspend(None);
+        if !(self.is_led_by_ringkeeper() && self.carryover.may_keep_suspended(epoch)) || peer.is_disputed {
+            app.suspend(None);
         }
-        if !self.catch_up(seat, ledger) || !self.trusts_tree(seat, ledger)? {
+        if !self.catch_up(peer, app) || !self.trusts_tree(peer, app)? {
             return Ok(());
         }
         tracing::info!(
@@ -77,28 +77,28 @@ impl Learner {
             if self.is_observer { "observing" } else { "following" },
             self.leader
         );
-        ledger.show_members(&seat.members);
-        ledger.resume(Duty::Learn { seen_as: (self.source == self.leader).then(|| seat.id()) });
-        self.stage = Stage::Serving;
+        app.show_members(&peer.members);
+        app.resume(ServingRole::Learn { seen_as: (self.source == self.leader).then(|| peer.id()) });
+        self.stage = LearnerStage::Serving;
         Ok(())
     }
 
     /// Proposals that we acknowledged before losing them may still be open. Once we hold a committed
     /// txn that was proposed after we connected, we hold all of those again.
-    pub(crate) fn refill(&mut self, seat: &mut Seat, ledger: &mut dyn Ledger) -> Step {
-        self.catch_up(seat, ledger);
+    pub(crate) fn refill(&mut self, peer: &mut PeerState, app: &mut dyn Application) -> RoleResult {
+        self.catch_up(peer, app);
         match self.probe {
             None => {
                 // Closing a session that never was changes nothing, and any leader logs it.
-                let session = ledger.unused_session_id();
+                let session = app.unused_session_id();
                 Forwarded { session, cxid: 0, opcode: OpCode::CloseSession as i32, body: &[] }
-                    .put_packet(&[], self.output(seat));
+                    .put_packet(&[], self.output(peer));
                 self.probe = Some((session, None));
                 Ok(())
             }
-            Some((_, Some(zxid))) if seat.durable >= zxid && self.committed >= zxid => {
-                seat.end_refill();
-                elect("we join again under our own id")
+            Some((_, Some(zxid))) if peer.durable >= zxid && self.committed >= zxid => {
+                peer.end_refill();
+                Err(RoleExit::election("we join again under our own id"))
             }
             Some(_) => Ok(()),
         }

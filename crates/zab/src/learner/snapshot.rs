@@ -9,28 +9,28 @@ use proto::{DecodeError, Reader, Zxid};
 use state::tree::Tree;
 use state::tree::serialize::Decoder;
 
-use crate::application::Ledger;
-use crate::peer_state::peer::{Exit, Seat, elect};
-use crate::peer_state::recent_log::Tail;
+use crate::application::Application;
+use crate::peer_state::peer::{PeerState, RoleExit};
+use crate::peer_state::recent_log::RecentLog;
 use crate::storage_commands::{Command, Loss};
 
 /// The bytes that follow SNAP.
-pub(crate) struct Image {
+pub(crate) struct SnapshotReceiver {
     decoder: Decoder,
     zxid: Zxid,
 }
 
-impl Image {
-    pub fn new(seat: &Seat, zxid: Zxid) -> Self {
-        Self { decoder: Decoder::new(seat.shared.tree_options, seat.shared.field_limit), zxid }
+impl SnapshotReceiver {
+    pub fn new(peer: &PeerState, zxid: Zxid) -> Self {
+        Self { decoder: Decoder::new(peer.shared.tree_options, peer.shared.field_limit), zxid }
     }
 
     /// Takes what it can off `input`, and returns whether that was the end.
-    pub fn feed(&mut self, input: &mut Reader<'_>) -> Result<bool, Exit> {
+    pub fn feed(&mut self, input: &mut Reader<'_>) -> Result<bool, RoleExit> {
         let used = self
             .decoder
             .feed(input.rest())
-            .or_else(|error| elect(format_args!("the leader's snapshot is bad: {error}")))?;
+            .map_err(|error| RoleExit::election(format_args!("the leader's snapshot is bad: {error}")))?;
         input.take(used).expect("the decoder used no more than it was given");
         if !self.decoder.is_done() {
             return Ok(false);
@@ -39,23 +39,23 @@ impl Image {
         match rest.text() {
             Ok(signature) if signature == SNAP_SIGNATURE => *input = rest,
             Err(DecodeError::Truncated) => return Ok(false),
-            _ => return elect("the leader's snapshot lacks its signature"),
+            _ => return Err(RoleExit::election("the leader's snapshot lacks its signature")),
         }
         Ok(true)
     }
 
-    pub fn finish(self) -> Replacement {
-        Replacement::of(self.decoder.finish(self.zxid))
+    pub fn finish(self) -> PendingSnapshot {
+        PendingSnapshot::of(self.decoder.finish(self.zxid))
     }
 }
 
 /// A tree from the leader. A Java leader's is fuzzy, and sound only once NEWLEADER has come.
-pub(crate) struct Replacement {
+pub(crate) struct PendingSnapshot {
     tree: Tree,
     uncommitted: VecDeque<(Zxid, Bytes)>,
 }
 
-impl Replacement {
+impl PendingSnapshot {
     pub fn of(tree: Tree) -> Self {
         Self { tree, uncommitted: VecDeque::new() }
     }
@@ -75,33 +75,32 @@ impl Replacement {
     }
 
     /// What we know to be committed and it lacks, if anything.
-    pub fn missing_commit(&self, seat: &Seat, ledger: &dyn Ledger) -> Option<String> {
-        let (committed, last) = (seat.committed, self.tree.zxid());
-        if committed.is_txn() && self.last() < committed || last.epoch() < seat.history.restored_epoch {
+    pub fn missing_commit(&self, peer: &PeerState, app: &dyn Application) -> Option<String> {
+        let (committed, last) = (peer.committed, self.tree.zxid());
+        if committed.is_txn() && self.last() < committed || last.epoch() < peer.history.restored_epoch {
             return Some(format!("its history ends at {last}, but {committed} was committed"));
         }
-        let is_sound = seat.loss.as_ref().is_none_or(|loss| loss.is_tree_sound);
-        let through = committed.min(ledger.applied()).min(last);
-        let undone =
-            (is_sound && through > Zxid::ZERO).then(|| ledger.tree().undone_in(&self.tree, through))?;
+        let is_sound = peer.loss.as_ref().is_none_or(|loss| loss.is_tree_sound);
+        let through = committed.min(app.applied()).min(last);
+        let undone = (is_sound && through > Zxid::ZERO).then(|| app.tree().undone_in(&self.tree, through))?;
         undone.map(|path| format!("its tree at {last} lacks a committed change to {path:?}"))
     }
 
     /// Makes it our history, on disk and in memory.
-    pub fn install(mut self, seat: &mut Seat, ledger: &mut dyn Ledger) {
+    pub fn install(mut self, peer: &mut PeerState, app: &mut dyn Application) {
         if let Err(error) = self.tree.finish_replay() {
             tracing::error!("in the leader's snapshot {error}; only a superuser can use that node");
         }
-        seat.tail = Tail::starting_after(self.tree.zxid());
-        seat.oldest_state = self.tree.zxid();
-        if let Some(loss) = seat.loss.take() {
-            seat.loss = Some(Loss::beyond(self.tree.zxid(), loss.cause));
-            seat.store(Command::ReplaceHistory(self.tree.publish()));
+        peer.log = RecentLog::starting_after(self.tree.zxid());
+        peer.oldest_state = self.tree.zxid();
+        if let Some(loss) = peer.loss.take() {
+            peer.loss = Some(Loss::beyond(self.tree.zxid(), loss.cause));
+            peer.store(Command::ReplaceHistory(self.tree.freeze()));
         } else {
-            seat.store(Command::InstallSnapshot(self.tree.publish()));
+            peer.store(Command::InstallSnapshot(self.tree.freeze()));
         }
-        seat.recall_proposed_members(&self.tree);
-        ledger.replace_tree(self.tree);
-        self.uncommitted.into_iter().for_each(|(zxid, txn)| seat.append(zxid, txn));
+        peer.recall_proposed_members(&self.tree);
+        app.replace_tree(self.tree);
+        self.uncommitted.into_iter().for_each(|(zxid, txn)| peer.append(zxid, txn));
     }
 }

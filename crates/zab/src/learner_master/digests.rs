@@ -3,9 +3,9 @@
 use proto::Zxid;
 use proto::quorum::{Kind, put_bare};
 
-use crate::learner_master::learner_handler::{Feed, Stage};
-use crate::learner_master::master::Learners;
-use crate::peer_state::peer::Seat;
+use crate::learner_master::learner_handler::{HandlerStage, LearnerHandler};
+use crate::learner_master::master::LearnerMaster;
+use crate::peer_state::peer::PeerState;
 
 /// What a learner has reported of its tree.
 #[derive(Clone, Copy, Default)]
@@ -23,15 +23,17 @@ impl DigestReport {
 }
 
 /// Tells each learner that is shown to be wrong to refill. Returns whether the leader is shown to be.
-pub(crate) fn judge(seat: &mut Seat, learners: &Learners) -> bool {
-    for disputing in learners.feeds.iter().filter(|feed| feed.digest.error != 0) {
+pub(crate) fn resolve_disputes(peer: &mut PeerState, learners: &LearnerMaster) -> bool {
+    for disputing in learners.handlers.iter().filter(|handler| handler.digest.error != 0) {
         let DigestReport { error, zxid } = disputing.digest;
-        let follower = |id| learners.follower(id).filter(|feed| feed.stage == Stage::Live);
+        let follower = |id| learners.follower(id).filter(|handler| handler.stage == HandlerStage::Live);
         // ZooKeeper cannot be asked, and stands by its leader.
-        let agrees = |feed: &Feed| !feed.is_extended() || feed.digest.error == 0 && feed.digest.zxid >= zxid;
-        if seat.is_quorum(|id| id == seat.id() || follower(id).is_some_and(agrees)) {
-            put_bare(seat.links.output(disputing.link), Kind::Refill, zxid);
-        } else if seat.is_quorum(|id| follower(id).is_some_and(|feed| feed.digest.error == error)) {
+        let agrees = |handler: &LearnerHandler| {
+            !handler.is_extended() || handler.digest.error == 0 && handler.digest.zxid >= zxid
+        };
+        if peer.is_quorum(|id| id == peer.id() || follower(id).is_some_and(agrees)) {
+            put_bare(peer.links.output(disputing.link), Kind::Refill, zxid);
+        } else if peer.is_quorum(|id| follower(id).is_some_and(|handler| handler.digest.error == error)) {
             return true;
         }
     }

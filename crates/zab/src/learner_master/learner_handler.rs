@@ -14,13 +14,13 @@ use state::tree::serialize::Encoder;
 use super::digests::DigestReport;
 use crate::heartbeat::RoundTrip;
 use crate::links::{Link, LinkId};
-use crate::peer_state::recent_log::{LAG_BYTES_MAX, Position, Tail};
+use crate::peer_state::recent_log::{LAG_BYTES_MAX, LogPosition, RecentLog};
 
 /// Encoding this much of a snapshot takes the sequencer about 100 µs.
 const SNAP_PIECE: usize = 64 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stage {
+pub(crate) enum HandlerStage {
     Introduced,
     EpochSent,
     EpochAcked(EpochAck),
@@ -42,25 +42,25 @@ pub(crate) enum LogDiff {
 
 /// The rest of a sync.
 pub(crate) struct CatchUp {
-    pub image: Option<Encoder>,
+    pub snapshot: Option<Encoder>,
     /// What the learner lacks before the tail begins.
     pub older: VecDeque<(Zxid, Bytes)>,
-    pub until: Position,
+    pub until: LogPosition,
     pub epoch: Epoch,
     pub config: String,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Answer {
+pub(crate) enum LearnerAnswer {
     Sync,
     Revalidate { session: SessionId, is_valid: bool },
 }
 
-pub(crate) struct Feed {
+pub(crate) struct LearnerHandler {
     pub link: LinkId,
     pub info: LearnerInfo,
-    pub stage: Stage,
-    pub heard: Millis,
+    pub stage: HandlerStage,
+    pub heard_at: Millis,
     /// When it last answered a PING, and the nonce that it echoed.
     pub pong: (Millis, i64),
     /// Starts from nothing on each link: it may have thrown away what it acknowledged before.
@@ -82,19 +82,19 @@ pub(crate) struct Feed {
     catch_up: Option<CatchUp>,
     /// Of the link's bytes, those from the last that left to the end of the sync.
     sync_unsent: Range<u64>,
-    next_proposal: Position,
-    next_commit: Position,
+    next_proposal: LogPosition,
+    next_commit: LogPosition,
     /// Each goes out after the commits below its position, and before any other.
-    answers: VecDeque<(Position, Answer)>,
+    answers: VecDeque<(LogPosition, LearnerAnswer)>,
 }
 
-impl Feed {
+impl LearnerHandler {
     pub fn new(link: LinkId, info: LearnerInfo, now: Millis) -> Self {
         Self {
             link,
             info,
-            stage: Stage::Introduced,
-            heard: now,
+            stage: HandlerStage::Introduced,
+            heard_at: now,
             pong: (now, 0),
             acked: Zxid::ZERO,
             synced_to: Zxid::ZERO,
@@ -119,47 +119,50 @@ impl Feed {
         self.info.member.is_some()
     }
 
-    /// The tail is kept from `tail_start` on meanwhile.
-    pub fn await_log(&mut self, tail_start: Position) {
-        (self.log_diff, self.next_commit) = (LogDiff::Reading, tail_start);
+    /// The tail is kept from `recent_start` on meanwhile.
+    pub fn await_log(&mut self, recent_start: LogPosition) {
+        (self.log_diff, self.next_commit) = (LogDiff::Reading, recent_start);
     }
 
     /// When a sync has failed, unless it gets further. At its end the learner writes all that it was sent.
     pub fn sync_deadline(&self, init_limit: Millis) -> Millis {
         const SLOW_DISK_BYTES_PER_MS: u64 = 10_000;
-        let saving =
-            if self.stage == Stage::NewLeaderSent { self.sync_bytes / SLOW_DISK_BYTES_PER_MS } else { 0 };
-        self.heard + init_limit + Millis(saving)
+        let saving = if self.stage == HandlerStage::NewLeaderSent {
+            self.sync_bytes / SLOW_DISK_BYTES_PER_MS
+        } else {
+            0
+        };
+        self.heard_at + init_limit + Millis(saving)
     }
 
-    pub fn begin_sync(&mut self, from: Position, catch_up: CatchUp) {
+    pub fn begin_sync(&mut self, from: LogPosition, catch_up: CatchUp) {
         (self.next_proposal, self.next_commit) = (from, from);
-        (self.stage, self.catch_up) = (Stage::Syncing, Some(catch_up));
+        (self.stage, self.catch_up) = (HandlerStage::Syncing, Some(catch_up));
     }
 
     /// The oldest entry that it will still be sent something of.
-    pub fn needs(&self) -> Option<Position> {
-        (self.stage >= Stage::Syncing || !matches!(self.log_diff, LogDiff::Untried))
+    pub fn needs(&self) -> Option<LogPosition> {
+        (self.stage >= HandlerStage::Syncing || !matches!(self.log_diff, LogDiff::Untried))
             .then_some(self.next_commit)
     }
 
-    pub fn last_proposed(&self, tail: &Tail) -> Zxid {
-        tail.zxid_before(self.next_proposal)
+    pub fn last_proposed(&self, log: &RecentLog) -> Zxid {
+        log.zxid_before(self.next_proposal)
     }
 
-    pub fn lag(&self, tail: &Tail) -> u64 {
+    pub fn lag(&self, log: &RecentLog) -> u64 {
         let has = match self.stage {
-            Stage::Live if !self.info.is_observer => self.acked.max(self.synced_to),
-            stage if stage >= Stage::Syncing => return tail.end().saturating_sub(self.next_proposal),
+            HandlerStage::Live if !self.info.is_observer => self.acked.max(self.synced_to),
+            stage if stage >= HandlerStage::Syncing => return log.end().saturating_sub(self.next_proposal),
             _ => return 0,
         };
         // The tail may no longer reach back to it, so zxids are counted, and not entries.
-        let last = tail.last();
+        let last = log.last();
         let before = if has.epoch() == last.epoch() { has.counter() } else { 0 };
         if has >= last { 0 } else { (last.counter() - before).into() }
     }
 
-    pub fn answer(&mut self, after: Position, answer: Answer) {
+    pub fn answer(&mut self, after: LogPosition, answer: LearnerAnswer) {
         self.answers.push_back((after, answer));
     }
 
@@ -167,30 +170,32 @@ impl Feed {
         self.answers.len()
     }
 
-    pub fn pump(&mut self, link: &mut Link, tail: &Tail, committed: Position, now: Millis) {
+    pub fn send_pending(&mut self, link: &mut Link, log: &RecentLog, committed: LogPosition, now: Millis) {
         // It says nothing during a sync, but it is reading.
         if !self.sync_unsent.is_empty() && mem::replace(&mut self.sync_unsent.start, link.sent) != link.sent {
-            self.heard = now;
+            self.heard_at = now;
         }
         match self.stage {
-            Stage::Syncing if link.has_room() => {
-                self.pump_sync(link, tail);
+            HandlerStage::Syncing if link.has_room() => {
+                self.send_sync(link, log);
                 self.sync_unsent = link.sent..link.sent + link.unsent() as u64;
             }
             // Nothing goes between NEWLEADER and UPTODATE, where a COMMIT makes 3.8 hang up.
-            Stage::Live => while link.has_room() && self.send_next(&mut link.output, tail, committed, now) {},
+            HandlerStage::Live => {
+                while link.has_room() && self.send_next(&mut link.output, log, committed, now) {}
+            }
             _ => {}
         }
     }
 
-    fn pump_sync(&mut self, link: &mut Link, tail: &Tail) {
+    fn send_sync(&mut self, link: &mut Link, log: &RecentLog) {
         let Some(catch_up) = &mut self.catch_up else { return };
-        if let Some(image) = &mut catch_up.image {
-            if !image.fill(&mut link.output, SNAP_PIECE) {
+        if let Some(snapshot) = &mut catch_up.snapshot {
+            if !snapshot.fill(&mut link.output, SNAP_PIECE) {
                 return;
             }
             link.output.put_text(SNAP_SIGNATURE);
-            catch_up.image = None;
+            catch_up.snapshot = None;
         }
         while !catch_up.older.is_empty() || self.next_commit < catch_up.until {
             if !link.has_room() {
@@ -198,7 +203,7 @@ impl Feed {
             }
             let older = catch_up.older.pop_front();
             let (zxid, txn) = older.as_ref().map(|(zxid, txn)| (*zxid, txn)).unwrap_or_else(|| {
-                let entry = tail.at(self.next_commit);
+                let entry = log.at(self.next_commit);
                 self.next_commit += 1;
                 (entry.zxid, &entry.txn)
             });
@@ -208,12 +213,12 @@ impl Feed {
         }
         let start = Zxid::new(catch_up.epoch, 0);
         put_packet(&mut link.output, Kind::NewLeader, start, |out| out.put_slice(catch_up.config.as_bytes()));
-        (self.stage, self.catch_up) = (Stage::NewLeaderSent, None);
+        (self.stage, self.catch_up) = (HandlerStage::NewLeaderSent, None);
     }
 
     /// Returns whether there was anything to send.
     #[inline]
-    fn send_next(&mut self, out: &mut Vec<u8>, tail: &Tail, committed: Position, now: Millis) -> bool {
+    fn send_next(&mut self, out: &mut Vec<u8>, log: &RecentLog, committed: LogPosition, now: Millis) -> bool {
         let answer = self.answers.front().copied();
         let commit_until = answer.map_or(committed, |(after, _)| after.min(committed));
         if let Some((_, answer)) = answer.filter(|&(after, _)| after <= self.next_commit) {
@@ -223,11 +228,11 @@ impl Feed {
             if self.next_commit >= commit_until {
                 return false;
             }
-            self.inform(out, tail);
+            self.inform(out, log);
         } else if self.next_commit < commit_until.min(self.next_proposal) {
-            self.commit(out, tail, commit_until.min(self.next_proposal));
-        } else if self.next_proposal < tail.end() {
-            let entry = tail.at(self.next_proposal);
+            self.commit(out, log, commit_until.min(self.next_proposal));
+        } else if self.next_proposal < log.end() {
+            let entry = log.at(self.next_proposal);
             put_packet(out, Kind::Proposal, entry.zxid, |out| out.put_slice(&entry.txn));
             self.next_proposal += 1;
             self.owing_since.get_or_insert(now);
@@ -237,8 +242,8 @@ impl Feed {
         true
     }
 
-    fn inform(&mut self, out: &mut Vec<u8>, tail: &Tail) {
-        let entry = tail.at(self.next_commit);
+    fn inform(&mut self, out: &mut Vec<u8>, log: &RecentLog) {
+        let entry = log.at(self.next_commit);
         let kind = if entry.designated.is_some() { Kind::InformAndActivate } else { Kind::Inform };
         put_packet(out, kind, entry.zxid, |out| {
             entry.designated.iter().for_each(|leader| out.put_i64(leader.0));
@@ -249,14 +254,14 @@ impl Feed {
     }
 
     /// Java needs a COMMIT for each zxid. A ringkeeper takes one for all before it.
-    fn commit(&mut self, out: &mut Vec<u8>, tail: &Tail, until: Position) {
+    fn commit(&mut self, out: &mut Vec<u8>, log: &RecentLog, until: LogPosition) {
         while self.info.is_ringkeeper
             && self.next_commit + 1 < until
-            && tail.at(self.next_commit).designated.is_none()
+            && log.at(self.next_commit).designated.is_none()
         {
             self.next_commit += 1;
         }
-        let entry = tail.at(self.next_commit);
+        let entry = log.at(self.next_commit);
         match entry.designated {
             Some(leader) => put_packet(out, Kind::CommitAndActivate, entry.zxid, |out| out.put_i64(leader.0)),
             None => put_bare(out, Kind::Commit, entry.zxid),
@@ -265,12 +270,14 @@ impl Feed {
     }
 }
 
-fn put_answer(out: &mut Vec<u8>, answer: Answer) {
+fn put_answer(out: &mut Vec<u8>, answer: LearnerAnswer) {
     match answer {
-        Answer::Sync => put_bare(out, Kind::Sync, Zxid::ZERO),
-        Answer::Revalidate { session, is_valid } => put_packet(out, Kind::Revalidate, Zxid::NONE, |out| {
-            out.put_i64(session.0);
-            out.put_bool(is_valid);
-        }),
+        LearnerAnswer::Sync => put_bare(out, Kind::Sync, Zxid::ZERO),
+        LearnerAnswer::Revalidate { session, is_valid } => {
+            put_packet(out, Kind::Revalidate, Zxid::NONE, |out| {
+                out.put_i64(session.0);
+                out.put_bool(is_valid);
+            })
+        }
     }
 }

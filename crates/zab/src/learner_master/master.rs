@@ -13,14 +13,14 @@ use state::session::PasswordMessage;
 use state::tree::serialize::Encoder;
 
 use super::sync_plan::{
-    Plan, {self},
+    SyncPlan, {self},
 };
-use crate::application::{Ledger, Overdue};
+use crate::application::{Application, Overdue};
 use crate::heartbeat::{heartbeat_gap, ping_gap};
-use crate::learner_master::learner_handler::{Answer, CatchUp, Feed, LogDiff, Stage};
+use crate::learner_master::learner_handler::{CatchUp, HandlerStage, LearnerAnswer, LearnerHandler, LogDiff};
 use crate::links::LinkId;
-use crate::peer_state::peer::Seat;
-use crate::peer_state::recent_log::{LAG_BYTES_MAX, Position};
+use crate::peer_state::peer::PeerState;
+use crate::peer_state::recent_log::{LAG_BYTES_MAX, LogPosition};
 use crate::status::LearnerStatus;
 use crate::storage_commands::{Command, LogRead};
 
@@ -32,7 +32,7 @@ const DEPARTED_MAX: usize = 4096;
 const LEASE_MARGIN: Millis = Millis(300);
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum LearnerError {
     #[error(transparent)]
     Decode(#[from] DecodeError),
     #[error("{0}")]
@@ -40,13 +40,13 @@ pub(crate) enum Fault {
 }
 
 /// What a learner wants of the leader.
-pub(crate) enum Asked<'a> {
+pub(crate) enum LearnerRequest<'a> {
     Request(Forwarded<'a>, Vec<Identity>),
     Revalidate(SessionId, i32),
 }
 
 /// The history that learners are brought to.
-pub(crate) struct Source {
+pub(crate) struct SyncTarget {
     pub epoch: Epoch,
     pub committed: Zxid,
     pub config: String,
@@ -60,8 +60,8 @@ struct Departed {
 }
 
 #[derive(Default)]
-pub(crate) struct Learners {
-    pub feeds: Vec<Feed>,
+pub(crate) struct LearnerMaster {
+    pub handlers: Vec<LearnerHandler>,
     /// Links that have not introduced themselves, with when they must have.
     silent: Vec<(LinkId, Millis)>,
     nonce: i64,
@@ -75,90 +75,95 @@ pub(crate) struct Learners {
     pub busy_until: Millis,
 }
 
-impl Learners {
-    pub fn admit(&mut self, seat: &Seat, link: LinkId) {
-        self.silent.push((link, seat.now + seat.settings.init_limit));
+impl LearnerMaster {
+    pub fn admit(&mut self, peer: &PeerState, link: LinkId) {
+        self.silent.push((link, peer.now + peer.settings.init_limit));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.feeds.is_empty() && self.silent.is_empty()
+        self.handlers.is_empty() && self.silent.is_empty()
     }
 
-    pub fn feed_mut(&mut self, link: LinkId) -> Option<&mut Feed> {
-        self.feeds.iter_mut().find(|feed| feed.link == link)
+    pub fn handler_mut(&mut self, link: LinkId) -> Option<&mut LearnerHandler> {
+        self.handlers.iter_mut().find(|handler| handler.link == link)
     }
 
-    pub fn feed(&self, link: LinkId) -> Option<&Feed> {
-        self.feeds.iter().find(|feed| feed.link == link)
+    pub fn handler(&self, link: LinkId) -> Option<&LearnerHandler> {
+        self.handlers.iter().find(|handler| handler.link == link)
     }
 
-    pub fn follower(&self, id: ServerId) -> Option<&Feed> {
-        self.feeds.iter().find(|feed| feed.info.id == id && !feed.info.is_observer)
+    pub fn follower(&self, id: ServerId) -> Option<&LearnerHandler> {
+        self.handlers.iter().find(|handler| handler.info.id == id && !handler.info.is_observer)
     }
 
-    pub fn remove(&mut self, seat: &mut Seat, link: LinkId, reason: &dyn std::fmt::Display) {
-        if let Some(feed) = self.feed(link) {
-            tracing::warn!("dropped the link from server {}: {reason}", feed.info.id);
-            let departed = Departed { link, reported_at: feed.pong.0, left_at: seat.now };
-            self.departed.extend((feed.stage == Stage::Live).then_some(departed));
+    pub fn remove(&mut self, peer: &mut PeerState, link: LinkId, reason: &dyn std::fmt::Display) {
+        if let Some(handler) = self.handler(link) {
+            tracing::warn!("dropped the link from server {}: {reason}", handler.info.id);
+            let departed = Departed { link, reported_at: handler.pong.0, left_at: peer.now };
+            self.departed.extend((handler.stage == HandlerStage::Live).then_some(departed));
             self.departed.drain(..self.departed.len().saturating_sub(DEPARTED_MAX));
         }
-        self.feeds.retain(|feed| feed.link != link);
+        self.handlers.retain(|handler| handler.link != link);
         self.silent.retain(|&(other, _)| other != link);
-        seat.links.close(link);
+        peer.links.close(link);
     }
 
     pub fn on_packet<'a>(
         &mut self,
-        seat: &mut Seat,
+        peer: &mut PeerState,
         link: LinkId,
         packet: Packet<'a>,
-        ledger: &mut dyn Ledger,
-    ) -> Result<Option<Asked<'a>>, Fault> {
-        let Some(feed) = self.feed_mut(link) else {
-            return self.introduce(seat, link, &packet).map(|()| None);
+        app: &mut dyn Application,
+    ) -> Result<Option<LearnerRequest<'a>>, LearnerError> {
+        let Some(handler) = self.handler_mut(link) else {
+            return self.introduce(peer, link, &packet).map(|()| None);
         };
-        feed.heard = seat.now;
+        handler.heard_at = peer.now;
         let data = &mut Reader::new(packet.data);
-        match (packet.kind, feed.stage) {
-            (Some(Kind::Request), Stage::Live) => {
-                return Ok(Some(Asked::Request(Forwarded::decode(packet.data)?, packet.identities)));
+        match (packet.kind, handler.stage) {
+            (Some(Kind::Request), HandlerStage::Live) => {
+                return Ok(Some(LearnerRequest::Request(Forwarded::decode(packet.data)?, packet.identities)));
             }
-            (Some(Kind::Revalidate), Stage::Live) => {
+            (Some(Kind::Revalidate), HandlerStage::Live) => {
                 let (session, timeout_ms) = quorum::decode_session_and_timeout(data)?;
-                return Ok(Some(Asked::Revalidate(session, timeout_ms)));
+                return Ok(Some(LearnerRequest::Revalidate(session, timeout_ms)));
             }
-            (Some(Kind::AckEpoch), Stage::EpochSent) => {
-                feed.stage = Stage::EpochAcked(EpochAck::decode(&packet)?);
+            (Some(Kind::AckEpoch), HandlerStage::EpochSent) => {
+                handler.stage = HandlerStage::EpochAcked(EpochAck::decode(&packet)?);
             }
-            (Some(Kind::Ack), Stage::NewLeaderSent) if packet.zxid == Zxid::new(seat.accepted_epoch, 0) => {
-                feed.stage = Stage::Synced;
+            (Some(Kind::Ack), HandlerStage::NewLeaderSent)
+                if packet.zxid == Zxid::new(peer.accepted_epoch, 0) =>
+            {
+                handler.stage = HandlerStage::Synced;
             }
-            (Some(Kind::Ack), Stage::Live) if packet.zxid.counter() != 0 => {
-                let proposed = feed.last_proposed(&seat.tail);
+            (Some(Kind::Ack), HandlerStage::Live) if packet.zxid.counter() != 0 => {
+                let proposed = handler.last_proposed(&peer.log);
                 if packet.zxid > proposed {
-                    return Err(Fault::Protocol("it acknowledged what it was not sent"));
+                    return Err(LearnerError::Protocol("it acknowledged what it was not sent"));
                 }
-                feed.acked = feed.acked.max(packet.zxid);
-                feed.owing_since = feed.owing_since.filter(|_| feed.acked < proposed).map(|_| seat.now);
+                handler.acked = handler.acked.max(packet.zxid);
+                handler.owing_since =
+                    handler.owing_since.filter(|_| handler.acked < proposed).map(|_| peer.now);
             }
-            (Some(Kind::Ping), Stage::Live) => {
-                feed.pong = (seat.now, packet.zxid.0);
-                feed.round_trip.on_echo(packet.zxid.0, seat.now);
+            (Some(Kind::Ping), HandlerStage::Live) => {
+                handler.pong = (peer.now, packet.zxid.0);
+                handler.round_trip.on_echo(packet.zxid.0, peer.now);
                 while !data.is_empty() {
                     let (session, timeout_ms) = quorum::decode_session_and_timeout(data)?;
-                    ledger.touch(session, timeout_ms);
+                    app.touch(session, timeout_ms);
                 }
             }
-            (Some(Kind::DigestReport), Stage::Live) => feed.digest.update(packet.zxid, data.i64()? as u64),
+            (Some(Kind::DigestReport), HandlerStage::Live) => {
+                handler.digest.update(packet.zxid, data.i64()? as u64)
+            }
             (Some(Kind::Passwords), stage) => {
-                let (passwords, _) = ledger.passwords();
+                let (passwords, _) = app.passwords();
                 match PasswordMessage::decode(data)? {
-                    PasswordMessage::Stored(version) => feed.passwords_stored = version,
+                    PasswordMessage::Stored(version) => handler.passwords_stored = version,
                     // A new leader takes the latest policy in its quorum.
                     PasswordMessage::Policy(policy) => {
                         let is_new_leader =
-                            seat.current_epoch < seat.accepted_epoch && stage == Stage::EpochSent;
+                            peer.current_epoch < peer.accepted_epoch && stage == HandlerStage::EpochSent;
                         if is_new_leader && policy.version > passwords.policy().version {
                             passwords.adopt(policy);
                         }
@@ -167,57 +172,65 @@ impl Learners {
                 }
             }
             // The second ACK of NEWLEADER, and those that older releases send for the txns of a DIFF.
-            (Some(Kind::Ack), Stage::NewLeaderSent | Stage::Synced | Stage::Live) | (None, Stage::Live) => {}
-            _ => return Err(Fault::Protocol("it sent a packet out of turn")),
+            (Some(Kind::Ack), HandlerStage::NewLeaderSent | HandlerStage::Synced | HandlerStage::Live)
+            | (None, HandlerStage::Live) => {}
+            _ => return Err(LearnerError::Protocol("it sent a packet out of turn")),
         }
         Ok(None)
     }
 
-    fn introduce(&mut self, seat: &mut Seat, link: LinkId, packet: &Packet<'_>) -> Result<(), Fault> {
+    fn introduce(
+        &mut self,
+        peer: &mut PeerState,
+        link: LinkId,
+        packet: &Packet<'_>,
+    ) -> Result<(), LearnerError> {
         if !matches!(packet.kind, Some(Kind::FollowerInfo | Kind::ObserverInfo)) {
-            return Err(Fault::Protocol("its first packet is no introduction"));
+            return Err(LearnerError::Protocol("its first packet is no introduction"));
         }
         let info = LearnerInfo::decode(packet)?;
-        let newest_config = seat.next_members.as_ref().unwrap_or(&seat.members).version;
-        if info.id == seat.id() || seat.shared.reconfig_enabled && info.config_version > newest_config {
-            return Err(Fault::Protocol("it has our id, or a newer membership than ours"));
+        let newest_config = peer.next_members.as_ref().unwrap_or(&peer.members).version;
+        if info.id == peer.id() || peer.shared.reconfig_enabled && info.config_version > newest_config {
+            return Err(LearnerError::Protocol("it has our id, or a newer membership than ours"));
         }
-        if info.member.is_some_and(|theirs| theirs.is_foreign_to(seat.leader_state())) {
-            return Err(Fault::Protocol("it holds another history"));
+        if info.member.is_some_and(|theirs| theirs.is_foreign_to(peer.leader_state())) {
+            return Err(LearnerError::Protocol("it holds another history"));
         }
         // The old link's ACKs go with it, or they would count for txns that it is about to discard.
-        if let Some(old) = self.feeds.iter().find(|feed| feed.info.id == info.id).map(|feed| feed.link) {
-            self.remove(seat, old, &"it has connected again");
+        if let Some(old) =
+            self.handlers.iter().find(|handler| handler.info.id == info.id).map(|handler| handler.link)
+        {
+            self.remove(peer, old, &"it has connected again");
         }
         self.silent.retain(|&(other, _)| other != link);
-        self.feeds.push(Feed::new(link, info, seat.now));
+        self.handlers.push(LearnerHandler::new(link, info, peer.now));
         Ok(())
     }
 
     /// Observers wait until the leader is established, so that none accepts an epoch which comes to nothing.
-    pub fn send_epoch(&mut self, seat: &mut Seat, is_established: bool, ledger: &mut dyn Ledger) {
-        for feed in self.feeds.iter_mut().filter(|feed| feed.stage == Stage::Introduced) {
-            let (passwords, tree) = ledger.passwords();
+    pub fn send_epoch(&mut self, peer: &mut PeerState, is_established: bool, app: &mut dyn Application) {
+        for handler in self.handlers.iter_mut().filter(|handler| handler.stage == HandlerStage::Introduced) {
+            let (passwords, tree) = app.passwords();
             // It would end the session of a client that came to it with a secret password.
-            let must_wait = || !feed.is_extended() && passwords.are_changing(tree);
-            let is_due = if is_established { !must_wait() } else { !feed.info.is_observer };
+            let must_wait = || !handler.is_extended() && passwords.are_changing(tree);
+            let is_due = if is_established { !must_wait() } else { !handler.info.is_observer };
             if is_due {
                 let leader = LeaderInfo {
-                    epoch: seat.accepted_epoch,
+                    epoch: peer.accepted_epoch,
                     is_ringkeeper: true,
-                    member: Some(seat.leader_state()),
+                    member: Some(peer.leader_state()),
                 };
-                leader.put_packet(seat.links.output(feed.link));
-                feed.stage = Stage::EpochSent;
+                leader.put_packet(peer.links.output(handler.link));
+                handler.stage = HandlerStage::EpochSent;
             }
         }
     }
 
     /// A learner that waits for its sync.
     pub fn next_to_sync(&self) -> Option<(LinkId, LearnerInfo, EpochAck)> {
-        self.feeds.iter().find_map(|feed| match feed.stage {
-            Stage::EpochAcked(ack) if !matches!(feed.log_diff, LogDiff::Reading) => {
-                Some((feed.link, feed.info, ack))
+        self.handlers.iter().find_map(|handler| match handler.stage {
+            HandlerStage::EpochAcked(ack) if !matches!(handler.log_diff, LogDiff::Reading) => {
+                Some((handler.link, handler.info, ack))
             }
             _ => None,
         })
@@ -227,45 +240,50 @@ impl Learners {
         if txns.last().is_none_or(|&(last, _)| last != read.through) {
             txns = Vec::new();
         }
-        if let Some(feed) = self.feed_mut(LinkId(read.token)) {
-            feed.log_diff = LogDiff::Read(txns);
+        if let Some(handler) = self.handler_mut(LinkId(read.token)) {
+            handler.log_diff = LogDiff::Read(txns);
         }
     }
 
     /// `None` while the log files are searched.
     pub fn plan_for(
         &mut self,
-        seat: &mut Seat,
-        ledger: &dyn Ledger,
-        source: &Source,
+        peer: &mut PeerState,
+        app: &dyn Application,
+        target: &SyncTarget,
         link: LinkId,
-    ) -> Option<Plan> {
-        let feed = self.feed_mut(link).expect("it waits for its sync");
-        let Stage::EpochAcked(ack) = feed.stage else { unreachable!("it waits for its sync") };
-        let is_before_tail = ack.last > Zxid::ZERO && ack.applied <= ack.last && ack.last < seat.tail.base();
-        match &feed.log_diff {
-            LogDiff::Read(txns) if !txns.is_empty() => return Some(Plan::Diff),
-            LogDiff::Untried if is_before_tail => {
-                let range = &seat.settings.log_diff_bytes;
-                let worth = ledger.tree().image_bytes().clamp(*range.start(), *range.end());
-                if let bytes_max @ 1.. = worth.saturating_sub(seat.tail.bytes_from(seat.tail.start())) {
+    ) -> Option<SyncPlan> {
+        let handler = self.handler_mut(link).expect("it waits for its sync");
+        let HandlerStage::EpochAcked(ack) = handler.stage else { unreachable!("it waits for its sync") };
+        let is_before_recent = ack.last > Zxid::ZERO && ack.applied <= ack.last && ack.last < peer.log.base();
+        match &handler.log_diff {
+            LogDiff::Read(txns) if !txns.is_empty() => return Some(SyncPlan::Diff),
+            LogDiff::Untried if is_before_recent => {
+                let range = &peer.settings.log_diff_bytes;
+                let worth = app.tree().image_bytes().clamp(*range.start(), *range.end());
+                if let bytes_max @ 1.. = worth.saturating_sub(peer.log.bytes_from(peer.log.start())) {
                     let read =
-                        LogRead { token: link.0, after: ack.last, through: seat.tail.base(), bytes_max };
-                    seat.storage.push(Command::ReadLog(read));
-                    feed.await_log(seat.tail.start());
+                        LogRead { token: link.0, after: ack.last, through: peer.log.base(), bytes_max };
+                    peer.storage.push(Command::ReadLog(read));
+                    handler.await_log(peer.log.start());
                     return None;
                 }
             }
             _ => {}
         }
-        Some(Self::plan_from_tail(seat, source, feed.info, ack))
+        Some(Self::plan_from_recent_log(peer, target, handler.info, ack))
     }
 
-    fn plan_from_tail(seat: &Seat, source: &Source, info: LearnerInfo, ack: EpochAck) -> Plan {
-        match sync_plan::plan(&seat.tail, source.committed, source.epoch, ack.last, info.is_ringkeeper) {
-            _ if ack.applied > ack.last => Plan::Snap,
+    fn plan_from_recent_log(
+        peer: &PeerState,
+        target: &SyncTarget,
+        info: LearnerInfo,
+        ack: EpochAck,
+    ) -> SyncPlan {
+        match sync_plan::plan(&peer.log, target.committed, target.epoch, ack.last, info.is_ringkeeper) {
+            _ if ack.applied > ack.last => SyncPlan::Snap,
             // It keeps the records of our own epoch, so only those of others have to be undone.
-            Plan::Trunc(keep) if keep < ack.applied && ack.last.epoch() != source.epoch => Plan::Snap,
+            SyncPlan::Trunc(keep) if keep < ack.applied && ack.last.epoch() != target.epoch => SyncPlan::Snap,
             plan => plan,
         }
     }
@@ -273,65 +291,65 @@ impl Learners {
     /// A snapshot is sent under the name `snap_zxid`.
     pub fn begin_sync(
         &mut self,
-        seat: &mut Seat,
-        ledger: &mut dyn Ledger,
+        peer: &mut PeerState,
+        app: &mut dyn Application,
         (link, last): (LinkId, Zxid),
-        (plan, snap_zxid): (Plan, Zxid),
-        source: Source,
+        (plan, snap_zxid): (SyncPlan, Zxid),
+        target: SyncTarget,
     ) {
-        let Some(feed) = self.feed_mut(link) else { return };
+        let Some(handler) = self.handler_mut(link) else { return };
         let (kind, zxid, has) = match plan {
-            Plan::Diff => (Kind::Diff, source.committed, last),
-            Plan::Trunc(keep) => (Kind::Trunc, keep, keep),
-            Plan::Snap => (Kind::Snap, snap_zxid, source.committed),
+            SyncPlan::Diff => (Kind::Diff, target.committed, last),
+            SyncPlan::Trunc(keep) => (Kind::Trunc, keep, keep),
+            SyncPlan::Snap => (Kind::Snap, snap_zxid, target.committed),
         };
-        tracing::info!("syncing server {} from {last} by {kind:?} {zxid}", feed.info.id);
-        let root = ledger.root_at(source.committed);
-        if feed.is_extended() {
-            put_packet(seat.links.output(link), kind, zxid, |out| {
-                out.put_i64(source.committed.0);
-                out.put_u64(root.digest());
+        tracing::info!("syncing server {} from {last} by {kind:?} {zxid}", handler.info.id);
+        let view = app.view_at(target.committed);
+        if handler.is_extended() {
+            put_packet(peer.links.output(link), kind, zxid, |out| {
+                out.put_i64(target.committed.0);
+                out.put_u64(view.digest());
             });
         } else {
-            put_bare(seat.links.output(link), kind, zxid);
+            put_bare(peer.links.output(link), kind, zxid);
         }
-        let older = match mem::take(&mut feed.log_diff) {
-            LogDiff::Read(txns) if plan == Plan::Diff => txns,
+        let older = match mem::take(&mut handler.log_diff) {
+            LogDiff::Read(txns) if plan == SyncPlan::Diff => txns,
             _ => Vec::new(),
         };
         let older_bytes = older.iter().map(|(_, txn)| txn.len() as u64).sum();
-        feed.sync_bytes =
-            seat.tail.bytes_after(has) + if plan == Plan::Snap { root.image_bytes() } else { older_bytes };
+        handler.sync_bytes =
+            peer.log.bytes_after(has) + if plan == SyncPlan::Snap { view.image_bytes() } else { older_bytes };
         // On a link that can keep up at all, less than that much is written while it is sent.
-        feed.lag_bytes_max = LAG_BYTES_MAX + feed.sync_bytes;
-        let image = (plan == Plan::Snap).then(|| Encoder::new(root));
-        *if image.is_some() { &mut seat.counts.snaps_sent } else { &mut seat.counts.diffs_sent } += 1;
-        let until = seat.tail.position_after(source.committed);
+        handler.lag_bytes_max = LAG_BYTES_MAX + handler.sync_bytes;
+        let snapshot = (plan == SyncPlan::Snap).then(|| Encoder::new(view));
+        *if snapshot.is_some() { &mut peer.counts.snaps_sent } else { &mut peer.counts.diffs_sent } += 1;
+        let until = peer.log.position_after(target.committed);
         let catch_up =
-            CatchUp { image, older: older.into(), until, epoch: source.epoch, config: source.config };
-        feed.synced_to = source.committed;
-        feed.begin_sync(seat.tail.position_after(has).min(until), catch_up);
+            CatchUp { snapshot, older: older.into(), until, epoch: target.epoch, config: target.config };
+        handler.synced_to = target.committed;
+        handler.begin_sync(peer.log.position_after(has).min(until), catch_up);
     }
 
-    pub fn let_synced_serve(&mut self, seat: &mut Seat) {
-        for feed in self.feeds.iter_mut().filter(|feed| feed.stage == Stage::Synced) {
-            put_bare(seat.links.output(feed.link), Kind::UpToDate, Zxid::NONE);
-            (feed.stage, feed.heard, feed.pong.0) = (Stage::Live, seat.now, seat.now);
+    pub fn let_synced_serve(&mut self, peer: &mut PeerState) {
+        for handler in self.handlers.iter_mut().filter(|handler| handler.stage == HandlerStage::Synced) {
+            put_bare(peer.links.output(handler.link), Kind::UpToDate, Zxid::NONE);
+            (handler.stage, handler.heard_at, handler.pong.0) = (HandlerStage::Live, peer.now, peer.now);
             // It watches us only from its first heartbeat on.
-            self.ping_at = seat.now;
+            self.ping_at = peer.now;
         }
     }
 
-    pub fn answer(&mut self, link: LinkId, after: Position, answer: Answer) {
-        if let Some(feed) = self.feed_mut(link) {
-            feed.answer(after, answer);
+    pub fn answer(&mut self, link: LinkId, after: LogPosition, answer: LearnerAnswer) {
+        if let Some(handler) = self.handler_mut(link) {
+            handler.answer(after, answer);
         }
     }
 
-    pub fn pump(&mut self, seat: &mut Seat, committed: Zxid) {
-        let committed = seat.tail.position_after(committed);
-        for feed in &mut self.feeds {
-            feed.pump(seat.links.open_mut(feed.link), &seat.tail, committed, seat.now);
+    pub fn send_pending(&mut self, peer: &mut PeerState, committed: Zxid) {
+        let committed = peer.log.position_after(committed);
+        for handler in &mut self.handlers {
+            handler.send_pending(peer.links.open_mut(handler.link), &peer.log, committed, peer.now);
         }
     }
 
@@ -345,121 +363,126 @@ impl Learners {
     }
 
     /// Asks the followers to show that they still follow.
-    pub fn ping_followers(&mut self, seat: &mut Seat) {
-        self.ping(seat, |feed| feed.stage == Stage::Live && !feed.info.is_observer);
+    pub fn ping_followers(&mut self, peer: &mut PeerState) {
+        self.ping(peer, |handler| handler.stage == HandlerStage::Live && !handler.info.is_observer);
     }
 
-    fn ping(&mut self, seat: &mut Seat, is_due: impl Fn(&Feed) -> bool) {
+    fn ping(&mut self, peer: &mut PeerState, is_due: impl Fn(&LearnerHandler) -> bool) {
         self.nonce += 1;
-        let (now, gap) = (seat.now, heartbeat_gap(seat));
-        for feed in self.feeds.iter_mut().filter(|feed| is_due(feed)) {
-            let out = seat.links.output(feed.link);
-            if !feed.is_extended() {
+        let (now, gap) = (peer.now, heartbeat_gap(peer));
+        for handler in self.handlers.iter_mut().filter(|handler| is_due(handler)) {
+            let out = peer.links.output(handler.link);
+            if !handler.is_extended() {
                 put_bare(out, Kind::Ping, Zxid(self.nonce));
                 continue;
             }
-            if feed.stage == Stage::Live {
-                feed.round_trip.on_ping(self.nonce, now);
+            if handler.stage == HandlerStage::Live {
+                handler.round_trip.on_ping(self.nonce, now);
             }
             let as_field = |span: Millis| span.0.min(u32::MAX.into()) as u32;
             let heartbeat = Heartbeat {
                 timeout_ms: as_field(if now < self.busy_until {
-                    seat.settings.sync_limit
+                    peer.settings.sync_limit
                 } else {
-                    feed.round_trip.leader_timeout()
+                    handler.round_trip.leader_timeout()
                 }),
-                unconfirmed_ms: as_field(now - self.confirmed_at.min(feed.heard) - gap),
+                unconfirmed_ms: as_field(now - self.confirmed_at.min(handler.heard_at) - gap),
             };
             put_packet(out, Kind::Ping, Zxid(self.nonce), |out| heartbeat.encode(out));
         }
     }
 
     /// Whether a learner may have heard from the session in time, or may still be answering its pings.
-    pub fn may_be_serving(&self, seat: &Seat, Overdue { owner, deadline, lease }: Overdue) -> bool {
+    pub fn may_be_serving(&self, peer: &PeerState, Overdue { owner, deadline, lease }: Overdue) -> bool {
         let may_own = |link| owner.is_none_or(|owner| owner == link);
         // A ringkeeper that we do not hear ends its leases by itself. ZooKeeper reports only twice a tick, which would delay each expiry.
-        let is_late = |feed: &Feed| {
-            if feed.is_extended() {
-                feed.pong.0 < deadline && seat.now < feed.heard + lease + LEASE_MARGIN
+        let is_late = |handler: &LearnerHandler| {
+            if handler.is_extended() {
+                handler.pong.0 < deadline && peer.now < handler.heard_at + lease + LEASE_MARGIN
             } else {
-                seat.now > feed.pong.0 + seat.shared.tick
+                peer.now > handler.pong.0 + peer.shared.tick
             }
         };
         let mut recent = self
             .departed
             .iter()
             .rev()
-            .take_while(|departed| seat.now < departed.left_at + lease + LEASE_MARGIN);
-        self.feeds.iter().any(|feed| feed.stage == Stage::Live && may_own(feed.link) && is_late(feed))
+            .take_while(|departed| peer.now < departed.left_at + lease + LEASE_MARGIN);
+        self.handlers
+            .iter()
+            .any(|handler| handler.stage == HandlerStage::Live && may_own(handler.link) && is_late(handler))
             || recent.any(|departed| may_own(departed.link) && departed.reported_at < deadline)
     }
 
     /// Pings, and drops who is silent or far behind. Returns whether it was time to.
-    pub fn keep_watch(&mut self, seat: &mut Seat) -> bool {
-        if seat.now < self.ping_at {
+    pub fn ping_and_drop_stale(&mut self, peer: &mut PeerState) -> bool {
+        if peer.now < self.ping_at {
             return false;
         }
-        let are_all_due = seat.now >= self.slow_ping_at;
+        let are_all_due = peer.now >= self.slow_ping_at;
         if are_all_due {
-            self.slow_ping_at = seat.now + ping_gap(seat);
+            self.slow_ping_at = peer.now + ping_gap(peer);
         }
-        self.ping_at = (seat.now + heartbeat_gap(seat)).min(self.slow_ping_at);
+        self.ping_at = (peer.now + heartbeat_gap(peer)).min(self.slow_ping_at);
         // One that is synced may have to wait for a slower one.
-        self.ping(seat, |feed| match feed.is_extended() {
-            true => feed.stage >= Stage::NewLeaderSent,
-            false => are_all_due && feed.stage == Stage::Live,
+        self.ping(peer, |handler| match handler.is_extended() {
+            true => handler.stage >= HandlerStage::NewLeaderSent,
+            false => are_all_due && handler.stage == HandlerStage::Live,
         });
-        for feed in self.feeds.iter_mut().filter(|feed| feed.stage == Stage::Live) {
-            feed.lag_bytes_max = feed.lag_bytes_max.min(LAG_BYTES_MAX + lag_bytes(seat, feed));
+        for handler in self.handlers.iter_mut().filter(|handler| handler.stage == HandlerStage::Live) {
+            handler.lag_bytes_max = handler.lag_bytes_max.min(LAG_BYTES_MAX + lag_bytes(peer, handler));
         }
-        let silent = self.silent.iter().filter(|&&(_, until)| seat.now >= until).map(|&(link, _)| (link, ""));
-        let failing = self.feeds.iter().filter_map(|feed| Some((feed.link, complaint(seat, feed)?)));
+        let silent = self.silent.iter().filter(|&&(_, until)| peer.now >= until).map(|&(link, _)| (link, ""));
+        let failing =
+            self.handlers.iter().filter_map(|handler| Some((handler.link, reason_to_drop(peer, handler)?)));
         for (link, reason) in silent.chain(failing).collect::<Vec<_>>() {
-            self.remove(seat, link, &reason);
+            self.remove(peer, link, &reason);
         }
         true
     }
 
     /// Forgets what neither a learner nor the tree needs of the tail.
-    pub fn trim_tail(&self, seat: &mut Seat, needed_after: Zxid) {
-        let own = seat.tail.position_after(needed_after.min(seat.durable));
-        let needed = self.feeds.iter().filter_map(Feed::needs).fold(own, Position::min);
-        seat.tail.trim(needed, seat.settings.recent_txns);
+    pub fn trim_log(&self, peer: &mut PeerState, needed_after: Zxid) {
+        let own = peer.log.position_after(needed_after.min(peer.durable));
+        let needed = self.handlers.iter().filter_map(LearnerHandler::needs).fold(own, LogPosition::min);
+        peer.log.trim(needed, peer.settings.recent_txns);
     }
 
-    pub fn status(&self, seat: &Seat) -> Vec<LearnerStatus> {
-        let status = |feed: &Feed| LearnerStatus {
-            id: feed.info.id,
-            is_observer: feed.info.is_observer,
-            is_voter: !feed.info.is_observer && seat.members.is_voter(feed.info.id),
-            is_synced: feed.stage == Stage::Live,
-            is_ringkeeper: feed.info.is_ringkeeper,
-            lag: feed.lag(&seat.tail),
-            owing_for: feed.owing_since.map_or(Millis(0), |since| seat.now - since),
-            silent_for: seat.now - feed.heard,
-            unsent_bytes: seat.links.get(feed.link).map_or(0, |link| link.unsent()),
+    pub fn status(&self, peer: &PeerState) -> Vec<LearnerStatus> {
+        let status = |handler: &LearnerHandler| LearnerStatus {
+            id: handler.info.id,
+            is_observer: handler.info.is_observer,
+            is_voter: !handler.info.is_observer && peer.members.is_voter(handler.info.id),
+            is_synced: handler.stage == HandlerStage::Live,
+            is_ringkeeper: handler.info.is_ringkeeper,
+            lag: handler.lag(&peer.log),
+            owing_for: handler.owing_since.map_or(Millis(0), |since| peer.now - since),
+            silent_for: peer.now - handler.heard_at,
+            unsent_bytes: peer.links.get(handler.link).map_or(0, |link| link.unsent()),
         };
-        self.feeds.iter().map(status).collect()
+        self.handlers.iter().map(status).collect()
     }
 }
 
-fn lag_bytes(seat: &Seat, feed: &Feed) -> u64 {
-    feed.needs().map_or(0, |from| seat.tail.bytes_from(from))
+fn lag_bytes(peer: &PeerState, handler: &LearnerHandler) -> u64 {
+    handler.needs().map_or(0, |from| peer.log.bytes_from(from))
 }
 
-fn complaint(seat: &Seat, feed: &Feed) -> Option<&'static str> {
-    let limit = seat.settings.sync_limit;
-    let deadline = match feed.stage {
-        Stage::Live => feed.heard + limit,
+fn reason_to_drop(peer: &PeerState, handler: &LearnerHandler) -> Option<&'static str> {
+    let limit = peer.settings.sync_limit;
+    let deadline = match handler.stage {
+        HandlerStage::Live => handler.heard_at + limit,
         // It waits for us.
-        Stage::Synced => Millis::NEVER,
-        _ => feed.sync_deadline(seat.settings.init_limit),
+        HandlerStage::Synced => Millis::NEVER,
+        _ => handler.sync_deadline(peer.settings.init_limit),
     };
-    if seat.now >= deadline {
+    if peer.now >= deadline {
         Some("it has been silent for too long")
-    } else if feed.owing_since.is_some_and(|since| seat.now >= since + limit) {
+    } else if handler.owing_since.is_some_and(|since| peer.now >= since + limit) {
         Some("it has acknowledged nothing for syncLimit; its disk may be slow")
-    } else if lag_bytes(seat, feed) > feed.lag_bytes_max || feed.unsent_answers() > UNSENT_ANSWERS_MAX {
+    } else if lag_bytes(peer, handler) > handler.lag_bytes_max
+        || handler.unsent_answers() > UNSENT_ANSWERS_MAX
+    {
         Some("it has fallen too far behind")
     } else {
         None

@@ -10,13 +10,13 @@ use proto::txn::{Change, Txn};
 use proto::{Epoch, HistoryId, OpCode, ServerId, Zxid};
 use state::tree::{Options, Tree, path};
 
-use crate::application::Ledger;
+use crate::application::Application;
 use crate::links::{Links, NetCommand};
-use crate::peer_state::recent_log::Tail;
+use crate::peer_state::recent_log::RecentLog;
 use crate::settings::Settings;
 use crate::storage_commands::{Command, Loss, Recovered};
 
-/// A dynamic config file to write. Each is answered by [`super::Peer::on_members_saved`], in order.
+/// A dynamic config file to write. Each is answered by [`super::QuorumPeer::on_members_saved`], in order.
 #[derive(Clone, Debug)]
 pub enum SaveMembers {
     Proposed(Membership),
@@ -25,7 +25,7 @@ pub enum SaveMembers {
 
 /// The settings that Zab shares with the rest of the server.
 #[derive(Clone, Copy, Debug)]
-pub struct Shared {
+pub struct ServerSettings {
     pub tick: Millis,
     pub reconfig_enabled: bool,
     pub field_limit: usize,
@@ -33,18 +33,18 @@ pub struct Shared {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
+pub struct PeerCounts {
     pub elections: u64,
     pub diffs_sent: u64,
     pub snaps_sent: u64,
 }
 
-pub(crate) struct Seat {
+pub(crate) struct PeerState {
     pub settings: Settings,
-    pub shared: Shared,
+    pub shared: ServerSettings,
     pub now: Millis,
     pub links: Links,
-    pub tail: Tail,
+    pub log: RecentLog,
     /// The log is on disk through here.
     pub durable: Zxid,
     /// These run ahead of their files. Nothing is promised on them until `is_saved`.
@@ -74,16 +74,16 @@ pub(crate) struct Seat {
     member_saves_awaited: VecDeque<bool>,
     pub storage: Vec<Command>,
     pub member_saves: Vec<SaveMembers>,
-    pub counts: Counts,
+    pub counts: PeerCounts,
 }
 
 /// Why a role ends.
 #[derive(Debug)]
-pub(crate) enum Exit {
-    Elect(String),
+pub(crate) enum RoleExit {
+    Election(String),
     /// This server leads next, without an election.
-    Succeed(ServerId),
-    /// The leader's history lacks a commit: see [`Seat::conflict`].
+    HandOverTo(ServerId),
+    /// The leader's history lacks a commit: see [`PeerState::conflict`].
     Refuse,
     /// A quorum has missed the leader's heartbeats.
     Depose,
@@ -91,21 +91,23 @@ pub(crate) enum Exit {
     Dispute,
 }
 
-pub(crate) type Step = Result<(), Exit>;
+pub(crate) type RoleResult = Result<(), RoleExit>;
 
-pub(crate) fn elect<T>(reason: impl ToString) -> Result<T, Exit> {
-    Err(Exit::Elect(reason.to_string()))
+impl RoleExit {
+    pub fn election(reason: impl ToString) -> Self {
+        Self::Election(reason.to_string())
+    }
 }
 
-impl Seat {
-    pub fn new(settings: Settings, shared: Shared, recovered: &Recovered) -> Self {
+impl PeerState {
+    pub fn new(settings: Settings, shared: ServerSettings, recovered: &Recovered) -> Self {
         let own = settings.members.member(settings.id).expect("the configuration was checked").clone();
-        let mut seat = Self {
+        let mut peer = Self {
             shared,
             now: Millis(0),
             links: Links::default(),
             durable: Zxid::ZERO,
-            tail: Tail::default(),
+            log: RecentLog::default(),
             accepted_epoch: recovered.accepted_epoch,
             current_epoch: recovered.current_epoch,
             members: settings.members.clone(),
@@ -127,19 +129,19 @@ impl Seat {
             member_saves_awaited: VecDeque::new(),
             storage: Vec::new(),
             member_saves: Vec::new(),
-            counts: Counts::default(),
+            counts: PeerCounts::default(),
             settings,
         };
-        seat.load(recovered);
-        seat
+        peer.load(recovered);
+        peer
     }
 
     /// Takes up the history that the files hold.
     pub fn load(&mut self, recovered: &Recovered) {
-        self.tail = Tail::starting_after(recovered.before_recent);
-        recovered.recent.iter().for_each(|(zxid, txn)| self.tail.push(*zxid, txn.clone()));
-        assert_eq!(self.tail.last(), recovered.tree.zxid(), "the recent txns lead to the tree");
-        (self.durable, self.oldest_state) = (self.tail.last(), recovered.oldest_state);
+        self.log = RecentLog::starting_after(recovered.before_recent);
+        recovered.recent.iter().for_each(|(zxid, txn)| self.log.push(*zxid, txn.clone()));
+        assert_eq!(self.log.last(), recovered.tree.zxid(), "the recent txns lead to the tree");
+        (self.durable, self.oldest_state) = (self.log.last(), recovered.oldest_state);
         self.current_epoch = self.current_epoch.max(recovered.current_epoch);
         self.accepted_epoch = self.accepted_epoch.max(recovered.accepted_epoch);
         self.loss.clone_from(&recovered.loss);
@@ -157,7 +159,7 @@ impl Seat {
     /// A history's nonce binds only a member that knows of a commit in it. Until then, a leader that never
     /// heard of the nonce may rightly choose another.
     pub fn member_state(&self) -> MemberState {
-        let last = self.loss.as_ref().map_or(self.tail.last(), |loss| loss.had);
+        let last = self.loss.as_ref().map_or(self.log.last(), |loss| loss.had);
         let history = if self.committed.is_txn() { self.history } else { self.history.without_nonce() };
         MemberState {
             history,
@@ -174,7 +176,7 @@ impl Seat {
 
     /// Whether our history is still the empty tree, or the backup, that it began with.
     pub fn has_no_txns(&self) -> bool {
-        self.tail.last() == Zxid::new(self.history.restored_epoch, 0)
+        self.log.last() == Zxid::new(self.history.restored_epoch, 0)
     }
 
     /// For a leader. If no txn has ever been logged, its history is a new one.
@@ -194,7 +196,7 @@ impl Seat {
     /// Our log is right, but our tree is not.
     pub fn distrust_tree(&mut self, cause: &str) {
         tracing::error!("{cause}, so this member copies the leader's history");
-        self.loss = Some(Loss { had: self.tail.last(), is_had_exact: true, ..Loss::of_all(cause.into()) });
+        self.loss = Some(Loss { had: self.log.last(), is_had_exact: true, ..Loss::of_all(cause.into()) });
         self.store(Command::MarkLoss);
     }
 
@@ -247,7 +249,7 @@ impl Seat {
 
     /// Our place in an election: a history that reaches into an epoch has all that it began with.
     pub fn rank(&self) -> (Epoch, Zxid) {
-        (self.current_epoch.max(self.tail.last().epoch()), self.tail.last())
+        (self.current_epoch.max(self.log.last().epoch()), self.log.last())
     }
 
     pub fn append(&mut self, zxid: Zxid, txn: Bytes) {
@@ -255,12 +257,12 @@ impl Seat {
             self.on_reconfig_logged(members);
         }
         self.storage.push(Command::Append { zxid, txn: txn.clone() });
-        self.tail.push(zxid, txn);
+        self.log.push(zxid, txn);
     }
 
     pub fn truncate(&mut self, keep: Zxid) {
         assert!(keep >= self.committed || !self.committed.is_txn(), "{} is committed", self.committed);
-        self.tail.truncate(keep);
+        self.log.truncate(keep);
         self.withdraw_members_above(keep);
         self.store(Command::Truncate { keep });
     }
@@ -268,7 +270,7 @@ impl Seat {
     /// Gives a command that is answered by `Done`. Call it with the tail as the command leaves it.
     pub fn store(&mut self, command: Command) {
         self.storage.push(command);
-        self.awaited.push_back(self.tail.last());
+        self.awaited.push_back(self.log.last());
     }
 
     pub fn accept_epoch(&mut self, epoch: Epoch) {
@@ -314,18 +316,18 @@ impl Seat {
     }
 
     pub fn is_flushed(&self) -> bool {
-        self.is_saved() && self.durable == self.tail.last()
+        self.is_saved() && self.durable == self.log.last()
     }
 
     /// Applies what is logged, through `zxid`. False if it has stopped mid-txn, to let other work be done.
     #[must_use]
-    pub fn apply_through(&self, zxid: Zxid, ledger: &mut dyn Ledger) -> bool {
-        let positions = self.tail.position_after(ledger.applied())..self.tail.position_after(zxid);
-        let mut txns = positions.map(|position| &self.tail.at(position).txn[..]);
-        while let count @ 1.. = ledger.warm(&mut txns.clone()) {
+    pub fn apply_through(&self, zxid: Zxid, app: &mut dyn Application) -> bool {
+        let positions = self.log.position_after(app.applied())..self.log.position_after(zxid);
+        let mut txns = positions.map(|position| &self.log.at(position).txn[..]);
+        while let count @ 1.. = app.prefetch(&mut txns.clone()) {
             for txn in txns.by_ref().take(count) {
-                ledger.apply(txn);
-                if ledger.is_mid_txn() {
+                app.apply(txn);
+                if app.is_mid_txn() {
                     return false;
                 }
             }

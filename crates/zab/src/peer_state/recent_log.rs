@@ -15,9 +15,9 @@ pub(crate) const LAG_BYTES_MAX: u64 = 256 << 20;
 pub const LOG_DIFF_BYTES: RangeInclusive<u64> = DIFF_BYTES..=LAG_BYTES_MAX;
 
 /// Counts entries from the start of the process, so that it survives trimming.
-pub(crate) type Position = u64;
+pub(crate) type LogPosition = u64;
 
-pub(crate) struct Entry {
+pub(crate) struct LogEntry {
     pub zxid: Zxid,
     pub txn: Bytes,
     /// Set on a committed reconfig: who leads after it.
@@ -26,15 +26,15 @@ pub(crate) struct Entry {
 }
 
 #[derive(Default)]
-pub(crate) struct Tail {
-    entries: VecDeque<Entry>,
-    start: Position,
+pub(crate) struct RecentLog {
+    entries: VecDeque<LogEntry>,
+    start: LogPosition,
     /// The point in the history just before the first entry.
     base: Zxid,
     total_bytes: u64,
 }
 
-impl Tail {
+impl RecentLog {
     pub fn starting_after(base: Zxid) -> Self {
         Self { base, ..Self::default() }
     }
@@ -47,24 +47,24 @@ impl Tail {
         self.zxid_before(self.end())
     }
 
-    pub fn start(&self) -> Position {
+    pub fn start(&self) -> LogPosition {
         self.start
     }
 
-    pub fn end(&self) -> Position {
+    pub fn end(&self) -> LogPosition {
         self.start + self.entries.len() as u64
     }
 
-    pub fn at(&self, position: Position) -> &Entry {
+    pub fn at(&self, position: LogPosition) -> &LogEntry {
         &self.entries[(position - self.start) as usize]
     }
 
-    pub fn zxid_before(&self, position: Position) -> Zxid {
+    pub fn zxid_before(&self, position: LogPosition) -> Zxid {
         if position == self.start { self.base } else { self.at(position - 1).zxid }
     }
 
     /// Of the first entry above `zxid`.
-    pub fn position_after(&self, zxid: Zxid) -> Position {
+    pub fn position_after(&self, zxid: Zxid) -> LogPosition {
         // Within the last epoch zxids count up by one, and nearly every question is about that.
         let behind = self.last().0.saturating_sub(zxid.0).max(0) as u64;
         if behind <= self.entries.len() as u64 && self.zxid_before(self.end() - behind) == zxid {
@@ -73,12 +73,12 @@ impl Tail {
         self.start + self.entries.partition_point(|entry| entry.zxid <= zxid) as u64
     }
 
-    pub fn find(&self, zxid: Zxid) -> Option<&Entry> {
+    pub fn find(&self, zxid: Zxid) -> Option<&LogEntry> {
         let before = self.position_after(zxid).checked_sub(self.start + 1)?;
         self.entries.get(before as usize).filter(|entry| entry.zxid == zxid)
     }
 
-    pub fn bytes_from(&self, position: Position) -> u64 {
+    pub fn bytes_from(&self, position: LogPosition) -> u64 {
         if position >= self.end() { 0 } else { self.total_bytes - self.at(position).bytes_before }
     }
 
@@ -89,8 +89,8 @@ impl Tail {
     pub fn push(&mut self, zxid: Zxid, txn: Bytes) {
         assert!(zxid > self.last(), "{zxid} is logged after {}", self.last());
         let bytes_before = self.total_bytes;
-        self.total_bytes += (txn.len() + size_of::<Entry>()) as u64;
-        self.entries.push_back(Entry { zxid, txn, designated: None, bytes_before });
+        self.total_bytes += (txn.len() + size_of::<LogEntry>()) as u64;
+        self.entries.push_back(LogEntry { zxid, txn, designated: None, bytes_before });
     }
 
     pub fn designate(&mut self, zxid: Zxid, leader: ServerId) {
@@ -109,7 +109,7 @@ impl Tail {
     }
 
     /// Forgets old entries, but none from `needed` on.
-    pub fn trim(&mut self, needed: Position, keep_count: usize) {
+    pub fn trim(&mut self, needed: LogPosition, keep_count: usize) {
         while self.start < needed {
             let limit = if self.entries.len() > keep_count { DIFF_BYTES } else { LAG_BYTES_MAX };
             if self.bytes_from(self.start) <= limit {

@@ -2,17 +2,17 @@
 
 use std::mem;
 
-use proto::election::{Greeting, Message, Notification, PeerState};
+use proto::election::{Greeting, Message, Notification, ServerState};
 use proto::quorum::Packet;
 use proto::time::Millis;
 use proto::{DecodeError, Reader, ServerId};
 
-use crate::Ledger;
-use crate::leader::handshake::Phase;
-use crate::learner::link::Stage;
-use crate::links::{LinkId, Port, Purpose};
-use crate::peer_state::peer::elect;
-use crate::quorum_peer::roles::{Peer, Role, WAITING_MAX};
+use crate::Application;
+use crate::leader::handshake::HandshakePhase;
+use crate::learner::link::LearnerStage;
+use crate::links::{LinkId, LinkKind, Port};
+use crate::peer_state::peer::RoleExit;
+use crate::quorum_peer::roles::{ActiveRole, QuorumPeer, WAITING_MAX};
 
 const GREETING_MAX: Millis = Millis(5000);
 /// For all peer ports together.
@@ -22,91 +22,92 @@ const INTRODUCTION_BYTES_MAX: usize = 4096;
 /// Room for a packet's identities, or for a snapshot node's path, beside its largest field.
 const PACKET_OVERHEAD_MAX: usize = 4 << 20;
 
-impl Peer {
+impl QuorumPeer {
     /// `None` refuses the connection.
     pub fn on_accepted(&mut self, port: Port) -> Option<LinkId> {
-        let seat = &mut self.seat;
-        let purpose = match (port, &self.role) {
-            _ if seat.links.count() >= LINKS_MAX => return None,
-            (_, Role::Stopped) => return None,
-            (Port::Election, _) => Purpose::Stranger { until: seat.now + GREETING_MAX },
-            (Port::Quorum, Role::Leading(_)) => Purpose::Learner,
-            (Port::Quorum, _) => Purpose::Waiting { until: seat.now + WAITING_MAX },
-            (Port::ObserverMaster, Role::Learning(role))
-                if role.stage == Stage::Serving && !role.is_observer =>
+        let peer = &mut self.state;
+        let kind = match (port, &self.role) {
+            _ if peer.links.count() >= LINKS_MAX => return None,
+            (_, ActiveRole::Stopped) => return None,
+            (Port::Election, _) => LinkKind::Unidentified { until: peer.now + GREETING_MAX },
+            (Port::Quorum, ActiveRole::Leading(_)) => LinkKind::Learner,
+            (Port::Quorum, _) => LinkKind::Waiting { until: peer.now + WAITING_MAX },
+            (Port::ObserverMaster, ActiveRole::Learning(role))
+                if role.stage == LearnerStage::Serving && !role.is_observer =>
             {
-                Purpose::Learner
+                LinkKind::Learner
             }
             (Port::ObserverMaster, _) => return None,
         };
-        let link = seat.links.add(purpose);
-        if let Some(learners) = self.role.learners().filter(|_| purpose == Purpose::Learner) {
-            learners.admit(seat, link);
+        let link = peer.links.add(kind);
+        if let Some(learners) = self.role.learners().filter(|_| kind == LinkKind::Learner) {
+            learners.admit(peer, link);
         }
         Some(link)
     }
 
     pub fn on_connected(&mut self, link: LinkId) {
-        match (self.seat.links.get(link).map(|open| open.purpose), &mut self.role) {
-            (Some(Purpose::CallBack(_)), _) => drop(self.seat.links.close(link)),
-            (Some(Purpose::Upstream), Role::Learning(learner)) => learner.on_connected(),
+        match (self.state.links.get(link).map(|open| open.kind), &mut self.role) {
+            (Some(LinkKind::CallBack(_)), _) => drop(self.state.links.close(link)),
+            (Some(LinkKind::Upstream), ActiveRole::Learning(learner)) => learner.on_connected(),
             _ => {}
         }
     }
 
     pub fn on_sent(&mut self, link: LinkId, bytes: usize) {
-        if let Some(open) = self.seat.links.get_mut(link) {
+        if let Some(open) = self.state.links.get_mut(link) {
             open.sending -= bytes;
             open.sent += bytes as u64;
         }
     }
 
-    pub fn on_closed(&mut self, link: LinkId, ledger: &mut dyn Ledger) {
-        self.drop_link(link, &"it closed", ledger);
+    pub fn on_closed(&mut self, link: LinkId, app: &mut dyn Application) {
+        self.drop_link(link, &"it closed", app);
     }
 
-    fn drop_link(&mut self, link: LinkId, reason: &dyn std::fmt::Display, ledger: &mut dyn Ledger) {
-        match (self.seat.links.close(link), &mut self.role) {
-            (Some(Purpose::Election(id) | Purpose::CallBack(id)), _) => {
-                self.election.on_link_closed(&self.seat, id)
+    fn drop_link(&mut self, link: LinkId, reason: &dyn std::fmt::Display, app: &mut dyn Application) {
+        match (self.state.links.close(link), &mut self.role) {
+            (Some(LinkKind::Election(id) | LinkKind::CallBack(id)), _) => {
+                self.election.on_link_closed(&self.state, id)
             }
-            (Some(Purpose::Upstream), Role::Learning(learner)) => {
-                let is_java = self.election.mesh.is_ringkeeper(learner.leader) != Some(true);
-                let step = learner.on_closed(&self.seat, is_java);
-                self.carry_on(step, ledger);
+            (Some(LinkKind::Upstream), ActiveRole::Learning(learner)) => {
+                let is_java = self.election.links.is_ringkeeper(learner.leader) != Some(true);
+                let result = learner.on_closed(&self.state, is_java);
+                self.end_role_on_exit(result, app);
             }
-            (Some(Purpose::Learner), role) => {
-                role.learners().into_iter().for_each(|learners| learners.remove(&mut self.seat, link, reason))
-            }
+            (Some(LinkKind::Learner), role) => role
+                .learners()
+                .into_iter()
+                .for_each(|learners| learners.remove(&mut self.state, link, reason)),
             _ => {}
         }
     }
 
-    pub fn on_received(&mut self, link: LinkId, bytes: &[u8], ledger: &mut dyn Ledger) {
-        let Some(open) = self.seat.links.get_mut(link) else { return };
+    pub fn on_received(&mut self, link: LinkId, bytes: &[u8], app: &mut dyn Application) {
+        let Some(open) = self.state.links.get_mut(link) else { return };
         let mut kept = mem::take(&mut open.input);
         if !kept.is_empty() {
             kept.extend_from_slice(bytes);
         }
         let mut input = Reader::with_field_limit(
             if kept.is_empty() { bytes } else { &kept },
-            self.seat.shared.field_limit,
+            self.state.shared.field_limit,
         );
         loop {
-            match self.consume(link, &mut input, ledger) {
+            match self.consume(link, &mut input, app) {
                 Ok(true) => {}
                 Ok(false) | Err(DecodeError::Truncated) => break,
                 Err(error) => {
                     tracing::debug!("bad bytes on a peer port: {error}");
-                    return self.drop_link(link, &error, ledger);
+                    return self.drop_link(link, &error, app);
                 }
             }
         }
         let unused = input.rest().len();
         if unused > self.input_limit(link) {
-            return self.drop_link(link, &"its message is too long", ledger);
+            return self.drop_link(link, &"its message is too long", app);
         }
-        if let Some(open) = self.seat.links.get_mut(link).filter(|_| unused > 0) {
+        if let Some(open) = self.state.links.get_mut(link).filter(|_| unused > 0) {
             if kept.is_empty() {
                 kept.extend_from_slice(&bytes[bytes.len() - unused..]);
             }
@@ -116,15 +117,15 @@ impl Peer {
     }
 
     fn input_limit(&mut self, link: LinkId) -> usize {
-        let is_introduced = match self.seat.links.get(link).map(|open| open.purpose) {
-            Some(Purpose::Stranger { .. } | Purpose::Waiting { .. } | Purpose::CallBack(_)) => false,
-            Some(Purpose::Learner) => {
-                self.role.learners().is_some_and(|learners| learners.feed(link).is_some())
+        let is_introduced = match self.state.links.get(link).map(|open| open.kind) {
+            Some(LinkKind::Unidentified { .. } | LinkKind::Waiting { .. } | LinkKind::CallBack(_)) => false,
+            Some(LinkKind::Learner) => {
+                self.role.learners().is_some_and(|learners| learners.handler(link).is_some())
             }
-            Some(Purpose::Election(_) | Purpose::Upstream) | None => true,
+            Some(LinkKind::Election(_) | LinkKind::Upstream) | None => true,
         };
         if is_introduced {
-            self.seat.shared.field_limit + PACKET_OVERHEAD_MAX
+            self.state.shared.field_limit + PACKET_OVERHEAD_MAX
         } else {
             INTRODUCTION_BYTES_MAX
         }
@@ -135,42 +136,42 @@ impl Peer {
         &mut self,
         link: LinkId,
         input: &mut Reader<'_>,
-        ledger: &mut dyn Ledger,
+        app: &mut dyn Application,
     ) -> Result<bool, DecodeError> {
-        let seat = &mut self.seat;
+        let peer = &mut self.state;
         let mut rest = input.clone();
-        match (seat.links.get(link).map(|open| open.purpose), &mut self.role) {
-            (Some(Purpose::Upstream), Role::Learning(learner)) => {
-                let consumed = learner.consume(seat, input, ledger);
+        match (peer.links.get(link).map(|open| open.kind), &mut self.role) {
+            (Some(LinkKind::Upstream), ActiveRole::Learning(learner)) => {
+                let consumed = learner.consume(peer, input, app);
                 let goes_on = matches!(consumed, Ok(true));
-                self.carry_on(consumed.map(drop), ledger);
+                self.end_role_on_exit(consumed.map(drop), app);
                 return Ok(goes_on);
             }
-            (Some(Purpose::Learner), Role::Leading(leader)) => {
-                if let Err(fault) = leader.on_packet(seat, link, Packet::decode(&mut rest)?, ledger) {
-                    leader.learners.remove(seat, link, &fault);
+            (Some(LinkKind::Learner), ActiveRole::Leading(leader)) => {
+                if let Err(error) = leader.on_packet(peer, link, Packet::decode(&mut rest)?, app) {
+                    leader.learners.remove(peer, link, &error);
                 }
             }
-            (Some(Purpose::Learner), Role::Learning(learner)) => {
-                learner.on_observer_packet(seat, link, Packet::decode(&mut rest)?, ledger)
+            (Some(LinkKind::Learner), ActiveRole::Learning(learner)) => {
+                learner.on_observer_packet(peer, link, Packet::decode(&mut rest)?, app)
             }
-            (Some(Purpose::Stranger { .. }), _) => {
+            (Some(LinkKind::Unidentified { .. }), _) => {
                 let greeting = Greeting::decode(&mut rest)?;
-                if self.election.mesh.on_greeting(seat, link, &greeting) {
-                    self.election.on_new_link(seat, greeting.id);
+                if self.election.links.on_greeting(peer, link, &greeting) {
+                    self.election.on_new_link(peer, greeting.id);
                 }
             }
-            (Some(Purpose::Election(from)), _) => match Message::decode(&mut rest)? {
-                Some(Message::Notification(notification)) => self.on_notification(from, notification, ledger),
-                _ if seat.member(from).is_none()
+            (Some(LinkKind::Election(from)), _) => match Message::decode(&mut rest)? {
+                Some(Message::Notification(notification)) => self.on_notification(from, notification, app),
+                _ if peer.member(from).is_none()
                     || self.election.eligibility.foreign().contains_key(&from) => {}
                 Some(Message::Fetch { after, through }) => {
-                    self.patch_source.on_fetch(seat, link, after, through)
+                    self.patch_source.on_fetch(peer, link, after, through)
                 }
                 Some(Message::Txns { after, txns }) => {
-                    self.patch.on_txns(seat, after, &txns);
-                    if matches!(self.role, Role::Looking) {
-                        self.log_copy.on_txns(seat, from, after, &txns);
+                    self.patch.on_txns(peer, after, &txns);
+                    if matches!(self.role, ActiveRole::Looking) {
+                        self.log_copy.on_txns(peer, from, after, &txns);
                     }
                 }
                 None => {}
@@ -181,33 +182,34 @@ impl Peer {
         Ok(true)
     }
 
-    fn on_notification(&mut self, from: ServerId, notification: Notification, ledger: &mut dyn Ledger) {
-        if !self.election.screen(&mut self.seat, from, &notification) {
+    fn on_notification(&mut self, from: ServerId, notification: Notification, app: &mut dyn Application) {
+        if !self.election.filter_non_votes(&mut self.state, from, &notification) {
             return;
         }
-        let (seat, election) = (&self.seat, &self.election);
-        let has_later_epoch = matches!(notification.state, PeerState::Leading | PeerState::Following)
-            && notification.vote.epoch > seat.accepted_epoch.0.into()
+        let (peer, election) = (&self.state, &self.election);
+        let has_later_epoch = matches!(notification.state, ServerState::Leading | ServerState::Following)
+            && notification.vote.epoch > peer.accepted_epoch.0.into()
             && notification.member.is_some()
-            && seat.is_voter(from);
-        let step = match &self.role {
-            Role::Leading(leader)
-                if leader.candidate.phase == Phase::Gathering
-                    && election.is_contested_by(seat, from, &notification) =>
+            && peer.is_voter(from);
+        let result = match &self.role {
+            ActiveRole::Leading(leader)
+                if leader.handshake.phase == HandshakePhase::Gathering
+                    && election.is_contested_by(peer, from, &notification) =>
             {
-                elect(format_args!("server {from} has a better candidate"))
+                Err(RoleExit::election(format_args!("server {from} has a better candidate")))
             }
-            Role::Learning(learner)
-                if learner.stage == Stage::Introduced && election.is_abandoned_by(from, &notification) =>
+            ActiveRole::Learning(learner)
+                if learner.stage == LearnerStage::Introduced
+                    && election.is_abandoned_by(from, &notification) =>
             {
-                elect(format_args!("server {from} does not lead after all"))
+                Err(RoleExit::election(format_args!("server {from} does not lead after all")))
             }
             role if role.is_serving() && has_later_epoch => {
-                elect(format_args!("server {from} is in a later epoch"))
+                Err(RoleExit::election(format_args!("server {from} is in a later epoch")))
             }
             _ => Ok(()),
         };
-        self.carry_on(step, ledger);
-        self.election.on_notification(&mut self.seat, from, notification);
+        self.end_role_on_exit(result, app);
+        self.election.on_notification(&mut self.state, from, notification);
     }
 }

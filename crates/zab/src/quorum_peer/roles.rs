@@ -5,15 +5,15 @@ use proto::membership::Address;
 use proto::time::Millis;
 use proto::{Epoch, ServerId, Zxid};
 
-use crate::application::Ledger;
-use crate::election::fast_leader_election::{Choice, Election};
+use crate::application::Application;
+use crate::election::fast_leader_election::{Election, ElectionResult};
 use crate::heartbeat::ConfirmedDeadline;
 use crate::leader::broadcast::Leader;
-use crate::leader::handshake::Phase;
-use crate::learner::link::{Learner, Memory, Stage};
-use crate::learner_master::master::Learners;
-use crate::links::{NetCommand, Purpose};
-use crate::peer_state::peer::{Exit, SaveMembers, Seat, Shared, Step, elect};
+use crate::leader::handshake::HandshakePhase;
+use crate::learner::link::{Learner, LearnerStage, RoleCarryover};
+use crate::learner_master::master::LearnerMaster;
+use crate::links::{LinkKind, NetCommand};
+use crate::peer_state::peer::{PeerState, RoleExit, RoleResult, SaveMembers, ServerSettings};
 use crate::repair::log_copy::LogCopy;
 use crate::repair::patch::{Patch, PatchSource};
 use crate::settings::Settings;
@@ -23,14 +23,14 @@ use crate::storage_commands::{Command, LogRead, Recovered};
 /// A learner that dials us this long before we have won is sent away.
 pub(super) const WAITING_MAX: Millis = Millis(200);
 /// How long the first try at a handshake may take. Each failure doubles it, up to `initLimit`.
-const FIRST_PATIENCE: Millis = Millis(1000);
+const FIRST_HANDSHAKE_TIMEOUT: Millis = Millis(1000);
 pub(super) const READ_ONLY_AFTER: Millis = Millis(2000);
 /// A leader that a quorum has given up may still answer on its election port.
 const DEPOSED_FOR: Millis = Millis(2000);
 /// Each try at a leader whose history we refused may cost a snapshot.
 const REFUSED_FOR: Millis = Millis(20_000);
 
-pub(super) enum Role {
+pub(super) enum ActiveRole {
     /// Waits for the disk, since a vote must speak for what is on it. Then follows `next`, or looks.
     Pausing {
         next: Option<ServerId>,
@@ -42,11 +42,11 @@ pub(super) enum Role {
     Stopped,
 }
 
-pub struct Peer {
-    pub(super) seat: Seat,
+pub struct QuorumPeer {
+    pub(super) state: PeerState,
     pub(super) election: Election,
-    pub(super) role: Role,
-    pub(super) memory: Memory,
+    pub(super) role: ActiveRole,
+    pub(super) carryover: RoleCarryover,
     pub(super) epoch_floor: Epoch,
     /// Roles in a row that ended before they served.
     pub(super) failures: u32,
@@ -64,15 +64,15 @@ pub struct Peer {
     pub(super) is_stopping: bool,
 }
 
-impl Peer {
-    pub fn new(settings: Settings, shared: Shared, recovered: &Recovered, now: Millis) -> Self {
-        let mut seat = Seat::new(settings, shared, recovered);
-        seat.now = now;
+impl QuorumPeer {
+    pub fn new(settings: Settings, shared: ServerSettings, recovered: &Recovered, now: Millis) -> Self {
+        let mut peer = PeerState::new(settings, shared, recovered);
+        peer.now = now;
         Self {
-            seat,
+            state: peer,
             election: Election::new(),
-            role: Role::Pausing { next: None, until: now },
-            memory: Memory::default(),
+            role: ActiveRole::Pausing { next: None, until: now },
+            carryover: RoleCarryover::default(),
             epoch_floor: Epoch(0),
             failures: 0,
             leaderless_since: Some(now),
@@ -88,24 +88,24 @@ impl Peer {
     }
 
     pub fn set_time(&mut self, now: Millis) {
-        self.seat.now = now;
+        self.state.now = now;
     }
 
     pub fn on_logged(&mut self, zxid: Zxid) {
-        self.seat.durable = zxid;
+        self.state.durable = zxid;
     }
 
     pub fn on_stored(&mut self) {
-        self.seat.on_stored();
+        self.state.on_stored();
     }
 
     pub fn on_reloaded(&mut self, recovered: &Recovered) {
-        self.seat.on_stored();
-        self.seat.load(recovered);
+        self.state.on_stored();
+        self.state.load(recovered);
     }
 
     pub fn on_log_read(&mut self, read: LogRead, txns: Vec<(Zxid, Bytes)>) {
-        if let Some(txns) = self.patch_source.on_log_read(&mut self.seat, read, txns)
+        if let Some(txns) = self.patch_source.on_log_read(&mut self.state, read, txns)
             && let Some(learners) = self.role.learners()
         {
             learners.on_log_read(read, txns);
@@ -113,184 +113,195 @@ impl Peer {
     }
 
     pub fn on_not_reading(&mut self) {
-        if let Role::Learning(learner) = &mut self.role {
-            learner.excused_until = self.seat.now;
+        if let ActiveRole::Learning(learner) = &mut self.role {
+            learner.excused_until = self.state.now;
         }
     }
 
     /// Whether a poll goes on with a txn that is partly applied.
     pub fn is_applying(&self) -> bool {
         self.role.is_serving()
-            || matches!(&self.role, Role::Learning(learner) if learner.stage == Stage::UpToDate)
+            || matches!(&self.role, ActiveRole::Learning(learner) if learner.stage == LearnerStage::UpToDate)
     }
 
     pub fn on_members_saved(&mut self) {
-        self.seat.on_members_saved();
+        self.state.on_members_saved();
     }
 
     /// Does all that the events since the last call allow.
-    pub fn poll(&mut self, ledger: &mut dyn Ledger) {
-        while self.poll_role(ledger) || self.watch_leader(ledger) {}
-        self.note_commits(ledger);
-        self.end_leases(ledger);
-        let (now, wins_at) = (self.seat.now, self.election.wins_at(&self.seat));
-        self.seat.links.close_where(|purpose| now >= purpose.expiry(wins_at));
-        self.go_without_leader(ledger);
-        self.seat.links.flush();
+    pub fn poll(&mut self, app: &mut dyn Application) {
+        while self.poll_role(app) || self.watch_leader(app) {}
+        self.note_commits(app);
+        self.end_leases(app);
+        let (now, wins_at) = (self.state.now, self.election.wins_at(&self.state));
+        self.state.links.close_where(|kind| now >= kind.expiry(wins_at));
+        self.go_without_leader(app);
+        self.state.links.flush();
     }
 
-    fn note_commits(&mut self, ledger: &dyn Ledger) {
-        let published = ledger.published().filter(|zxid| zxid.is_txn());
-        self.seat.committed = self.seat.committed.max(published.unwrap_or_default());
+    fn note_commits(&mut self, app: &dyn Application) {
+        let published = app.published().filter(|zxid| zxid.is_txn());
+        self.state.committed = self.state.committed.max(published.unwrap_or_default());
     }
 
     /// Returns whether the role changed.
-    fn poll_role(&mut self, ledger: &mut dyn Ledger) -> bool {
+    fn poll_role(&mut self, app: &mut dyn Application) -> bool {
         let was_serving = self.role.is_serving();
-        let seat = &mut self.seat;
-        let step = match &mut self.role {
-            Role::Stopped => return false,
-            Role::Pausing { until, .. } if seat.now < *until || !seat.is_flushed() => return false,
-            &mut Role::Pausing { next: Some(leader), .. } if seat.loss.is_none() => {
-                self.take_role(Choice { leader, is_refill: false }, ledger);
+        let peer = &mut self.state;
+        let result = match &mut self.role {
+            ActiveRole::Stopped => return false,
+            ActiveRole::Pausing { until, .. } if peer.now < *until || !peer.is_flushed() => return false,
+            &mut ActiveRole::Pausing { next: Some(leader), .. } if peer.loss.is_none() => {
+                self.take_role(ElectionResult { leader, is_refill: false }, app);
                 return true;
             }
-            Role::Pausing { .. } => {
-                seat.counts.elections += 1;
-                self.election.start(seat);
-                (self.role, self.log_copy) = (Role::Looking, LogCopy::new(seat.now));
+            ActiveRole::Pausing { .. } => {
+                peer.counts.elections += 1;
+                self.election.start(peer);
+                (self.role, self.log_copy) = (ActiveRole::Looking, LogCopy::new(peer.now));
                 return true;
             }
-            Role::Looking => {
-                if self.patch.poll(seat, &mut self.election) {
-                    self.election.fall_silent();
-                    self.role = Role::Pausing { next: None, until: seat.now };
+            ActiveRole::Looking => {
+                if self.patch.poll(peer, &mut self.election) {
+                    self.election.stop_voting();
+                    self.role = ActiveRole::Pausing { next: None, until: peer.now };
                     return true;
                 }
-                self.log_copy.poll(seat, &mut self.election);
-                let Some(choice) = self.election.poll(seat) else { return false };
-                self.take_role(choice, ledger);
+                self.log_copy.poll(peer, &mut self.election);
+                let Some(choice) = self.election.poll(peer) else { return false };
+                self.take_role(choice, app);
                 return true;
             }
-            Role::Leading(leader) => leader.poll(seat, ledger),
+            ActiveRole::Leading(leader) => leader.poll(peer, app),
             // A Java server closes its election links at a reconfig, so that says nothing of its health.
-            Role::Learning(learner)
-                if learner.stage == Stage::Introduced
+            ActiveRole::Learning(learner)
+                if learner.stage == LearnerStage::Introduced
                     && learner.has_redialled
-                    && self.election.mesh.is_ringkeeper(learner.leader) == Some(true)
-                    && self.election.mesh.is_dead(learner.leader) =>
+                    && self.election.links.is_ringkeeper(learner.leader) == Some(true)
+                    && self.election.links.is_dead(learner.leader) =>
             {
-                elect(format_args!("server {} is gone", learner.leader))
+                Err(RoleExit::election(format_args!("server {} is gone", learner.leader)))
             }
-            Role::Learning(learner) => learner.poll(seat, ledger),
+            ActiveRole::Learning(learner) => learner.poll(peer, app),
         };
         if !was_serving && self.role.is_serving() {
-            (self.failures, self.leaderless_since, self.memory.held_from) = (0, None, None);
-            seat.is_disputed = false;
+            (self.failures, self.leaderless_since, self.carryover.suspended_in) = (0, None, None);
+            peer.is_disputed = false;
             self.election.eligibility.on_serving();
-            self.election.announce_epoch(seat, seat.current_epoch);
+            self.election.announce_epoch(peer, peer.current_epoch);
         }
-        self.carry_on(step, ledger)
+        self.end_role_on_exit(result, app)
     }
 
-    fn take_role(&mut self, choice @ Choice { leader, .. }: Choice, ledger: &mut dyn Ledger) {
+    fn take_role(
+        &mut self,
+        choice @ ElectionResult { leader, .. }: ElectionResult,
+        app: &mut dyn Application,
+    ) {
         if self.leaderless_since.is_none() {
-            ledger.suspend(None);
-            self.leaderless_since = Some(self.seat.now);
+            app.suspend(None);
+            self.leaderless_since = Some(self.state.now);
         }
-        self.memory.all_voters_are_ringkeepers = self.voters_are(|is_ringkeeper| is_ringkeeper == Some(true));
-        let seat = &mut self.seat;
-        self.memory.forgotten_epoch = self.election.eligibility.forgotten_epoch(seat);
-        self.election.settle(seat, choice);
-        let patience = Millis(FIRST_PATIENCE.0 << self.failures.min(16)).min(seat.settings.init_limit);
-        if leader != seat.id() {
+        self.carryover.all_voters_are_ringkeepers =
+            self.voters_are(|is_ringkeeper| is_ringkeeper == Some(true));
+        let peer = &mut self.state;
+        self.carryover.forgotten_epoch = self.election.eligibility.forgotten_epoch(peer);
+        self.election.record_result(peer, choice);
+        let timeout =
+            Millis(FIRST_HANDSHAKE_TIMEOUT.0 << self.failures.min(16)).min(peer.settings.init_limit);
+        if leader != peer.id() {
             // A Java leader writes a snapshot before it answers.
-            let is_quick = self.election.mesh.is_ringkeeper(leader) == Some(true);
-            let patience = if is_quick { patience + WAITING_MAX } else { seat.settings.init_limit };
-            let source = source_for(seat, choice, self.memory, self.failures);
-            self.role = Role::Learning(Box::new(Learner::new(seat, choice, source, patience, self.memory)));
+            let is_quick = self.election.links.is_ringkeeper(leader) == Some(true);
+            let timeout = if is_quick { timeout + WAITING_MAX } else { peer.settings.init_limit };
+            let source = source_for(peer, choice, self.carryover, self.failures);
+            self.role =
+                ActiveRole::Learning(Box::new(Learner::new(peer, choice, source, timeout, self.carryover)));
             return;
         }
-        seat.name_history();
-        let floor = self.epoch_floor.max(self.memory.forgotten_epoch);
-        let mut role = Box::new(Leader::new(seat, patience, floor, self.memory));
+        peer.name_history();
+        let floor = self.epoch_floor.max(self.carryover.forgotten_epoch);
+        let mut role = Box::new(Leader::new(peer, timeout, floor, self.carryover));
         let waiting: Vec<_> =
-            seat.links.purposes().filter(|(_, purpose)| matches!(purpose, Purpose::Waiting { .. })).collect();
+            peer.links.kinds().filter(|(_, kind)| matches!(kind, LinkKind::Waiting { .. })).collect();
         for &(link, _) in &waiting {
-            seat.links.open_mut(link).purpose = Purpose::Learner;
-            role.learners.admit(seat, link);
+            peer.links.open_mut(link).kind = LinkKind::Learner;
+            role.learners.admit(peer, link);
         }
-        self.role = Role::Leading(role);
-        waiting.into_iter().for_each(|(link, _)| self.on_received(link, &[], ledger));
+        self.role = ActiveRole::Leading(role);
+        waiting.into_iter().for_each(|(link, _)| self.on_received(link, &[], app));
     }
 
     fn voters_are(&self, test: impl Fn(Option<bool>) -> bool) -> bool {
-        self.seat.other_voters().into_iter().all(|id| test(self.election.mesh.is_ringkeeper(id)))
+        self.state.other_voters().into_iter().all(|id| test(self.election.links.is_ringkeeper(id)))
     }
 
-    /// Ends the role if `step` says so, and returns whether it did.
-    pub(super) fn carry_on(&mut self, step: Step, ledger: &mut dyn Ledger) -> bool {
-        let Err(exit) = step else { return false };
-        self.note_commits(ledger);
+    /// Ends the role if `result` says so, and returns whether it did.
+    pub(super) fn end_role_on_exit(&mut self, result: RoleResult, app: &mut dyn Application) -> bool {
+        let Err(exit) = result else { return false };
+        self.note_commits(app);
         let was_serving = self.role.is_serving();
-        let (last_heard, may_hold) = match &self.role {
-            Role::Leading(leader) => {
+        let (last_heard, may_suspend) = match &self.role {
+            ActiveRole::Leading(leader) => {
                 self.epoch_floor = leader.epoch_floor;
                 // Its quorum port may be closed to the others, who would elect it again and again.
-                if leader.candidate.phase == Phase::Gathering && self.seat.now >= leader.candidate.deadline {
-                    self.election.eligibility.sit_out(&self.seat);
+                if leader.handshake.phase == HandshakePhase::Gathering
+                    && self.state.now >= leader.handshake.deadline
+                {
+                    self.election.eligibility.sit_out(&self.state);
                 }
                 // The tree has part of a txn that will never be logged.
-                let is_spoiled = was_serving && ledger.is_mid_txn();
-                if is_spoiled && !self.is_stopping {
-                    self.seat.store(Command::Reload);
+                let has_partial_txn = was_serving && app.is_mid_txn();
+                if has_partial_txn && !self.is_stopping {
+                    self.state.store(Command::Reload);
                 }
-                (leader.learners.confirmed_at, !is_spoiled)
+                (leader.learners.confirmed_at, !has_partial_txn)
             }
-            Role::Learning(learner) => {
-                self.memory.wants_snapshot_of = learner.memory.wants_snapshot_of;
-                self.memory.ignores_digests_of = learner.memory.ignores_digests_of;
-                self.memory.is_ahead_of_leader = learner.memory.is_ahead_of_leader;
-                let (epoch, now) = (learner.upstream.epoch, self.seat.now);
+            ActiveRole::Learning(learner) => {
+                self.carryover.wants_snapshot_of = learner.carryover.wants_snapshot_of;
+                self.carryover.ignores_digests_of = learner.carryover.ignores_digests_of;
+                self.carryover.is_ahead_of_leader = learner.carryover.is_ahead_of_leader;
+                let (epoch, now) = (learner.upstream.epoch, self.state.now);
                 match exit {
-                    Exit::Depose => self.election.give_up(learner.leader, epoch, now + DEPOSED_FOR),
-                    Exit::Refuse => self.election.give_up(learner.leader, epoch, now + REFUSED_FOR),
+                    RoleExit::Depose => self.election.give_up(learner.leader, epoch, now + DEPOSED_FOR),
+                    RoleExit::Refuse => self.election.give_up(learner.leader, epoch, now + REFUSED_FOR),
                     _ => {}
                 }
-                if was_serving || matches!(exit, Exit::Depose) {
+                if was_serving || matches!(exit, RoleExit::Depose) {
                     // Until it speaks again, the election need not wait for it.
-                    self.election.mesh.mark_dead(&self.seat, learner.leader);
+                    self.election.links.mark_dead(&self.state, learner.leader);
                 }
                 (learner.confirmed_at(), learner.is_led_by_ringkeeper())
             }
-            _ => (self.seat.now, false),
+            _ => (self.state.now, false),
         };
         if was_serving {
-            let holds = may_hold
-                && self.seat.loss.is_none()
+            let keeps_connections = may_suspend
+                && self.state.loss.is_none()
                 && !self.is_stopping
                 && self.voters_are(|is_ringkeeper| is_ringkeeper != Some(false));
-            self.memory.held_from = holds.then_some(self.seat.current_epoch);
-            self.leaderless_since = Some(self.seat.now);
-            self.remind_at = self.seat.now + READ_ONLY_AFTER;
-            ledger.suspend(holds.then_some(last_heard));
+            self.carryover.suspended_in = keeps_connections.then_some(self.state.current_epoch);
+            self.leaderless_since = Some(self.state.now);
+            self.remind_at = self.state.now + READ_ONLY_AFTER;
+            app.suspend(keeps_connections.then_some(last_heard));
         }
-        self.seat.links.close_where(|purpose| matches!(purpose, Purpose::Learner | Purpose::Upstream));
-        self.election.fall_silent();
+        self.state.links.close_where(|kind| matches!(kind, LinkKind::Learner | LinkKind::Upstream));
+        self.election.stop_voting();
         let (next, reason) = match &exit {
-            &Exit::Succeed(leader) => (Some(leader).filter(|&leader| self.seat.is_voter(leader)), None),
-            Exit::Elect(reason) => (None, Some(&**reason)),
-            Exit::Refuse => (None, self.seat.conflict.as_deref()),
-            Exit::Depose => (None, Some("a quorum has missed the leader's heartbeats")),
-            Exit::Dispute => (None, Some("our tree differs from the leader's")),
+            &RoleExit::HandOverTo(leader) => {
+                (Some(leader).filter(|&leader| self.state.is_voter(leader)), None)
+            }
+            RoleExit::Election(reason) => (None, Some(&**reason)),
+            RoleExit::Refuse => (None, self.state.conflict.as_deref()),
+            RoleExit::Depose => (None, Some("a quorum has missed the leader's heartbeats")),
+            RoleExit::Dispute => (None, Some("our tree differs from the leader's")),
         };
         reason.into_iter().for_each(|reason| tracing::info!("looking for a leader: {reason}"));
         self.failures += u32::from(!was_serving);
         // A role that keeps failing at once must not spin.
         let pause = Millis(u64::from(self.failures.saturating_sub(1).min(10)) * 50);
-        self.role = Role::Pausing { next, until: self.seat.now + pause };
+        self.role = ActiveRole::Pausing { next, until: self.state.now + pause };
         if self.is_stopping {
-            self.stop(ledger);
+            self.stop(app);
         }
         true
     }
@@ -298,16 +309,16 @@ impl Peer {
     /// Asks this leader to hand over, to `successor` or to any follower that has everything.
     pub fn hand_over(&mut self, successor: Option<ServerId>) -> Result<(), &'static str> {
         match &mut self.role {
-            Role::Leading(leader) if leader.is_established() => {
-                let mut heirs = self
-                    .seat
+            ActiveRole::Leading(leader) if leader.is_established() => {
+                let mut followers = self
+                    .state
                     .other_voters()
                     .into_iter()
                     .filter(|&id| successor.is_none_or(|wanted| wanted == id));
-                if !heirs.any(|id| leader.can_hand_over_to(&self.seat, id)) {
+                if !followers.any(|id| leader.can_hand_over_to(&self.state, id)) {
                     return Err("no such voter is a synced follower");
                 }
-                leader.resign(&self.seat, "an operator asked for it", successor);
+                leader.resign(&self.state, "an operator asked for it", successor);
                 Ok(())
             }
             _ => Err("this server is not the leader"),
@@ -315,43 +326,43 @@ impl Peer {
     }
 
     /// A leader first hands over.
-    pub fn stop(&mut self, ledger: &mut dyn Ledger) {
+    pub fn stop(&mut self, app: &mut dyn Application) {
         self.is_stopping = true;
         match &mut self.role {
-            Role::Leading(leader) if leader.is_established() => {
-                leader.resign(&self.seat, "this server is stopping", None)
+            ActiveRole::Leading(leader) if leader.is_established() => {
+                leader.resign(&self.state, "this server is stopping", None)
             }
             _ => {
-                self.seat.links.close_where(|_| true);
-                self.role = Role::Stopped;
-                ledger.suspend(None);
+                self.state.links.close_where(|_| true);
+                self.role = ActiveRole::Stopped;
+                app.suspend(None);
             }
         }
     }
 
     pub fn has_stopped(&self) -> bool {
-        matches!(self.role, Role::Stopped) && self.seat.is_flushed()
+        matches!(self.role, ActiveRole::Stopped) && self.state.is_flushed()
     }
 
     pub fn deadline(&self) -> Millis {
         let role = match &self.role {
-            Role::Pausing { until, .. } if self.seat.now < *until => *until,
-            Role::Pausing { .. } | Role::Stopped => Millis::NEVER,
-            Role::Looking => self
+            ActiveRole::Pausing { until, .. } if self.state.now < *until => *until,
+            ActiveRole::Pausing { .. } | ActiveRole::Stopped => Millis::NEVER,
+            ActiveRole::Looking => self
                 .election
-                .deadline(&self.seat)
+                .deadline(&self.state)
                 .min(self.patch.deadline())
                 .min(self.log_copy.deadline())
                 .min(self.remind_at)
                 .min(self.read_only_at()),
-            Role::Leading(leader) => leader.deadline(&self.seat),
-            Role::Learning(learner) => learner.deadline(&self.seat),
+            ActiveRole::Leading(leader) => leader.deadline(&self.state),
+            ActiveRole::Learning(learner) => learner.deadline(&self.state),
         };
         let role = role
-            .min(self.lease.next_check(self.seat.now, self.lease_end))
+            .min(self.lease.next_check(self.state.now, self.lease_end))
             .min(self.suspicion_at.unwrap_or(Millis::NEVER));
-        let wins_at = self.election.wins_at(&self.seat);
-        self.seat.links.purposes().map(|(_, purpose)| purpose.expiry(wins_at)).fold(role, Millis::min)
+        let wins_at = self.election.wins_at(&self.state);
+        self.state.links.kinds().map(|(_, kind)| kind.expiry(wins_at)).fold(role, Millis::min)
     }
 
     pub fn take_effects(
@@ -360,65 +371,65 @@ impl Peer {
         net: &mut Vec<NetCommand>,
         saves: &mut Vec<SaveMembers>,
     ) {
-        if !self.seat.is_activating_members() {
-            storage.append(&mut self.seat.storage);
+        if !self.state.is_activating_members() {
+            storage.append(&mut self.state.storage);
         }
-        net.append(&mut self.seat.links.commands);
-        saves.append(&mut self.seat.member_saves);
+        net.append(&mut self.state.links.commands);
+        saves.append(&mut self.state.member_saves);
     }
 
     pub fn zab_state(&self) -> ZabState {
         match &self.role {
-            Role::Leading(leader) => match leader.candidate.phase {
-                Phase::Gathering | Phase::Discovery => ZabState::Discovery,
-                Phase::Synchronization => ZabState::Synchronization,
-                Phase::Established => ZabState::Broadcast,
+            ActiveRole::Leading(leader) => match leader.handshake.phase {
+                HandshakePhase::Gathering | HandshakePhase::Discovery => ZabState::Discovery,
+                HandshakePhase::Synchronization => ZabState::Synchronization,
+                HandshakePhase::Established => ZabState::Broadcast,
             },
-            Role::Learning(learner) if learner.stage == Stage::Serving => ZabState::Broadcast,
-            Role::Learning(learner) if learner.stage < Stage::Syncing => ZabState::Discovery,
-            Role::Learning(_) => ZabState::Synchronization,
+            ActiveRole::Learning(learner) if learner.stage == LearnerStage::Serving => ZabState::Broadcast,
+            ActiveRole::Learning(learner) if learner.stage < LearnerStage::Syncing => ZabState::Discovery,
+            ActiveRole::Learning(_) => ZabState::Synchronization,
             _ => ZabState::Election,
         }
     }
 
     pub fn status(&self) -> PeerStatus {
-        let seat = &self.seat;
+        let peer = &self.state;
         let (state, leader) = match &self.role {
-            Role::Leading(_) => ("leading", Some(seat.id())),
-            Role::Learning(learner) if learner.is_observer => ("observing", Some(learner.leader)),
-            Role::Learning(learner) => ("following", Some(learner.leader)),
+            ActiveRole::Leading(_) => ("leading", Some(peer.id())),
+            ActiveRole::Learning(learner) if learner.is_observer => ("observing", Some(learner.leader)),
+            ActiveRole::Learning(learner) => ("following", Some(learner.leader)),
             _ => ("looking", None),
         };
         PeerStatus {
             state: format!("{state} - {:?}", self.zab_state()).to_lowercase(),
-            epoch: seat.current_epoch,
+            epoch: peer.current_epoch,
             leader,
-            members: seat.members.clone(),
-            is_observer: seat.is_observer(),
-            refilling: seat.loss.is_some(),
+            members: peer.members.clone(),
+            is_observer: peer.is_observer(),
+            refilling: peer.loss.is_some(),
             trouble: self.trouble(),
             leading: match &self.role {
-                Role::Leading(leader) if leader.is_established() => Some(leader.status(seat)),
+                ActiveRole::Leading(leader) if leader.is_established() => Some(leader.status(peer)),
                 _ => None,
             },
-            counts: seat.counts,
+            counts: peer.counts,
         }
     }
 }
 
-impl Role {
+impl ActiveRole {
     pub(super) fn is_serving(&self) -> bool {
         match self {
             Self::Leading(leader) => leader.is_established(),
-            Self::Learning(learner) => learner.stage == Stage::Serving,
+            Self::Learning(learner) => learner.stage == LearnerStage::Serving,
             _ => false,
         }
     }
 
-    pub(super) fn learners(&mut self) -> Option<&mut Learners> {
+    pub(super) fn learners(&mut self) -> Option<&mut LearnerMaster> {
         match self {
             Self::Leading(leader) => Some(&mut leader.learners),
-            Self::Learning(learner) => Some(&mut learner.relay.observers),
+            Self::Learning(learner) => Some(&mut learner.forwarder.observers),
             _ => None,
         }
     }
@@ -426,19 +437,18 @@ impl Role {
 
 /// Whom to dial: the leader or, for an observer with `observerMasterPort`, the followers in turn.
 fn source_for(
-    seat: &Seat,
-    Choice { leader, is_refill }: Choice,
-    memory: Memory,
+    peer: &PeerState,
+    ElectionResult { leader, is_refill }: ElectionResult,
+    carryover: RoleCarryover,
     attempt: u32,
 ) -> (ServerId, Vec<Address>) {
-    let followers: Vec<_> = seat.other_voters().into_iter().filter(|&id| id != leader).collect();
-    let master_port = seat
-        .settings
-        .observer_master_port
-        .filter(|_| seat.is_observer() && !is_refill && !memory.is_ahead_of_leader && !followers.is_empty());
-    let turn = (seat.id().0 as usize).wrapping_add(attempt as usize);
+    let followers: Vec<_> = peer.other_voters().into_iter().filter(|&id| id != leader).collect();
+    let master_port = peer.settings.observer_master_port.filter(|_| {
+        peer.is_observer() && !is_refill && !carryover.is_ahead_of_leader && !followers.is_empty()
+    });
+    let turn = (peer.id().0 as usize).wrapping_add(attempt as usize);
     let source = if master_port.is_some() { followers[turn % followers.len()] } else { leader };
-    let addresses = seat.member(source).into_iter().flat_map(|member| &member.addresses);
+    let addresses = peer.member(source).into_iter().flat_map(|member| &member.addresses);
     let address =
         |quorum: &Address| Address { host: quorum.host.clone(), port: master_port.unwrap_or(quorum.port) };
     (source, addresses.map(|addresses| address(&addresses.quorum)).collect())

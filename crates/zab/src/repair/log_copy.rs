@@ -11,7 +11,7 @@ use proto::{ServerId, Zxid};
 
 use super::patch::zxid_if_follows;
 use crate::election::fast_leader_election::Election;
-use crate::peer_state::peer::Seat;
+use crate::peer_state::peer::PeerState;
 use crate::peer_state::recent_log::LAG_BYTES_MAX;
 
 /// An election that needs no copy is over by then.
@@ -29,35 +29,35 @@ impl LogCopy {
         Self { asked: None, ask_at: now + ASK_GAP, bytes: 0 }
     }
 
-    pub fn poll(&mut self, seat: &mut Seat, election: &mut Election) {
-        if seat.now < self.ask_at {
+    pub fn poll(&mut self, peer: &mut PeerState, election: &mut Election) {
+        if peer.now < self.ask_at {
             return;
         }
-        self.ask_at = seat.now + ASK_GAP;
+        self.ask_at = peer.now + ASK_GAP;
         // With no txn, nothing shows that the other's history is ours.
-        let is_sound = seat.loss.is_none() && !seat.is_new && seat.tail.last() > Zxid::ZERO;
-        let may_copy = is_sound && seat.may_vote() && self.bytes < LAG_BYTES_MAX;
+        let is_sound = peer.loss.is_none() && !peer.is_new && peer.log.last() > Zxid::ZERO;
+        let may_copy = is_sound && peer.may_vote() && self.bytes < LAG_BYTES_MAX;
         // They take turns, as the damage may be in the very txns that we need.
-        let ahead = Vec::from_iter(election.eligibility.abstainers_ahead(seat).filter(|_| may_copy));
+        let ahead = Vec::from_iter(election.eligibility.abstainers_ahead(peer).filter(|_| may_copy));
         let source = ahead.iter().find(|&&(id, _)| Some(id) > self.asked).or(ahead.first());
         self.asked = source.map(|&(id, _)| id);
         if let Some(&(to, through)) = source {
-            election.mesh.send(seat, to, &Message::Fetch { after: seat.tail.last(), through });
+            election.links.send(peer, to, &Message::Fetch { after: peer.log.last(), through });
         }
     }
 
-    pub fn on_txns(&mut self, seat: &mut Seat, from: ServerId, after: Zxid, txns: &[&[u8]]) {
-        if self.asked != Some(from) || after != seat.tail.last() || seat.loss.is_some() {
+    pub fn on_txns(&mut self, peer: &mut PeerState, from: ServerId, after: Zxid, txns: &[&[u8]]) {
+        if self.asked != Some(from) || after != peer.log.last() || peer.loss.is_some() {
             return;
         }
         tracing::warn!("copying {} txns after {after} from the log of server {from}", txns.len());
         for &txn in txns {
-            let Some(zxid) = zxid_if_follows(txn, seat.tail.last()) else { return };
-            if zxid.epoch() > seat.accepted_epoch {
-                seat.accept_epoch(zxid.epoch());
+            let Some(zxid) = zxid_if_follows(txn, peer.log.last()) else { return };
+            if zxid.epoch() > peer.accepted_epoch {
+                peer.accept_epoch(zxid.epoch());
             }
-            seat.append(zxid, Bytes::copy_from_slice(txn));
-            (self.bytes, self.ask_at) = (self.bytes + txn.len() as u64, seat.now);
+            peer.append(zxid, Bytes::copy_from_slice(txn));
+            (self.bytes, self.ask_at) = (self.bytes + txn.len() as u64, peer.now);
         }
     }
 

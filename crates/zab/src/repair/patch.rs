@@ -11,7 +11,7 @@ use proto::{ServerId, Zxid};
 
 use crate::election::fast_leader_election::Election;
 use crate::links::LinkId;
-use crate::peer_state::peer::Seat;
+use crate::peer_state::peer::PeerState;
 use crate::peer_state::recent_log::LAG_BYTES_MAX;
 use crate::storage_commands::{Command, Hole, LogRead};
 
@@ -45,8 +45,8 @@ impl Patch {
     }
 
     /// Returns whether storage has been told to fill the hole, and to load the files again.
-    pub fn poll(&mut self, seat: &mut Seat, election: &mut Election) -> bool {
-        let found = seat.loss.as_ref().and_then(|loss| loss.hole);
+    pub fn poll(&mut self, peer: &mut PeerState, election: &mut Election) -> bool {
+        let found = peer.loss.as_ref().and_then(|loss| loss.hole);
         if found != self.hole {
             *self = Self { hole: found, ask_gap: FIRST_ASK_GAP, ..Self::default() };
         }
@@ -59,25 +59,25 @@ impl Patch {
                 self.txns.len()
             );
             self.is_finished = true;
-            seat.mark_unknown_loss();
-            seat.store(Command::Patch { after: hole.after, txns: std::mem::take(&mut self.txns) });
-            seat.store(Command::Reload);
+            peer.mark_unknown_loss();
+            peer.store(Command::Patch { after: hole.after, txns: std::mem::take(&mut self.txns) });
+            peer.store(Command::Reload);
             return true;
         }
-        if seat.now >= self.ask_at {
+        if peer.now >= self.ask_at {
             (self.ask_at, self.ask_gap) =
-                (seat.now + self.ask_gap, (self.ask_gap + self.ask_gap).min(LONGEST_ASK_GAP));
+                (peer.now + self.ask_gap, (self.ask_gap + self.ask_gap).min(LONGEST_ASK_GAP));
             let may_have = |&id: &ServerId| {
-                !election.mesh.is_dead(id) && !election.eligibility.foreign().contains_key(&id)
+                !election.links.is_dead(id) && !election.eligibility.foreign().contains_key(&id)
             };
-            for to in Vec::from_iter(election.mesh.extended().filter(may_have)) {
-                election.mesh.send(seat, to, &Message::Fetch { after, through: hole.next });
+            for to in Vec::from_iter(election.links.extended().filter(may_have)) {
+                election.links.send(peer, to, &Message::Fetch { after, through: hole.next });
             }
         }
         false
     }
 
-    pub fn on_txns(&mut self, seat: &Seat, after: Zxid, txns: &[&[u8]]) {
+    pub fn on_txns(&mut self, peer: &PeerState, after: Zxid, txns: &[&[u8]]) {
         let Some(hole) = self.hole.filter(|&hole| !self.is_finished && self.last(hole) == after) else {
             return;
         };
@@ -90,7 +90,7 @@ impl Patch {
                 self.txns.push((zxid, Bytes::copy_from_slice(txn)));
                 self.bytes += txn.len() as u64;
             }
-            (self.ask_at, self.ask_gap) = (seat.now, FIRST_ASK_GAP);
+            (self.ask_at, self.ask_gap) = (peer.now, FIRST_ASK_GAP);
         }
         if self.bytes > LAG_BYTES_MAX {
             tracing::warn!(
@@ -113,19 +113,19 @@ pub(crate) struct PatchSource {
 }
 
 impl PatchSource {
-    pub fn on_fetch(&mut self, seat: &mut Seat, link: LinkId, after: Zxid, through: Zxid) {
-        let has_room = seat.links.open_mut(link).has_room();
-        if has_room && seat.member_state().last > Zxid::ZERO && self.reading_for.insert(link) {
+    pub fn on_fetch(&mut self, peer: &mut PeerState, link: LinkId, after: Zxid, through: Zxid) {
+        let has_room = peer.links.open_mut(link).has_room();
+        if has_room && peer.member_state().last > Zxid::ZERO && self.reading_for.insert(link) {
             let bytes_max =
                 if after.epoch() == through.epoch() { ANSWER_BYTES as u64 } else { LAG_BYTES_MAX };
-            seat.storage.push(Command::ReadLog(LogRead { token: link.0, after, through, bytes_max }));
+            peer.storage.push(Command::ReadLog(LogRead { token: link.0, after, through, bytes_max }));
         }
     }
 
     /// Gives the txns back if they were read for another purpose.
     pub fn on_log_read(
         &mut self,
-        seat: &mut Seat,
+        peer: &mut PeerState,
         read: LogRead,
         txns: Vec<(Zxid, Bytes)>,
     ) -> Option<Vec<(Zxid, Bytes)>> {
@@ -142,7 +142,7 @@ impl PatchSource {
             before < ANSWER_BYTES
         };
         let txns = txns.iter().map(|(_, txn)| &txn[..]).take_while(fits).collect();
-        Message::Txns { after: read.after, txns }.encode(&mut seat.links.get_mut(link)?.output);
+        Message::Txns { after: read.after, txns }.encode(&mut peer.links.get_mut(link)?.output);
         None
     }
 }

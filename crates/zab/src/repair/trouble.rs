@@ -1,7 +1,7 @@
 //! Why a member stays out, and what its operator can do, in one line.
 
 use crate::election::eligibility::Eligibility;
-use crate::peer_state::peer::Seat;
+use crate::peer_state::peer::PeerState;
 
 const GIVE_WAY: &str = "stop this member, run `ringkeeper repair refill --config <zoo.cfg>` and start it";
 
@@ -12,9 +12,9 @@ fn of_dispute() -> String {
     )
 }
 
-pub(crate) fn of_absence(seat: &Seat, eligibility: &Eligibility) -> Option<String> {
-    let ours = seat.member_state();
-    if let Some(conflict) = &seat.conflict {
+pub(crate) fn of_absence(peer: &PeerState, eligibility: &Eligibility) -> Option<String> {
+    let ours = peer.member_state();
+    if let Some(conflict) = &peer.conflict {
         return Some(format!(
             "{conflict}. This member keeps its files, of {} up to zxid {}, and stays out. To give up those writes, \
              {GIVE_WAY}. To keep them, do that on the other members instead",
@@ -29,17 +29,17 @@ pub(crate) fn of_absence(seat: &Seat, eligibility: &Eligibility) -> Option<Strin
         ));
     }
     let unheard =
-        Vec::from_iter(eligibility.unheard(seat).iter().map(|id| format!("server {id}"))).join(" and ");
+        Vec::from_iter(eligibility.unheard(peer).iter().map(|id| format!("server {id}"))).join(" and ");
     let start = if unheard.is_empty() { String::new() } else { format!(" Start {unheard}.") };
-    match &seat.loss {
+    match &peer.loss {
         Some(loss) => Some(format!(
             "this member may lack acknowledged writes: {}. It waits for a quorum of sound members, or for their logs, to \
              refill it.{start} If a disk is only missing, put it back and restart. As a last resort, stop this member and \
              run `ringkeeper repair overrule --config <zoo.cfg>`, which may lose acknowledged writes",
             loss.cause
         )),
-        None if seat.is_disputed => Some(of_dispute()),
-        None => eligibility.awaits_restored_quorum(seat).then(|| {
+        None if peer.is_disputed => Some(of_dispute()),
+        None => eligibility.awaits_restored_quorum(peer).then(|| {
             format!(
                 "this member holds {}, and waits for a quorum that was restored from the same backup.{start} To join an \
                  ensemble that still has its data instead, {GIVE_WAY}",

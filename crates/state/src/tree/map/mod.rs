@@ -102,7 +102,7 @@ impl<H> Map<H> {
     /// Starts to fetch what looking up these keys will touch. They descend together, a level at a
     /// time, so their cache misses overlap. Each gives the entry that it will probably find.
     #[inline]
-    pub fn warm(&self, keys: &[u64]) -> [Option<Entry<'_, H>>; WARM_MAX] {
+    pub fn prefetch(&self, keys: &[u64]) -> [Option<Entry<'_, H>>; WARM_MAX] {
         let mut slots = [self.top; WARM_MAX];
         // All leaves are equally deep.
         while !keys.is_empty() && !self.page(slots[0]).is_leaf {

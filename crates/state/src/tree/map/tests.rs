@@ -53,7 +53,7 @@ fn frozen_copies_keep_their_contents_and_all_memory_is_freed() {
             }
             let from = rng.u64(keys.clone());
             let asked = &[from, 0, u64::MAX][..step as usize % 4];
-            for (&key, guess) in asked.iter().zip(map.warm(asked)) {
+            for (&key, guess) in asked.iter().zip(map.prefetch(asked)) {
                 if let Some((_, entry)) = map.iter_from(key).next().filter(|&(found, _)| found == key) {
                     assert!(std::ptr::eq(guess.unwrap().head(), entry.head()));
                 }

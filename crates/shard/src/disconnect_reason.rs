@@ -12,7 +12,7 @@ const LINES_PER_WINDOW: u32 = 20;
 const WINDOW: Millis = Millis(1000);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Cause {
+pub enum DisconnectReason {
     /// The client hung up, closed its session, or has had the answer to its word.
     #[error("it is finished")]
     Finished,
@@ -23,7 +23,7 @@ pub enum Cause {
     #[error("this server is not serving")]
     NotServing,
     #[error("no leader was found in time")]
-    HeldTooLong,
+    SuspendedTooLong,
     #[error("this server is stuck, and the others may expire its session")]
     SequencerStuck,
     #[error("it had no session in time")]
@@ -59,7 +59,7 @@ pub enum Cause {
     #[error("its watches passed {0} bytes")]
     WatchLimit(usize),
     #[error("buffers are short, and it holds {0} bytes of them")]
-    Hoarding(usize),
+    BufferLimit(usize),
     #[error("its request would take large ones past largeRequestMaxBytes")]
     LargeRequest,
     #[error("its request waited for longer than its session timeout")]
@@ -68,7 +68,7 @@ pub enum Cause {
     ReadOvertaken,
 }
 
-impl From<CloseReason> for Cause {
+impl From<CloseReason> for DisconnectReason {
     fn from(reason: CloseReason) -> Self {
         match reason {
             CloseReason::SessionClosed => Self::Finished,
@@ -80,13 +80,13 @@ impl From<CloseReason> for Cause {
 }
 
 #[derive(Default)]
-pub struct DropLog {
+pub struct DisconnectLog {
     window_start: Millis,
     lines: u32,
     next_refusal_at: Millis,
 }
 
-impl DropLog {
+impl DisconnectLog {
     pub fn record(&mut self, peer: SocketAddr, session: SessionId, cause: impl Display, now: Millis) {
         if self.has_room(now) {
             tracing::warn!(%peer, %session, "closed a connection: {cause}");
