@@ -42,7 +42,7 @@ impl Fixture {
         let built_in = fixture.root.node_count();
         (0..size / FOLDER_SIZE).for_each(|folder| fixture.create(&format!("/folder-{folder}")));
         (0..size).for_each(|number| fixture.create(&path_of(number)));
-        fixture.freeze();
+        fixture.publish();
         assert_eq!(fixture.root.node_count(), built_in + size / FOLDER_SIZE + size);
         fixture
     }
@@ -78,7 +78,7 @@ fn bench_batches(
     let paths = || (0..batch).map(|_| path()).collect::<Vec<_>>();
     bencher.counter(ItemsCount::new(batch)).with_inputs(paths).bench_local_refs(|paths| {
         paths.iter().for_each(|path| write(&mut fixture, path));
-        fixture.freeze();
+        fixture.publish();
     });
 }
 
@@ -111,5 +111,5 @@ fn create_in_batches(bencher: Bencher<'_, '_>, size: usize) {
 #[divan::bench(args = SIZES)]
 fn publish_unchanged(bencher: Bencher<'_, '_>, size: usize) {
     let mut fixture = Fixture::with_nodes(size);
-    bencher.bench_local(|| fixture.freeze());
+    bencher.bench_local(|| fixture.publish());
 }

@@ -6,7 +6,7 @@ use std::io::{
 
 use proto::Put;
 use ringkeeper::security::sasl::{
-    Acceptor, Exchange, Initiator, Jaas, Naming, Rules, SaslError, Service, Step,
+    Acceptor, Exchange, Initiator, Jaas, Naming, QuorumAuth, Rules, SaslError, Service, Step,
 };
 
 use crate::Target;
@@ -84,7 +84,8 @@ fn token(input: &[u8]) -> bool {
         Err(_) => input.to_vec(),
     };
     let refusal = acceptor.step(exchange, &response).err().expect("no input knows the password");
-    let call = Quorum::new(acceptor, true, None).accept(&mut Caller(input)).expect_err("nor does a caller");
+    let call =
+        QuorumAuth::new(acceptor, true, None).accept(&mut Caller(input)).expect_err("nor does a caller");
     matches!(refusal, SaslError::WrongPassword(_))
         | (call.downcast_ref() == Some(&SaslError::WrongNonce))
         | respond(&initiator, input).is_some()

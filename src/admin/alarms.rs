@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use replica::status::{LearnerStatus, Status};
 
 use super::monitor::{DiskSpace, Monitor};
@@ -29,7 +29,7 @@ pub(super) struct Alarm {
 
 pub fn watch(monitor: Arc<Monitor>) -> io::Result<()> {
     let watch = move || {
-        let mut logged: HashMap<(&str, String), Millis> = HashMap::new();
+        let mut logged: HashMap<(&str, String), Moment> = HashMap::new();
         while let Some((status, timings)) = monitor.sequencer.status().zip(monitor.sequencer.timings()) {
             let now = clock::now();
             logged.retain(|_, at| now - *at < REPEAT);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use measure::{Distribution, Summary};
 use prometheus::proto::{LabelPair, MetricFamily, MetricType};
 use prometheus::{TextEncoder, proto as model};
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 
 use super::java;
 use super::metrics::{Metrics, Value, ZnodeNames};
@@ -53,10 +53,10 @@ pub(super) fn samples(monitor: &Monitor, metrics: Metrics) -> Vec<(String, f64)>
 
 /// Earlier states of each distribution, so that its quantiles are those of the last few minutes.
 #[derive(Default)]
-pub(super) struct Baselines(HashMap<&'static str, (Millis, [Distribution; 2])>);
+pub(super) struct Baselines(HashMap<&'static str, (Moment, [Distribution; 2])>);
 
 impl Baselines {
-    fn recent(&mut self, name: &'static str, all: &Distribution, now: Millis) -> Distribution {
+    fn recent(&mut self, name: &'static str, all: &Distribution, now: Moment) -> Distribution {
         let (taken, [older, newer]) = self.0.entry(name).or_insert_with(|| (now, Default::default()));
         if now - *taken >= QUANTILE_PERIOD {
             (*taken, *older) = (now, std::mem::replace(newer, all.clone()));
@@ -314,7 +314,7 @@ mod tests {
     fn quantiles_forget_what_is_two_periods_old() {
         let (mut baselines, mut all) = (Baselines::default(), Distribution::of(100));
         let mut worst = |all: &Distribution, periods: u64| {
-            baselines.recent("name", all, Millis(periods * QUANTILE_PERIOD.0)).quantile(1.0)
+            baselines.recent("name", all, Moment(periods * QUANTILE_PERIOD.0)).quantile(1.0)
         };
         assert_eq!([worst(&all, 0), worst(&all, 1)], [100, 100]);
         all.record(7);

@@ -6,7 +6,7 @@ use std::io::{
     Write, {self},
 };
 
-use proto::time::Millis;
+use proto::time::Moment;
 use proto::{OpCode, SessionId, Zxid};
 use replica::status::{Deadline, Mode};
 
@@ -163,7 +163,7 @@ fn dump_connections(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
         let timeout = connection.session.map_or(interval, |_| connection.timeout_ms as u64);
         let session = connection.session.unwrap_or(SessionId::NONE);
         let line = format!("ip: {} sessionId: {session}", java::address(connection.peer));
-        (Millis((heard.0 + timeout).next_multiple_of(interval)), line)
+        (Moment((heard.0 + timeout).next_multiple_of(interval)), line)
     });
     expiry_sets("Connections", by_deadline(entries), out)
 }

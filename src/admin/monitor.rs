@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::{env, fs};
 
 use proto::membership::Address;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{ServerId, SessionId};
 use replica::status::{Counters, Mode, Status};
 use state::acl::Policy;
@@ -88,7 +88,7 @@ pub struct Monitor {
     pub(super) sequencer: sequencer::Handle,
     /// Kept for `gtmk` and `stmk`. It turns nothing on.
     pub(super) trace_mask: AtomicI64,
-    pub(super) started: Millis,
+    pub(super) started: Moment,
     pub(super) snapshots: SnapshotGate,
     pub(super) audit: Option<AuditLog>,
     pub(super) doctor: Doctor,
@@ -232,7 +232,7 @@ impl Overview {
 }
 
 /// Groups things by their deadline, as a time of day.
-pub(super) fn by_deadline<T>(items: impl IntoIterator<Item = (Millis, T)>) -> BTreeMap<i64, Vec<T>> {
+pub(super) fn by_deadline<T>(items: impl IntoIterator<Item = (Moment, T)>) -> BTreeMap<i64, Vec<T>> {
     let offset = wall_offset_ms();
     let mut groups: BTreeMap<i64, Vec<T>> = BTreeMap::new();
     for (at, item) in items {

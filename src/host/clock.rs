@@ -2,14 +2,14 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use proto::time::Millis;
+use proto::time::Moment;
 use rustix::time::{ClockId, clock_gettime};
 
 /// Monotonic, and the same on every thread.
 #[inline]
-pub fn now() -> Millis {
+pub fn now() -> Moment {
     let time = clock_gettime(ClockId::Monotonic);
-    Millis(time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000)
+    Moment(time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000)
 }
 
 pub fn wall_ms() -> i64 {

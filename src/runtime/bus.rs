@@ -13,7 +13,7 @@ use std::{io, task};
 
 use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
-use proto::time::Millis;
+use proto::time::Moment;
 use rustix::event::{EventfdFlags, eventfd};
 use state::messages::{Batch, Item, Submission};
 
@@ -94,7 +94,7 @@ pub fn connect(shards: usize) -> io::Result<(SequencerEnd, Vec<ShardEnd>)> {
         released: CachePadded::default(),
         sequencer_parked: CachePadded::default(),
         sequencer_stalled: CachePadded::default(),
-        sequencer_alive_at: CachePadded::new(Millis::NEVER.0.into()),
+        sequencer_alive_at: CachePadded::new(Moment::NEVER.0.into()),
         wake_fd: eventfd(0, EventfdFlags::CLOEXEC)?,
         shards: (0..shards).map(|_| CachePadded::default()).collect(),
     });
@@ -166,7 +166,7 @@ impl SequencerEnd {
     }
 
     /// For a member of an ensemble, whose sessions others may expire while this thread is stuck.
-    pub fn report_alive(&self, now: Millis) {
+    pub fn report_alive(&self, now: Moment) {
         self.shared.sequencer_alive_at.store(now.0, Relaxed);
     }
 
@@ -235,9 +235,9 @@ pub struct ShardEnd {
 }
 
 impl ShardEnd {
-    /// `Millis::NEVER` on a standalone server.
-    pub fn sequencer_alive_at(&self) -> Millis {
-        Millis(self.shared.sequencer_alive_at.load(Relaxed))
+    /// `Moment::NEVER` on a standalone server.
+    pub fn sequencer_alive_at(&self) -> Moment {
+        Moment(self.shared.sequencer_alive_at.load(Relaxed))
     }
 
     fn state(&self) -> &ShardSlot {

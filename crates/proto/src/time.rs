@@ -1,13 +1,29 @@
-//! Time as the crates without a clock are told it.
+//! Time, as the crates without a clock are told it. Sums and differences saturate.
 
 use std::ops::{Add, Sub};
 
-/// A reading of the monotonic clock, or a span of it.
+/// A reading of the monotonic clock, in milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Moment(pub u64);
+
+/// A length of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Millis(pub u64);
 
-impl Millis {
+impl Moment {
+    /// No reading is earlier.
+    pub const ZERO: Self = Self(0);
     pub const NEVER: Self = Self(u64::MAX);
+
+    /// The first multiple of `interval` that is later than this.
+    pub fn next_multiple(self, interval: Millis) -> Self {
+        Self((self.0 / interval.0 + 1) * interval.0)
+    }
+}
+
+impl Millis {
+    pub const ZERO: Self = Self(0);
+    pub const FOREVER: Self = Self(u64::MAX);
 
     /// A timeout from the wire, where it is signed.
     pub fn of_timeout(timeout_ms: i32) -> Self {
@@ -15,18 +31,47 @@ impl Millis {
     }
 }
 
-impl Add for Millis {
-    type Output = Self;
+impl Add<Millis> for Moment {
+    type Output = Moment;
 
-    fn add(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
+    #[inline]
+    fn add(self, other: Millis) -> Moment {
+        Moment(self.0.saturating_add(other.0))
     }
 }
 
-impl Sub for Millis {
-    type Output = Self;
+impl Sub<Millis> for Moment {
+    type Output = Moment;
 
-    fn sub(self, other: Self) -> Self {
-        Self(self.0.saturating_sub(other.0))
+    #[inline]
+    fn sub(self, other: Millis) -> Moment {
+        Moment(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Sub<Moment> for Moment {
+    type Output = Millis;
+
+    #[inline]
+    fn sub(self, other: Moment) -> Millis {
+        Millis(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Add<Millis> for Millis {
+    type Output = Millis;
+
+    #[inline]
+    fn add(self, other: Millis) -> Millis {
+        Millis(self.0.saturating_add(other.0))
+    }
+}
+
+impl Sub<Millis> for Millis {
+    type Output = Millis;
+
+    #[inline]
+    fn sub(self, other: Millis) -> Millis {
+        Millis(self.0.saturating_sub(other.0))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ahash::HashMap;
 use bytes::Bytes;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::txn::TxnHeader;
 use proto::{OpCode, ServerId, SessionId};
 use state::acl::Identities;
@@ -94,7 +94,7 @@ pub(super) struct LocalClient {
     /// The kind of password that it was last given, or that it offered. `None` while it has none.
     pub has_secret: Option<bool>,
     /// If it is heard from after this, its connect reply has arrived.
-    pub is_replied_after: Millis,
+    pub is_replied_after: Moment,
 }
 
 #[derive(Default)]
@@ -149,9 +149,9 @@ impl LocalClients {
             in_flight: VecDeque::new(),
             replied_in: None,
             has_secret: None,
-            is_replied_after: Millis::NEVER,
+            is_replied_after: Moment::NEVER,
         };
-        self.shortest_lease = Some(self.shortest_lease.unwrap_or(Millis::NEVER).min(lease_of(timeout_ms)));
+        self.shortest_lease = Some(self.shortest_lease.unwrap_or(Millis::FOREVER).min(lease_of(timeout_ms)));
         self.sessions.insert(conn, session);
         self.by_session.entry(session).insert_entry(client).into_mut()
     }

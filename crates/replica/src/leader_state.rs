@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use proto::SessionId;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use state::session::Tracker;
 use state::tree::{Lifetime, Tree};
 use zab::LinkId;
@@ -53,14 +53,14 @@ pub(super) struct LeaderState {
     /// Kept only where there are local sessions.
     pub recently_closed: RecentlyClosed,
     reaper: Reaper,
-    pub scan_at: Millis,
+    pub scan_at: Moment,
     /// Removals that are allowed, in 60,000ths.
     credit: u64,
 }
 
 impl LeaderState {
     /// Every session gets a full timeout.
-    pub fn new(tree: &Tree, tick: Millis, reaper: Reaper, now: Millis) -> Self {
+    pub fn new(tree: &Tree, tick: Millis, reaper: Reaper, now: Moment) -> Self {
         let mut sessions = Tracker::new(tick);
         tree.sessions()
             .for_each(|(session, timeout_ms)| sessions.insert(session, timeout_ms, Owner::Unknown, now));
@@ -78,7 +78,7 @@ impl LeaderState {
     }
 
     /// The next node to remove in the current scan, if one is under way.
-    pub fn next_to_reap(&mut self, tree: &Tree, now: Millis, wall_ms: i64) -> Option<String> {
+    pub fn next_to_reap(&mut self, tree: &Tree, now: Moment, wall_ms: i64) -> Option<String> {
         if now >= self.scan_at {
             self.scan_at = now + self.reaper.interval;
             self.credit = self.credit % MINUTE_MS

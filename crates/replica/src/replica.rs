@@ -3,7 +3,7 @@
 //! The driver sets the time, reports what has happened, calls [`Replica::poll`] and carries out the
 //! effects. It does so again at the next event, or at [`Replica::deadline`].
 
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{ServerId, Zxid};
 use state::messages::{Batch, ServingState, Submission};
 use zab::storage_commands::{Command, Completion, Recovered};
@@ -24,7 +24,7 @@ const SWAP_BACK_TIME: Millis = Millis(2 * 60 * 60 * 1000);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Time {
-    pub now: Millis,
+    pub now: Moment,
     pub wall_ms: i64,
 }
 
@@ -58,7 +58,7 @@ enum Consensus {
 pub struct Replica {
     state: ReplicaState,
     consensus: Consensus,
-    reclaim_at: Millis,
+    reclaim_at: Moment,
     has_garbage: bool,
 }
 
@@ -188,13 +188,13 @@ impl Replica {
     }
 
     /// The shards' activity reports drive expiry, so that needs no deadline.
-    pub fn deadline(&self) -> Millis {
+    pub fn deadline(&self) -> Moment {
         let now = self.state.time.now;
         let scan_at = self.state.leader.as_ref().map(|leader| leader.scan_at).filter(|&at| at > now);
         let own = [scan_at, self.has_garbage.then_some(self.reclaim_at)]
             .into_iter()
             .flatten()
-            .fold(self.state.suspension_ends_at().min(self.state.passwords.deadline()), Millis::min);
+            .fold(self.state.suspension_ends_at().min(self.state.passwords.deadline()), Moment::min);
         match &self.consensus {
             Consensus::Standalone(_) => own,
             Consensus::Ensemble(peer) => own.min(peer.deadline()),

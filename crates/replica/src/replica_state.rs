@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use bytes::BytesMut;
-use proto::time::Millis;
+use measure::LogThrottle;
+use proto::time::{Millis, Moment};
 use proto::txn::{Change, Txn};
 use proto::{ErrorCode, ServerId, SessionId, Zxid};
 use state::messages::{CloseReason, Item, SUSPENSION_LIMIT, ServingState};
@@ -45,7 +46,7 @@ pub(super) struct ReplicaState {
     pub stream: BatchBuilder,
     pub serving: ServingState,
     /// When the leader last had a quorum, as far as we know. `NEVER` without a leader.
-    pub confirmed_at: Millis,
+    pub confirmed_at: Moment,
     /// Whether there is a leader. A leader that serves no clients is `Down` all the same.
     pub has_leader: bool,
     pub clients: LocalClients,
@@ -55,12 +56,12 @@ pub(super) struct ReplicaState {
     /// Sessions heard from since the leader's last PING.
     pub touched: BTreeMap<SessionId, i32>,
     /// For each shard, the time through which its activity is known.
-    pub heard_through: Vec<Millis>,
+    pub heard_through: Vec<Moment>,
     pub txn_arena: BytesMut,
     pub counters: Counters,
     pub quota_refusals: BTreeMap<String, u64>,
     reply_body: Vec<u8>,
-    warn_at: Millis,
+    warnings: LogThrottle,
 }
 
 impl ReplicaState {
@@ -81,7 +82,7 @@ impl ReplicaState {
             passwords,
             stream: BatchBuilder::default(),
             serving: ServingState::Down,
-            confirmed_at: Millis::NEVER,
+            confirmed_at: Moment::NEVER,
             has_leader: false,
             clients: LocalClients::default(),
             leader: None,
@@ -93,17 +94,13 @@ impl ReplicaState {
             counters: Counters::default(),
             quota_refusals: BTreeMap::new(),
             reply_body: Vec::new(),
-            warn_at: Millis(0),
+            warnings: LogThrottle::new(1, WARNING_GAP),
             settings,
         }
     }
 
     pub fn may_warn(&mut self) -> bool {
-        let may = self.time.now >= self.warn_at;
-        if may {
-            self.warn_at = self.time.now + WARNING_GAP;
-        }
-        may
+        self.warnings.allows(self.time.now)
     }
 
     pub fn set_serving(&mut self, serving: ServingState) {
@@ -127,10 +124,10 @@ impl ReplicaState {
         );
     }
 
-    pub fn suspension_ends_at(&self) -> Millis {
+    pub fn suspension_ends_at(&self) -> Moment {
         match self.serving {
             ServingState::Suspended { since } => since + SUSPENSION_LIMIT,
-            _ => Millis::NEVER,
+            _ => Moment::NEVER,
         }
     }
 

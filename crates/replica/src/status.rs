@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use proto::time::Millis;
+use proto::time::Moment;
 use proto::{Epoch, ServerId, SessionId, Zxid};
 pub use zab::{LeaderStatus, LearnerStatus, ZabState};
 
@@ -82,5 +82,5 @@ impl Counters {
 #[derive(Clone, Copy, Debug)]
 pub struct Deadline {
     pub session: SessionId,
-    pub at: Millis,
+    pub at: Moment,
 }

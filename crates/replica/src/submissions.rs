@@ -1,6 +1,6 @@
 //! What the shards submit: handshakes, requests and activity.
 
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::write::Write;
 use proto::{OpCode, SessionId};
 use state::messages::{CloseReason, ConnId, Item, Request, ServingState, Submission};
@@ -154,7 +154,7 @@ impl ReplicaState {
         self.clients.unsent.push_back(InFlightRequest { number, cxid, conn, session, kind, follows_read });
     }
 
-    fn on_activity(&mut self, session: SessionId, heard: Millis) {
+    fn on_activity(&mut self, session: SessionId, heard: Moment) {
         if let Some(&LocalClient { has_secret: Some(is_secret), is_replied_after, is_local: false, .. }) =
             self.clients.get(session)
             && heard >= is_replied_after
@@ -173,7 +173,7 @@ impl ReplicaState {
     }
 
     /// All activity on this server is known through this time.
-    pub fn heard_through(&self) -> Millis {
+    pub fn heard_through(&self) -> Moment {
         self.heard_through.iter().copied().min().unwrap_or(self.time.now)
     }
 

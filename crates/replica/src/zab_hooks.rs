@@ -5,7 +5,7 @@ use std::mem;
 use bytes::Bytes;
 use proto::membership::Membership;
 use proto::quorum::Forwarded;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::txn::{Change, Txn};
 use proto::{OpCode, ServerId, SessionId, Zxid};
 use state::acl::Identities;
@@ -108,10 +108,10 @@ impl Application for ReplicaState {
         }
     }
 
-    fn suspend(&mut self, since: Option<Millis>) {
+    fn suspend(&mut self, since: Option<Moment>) {
         (self.leader, self.has_leader) = (None, false);
         self.touched.clear();
-        let may_suspend = |&since: &Millis| {
+        let may_suspend = |&since: &Moment| {
             self.serving == ServingState::Serving && self.time.now < since + SUSPENSION_LIMIT
         };
         self.set_serving(
@@ -165,10 +165,10 @@ impl Application for ReplicaState {
     }
 
     fn shortest_lease(&self) -> Millis {
-        self.clients.shortest_lease.unwrap_or(Millis::NEVER)
+        self.clients.shortest_lease.unwrap_or(Millis::FOREVER)
     }
 
-    fn set_confirmed_at(&mut self, at: Millis) {
+    fn set_confirmed_at(&mut self, at: Moment) {
         self.confirmed_at = at;
     }
 

@@ -3,7 +3,7 @@
 use std::mem;
 
 use proto::read::put_event;
-use proto::time::Millis;
+use proto::time::Moment;
 use proto::{Acl, ErrorCode, EventKind, Perms, Zxid};
 use state::messages::{Batch, ConnId, Item, ServingState};
 use state::tree::LookupHints;
@@ -15,7 +15,7 @@ use crate::shard::prefetch;
 use crate::shard::shard::{Shard, ShardState, find};
 
 impl Shard {
-    pub fn apply(&mut self, batch: &Batch, now: Millis) {
+    pub fn apply(&mut self, batch: &Batch, now: Moment) {
         self.state.now = now;
         self.apply_items(batch);
         self.end_segment();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use crossbeam_channel::Receiver;
-use proto::time::Millis;
+use proto::time::Moment;
 use proto::{ErrorCode, OpCode, SessionId};
 use state::acl::Identities;
 use state::messages::ConnId;
@@ -32,7 +32,7 @@ pub struct Conn {
     /// Bytes received and not yet taken as requests.
     pub input: Vec<u8>,
     /// When the last of `input` arrived.
-    pub received_at: Millis,
+    pub received_at: Moment,
     /// The length of the large frame at the front of `input`, once room has been granted for it.
     pub reserved: usize,
     /// Requests that are taken and unanswered, oldest first.
@@ -42,15 +42,15 @@ pub struct Conn {
     pub output: Output,
 
     /// When the connection is closed if it is still in its present state.
-    pub deadline: Option<Millis>,
+    pub deadline: Option<Moment>,
     /// When the client last moved buffered bytes along, or had none.
-    pub progress_at: Millis,
-    pub heard_at: Millis,
+    pub progress_at: Moment,
+    pub heard_at: Moment,
     /// What the shard's totals now count for this connection.
     pub charged: BufferedBytes,
     pub listed: Listed,
 
-    pub established: Millis,
+    pub established: Moment,
     pub traffic: Traffic,
 }
 
@@ -111,7 +111,7 @@ impl BufferedBytes {
 pub struct QueuedRequest {
     pub xid: i32,
     pub opcode: OpCode,
-    pub received_at: Millis,
+    pub received_at: Moment,
     pub len: usize,
     /// Whether it holds room for a large frame.
     pub reserved: bool,
@@ -140,7 +140,7 @@ impl QueuedRequest {
 }
 
 impl Conn {
-    pub fn new(id: ConnId, peer: SocketAddr, listener: usize, now: Millis) -> Self {
+    pub fn new(id: ConnId, peer: SocketAddr, listener: usize, now: Moment) -> Self {
         Self {
             id,
             peer,

@@ -1,15 +1,8 @@
-//! Why connections end, and a log of it that clients cannot flood.
+//! Why connections end.
 
-use std::fmt::Display;
-use std::net::SocketAddr;
-
-use proto::time::Millis;
 use proto::{DecodeError, SessionId, Zxid};
 use state::acl::AuthError;
 use state::messages::CloseReason;
-
-const LINES_PER_WINDOW: u32 = 20;
-const WINDOW: Millis = Millis(1000);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DisconnectReason {
@@ -75,47 +68,6 @@ impl From<CloseReason> for DisconnectReason {
             CloseReason::SessionExpired => Self::SessionExpired,
             CloseReason::SessionMoved => Self::SessionMoved,
             CloseReason::NotServing => Self::NotServing,
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct DisconnectLog {
-    window_start: Millis,
-    lines: u32,
-    next_refusal_at: Millis,
-}
-
-impl DisconnectLog {
-    pub fn record(&mut self, peer: SocketAddr, session: SessionId, cause: impl Display, now: Millis) {
-        if self.has_room(now) {
-            tracing::warn!(%peer, %session, "closed a connection: {cause}");
-        }
-    }
-
-    /// Counts a line, and says whether to write it.
-    pub fn has_room(&mut self, now: Millis) -> bool {
-        self.roll(now);
-        self.lines += 1;
-        self.lines <= LINES_PER_WINDOW
-    }
-
-    pub fn record_refusal(&mut self, session: SessionId, reason: impl Display, now: Millis) {
-        if now >= self.next_refusal_at {
-            self.next_refusal_at = now + WINDOW;
-            tracing::warn!(%session, "refused a write: {reason}");
-        }
-    }
-
-    pub fn roll(&mut self, now: Millis) {
-        if now - self.window_start >= WINDOW {
-            if self.lines > LINES_PER_WINDOW {
-                tracing::warn!(
-                    "left out {} more lines about closed or refused connections",
-                    self.lines - LINES_PER_WINDOW
-                );
-            }
-            (self.window_start, self.lines) = (now, 0);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::ops::ControlFlow::{
 
 use crossbeam_channel::TryRecvError;
 use proto::connect::{ConnectRequest, ConnectResponse};
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{OpCode, Put, Reader, SessionId};
 use state::messages::{SUSPENSION_LIMIT, ServingState, Submission};
 use state::session::Password;
@@ -124,7 +124,7 @@ impl ShardState {
     }
 
     /// Starts the time that a connection may go unanswered while a leader is found.
-    pub fn suspend(&mut self, conn: &mut Conn, since: Millis) {
+    pub fn suspend(&mut self, conn: &mut Conn, since: Moment) {
         let third = Millis::of_timeout(conn.timeout_ms / 3);
         self.set_deadline(conn, Some(since + third.min(SUSPENSION_LIMIT)));
     }

@@ -5,6 +5,7 @@ pub mod arena;
 pub mod audit;
 pub mod commits;
 pub mod connection;
+pub mod disconnect_log;
 pub mod disconnect_reason;
 pub mod handshake;
 pub mod limits;

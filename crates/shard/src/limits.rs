@@ -1,6 +1,6 @@
 //! The bounds on what a client can make a shard hold, and the load that shards tell each other of.
 
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 
 /// A connection with this much unsent is not served further.
 pub const OUTPUT_PAUSE: usize = 256 << 10;
@@ -45,12 +45,12 @@ pub struct Load {
 #[derive(Default)]
 pub struct TokenBucket {
     spent: u64,
-    filled_at: Millis,
+    filled_at: Moment,
 }
 
 impl TokenBucket {
     /// Each of `shards` buckets has the full size and rate, and charges that many tokens a time.
-    pub fn take(&mut self, throttle: &super::Throttle, shards: u64, now: Millis) -> bool {
+    pub fn take(&mut self, throttle: &super::Throttle, shards: u64, now: Moment) -> bool {
         let period = throttle.connection_fill_time.0.max(1);
         let periods = (now - self.filled_at).0 / period;
         self.filled_at = self.filled_at + Millis(periods * period);

@@ -1,7 +1,7 @@
 //! Answering the oldest request of a connection.
 
 use proto::read::{PING_XID, Read, ReplyHeader};
-use proto::time::Millis;
+use proto::time::Moment;
 use proto::write::{MultiHeader, Write};
 use proto::{ErrorCode, OpCode, Put, Reader, Zxid};
 use state::acl::Identities;
@@ -15,7 +15,7 @@ use crate::shard::disconnect_reason::DisconnectReason;
 use crate::shard::shard::ShardState;
 
 /// A request's xid and opcode, and when it arrived.
-pub type Asked = (i32, OpCode, Millis);
+pub type Asked = (i32, OpCode, Moment);
 
 impl ShardState {
     /// Answers a request that waited in the queue and is the shard's to answer. Returns its cost.

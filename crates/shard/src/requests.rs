@@ -290,7 +290,7 @@ impl ShardState {
             Some(ErrorCode::Unimplemented)
         } else if matches!(opcode, OpCode::Ping | OpCode::CloseSession) {
             None
-        } else if timeout > Millis(0) && self.now - conn.received_at > timeout {
+        } else if timeout > Millis::ZERO && self.now - conn.received_at > timeout {
             self.counters.throttled_ops += 1;
             Some(ErrorCode::ThrottledOp)
         } else if route != Route::Write {

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 
 use ahash::HashMap;
 use measure::{Distribution, MAX_NAMESPACES, NonZeroHistogram, Summary};
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::write::Write;
 use proto::{OpCode, Reader, SessionId};
 use state::tree::{Node, TreeView, path};
@@ -69,7 +69,7 @@ impl<K> Default for Recent<K> {
 }
 
 impl<K: Hash + Eq> Recent<K> {
-    fn add<Q>(&mut self, key: &Q, count: u64, now: Millis)
+    fn add<Q>(&mut self, key: &Q, count: u64, now: Moment)
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
@@ -87,7 +87,7 @@ impl<K: Hash + Eq> Recent<K> {
     }
 
     /// Requests a second. A key may come twice, and its rate is then the sum.
-    pub fn rates(&self, now: Millis) -> impl Iterator<Item = (&K, f64)> {
+    pub fn rates(&self, now: Moment) -> impl Iterator<Item = (&K, f64)> {
         let seconds = (WINDOW.0 + now.0 % WINDOW.0) as f64 / 1000.0;
         let fresh = self.windows.iter().filter(move |(number, _)| number + 1 >= now.0 / WINDOW.0);
         fresh.flat_map(|(_, counts)| counts).map(move |(key, &count)| (key, count as f64 / seconds))
@@ -101,7 +101,7 @@ impl Sampler {
     }
 
     /// Plans the next sample, and returns the weight of this one.
-    fn weigh_sample(&mut self, now: Millis) -> u64 {
+    fn weigh_sample(&mut self, now: Moment) -> u64 {
         let seconds_on = now.0 / 1000 - mem::replace(&mut self.second, now.0 / 1000);
         if seconds_on > 0 {
             let requests = mem::take(&mut self.requests_this_second);
@@ -126,7 +126,7 @@ impl Sampler {
         self.namespaces.get_mut(name)
     }
 
-    fn count_read(&mut self, view: &TreeView, opcode: OpCode, path: &str, weight: u64, now: Millis) {
+    fn count_read(&mut self, view: &TreeView, opcode: OpCode, path: &str, weight: u64, now: Moment) {
         self.subtrees.add(subtree(path), weight, now);
         let Some(node) = view.get(path) else { return };
         let content = match opcode {
@@ -139,7 +139,7 @@ impl Sampler {
         }
     }
 
-    fn count_write(&mut self, view: &TreeView, write: &Write<'_>, weight: u64, now: Millis) {
+    fn count_write(&mut self, view: &TreeView, write: &Write<'_>, weight: u64, now: Moment) {
         let (path, data) = match write {
             Write::Create(create) => (&create.path, create.data),
             Write::SetData { path, data, .. } => (path, *data),
@@ -214,7 +214,7 @@ mod tests {
         let (mut sampler, mut weights) = (Sampler::default(), Vec::new());
         for _ in 0..100_000 {
             if sampler.wants_sample() {
-                weights.push(sampler.weigh_sample(Millis(1000)));
+                weights.push(sampler.weigh_sample(Moment(1000)));
             }
         }
         assert_eq!(weights[..256], [1; 256]);
@@ -230,7 +230,7 @@ mod tests {
         let mut sampler = Sampler::default();
         let mut looked_at = |second: u64, requests: usize| {
             (0..requests)
-                .filter(|_| sampler.wants_sample() && sampler.weigh_sample(Millis(second * 1000)) > 0)
+                .filter(|_| sampler.wants_sample() && sampler.weigh_sample(Moment(second * 1000)) > 0)
                 .count()
         };
         assert!(looked_at(1, 5000) > 256);
@@ -243,9 +243,9 @@ mod tests {
     #[test]
     fn recent_counts_are_bounded_and_fade() {
         let mut recent = Recent::default();
-        (0..5000).for_each(|key| recent.add(&key, 10, Millis(50_000)));
-        assert_eq!(Vec::from_iter(recent.rates(Millis(55_000)).map(|(_, rate)| rate)), [2.0; MAX_RECENT]);
-        assert_eq!(recent.rates(Millis(60_000)).count(), 0);
+        (0..5000).for_each(|key| recent.add(&key, 10, Moment(50_000)));
+        assert_eq!(Vec::from_iter(recent.rates(Moment(55_000)).map(|(_, rate)| rate)), [2.0; MAX_RECENT]);
+        assert_eq!(recent.rates(Moment(60_000)).count(), 0);
     }
 
     #[test]

@@ -140,7 +140,7 @@ impl ShardState {
             }
             Err(error) => {
                 self.counters.auth_failures += 1;
-                if self.log.has_room(self.now) {
+                if self.log.allows_line(self.now) {
                     tracing::warn!(peer = %conn.peer, session = %conn.session, "SASL failed: {error}");
                 }
                 if self.config.settings.required_auth_schemes.iter().any(|scheme| scheme == "sasl") {

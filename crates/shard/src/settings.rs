@@ -87,7 +87,7 @@ impl Default for Throttle {
             max_requests: 0,
             stall_time: Millis(100),
             drop_stale: false,
-            op_wait_time: Millis(0),
+            op_wait_time: Millis::ZERO,
             large_request_threshold: None,
             large_request_max_bytes: 100 << 20,
             connection_tokens: 0,

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use proto::time::Millis;
+use proto::time::Moment;
 use slab::Slab;
 use state::acl::Policy;
 use state::messages::{ConnId, ServingState, Submission};
@@ -25,7 +25,8 @@ use super::watches::Watches;
 use crate::logging::audit::AuditLog;
 use crate::runtime::client_io::admin_queries::Word;
 use crate::security::sasl;
-use crate::shard::disconnect_reason::{DisconnectLog, DisconnectReason};
+use crate::shard::disconnect_log::DisconnectLog;
+use crate::shard::disconnect_reason::DisconnectReason;
 use crate::shard::timers::Activity;
 
 /// Watches of closed connections that are removed in one go.
@@ -50,7 +51,7 @@ pub(crate) struct ShardState {
     pub index: u16,
     pub shards: usize,
     pub config: ShardConfig,
-    pub now: Millis,
+    pub now: Moment,
     pub serving: ServingState,
     /// Under a count of the shard's own, so that holding it writes to nothing that cores share.
     pub view: Option<Rc<TreeView>>,
@@ -63,7 +64,7 @@ pub(crate) struct ShardState {
     pub unblocked: Vec<ConnId>,
     /// The line of connections that wait for room.
     pub waiting: Vec<ConnId>,
-    pub deadlines: BTreeSet<(Millis, ConnId)>,
+    pub deadlines: BTreeSet<(Moment, ConnId)>,
     pub activity: Activity,
 
     pub submissions: Vec<Submission>,
@@ -82,7 +83,7 @@ pub(crate) struct ShardState {
     /// Room granted to large frames, from their first bytes until they are answered.
     pub reserved: usize,
     /// When the line for room, and buffers that are short, are next looked at.
-    pub review_at: Millis,
+    pub review_at: Moment,
     pub handshake_tokens: TokenBucket,
 
     pub buffers: Buffers,
@@ -112,7 +113,7 @@ pub(crate) fn find(conns: &mut Slab<Conn>, id: ConnId) -> Option<&mut Conn> {
 }
 
 impl Shard {
-    pub fn new(index: u16, shards: usize, config: ShardConfig, now: Millis) -> Self {
+    pub fn new(index: u16, shards: usize, config: ShardConfig, now: Moment) -> Self {
         let budget = (config.settings.buffer_budget / shards).max(limits::SHARD_BUDGET_MIN);
         let state = ShardState {
             index,
@@ -153,7 +154,7 @@ impl Shard {
     }
 
     /// Returns the slot by which the transport names the connection.
-    pub fn open(&mut self, peer: SocketAddr, listener: usize, now: Millis) -> usize {
+    pub fn open(&mut self, peer: SocketAddr, listener: usize, now: Moment) -> usize {
         let (state, entry) = (&mut self.state, self.conns.vacant_entry());
         let slot = entry.key();
         state.generation = state.generation.wrapping_add(1);
@@ -180,7 +181,7 @@ impl Shard {
 
     /// The shard must have been given every batch that was released before these bytes arrived.
     /// The guess is for their first request, and from the shard's present root.
-    pub fn receive(&mut self, slot: usize, bytes: &[u8], hint: LookupHint<'_>, now: Millis) {
+    pub fn receive(&mut self, slot: usize, bytes: &[u8], hint: LookupHint<'_>, now: Moment) {
         let (state, conn) = (&mut self.state, &mut self.conns[slot]);
         state.now = now;
         state.counters.bytes_received += bytes.len() as u64;
@@ -198,7 +199,7 @@ impl Shard {
     }
 
     /// Gives a turn to each connection that is due one.
-    pub fn work(&mut self, now: Millis) {
+    pub fn work(&mut self, now: Moment) {
         self.state.now = now;
         for _ in 0..self.state.runnable.len() {
             let id = self.state.runnable.pop_front().expect("turns only add to the list");
@@ -318,7 +319,7 @@ impl ShardState {
         }
     }
 
-    pub fn set_deadline(&mut self, conn: &mut Conn, deadline: Option<Millis>) {
+    pub fn set_deadline(&mut self, conn: &mut Conn, deadline: Option<Moment>) {
         if let Some(old) = mem::replace(&mut conn.deadline, deadline) {
             self.deadlines.remove(&(old, conn.id));
         }

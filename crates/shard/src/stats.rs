@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 pub use measure::Summary;
-use proto::time::Millis;
+use proto::time::Moment;
 use proto::{OpCode, SessionId, Zxid};
 
 pub use super::sampler::{Sampler, Usage};
@@ -119,7 +119,7 @@ pub struct ConnectionInfo {
     pub is_writing: bool,
     pub outstanding: usize,
     /// On the monotonic clock.
-    pub established: Millis,
+    pub established: Moment,
     pub session: Option<SessionId>,
     pub timeout_ms: i32,
     pub traffic: Traffic,
@@ -134,7 +134,7 @@ pub struct Traffic {
     /// The last xid that was not one of the negative, special ones.
     pub last_xid: Option<i32>,
     /// Its opcode (`CreateSession` for a handshake), its zxid and when it was made.
-    pub last_reply: Option<(OpCode, Zxid, Millis)>,
+    pub last_reply: Option<(OpCode, Zxid, Moment)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

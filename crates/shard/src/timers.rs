@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use proto::SessionId;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use state::messages::{ConnId, Submission};
 use state::session::lease_of;
 
@@ -23,30 +23,26 @@ const SHED_STEP: usize = 1 << 20;
 pub struct Activity {
     heard: Vec<ConnId>,
     /// The same, for connections that have closed since.
-    departed: Vec<(SessionId, Millis)>,
-    reported_at: Millis,
-    due: Millis,
+    departed: Vec<(SessionId, Moment)>,
+    reported_at: Moment,
+    due: Moment,
     /// The oldest report since which the sequencer has not been seen to run.
-    unanswered_since: Option<Millis>,
-}
-
-pub fn next_multiple(interval: Millis, now: Millis) -> Millis {
-    Millis((now.0 / interval.0 + 1) * interval.0)
+    unanswered_since: Option<Moment>,
 }
 
 impl Activity {
-    pub fn new(interval: Millis, now: Millis) -> Self {
+    pub fn new(interval: Millis, now: Moment) -> Self {
         Self {
             heard: Vec::new(),
             departed: Vec::new(),
             reported_at: now,
-            due: next_multiple(interval, now),
+            due: now.next_multiple(interval),
             unanswered_since: None,
         }
     }
 
     #[inline]
-    pub(crate) fn hear(&mut self, conn: &mut Conn, now: Millis) {
+    pub(crate) fn hear(&mut self, conn: &mut Conn, now: Moment) {
         conn.heard_at = now;
         if !conn.listed.heard && conn.has_session() {
             conn.listed.heard = true;
@@ -63,7 +59,7 @@ impl Activity {
 
 impl Shard {
     /// Call this after reading the sockets that are ready, so that a report leaves nobody out.
-    pub fn tick(&mut self, now: Millis) {
+    pub fn tick(&mut self, now: Moment) {
         self.state.now = now;
         while let Some(&(at, id)) = self.state.deadlines.first()
             && at <= now
@@ -75,19 +71,19 @@ impl Shard {
         }
         if now >= self.state.activity.due && !self.state.is_congested {
             self.report_activity();
-            self.state.log.roll(now);
+            self.state.log.report_left_out(now);
             self.state.shed_above = 2 * self.state.budget;
         }
     }
 
     #[inline]
-    pub fn is_report_due(&self, now: Millis) -> bool {
+    pub fn is_report_due(&self, now: Moment) -> bool {
         now >= self.state.activity.due
     }
 
     /// The sequencer ends the leases of a member that is cut off, and this does so if the sequencer is stuck.
     /// Each report wakes it, so only the time from a report that it has not answered counts.
-    pub fn watch_sequencer(&mut self, alive_at: Millis, now: Millis) {
+    pub fn watch_sequencer(&mut self, alive_at: Moment, now: Moment) {
         let activity = &mut self.state.activity;
         let since = activity.unanswered_since.filter(|&since| alive_at < since).unwrap_or(now);
         activity.unanswered_since = Some(since);
@@ -102,7 +98,7 @@ impl Shard {
     }
 
     /// When `tick` is next needed, if that is before the next multiple of the activity interval.
-    pub fn next_deadline(&self) -> Option<Millis> {
+    pub fn next_deadline(&self) -> Option<Moment> {
         let state = &self.state;
         let deadlines = [
             state.deadlines.first().map(|&(at, _)| at),
@@ -110,7 +106,7 @@ impl Shard {
             state.is_congested.then(|| state.now + RETRY),
         ];
         let first = deadlines.into_iter().flatten().min()?;
-        (first < next_multiple(state.config.settings.activity_interval, state.now)).then_some(first)
+        (first < state.now.next_multiple(state.config.settings.activity_interval)).then_some(first)
     }
 
     fn on_deadline(&mut self, id: ConnId) {
@@ -153,7 +149,7 @@ impl Shard {
         });
         // If this thread has stood still, pings may lie unread. They get a whole interval to be found.
         let through = now.min(activity.reported_at + interval + interval);
-        activity.due = next_multiple(interval, if through < now { now + interval - Millis(1) } else { now });
+        activity.due = (if through < now { now + interval - Millis(1) } else { now }).next_multiple(interval);
         activity.reported_at = now;
         state.submissions.push(Submission::Activity { shard: state.index, through, last_heard });
     }
@@ -215,7 +211,7 @@ impl Shard {
 }
 
 /// Whether the client is why the connection's buffers have stood still.
-fn is_stalled(conn: &Conn, now: Millis) -> bool {
+fn is_stalled(conn: &Conn, now: Moment) -> bool {
     let waits_for_client = conn.output.len() > 0 || conn.pause.is_none() && !conn.input.is_empty();
     waits_for_client && now - conn.progress_at >= limits::STALL
 }

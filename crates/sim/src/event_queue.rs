@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use proto::time::Millis;
+use proto::time::Moment;
 use replica::Time;
 
 use super::Node;
@@ -57,6 +57,6 @@ impl EventQueue {
 
     pub fn time(&self) -> Time {
         let ms = self.now / MS;
-        Time { now: Millis(ms), wall_ms: WALL_MS_AT_START + ms as i64 }
+        Time { now: Moment(ms), wall_ms: WALL_MS_AT_START + ms as i64 }
     }
 }

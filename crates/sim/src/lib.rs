@@ -52,6 +52,7 @@ struct Sim {
 impl Sim {
     /// No server runs yet.
     fn new(layout: Layout, seed: u64) -> Self {
+        state::tree::path::use_fixed_hash_key();
         if std::env::var_os("SIM_LOG").is_some() {
             let logger = tracing_subscriber::fmt().without_time().with_target(false).with_test_writer();
             // Another test of this process may have been first.

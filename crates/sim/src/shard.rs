@@ -1,6 +1,6 @@
 //! A model of a shard: it follows the commit stream, checks it, and reports activity.
 
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{SessionId, Zxid};
 use state::messages::{Batch, CloseReason, Item, ServingState, Submission};
 use state::tree::TreeView;
@@ -19,8 +19,8 @@ pub struct Shard {
     pub view: Option<TreeView>,
     /// Its last txn.
     zxid: Zxid,
-    pub heard: Vec<(SessionId, Millis)>,
-    reported_at: Millis,
+    pub heard: Vec<(SessionId, Moment)>,
+    reported_at: Moment,
     /// The events that led to `view`, and those that a watcher has been told of, if one can exist.
     events_due: EventSum,
     events_told: Option<EventSum>,
@@ -28,12 +28,12 @@ pub struct Shard {
 
 impl Default for Shard {
     fn default() -> Self {
-        Self::new(Millis(0))
+        Self::new(Moment::ZERO)
     }
 }
 
 impl Shard {
-    pub fn new(now: Millis) -> Self {
+    pub fn new(now: Moment) -> Self {
         Self {
             service: ServingState::Down,
             view: None,
@@ -53,7 +53,7 @@ impl Shard {
         self.service == ServingState::Serving
     }
 
-    pub fn report_due(&self) -> Millis {
+    pub fn report_due(&self) -> Moment {
         self.reported_at + ACTIVITY_INTERVAL
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{ErrorCode, EventKind, OpCode, SessionId, Zxid};
 
 use crate::acl::{AclList, Identities};
@@ -31,7 +31,7 @@ pub enum Submission {
     Disconnected { conn: ConnId },
     /// Sent each time the clock passes a multiple of the activity interval, even when empty.
     /// Any session of this shard that is not listed was silent from the last report to `through`.
-    Activity { shard: u16, through: Millis, last_heard: Vec<(SessionId, Millis)> },
+    Activity { shard: u16, through: Moment, last_heard: Vec<(SessionId, Moment)> },
 }
 
 /// A write whose body decodes, or a sync.
@@ -132,7 +132,7 @@ pub enum ServingState {
     /// shard answers nothing itself, not even a ping. Each is closed a third of its timeout or
     /// `SUSPENSION_LIMIT` after `since`, whichever is sooner. New handshakes wait, on the same terms.
     Suspended {
-        since: Millis,
+        since: Moment,
     },
     Serving,
     /// There is no quorum. Only new sessions that accept it are admitted, and the shard refuses

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 use proto::Zxid;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use zab::storage_commands::{Command, Completion, LogRead};
 
 use super::appender::{Appender, LogWrite};
@@ -65,7 +65,7 @@ pub struct Store {
     committed: Zxid,
     /// What the progress record was last given, and when it may next be.
     recorded: Reach,
-    record_at: Millis,
+    record_at: Moment,
     is_closing: bool,
     /// False from finding a loss until the history is replaced. The files are then left alone.
     is_whole: bool,
@@ -97,7 +97,7 @@ impl Store {
             logged: Zxid::ZERO,
             committed: Zxid::ZERO,
             recorded: Reach::default(),
-            record_at: Millis(0),
+            record_at: Moment::ZERO,
             is_closing: false,
             is_whole,
             reads: VecDeque::new(),
@@ -167,21 +167,21 @@ impl Store {
     /// Brings the progress record up to date, if that is due. Returns when to call it again, unless
     /// something else happens first.
     #[inline]
-    pub fn record_progress(&mut self, now: Millis) -> Millis {
+    pub fn record_progress(&mut self, now: Moment) -> Moment {
         let reach = self.reach();
         if reach == self.recorded
             || !self.is_whole
             || self.is_busy(Lane::Progress)
             || self.is_busy(Lane::Ordered)
         {
-            return Millis::NEVER;
+            return Moment::NEVER;
         }
         if now < self.record_at && !reach.is_final {
             return self.record_at;
         }
         (self.recorded, self.record_at) = (reach, now + RECORD_GAP);
         self.start(Work::Record(reach));
-        Millis::NEVER
+        Moment::NEVER
     }
 
     fn reach(&self) -> Reach {

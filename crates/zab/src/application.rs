@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use proto::membership::Membership;
 use proto::quorum::Forwarded;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{Identity, ServerId, SessionId, Zxid};
 use state::acl::Identities;
 use state::prep::Reconfigure;
@@ -40,7 +40,7 @@ pub trait Application {
     fn show_members(&mut self, members: &Membership);
 
     /// There is no leader any more. Connections are held, or else closed.
-    fn suspend(&mut self, hold_since: Option<Millis>);
+    fn suspend(&mut self, hold_since: Option<Moment>);
     /// All that is applied is committed. Publishes it, and settles the writes of held connections.
     fn resume(&mut self, duty: ServingRole);
     /// False if no state is known to be committed.
@@ -50,7 +50,7 @@ pub trait Application {
     /// Closes the connections whose leases end within so long a silence.
     fn end_leases_within(&mut self, silence: Millis);
     /// When the leader last had a quorum, as far as this server knows.
-    fn set_confirmed_at(&mut self, at: Millis);
+    fn set_confirmed_at(&mut self, at: Moment);
     fn passwords(&mut self) -> (&mut Passwords, &TreeData);
 
     /// Hands over the requests of this server's clients that the leader has not been sent.
@@ -95,7 +95,7 @@ pub trait Application {
 pub struct Overdue {
     /// `None` if it may be connected to any learner.
     pub owner: Option<LinkId>,
-    pub deadline: Millis,
+    pub deadline: Moment,
     pub lease: Millis,
 }
 

@@ -1,6 +1,6 @@
 //! Heartbeats, and when the lack of them counts.
 
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 
 use crate::peer_state::peer::PeerState;
 
@@ -25,15 +25,15 @@ pub(crate) fn heartbeat_gap(peer: &PeerState) -> Millis {
 pub(crate) struct RoundTrip {
     peak: Millis,
     /// The nonce of the PING that is being timed, and when it left.
-    timed: Option<(i64, Millis)>,
+    timed: Option<(i64, Moment)>,
 }
 
 impl RoundTrip {
-    pub fn on_ping(&mut self, nonce: i64, now: Millis) {
+    pub fn on_ping(&mut self, nonce: i64, now: Moment) {
         self.timed.get_or_insert((nonce, now));
     }
 
-    pub fn on_echo(&mut self, nonce: i64, now: Millis) {
+    pub fn on_echo(&mut self, nonce: i64, now: Moment) {
         if let Some((_, sent)) = self.timed.take_if(|&mut (timed, _)| nonce >= timed) {
             self.peak = (now - sent).max(Millis(self.peak.0 * 15 / 16));
         }
@@ -48,19 +48,19 @@ impl RoundTrip {
 /// A deadline that counts as missed only if it still is a moment after that was noticed.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ConfirmedDeadline {
-    noticed_at: Option<Millis>,
+    noticed_at: Option<Moment>,
 }
 
 impl ConfirmedDeadline {
     /// Gives the time at which the miss was noticed, once it is confirmed.
-    pub fn check(&mut self, now: Millis, due: Millis) -> Option<Millis> {
+    pub fn check(&mut self, now: Moment, due: Moment) -> Option<Moment> {
         self.noticed_at = (now >= due).then(|| self.noticed_at.filter(|&at| at >= due).unwrap_or(now));
         self.noticed_at.filter(|&at| now >= at + CONFIRMATION)
     }
 
     /// When a check may next give something new.
-    pub fn next_check(&self, now: Millis, due: Millis) -> Millis {
+    pub fn next_check(&self, now: Moment, due: Moment) -> Moment {
         let confirmed_at = self.noticed_at.filter(|&at| at >= due).map(|at| at + CONFIRMATION);
-        confirmed_at.map_or(due.max(now + Millis(1)), |at| if at > now { at } else { Millis::NEVER })
+        confirmed_at.map_or(due.max(now + Millis(1)), |at| if at > now { at } else { Moment::NEVER })
     }
 }

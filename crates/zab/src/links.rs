@@ -5,7 +5,7 @@ use std::mem;
 
 use proto::ServerId;
 use proto::membership::{Address, Member};
-use proto::time::Millis;
+use proto::time::Moment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u64);
@@ -34,14 +34,14 @@ pub enum NetCommand {
 pub(crate) enum LinkKind {
     /// Accepted on the election port, and not yet introduced.
     Unidentified {
-        until: Millis,
+        until: Moment,
     },
     Election(ServerId),
     /// Asks a server with a higher id to dial us.
     CallBack(ServerId),
     /// Accepted on the quorum port while we do not lead.
     Waiting {
-        until: Millis,
+        until: Moment,
     },
     Learner,
     Upstream,
@@ -50,11 +50,11 @@ pub(crate) enum LinkKind {
 impl LinkKind {
     /// When the link is closed, unless it has found another purpose. A learner that has skipped
     /// the election's final wait is not sent away just before ours ends at `wins_at`.
-    pub fn expiry(self, wins_at: Option<Millis>) -> Millis {
+    pub fn expiry(self, wins_at: Option<Moment>) -> Moment {
         match self {
             Self::Unidentified { until } => until,
             Self::Waiting { until } => until.max(wins_at.unwrap_or_default()),
-            _ => Millis::NEVER,
+            _ => Moment::NEVER,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What a member of an ensemble tells operators of itself.
 
 use proto::membership::Membership;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId};
 
 use super::PeerCounts;
@@ -29,7 +29,7 @@ pub struct PeerStatus {
 
 #[derive(Clone, Debug, Default)]
 pub struct LeaderStatus {
-    pub since: Millis,
+    pub since: Moment,
     pub learners: Vec<LearnerStatus>,
     pub pending_syncs: usize,
     /// Last, smallest and largest, in bytes.

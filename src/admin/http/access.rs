@@ -13,8 +13,9 @@ use super::{Request, Site, credentials};
 use crate::admin::Monitor;
 use crate::admin::metrics::ZnodeNames;
 use crate::admin::words::NOT_SERVING;
+use crate::logging::throttled::warn_throttled;
+use crate::security::sasl;
 use crate::security::tls::TlsListenerConfig;
-use crate::security::{complain, sasl};
 
 const WHO_QUALIFIES: &str = "It takes the super user, or an identity to which the ACL of / gives all five \
     permissions by name; world:anyone does not count";
@@ -90,7 +91,7 @@ fn check_credential(monitor: &Monitor, request: &Request, address: IpAddr) -> Re
     if policy.grants_all_by_name(root.acl_of(root.get("/").expect("a tree has its root")), &who) {
         return Ok(());
     }
-    complain(format_args!("refused the credential of {} on the admin port", request.peer));
+    warn_throttled(format_args!("refused the credential of {} on the admin port", request.peer));
     Err(Refusal(StatusCode::FORBIDDEN, "Not authorized".into()))
 }
 

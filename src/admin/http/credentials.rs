@@ -9,7 +9,7 @@ use hyper::header::AUTHORIZATION;
 use state::acl::{Identities, Policy};
 
 use super::Request;
-use crate::security::complain;
+use crate::logging::throttled::warn_throttled;
 use crate::security::sasl::{Exchange, Step};
 
 /// Takes the token in `Authorization: sasl <base64>`, and returns the `WWW-Authenticate` that answers
@@ -19,7 +19,8 @@ pub(super) fn take_sasl(request: &mut Request, exchange: &mut Exchange) -> Optio
         (request.guard.sasl.clone()?, request.header(AUTHORIZATION)?.strip_prefix(b"sasl")?);
     let token = BASE64_STANDARD.decode(token.trim_ascii()).ok()?;
     let step = server.acceptor.step(mem::take(exchange), &token);
-    let failure = |error: &_| complain(format_args!("SASL over HTTP from {} failed: {error}", request.peer));
+    let failure =
+        |error: &_| warn_throttled(format_args!("SASL over HTTP from {} failed: {error}", request.peer));
     let reply = match step.inspect_err(failure).ok()? {
         Step::Challenge(next, challenge) => {
             *exchange = next;

@@ -17,7 +17,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use measure::Seldom;
+use measure::LogThrottle;
 use rustix::process::geteuid;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -31,7 +31,7 @@ use tokio_rustls::TlsAcceptor;
 use super::{Guard, Peer, Reply, Request, credentials, routes};
 use crate::admin::Monitor;
 use crate::host::clock;
-use crate::security::complain;
+use crate::logging::throttled::warn_throttled;
 use crate::security::sasl::Exchange;
 use crate::security::tls::FIRST_BYTE;
 
@@ -119,11 +119,11 @@ impl Port {
                     });
                 }
                 // Somebody has widened the file's mode.
-                Ok((uid, _)) => complain(format_args!(
+                Ok((uid, _)) => warn_throttled(format_args!(
                     "refused user {uid} on the control socket, which is for user {own_uid} and root"
                 )),
                 Err(error) => {
-                    complain(format_args!("cannot take a caller of the control socket: {error}"));
+                    warn_throttled(format_args!("cannot take a caller of the control socket: {error}"));
                     tokio::time::sleep(ACCEPT_RETRY).await;
                 }
             }
@@ -131,7 +131,7 @@ impl Port {
     }
 
     async fn accept(self: Arc<Self>, listener: tokio::net::TcpListener) {
-        let (room, mut seldom) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Seldom::default());
+        let (room, mut throttle) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), LogThrottle::default());
         loop {
             let cause = match (listener.accept().await, room.clone().try_acquire_owned()) {
                 (Ok((stream, peer)), Ok(place)) => {
@@ -140,7 +140,7 @@ impl Port {
                     let served = self.clone().greet(stream, peer.ip());
                     tokio::spawn(async move {
                         if let Err(error) = served.await {
-                            complain(format_args!("refused {peer} on the admin port: {error}"));
+                            warn_throttled(format_args!("refused {peer} on the admin port: {error}"));
                         }
                         drop(place);
                     });
@@ -152,7 +152,7 @@ impl Port {
                     format!("for want of resources: {error}")
                 }
             };
-            if seldom.is_due(clock::now()) {
+            if throttle.allows(clock::now()) {
                 tracing::warn!("refused an HTTP connection {cause}");
             }
         }

@@ -11,7 +11,7 @@ use std::{env, fs, io, iter, thread};
 
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
-use measure::Seldom;
+use measure::LogThrottle;
 use proto::{ErrorCode, OpCode, SessionId};
 use state::acl::{Identities, Policy};
 use tracing::Level;
@@ -122,7 +122,7 @@ struct Writer {
 
 impl Writer {
     fn run(self) {
-        let mut seldom = Seldom::default();
+        let mut throttle = LogThrottle::default();
         while let Ok(first) = self.queue.recv() {
             let (mut lines, mut taken, mut stop) = (self.file.lines(), 0, None);
             let mut events = iter::once(first).chain(self.queue.try_iter());
@@ -138,7 +138,7 @@ impl Writer {
             }
             if let Err(error) = lines.write() {
                 self.tally.lost.fetch_add(taken, Relaxed);
-                if seldom.is_due(clock::now()) {
+                if throttle.allows(clock::now()) {
                     tracing::error!("cannot write the audit log: {error}");
                 }
             }

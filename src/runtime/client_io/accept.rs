@@ -24,8 +24,7 @@ use crate::runtime::client_io::admin_queries::{ShardMessage, ShardSender};
 use crate::runtime::client_io::tls_acceptor::TlsAcceptor;
 use crate::security::tls::{Records, TlsListenerConfig};
 use crate::shard::Settings;
-use crate::shard::disconnect_reason::DisconnectLog;
-use crate::shard::timers::next_multiple;
+use crate::shard::disconnect_log::DisconnectLog;
 
 /// How long to leave the listeners alone when descriptors or memory have run out.
 const BACK_OFF: Duration = Duration::from_millis(50);
@@ -143,8 +142,8 @@ impl Acceptor {
             let now = clock::now();
             if now >= report_at {
                 self.shards.iter().for_each(|shard| shard.waker.wake());
-                self.log.roll(now);
-                report_at = next_multiple(self.settings.activity_interval, now);
+                self.log.report_left_out(now);
+                report_at = now.next_multiple(self.settings.activity_interval);
             }
             let timeout = Timespec::try_from(Duration::from_millis((report_at - now).0)).ok();
             match poll(&mut polled, timeout.as_ref()) {

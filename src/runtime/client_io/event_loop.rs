@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use glommio::timer::Timer;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 
 use super::accept::Accepted;
 use super::socket::{ClientStream, READY, Socket};
@@ -60,14 +60,14 @@ struct EventLoop {
     ready: Vec<usize>,
     /// Sockets whose replies wait for more to join them, while the shard has other work.
     corked: Vec<usize>,
-    uncork_at: Millis,
+    uncork_at: Moment,
     /// Counts the rounds.
     round: u64,
     /// What TLS makes of one receive or one send.
     scratch: Vec<u8>,
     /// This shard's part of the total load.
     shared_load: [usize; 3],
-    timer: Option<(Millis, Timer)>,
+    timer: Option<(Moment, Timer)>,
 }
 
 impl Driver {
@@ -77,7 +77,7 @@ impl Driver {
             sockets: Vec::new(),
             ready: Vec::new(),
             corked: Vec::new(),
-            uncork_at: Millis(0),
+            uncork_at: Moment::ZERO,
             round: 0,
             scratch: Vec::new(),
             shared_load: [0; 3],
@@ -145,7 +145,7 @@ impl EventLoop {
         if is_idle {
             idle_poller.arm(task.waker());
         }
-        let deadline = if is_idle { shard.next_deadline() } else { Some(Millis(0)) };
+        let deadline = if is_idle { shard.next_deadline() } else { Some(Moment::ZERO) };
         let Some(deadline) = deadline else {
             self.timer = None;
             return;
@@ -165,7 +165,7 @@ impl EventLoop {
         self.timer = Some((deadline, timer));
     }
 
-    fn catch_up(&mut self, now: Millis) {
+    fn catch_up(&mut self, now: Moment) {
         let Driver { shard, bus, .. } = &mut self.driver;
         bus.catch_up(|batch| shard.apply(batch, now));
         self.exchange_load();
@@ -211,7 +211,7 @@ impl EventLoop {
     }
 
     /// Returns the time afterwards.
-    fn serve(&mut self, received: &mut RecvBatch) -> Millis {
+    fn serve(&mut self, received: &mut RecvBatch) -> Moment {
         let mut now = clock::now();
         // Whatever the clients had heard of when they sent these bytes has been released by now.
         self.catch_up(now);
@@ -278,7 +278,7 @@ impl EventLoop {
         }
     }
 
-    fn take_messages(&mut self, task: &Waker, now: Millis) {
+    fn take_messages(&mut self, task: &Waker, now: Moment) {
         for _ in 0..MESSAGES_PER_ROUND {
             if self.driver.messages.is_empty() {
                 return;
@@ -294,7 +294,7 @@ impl EventLoop {
         }
     }
 
-    fn open(&mut self, accepted: Accepted, task: &Waker, now: Millis) {
+    fn open(&mut self, accepted: Accepted, task: &Waker, now: Moment) {
         let slot = self.driver.shard.open(accepted.peer, accepted.listener, now);
         if let Some(subject) = accepted.subject {
             self.driver.shard.certify(slot, subject);

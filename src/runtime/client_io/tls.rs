@@ -1,6 +1,6 @@
 //! TLS between a connection's socket and the shard. No I/O: the transport brings and takes the bytes.
 
-use proto::time::Millis;
+use proto::time::Moment;
 use state::tree::LookupHint;
 
 use crate::security::tls::Records;
@@ -31,7 +31,7 @@ impl Tls {
         slot: usize,
         cipher: &[u8],
         scratch: &mut Vec<u8>,
-        now: Millis,
+        now: Moment,
     ) {
         scratch.clear();
         let outcome = self.records.open(cipher, scratch);

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use proto::SessionId;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use rustix::event::epoll::{
     EventData, EventFlags, {self},
 };
@@ -26,7 +26,7 @@ use super::accept::Accepted;
 use crate::host::clock;
 use crate::runtime::client_io::admin_queries::{ShardMessage, ShardSender};
 use crate::security::tls::{FIRST_BYTE, Records, TlsListenerConfig};
-use crate::shard::disconnect_reason::DisconnectLog;
+use crate::shard::disconnect_log::DisconnectLog;
 
 /// Unfinished handshakes of one greeter. Past it the oldest goes, so idle callers keep nobody out.
 const HANDSHAKES_MAX: usize = 4096;
@@ -46,7 +46,7 @@ struct Handshake {
     listener_tls: TlsListenerConfig,
     /// `None` until the first byte has come.
     tls: Option<Connection>,
-    deadline: Millis,
+    deadline: Moment,
 }
 
 struct HandshakeLoop {

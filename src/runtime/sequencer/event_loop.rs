@@ -5,7 +5,7 @@ use std::{io, thread};
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use replica::{Effects, LinkEvent, Replica, Time};
 use storage::{LogWrite, Store};
 use zab::{LinkId, NetCommand, SaveMembers};
@@ -42,12 +42,12 @@ pub(super) struct Sequencer {
     helpers: Helpers,
     peers: PeerSockets,
     effects: Effects,
-    now: Millis,
+    now: Moment,
     idle_spin: IdleSpin,
     purge_interval: Millis,
-    purge_at: Millis,
-    record_at: Millis,
-    stop_by: Millis,
+    purge_at: Moment,
+    record_at: Moment,
+    stop_by: Moment,
 }
 
 pub(super) fn time() -> Time {
@@ -76,10 +76,10 @@ impl Sequencer {
             now,
             idle_spin,
             purge_interval: purge_interval
-                .map_or(Millis::NEVER, |interval| Millis(interval.as_millis() as u64)),
-            purge_at: purge_interval.map_or(Millis::NEVER, |_| now),
-            record_at: Millis::NEVER,
-            stop_by: Millis::NEVER,
+                .map_or(Millis::FOREVER, |interval| Millis(interval.as_millis() as u64)),
+            purge_at: purge_interval.map_or(Moment::NEVER, |_| now),
+            record_at: Moment::NEVER,
+            stop_by: Moment::NEVER,
         }
     }
 
@@ -275,7 +275,7 @@ impl Sequencer {
             .min(self.stop_by);
         let timeout = (deadline - self.now).min(LONGEST_SLEEP);
         let is_busy = self.report_stored()
-            || timeout == Millis(0)
+            || timeout == Millis::ZERO
             || self.replica.has_work()
             || self.has_stopped()
             || self.finds_work_by_spinning()?;

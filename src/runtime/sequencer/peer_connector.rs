@@ -17,9 +17,9 @@ use socket2::{SockRef, TcpKeepalive};
 use zab::{LinkId, Port};
 
 use super::handle::{Control, ControlSender};
+use crate::logging::throttled::warn_throttled;
 use crate::runtime::sequencer::peer_handshake;
 use crate::runtime::sequencer::peer_handshake::PeerStream;
-use crate::security::complain;
 use crate::security::sasl::QuorumAuth;
 use crate::security::tls::{Context, TlsListenerConfig};
 
@@ -113,7 +113,7 @@ impl PeerConnector {
                     .ok()?;
                 peer_handshake::dialled(socket, address, &greeting, &network)
                     .inspect_err(|error| {
-                        complain(format_args!("cannot secure the link to {address}: {error:#}"))
+                        warn_throttled(format_args!("cannot secure the link to {address}: {error:#}"))
                     })
                     .ok()
             };
@@ -269,5 +269,5 @@ fn admit(
 }
 
 fn refuse(caller: SocketAddr, port: Port, error: &dyn Display) {
-    complain(format_args!("refused {caller} on the {port:?} port: {error:#}"));
+    warn_throttled(format_args!("refused {caller} on the {port:?} port: {error:#}"));
 }

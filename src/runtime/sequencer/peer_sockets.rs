@@ -6,13 +6,13 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 
 use ahash::HashMap;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use replica::{LinkEvent, Replica};
 use zab::LinkId;
 
 use super::ring::{Operation, Ring};
+use crate::logging::throttled::warn_throttled;
 use crate::runtime::sequencer::peer_handshake::PeerStream;
-use crate::security::complain;
 use crate::security::tls::Records;
 
 const RECEIVE_BYTES: usize = 256 * 1024;
@@ -35,7 +35,7 @@ struct PeerSocket {
 #[derive(Default)]
 pub(super) struct PeerSockets {
     sockets: HashMap<LinkId, PeerSocket>,
-    lingering: VecDeque<(Millis, LinkId)>,
+    lingering: VecDeque<(Moment, LinkId)>,
     /// Receives to start again, once the shards can take what they may bring.
     idle: Vec<Operation>,
     decrypted: Vec<u8>,
@@ -71,7 +71,7 @@ impl PeerSockets {
         peer.send_more(link, ring)
     }
 
-    pub fn close(&mut self, link: LinkId, now: Millis, ring: &mut Ring) -> io::Result<()> {
+    pub fn close(&mut self, link: LinkId, now: Moment, ring: &mut Ring) -> io::Result<()> {
         let Some(peer) = self.sockets.get_mut(&link).filter(|peer| peer.socket.is_some()) else {
             self.sockets.remove(&link);
             return Ok(());
@@ -110,7 +110,7 @@ impl PeerSockets {
                 }
                 if let Some(Err(error)) = &opened {
                     let peer = socket.peer_addr().map_or("a server".into(), |address| address.to_string());
-                    complain(format_args!("TLS with {peer} failed: {error}"));
+                    warn_throttled(format_args!("TLS with {peer} failed: {error}"));
                 }
                 if matches!(opened, Some(Ok(true) | Err(_))) {
                     self.abandon(link);
@@ -147,11 +147,11 @@ impl PeerSockets {
     }
 
     /// Returns when it should be called again.
-    pub fn end_lingering(&mut self, now: Millis) -> Millis {
+    pub fn end_lingering(&mut self, now: Moment) -> Moment {
         while let Some((_, link)) = self.lingering.pop_front_if(|(until, _)| now >= *until) {
             self.abandon(link);
         }
-        self.lingering.front().map_or(Millis::NEVER, |&(until, _)| until)
+        self.lingering.front().map_or(Moment::NEVER, |&(until, _)| until)
     }
 
     pub fn has_sent_all(&self) -> bool {

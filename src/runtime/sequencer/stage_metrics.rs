@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use measure::{Distribution, Seldom};
-use proto::time::Millis;
+use measure::{Distribution, LogThrottle};
+use proto::time::Moment;
 use proto::{Reader, Zxid};
 use replica::status::{Progress, ZabState};
 use replica::{Effects, Time};
@@ -68,7 +68,7 @@ pub(super) struct StageMetrics {
     writing_since: Option<Instant>,
     txns_written: u64,
     slow_flush: Duration,
-    seldom: Seldom,
+    throttle: LogThrottle,
     background_since: Instant,
     snapshots_written: u64,
 }
@@ -79,7 +79,7 @@ impl StageMetrics {
         Self {
             timings: Timings::default(),
             now,
-            time: Time { now: Millis(0), wall_ms: 0 },
+            time: Time { now: Moment::ZERO, wall_ms: 0 },
             is_member,
             progress: Progress { state, is_leading: false, proposals: 0 },
             state_since: now,
@@ -88,7 +88,7 @@ impl StageMetrics {
             writing_since: None,
             txns_written: 0,
             slow_flush,
-            seldom: Seldom::default(),
+            throttle: LogThrottle::default(),
             background_since: now,
             snapshots_written: 0,
         }
@@ -206,7 +206,7 @@ impl StageMetrics {
         self.timings.bytes_per_write.record(bytes as u64);
         if spent > self.slow_flush {
             self.timings.slow_flushes += 1;
-            if self.seldom.is_due(self.time.now) {
+            if self.throttle.allows(self.time.now) {
                 tracing::warn!(
                     "slow flush: writing {bytes} bytes of log took {spent:.1?}, over fsync.warningthresholdms ({} so far). \
                      Writes wait for it: see what else uses the device of dataLogDir",

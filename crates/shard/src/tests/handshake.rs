@@ -1,4 +1,4 @@
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use state::messages::CloseReason;
 
 use super::*;
@@ -144,7 +144,7 @@ fn credentials_are_checked_and_can_be_required() {
 }
 
 /// What shard 0 reports.
-fn report(rig: &mut Rig, after_ms: u64) -> (Millis, Vec<(SessionId, Millis)>) {
+fn report(rig: &mut Rig, after_ms: u64) -> (Moment, Vec<(SessionId, Moment)>) {
     rig.pass(after_ms);
     let report = rig.submissions().into_iter().find_map(|submission| match submission {
         Submission::Activity { shard: 0, through, last_heard } => Some((through, last_heard)),

@@ -12,7 +12,7 @@ use std::borrow::Cow;
 
 use bytes::BufMut;
 use proto::connect::{ConnectRequest, ConnectResponse};
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::write::Write;
 use proto::{Acl, ErrorCode, EventKind, OpCode, Put, Reader, SessionId, Stat, Zxid};
@@ -25,7 +25,7 @@ use super::{Settings, ShardConfig};
 use crate::shard::shard::Shard;
 
 const TIMEOUT_MS: i32 = 30_000;
-const START: Millis = Millis(1_000_000);
+const START: Moment = Moment(1_000_000);
 
 /// Commits every write unchecked.
 struct Replica {
@@ -232,7 +232,7 @@ fn hello(request: ConnectRequest<'_>) -> Vec<u8> {
 struct Rig {
     shards: Vec<Shard>,
     replica: Replica,
-    now: Millis,
+    now: Moment,
 }
 
 impl Rig {

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ahash::HashMap;
 use proto::SessionId;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 
 /// Live sessions, each with an owner of type `O`.
 pub struct Tracker<O> {
     tick: Millis,
     sessions: HashMap<SessionId, Tracked<O>>,
-    buckets: BTreeMap<Millis, BTreeSet<SessionId>>,
+    buckets: BTreeMap<Moment, BTreeSet<SessionId>>,
 }
 
 struct Tracked<O> {
-    deadline: Millis,
+    deadline: Moment,
     owner: O,
     timeout_ms: i32,
 }
@@ -28,18 +28,17 @@ impl<O> Tracker<O> {
         self.sessions.len()
     }
 
-    pub fn insert(&mut self, session: SessionId, timeout_ms: i32, owner: O, now: Millis) {
+    pub fn insert(&mut self, session: SessionId, timeout_ms: i32, owner: O, now: Moment) {
         self.remove(session);
-        self.sessions.insert(session, Tracked { deadline: Millis(0), owner, timeout_ms });
+        self.sessions.insert(session, Tracked { deadline: Moment::ZERO, owner, timeout_ms });
         self.touch(session, None, now);
     }
 
     /// Renews a session that was heard from at `heard`, perhaps with a new timeout.
-    pub fn touch(&mut self, session: SessionId, timeout_ms: Option<i32>, heard: Millis) {
+    pub fn touch(&mut self, session: SessionId, timeout_ms: Option<i32>, heard: Moment) {
         let Some(tracked) = self.sessions.get_mut(&session) else { return };
         tracked.timeout_ms = timeout_ms.unwrap_or(tracked.timeout_ms);
-        let deadline =
-            Millis(((heard + Millis::of_timeout(tracked.timeout_ms)).0 / self.tick.0 + 1) * self.tick.0);
+        let deadline = (heard + Millis::of_timeout(tracked.timeout_ms)).next_multiple(self.tick);
         if deadline > tracked.deadline {
             let old = std::mem::replace(&mut tracked.deadline, deadline);
             self.unlist(session, old);
@@ -48,7 +47,7 @@ impl<O> Tracker<O> {
     }
 
     /// Starts a session's time afresh under a timeout that may be shorter than before.
-    pub fn resume(&mut self, session: SessionId, timeout_ms: i32, owner: O, now: Millis) -> bool {
+    pub fn resume(&mut self, session: SessionId, timeout_ms: i32, owner: O, now: Moment) -> bool {
         let is_live = self.contains(session);
         if is_live {
             self.insert(session, timeout_ms, owner, now);
@@ -63,7 +62,7 @@ impl<O> Tracker<O> {
         Some(tracked.timeout_ms)
     }
 
-    fn unlist(&mut self, session: SessionId, deadline: Millis) {
+    fn unlist(&mut self, session: SessionId, deadline: Moment) {
         if self.buckets.get_mut(&deadline).is_some_and(|bucket| bucket.remove(&session) && bucket.is_empty())
         {
             self.buckets.remove(&deadline);
@@ -75,7 +74,7 @@ impl<O> Tracker<O> {
     }
 
     /// With its timeout.
-    pub fn deadline_of(&self, session: SessionId) -> Option<(Millis, i32)> {
+    pub fn deadline_of(&self, session: SessionId) -> Option<(Moment, i32)> {
         self.sessions.get(&session).map(|tracked| (tracked.deadline, tracked.timeout_ms))
     }
 
@@ -85,14 +84,14 @@ impl<O> Tracker<O> {
     }
 
     /// In order of deadline.
-    pub fn deadlines(&self) -> impl Iterator<Item = (Millis, SessionId)> {
+    pub fn deadlines(&self) -> impl Iterator<Item = (Moment, SessionId)> {
         self.buckets
             .iter()
             .flat_map(|(&deadline, bucket)| bucket.iter().map(move |&session| (deadline, session)))
     }
 
     /// The sessions that have run out, given that all activity through `heard_through` is known.
-    pub fn due(&self, heard_through: Millis) -> Vec<SessionId> {
+    pub fn due(&self, heard_through: Moment) -> Vec<SessionId> {
         self.deadlines()
             .take_while(|&(deadline, _)| deadline <= heard_through)
             .map(|(_, session)| session)
@@ -107,15 +106,15 @@ mod tests {
     #[test]
     fn a_session_runs_out_after_its_timeout_and_within_a_tick_more() {
         let (mut tracker, session) = (Tracker::new(Millis(100)), SessionId(7));
-        tracker.insert(session, 250, (), Millis(1000));
-        assert_eq!(tracker.due(Millis(1299)), []);
-        assert_eq!(tracker.due(Millis(1300)), [session]);
-        tracker.touch(session, None, Millis(1150));
-        tracker.touch(session, None, Millis(1010));
-        assert_eq!(tracker.due(Millis(1499)), [], "a late report of older activity shortens nothing");
-        assert_eq!(tracker.due(Millis(1500)), [session]);
+        tracker.insert(session, 250, (), Moment(1000));
+        assert_eq!(tracker.due(Moment(1299)), []);
+        assert_eq!(tracker.due(Moment(1300)), [session]);
+        tracker.touch(session, None, Moment(1150));
+        tracker.touch(session, None, Moment(1010));
+        assert_eq!(tracker.due(Moment(1499)), [], "a late report of older activity shortens nothing");
+        assert_eq!(tracker.due(Moment(1500)), [session]);
         tracker.remove(session);
-        assert!(!tracker.resume(session, 250, (), Millis(1500)));
+        assert!(!tracker.resume(session, 250, (), Moment(1500)));
         assert_eq!(tracker.deadlines().count(), 0);
     }
 }

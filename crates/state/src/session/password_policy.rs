@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::{fmt, mem};
 
 use bytes::Bytes;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{Epoch, SessionId, Zxid};
 
 use super::password_format::{
@@ -46,13 +46,13 @@ pub struct Passwords {
     /// A request that the leader has yet to act on.
     public_wanted_until_ms: Option<i64>,
     /// When passwords were last made public.
-    public_since: Option<Millis>,
+    public_since: Option<Moment>,
     /// When connected clients that hold the other kind are made to resume.
-    resume_at: Millis,
-    save_at: Millis,
+    resume_at: Moment,
+    save_at: Moment,
     saved_version: Zxid,
     saving_version: Option<Zxid>,
-    now: Millis,
+    now: Moment,
     wall_ms: i64,
 }
 
@@ -75,16 +75,16 @@ impl Passwords {
             newly_changed: Vec::new(),
             public_wanted_until_ms: None,
             public_since: None,
-            resume_at: Millis::NEVER,
-            save_at: if needs_rewrite { Millis(0) } else { Millis::NEVER },
+            resume_at: Moment::NEVER,
+            save_at: if needs_rewrite { Moment::ZERO } else { Moment::NEVER },
             saved_version: policy.version,
             saving_version: None,
-            now: Millis(0),
+            now: Moment::ZERO,
             wall_ms: 0,
         }
     }
 
-    pub fn set_time(&mut self, now: Millis, wall_ms: i64) {
+    pub fn set_time(&mut self, now: Moment, wall_ms: i64) {
         (self.now, self.wall_ms) = (now, wall_ms);
     }
 
@@ -125,7 +125,7 @@ impl Passwords {
     }
 
     /// Whether the leader, last known to lead at `confirmed_at`, may have given out this password since.
-    pub fn may_be_news(&self, session: SessionId, offered: Password, confirmed_at: Option<Millis>) -> bool {
+    pub fn may_be_news(&self, session: SessionId, offered: Password, confirmed_at: Option<Moment>) -> bool {
         offered == Password::public(session)
             && confirmed_at.is_none_or(|at| self.now >= at + Millis(PUBLIC_DELAY.0 / 2))
     }
@@ -176,7 +176,7 @@ impl Passwords {
                 "sessions now get {} passwords",
                 if was_secret { "ZooKeeper's public" } else { "secret" }
             );
-            (self.public_since, self.resume_at) = (was_secret.then_some(self.now), Millis::NEVER);
+            (self.public_since, self.resume_at) = (was_secret.then_some(self.now), Moment::NEVER);
             self.plan_resume();
         }
     }
@@ -301,7 +301,7 @@ impl Passwords {
     pub fn take_resumes(&mut self) -> Option<usize> {
         let is_due = self.now >= self.resume_at && self.is_stored();
         is_due.then(|| {
-            self.resume_at = Millis::NEVER;
+            self.resume_at = Moment::NEVER;
             // A ZooKeeper may be waiting for public ones.
             if self.are_secret() { (RESUME_GAP.0 * RESUMES_PER_MS) as usize } else { usize::MAX }
         })
@@ -311,9 +311,9 @@ impl Passwords {
         self.resume_at = self.now + RESUME_GAP;
     }
 
-    pub fn deadline(&self) -> Millis {
-        let resume_at = if self.is_stored() { self.resume_at } else { Millis::NEVER };
-        resume_at.min(if self.saving_version.is_some() { Millis::NEVER } else { self.save_at })
+    pub fn deadline(&self) -> Moment {
+        let resume_at = if self.is_stored() { self.resume_at } else { Moment::NEVER };
+        resume_at.min(if self.saving_version.is_some() { Moment::NEVER } else { self.save_at })
     }
 
     /// What to write to disk, if that is due. [`Passwords::on_saved`] must follow.
@@ -322,7 +322,7 @@ impl Passwords {
         if self.now < self.save_at || self.saving_version.is_some() {
             return None;
         }
-        (self.save_at, self.saving_version) = (Millis::NEVER, Some(self.policy.version));
+        (self.save_at, self.saving_version) = (Moment::NEVER, Some(self.policy.version));
         self.changed.retain(|&session| tree.session_timeout(session).is_some());
         Some(encode_file(&self.describe()))
     }

@@ -1,7 +1,7 @@
 //! Znode paths, and where they sort in the maps.
 
 use std::hash::{BuildHasher, Hasher};
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use ahash::RandomState;
 use proto::SessionId;
@@ -47,14 +47,28 @@ pub fn shown(path: &str) -> &str {
     if path.is_empty() { "/" } else { path }
 }
 
-/// Keyed, because clients choose the paths. Tests have to replay, so theirs is fixed.
-static HASHER: LazyLock<RandomState> =
-    LazyLock::new(|| if cfg!(test) { RandomState::with_seeds(1, 2, 3, 4) } else { RandomState::new() });
+/// Keyed, because clients choose the paths.
+static HASHER: OnceLock<RandomState> = OnceLock::new();
+
+#[inline]
+fn hasher() -> &'static RandomState {
+    HASHER.get_or_init(|| if cfg!(test) { fixed_hasher() } else { RandomState::new() })
+}
+
+fn fixed_hasher() -> RandomState {
+    RandomState::with_seeds(1, 2, 3, 4)
+}
+
+/// For seeded tests, which replay only if siblings keep their order. Call it before any tree is made.
+pub fn use_fixed_hash_key() {
+    let is_fixed = HASHER.get_or_init(fixed_hasher).hash_one(0) == fixed_hasher().hash_one(0);
+    assert!(is_fixed, "a tree has been made with a random key");
+}
 
 /// `hash_one` would spend a round on the length, which `write` mixes in anyway.
 #[inline]
 fn hash(bytes: &[u8]) -> u64 {
-    let mut hasher = HASHER.build_hasher();
+    let mut hasher = hasher().build_hasher();
     hasher.write(bytes);
     hasher.finish()
 }
@@ -80,11 +94,11 @@ pub(super) fn first_child_key(parent: &str) -> u64 {
 }
 
 pub(super) fn ephemeral_key(owner: SessionId, path: &str) -> u64 {
-    first_ephemeral_key(owner) | HASHER.hash_one(path) & MEMBER
+    first_ephemeral_key(owner) | hasher().hash_one(path) & MEMBER
 }
 
 pub(super) fn first_ephemeral_key(owner: SessionId) -> u64 {
-    HASHER.hash_one(owner) & !MEMBER
+    hasher().hash_one(owner) & !MEMBER
 }
 
 pub(super) fn same_group(key: u64, other: u64) -> bool {

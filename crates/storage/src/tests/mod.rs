@@ -8,7 +8,7 @@ mod service;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::{Acl, Epoch, Identity, Perms, Zxid};
 use state::tree::{Tree, TreeView};
@@ -165,7 +165,7 @@ struct Driver {
     write: Option<LogWrite>,
     jobs: Vec<Job>,
     completions: Vec<Completion>,
-    now: Millis,
+    now: Moment,
 }
 
 impl Driver {
@@ -173,7 +173,7 @@ impl Driver {
         let (store, recovered) = open(disk.shared(), settings.clone())?;
         let random = fastrand::Rng::with_seed(settings.seed);
         Ok((
-            Self { store, random, write: None, jobs: Vec::new(), completions: Vec::new(), now: Millis(0) },
+            Self { store, random, write: None, jobs: Vec::new(), completions: Vec::new(), now: Moment::ZERO },
             recovered,
         ))
     }

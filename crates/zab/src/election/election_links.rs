@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use proto::ServerId;
 use proto::election::{Greeting, Message, Notification};
 use proto::membership::{Address, Member};
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 
 use crate::links::{LinkId, LinkKind};
 use crate::peer_state::peer::PeerState;
@@ -22,7 +22,7 @@ pub(crate) struct ElectionLinks {
     is_ringkeeper: BTreeMap<ServerId, bool>,
     /// The ringkeepers that take more than notifications.
     extended: BTreeSet<ServerId>,
-    dialled_at: BTreeMap<ServerId, Millis>,
+    dialled_at: BTreeMap<ServerId, Moment>,
 }
 
 fn election_addresses(member: &Member) -> impl Iterator<Item = &Address> {

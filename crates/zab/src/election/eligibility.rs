@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use proto::election::{Notification, Vote};
 use proto::quorum::MemberState;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId, Zxid};
 
 use crate::peer_state::peer::PeerState;
@@ -24,7 +24,7 @@ pub(crate) struct Eligibility {
     highest_epoch: Epoch,
     /// Members with another history. They count for nothing.
     foreign: BTreeMap<ServerId, MemberState>,
-    sits_out_until: Millis,
+    sits_out_until: Moment,
     times_sat_out: u32,
 }
 
@@ -114,8 +114,8 @@ impl Eligibility {
             && (peer.is_quorum(|id| id != peer.id() && !is_dead(id)) || has_alternative())
     }
 
-    pub fn deadline(&self, peer: &PeerState) -> Millis {
-        if peer.now < self.sits_out_until { self.sits_out_until } else { Millis::NEVER }
+    pub fn deadline(&self, peer: &PeerState) -> Moment {
+        if peer.now < self.sits_out_until { self.sits_out_until } else { Moment::NEVER }
     }
 
     /// A backup's epoch outranks everybody, so it is put forward only by a quorum, or among empty members.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use proto::election::{Message, Notification, ServerState, Vote};
 use proto::membership::Membership;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId, Zxid};
 
 use super::eligibility::{Eligibility, state_of_candidate};
@@ -26,7 +26,7 @@ const SUSPICION_LIFE: Millis = Millis(250);
 struct GivenUp {
     leader: ServerId,
     epoch: Epoch,
-    until: Millis,
+    until: Moment,
 }
 
 /// The outcome of an election.
@@ -48,14 +48,14 @@ pub(crate) struct Election {
     tally: BTreeMap<ServerId, Vote>,
     /// Servers that say they have a leader.
     settled: BTreeMap<ServerId, Notification>,
-    early: BTreeMap<ServerId, (Millis, Notification)>,
+    early: BTreeMap<ServerId, (Moment, Notification)>,
     /// The latest vote of each server that is looking, in any round.
     offers: BTreeMap<ServerId, (i64, Vote)>,
     /// Which leader each follower suspects, and when it said so.
-    suspicions: BTreeMap<ServerId, (ServerId, Millis)>,
+    suspicions: BTreeMap<ServerId, (ServerId, Moment)>,
     given_up: Option<GivenUp>,
-    decide_at: Option<Millis>,
-    resend_at: Millis,
+    decide_at: Option<Moment>,
+    resend_at: Moment,
     resend_gap: Millis,
 }
 
@@ -79,7 +79,7 @@ impl Election {
             settled: BTreeMap::new(),
             early: BTreeMap::new(),
             decide_at: None,
-            resend_at: Millis::NEVER,
+            resend_at: Moment::NEVER,
             resend_gap: FIRST_RESEND,
         }
     }
@@ -151,7 +151,7 @@ impl Election {
     }
 
     /// For a while, we elect as if this leader of this epoch were dead.
-    pub fn give_up(&mut self, leader: ServerId, epoch: Epoch, until: Millis) {
+    pub fn give_up(&mut self, leader: ServerId, epoch: Epoch, until: Moment) {
         self.given_up = Some(GivenUp { leader, epoch, until });
     }
 
@@ -248,7 +248,7 @@ impl Election {
     }
 
     /// When we will lead, unless a better vote comes first.
-    pub fn wins_at(&self, peer: &PeerState) -> Option<Millis> {
+    pub fn wins_at(&self, peer: &PeerState) -> Option<Moment> {
         self.decide_at.filter(|_| self.is_looking() && self.vote.leader == peer.id())
     }
 
@@ -428,7 +428,7 @@ impl Election {
         })
     }
 
-    pub fn deadline(&self, peer: &PeerState) -> Millis {
-        self.decide_at.unwrap_or(Millis::NEVER).min(self.resend_at).min(self.eligibility.deadline(peer))
+    pub fn deadline(&self, peer: &PeerState) -> Moment {
+        self.decide_at.unwrap_or(Moment::NEVER).min(self.resend_at).min(self.eligibility.deadline(peer))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::{BufMut, Bytes};
 use proto::membership::Membership;
 use proto::quorum::{Forwarded, Kind, Packet, put_packet};
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::write::Reconfig;
 use proto::{Epoch, ErrorCode, OpCode, ServerId, SessionId, Zxid};
 use state::acl::Identities;
@@ -48,13 +48,13 @@ struct PendingSync {
 struct Resignation {
     reason: &'static str,
     wanted_successor: Option<ServerId>,
-    deadline: Millis,
+    deadline: Moment,
 }
 
 pub(crate) struct Leader {
     pub learners: LearnerMaster,
     pub handshake: LeaderHandshake,
-    since: Millis,
+    since: Moment,
     committed: Zxid,
     next_zxid: Zxid,
     pending_syncs: VecDeque<PendingSync>,
@@ -64,12 +64,12 @@ pub(crate) struct Leader {
     is_backlogs_turn: bool,
     resignation: Option<Resignation>,
     /// Nothing is proposed until then, as a warning to the followers has to leave first.
-    announcing_until: Millis,
+    announcing_until: Moment,
     /// The durable zxid, and since when our disk has been behind without getting further.
-    disk_progress: (Zxid, Millis),
+    disk_progress: (Zxid, Moment),
     /// The last round of PINGs. After a stall of our own, learners have had no chance to report.
-    last_tick_at: Millis,
-    expire_from: Millis,
+    last_tick_at: Moment,
+    expire_from: Moment,
     proposal_sizes: Option<[usize; 3]>,
     /// An epoch above ours that a learner has accepted.
     pub epoch_floor: Epoch,
@@ -89,7 +89,7 @@ impl Leader {
             backlog_bytes: 0,
             is_backlogs_turn: false,
             resignation: None,
-            announcing_until: Millis(0),
+            announcing_until: Moment::ZERO,
             disk_progress: (peer.durable, peer.now),
             last_tick_at: peer.now,
             expire_from: peer.now,
@@ -484,14 +484,14 @@ impl Leader {
         Err(RoleExit::HandOverTo(successor))
     }
 
-    pub fn deadline(&self, peer: &PeerState) -> Millis {
+    pub fn deadline(&self, peer: &PeerState) -> Moment {
         let own = match &self.resignation {
             _ if !self.is_established() => self.handshake.deadline,
             Some(resignation) => resignation.deadline,
             None => self.learners.confirmed_at + peer.settings.silence_max(),
         };
         let announced_at =
-            if peer.now < self.announcing_until { self.announcing_until } else { Millis::NEVER };
+            if peer.now < self.announcing_until { self.announcing_until } else { Moment::NEVER };
         own.min(self.learners.ping_at).min(announced_at)
     }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use proto::quorum::{EpochAck, LearnerInfo};
-use proto::time::Millis;
+use proto::time::Moment;
 use proto::{Epoch, ServerId, Zxid};
 
 use crate::application::Application;
@@ -30,7 +30,7 @@ pub(crate) enum HandshakePhase {
 
 pub(crate) struct LeaderHandshake {
     pub phase: HandshakePhase,
-    pub deadline: Millis,
+    pub deadline: Moment,
     /// Our epoch must be above this one, which some member has accepted.
     floor: Epoch,
     /// Java servers whose snapshot from us is not above all that they hold. Until they get one that
@@ -43,7 +43,7 @@ fn quorum_where(peer: &PeerState, learners: &LearnerMaster, test: impl Fn(&Learn
 }
 
 impl LeaderHandshake {
-    pub fn new(deadline: Millis, floor: Epoch) -> Self {
+    pub fn new(deadline: Moment, floor: Epoch) -> Self {
         Self { phase: HandshakePhase::Gathering, deadline, floor, owed_a_snapshot: BTreeSet::new() }
     }
 
@@ -86,7 +86,7 @@ impl LeaderHandshake {
             });
             self.deadline = syncing
                 .map(|handler| handler.sync_deadline(peer.settings.init_limit))
-                .fold(self.deadline, Millis::max);
+                .fold(self.deadline, Moment::max);
         }
         match self.phase {
             HandshakePhase::Established => Ok(()),

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use proto::quorum::{
     EpochAck, Forwarded, Kind, Packet, put_packet, {self},
 };
-use proto::time::Millis;
+use proto::time::Moment;
 use proto::{Epoch, OpCode, SessionId, Zxid};
 
 use crate::application::{Application, UpstreamMessage};
@@ -166,7 +166,7 @@ impl Forwarder {
         self.observers.ping_and_drop_stale(peer);
     }
 
-    pub fn deadline(&self) -> Millis {
-        if self.observers.is_empty() { Millis::NEVER } else { self.observers.ping_at }
+    pub fn deadline(&self) -> Moment {
+        if self.observers.is_empty() { Moment::NEVER } else { self.observers.ping_at }
     }
 }

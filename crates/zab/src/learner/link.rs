@@ -7,7 +7,7 @@ use proto::membership::{Address, Membership};
 use proto::quorum::{
     Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet, {self},
 };
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::txn::{Txn, TxnHeader};
 use proto::{DecodeError, Epoch, Reader, ServerId, SessionId, Zxid};
 use state::session::PasswordMessage;
@@ -78,19 +78,19 @@ pub(crate) struct Learner {
     pub(super) addresses: Vec<Address>,
     pub(super) link: Option<LinkId>,
     pub(super) is_connected: bool,
-    pub(super) began: Millis,
+    pub(super) began: Moment,
     pub has_redialled: bool,
     pub stage: LearnerStage,
     pub is_observer: bool,
     /// We have lost data, and observe under another id until we have caught up.
     pub(super) is_refill: bool,
     pub upstream: LeaderInfo,
-    pub heard_at: Millis,
+    pub heard_at: Moment,
     /// From the last heartbeat.
     pub(super) heartbeat: Option<Heartbeat>,
     pub(super) silence: ConfirmedDeadline,
     /// We were not reading the link until then.
-    pub excused_until: Millis,
+    pub excused_until: Moment,
     pub(super) timeout: Millis,
     pub carryover: RoleCarryover,
     pub(super) snapshot: Option<SnapshotReceiver>,
@@ -140,7 +140,7 @@ impl Learner {
             heard_at: peer.now,
             heartbeat: None,
             silence: ConfirmedDeadline::default(),
-            excused_until: Millis(0),
+            excused_until: Moment::ZERO,
             syncs: VecDeque::new(),
             sync_digest: None,
             passwords_reported: None,
@@ -207,15 +207,15 @@ impl Learner {
     }
 
     /// When the leader last had a quorum, and news of our sessions, as far as we know.
-    pub fn confirmed_at(&self) -> Millis {
+    pub fn confirmed_at(&self) -> Moment {
         self.heard_at - Millis(self.heartbeat.map_or(0, |heartbeat| heartbeat.unconfirmed_ms.into()))
     }
 
-    fn suspect_at(&self, peer: &PeerState) -> Millis {
+    fn suspect_at(&self, peer: &PeerState) -> Moment {
         let is_watching = peer.settings.leader_timeout.is_none() && !self.is_observer;
         let timeout =
             self.heartbeat.filter(|_| is_watching).map(|heartbeat| Millis(heartbeat.timeout_ms.into()));
-        self.heard_at.max(self.excused_until) + timeout.unwrap_or(Millis::NEVER)
+        self.heard_at.max(self.excused_until) + timeout.unwrap_or(Millis::FOREVER)
     }
 
     /// Whether the leader's heartbeats are overdue.
@@ -499,7 +499,7 @@ impl Learner {
         }
     }
 
-    pub fn deadline(&self, peer: &PeerState) -> Millis {
+    pub fn deadline(&self, peer: &PeerState) -> Moment {
         let own = self.heard_at + if self.link.is_none() { REDIAL_GAP } else { self.silence_limit(peer) };
         own.min(self.forwarder.deadline()).min(self.silence.next_check(peer.now, self.suspect_at(peer)))
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
 use proto::quorum::{EpochAck, Kind, LearnerInfo, SNAP_SIGNATURE, put_bare, put_packet};
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{Epoch, Put, SessionId, Zxid};
 use state::tree::serialize::Encoder;
 
@@ -60,15 +60,15 @@ pub(crate) struct LearnerHandler {
     pub link: LinkId,
     pub info: LearnerInfo,
     pub stage: HandlerStage,
-    pub heard_at: Millis,
+    pub heard_at: Moment,
     /// When it last answered a PING, and the nonce that it echoed.
-    pub pong: (Millis, i64),
+    pub pong: (Moment, i64),
     /// Starts from nothing on each link: it may have thrown away what it acknowledged before.
     pub acked: Zxid,
     /// The end of its sync, which it has without acknowledging each txn.
     pub synced_to: Zxid,
     /// Since when it has owed an ACK without sending any.
-    pub owing_since: Option<Millis>,
+    pub owing_since: Option<Moment>,
     pub log_diff: LogDiff,
     /// About how much its sync sends.
     pub sync_bytes: u64,
@@ -89,7 +89,7 @@ pub(crate) struct LearnerHandler {
 }
 
 impl LearnerHandler {
-    pub fn new(link: LinkId, info: LearnerInfo, now: Millis) -> Self {
+    pub fn new(link: LinkId, info: LearnerInfo, now: Moment) -> Self {
         Self {
             link,
             info,
@@ -125,7 +125,7 @@ impl LearnerHandler {
     }
 
     /// When a sync has failed, unless it gets further. At its end the learner writes all that it was sent.
-    pub fn sync_deadline(&self, init_limit: Millis) -> Millis {
+    pub fn sync_deadline(&self, init_limit: Millis) -> Moment {
         const SLOW_DISK_BYTES_PER_MS: u64 = 10_000;
         let saving = if self.stage == HandlerStage::NewLeaderSent {
             self.sync_bytes / SLOW_DISK_BYTES_PER_MS
@@ -170,7 +170,7 @@ impl LearnerHandler {
         self.answers.len()
     }
 
-    pub fn send_pending(&mut self, link: &mut Link, log: &RecentLog, committed: LogPosition, now: Millis) {
+    pub fn send_pending(&mut self, link: &mut Link, log: &RecentLog, committed: LogPosition, now: Moment) {
         // It says nothing during a sync, but it is reading.
         if !self.sync_unsent.is_empty() && mem::replace(&mut self.sync_unsent.start, link.sent) != link.sent {
             self.heard_at = now;
@@ -218,7 +218,7 @@ impl LearnerHandler {
 
     /// Returns whether there was anything to send.
     #[inline]
-    fn send_next(&mut self, out: &mut Vec<u8>, log: &RecentLog, committed: LogPosition, now: Millis) -> bool {
+    fn send_next(&mut self, out: &mut Vec<u8>, log: &RecentLog, committed: LogPosition, now: Moment) -> bool {
         let answer = self.answers.front().copied();
         let commit_until = answer.map_or(committed, |(after, _)| after.min(committed));
         if let Some((_, answer)) = answer.filter(|&(after, _)| after <= self.next_commit) {

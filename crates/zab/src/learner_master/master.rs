@@ -7,7 +7,7 @@ use bytes::{BufMut, Bytes};
 use proto::quorum::{
     EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet, {self},
 };
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{DecodeError, Epoch, Identity, Reader, ServerId, SessionId, Zxid};
 use state::session::PasswordMessage;
 use state::tree::serialize::Encoder;
@@ -55,24 +55,24 @@ pub(crate) struct SyncTarget {
 /// A learner whose link has gone. It may not know, and go on serving for a lease.
 struct Departed {
     link: LinkId,
-    reported_at: Millis,
-    left_at: Millis,
+    reported_at: Moment,
+    left_at: Moment,
 }
 
 #[derive(Default)]
 pub(crate) struct LearnerMaster {
     pub handlers: Vec<LearnerHandler>,
     /// Links that have not introduced themselves, with when they must have.
-    silent: Vec<(LinkId, Millis)>,
+    silent: Vec<(LinkId, Moment)>,
     nonce: i64,
     departed: VecDeque<Departed>,
-    pub ping_at: Millis,
+    pub ping_at: Moment,
     /// For those that take no heartbeats.
-    slow_ping_at: Millis,
+    slow_ping_at: Moment,
     /// When the leader last had proof of its quorum, as far as this server knows.
-    pub confirmed_at: Millis,
+    pub confirmed_at: Moment,
     /// Until then, followers are told to wait `syncLimit` for a heartbeat.
-    pub busy_until: Millis,
+    pub busy_until: Moment,
 }
 
 impl LearnerMaster {
@@ -456,7 +456,7 @@ impl LearnerMaster {
             is_synced: handler.stage == HandlerStage::Live,
             is_ringkeeper: handler.info.is_ringkeeper,
             lag: handler.lag(&peer.log),
-            owing_for: handler.owing_since.map_or(Millis(0), |since| peer.now - since),
+            owing_for: handler.owing_since.map_or(Millis::ZERO, |since| peer.now - since),
             silent_for: peer.now - handler.heard_at,
             unsent_bytes: peer.links.get(handler.link).map_or(0, |link| link.unsent()),
         };
@@ -473,7 +473,7 @@ fn reason_to_drop(peer: &PeerState, handler: &LearnerHandler) -> Option<&'static
     let deadline = match handler.stage {
         HandlerStage::Live => handler.heard_at + limit,
         // It waits for us.
-        HandlerStage::Synced => Millis::NEVER,
+        HandlerStage::Synced => Moment::NEVER,
         _ => handler.sync_deadline(peer.settings.init_limit),
     };
     if peer.now >= deadline {

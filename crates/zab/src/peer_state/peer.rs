@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use proto::membership::{Member, Membership, Role};
 use proto::quorum::MemberState;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::txn::{Change, Txn};
 use proto::{Epoch, HistoryId, OpCode, ServerId, Zxid};
 use state::tree::{Options, Tree, path};
@@ -42,7 +42,7 @@ pub struct PeerCounts {
 pub(crate) struct PeerState {
     pub settings: Settings,
     pub shared: ServerSettings,
-    pub now: Millis,
+    pub now: Moment,
     pub links: Links,
     pub log: RecentLog,
     /// The log is on disk through here.
@@ -104,7 +104,7 @@ impl PeerState {
         let own = settings.members.member(settings.id).expect("the configuration was checked").clone();
         let mut peer = Self {
             shared,
-            now: Millis(0),
+            now: Moment::ZERO,
             links: Links::default(),
             durable: Zxid::ZERO,
             log: RecentLog::default(),

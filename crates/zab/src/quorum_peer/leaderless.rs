@@ -1,6 +1,6 @@
 //! What a member does while its leader is silent or missing.
 
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 
 use crate::Application;
 use crate::heartbeat::heartbeat_gap;
@@ -37,11 +37,11 @@ impl QuorumPeer {
             ActiveRole::Learning(learner) if learner.stage == LearnerStage::Serving => {
                 (learner.confirmed_at(), learner.is_extended())
             }
-            _ => (Millis::NEVER, true),
+            _ => (Moment::NEVER, true),
         };
         app.set_confirmed_at(confirmed_at);
         // ZooKeeper's PINGs are half a tick apart, however short a session is.
-        let least = if has_heartbeats { Millis(0) } else { self.state.shared.tick };
+        let least = if has_heartbeats { Millis::ZERO } else { self.state.shared.tick };
         let first_end = |app: &dyn Application| confirmed_at + app.shortest_lease().max(least);
         if let Some(noticed_at) = self.lease.check(self.state.now, first_end(app)) {
             app.end_leases_within(noticed_at - confirmed_at);
@@ -83,9 +83,9 @@ impl QuorumPeer {
         }
     }
 
-    pub(crate) fn read_only_at(&self) -> Millis {
+    pub(crate) fn read_only_at(&self) -> Moment {
         let may_serve = self.state.settings.read_only_enabled && self.state.loss.is_none();
         let since = self.leaderless_since.filter(|_| may_serve);
-        since.map_or(Millis::NEVER, |since| since + READ_ONLY_AFTER.max(self.state.shared.tick))
+        since.map_or(Moment::NEVER, |since| since + READ_ONLY_AFTER.max(self.state.shared.tick))
     }
 }

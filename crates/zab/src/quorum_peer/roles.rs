@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use proto::membership::Address;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId, Zxid};
 
 use crate::application::Application;
@@ -34,7 +34,7 @@ pub(super) enum ActiveRole {
     /// Waits for the disk, since a vote must speak for what is on it. Then follows `next`, or looks.
     Pausing {
         next: Option<ServerId>,
-        until: Millis,
+        until: Moment,
     },
     Looking,
     Leading(Box<Leader>),
@@ -51,21 +51,21 @@ pub struct QuorumPeer {
     /// Roles in a row that ended before they served.
     pub(super) failures: u32,
     /// Since when we have had no leader, unless we serve read-only.
-    pub(super) leaderless_since: Option<Millis>,
-    pub(super) remind_at: Millis,
+    pub(super) leaderless_since: Option<Moment>,
+    pub(super) remind_at: Moment,
     pub(super) patch: Patch,
     pub(super) patch_source: PatchSource,
     pub(super) log_copy: LogCopy,
     /// When we next tell the other followers that the leader is silent, if it is.
-    pub(super) suspicion_at: Option<Millis>,
+    pub(super) suspicion_at: Option<Moment>,
     /// When the shortest lease of a client ends.
-    pub(super) lease_end: Millis,
+    pub(super) lease_end: Moment,
     pub(super) lease: ConfirmedDeadline,
     pub(super) is_stopping: bool,
 }
 
 impl QuorumPeer {
-    pub fn new(settings: Settings, shared: ServerSettings, recovered: &Recovered, now: Millis) -> Self {
+    pub fn new(settings: Settings, shared: ServerSettings, recovered: &Recovered, now: Moment) -> Self {
         let mut peer = PeerState::new(settings, shared, recovered);
         peer.now = now;
         Self {
@@ -81,13 +81,13 @@ impl QuorumPeer {
             patch_source: PatchSource::default(),
             log_copy: LogCopy::new(now),
             suspicion_at: None,
-            lease_end: Millis::NEVER,
+            lease_end: Moment::NEVER,
             lease: ConfirmedDeadline::default(),
             is_stopping: false,
         }
     }
 
-    pub fn set_time(&mut self, now: Millis) {
+    pub fn set_time(&mut self, now: Moment) {
         self.state.now = now;
     }
 
@@ -344,10 +344,10 @@ impl QuorumPeer {
         matches!(self.role, ActiveRole::Stopped) && self.state.is_flushed()
     }
 
-    pub fn deadline(&self) -> Millis {
+    pub fn deadline(&self) -> Moment {
         let role = match &self.role {
             ActiveRole::Pausing { until, .. } if self.state.now < *until => *until,
-            ActiveRole::Pausing { .. } | ActiveRole::Stopped => Millis::NEVER,
+            ActiveRole::Pausing { .. } | ActiveRole::Stopped => Moment::NEVER,
             ActiveRole::Looking => self
                 .election
                 .deadline(&self.state)
@@ -360,9 +360,9 @@ impl QuorumPeer {
         };
         let role = role
             .min(self.lease.next_check(self.state.now, self.lease_end))
-            .min(self.suspicion_at.unwrap_or(Millis::NEVER));
+            .min(self.suspicion_at.unwrap_or(Moment::NEVER));
         let wins_at = self.election.wins_at(&self.state);
-        self.state.links.kinds().map(|(_, kind)| kind.expiry(wins_at)).fold(role, Millis::min)
+        self.state.links.kinds().map(|(_, kind)| kind.expiry(wins_at)).fold(role, Moment::min)
     }
 
     pub fn take_effects(

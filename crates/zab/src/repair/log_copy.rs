@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 use proto::election::Message;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::{ServerId, Zxid};
 
 use super::patch::zxid_if_follows;
@@ -20,12 +20,12 @@ const ASK_GAP: Millis = Millis(2000);
 /// Lasts for one election.
 pub(crate) struct LogCopy {
     asked: Option<ServerId>,
-    ask_at: Millis,
+    ask_at: Moment,
     bytes: u64,
 }
 
 impl LogCopy {
-    pub fn new(now: Millis) -> Self {
+    pub fn new(now: Moment) -> Self {
         Self { asked: None, ask_at: now + ASK_GAP, bytes: 0 }
     }
 
@@ -61,7 +61,7 @@ impl LogCopy {
         }
     }
 
-    pub fn deadline(&self) -> Millis {
+    pub fn deadline(&self) -> Moment {
         self.ask_at
     }
 }

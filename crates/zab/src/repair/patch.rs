@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use proto::election::Message;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use proto::txn::Txn;
 use proto::{ServerId, Zxid};
 
@@ -35,7 +35,7 @@ pub(crate) struct Patch {
     has_reached_next: bool,
     /// If the same hole is found again after this, more txns are no help.
     is_finished: bool,
-    ask_at: Millis,
+    ask_at: Moment,
     ask_gap: Millis,
 }
 
@@ -101,8 +101,8 @@ impl Patch {
         }
     }
 
-    pub fn deadline(&self) -> Millis {
-        if self.hole.is_some() && !self.is_finished { self.ask_at } else { Millis::NEVER }
+    pub fn deadline(&self) -> Moment {
+        if self.hole.is_some() && !self.is_finished { self.ask_at } else { Moment::NEVER }
     }
 }
 

@@ -1,0 +1,48 @@
+//! The log of closed connections and refused writes, which clients cannot flood.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+
+use measure::LogThrottle;
+use proto::SessionId;
+use proto::time::{Millis, Moment};
+
+const CLOSES_PER_WINDOW: u32 = 20;
+const WINDOW: Millis = Millis(1000);
+
+pub struct DisconnectLog {
+    closes: LogThrottle,
+    refusals: LogThrottle,
+}
+
+impl Default for DisconnectLog {
+    fn default() -> Self {
+        Self { closes: LogThrottle::new(CLOSES_PER_WINDOW, WINDOW), refusals: LogThrottle::new(1, WINDOW) }
+    }
+}
+
+impl DisconnectLog {
+    pub fn record(&mut self, peer: SocketAddr, session: SessionId, reason: impl Display, now: Moment) {
+        if self.allows_line(now) {
+            tracing::warn!(%peer, %session, "closed a connection: {reason}");
+        }
+    }
+
+    /// Counts a line, and says whether to write it.
+    pub fn allows_line(&mut self, now: Moment) -> bool {
+        self.report_left_out(now);
+        self.closes.allows(now)
+    }
+
+    pub fn record_refusal(&mut self, session: SessionId, reason: impl Display, now: Moment) {
+        if self.refusals.allows(now) {
+            tracing::warn!(%session, "refused a write: {reason}");
+        }
+    }
+
+    pub fn report_left_out(&mut self, now: Moment) {
+        if let count @ 1.. = self.closes.take_left_out(now) {
+            tracing::warn!("left out {count} more lines about closed or refused connections");
+        }
+    }
+}
