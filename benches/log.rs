@@ -9,7 +9,7 @@ use divan::counter::ItemsCount;
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::{Acl, Identity, Perms, Zxid};
 use ringkeeper::disk::RealDisk;
-use state::tree::{Options, Tree, TreeView};
+use state::tree::{Tree, TreeOptions, TreeView};
 use storage::{
     Compression, Files, Settings, SnapshotFormat, Store, load_snapshot, write_snapshot, {self},
 };
@@ -46,7 +46,7 @@ fn encoded(zxid: i64) -> Bytes {
 }
 
 fn large_root() -> TreeView {
-    let mut tree = Tree::new(Options::default());
+    let mut tree = Tree::new(TreeOptions::default());
     (1..=ZNODES).for_each(|zxid| tree.apply(&create(zxid), &mut ()));
     tree.freeze()
 }
@@ -123,6 +123,6 @@ fn decode_snapshot(bencher: Bencher) {
     let mut file = Vec::new();
     write_snapshot(large_root(), FORMAT, &mut file).unwrap();
     bencher.counter(ItemsCount::new(ZNODES as u64)).bench_local(|| {
-        load_snapshot(Path::new("snapshot"), &file, Zxid(ZNODES), Options::default()).unwrap()
+        load_snapshot(Path::new("snapshot"), &file, Zxid(ZNODES), TreeOptions::default()).unwrap()
     });
 }

@@ -5,7 +5,7 @@ use divan::{Bencher, black_box};
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::{Acl, Zxid};
 use ringkeeper::host::allocator::Allocator;
-use state::tree::{Options, Tree, TreeView};
+use state::tree::{Tree, TreeOptions, TreeView};
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
@@ -37,7 +37,7 @@ struct Fixture {
 impl Fixture {
     fn with_nodes(size: usize) -> Self {
         fastrand::seed(1);
-        let mut tree = Tree::new(Options::default());
+        let mut tree = Tree::new(TreeOptions::default());
         let mut fixture = Self { root: tree.freeze(), tree };
         let built_in = fixture.root.node_count();
         (0..size / FOLDER_SIZE).for_each(|folder| fixture.create(&format!("/folder-{folder}")));

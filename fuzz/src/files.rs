@@ -5,8 +5,8 @@ use std::path::Path;
 
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::{Put, Reader, SessionId, Zxid};
-use state::tree::serialize::{Decoder, Encoder};
-use state::tree::{Options, Tree};
+use state::tree::serialize::{TreeDecoder, TreeEncoder};
+use state::tree::{Tree, TreeOptions};
 use storage::{Compression, LogReader, SnapshotFormat, load_snapshot, write_snapshot};
 
 use crate::{Target, encoded, messages};
@@ -16,7 +16,7 @@ pub const LOG: Target = Target { name: "log", seeds: logs, understands: log };
 /// An input is a file, or the image inside one.
 pub const SNAPSHOT: Target = Target { name: "snapshot", seeds: snapshots, understands: snapshot };
 
-const OPTIONS: Options = Options { extended_types: true, emulate_353_ttl: false };
+const OPTIONS: TreeOptions = TreeOptions { extended_types: true, emulate_353_ttl: false };
 const PLAIN: NewKind = NewKind::Plain { ephemeral: false, with_stat: false };
 
 pub fn txns() -> Vec<Vec<u8>> {
@@ -91,7 +91,7 @@ fn saved(tree: &mut Tree, compression: Compression) -> Vec<u8> {
 
 fn snapshots() -> Vec<Vec<u8>> {
     let mut tree = replay(txns().iter().take(8).map(Vec::as_slice)).expect("the seeds are sound");
-    let image = encoded(|out| assert!(Encoder::new(tree.freeze()).fill(out, 1 << 20)));
+    let image = encoded(|out| assert!(TreeEncoder::new(tree.freeze()).fill(out, 1 << 20)));
     let files = [Compression::None, Compression::Gzip, Compression::Snappy].map(|it| saved(&mut tree, it));
     files.into_iter().chain([image]).collect()
 }
@@ -102,7 +102,7 @@ fn load(file: &[u8]) -> Option<Tree> {
 }
 
 fn snapshot(input: &[u8]) -> bool {
-    let mut image = Decoder::new(OPTIONS, i32::MAX as usize);
+    let mut image = TreeDecoder::new(OPTIONS, i32::MAX as usize);
     let is_image = image.feed(input).is_ok() && image.is_done();
     load(input).or_else(|| is_image.then(|| image.finish(Zxid(1)))).is_some_and(survives_a_snapshot)
 }

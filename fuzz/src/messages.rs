@@ -1,7 +1,7 @@
 //! What clients and other servers send.
 
 use proto::connect::ConnectRequest;
-use proto::election::{Greeting, Message, Notification, ServerState, Vote};
+use proto::election::{ElectionMessage, InitialMessage, Notification, ServerState, Vote};
 use proto::membership::Membership;
 use proto::quorum::{
     EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, MemberState, Packet, {self},
@@ -9,7 +9,7 @@ use proto::quorum::{
 use proto::read::{Auth, Read, SetWatches};
 use proto::write::{Create, Write};
 use proto::{Acl, Epoch, HistoryId, Identity, OpCode, Perms, Put, Reader, ServerId, SessionId, Zxid};
-use state::acl::{Identities, Policy};
+use state::acl::{AclPolicy, Identities};
 use state::session::PasswordMessage;
 
 use crate::{Target, encoded, files};
@@ -67,7 +67,7 @@ fn client_frame(input: &[u8]) -> bool {
 
 fn request(opcode: i32, body: &[u8]) -> bool {
     let Some(opcode) = OpCode::from_code(opcode) else { return false };
-    let policy = Policy { sasl: true, x509: true, ..Policy::default() };
+    let policy = AclPolicy { sasl: true, x509: true, ..AclPolicy::default() };
     let mut who = Identities::of_address([10, 0, 0, 1].into());
     match (opcode, Write::decode(opcode, body)) {
         (OpCode::SetWatches | OpCode::SetWatches2, _) => SetWatches::decode(opcode, body).is_ok(),
@@ -112,9 +112,9 @@ fn peer_packets() -> Vec<Vec<u8>> {
         body: b"\0\0\0\x01/\0\0\0\0",
     };
     let mut seeds = vec![
-        encoded(|out| Greeting { id, addresses: "a:1|b:2".into() }.encode(out)),
+        encoded(|out| InitialMessage { id, addresses: "a:1|b:2".into() }.encode(out)),
         encoded(|out| notification.encode(out)),
-        encoded(|out| Message::Txns { after: zxid, txns: vec![b"txn"] }.encode(out)),
+        encoded(|out| ElectionMessage::Txns { after: zxid, txns: vec![b"txn"] }.encode(out)),
         encoded(|out| quorum::put_packet(out, Kind::Passwords, zxid, |out| changed.encode(out))),
         encoded(|out| learner.put_packet(out)),
         encoded(|out| LeaderInfo { epoch, is_ringkeeper: true, member }.put_packet(out)),
@@ -129,9 +129,9 @@ fn peer_packets() -> Vec<Vec<u8>> {
 
 fn peer_packet(input: &[u8]) -> bool {
     let start = || Reader::new(input);
-    Greeting::decode(&mut start()).is_ok_and(|greeting| !greeting.addresses.is_empty())
-        | Message::decode(&mut start()).ok().flatten().is_some_and(|message| match message {
-            Message::Notification(it) => membership(&it.config),
+    InitialMessage::decode(&mut start()).is_ok_and(|greeting| !greeting.addresses.is_empty())
+        | ElectionMessage::decode(&mut start()).ok().flatten().is_some_and(|message| match message {
+            ElectionMessage::Notification(it) => membership(&it.config),
             _ => true,
         })
         | Packet::decode(&mut start()).is_ok_and(|packet| quorum_packet(&packet))

@@ -7,7 +7,7 @@ use measure::{Distribution, MAX_NAMESPACES, Summary};
 use replica::status::{LeaderStatus, LearnerStatus, Mode, Status};
 use rustix::process::{Resource, getrlimit};
 use state::tree::quota::{
-    Figures, {self},
+    QuotaStats, {self},
 };
 use state::tree::{TreeView, path};
 
@@ -216,16 +216,16 @@ impl Metrics {
     fn add_quotas(&mut self, root: &TreeView) {
         let mut sums: BTreeMap<(&'static str, &str), i64> = BTreeMap::new();
         for node in root.subtree(path::QUOTA) {
-            let figures = Figures::parse(node.data());
+            let figures = QuotaStats::parse(node.data());
             let limit = |hard, soft| Some(figures.get(hard)).filter(|&n| n > -1).unwrap_or(figures.get(soft));
             let pair = match node.name() {
                 quota::LIMITS => [
-                    ("quota_count_limit_per_namespace", limit(Figures::HARD_COUNT, Figures::COUNT)),
-                    ("quota_bytes_limit_per_namespace", limit(Figures::HARD_BYTES, Figures::BYTES)),
+                    ("quota_count_limit_per_namespace", limit(QuotaStats::HARD_COUNT, QuotaStats::COUNT)),
+                    ("quota_bytes_limit_per_namespace", limit(QuotaStats::HARD_BYTES, QuotaStats::BYTES)),
                 ],
                 quota::USAGE => [
-                    ("quota_count_usage_per_namespace", figures.get(Figures::COUNT)),
-                    ("quota_bytes_usage_per_namespace", figures.get(Figures::BYTES)),
+                    ("quota_count_usage_per_namespace", figures.get(QuotaStats::COUNT)),
+                    ("quota_bytes_usage_per_namespace", figures.get(QuotaStats::BYTES)),
                 ],
                 _ => continue,
             };

@@ -11,7 +11,7 @@ use proto::membership::Address;
 use proto::time::{Millis, Moment};
 use proto::{ServerId, SessionId};
 use replica::status::{Counters, Mode, Status};
-use state::acl::Policy;
+use state::acl::AclPolicy;
 use state::tree::TreeView;
 
 use super::exposition::Baselines;
@@ -56,7 +56,7 @@ pub struct Settings {
     pub http: HttpSettings,
     /// It changes the form of `mntr`, as in ZooKeeper.
     pub has_prometheus_provider: bool,
-    pub policy: Policy,
+    pub policy: AclPolicy,
     /// These two hold no secrets.
     pub file_keys: BTreeMap<String, String>,
     pub properties: BTreeMap<String, String>,

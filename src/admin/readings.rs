@@ -17,7 +17,7 @@ pub(super) struct Readings {
     pub status: Status,
     pub shards: Vec<(Stats, Sampler, Duration)>,
     pub timings: Timings,
-    pub storage: storage::Stats,
+    pub storage: storage::StorageStats,
     /// These are sums over the shards.
     pub stats: Stats,
     pub read_ms: Distribution,

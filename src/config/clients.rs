@@ -1,13 +1,17 @@
 //! The keys that govern client connections.
 
 use proto::time::Millis;
-use state::acl::Policy;
+use state::acl::AclPolicy;
 
 use super::source::{INT_MAX, Source};
 use super::{ConfigError, security};
 use crate::shard::{Settings, Throttle};
 
-pub(super) fn settings(source: &mut Source, tick_ms: u64, policy: &Policy) -> Result<Settings, ConfigError> {
+pub(super) fn settings(
+    source: &mut Source,
+    tick_ms: u64,
+    policy: &AclPolicy,
+) -> Result<Settings, ConfigError> {
     let default = Settings::default();
     let min = session_timeout(source, "minSessionTimeout", tick_ms * 2)?;
     let max = session_timeout(source, "maxSessionTimeout", tick_ms * 20)?;

@@ -39,7 +39,7 @@ pub(super) fn settings(
         db_autocreate: source.property("db.autocreate").boolean(true)?,
         initial_counter: source.property("testingonly.initialZxid").number(0..=u32::MAX.into())?.unwrap_or(0),
         recent_txns: source.property("commitLogCount").at_least(500, 500)? as usize,
-        tree: tree::Options {
+        tree: tree::TreeOptions {
             extended_types: source.property("extendedTypesEnabled").boolean(false)?,
             emulate_353_ttl: source.property("emulate353TTLNodes").boolean(false)?,
         },

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use proto::ServerId;
-use proto::membership::{Address, Membership, Role};
+use proto::membership::{Address, Membership, PeerType};
 
 use super::ConfigError;
 use super::dynamic::{DynamicFiles, read_dynamic};
@@ -42,7 +42,7 @@ impl Members {
         };
         let member = id.and_then(|id| membership.member(id));
         let client_address = client_address(source, member.and_then(|own| own.client.clone()))?;
-        let role = source.key("peerType").parsed("participant or observer", Role::parse)?;
+        let role = source.key("peerType").parsed("participant or observer", PeerType::parse)?;
         if role.zip(member).is_some_and(|(role, own)| role != own.role) {
             source.warnings.push("ignoring peerType: this server's server.N line overrules it".into());
         }

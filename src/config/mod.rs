@@ -30,7 +30,7 @@ use proto::ServerId;
 use proto::membership::Address;
 pub use replication::Replication;
 pub use sasl::{Sasl, jvm_property};
-use state::acl::Policy;
+use state::acl::AclPolicy;
 use state::session::SecretKey;
 pub use tls::Tls;
 
@@ -69,7 +69,7 @@ pub struct Config {
     pub clients: shard::Settings,
     /// The longest record that ZooKeeper would read with the same flags.
     pub txn_limit: usize,
-    pub policy: Policy,
+    pub policy: AclPolicy,
     pub session_secret: Option<SecretKey>,
     pub sasl: Sasl,
     pub replication: Replication,

@@ -1,6 +1,6 @@
 //! Who may do what, and the protections that we lack and so refuse to run without.
 
-use state::acl::{DigestAlgorithm, Policy};
+use state::acl::{AclPolicy, DigestAlgorithm};
 use state::session::SecretKey;
 
 use super::ConfigError;
@@ -21,19 +21,19 @@ pub(super) fn refuse_what_is_missing(source: &mut Source) -> Result<(), ConfigEr
     Ok(())
 }
 
-pub(super) fn policy(source: &mut Source, has_tls: bool) -> Result<Policy, ConfigError> {
+pub(super) fn policy(source: &mut Source, has_tls: bool) -> Result<AclPolicy, ConfigError> {
     let algorithm = source.property("DigestAuthenticationProvider.digestAlg");
     let algorithm = algorithm.parsed(DigestAlgorithm::JAVA_NAMES, DigestAlgorithm::from_java_name)?;
     let algorithm = algorithm.unwrap_or(DigestAlgorithm::Sha1);
     let has_digest = source.property("DigestAuthenticationProvider.enabled").boolean(true)?;
-    let mut policy = Policy {
+    let mut policy = AclPolicy {
         skip_acl: source.property("skipACL").yes_or_no(false),
         digest: has_digest.then_some(algorithm),
         super_digest: source.property("DigestAuthenticationProvider.superDigest").text(),
         any_sasl_user: source.property("letAnySaslUserDoX").text(),
         x509: has_tls,
         super_subject: source.property("X509AuthenticationProvider.superUser").unless_empty().text(),
-        ..Policy::default()
+        ..AclPolicy::default()
     };
     let names = source.property("ensembleAuthName").list();
     for key in source.properties_under("authProvider.") {
@@ -59,7 +59,7 @@ pub(super) fn policy(source: &mut Source, has_tls: bool) -> Result<Policy, Confi
 }
 
 /// A client must prove an identity in one of these schemes, if there are any.
-pub(super) fn required_schemes(source: &mut Source, policy: &Policy) -> Result<Vec<String>, ConfigError> {
+pub(super) fn required_schemes(source: &mut Source, policy: &AclPolicy) -> Result<Vec<String>, ConfigError> {
     let key = "enforce.auth.schemes";
     let schemes = source.property(key).list();
     let is_enforced = source.property("enforce.auth.enabled").strict_boolean(false)?;

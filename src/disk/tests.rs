@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::{Acl, Epoch, Zxid};
-use state::tree::{Options, Tree};
+use state::tree::{Tree, TreeOptions};
 use storage::{Compression, Settings, open};
 use zab::storage_commands::{Command, Completion};
 
@@ -25,7 +25,7 @@ fn a_history_written_through_the_workers_is_recovered() {
     let (mut store, _) = open(Arc::new(RealDisk), settings.clone()).unwrap();
     let (wake, woken) = crossbeam_channel::unbounded();
     let workers = Workers::start(move || wake.send(()).unwrap_or_default()).unwrap();
-    let mut tree = Tree::new(Options::default());
+    let mut tree = Tree::new(TreeOptions::default());
     for counter in 1..=201 {
         let (zxid, data) =
             (Zxid::new(Epoch(1), counter), vec![7; if counter == 201 { 3 << 20 } else { 700 }]);

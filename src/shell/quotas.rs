@@ -5,7 +5,7 @@ use proto::write::ANY_VERSION;
 use state::tree::path::{
     QUOTA, {self},
 };
-use state::tree::quota::{Figures, LIMITS, USAGE};
+use state::tree::quota::{LIMITS, QuotaStats, USAGE};
 
 use super::failure::{CallError, Outcome, unless};
 use super::format::{complain, say};
@@ -13,8 +13,12 @@ use super::link::Link;
 use super::nodes::{child_of, persistent};
 use super::syntax::{Line, check_path};
 
-const OPTIONS: [(&str, &str); 4] =
-    [("n", Figures::COUNT), ("b", Figures::BYTES), ("N", Figures::HARD_COUNT), ("B", Figures::HARD_BYTES)];
+const OPTIONS: [(&str, &str); 4] = [
+    ("n", QuotaStats::COUNT),
+    ("b", QuotaStats::BYTES),
+    ("N", QuotaStats::HARD_COUNT),
+    ("B", QuotaStats::HARD_BYTES),
+];
 
 /// The znode that holds the limits and usage of `path`.
 fn home_of(path: &str) -> Outcome<String> {
@@ -22,9 +26,9 @@ fn home_of(path: &str) -> Outcome<String> {
     Ok(format!("{QUOTA}{}", path::stored(path)))
 }
 
-fn read(link: &mut Link, home: &str, name: &str) -> Result<Option<Figures>, CallError> {
+fn read(link: &mut Link, home: &str, name: &str) -> Result<Option<QuotaStats>, CallError> {
     let found = unless(ErrorCode::NoNode, link.get(&child_of(home, name), false))?;
-    Ok(found.map(|(data, _)| Figures::parse(data.as_deref())))
+    Ok(found.map(|(data, _)| QuotaStats::parse(data.as_deref())))
 }
 
 /// `top` and its ancestors below `/zookeeper/quota`, deepest first.
@@ -54,7 +58,7 @@ pub(super) fn set(link: &mut Link, line: &Line<'_>) -> Outcome {
     refuse_nesting(link, path, &home)?;
     let existing = read(link, &home, LIMITS)?;
     let mut limits = existing.clone().unwrap_or_else(|| {
-        let mut none = Figures::default();
+        let mut none = QuotaStats::default();
         OPTIONS.iter().for_each(|(_, figure)| none.set(figure, -1));
         none
     });
@@ -106,8 +110,10 @@ fn refuse_nesting(link: &mut Link, path: &str, home: &str) -> Outcome {
     })
 }
 
-fn warn_of_excess(limits: &Figures, usage: &Figures) {
-    for (figure, hard) in [(Figures::COUNT, Figures::HARD_COUNT), (Figures::BYTES, Figures::HARD_BYTES)] {
+fn warn_of_excess(limits: &QuotaStats, usage: &QuotaStats) {
+    for (figure, hard) in
+        [(QuotaStats::COUNT, QuotaStats::HARD_COUNT), (QuotaStats::BYTES, QuotaStats::HARD_BYTES)]
+    {
         let used = usage.get(figure);
         if [figure, hard].iter().any(|limit| (0..used).contains(&limits.get(limit))) {
             say(format_args!(

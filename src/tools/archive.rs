@@ -9,13 +9,14 @@ use proto::{Epoch, Reader, Zxid};
 use state::tree::{
     Tree, path, {self},
 };
-use storage::{Files, History, HistoryFile, LogReader, Settings, Snapshot, load_snapshot};
+use storage::{Files, HistoryFile, LoadedHistory, LogReader, Settings, Snapshot, load_snapshot};
 
 use super::{progress, text};
 use crate::disk::RealDisk;
 
 /// Without a server's settings, what looks like a TTL is taken for one.
-pub const TREE_OPTIONS: tree::Options = tree::Options { extended_types: true, emulate_353_ttl: false };
+pub const TREE_OPTIONS: tree::TreeOptions =
+    tree::TreeOptions { extended_types: true, emulate_353_ttl: false };
 const LATEST: Zxid = Zxid(i64::MAX);
 
 #[derive(Clone, Copy)]
@@ -135,7 +136,7 @@ impl Archive {
         if self.logs.is_empty() {
             return State::of_snapshot(self.load_snapshot(start)?, &start.path);
         }
-        let History { tree, snapshot, replayed_txns, digest_mismatches, fuzzy_until, .. } =
+        let LoadedHistory { tree, snapshot, replayed_txns, digest_mismatches, fuzzy_until, .. } =
             self.files.load_from(start.zxid, limit)?;
         let fuzzy_until = fuzzy_until.or_else(|| later_change(&tree));
         Ok(State {

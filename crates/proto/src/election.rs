@@ -18,13 +18,13 @@ const TXNS: i32 = 1002;
 
 /// What the dialler of an election port says first.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Greeting<'a> {
+pub struct InitialMessage<'a> {
     pub id: ServerId,
     /// `host:port` of its own election port; several are joined by `|`.
     pub addresses: Cow<'a, str>,
 }
 
-impl<'a> Greeting<'a> {
+impl<'a> InitialMessage<'a> {
     pub fn decode(input: &mut Reader<'a>) -> Result<Self, DecodeError> {
         match input.i64()? {
             GREETING_ONE_ADDRESS | GREETING_MANY_ADDRESSES => {
@@ -119,7 +119,7 @@ impl Notification {
 
 /// All that follows the greeting.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Message<'a> {
+pub enum ElectionMessage<'a> {
     Notification(Notification),
     /// A member with a hole in its log asks for the txns after `after` that lead to `through`.
     Fetch {
@@ -133,7 +133,7 @@ pub enum Message<'a> {
     },
 }
 
-impl<'a> Message<'a> {
+impl<'a> ElectionMessage<'a> {
     /// Takes one frame. What cannot be read inside it is `None`, and is skipped as Java skips it.
     /// The caller bounds the length of `Txns`.
     pub fn decode(input: &mut Reader<'a>) -> Result<Option<Self>, DecodeError> {

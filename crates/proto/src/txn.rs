@@ -129,7 +129,7 @@ impl<'a> Txn<'a> {
     }
 
     /// The first field of an encoded txn, which for nearly every kind is its path.
-    pub fn likely_path(bytes: &[u8]) -> Option<&[u8]> {
+    pub fn peek_path(bytes: &[u8]) -> Option<&[u8]> {
         let input = &mut Reader::new(bytes);
         let (_header, _kind) = (TxnHeader::decode(input).ok()?, input.i32().ok()?);
         input.buffer().ok()?

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use proto::SessionId;
 use proto::time::{Millis, Moment};
-use state::session::Tracker;
+use state::session::SessionTracker;
 use state::tree::{Lifetime, Tree};
 use zab::LinkId;
 
@@ -47,7 +47,7 @@ impl RecentlyClosed {
 }
 
 pub(super) struct LeaderState {
-    pub sessions: Tracker<Owner>,
+    pub sessions: SessionTracker<Owner>,
     /// Expired, and waiting for their closeSession.
     pub expired: VecDeque<SessionId>,
     /// Kept only where there are local sessions.
@@ -61,7 +61,7 @@ pub(super) struct LeaderState {
 impl LeaderState {
     /// Every session gets a full timeout.
     pub fn new(tree: &Tree, tick: Millis, reaper: Reaper, now: Moment) -> Self {
-        let mut sessions = Tracker::new(tick);
+        let mut sessions = SessionTracker::new(tick);
         tree.sessions()
             .for_each(|(session, timeout_ms)| sessions.insert(session, timeout_ms, Owner::Unknown, now));
         // A TTL node looks like an orphan while extended types are off. It is left alone.

@@ -7,7 +7,7 @@ use proto::txn::{Change, Txn, TxnHeader};
 use proto::write::Write;
 use proto::{ErrorCode, OpCode, Reader, ServerId, SessionId, Zxid};
 use state::acl::Identities;
-use state::prep::{Caller, Prep, Reconfigure, SessionScope};
+use state::prep::{Prep, Reconfigure, Requester, SessionScope};
 use zab::Prepared;
 
 use super::clients::{InFlightRequest, LocalClients, RequestKind, ResumeOutcome, SessionPhase, move_cxid};
@@ -166,7 +166,7 @@ impl ReplicaState {
             Write::CloseSession => self.end_session(session),
             _ => {}
         }
-        let caller = Caller { session, scope: self.scope(session, origin), identities: origin.identities };
+        let caller = Requester { session, scope: self.scope(session, origin), identities: origin.identities };
         let (mut prep, mut config) = (Prep::new(&self.tree, &self.settings.prep, caller), String::new());
         let change = prep.prepare(write, reconfigure, &mut config);
         if let Some(namespace) = prep.refused_by_quota.take()

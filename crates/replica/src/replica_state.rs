@@ -8,7 +8,7 @@ use proto::time::{Millis, Moment};
 use proto::txn::{Change, Txn};
 use proto::{ErrorCode, ServerId, SessionId, Zxid};
 use state::messages::{CloseReason, Item, SUSPENSION_LIMIT, ServingState};
-use state::session::{Passwords, SessionIds, Tracker};
+use state::session::{Passwords, SessionIds, SessionTracker};
 use state::tree::{Tree, TreeView};
 use zab::storage_commands::{Command, SavedPasswords};
 
@@ -51,7 +51,7 @@ pub(super) struct ReplicaState {
     pub has_leader: bool,
     pub clients: LocalClients,
     pub leader: Option<LeaderState>,
-    pub local_sessions: Tracker<()>,
+    pub local_sessions: SessionTracker<()>,
     pub session_ids: SessionIds,
     /// Sessions heard from since the leader's last PING.
     pub touched: BTreeMap<SessionId, i32>,
@@ -86,7 +86,7 @@ impl ReplicaState {
             has_leader: false,
             clients: LocalClients::default(),
             leader: None,
-            local_sessions: Tracker::new(settings.tick),
+            local_sessions: SessionTracker::new(settings.tick),
             session_ids: SessionIds::new(id, time.wall_ms),
             touched: BTreeMap::new(),
             heard_through: vec![time.now; settings.shards],
@@ -105,7 +105,7 @@ impl ReplicaState {
 
     pub fn set_serving(&mut self, serving: ServingState) {
         if self.serving == ServingState::ReadOnly {
-            self.local_sessions = Tracker::new(self.settings.tick);
+            self.local_sessions = SessionTracker::new(self.settings.tick);
         }
         if serving == ServingState::Down {
             self.clients.clear();

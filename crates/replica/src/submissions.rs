@@ -22,7 +22,7 @@ impl ReplicaState {
                 match self.passwords.check(session, password) {
                     Some(is_secret) => self.resume_session(conn, session, timeout_ms, is_secret),
                     // A refusal would make the client give up its session.
-                    None if self.passwords.may_be_news(session, password, confirmed_at) => {
+                    None if self.passwords.may_be_newly_issued(session, password, confirmed_at) => {
                         self.stream.announce(Item::Close { conn, reason: CloseReason::NotServing });
                     }
                     None => self.stream.announce(Item::WrongPassword { conn, session }),
@@ -105,7 +105,7 @@ impl ReplicaState {
         &mut self,
         Request { conn, session, xid, opcode, body, identities, follows_read }: Request,
     ) {
-        self.expects_long_step |= self.tree.may_count_for_long(opcode as i32, &body);
+        self.expects_long_step |= self.tree.may_start_long_quota_count(opcode as i32, &body);
         // A connection that is not the session's any more has been told to close.
         let Some(client) = self.clients.on(conn, session) else { return };
         let upgrades = || Write::decode(opcode, &body).is_ok_and(|write| write.creates_ephemeral());

@@ -66,7 +66,7 @@ impl Application for ReplicaState {
     }
 
     fn prefetch(&self, txns: &mut dyn Iterator<Item = &[u8]>) -> usize {
-        self.tree.prefetch(txns.map(|txn| Txn::likely_path(txn).unwrap_or_default())).left()
+        self.tree.prefetch(txns.map(|txn| Txn::peek_path(txn).unwrap_or_default())).left()
     }
 
     fn seal(&mut self) {
@@ -262,7 +262,7 @@ impl Application for ReplicaState {
 
     fn expects_long_step(&mut self, forwarded: Option<&Forwarded<'_>>) -> bool {
         match forwarded {
-            Some(request) => self.tree.may_count_for_long(request.opcode, request.body),
+            Some(request) => self.tree.may_start_long_quota_count(request.opcode, request.body),
             None => mem::take(&mut self.expects_long_step),
         }
     }

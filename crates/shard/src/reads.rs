@@ -4,7 +4,7 @@ use bytes::BufMut;
 use proto::read::{Read, WatcherType};
 use proto::write::MultiHeader;
 use proto::{Acl, ErrorCode, OpCode, Perms, Put, SessionId};
-use state::acl::{Identities, Policy};
+use state::acl::{AclPolicy, Identities};
 use state::messages::ConnId;
 use state::tree::{LookupHint, Node, TreeView};
 
@@ -19,7 +19,7 @@ const SHARE_FROM: usize = 16 << 10;
 pub struct ReadHandler<'a> {
     pub view: &'a TreeView,
     pub hint: LookupHint<'a>,
-    pub policy: &'a Policy,
+    pub policy: &'a AclPolicy,
     pub watches: &'a mut Watches,
     pub conn: ConnId,
     pub session: SessionId,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use proto::time::Moment;
 use slab::Slab;
-use state::acl::Policy;
+use state::acl::AclPolicy;
 use state::messages::{ConnId, ServingState, Submission};
 use state::tree::{LookupHint, TreeView};
 
@@ -36,7 +36,7 @@ const SWEEP_STEPS: usize = 2048;
 #[derive(Clone, Default)]
 pub struct ShardConfig {
     pub settings: Settings,
-    pub policy: Policy,
+    pub policy: AclPolicy,
     pub sasl: Option<Arc<sasl::Server>>,
     pub audit: Option<AuditLog>,
 }

@@ -9,7 +9,7 @@ use proto::membership::Membership;
 use proto::txn::{Change, Txn};
 use proto::{Epoch, EventKind, SessionId, Stat, Zxid};
 use state::acl::AclList;
-use state::tree::{ApplyListener, Options, Tree, TreeView, path};
+use state::tree::{ApplyListener, Tree, TreeOptions, TreeView, path};
 
 use super::layout::SESSION_TIMEOUT;
 use super::op::serial_in;
@@ -91,7 +91,7 @@ pub struct Checker {
 
 impl Checker {
     pub fn new(members: Membership) -> Self {
-        let tree = Tree::new(Options::default());
+        let tree = Tree::new(TreeOptions::default());
         Self {
             commits: HashMap::from_iter([(
                 Zxid::ZERO,

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use proto::txn::Txn;
 use proto::{Epoch, Zxid};
-use state::tree::{Options, Tree};
+use state::tree::{Tree, TreeOptions};
 use storage::{
-    Access, Compression, Disk, Files, RECORD_GAP, SnapshotFormat, {self},
+    Access, Compression, Disk, Files, PROGRESS_INTERVAL, SnapshotFormat, {self},
 };
 
 use super::server::{Crash, Input};
@@ -60,7 +60,7 @@ impl Sim {
                 self.stop_cleanly(&[node]);
             } else {
                 self.split(&[node]);
-                self.run_for(4 * RECORD_GAP.0 * MS);
+                self.run_for(4 * PROGRESS_INTERVAL.0 * MS);
             }
         }
         self.restarts = restarts;
@@ -137,7 +137,7 @@ impl Sim {
 
     /// As `ringkeeper restore` leaves a backup from before the first write.
     pub fn restore_empty_backup(&mut self, node: Node) {
-        let (mut tree, mut file) = (Tree::new(Options::default()), Vec::new());
+        let (mut tree, mut file) = (Tree::new(TreeOptions::default()), Vec::new());
         tree.set_zxid(Zxid::new(Epoch(1001), 0));
         let format =
             SnapshotFormat { compression: Compression::None, with_digest: false, with_last_zxid: false };
@@ -192,7 +192,7 @@ impl Sim {
         (0..self.layout.voters).any(|node| {
             self.files(node).snapshots().unwrap().iter().any(|file| {
                 let bytes = self.servers[node].disk.read(&file.path).unwrap();
-                storage::load_snapshot(&file.path, &bytes, file.zxid, Options::default()).is_ok()
+                storage::load_snapshot(&file.path, &bytes, file.zxid, TreeOptions::default()).is_ok()
                     && self.checker.committed_after(file.zxid).all(is_logged)
             })
         })

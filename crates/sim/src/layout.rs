@@ -8,7 +8,7 @@ use proto::time::Millis;
 use replica::{
     LocalSessions, Reaper, {self},
 };
-use state::acl::Policy;
+use state::acl::AclPolicy;
 use state::prep::PrepConfig;
 use state::session::PasswordSettings;
 use zab::{self};
@@ -172,7 +172,7 @@ impl Layout {
             tick: TICK,
             shards: 1,
             prep: PrepConfig {
-                policy: Arc::new(Policy { skip_acl: true, ..Policy::default() }),
+                policy: Arc::new(AclPolicy { skip_acl: true, ..AclPolicy::default() }),
                 enforce_quota: false,
                 reconfig_enabled: self.has_reconfig,
                 list_closed_ephemerals: true,

@@ -9,12 +9,12 @@ use super::error::{Damage, Result, StorageError};
 use super::files::{ACCEPTED_EPOCH, CURRENT_EPOCH, Files, REFILLING, SETTING_ASIDE};
 use super::progress::Progress;
 use super::{Disk, Settings};
-use crate::replay::History;
+use crate::replay::LoadedHistory;
 
 /// What a start would find.
 pub struct Examined {
     /// All of the history or, after a loss, as much of its beginning as is sound.
-    pub history: History,
+    pub history: LoadedHistory,
     pub loss: Option<Loss>,
     /// Without what ZooKeeper may have made untrue since.
     pub(super) progress: Option<Progress>,

@@ -35,9 +35,9 @@ pub use files::{Files, HistoryFile};
 pub use job::{Job, JobDone, Lane};
 pub use log_format::{LogReader, LogRecord, LogTail};
 pub use recovery::{open, overrule_loss, request_refill};
-pub use replay::History;
+pub use replay::LoadedHistory;
 pub use settings::Settings;
 #[cfg(any(test, feature = "sim-disk"))]
 pub use sim_disk::SimDisk;
 pub use snapshot::{Snapshot, SnapshotFormat, load_snapshot, write_snapshot};
-pub use store::{RECORD_GAP, Stats, Store};
+pub use store::{PROGRESS_INTERVAL, StorageStats, Store};

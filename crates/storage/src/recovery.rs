@@ -16,7 +16,7 @@ use super::files::{
 };
 use super::progress::Progress;
 use super::{Disk, HistoryFile, Settings, Store};
-use crate::replay::History;
+use crate::replay::LoadedHistory;
 
 /// What the store must know of a recovery.
 #[derive(Default)]
@@ -144,7 +144,7 @@ impl Files {
     }
 
     /// Makes all that was loaded durable, and cuts off what follows the records, torn or blank.
-    fn settle_all(&self, history: &mut History, known: Progress, epochs: Option<Epochs>) -> Result<()> {
+    fn settle_all(&self, history: &mut LoadedHistory, known: Progress, epochs: Option<Epochs>) -> Result<()> {
         let last = history.tree.zxid();
         let round = self.new_round()?;
         // An interrupted patch leaves logs that repeat an earlier one. A truncation would cut only one of the two.

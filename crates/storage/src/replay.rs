@@ -18,7 +18,7 @@ use super::snapshot::{Snapshot, load_snapshot};
 /// As in ZooKeeper.
 const MAX_SNAPSHOTS_TRIED: usize = 100;
 
-pub struct History {
+pub struct LoadedHistory {
     pub tree: Tree,
     /// The snapshot that was loaded.
     pub snapshot: Option<HistoryFile>,
@@ -49,7 +49,7 @@ pub(super) struct ReadLog {
     pub is_blank: bool,
 }
 
-impl History {
+impl LoadedHistory {
     /// Whether there were no files to load.
     pub fn is_empty(&self) -> bool {
         self.snapshot.is_none() && self.replayed_txns == 0
@@ -60,18 +60,21 @@ const LATEST: Zxid = Zxid(i64::MAX);
 
 impl Files {
     /// The state after the last txn at or below `limit`.
-    pub fn load(&self, limit: Zxid) -> Result<History> {
+    pub fn load(&self, limit: Zxid) -> Result<LoadedHistory> {
         self.load_from(limit, limit)
     }
 
     /// Like [`Files::load`], from a snapshot no newer than `start`.
-    pub fn load_from(&self, start: Zxid, limit: Zxid) -> Result<History> {
+    pub fn load_from(&self, start: Zxid, limit: Zxid) -> Result<LoadedHistory> {
         let (history, damage) = self.replay(start, limit, None)?;
         damage.map_or(Ok(history), |damage| Err(damage.into()))
     }
 
     /// The history up to its first damage. `committed` is what the progress record says, if there is one.
-    pub(super) fn load_sound_prefix(&self, committed: Option<Zxid>) -> Result<(History, Option<Damage>)> {
+    pub(super) fn load_sound_prefix(
+        &self,
+        committed: Option<Zxid>,
+    ) -> Result<(LoadedHistory, Option<Damage>)> {
         match self.replay(LATEST, LATEST, committed)? {
             // Only the digest of the txn after the gap has shown it.
             (history, Some(gap @ Damage::Gap { after, .. })) if history.tree.zxid() > after => {
@@ -82,7 +85,12 @@ impl Files {
         }
     }
 
-    fn replay(&self, start: Zxid, limit: Zxid, committed: Option<Zxid>) -> Result<(History, Option<Damage>)> {
+    fn replay(
+        &self,
+        start: Zxid,
+        limit: Zxid,
+        committed: Option<Zxid>,
+    ) -> Result<(LoadedHistory, Option<Damage>)> {
         let began = Instant::now();
         let mut replay = self.load_newest_snapshot(start)?;
         replay.committed = committed;
@@ -139,7 +147,7 @@ struct Mismatch {
 
 struct Replay<'a> {
     settings: &'a Settings,
-    history: History,
+    history: LoadedHistory,
     base: Zxid,
     /// The snapshot's digest, until its zxid is reached. Before that the tree is fuzzy.
     awaited_digest: Option<(Zxid, u64)>,
@@ -164,7 +172,7 @@ impl<'a> Replay<'a> {
         refused: Vec<(Zxid, Damage)>,
     ) -> Self {
         let base = tree.zxid();
-        let history = History {
+        let history = LoadedHistory {
             tree,
             snapshot,
             replayed_txns: 0,
@@ -314,7 +322,7 @@ impl<'a> Replay<'a> {
 
     /// A digest that matched with such a path in the tree shows that the writer took it as we do.
     fn is_digest_excused(&self) -> bool {
-        self.history.tree.first_foreign_path().is_some_and(|created| created > self.matched_at)
+        self.history.tree.oldest_non_ascii_czxid().is_some_and(|created| created > self.matched_at)
     }
 
     /// Call this before `next` is applied.
@@ -371,7 +379,7 @@ impl<'a> Replay<'a> {
 
     fn remember(&mut self, zxid: Zxid, txn: Bytes) {
         self.recent_bytes += txn.len();
-        let History { recent, before_recent, .. } = &mut self.history;
+        let LoadedHistory { recent, before_recent, .. } = &mut self.history;
         recent.push_back((zxid, txn));
         while (recent.len() > self.settings.recent_txns || self.recent_bytes > self.settings.recent_bytes)
             && let Some((zxid, txn)) = recent.pop_front()
@@ -389,7 +397,7 @@ impl<'a> Replay<'a> {
         let last = history.tree.zxid();
         // Let go of the mapped files.
         history.recent.iter_mut().for_each(|(_, txn)| *txn = Bytes::copy_from_slice(txn));
-        history.unmatched_digest.take_if(|_| history.tree.first_foreign_path().is_some());
+        history.unmatched_digest.take_if(|_| history.tree.oldest_non_ascii_czxid().is_some());
         if let Some((zxid, _)) = self.awaited_digest {
             history.fuzzy_until = Some(zxid);
             tracing::warn!(

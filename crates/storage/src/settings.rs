@@ -45,7 +45,7 @@ pub struct Settings {
     pub recent_txns: usize,
     /// The most bytes that those txns may hold together.
     pub recent_bytes: usize,
-    pub tree: tree::Options,
+    pub tree: tree::TreeOptions,
     /// Random. Decides when snapshots fall due, and the id of a history that a standalone server begins.
     pub seed: u64,
 }
@@ -72,7 +72,7 @@ impl Settings {
             initial_counter: 0,
             recent_txns: 500,
             recent_bytes: 64 << 20,
-            tree: tree::Options::default(),
+            tree: tree::TreeOptions::default(),
             seed: fastrand::u64(..),
         }
     }

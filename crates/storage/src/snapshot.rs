@@ -9,8 +9,8 @@ use bytes::BufMut;
 use proto::txn::DIGEST_VERSION;
 use proto::{DecodeError, Reader, Zxid};
 use simd_adler32::Adler32;
-use state::tree::serialize::{Decoder, Encoder};
-use state::tree::{Options, Tree, TreeView};
+use state::tree::serialize::{TreeDecoder, TreeEncoder};
+use state::tree::{Tree, TreeOptions, TreeView};
 
 use super::compression::{Compression, Compressor, Expander};
 use super::error::Damage;
@@ -58,7 +58,7 @@ pub fn write_snapshot(root: TreeView, format: SnapshotFormat, out: impl Write) -
         out.write(piece).map(|()| piece.clear())
     };
     let mut piece = FILE_HEADER.to_vec();
-    let mut encoder = Encoder::new(root);
+    let mut encoder = TreeEncoder::new(root);
     while !encoder.fill(&mut piece, PIECE_LEN) {
         emit(&mut piece, false)?;
     }
@@ -77,9 +77,9 @@ pub fn write_snapshot(root: TreeView, format: SnapshotFormat, out: impl Write) -
 }
 
 /// Reads the content `file` of `path`. As in ZooKeeper, `zxid` comes from the file's name.
-pub fn load_snapshot(path: &Path, file: &[u8], zxid: Zxid, options: Options) -> Result<Snapshot, Damage> {
+pub fn load_snapshot(path: &Path, file: &[u8], zxid: Zxid, options: TreeOptions) -> Result<Snapshot, Damage> {
     // Whatever was once written must load, even if jute.maxbuffer has been lowered since.
-    let decoder = Decoder::new(options, i32::MAX as usize);
+    let decoder = TreeDecoder::new(options, i32::MAX as usize);
     let mut loader = Loader { path, file, decoder, sum: Adler32::new(), offset: 0 };
     let mut pieces = Expander::new(Compression::of_file(path), file);
     let mut rest = Vec::new();
@@ -122,7 +122,7 @@ fn ending(path: &Path, file: &[u8]) -> Option<(Vec<u8>, Adler32)> {
 struct Loader<'a> {
     path: &'a Path,
     file: &'a [u8],
-    decoder: Decoder,
+    decoder: TreeDecoder,
     sum: Adler32,
     offset: usize,
 }

@@ -78,7 +78,7 @@ impl Schedule {
 
     fn is_due(&self, root: &TreeView) -> bool {
         let in_proportion = || {
-            let size = root.image_bytes();
+            let size = root.approximate_snapshot_bytes();
             self.bytes >= size.saturating_sub(SMALL_TREE_BYTES) / SNAPSHOT_BYTES_PER_LOG_BYTE
         };
         self.requested || self.bytes >= self.due_bytes || (self.txns >= self.due_txns && in_proportion())

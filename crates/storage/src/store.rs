@@ -20,11 +20,11 @@ use super::recovery::Position;
 use crate::snapshot_policy::Schedule;
 
 /// The progress record is at most this far behind, and the time of one write.
-pub const RECORD_GAP: Millis = Millis(200);
+pub const PROGRESS_INTERVAL: Millis = Millis(200);
 
 /// Counts are since the start.
 #[derive(Clone, Debug, Default)]
-pub struct Stats {
+pub struct StorageStats {
     /// The snapshot last loaded or written.
     pub last_snapshot: Option<HistoryFile>,
     /// At the start, on top of the snapshot.
@@ -79,7 +79,7 @@ pub struct Store {
     purge_requested: bool,
     cancel_background: Cancel,
     stopping: Cancel,
-    stats: Stats,
+    stats: StorageStats,
 }
 
 impl Store {
@@ -107,10 +107,10 @@ impl Store {
             purge_requested: false,
             cancel_background: Cancel::default(),
             stopping: Cancel::default(),
-            stats: Stats {
+            stats: StorageStats {
                 txns_replayed: position.txns_since_snapshot,
                 load_times: position.load_times,
-                ..Stats::default()
+                ..StorageStats::default()
             },
         };
         store.move_to(position);
@@ -179,7 +179,7 @@ impl Store {
         if now < self.record_at && !reach.is_final {
             return self.record_at;
         }
-        (self.recorded, self.record_at) = (reach, now + RECORD_GAP);
+        (self.recorded, self.record_at) = (reach, now + PROGRESS_INTERVAL);
         self.start(Work::Record(reach));
         Moment::NEVER
     }
@@ -262,7 +262,7 @@ impl Store {
         self.cancel_background.set();
     }
 
-    pub fn stats(&self) -> &Stats {
+    pub fn stats(&self) -> &StorageStats {
         &self.stats
     }
 

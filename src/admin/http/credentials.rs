@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use hyper::header::AUTHORIZATION;
-use state::acl::{Identities, Policy};
+use state::acl::{AclPolicy, Identities};
 
 use super::Request;
 use crate::logging::throttled::warn_throttled;
@@ -38,7 +38,7 @@ pub(super) fn identify(
     header: &[u8],
     request: &Request,
     address: IpAddr,
-    policy: &Policy,
+    policy: &AclPolicy,
 ) -> Option<Identities> {
     match header.split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
         [b"ip"] | [b"ip", _] => Some(Identities::of_address(address.to_canonical())),

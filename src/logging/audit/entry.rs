@@ -2,7 +2,7 @@
 
 use proto::write::{MultiHeader, Write};
 use proto::{Acl, DecodeError, ErrorCode, OpCode, Perms, Reader, Stat};
-use state::acl::{Identities, Policy};
+use state::acl::{AclPolicy, Identities};
 use state::tree::path::CONFIG;
 
 use super::{ClientWrite, Event};
@@ -54,7 +54,7 @@ impl Entry<'_> {
 }
 
 pub(super) struct Author {
-    pub policy: Policy,
+    pub policy: AclPolicy,
     /// The server's own.
     pub user: String,
 }

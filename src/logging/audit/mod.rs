@@ -13,7 +13,7 @@ use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 use measure::LogThrottle;
 use proto::{ErrorCode, OpCode, SessionId};
-use state::acl::{Identities, Policy};
+use state::acl::{AclPolicy, Identities};
 use tracing::Level;
 
 use self::entry::Author;
@@ -70,7 +70,7 @@ impl Event {
 }
 
 impl AuditLog {
-    pub fn start(file: LogFile, policy: Policy) -> io::Result<Self> {
+    pub fn start(file: LogFile, policy: AclPolicy) -> io::Result<Self> {
         let (events, queue) = crossbeam_channel::unbounded();
         let trail = Self { events, tally: Arc::default() };
         let user = user_name();

@@ -71,7 +71,7 @@ impl Handle {
         self.ask(|replica, _| replica.deadlines()).unwrap_or_default()
     }
 
-    pub fn storage_stats(&self) -> Option<storage::Stats> {
+    pub fn storage_stats(&self) -> Option<storage::StorageStats> {
         self.ask(|_, store| store.stats().clone())
     }
 
@@ -86,7 +86,7 @@ impl Handle {
     }
 
     /// Returns the counts from before the snapshot.
-    pub fn request_snapshot(&self) -> Option<storage::Stats> {
+    pub fn request_snapshot(&self) -> Option<storage::StorageStats> {
         self.ask(|_, store| {
             store.request_snapshot();
             store.stats().clone()

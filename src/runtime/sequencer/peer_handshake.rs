@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use proto::election::Greeting;
+use proto::election::InitialMessage;
 use proto::membership::Address;
 use proto::{DecodeError, Reader};
 use zab::Port;
@@ -80,7 +80,7 @@ pub(super) fn accepted(socket: TcpStream, port: Port, network: &Network) -> Resu
 fn read_greeting(stream: &mut Stream) -> Result<Vec<u8>> {
     let (mut greeting, mut byte) = (Vec::new(), [0]);
     loop {
-        match Greeting::decode(&mut Reader::new(&greeting)) {
+        match InitialMessage::decode(&mut Reader::new(&greeting)) {
             Ok(_) => return Ok(greeting),
             Err(DecodeError::Truncated) => stream.read_exact(&mut byte)?,
             Err(error) => return Err(error.into()),

@@ -10,7 +10,7 @@ use proto::{Reader, Zxid};
 use replica::status::{Progress, ZabState};
 use replica::{Effects, Time};
 use state::messages::Submission;
-use storage::{Lane, Stats};
+use storage::{Lane, StorageStats};
 use zab::storage_commands::Command;
 
 use crate::host::clock;
@@ -222,7 +222,7 @@ impl StageMetrics {
         }
     }
 
-    pub fn on_job_done(&mut self, stats: &Stats) {
+    pub fn on_job_done(&mut self, stats: &StorageStats) {
         if mem::replace(&mut self.snapshots_written, stats.snapshots_written) != stats.snapshots_written {
             self.timings.snapshot_ms.record(self.background_since.elapsed().as_millis() as u64);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use state::tree::{Lifetime, Tree};
 use storage::{
-    Examined, History, {self},
+    Examined, LoadedHistory, {self},
 };
 
 use super::{Diagnosis, Level};
@@ -27,7 +27,7 @@ pub(super) fn check(config: &Config, found: &mut Diagnosis) {
         Ok(Examined { history, .. }) if history.is_empty() => {
             found.add(Level::Ok, "data", "there is none yet, so the server would start empty")
         }
-        Ok(Examined { history: History { tree, digest_mismatches, .. }, .. }) => {
+        Ok(Examined { history: LoadedHistory { tree, digest_mismatches, .. }, .. }) => {
             found.add(
                 Level::Ok,
                 "data",

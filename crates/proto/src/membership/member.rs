@@ -25,7 +25,7 @@ pub struct PeerAddress {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum PeerType {
     Participant,
     Observer,
 }
@@ -35,7 +35,7 @@ pub struct Member {
     pub id: ServerId,
     /// Never empty. Sorted by host.
     pub addresses: Vec<PeerAddress>,
-    pub role: Role,
+    pub role: PeerType,
     pub client: Option<Address>,
 }
 
@@ -74,7 +74,7 @@ impl Address {
     }
 }
 
-impl Role {
+impl PeerType {
     pub fn parse(text: &str) -> Option<Self> {
         match text.trim().to_ascii_lowercase().as_str() {
             "participant" => Some(Self::Participant),
@@ -113,13 +113,13 @@ impl Member {
         Ok(Self {
             id,
             addresses,
-            role: role.unwrap_or(Role::Participant),
+            role: role.unwrap_or(PeerType::Participant),
             client: parse_client(client.trim_end_matches(';'))?,
         })
     }
 
     pub fn is_voter(&self) -> bool {
-        self.role == Role::Participant
+        self.role == PeerType::Participant
     }
 
     pub(super) fn clashes_with(&self, other: &Self) -> bool {
@@ -140,13 +140,13 @@ fn split_host(text: &str) -> Option<(&str, &str)> {
     }
 }
 
-fn parse_peer(text: &str) -> Result<(PeerAddress, Option<Role>), &'static str> {
+fn parse_peer(text: &str) -> Result<(PeerAddress, Option<PeerType>), &'static str> {
     const FORM: &str = "the form is host:port:port[:participant|:observer][;[host:]port]";
     let (host, rest) = split_host(text.trim()).ok_or(FORM)?;
     let fields: Vec<&str> = rest.trim_end_matches(':').split(':').collect();
     let role = match fields[..] {
         [_, _] => None,
-        [_, _, role] => Some(Role::parse(role).ok_or("the role must be participant or observer")?),
+        [_, _, role] => Some(PeerType::parse(role).ok_or("the role must be participant or observer")?),
         _ => return Err(FORM),
     };
     let quorum = Address::parse(host, fields[0])?;
@@ -184,8 +184,8 @@ impl fmt::Display for Member {
             write!(f, "{separator}{}:{}", peer.quorum, peer.election.port)?;
         }
         f.write_str(match self.role {
-            Role::Participant => ":participant",
-            Role::Observer => ":observer",
+            PeerType::Participant => ":participant",
+            PeerType::Observer => ":observer",
         })?;
         match &self.client {
             Some(client) => write!(f, ";{client}"),

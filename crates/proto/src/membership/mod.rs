@@ -7,4 +7,4 @@ mod member;
 mod tests;
 
 pub use ensemble::{Membership, MembershipError};
-pub use member::{Address, Member, PeerAddress, Role};
+pub use member::{Address, Member, PeerAddress, PeerType};

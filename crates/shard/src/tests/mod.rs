@@ -19,7 +19,7 @@ use proto::{Acl, ErrorCode, EventKind, OpCode, Put, Reader, SessionId, Stat, Zxi
 use state::acl::AclList;
 use state::messages::{Batch, ConnId, Item, Request, ServingState, Submission};
 use state::session::Password;
-use state::tree::{ApplyListener, LookupHint, Options, Tree};
+use state::tree::{ApplyListener, LookupHint, Tree, TreeOptions};
 
 use super::{Settings, ShardConfig};
 use crate::shard::shard::Shard;
@@ -51,7 +51,7 @@ impl ApplyListener for Events<'_> {
 
 impl Replica {
     fn new() -> Self {
-        let tree = Tree::new(Options::default());
+        let tree = Tree::new(TreeOptions::default());
         Self { tree, sessions: 0, step: Vec::new(), batch: Batch::default(), zxid: Zxid::ZERO }
     }
 

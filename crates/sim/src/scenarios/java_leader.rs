@@ -1,7 +1,7 @@
 //! Our follower A, and a leader C that the scenario plays as ZooKeeper would.
 
 use bytes::BufMut;
-use proto::election::{Greeting, Notification, ServerState, Vote};
+use proto::election::{InitialMessage, Notification, ServerState, Vote};
 use proto::quorum::{Kind, LeaderInfo, put_packet};
 use proto::txn::{Change, Txn, TxnHeader};
 use proto::{Epoch, SessionId, Zxid};
@@ -25,7 +25,7 @@ fn claim_the_lead(sim: &mut Sim, last: Zxid) {
     let (state, vote) =
         (ServerState::Leading, Vote { epoch: last.epoch().0.into(), zxid: last, leader: id_of(C) });
     ScriptedPeer::dial(sim, C, A, ELECTION_PORT).send(sim, |out| {
-        Greeting { id: id_of(C), addresses: "s3:3888".into() }.encode(out);
+        InitialMessage { id: id_of(C), addresses: "s3:3888".into() }.encode(out);
         Notification { state, vote, round: 1, config: String::new(), is_ringkeeper: false, member: None }
             .encode(out);
     });

@@ -70,7 +70,7 @@ pub enum AuthError {
 
 /// The schemes in use, and their settings.
 #[derive(Clone)]
-pub struct Policy {
+pub struct AclPolicy {
     pub skip_acl: bool,
     /// `None` switches the digest scheme off.
     pub digest: Option<DigestAlgorithm>,
@@ -88,13 +88,13 @@ pub struct Policy {
     pub super_subject: Option<String>,
 }
 
-impl std::fmt::Debug for Policy {
+impl std::fmt::Debug for AclPolicy {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Policy").field("skip_acl", &self.skip_acl).finish_non_exhaustive()
+        f.debug_struct("AclPolicy").field("skip_acl", &self.skip_acl).finish_non_exhaustive()
     }
 }
 
-impl Default for Policy {
+impl Default for AclPolicy {
     fn default() -> Self {
         Self {
             skip_acl: false,
@@ -109,7 +109,7 @@ impl Default for Policy {
     }
 }
 
-impl Policy {
+impl AclPolicy {
     pub fn is_registered(&self, scheme: &str) -> bool {
         match scheme {
             "ip" => true,

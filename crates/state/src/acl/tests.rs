@@ -4,7 +4,7 @@ fn entry(perms: Perms, scheme: &'static str, id: &str) -> Acl {
     Acl { perms, who: Identity::new(scheme, id.to_owned()) }
 }
 
-fn alice(policy: &Policy) -> Identities {
+fn alice(policy: &AclPolicy) -> Identities {
     let mut who = Identities::of_address([10, 1, 2, 3].into());
     policy.authenticate("digest", b"alice:secret", &mut who).unwrap();
     who
@@ -12,7 +12,7 @@ fn alice(policy: &Policy) -> Identities {
 
 #[test]
 fn networks_match_by_prefix_within_one_family() {
-    let policy = Policy::default();
+    let policy = AclPolicy::default();
     let who = Identities::of_address("::ffff:10.1.2.3".parse().unwrap());
     for (network, expected) in
         [("10.1.2.3", true), ("10.9.9.9/8", true), ("10.1.2.4/30", false), ("::/0", false)]
@@ -27,7 +27,7 @@ fn networks_match_by_prefix_within_one_family() {
 
 #[test]
 fn auth_stands_for_proven_identities_and_only_admins_see_their_hashes() {
-    let policy = Policy::default();
+    let policy = AclPolicy::default();
     let (who, auth) = (alice(&policy), entry(Perms::READ, "auth", ""));
     let fixed = policy.fix_up(&[auth.clone(), auth.clone()], &who).unwrap();
     assert_eq!(*fixed, [entry(Perms::READ, "digest", "alice:aYXlLOpEooaV1cRAvUL1fp9Qt7E=")]);
@@ -38,7 +38,7 @@ fn auth_stands_for_proven_identities_and_only_admins_see_their_hashes() {
 
 #[test]
 fn the_superuser_passes_every_check() {
-    let mut policy = Policy::default();
+    let mut policy = AclPolicy::default();
     let locked = [entry(Perms(0), "world", "anyone")];
     assert!(!policy.allows(&locked, Perms::READ, &alice(&policy)));
     policy.super_digest = Some(DigestAlgorithm::Sha1.identity("alice:secret"));
@@ -47,7 +47,7 @@ fn the_superuser_passes_every_check() {
 
 #[test]
 fn entries_for_everybody_grant_nothing_by_name() {
-    let policy = Policy { skip_acl: true, ..Policy::default() };
+    let policy = AclPolicy { skip_acl: true, ..AclPolicy::default() };
     let grants = |acl: &[Acl]| policy.grants_all_by_name(acl, &alice(&policy));
     let (id, rest) = (DigestAlgorithm::Sha1.identity("alice:secret"), Perms(Perms::ALL.0 & !Perms::READ.0));
     assert!(grants(&[entry(Perms::ALL, "digest", &id)]));
@@ -59,7 +59,7 @@ fn entries_for_everybody_grant_nothing_by_name() {
 
 #[test]
 fn identities_cannot_pile_up() {
-    let (policy, mut who) = (Policy::default(), Identities::default());
+    let (policy, mut who) = (AclPolicy::default(), Identities::default());
     let refused =
         (0..2000).position(|n| policy.authenticate("digest", format!("{n}:x").as_bytes(), &mut who).is_err());
     assert_eq!(refused, Some(IDENTITIES_MAX));

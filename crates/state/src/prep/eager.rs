@@ -4,14 +4,14 @@
 use proto::write::Write;
 use proto::{ErrorCode, Perms};
 
-use crate::acl::{Identities, Policy};
+use crate::acl::{AclPolicy, Identities};
 use crate::tree::{TreeData, path};
 
 /// Every other fault, and every multi, is left to the leader.
 pub fn eager_refusal(
     write: &Write<'_>,
     tree: &TreeData,
-    policy: &Policy,
+    policy: &AclPolicy,
     who: &Identities,
 ) -> Option<ErrorCode> {
     let parent_of = |path| path::split(path).map(|(parent, _)| parent);

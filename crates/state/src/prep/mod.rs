@@ -18,15 +18,15 @@ use proto::write::{ANY_VERSION, Create, Reconfig, Write};
 use proto::{ErrorCode, OpCode, Perms, SessionId};
 pub use size::longest_txn;
 
-use crate::acl::{Identities, Policy};
+use crate::acl::{AclPolicy, Identities};
 use crate::prep::multi_overlay::{Facts, View};
-use crate::tree::quota::Excess;
+use crate::tree::quota::QuotaViolation;
 use crate::tree::{TTL_MAX_MS, Tree, path};
 
 /// The settings that decide what a write may do.
 #[derive(Clone, Debug)]
 pub struct PrepConfig {
-    pub policy: Arc<Policy>,
+    pub policy: Arc<AclPolicy>,
     pub enforce_quota: bool,
     pub reconfig_enabled: bool,
     /// `closeSessionTxn.enabled`: whether a closeSession lists its ephemerals.
@@ -42,7 +42,7 @@ pub enum SessionScope {
     Local,
 }
 
-pub struct Caller<'a> {
+pub struct Requester<'a> {
     pub session: SessionId,
     /// An error if the session is gone, or has moved.
     pub scope: Result<SessionScope, ErrorCode>,
@@ -55,7 +55,7 @@ pub type Reconfigure<'a> = &'a dyn Fn(&Reconfig<'_>) -> Result<String, ErrorCode
 pub struct Prep<'t> {
     view: View<'t>,
     rules: &'t PrepConfig,
-    caller: Caller<'t>,
+    caller: Requester<'t>,
     /// The last quota that was passed, for the log.
     pub quota_warning: Option<String>,
     /// The top-level znode under which a hard quota refused the write.
@@ -65,7 +65,7 @@ pub struct Prep<'t> {
 type Judged<'a> = Result<Change<'a>, ErrorCode>;
 
 impl<'t> Prep<'t> {
-    pub fn new(tree: &'t Tree, rules: &'t PrepConfig, caller: Caller<'t>) -> Self {
+    pub fn new(tree: &'t Tree, rules: &'t PrepConfig, caller: Requester<'t>) -> Self {
         Self { view: View::new(tree), rules, caller, quota_warning: None, refused_by_quota: None }
     }
 
@@ -251,7 +251,9 @@ impl<'t> Prep<'t> {
 
     fn check_quota(&mut self, path: &str, count: i64, bytes: i64) -> Result<(), ErrorCode> {
         let excess = self.rules.enforce_quota.then(|| self.view.tree.quota_excess(path, count, bytes));
-        let Some(Excess { quota_path, figure, limit, is_hard }) = excess.flatten() else { return Ok(()) };
+        let Some(QuotaViolation { quota_path, figure, limit, is_hard }) = excess.flatten() else {
+            return Ok(());
+        };
         let kind = if is_hard { "hard" } else { "soft" };
         self.quota_warning =
             Some(format!("Quota exceeded: {quota_path:?} has a {kind} {figure} limit of {limit}"));

@@ -4,7 +4,7 @@
 use proto::write::Write;
 use proto::{Acl, Identity};
 
-use crate::acl::{Identities, Policy};
+use crate::acl::{AclPolicy, Identities};
 
 const HEADER_AND_DIGEST: usize = 32 + 12;
 const LENGTH: usize = 4;
@@ -13,7 +13,7 @@ const SEQUENCE_SUFFIX: usize = 11;
 
 /// As Java would write it, if the write succeeds. Reconfigs and session changes have their own bounds.
 #[inline]
-pub fn longest_txn(write: &Write<'_>, policy: &Policy, who: &Identities) -> usize {
+pub fn longest_txn(write: &Write<'_>, policy: &AclPolicy, who: &Identities) -> usize {
     let data_len = |data: &Option<&[u8]>| LENGTH + data.map_or(0, <[u8]>::len);
     let change = match write {
         Write::Create(node) => {
@@ -35,7 +35,7 @@ pub fn longest_txn(write: &Write<'_>, policy: &Policy, who: &Identities) -> usiz
     HEADER_AND_DIGEST + change
 }
 
-fn acl_len(acl: &[Acl], policy: &Policy, who: &Identities) -> usize {
+fn acl_len(acl: &[Acl], policy: &AclPolicy, who: &Identities) -> usize {
     let mut expanded = None;
     let entries = acl.iter().map(|entry| match entry.who.scheme == "auth" {
         true => *expanded.get_or_insert_with(|| policy.proven(who).map(entry_len).sum()),

@@ -9,8 +9,8 @@ use proto::txn::{Txn, TxnHeader};
 use proto::{Acl, Identity, Stat, Zxid};
 
 use super::*;
-use crate::tree::serialize::{Decoder, Encoder};
-use crate::tree::{Options, TreeData, TreeView};
+use crate::tree::serialize::{TreeDecoder, TreeEncoder};
+use crate::tree::{TreeData, TreeOptions, TreeView};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct ModelNode {
@@ -166,7 +166,7 @@ fn rules() -> PrepConfig {
 /// Judges and applies a write. Returns its encoded txn, and the first error in it.
 fn perform(tree: &mut Tree, session: i64, write: Write<'_>) -> (Vec<u8>, Result<(), ErrorCode>) {
     let header = header_after(tree, session);
-    let caller = Caller {
+    let caller = Requester {
         session: header.session,
         scope: Ok(SessionScope::Global),
         identities: &Identities::default(),
@@ -194,7 +194,7 @@ fn header_after(tree: &Tree, session: i64) -> TxnHeader {
 
 fn through_image(root: &TreeView, piece: usize) -> Tree {
     let (mut encoder, mut decoder) =
-        (Encoder::new(root.clone()), Decoder::new(Options::default(), usize::MAX));
+        (TreeEncoder::new(root.clone()), TreeDecoder::new(TreeOptions::default(), usize::MAX));
     let mut bytes = Vec::new();
     while !decoder.is_done() {
         let is_complete = encoder.fill(&mut bytes, piece);
@@ -210,7 +210,7 @@ proptest! {
 
     #[test]
     fn every_write_and_every_published_root_agrees_with_the_model(writes in writes()) {
-        let mut tree = Tree::new(Options::default());
+        let mut tree = Tree::new(TreeOptions::default());
         let (mut model, mut roots) = (Model::of(&tree), Vec::new());
         for (session, write) in writes {
             let expected = model.write(&write, header_after(&tree, session));
@@ -230,7 +230,7 @@ proptest! {
     /// A snapshot that already holds the txns which are replayed over it is as fuzzy as any can be.
     #[test]
     fn an_image_and_the_log_give_the_same_tree_however_they_overlap(writes in writes(), piece in 1..400usize, cuts in [0..120usize, 0..120]) {
-        let mut tree = Tree::new(Options::default());
+        let mut tree = Tree::new(TreeOptions::default());
         let (mut log, mut roots) = (Vec::new(), vec![tree.freeze()]);
         for (session, write) in writes {
             log.push(perform(&mut tree, session, write).0);
@@ -260,7 +260,7 @@ fn create(path: &str, flags: i32) -> Write<'_> {
 
 #[test]
 fn a_session_with_more_ephemerals_than_a_record_holds_closes_in_one_short_txn() {
-    let mut tree = Tree::new(Options::default());
+    let mut tree = Tree::new(TreeOptions::default());
     (0..2000).for_each(|_| perform(&mut tree, 1, create("/ephemeral-", 3)).1.unwrap());
     let (txn, _) = perform(&mut tree, 1, Write::CloseSession);
     assert!(txn.len() < rules().txn_limit, "{} bytes", txn.len());
@@ -269,7 +269,7 @@ fn a_session_with_more_ephemerals_than_a_record_holds_closes_in_one_short_txn() 
 
 #[test]
 fn the_sequence_counter_sticks_at_its_end_and_overwrites_nothing() {
-    let mut tree = Tree::new(Options::default());
+    let mut tree = Tree::new(TreeOptions::default());
     let kind = NewKind::Plain { ephemeral: false, with_stat: false };
     let last =
         NewNode { path: "/last".into(), data: None, acl: Acl::OPEN.into(), kind, parent_cversion: i32::MAX };

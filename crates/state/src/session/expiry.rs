@@ -7,7 +7,7 @@ use proto::SessionId;
 use proto::time::{Millis, Moment};
 
 /// Live sessions, each with an owner of type `O`.
-pub struct Tracker<O> {
+pub struct SessionTracker<O> {
     tick: Millis,
     sessions: HashMap<SessionId, Tracked<O>>,
     buckets: BTreeMap<Moment, BTreeSet<SessionId>>,
@@ -19,7 +19,7 @@ struct Tracked<O> {
     timeout_ms: i32,
 }
 
-impl<O> Tracker<O> {
+impl<O> SessionTracker<O> {
     pub fn new(tick: Millis) -> Self {
         Self { tick, sessions: HashMap::default(), buckets: BTreeMap::new() }
     }
@@ -105,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_session_runs_out_after_its_timeout_and_within_a_tick_more() {
-        let (mut tracker, session) = (Tracker::new(Millis(100)), SessionId(7));
+        let (mut tracker, session) = (SessionTracker::new(Millis(100)), SessionId(7));
         tracker.insert(session, 250, (), Moment(1000));
         assert_eq!(tracker.due(Moment(1299)), []);
         assert_eq!(tracker.due(Moment(1300)), [session]);

@@ -5,9 +5,9 @@ mod password;
 mod password_format;
 mod password_policy;
 
-pub use expiry::Tracker;
+pub use expiry::SessionTracker;
 pub use password::{Password, SecretKey};
-pub use password_format::{PasswordMessage, Policy};
+pub use password_format::{PasswordMessage, PasswordPolicy};
 pub use password_policy::{PasswordSettings, Passwords};
 use proto::time::Millis;
 use proto::{ServerId, SessionId};

@@ -11,7 +11,7 @@ pub(super) const SECRET_BYTES: usize = 32;
 pub(super) const TAGS: Range<u8> = 0x40..0x80;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Policy {
+pub struct PasswordPolicy {
     /// The epoch of the leader that made it, and a count. 0 until there is a secret.
     pub version: Zxid,
     pub(super) secret: [u8; SECRET_BYTES],
@@ -26,7 +26,7 @@ pub struct Policy {
 #[derive(Clone, PartialEq)]
 pub enum PasswordMessage {
     /// From a leader, or to one that has yet to begin.
-    Policy(Policy),
+    Policy(PasswordPolicy),
     /// To the leader: this version is on disk.
     Stored(Zxid),
     /// Either way: these sessions now hold the kind of password that the policy with this tag gives.
@@ -51,7 +51,7 @@ pub(super) fn copies_differ(file: &[u8]) -> bool {
     first != second
 }
 
-pub(super) fn decode_file(file: &[u8]) -> Option<(Policy, BTreeSet<SessionId>)> {
+pub(super) fn decode_file(file: &[u8]) -> Option<(PasswordPolicy, BTreeSet<SessionId>)> {
     let decode_copy = |copy: &[u8]| {
         let (input, mut changed) = (&mut Reader::new(copy), BTreeSet::new());
         let Ok(PasswordMessage::Policy(policy)) = PasswordMessage::decode(input) else { return None };
@@ -73,7 +73,7 @@ pub(super) fn decode_file(file: &[u8]) -> Option<(Policy, BTreeSet<SessionId>)> 
 impl PasswordMessage {
     pub fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
         Ok(match input.i32()? {
-            1 => Self::Policy(Policy {
+            1 => Self::Policy(PasswordPolicy {
                 version: Zxid(input.i64()?.clamp(0, i64::MAX / 2)),
                 secret: *input.take(SECRET_BYTES)?.first_chunk().expect("so many were taken"),
                 is_secret: input.bool()?,

@@ -12,7 +12,7 @@ use proto::time::{Millis, Moment};
 use proto::{Epoch, SessionId, Zxid};
 
 use super::password_format::{
-    PasswordMessage, Policy, SECRET_BYTES, TAGS, copies_differ, decode_file, encode_file,
+    PasswordMessage, PasswordPolicy, SECRET_BYTES, TAGS, copies_differ, decode_file, encode_file,
 };
 use super::{Password, SecretKey, tag_of};
 use crate::tree::TreeData;
@@ -39,7 +39,7 @@ pub struct PasswordSettings {
 
 pub struct Passwords {
     settings: PasswordSettings,
-    policy: Policy,
+    policy: PasswordPolicy,
     /// Older sessions that are known to hold the policy's kind of password, and those yet to be passed on.
     changed: BTreeSet<SessionId>,
     newly_changed: Vec<SessionId>,
@@ -88,7 +88,7 @@ impl Passwords {
         (self.now, self.wall_ms) = (now, wall_ms);
     }
 
-    pub fn policy(&self) -> Policy {
+    pub fn policy(&self) -> PasswordPolicy {
         self.policy
     }
 
@@ -125,7 +125,12 @@ impl Passwords {
     }
 
     /// Whether the leader, last known to lead at `confirmed_at`, may have given out this password since.
-    pub fn may_be_news(&self, session: SessionId, offered: Password, confirmed_at: Option<Moment>) -> bool {
+    pub fn may_be_newly_issued(
+        &self,
+        session: SessionId,
+        offered: Password,
+        confirmed_at: Option<Moment>,
+    ) -> bool {
         offered == Password::public(session)
             && confirmed_at.is_none_or(|at| self.now >= at + Millis(PUBLIC_DELAY.0 / 2))
     }
@@ -161,7 +166,7 @@ impl Passwords {
     }
 
     /// Takes the leader's policy.
-    pub fn adopt(&mut self, policy: Policy) {
+    pub fn adopt(&mut self, policy: PasswordPolicy) {
         if policy == self.policy {
             return;
         }
@@ -181,10 +186,10 @@ impl Passwords {
         }
     }
 
-    fn revise(&mut self, epoch: Epoch, policy: Policy) {
+    fn revise(&mut self, epoch: Epoch, policy: PasswordPolicy) {
         let version = Zxid(self.policy.version.max(Zxid::new(epoch, 0)).0 + 1);
         let secret = if self.policy.version > Zxid::ZERO { policy.secret } else { self.settings.new_secret };
-        self.adopt(Policy { version, secret, ..policy });
+        self.adopt(PasswordPolicy { version, secret, ..policy });
     }
 
     fn unused_tag(&self, tree: &TreeData) -> u8 {
@@ -205,14 +210,17 @@ impl Passwords {
     /// For a leader whose every voter has the policy on disk, and for a standalone server.
     pub fn make_secret(&mut self, epoch: Epoch, tree: &TreeData) {
         if !self.are_secret() && self.wall_ms >= self.policy.public_until_ms {
-            self.revise(epoch, Policy { is_secret: true, tag: self.unused_tag(tree), ..self.policy });
+            self.revise(epoch, PasswordPolicy { is_secret: true, tag: self.unused_tag(tree), ..self.policy });
         }
     }
 
     /// A server that knows only public passwords has joined, or leads.
     pub fn make_public(&mut self, epoch: Epoch, tree: &TreeData) {
         if self.policy.is_secret && self.settings.configured.is_none() {
-            self.revise(epoch, Policy { is_secret: false, tag: self.unused_tag(tree), ..self.policy });
+            self.revise(
+                epoch,
+                PasswordPolicy { is_secret: false, tag: self.unused_tag(tree), ..self.policy },
+            );
         }
     }
 
@@ -242,7 +250,10 @@ impl Passwords {
             self.public_wanted_until_ms.take().filter(|&until| until > self.policy.public_until_ms)
         {
             let tag = if self.are_secret() { self.unused_tag(tree) } else { self.policy.tag };
-            self.revise(epoch, Policy { is_secret: false, tag, public_until_ms: until, ..self.policy });
+            self.revise(
+                epoch,
+                PasswordPolicy { is_secret: false, tag, public_until_ms: until, ..self.policy },
+            );
         }
     }
 

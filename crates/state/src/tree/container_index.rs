@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::node::{Lifetime, Meta};
-use super::{Options, Tree};
+use super::{Tree, TreeOptions};
 
 type ByTime = BTreeSet<(i64, Box<str>)>;
 
@@ -17,7 +17,7 @@ pub(super) struct Reapable {
 
 impl Reapable {
     #[inline]
-    fn place(&mut self, meta: &Meta, options: Options) -> Option<(&mut ByTime, i64)> {
+    fn place(&mut self, meta: &Meta, options: TreeOptions) -> Option<(&mut ByTime, i64)> {
         match Lifetime::of_owner(meta.owner, options) {
             Lifetime::Persistent | Lifetime::Ephemeral(_) => None,
             _ if meta.children > 0 => None,
@@ -27,13 +27,13 @@ impl Reapable {
         }
     }
 
-    pub fn add(&mut self, path: &str, meta: &Meta, options: Options) {
+    pub fn add(&mut self, path: &str, meta: &Meta, options: TreeOptions) {
         if let Some((set, time)) = self.place(meta, options) {
             set.insert((time, path.into()));
         }
     }
 
-    pub fn remove(&mut self, path: &str, meta: &Meta, options: Options) {
+    pub fn remove(&mut self, path: &str, meta: &Meta, options: TreeOptions) {
         if let Some((set, time)) = self.place(meta, options) {
             set.remove(&(time, path.into()));
         }

@@ -10,7 +10,7 @@ use proto::{Acl, SessionId, Zxid};
 use super::acl_table::AclId;
 use super::map::{Entry, Map, WARM_MAX};
 use super::node::Node;
-use super::{Options, path};
+use super::{TreeOptions, path};
 use crate::acl::AclList;
 use crate::tree::packed_stat::Head;
 
@@ -29,7 +29,7 @@ pub struct TreeData {
     pub(super) digest: u64,
     pub(super) digest_log: Arc<VecDeque<(Zxid, u64)>>,
     pub(super) data_size: u64,
-    pub(super) options: Options,
+    pub(super) options: TreeOptions,
 }
 
 /// A published state. It never changes, and keeps alive only what it can see.
@@ -129,13 +129,13 @@ impl TreeData {
 
     /// When the oldest znode whose path is not ASCII was created. ZooKeeper may rightly compute another
     /// digest for such a tree, as it takes paths in its JVM's character set.
-    pub fn first_foreign_path(&self) -> Option<Zxid> {
+    pub fn oldest_non_ascii_czxid(&self) -> Option<Zxid> {
         let foreign = self.nodes.iter_from(0).filter(|(_, entry)| !entry.name().is_ascii());
         foreign.map(|(_, entry)| Node { entry, options: &self.options }.meta().czxid).min()
     }
 
     /// About the length of a snapshot.
-    pub fn image_bytes(&self) -> u64 {
+    pub fn approximate_snapshot_bytes(&self) -> u64 {
         /// What a snapshot holds for each znode, besides its path and data.
         const NODE_OVERHEAD_BYTES: u64 = 76;
         self.node_count() as u64 * NODE_OVERHEAD_BYTES + self.approximate_data_size()

@@ -8,7 +8,7 @@ use super::{TreeData, path};
 impl TreeData {
     /// A znode whose state through `committed` cannot have led to `later`, if there is one. This tree may
     /// hold txns above `committed`, and what they touched is passed over.
-    pub fn undone_in(&self, later: &Self, committed: Zxid) -> Option<String> {
+    pub fn find_divergence(&self, later: &Self, committed: Zxid) -> Option<String> {
         let mut unvisited = vec![(self.get("")?, later.get("")?)];
         while let Some((ours, theirs)) = unvisited.pop() {
             let (path, (old, new)) = (ours.path(), (ours.meta(), theirs.meta()));
@@ -106,7 +106,7 @@ mod tests {
             ] {
                 let theirs = tree(&[&OURS[..committed], later].concat());
                 assert_eq!(
-                    tree(&OURS).undone_in(&theirs, Zxid(committed as i64)),
+                    tree(&OURS).find_divergence(&theirs, Zxid(committed as i64)),
                     None,
                     "{committed} {later:?}"
                 );
@@ -125,7 +125,7 @@ mod tests {
         ] {
             let theirs = tree(&[&OURS[..had - lost], later].concat());
             assert_eq!(
-                tree(&OURS[..had]).undone_in(&theirs, Zxid(had as i64)).as_deref(),
+                tree(&OURS[..had]).find_divergence(&theirs, Zxid(had as i64)).as_deref(),
                 Some(named),
                 "{had}"
             );

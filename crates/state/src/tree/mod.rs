@@ -29,7 +29,7 @@ use crate::tree::packed_stat::{Content, Head};
 
 /// How to read the owner field of a znode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Options {
+pub struct TreeOptions {
     pub extended_types: bool,
     pub emulate_353_ttl: bool,
 }
@@ -61,7 +61,7 @@ impl fmt::Debug for Tree {
 
 impl Tree {
     /// A tree with only the built-in nodes.
-    pub fn new(options: Options) -> Self {
+    pub fn new(options: TreeOptions) -> Self {
         let mut tree = Self::without_nodes(options);
         for path in ["", path::SYSTEM, path::QUOTA] {
             tree.add_built_in(path, Meta::default());
@@ -70,7 +70,7 @@ impl Tree {
         tree
     }
 
-    fn without_nodes(options: Options) -> Self {
+    fn without_nodes(options: TreeOptions) -> Self {
         Self {
             state: TreeData { options, ..TreeData::default() },
             acl_usage: AclUsage::default(),
@@ -107,7 +107,7 @@ impl Tree {
         self.state.freeze()
     }
 
-    pub fn options(&self) -> Options {
+    pub fn options(&self) -> TreeOptions {
         self.state.options
     }
 
@@ -127,14 +127,14 @@ impl Tree {
     }
 
     /// Ends the replay over a snapshot, from which point the tree is exact.
-    pub fn finish_replay(&mut self) -> Result<(), serialize::ImageError> {
+    pub fn finish_replay(&mut self) -> Result<(), serialize::TreeDecodeError> {
         self.recount_quotas();
         // Over a fuzzy snapshot, the digests along the way were not those of their zxids.
         self.state.digest_log = Default::default();
         let Some(undefined) = self.undefined_acl.take() else { return Ok(()) };
         self.acl_usage.release(&mut self.state.acls, undefined);
         match self.subtree("/").find(|node| node.meta().acl == undefined) {
-            Some(node) => Err(serialize::ImageError::UndefinedAcl(path::shown(node.path()).to_owned())),
+            Some(node) => Err(serialize::TreeDecodeError::UndefinedAcl(path::shown(node.path()).to_owned())),
             None => Ok(()),
         }
     }

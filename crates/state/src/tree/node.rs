@@ -5,7 +5,7 @@ use proto::{SessionId, Stat, Zxid};
 
 use super::acl_table::AclId;
 use super::map::Entry;
-use super::{Options, path};
+use super::{TreeOptions, path};
 use crate::tree::packed_stat::Head;
 
 const CONTAINER_OWNER: i64 = i64::MIN;
@@ -22,7 +22,7 @@ pub enum Lifetime {
 }
 
 impl Lifetime {
-    pub(super) fn of_owner(owner: i64, options: Options) -> Self {
+    pub(super) fn of_owner(owner: i64, options: TreeOptions) -> Self {
         let has_ttl = if options.emulate_353_ttl { owner < 0 } else { Self::has_ttl_mark(owner) };
         match owner {
             0 => Self::Persistent,
@@ -86,7 +86,7 @@ impl Meta {
     }
 
     #[inline]
-    pub fn stat(&self, data_length: usize, options: Options) -> Stat {
+    pub fn stat(&self, data_length: usize, options: TreeOptions) -> Stat {
         Stat {
             czxid: self.czxid,
             mzxid: self.mzxid,
@@ -112,7 +112,7 @@ impl Meta {
 pub struct Node<'a> {
     pub(super) entry: Entry<'a, Head>,
     /// By reference, so that a node is two words and travels in registers.
-    pub(super) options: &'a Options,
+    pub(super) options: &'a TreeOptions,
 }
 
 impl<'a> Node<'a> {

@@ -13,9 +13,9 @@ pub const USAGE: &str = "zookeeper_stats";
 
 /// The data of a limits or usage node, such as `count=5,bytes=-1`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Figures(BTreeMap<String, i64>);
+pub struct QuotaStats(BTreeMap<String, i64>);
 
-impl Figures {
+impl QuotaStats {
     pub const COUNT: &str = "count";
     pub const BYTES: &str = "bytes";
     pub const HARD_COUNT: &str = "countHardLimit";
@@ -41,7 +41,7 @@ impl Figures {
     }
 }
 
-impl fmt::Display for Figures {
+impl fmt::Display for QuotaStats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "count={},bytes={}", self.get(Self::COUNT), self.get(Self::BYTES))?;
         let others = self.0.iter().filter(|(name, _)| ![Self::COUNT, Self::BYTES].contains(&name.as_str()));
@@ -55,7 +55,7 @@ impl fmt::Display for Figures {
 
 /// A limit that a write would pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Excess<'a> {
+pub struct QuotaViolation<'a> {
     pub quota_path: &'a str,
     pub figure: &'static str,
     pub limit: i64,
@@ -101,17 +101,19 @@ pub fn usage_path(subject: &str) -> String {
 
 impl Tree {
     /// The limit, a hard one if any, that growing `path` by this much would pass.
-    pub fn quota_excess<'a>(&self, path: &'a str, count: i64, bytes: i64) -> Option<Excess<'a>> {
+    pub fn quota_excess<'a>(&self, path: &'a str, count: i64, bytes: i64) -> Option<QuotaViolation<'a>> {
         let quota_path = self.quotas.deepest_over(path)?;
-        let limits = Figures::parse(self.get(&limits_path(quota_path))?.data());
-        let usage = Figures::parse(self.get(&usage_path(quota_path))?.data());
-        let changes =
-            [(Figures::COUNT, Figures::HARD_COUNT, count), (Figures::BYTES, Figures::HARD_BYTES, bytes)];
+        let limits = QuotaStats::parse(self.get(&limits_path(quota_path))?.data());
+        let usage = QuotaStats::parse(self.get(&usage_path(quota_path))?.data());
+        let changes = [
+            (QuotaStats::COUNT, QuotaStats::HARD_COUNT, count),
+            (QuotaStats::BYTES, QuotaStats::HARD_BYTES, bytes),
+        ];
         let excesses = changes.into_iter().filter_map(|(figure, hard, change)| {
             let is_hard = limits.get(hard) > -1;
             let limit = limits.get(if is_hard { hard } else { figure });
             (change != 0 && limit > -1 && usage.get(figure).saturating_add(change) > limit)
-                .then_some(Excess { quota_path, figure, limit, is_hard })
+                .then_some(QuotaViolation { quota_path, figure, limit, is_hard })
         });
         excesses.min_by_key(|excess| !excess.is_hard)
     }
@@ -121,8 +123,8 @@ impl Tree {
         let Some(subject) = self.quotas.deepest_over(path) else { return };
         let usage_path = usage_path(subject);
         let Some(node) = self.get(&usage_path) else { return };
-        let mut usage = Figures::parse(node.data());
-        for (figure, change) in [(Figures::COUNT, count), (Figures::BYTES, bytes)] {
+        let mut usage = QuotaStats::parse(node.data());
+        for (figure, change) in [(QuotaStats::COUNT, count), (QuotaStats::BYTES, bytes)] {
             usage.set(figure, usage.get(figure).wrapping_add(change));
         }
         self.store_usage(&usage_path, &usage);
@@ -138,7 +140,7 @@ impl Tree {
 
     /// Whether this request may set a quota on so many znodes that counting them holds up heartbeats.
     #[inline]
-    pub fn may_count_for_long(&self, opcode: i32, body: &[u8]) -> bool {
+    pub fn may_start_long_quota_count(&self, opcode: i32, body: &[u8]) -> bool {
         const QUICK_COUNT: usize = if cfg!(test) { 100 } else { 100_000 };
         self.node_count() > QUICK_COUNT
             && opcode != OpCode::SetData as i32
@@ -166,14 +168,14 @@ impl Tree {
     fn recount(&mut self, subject: &str) {
         let (count, bytes) =
             self.subtree(subject).fold((0, 0), |(count, bytes), node| (count + 1, bytes + node.data_len()));
-        let mut usage = Figures::default();
-        usage.set(Figures::COUNT, count);
-        usage.set(Figures::BYTES, bytes as i64);
+        let mut usage = QuotaStats::default();
+        usage.set(QuotaStats::COUNT, count);
+        usage.set(QuotaStats::BYTES, bytes as i64);
         self.store_usage(&usage_path(subject), &usage);
     }
 
     /// In place: no version, zxid or event.
-    fn store_usage(&mut self, usage_path: &str, usage: &Figures) {
+    fn store_usage(&mut self, usage_path: &str, usage: &QuotaStats) {
         self.rewrite(usage_path, Some(usage.to_string().as_bytes()), |_| ());
     }
 }

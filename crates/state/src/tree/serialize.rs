@@ -8,14 +8,14 @@ use proto::{Acl, DecodeError, Identity, Perms, Put, Reader, SessionId, Zxid};
 use super::acl_table::AclId;
 use super::map::{Entry, Map};
 use super::node::{Meta, Node};
-use super::{Options, Tree, TreeView, path};
+use super::{Tree, TreeOptions, TreeView, path};
 
 const OPEN_ACL_KEY: i64 = -1;
 /// No node has this path, since the root's is empty.
 const END_OF_NODES: &str = "/";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ImageError {
+pub enum TreeDecodeError {
     #[error(transparent)]
     Decode(#[from] DecodeError),
     #[error("the node {0:?} comes before its parent, or has none")]
@@ -28,7 +28,7 @@ pub enum ImageError {
     UndefinedAcl(String),
 }
 
-pub struct Encoder {
+pub struct TreeEncoder {
     root: TreeView,
     stage: Stage,
     /// Where to go on in the map that is being written.
@@ -64,7 +64,7 @@ fn write_some<T>(
     None
 }
 
-impl Encoder {
+impl TreeEncoder {
     pub fn new(root: TreeView) -> Self {
         Self { root, stage: Stage::Start, next_key: 0, parents: Vec::new() }
     }
@@ -146,7 +146,7 @@ fn encode_node(node: Node<'_>, out: &mut Vec<u8>) {
     }
 }
 
-pub struct Decoder {
+pub struct TreeDecoder {
     tree: Tree,
     field_limit: usize,
     expecting: Expecting,
@@ -164,8 +164,8 @@ enum Expecting {
     Nothing,
 }
 
-impl Decoder {
-    pub fn new(options: Options, field_limit: usize) -> Self {
+impl TreeDecoder {
+    pub fn new(options: TreeOptions, field_limit: usize) -> Self {
         Self {
             tree: Tree::without_nodes(options),
             field_limit,
@@ -176,13 +176,13 @@ impl Decoder {
     }
 
     /// Returns how many bytes were used. Give the rest again, with more behind it.
-    pub fn feed(&mut self, bytes: &[u8]) -> Result<usize, ImageError> {
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<usize, TreeDecodeError> {
         let mut input = Reader::with_field_limit(bytes, self.field_limit);
         while !self.is_done() {
             let mut attempt = input.clone();
             match self.read_item(&mut attempt) {
                 Ok(next) => (input, self.expecting) = (attempt, next),
-                Err(ImageError::Decode(DecodeError::Truncated)) => break,
+                Err(TreeDecodeError::Decode(DecodeError::Truncated)) => break,
                 Err(error) => return Err(error),
             }
         }
@@ -204,7 +204,7 @@ impl Decoder {
     }
 
     /// Changes nothing unless the whole item is there.
-    fn read_item(&mut self, input: &mut Reader<'_>) -> Result<Expecting, ImageError> {
+    fn read_item(&mut self, input: &mut Reader<'_>) -> Result<Expecting, TreeDecodeError> {
         Ok(match self.expecting {
             Expecting::SessionCount => Expecting::Sessions(input.i32()?),
             Expecting::Sessions(..=0) => Expecting::Acls(input.i32()?),
@@ -224,11 +224,11 @@ impl Decoder {
         })
     }
 
-    fn read_node(&mut self, input: &mut Reader<'_>) -> Result<Expecting, ImageError> {
+    fn read_node(&mut self, input: &mut Reader<'_>) -> Result<Expecting, TreeDecodeError> {
         let path = input.text()?;
         if path == END_OF_NODES {
             self.count_children();
-            return self.tree.get("").map(|_| Expecting::Nothing).ok_or(ImageError::NoRoot);
+            return self.tree.get("").map(|_| Expecting::Nothing).ok_or(TreeDecodeError::NoRoot);
         }
         let (data, acl_key) = (input.buffer()?, input.i64()?);
         let mut meta = Meta {
@@ -250,13 +250,13 @@ impl Decoder {
         let before = self.tree.node_count();
         self.tree.insert(&path, meta, data);
         if self.tree.node_count() == before {
-            return Err(ImageError::Repeated(path.into_owned()));
+            return Err(TreeDecodeError::Repeated(path.into_owned()));
         }
         Ok(Expecting::Nodes)
     }
 
-    fn attach_to_parent(&mut self, path: &str) -> Result<(), ImageError> {
-        let orphan = || ImageError::Orphan(path.to_owned());
+    fn attach_to_parent(&mut self, path: &str) -> Result<(), TreeDecodeError> {
+        let orphan = || TreeDecodeError::Orphan(path.to_owned());
         let (parent, _) = path::split(path).filter(|(parent, _)| *parent != "/").ok_or_else(orphan)?;
         if self.parent.1 == 0 || self.parent.0 != parent {
             self.count_children();

@@ -181,7 +181,7 @@ impl Driver {
     /// False if there was nothing to do.
     fn step(&mut self) -> Result<bool, StorageError> {
         self.write = self.write.take().or_else(|| self.store.next_write());
-        self.now = self.now + Millis(self.random.u64(..RECORD_GAP.0));
+        self.now = self.now + Millis(self.random.u64(..PROGRESS_INTERVAL.0));
         self.store.record_progress(self.now);
         self.jobs.extend(std::iter::from_fn(|| self.store.next_job()));
         let choices = self.jobs.len() + usize::from(self.write.is_some());

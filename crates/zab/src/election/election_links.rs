@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use proto::ServerId;
-use proto::election::{Greeting, Message, Notification};
+use proto::election::{ElectionMessage, InitialMessage, Notification};
 use proto::membership::{Address, Member};
 use proto::time::{Millis, Moment};
 
@@ -59,7 +59,7 @@ impl ElectionLinks {
     }
 
     /// Without a link, dials. A higher id then calls back, and is told when it does.
-    pub fn send(&mut self, peer: &mut PeerState, to: ServerId, message: &Message<'_>) {
+    pub fn send(&mut self, peer: &mut PeerState, to: ServerId, message: &ElectionMessage<'_>) {
         let Some(link) = peer.links.find(LinkKind::Election(to)).or_else(|| self.dial(peer, to, Vec::new()))
         else {
             return;
@@ -86,13 +86,13 @@ impl ElectionLinks {
         }
         let own = election_addresses(&peer.own).map(Address::to_string).collect::<Vec<_>>().join("|");
         let mut greeting = Vec::new();
-        Greeting { id: peer.id(), addresses: own.into() }.encode(&mut greeting);
+        InitialMessage { id: peer.id(), addresses: own.into() }.encode(&mut greeting);
         let link = peer.links.dial(kind, addresses, greeting);
         stays.then_some(link)
     }
 
     /// Returns whether there is now a new link to that server.
-    pub fn on_greeting(&mut self, peer: &mut PeerState, link: LinkId, greeting: &Greeting<'_>) -> bool {
+    pub fn on_greeting(&mut self, peer: &mut PeerState, link: LinkId, greeting: &InitialMessage<'_>) -> bool {
         let (id, old) = (greeting.id, peer.links.find(LinkKind::Election(greeting.id)));
         let crossed = old.is_some() && self.dialled_at.get(&id).is_some_and(|&at| peer.now < at + CROSSING);
         if id == peer.id() || crossed {

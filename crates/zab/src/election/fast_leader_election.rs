@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use proto::election::{Message, Notification, ServerState, Vote};
+use proto::election::{ElectionMessage, Notification, ServerState, Vote};
 use proto::membership::Membership;
 use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId, Zxid};
@@ -221,7 +221,7 @@ impl Election {
             is_ringkeeper: true,
             member: Some(peer.member_state()),
         };
-        self.links.send(peer, to, &Message::Notification(notification));
+        self.links.send(peer, to, &ElectionMessage::Notification(notification));
     }
 
     fn broadcast(&mut self, peer: &mut PeerState) {

@@ -43,7 +43,7 @@ impl Learner {
         // ZooKeeper's digest may be the wrong one, so its history is copied only once.
         let is_first =
             self.carryover.ignores_digests_of.replace(self.upstream.epoch) != Some(self.upstream.epoch);
-        if is_first && app.tree().first_foreign_path().is_none() {
+        if is_first && app.tree().oldest_non_ascii_czxid().is_none() {
             peer.distrust_tree("the leader has another tree");
             return Err(RoleExit::election("our tree may be wrong"));
         }

@@ -7,7 +7,7 @@ use proto::quorum::SNAP_SIGNATURE;
 use proto::txn::Txn;
 use proto::{DecodeError, Reader, Zxid};
 use state::tree::Tree;
-use state::tree::serialize::Decoder;
+use state::tree::serialize::TreeDecoder;
 
 use crate::application::Application;
 use crate::peer_state::peer::{PeerState, RoleExit};
@@ -16,13 +16,13 @@ use crate::storage_commands::{Command, Loss};
 
 /// The bytes that follow SNAP.
 pub(crate) struct SnapshotReceiver {
-    decoder: Decoder,
+    decoder: TreeDecoder,
     zxid: Zxid,
 }
 
 impl SnapshotReceiver {
     pub fn new(peer: &PeerState, zxid: Zxid) -> Self {
-        Self { decoder: Decoder::new(peer.shared.tree_options, peer.shared.field_limit), zxid }
+        Self { decoder: TreeDecoder::new(peer.shared.tree_options, peer.shared.field_limit), zxid }
     }
 
     /// Takes what it can off `input`, and returns whether that was the end.
@@ -82,7 +82,8 @@ impl PendingSnapshot {
         }
         let is_sound = peer.loss.as_ref().is_none_or(|loss| loss.is_tree_sound);
         let through = committed.min(app.applied()).min(last);
-        let undone = (is_sound && through > Zxid::ZERO).then(|| app.tree().undone_in(&self.tree, through))?;
+        let undone =
+            (is_sound && through > Zxid::ZERO).then(|| app.tree().find_divergence(&self.tree, through))?;
         undone.map(|path| format!("its tree at {last} lacks a committed change to {path:?}"))
     }
 

@@ -9,7 +9,7 @@ use bytes::{BufMut, Bytes};
 use proto::quorum::{EpochAck, Kind, LearnerInfo, SNAP_SIGNATURE, put_bare, put_packet};
 use proto::time::{Millis, Moment};
 use proto::{Epoch, Put, SessionId, Zxid};
-use state::tree::serialize::Encoder;
+use state::tree::serialize::TreeEncoder;
 
 use super::digests::DigestReport;
 use crate::heartbeat::RoundTrip;
@@ -42,7 +42,7 @@ pub(crate) enum LogDiff {
 
 /// The rest of a sync.
 pub(crate) struct CatchUp {
-    pub snapshot: Option<Encoder>,
+    pub snapshot: Option<TreeEncoder>,
     /// What the learner lacks before the tail begins.
     pub older: VecDeque<(Zxid, Bytes)>,
     pub until: LogPosition,

@@ -10,7 +10,7 @@ use proto::quorum::{
 use proto::time::{Millis, Moment};
 use proto::{DecodeError, Epoch, Identity, Reader, ServerId, SessionId, Zxid};
 use state::session::PasswordMessage;
-use state::tree::serialize::Encoder;
+use state::tree::serialize::TreeEncoder;
 
 use super::sync_plan::{
     SyncPlan, {self},
@@ -260,7 +260,7 @@ impl LearnerMaster {
             LogDiff::Read(txns) if !txns.is_empty() => return Some(SyncPlan::Diff),
             LogDiff::Untried if is_before_recent => {
                 let range = &peer.settings.log_diff_bytes;
-                let worth = app.tree().image_bytes().clamp(*range.start(), *range.end());
+                let worth = app.tree().approximate_snapshot_bytes().clamp(*range.start(), *range.end());
                 if let bytes_max @ 1.. = worth.saturating_sub(peer.log.bytes_from(peer.log.start())) {
                     let read =
                         LogRead { token: link.0, after: ack.last, through: peer.log.base(), bytes_max };
@@ -318,11 +318,11 @@ impl LearnerMaster {
             _ => Vec::new(),
         };
         let older_bytes = older.iter().map(|(_, txn)| txn.len() as u64).sum();
-        handler.sync_bytes =
-            peer.log.bytes_after(has) + if plan == SyncPlan::Snap { view.image_bytes() } else { older_bytes };
+        handler.sync_bytes = peer.log.bytes_after(has)
+            + if plan == SyncPlan::Snap { view.approximate_snapshot_bytes() } else { older_bytes };
         // On a link that can keep up at all, less than that much is written while it is sent.
         handler.lag_bytes_max = LAG_BYTES_MAX + handler.sync_bytes;
-        let snapshot = (plan == SyncPlan::Snap).then(|| Encoder::new(view));
+        let snapshot = (plan == SyncPlan::Snap).then(|| TreeEncoder::new(view));
         *if snapshot.is_some() { &mut peer.counts.snaps_sent } else { &mut peer.counts.diffs_sent } += 1;
         let until = peer.log.position_after(target.committed);
         let catch_up =

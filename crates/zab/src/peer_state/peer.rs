@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use proto::membership::{Member, Membership, Role};
+use proto::membership::{Member, Membership, PeerType};
 use proto::quorum::MemberState;
 use proto::time::{Millis, Moment};
 use proto::txn::{Change, Txn};
 use proto::{Epoch, HistoryId, OpCode, ServerId, Zxid};
-use state::tree::{Options, Tree, path};
+use state::tree::{Tree, TreeOptions, path};
 
 use crate::application::Application;
 use crate::links::{Links, NetCommand};
@@ -29,7 +29,7 @@ pub struct ServerSettings {
     pub tick: Millis,
     pub reconfig_enabled: bool,
     pub field_limit: usize,
-    pub tree_options: Options,
+    pub tree_options: TreeOptions,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -153,7 +153,7 @@ impl PeerState {
     }
 
     pub fn is_observer(&self) -> bool {
-        self.members.member(self.id()).is_some_and(|member| member.role == Role::Observer)
+        self.members.member(self.id()).is_some_and(|member| member.role == PeerType::Observer)
     }
 
     /// A history's nonce binds only a member that knows of a commit in it. Until then, a leader that never

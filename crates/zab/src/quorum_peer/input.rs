@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use proto::election::{Greeting, Message, Notification, ServerState};
+use proto::election::{ElectionMessage, InitialMessage, Notification, ServerState};
 use proto::quorum::Packet;
 use proto::time::Millis;
 use proto::{DecodeError, Reader, ServerId};
@@ -156,19 +156,21 @@ impl QuorumPeer {
                 learner.on_observer_packet(peer, link, Packet::decode(&mut rest)?, app)
             }
             (Some(LinkKind::Unidentified { .. }), _) => {
-                let greeting = Greeting::decode(&mut rest)?;
+                let greeting = InitialMessage::decode(&mut rest)?;
                 if self.election.links.on_greeting(peer, link, &greeting) {
                     self.election.on_new_link(peer, greeting.id);
                 }
             }
-            (Some(LinkKind::Election(from)), _) => match Message::decode(&mut rest)? {
-                Some(Message::Notification(notification)) => self.on_notification(from, notification, app),
+            (Some(LinkKind::Election(from)), _) => match ElectionMessage::decode(&mut rest)? {
+                Some(ElectionMessage::Notification(notification)) => {
+                    self.on_notification(from, notification, app)
+                }
                 _ if peer.member(from).is_none()
                     || self.election.eligibility.foreign().contains_key(&from) => {}
-                Some(Message::Fetch { after, through }) => {
+                Some(ElectionMessage::Fetch { after, through }) => {
                     self.patch_source.on_fetch(peer, link, after, through)
                 }
-                Some(Message::Txns { after, txns }) => {
+                Some(ElectionMessage::Txns { after, txns }) => {
                     self.patch.on_txns(peer, after, &txns);
                     if matches!(self.role, ActiveRole::Looking) {
                         self.log_copy.on_txns(peer, from, after, &txns);

@@ -5,7 +5,7 @@
 //! the copier ends up with a prefix of a history that could have won the election. Nothing is acknowledged.
 
 use bytes::Bytes;
-use proto::election::Message;
+use proto::election::ElectionMessage;
 use proto::time::{Millis, Moment};
 use proto::{ServerId, Zxid};
 
@@ -42,7 +42,7 @@ impl LogCopy {
         let source = ahead.iter().find(|&&(id, _)| Some(id) > self.asked).or(ahead.first());
         self.asked = source.map(|&(id, _)| id);
         if let Some(&(to, through)) = source {
-            election.links.send(peer, to, &Message::Fetch { after: peer.log.last(), through });
+            election.links.send(peer, to, &ElectionMessage::Fetch { after: peer.log.last(), through });
         }
     }
 

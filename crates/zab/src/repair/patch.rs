@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use proto::election::Message;
+use proto::election::ElectionMessage;
 use proto::time::{Millis, Moment};
 use proto::txn::Txn;
 use proto::{ServerId, Zxid};
@@ -71,7 +71,7 @@ impl Patch {
                 !election.links.is_dead(id) && !election.eligibility.foreign().contains_key(&id)
             };
             for to in Vec::from_iter(election.links.extended().filter(may_have)) {
-                election.links.send(peer, to, &Message::Fetch { after, through: hole.next });
+                election.links.send(peer, to, &ElectionMessage::Fetch { after, through: hole.next });
             }
         }
         false
@@ -142,7 +142,7 @@ impl PatchSource {
             before < ANSWER_BYTES
         };
         let txns = txns.iter().map(|(_, txn)| &txn[..]).take_while(fits).collect();
-        Message::Txns { after: read.after, txns }.encode(&mut peer.links.get_mut(link)?.output);
+        ElectionMessage::Txns { after: read.after, txns }.encode(&mut peer.links.get_mut(link)?.output);
         None
     }
 }
