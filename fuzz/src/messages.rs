@@ -94,7 +94,7 @@ fn peer_packets() -> Vec<Vec<u8>> {
     let (state, vote) = (ServerState::Looking, Vote { epoch: 2, zxid, leader: id });
     let member =
         Some(MemberState { history: HistoryId::restored(epoch, 4), epoch, last: zxid, is_disputed: true });
-    let changed = PasswordMessage::Changed(0x40, vec![SessionId(1)]);
+    let changed = PasswordMessage::Changed { tag: 0x40, sessions: vec![SessionId(1)] };
     let notification =
         Notification { state, vote, round: 1, config: MEMBERS.into(), is_ringkeeper: true, member };
     let learner = LearnerInfo {

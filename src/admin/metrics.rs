@@ -176,7 +176,8 @@ impl Metrics {
 
     fn add_timings(&mut self, Readings { timings, storage, read_ms, write_ms, .. }: &Readings) {
         self.add("fsynctime", Value::Summary(timings.log_us.clone(), 1000));
-        let [snapshot_load, replay] = storage.load_times.map(|time| time.as_millis() as u64);
+        let [snapshot_load, replay] =
+            [storage.load_times.snapshot, storage.load_times.logs].map(|time| time.as_millis() as u64);
         let summaries = [
             ("snapshottime", &timings.snapshot_ms),
             ("election_time", &timings.election_ms),

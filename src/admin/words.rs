@@ -185,7 +185,7 @@ fn crst(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
 }
 
 fn hash(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    for (zxid, digest) in asked.overview.root.digest_log() {
+    for state::tree::ZxidDigest { zxid, digest } in asked.overview.root.digest_log() {
         writeln!(out, "{:x}: {}", zxid.0, digest as i64)?;
     }
     Ok(())

@@ -43,6 +43,7 @@ pub(super) fn settings(
             extended_types: source.property("extendedTypesEnabled").boolean(false)?,
             emulate_353_ttl: source.property("emulate353TTLNodes").boolean(false)?,
         },
+        seed: fastrand::u64(..),
         ..default
     })
 }

@@ -225,8 +225,8 @@ impl State {
     pub fn of_snapshot(Snapshot { mut tree, digest }: Snapshot, path: &Path) -> Result<Self> {
         tree.finish_replay().with_context(|| format!("{path:?} cannot be used without the logs after it"))?;
         let fuzzy_until =
-            digest.map(|(zxid, _)| zxid).filter(|zxid| *zxid > tree.zxid()).max(later_change(&tree));
-        let differs = fuzzy_until.is_none() && digest.is_some_and(|(_, digest)| digest != tree.digest());
+            digest.map(|stored| stored.zxid).filter(|zxid| *zxid > tree.zxid()).max(later_change(&tree));
+        let differs = fuzzy_until.is_none() && digest.is_some_and(|stored| stored.digest != tree.digest());
         Ok(Self {
             tree,
             snapshot: Some(path.into()),

@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use proto::Zxid;
+use state::tree::ZxidDigest;
 use storage::{Damage, HistoryFile, LogTail, Snapshot};
 
 use super::archive::{Archive, Moment, State};
@@ -65,9 +66,9 @@ fn check_snapshot(archive: &Archive, file: &HistoryFile) -> Found {
     };
     let remark = match digest {
         None => "no digest".into(),
-        Some((zxid, _)) if zxid > tree.zxid() => format!("taken during writes up to {zxid}"),
-        Some((_, digest)) if digest == tree.digest() => "digest matches".into(),
-        Some((zxid, digest)) => {
+        Some(ZxidDigest { zxid, .. }) if zxid > tree.zxid() => format!("taken during writes up to {zxid}"),
+        Some(ZxidDigest { digest, .. }) if digest == tree.digest() => "digest matches".into(),
+        Some(ZxidDigest { zxid, digest }) => {
             // ZooKeeper may have been half way through the next txn.
             let next = Zxid(zxid.0 + 1);
             let is_mended = |state: State| state.tree.zxid() == next && state.digest_mismatches == 0;

@@ -12,6 +12,8 @@ pub struct Zxid(pub i64);
 
 impl Zxid {
     pub const ZERO: Self = Self(0);
+    /// As an upper limit, excludes nothing.
+    pub const MAX: Self = Self(i64::MAX);
     /// On the wire, "no zxid".
     pub const NONE: Self = Self(-1);
 

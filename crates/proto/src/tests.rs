@@ -298,3 +298,15 @@ fn a_create_txn_has_known_bytes() {
     assert_eq!(encoded(|out| txn.encode(out)), bytes);
     assert_eq!(Txn::decode(&bytes), Ok(txn));
 }
+
+#[test]
+fn the_fields_of_an_encoded_txn_can_be_read_without_decoding_it() {
+    let header = TxnHeader { time: 77, ..TxnHeader::default() };
+    let txn = Txn { header, change: Change::Delete { path: "/a".into(), reaped: false }, digest: Some(1) };
+    let bytes = encoded(|out| txn.encode(out));
+    assert_eq!(bytes.len(), Txn::HEADER_LEN + 6 + Txn::DIGEST_LEN);
+    assert_eq!(Txn::peek_opcode(&bytes), Some(OpCode::Delete));
+    assert_eq!(Txn::peek_time(&bytes), Some(77));
+    assert_eq!(Txn::peek_path(&bytes), Some(&b"/a"[..]));
+    assert_eq!(Txn::peek_opcode(&bytes[..Txn::HEADER_LEN - 1]), None);
+}

@@ -101,6 +101,11 @@ impl TxnHeader {
 }
 
 impl<'a> Txn<'a> {
+    /// What a digest adds to an encoded txn: its version and its value.
+    pub const DIGEST_LEN: usize = 4 + 8;
+    /// The header and the opcode.
+    pub const HEADER_LEN: usize = 8 + 4 + 8 + 8 + 4;
+
     pub fn decode(bytes: &'a [u8]) -> Result<Self, DecodeError> {
         let input = &mut Reader::new(bytes);
         let header = TxnHeader::decode(input)?;
@@ -128,11 +133,24 @@ impl<'a> Txn<'a> {
         Ok(Self { header, change, digest })
     }
 
-    /// The first field of an encoded txn, which for nearly every kind is its path.
-    pub fn peek_path(bytes: &[u8]) -> Option<&[u8]> {
+    /// The type of an encoded txn. `None` if the txn is cut short or its type is unknown.
+    #[inline]
+    pub fn peek_opcode(bytes: &[u8]) -> Option<OpCode> {
         let input = &mut Reader::new(bytes);
-        let (_header, _kind) = (TxnHeader::decode(input).ok()?, input.i32().ok()?);
-        input.buffer().ok()?
+        TxnHeader::decode(input).ok()?;
+        OpCode::from_code(input.i32().ok()?)
+    }
+
+    /// The [`TxnHeader::time`] of an encoded txn.
+    #[inline]
+    pub fn peek_time(bytes: &[u8]) -> Option<i64> {
+        TxnHeader::decode(&mut Reader::new(bytes)).ok().map(|header| header.time)
+    }
+
+    /// The first field after the header of an encoded txn. For nearly every type, that is the path.
+    #[inline]
+    pub fn peek_path(bytes: &[u8]) -> Option<&[u8]> {
+        Reader::new(bytes.get(Self::HEADER_LEN..)?).buffer().ok()?
     }
 
     pub fn encode(&self, out: &mut impl Put) {

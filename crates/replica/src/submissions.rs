@@ -4,6 +4,7 @@ use proto::time::{Millis, Moment};
 use proto::write::Write;
 use proto::{OpCode, SessionId};
 use state::messages::{CloseReason, ConnId, Item, Request, ServingState, Submission};
+use state::session::IssuedPassword;
 
 use super::clients::{InFlightRequest, LocalClient, RequestKind, ResumeOutcome, SessionPhase, own_cxid};
 use super::settings::LocalSessions;
@@ -78,7 +79,7 @@ impl ReplicaState {
     /// Ends the handshake of an attached client.
     pub fn finish_handshake(&mut self, session: SessionId) -> Item {
         let client = self.clients.get_mut(session).expect("it is attached");
-        let (password, is_secret) = self.passwords.issue(session, client.has_secret);
+        let IssuedPassword { password, is_secret } = self.passwords.issue(session, client.has_secret);
         (client.phase, client.has_secret) = (SessionPhase::Open, Some(is_secret));
         // Requests may be sent ahead of the reply, but the first ping is a third of the timeout after it.
         client.is_replied_after = self.time.now + Millis::of_timeout(client.timeout_ms / 4);

@@ -11,7 +11,7 @@ use proto::{OpCode, ServerId, SessionId, Zxid};
 use state::acl::Identities;
 use state::messages::{CloseReason, Item, SUSPENSION_LIMIT, ServingState};
 use state::prep::Reconfigure;
-use state::session::{Passwords, lease_of};
+use state::session::{Passwords, SessionExpiry, lease_of};
 use state::tree::{Tree, TreeData, TreeView, path};
 use zab::{Application, LinkId, Overdue, Prepared, ServingRole, UpstreamMessage};
 
@@ -301,7 +301,8 @@ impl Application for ReplicaState {
         let heard_through = self.heard_through();
         let Some(leader) = &mut self.leader else { return };
         for session in leader.sessions.due(heard_through) {
-            let (deadline, timeout_ms) = leader.sessions.deadline_of(session).expect("it is due");
+            let SessionExpiry { deadline, timeout_ms } =
+                leader.sessions.expiry_of(session).expect("it is due");
             let overdue = |owner| Overdue { owner, deadline, lease: lease_of(timeout_ms) };
             match leader.sessions.owner_mut(session) {
                 Some(Owner::Learner(link)) if must_wait(overdue(Some(*link))) => continue,

@@ -35,7 +35,7 @@ pub use files::{Files, HistoryFile};
 pub use job::{Job, JobDone, Lane};
 pub use log_format::{LogReader, LogRecord, LogTail};
 pub use recovery::{open, overrule_loss, request_refill};
-pub use replay::LoadedHistory;
+pub use replay::{LoadTimes, LoadedHistory};
 pub use settings::Settings;
 #[cfg(any(test, feature = "sim-disk"))]
 pub use sim_disk::SimDisk;

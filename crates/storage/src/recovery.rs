@@ -2,7 +2,6 @@
 //! that is refused changes nothing, and nor does that of a member which has lost data.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use proto::{Epoch, HistoryId, Zxid};
 use state::tree::Tree;
@@ -16,7 +15,7 @@ use super::files::{
 };
 use super::progress::Progress;
 use super::{Disk, HistoryFile, Settings, Store};
-use crate::replay::LoadedHistory;
+use crate::replay::{LoadTimes, LoadedHistory};
 
 /// What the store must know of a recovery.
 #[derive(Default)]
@@ -25,7 +24,7 @@ pub(super) struct Position {
     pub(super) snapshot: Option<HistoryFile>,
     pub(super) txns_since_snapshot: u64,
     pub(super) bytes_since_snapshot: u64,
-    pub(super) load_times: [Duration; 2],
+    pub(super) load_times: LoadTimes,
 }
 
 pub fn open(disk: Arc<dyn Disk>, settings: Settings) -> Result<(Store, Recovered)> {

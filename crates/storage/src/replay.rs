@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use proto::Zxid;
 use proto::txn::{Change, Txn};
-use state::tree::{Tree, TreeView};
+use state::tree::{Tree, TreeView, ZxidDigest};
 
 use super::Settings;
 use super::error::{Damage, Result};
@@ -25,8 +25,7 @@ pub struct LoadedHistory {
     pub replayed_txns: u64,
     pub replayed_bytes: u64,
     pub digest_mismatches: u64,
-    /// Of the snapshot, and of the logs.
-    pub load_times: [Duration; 2],
+    pub load_times: LoadTimes,
     /// The snapshot has parts of txns up to this one, which the replay did not reach.
     pub fuzzy_until: Option<Zxid>,
     pub(super) recent: VecDeque<(Zxid, Bytes)>,
@@ -38,6 +37,12 @@ pub struct LoadedHistory {
     pub(super) committed_view: Option<TreeView>,
     /// No digest from this txn on has matched, and nothing excuses that.
     pub(super) unmatched_digest: Option<Zxid>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LoadTimes {
+    pub snapshot: Duration,
+    pub logs: Duration,
 }
 
 pub(super) struct ReadLog {
@@ -56,8 +61,6 @@ impl LoadedHistory {
     }
 }
 
-const LATEST: Zxid = Zxid(i64::MAX);
-
 impl Files {
     /// The state after the last txn at or below `limit`.
     pub fn load(&self, limit: Zxid) -> Result<LoadedHistory> {
@@ -75,7 +78,7 @@ impl Files {
         &self,
         committed: Option<Zxid>,
     ) -> Result<(LoadedHistory, Option<Damage>)> {
-        match self.replay(LATEST, LATEST, committed)? {
+        match self.replay(Zxid::MAX, Zxid::MAX, committed)? {
             // Only the digest of the txn after the gap has shown it.
             (history, Some(gap @ Damage::Gap { after, .. })) if history.tree.zxid() > after => {
                 drop(history);
@@ -108,7 +111,8 @@ impl Files {
                 read = replay.read_log(log, &self.read(&log.path)?, limit, index + 1 == logs.len());
             }
         }
-        replay.history.load_times = [snapshot_time, began.elapsed() - snapshot_time];
+        replay.history.load_times =
+            LoadTimes { snapshot: snapshot_time, logs: began.elapsed() - snapshot_time };
         let finished = replay.finish(&self.snapshot_dir);
         Ok((replay.history, read.and(finished).err()))
     }
@@ -150,7 +154,7 @@ struct Replay<'a> {
     history: LoadedHistory,
     base: Zxid,
     /// The snapshot's digest, until its zxid is reached. Before that the tree is fuzzy.
-    awaited_digest: Option<(Zxid, u64)>,
+    awaited_digest: Option<ZxidDigest>,
     /// The snapshot's digest did not match. ZooKeeper may have taken it half way through the next
     /// txn, so that txn's digest decides.
     suspected: Option<Mismatch>,
@@ -183,7 +187,7 @@ impl<'a> Replay<'a> {
             recent: VecDeque::new(),
             before_recent: base,
             logs: Vec::new(),
-            oldest_state: digest.map_or(base, |(zxid, _)| zxid.max(base)),
+            oldest_state: digest.map_or(base, |digest| digest.zxid.max(base)),
             committed_view: None,
             unmatched_digest: None,
         };
@@ -343,8 +347,8 @@ impl<'a> Replay<'a> {
     fn check_digest(&mut self, of_txn: Option<u64>) -> bool {
         let (zxid, actual) = (self.history.tree.zxid(), self.history.tree.digest());
         let of_snapshot = match self.awaited_digest {
-            Some((awaited, _)) if awaited > zxid => return true,
-            Some((awaited, digest)) if awaited == zxid => Some(digest),
+            Some(awaited) if awaited.zxid > zxid => return true,
+            Some(awaited) if awaited.zxid == zxid => Some(awaited.digest),
             _ => None,
         };
         self.awaited_digest = None;
@@ -398,7 +402,7 @@ impl<'a> Replay<'a> {
         // Let go of the mapped files.
         history.recent.iter_mut().for_each(|(_, txn)| *txn = Bytes::copy_from_slice(txn));
         history.unmatched_digest.take_if(|_| history.tree.oldest_non_ascii_czxid().is_some());
-        if let Some((zxid, _)) = self.awaited_digest {
+        if let Some(ZxidDigest { zxid, .. }) = self.awaited_digest {
             history.fuzzy_until = Some(zxid);
             tracing::warn!(
                 "the snapshot of {} has parts of txns up to {zxid}; the logs end at {last}",

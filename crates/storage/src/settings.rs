@@ -51,7 +51,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// ZooKeeper's defaults, for a standalone server.
+    /// ZooKeeper's defaults, for a standalone server. A server must also set `seed`.
     pub fn new(data_dir: impl Into<PathBuf>, log_dir: impl Into<PathBuf>) -> Self {
         Self {
             data_dir: data_dir.into(),
@@ -73,7 +73,7 @@ impl Settings {
             recent_txns: 500,
             recent_bytes: 64 << 20,
             tree: tree::TreeOptions::default(),
-            seed: fastrand::u64(..),
+            seed: 0,
         }
     }
 

@@ -10,7 +10,7 @@ use proto::txn::DIGEST_VERSION;
 use proto::{DecodeError, Reader, Zxid};
 use simd_adler32::Adler32;
 use state::tree::serialize::{TreeDecoder, TreeEncoder};
-use state::tree::{Tree, TreeOptions, TreeView};
+use state::tree::{Tree, TreeOptions, TreeView, ZxidDigest};
 
 use super::compression::{Compression, Compressor, Expander};
 use super::error::Damage;
@@ -35,7 +35,7 @@ pub struct Snapshot {
     /// It needs [`Tree::finish_replay`], after any txns that follow.
     pub tree: Tree,
     /// The tree's digest at a zxid. In a fuzzy snapshot that zxid is a later one than the tree's.
-    pub digest: Option<(Zxid, u64)>,
+    pub digest: Option<ZxidDigest>,
 }
 
 fn seal(sum: &Adler32) -> [u8; SEAL_LEN] {
@@ -154,7 +154,7 @@ impl Loader<'_> {
         }
     }
 
-    fn read_trailers(&mut self, mut rest: &[u8]) -> Result<Option<(Zxid, u64)>, Damage> {
+    fn read_trailers(&mut self, mut rest: &[u8]) -> Result<Option<ZxidDigest>, Damage> {
         if !self.decoder.is_done() {
             return Err(self.ran_out());
         }
@@ -212,12 +212,12 @@ impl Loader<'_> {
     }
 }
 
-fn decode_digest(input: &mut Reader<'_>) -> Result<Option<(Zxid, u64)>, DecodeError> {
+fn decode_digest(input: &mut Reader<'_>) -> Result<Option<ZxidDigest>, DecodeError> {
     let (zxid, version) = (Zxid(input.i64()?), input.i32()?);
     // ZooKeeper writes "no digest" in the current version, with zxid 0.
     if version < DIGEST_VERSION {
         return input.buffer().map(|_| None);
     }
     let digest = input.i64()? as u64;
-    Ok((version == DIGEST_VERSION && zxid > Zxid::ZERO).then_some((zxid, digest)))
+    Ok((version == DIGEST_VERSION && zxid > Zxid::ZERO).then_some(ZxidDigest { zxid, digest }))
 }

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{io, mem};
 
 use proto::Zxid;
@@ -17,6 +16,7 @@ use super::files::{Files, HistoryFile};
 use super::job::{Job, JobDone, Lane, Outcome, Reach, Work};
 use super::log_format::record_len;
 use super::recovery::Position;
+use crate::replay::LoadTimes;
 use crate::snapshot_policy::Schedule;
 
 /// The progress record is at most this far behind, and the time of one write.
@@ -29,8 +29,8 @@ pub struct StorageStats {
     pub last_snapshot: Option<HistoryFile>,
     /// At the start, on top of the snapshot.
     pub txns_replayed: u64,
-    /// At the start: of the snapshot, and of the logs.
-    pub load_times: [Duration; 2],
+    /// At the start.
+    pub load_times: LoadTimes,
     pub snapshots_written: u64,
     /// Cancelled, or too large for the disk.
     pub snapshots_abandoned: u64,

@@ -10,6 +10,7 @@ use proto::membership::{Address, Member, Membership, PeerAddress};
 use proto::txn::DIGEST_VERSION;
 use replica::status::{LearnerStatus, Mode};
 use serde_json::{Map, Value, json};
+use state::tree::ZxidDigest;
 
 use super::commands::{Outcome, Refusal};
 use super::json::{Fields, Json, fields};
@@ -158,7 +159,7 @@ pub(super) fn dirs<'a>(monitor: &'a Monitor, _: &Overview) -> Outcome<'a> {
 }
 
 pub(super) fn hash<'a>(_: &'a Monitor, overview: &Overview) -> Outcome<'a> {
-    let entry = |(zxid, digest): (Zxid, u64)| json!({ "zxid": zxid.0, "digest": digest as i64, "digest_version": DIGEST_VERSION });
+    let entry = |ZxidDigest { zxid, digest }| json!({ "zxid": zxid.0, "digest": digest as i64, "digest_version": DIGEST_VERSION });
     Ok(fields(json!({ "digests": Vec::from_iter(overview.root.digest_log().map(entry)) })))
 }
 

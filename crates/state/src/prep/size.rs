@@ -1,12 +1,13 @@
 //! How long the txn for a write may be. It can be far longer than the request, since an `auth` entry
 //! stands for all the caller's identities, and a Java leader logs what it cannot read back.
 
+use proto::txn::Txn;
 use proto::write::Write;
 use proto::{Acl, Identity};
 
 use crate::acl::{AclPolicy, Identities};
 
-const HEADER_AND_DIGEST: usize = 32 + 12;
+const HEADER_AND_DIGEST: usize = Txn::HEADER_LEN + Txn::DIGEST_LEN;
 const LENGTH: usize = 4;
 /// Ten digits, and a sign once the counter has wrapped.
 const SEQUENCE_SUFFIX: usize = 11;

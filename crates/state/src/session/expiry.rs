@@ -13,6 +13,11 @@ pub struct SessionTracker<O> {
     buckets: BTreeMap<Moment, BTreeSet<SessionId>>,
 }
 
+pub struct SessionExpiry {
+    pub deadline: Moment,
+    pub timeout_ms: i32,
+}
+
 struct Tracked<O> {
     deadline: Moment,
     owner: O,
@@ -73,9 +78,10 @@ impl<O> SessionTracker<O> {
         self.sessions.contains_key(&session)
     }
 
-    /// With its timeout.
-    pub fn deadline_of(&self, session: SessionId) -> Option<(Moment, i32)> {
-        self.sessions.get(&session).map(|tracked| (tracked.deadline, tracked.timeout_ms))
+    pub fn expiry_of(&self, session: SessionId) -> Option<SessionExpiry> {
+        self.sessions
+            .get(&session)
+            .map(|tracked| SessionExpiry { deadline: tracked.deadline, timeout_ms: tracked.timeout_ms })
     }
 
     #[inline]

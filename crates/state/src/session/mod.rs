@@ -5,10 +5,10 @@ mod password;
 mod password_format;
 mod password_policy;
 
-pub use expiry::SessionTracker;
+pub use expiry::{SessionExpiry, SessionTracker};
 pub use password::{Password, SecretKey};
-pub use password_format::{PasswordMessage, PasswordPolicy};
-pub use password_policy::{PasswordSettings, Passwords};
+pub use password_format::{PasswordMessage, PasswordPolicy, PolicyVersion};
+pub use password_policy::{IssuedPassword, PasswordSettings, Passwords};
 use proto::time::Millis;
 use proto::{ServerId, SessionId};
 

@@ -4,16 +4,25 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
-use proto::{DecodeError, Put, Reader, SessionId, Zxid};
+use proto::{DecodeError, Epoch, Put, Reader, SessionId};
 
 pub(super) const SECRET_BYTES: usize = 32;
 /// No id of ZooKeeper's has these below 8 years of uptime, nor one from a wall clock before 2048.
 pub(super) const TAGS: Range<u8> = 0x40..0x80;
 
+/// Orders policies: the epoch of the leader that made the policy, then a count. The default means no secret yet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PolicyVersion(i64);
+
+impl PolicyVersion {
+    pub(super) fn next_in(self, epoch: Epoch) -> Self {
+        Self(self.0.max(i64::from(epoch.0) << 32) + 1)
+    }
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct PasswordPolicy {
-    /// The epoch of the leader that made it, and a count. 0 until there is a secret.
-    pub version: Zxid,
+    pub version: PolicyVersion,
     pub(super) secret: [u8; SECRET_BYTES],
     pub(super) is_secret: bool,
     /// In the id of each session that was opened under this policy. 0 until passwords have been secret.
@@ -22,15 +31,21 @@ pub struct PasswordPolicy {
     pub(super) public_until_ms: i64,
 }
 
+impl PasswordPolicy {
+    pub(super) fn has_secret(&self) -> bool {
+        self.version != PolicyVersion::default()
+    }
+}
+
 /// The data of a `Passwords` packet.
 #[derive(Clone, PartialEq)]
 pub enum PasswordMessage {
     /// From a leader, or to one that has yet to begin.
     Policy(PasswordPolicy),
     /// To the leader: this version is on disk.
-    Stored(Zxid),
+    Stored(PolicyVersion),
     /// Either way: these sessions now hold the kind of password that the policy with this tag gives.
-    Changed(u8, Vec<SessionId>),
+    Changed { tag: u8, sessions: Vec<SessionId> },
     /// To the leader: make passwords public until this wall-clock time.
     MakePublic(i64),
 }
@@ -60,7 +75,7 @@ pub(super) fn decode_file(file: &[u8]) -> Option<(PasswordPolicy, BTreeSet<Sessi
             if rest.len() < FILE_ALIGNMENT + 4 && rest.starts_with(&crc32fast::hash(body).to_be_bytes()) {
                 return Some((policy, changed));
             }
-            let Ok(PasswordMessage::Changed(_, sessions)) = PasswordMessage::decode(input) else {
+            let Ok(PasswordMessage::Changed { sessions, .. }) = PasswordMessage::decode(input) else {
                 return None;
             };
             changed.extend(sessions);
@@ -74,17 +89,17 @@ impl PasswordMessage {
     pub fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
         Ok(match input.i32()? {
             1 => Self::Policy(PasswordPolicy {
-                version: Zxid(input.i64()?.clamp(0, i64::MAX / 2)),
+                version: PolicyVersion(input.i64()?.clamp(0, i64::MAX / 2)),
                 secret: *input.take(SECRET_BYTES)?.first_chunk().expect("so many were taken"),
                 is_secret: input.bool()?,
                 tag: input.take(1)?[0].min(TAGS.end - 1),
                 public_until_ms: input.i64()?,
             }),
-            2 => Self::Stored(Zxid(input.i64()?)),
-            3 => Self::Changed(
-                input.take(1)?[0],
-                input.vector(|input| input.i64().map(SessionId))?.unwrap_or_default(),
-            ),
+            2 => Self::Stored(PolicyVersion(input.i64()?)),
+            3 => Self::Changed {
+                tag: input.take(1)?[0],
+                sessions: input.vector(|input| input.i64().map(SessionId))?.unwrap_or_default(),
+            },
             4 => Self::MakePublic(input.i64()?),
             other => return Err(DecodeError::BadValue("the type of a password message", other.into())),
         })
@@ -104,7 +119,7 @@ impl PasswordMessage {
                 out.put_i32(2);
                 out.put_i64(version.0);
             }
-            Self::Changed(tag, sessions) => {
+            Self::Changed { tag, sessions } => {
                 out.put_i32(3);
                 out.put_u8(*tag);
                 out.put_vector(sessions, |session, out| out.put_i64(session.0));

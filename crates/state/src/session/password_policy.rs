@@ -9,10 +9,11 @@ use std::{fmt, mem};
 
 use bytes::Bytes;
 use proto::time::{Millis, Moment};
-use proto::{Epoch, SessionId, Zxid};
+use proto::{Epoch, SessionId};
 
 use super::password_format::{
-    PasswordMessage, PasswordPolicy, SECRET_BYTES, TAGS, copies_differ, decode_file, encode_file,
+    PasswordMessage, PasswordPolicy, PolicyVersion, SECRET_BYTES, TAGS, copies_differ, decode_file,
+    encode_file,
 };
 use super::{Password, SecretKey, tag_of};
 use crate::tree::TreeData;
@@ -37,6 +38,11 @@ pub struct PasswordSettings {
     pub new_secret: [u8; SECRET_BYTES],
 }
 
+pub struct IssuedPassword {
+    pub password: Password,
+    pub is_secret: bool,
+}
+
 pub struct Passwords {
     settings: PasswordSettings,
     policy: PasswordPolicy,
@@ -50,8 +56,8 @@ pub struct Passwords {
     /// When connected clients that hold the other kind are made to resume.
     resume_at: Moment,
     save_at: Moment,
-    saved_version: Zxid,
-    saving_version: Option<Zxid>,
+    saved_version: PolicyVersion,
+    saving_version: Option<PolicyVersion>,
     now: Moment,
     wall_ms: i64,
 }
@@ -107,7 +113,7 @@ impl Passwords {
     }
 
     fn secret_password(&self, session: SessionId) -> Option<Password> {
-        let shared = || (self.policy.version > Zxid::ZERO).then(|| SecretKey::new(&self.policy.secret));
+        let shared = || self.policy.has_secret().then(|| SecretKey::new(&self.policy.secret));
         self.settings.configured.clone().or_else(shared).map(|key| key.password(session))
     }
 
@@ -135,8 +141,8 @@ impl Passwords {
             && confirmed_at.is_none_or(|at| self.now >= at + Millis(PUBLIC_DELAY.0 / 2))
     }
 
-    /// The password for a connect reply, and whether it is secret. `had_secret` is `None` for a new session.
-    pub fn issue(&mut self, session: SessionId, had_secret: Option<bool>) -> (Password, bool) {
+    /// The password for a connect reply. `had_secret` is `None` for a new session.
+    pub fn issue(&mut self, session: SessionId, had_secret: Option<bool>) -> IssuedPassword {
         let is_settled =
             self.is_stored() && self.public_since.is_none_or(|since| self.now >= since + PUBLIC_DELAY);
         let is_secret = had_secret.filter(|_| !is_settled).unwrap_or(self.are_secret());
@@ -144,8 +150,8 @@ impl Passwords {
             self.plan_resume();
         }
         match self.secret_password(session).filter(|_| is_secret) {
-            Some(password) => (password, true),
-            None => (Password::public(session), false),
+            Some(password) => IssuedPassword { password, is_secret: true },
+            None => IssuedPassword { password: Password::public(session), is_secret: false },
         }
     }
 
@@ -187,8 +193,8 @@ impl Passwords {
     }
 
     fn revise(&mut self, epoch: Epoch, policy: PasswordPolicy) {
-        let version = Zxid(self.policy.version.max(Zxid::new(epoch, 0)).0 + 1);
-        let secret = if self.policy.version > Zxid::ZERO { policy.secret } else { self.settings.new_secret };
+        let version = self.policy.version.next_in(epoch);
+        let secret = if self.policy.has_secret() { policy.secret } else { self.settings.new_secret };
         self.adopt(PasswordPolicy { version, secret, ..policy });
     }
 
@@ -260,7 +266,9 @@ impl Passwords {
     /// Takes what may come from either side of a link.
     pub fn on_message(&mut self, message: &PasswordMessage) {
         match message {
-            PasswordMessage::Changed(tag, sessions) if *tag == self.policy.tag => self.add_changed(sessions),
+            PasswordMessage::Changed { tag, sessions } if *tag == self.policy.tag => {
+                self.add_changed(sessions)
+            }
             &PasswordMessage::MakePublic(until) => {
                 self.public_wanted_until_ms = self.public_wanted_until_ms.max(Some(until))
             }
@@ -283,7 +291,7 @@ impl Passwords {
     fn as_messages(&self, sessions: &[SessionId]) -> Vec<PasswordMessage> {
         sessions
             .chunks(SESSIONS_PER_MESSAGE)
-            .map(|part| PasswordMessage::Changed(self.policy.tag, part.into()))
+            .map(|part| PasswordMessage::Changed { tag: self.policy.tag, sessions: part.into() })
             .collect()
     }
 
@@ -364,7 +372,7 @@ mod tests {
         let (mut passwords, tree) = (Passwords::new(settings(1), None), Tree::new(Default::default()));
         passwords.make_secret(Epoch(0), &tree);
         let session = SessionId(i64::from(passwords.tag()) << 48 | 7);
-        let (file, (password, _)) = (passwords.take_save(&tree).unwrap(), passwords.issue(session, None));
+        let (file, password) = (passwords.take_save(&tree).unwrap(), passwords.issue(session, None).password);
         assert_eq!(Passwords::new(settings(2), Some(&file)).take_save(&tree), None);
         for at in 0..file.len() {
             let mut damaged = file.to_vec();

@@ -17,6 +17,13 @@ use crate::tree::packed_stat::Head;
 const DIGEST_LOG_INTERVAL: i64 = 128;
 const DIGEST_LOG_LENGTH: usize = 1024;
 
+/// The tree's digest after the txn `zxid`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ZxidDigest {
+    pub zxid: Zxid,
+    pub digest: u64,
+}
+
 #[derive(Default)]
 pub struct TreeData {
     pub(super) nodes: Map<Head>,
@@ -27,7 +34,7 @@ pub struct TreeData {
     pub(super) acls: Map<AclList>,
     pub(super) zxid: Zxid,
     pub(super) digest: u64,
-    pub(super) digest_log: Arc<VecDeque<(Zxid, u64)>>,
+    pub(super) digest_log: Arc<VecDeque<ZxidDigest>>,
     pub(super) data_size: u64,
     pub(super) options: TreeOptions,
 }
@@ -95,7 +102,7 @@ impl TreeData {
     }
 
     /// The digest at recent round zxids, by which operators compare servers.
-    pub fn digest_log(&self) -> impl Iterator<Item = (Zxid, u64)> {
+    pub fn digest_log(&self) -> impl Iterator<Item = ZxidDigest> {
         self.digest_log.iter().copied()
     }
 
@@ -105,7 +112,7 @@ impl TreeData {
             if log.len() == DIGEST_LOG_LENGTH {
                 log.pop_front();
             }
-            log.push_back((zxid, self.digest));
+            log.push_back(ZxidDigest { zxid, digest: self.digest });
         }
     }
 
@@ -253,7 +260,8 @@ mod tests {
             state.freeze()
         };
         let (early, late) = (log_through(1..300), log_through(300..128 * 2000 + 1));
-        assert_eq!(Vec::from_iter(early.digest_log()), [(Zxid(128), 384), (Zxid(256), 768)]);
-        assert!(late.digest_log().eq((977..=2000).map(|round| (Zxid(128 * round), 384 * round as u64))));
+        let entry = |round: i64| ZxidDigest { zxid: Zxid(128 * round), digest: 384 * round as u64 };
+        assert!(early.digest_log().eq((1..=2).map(entry)));
+        assert!(late.digest_log().eq((977..=2000).map(entry)));
     }
 }

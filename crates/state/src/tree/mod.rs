@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use acl_table::{AclId, AclUsage};
 pub use apply::ApplyListener;
-pub use data::{LookupHint, LookupHints, TreeData, TreeView};
+pub use data::{LookupHint, LookupHints, TreeData, TreeView, ZxidDigest};
 use node::Meta;
 pub use node::{Lifetime, Node, TTL_MAX_MS};
 use proto::{Acl, Identity, Perms, Zxid};

@@ -3,6 +3,7 @@
 use bytes::BufMut;
 use proto::Put;
 use proto::txn::DIGEST_VERSION;
+use state::tree::ZxidDigest;
 
 use super::super::log_format::{MAX_WRITE, record_len};
 use super::*;
@@ -210,7 +211,10 @@ fn every_format_of_snapshot_loads_and_no_damaged_one_does() {
             let file = snapshot_file(&large, SnapshotFormat { compression, with_digest, with_last_zxid });
             let loaded = load(&file).unwrap();
             assert_eq!(loaded.tree.digest(), large.digest());
-            assert_eq!(loaded.digest, with_digest.then(|| fingerprint(&large)));
+            assert_eq!(
+                loaded.digest,
+                with_digest.then(|| ZxidDigest { zxid: large.zxid(), digest: large.digest() })
+            );
             assert!(snapshot::is_sealed(&path, &file));
         }
         let file = snapshot_file(&small, SnapshotFormat { compression, ..PLAIN });

@@ -10,7 +10,7 @@ use proto::quorum::{
 use proto::time::{Millis, Moment};
 use proto::txn::{Txn, TxnHeader};
 use proto::{DecodeError, Epoch, Reader, ServerId, SessionId, Zxid};
-use state::session::PasswordMessage;
+use state::session::{PasswordMessage, PolicyVersion};
 
 use crate::application::Application;
 use crate::election::fast_leader_election::ElectionResult;
@@ -102,7 +102,7 @@ pub(crate) struct Learner {
     /// The leader's digest at the end of the sync, until ours has been compared with it.
     pub(super) sync_digest: Option<(Zxid, u64)>,
     /// The version of the password policy that the leader knows us to have stored.
-    pub(super) passwords_reported: Option<Zxid>,
+    pub(super) passwords_reported: Option<PolicyVersion>,
     pub(super) unacked: VecDeque<Zxid>,
     /// The membership that NEWLEADER named.
     pub(super) offered_members: Option<Membership>,

@@ -9,6 +9,7 @@ use bytes::{BufMut, Bytes};
 use proto::quorum::{EpochAck, Kind, LearnerInfo, SNAP_SIGNATURE, put_bare, put_packet};
 use proto::time::{Millis, Moment};
 use proto::{Epoch, Put, SessionId, Zxid};
+use state::session::PolicyVersion;
 use state::tree::serialize::TreeEncoder;
 
 use super::digests::DigestReport;
@@ -77,8 +78,8 @@ pub(crate) struct LearnerHandler {
     pub round_trip: RoundTrip,
     pub digest: DigestReport,
     /// Versions of the password policy.
-    pub passwords_sent: Option<Zxid>,
-    pub passwords_stored: Zxid,
+    pub passwords_sent: Option<PolicyVersion>,
+    pub passwords_stored: Option<PolicyVersion>,
     catch_up: Option<CatchUp>,
     /// Of the link's bytes, those from the last that left to the end of the sync.
     sync_unsent: Range<u64>,
@@ -105,7 +106,7 @@ impl LearnerHandler {
             round_trip: RoundTrip::default(),
             digest: DigestReport::default(),
             passwords_sent: None,
-            passwords_stored: Zxid::NONE,
+            passwords_stored: None,
             catch_up: None,
             sync_unsent: 0..0,
             next_proposal: 0,

@@ -159,7 +159,7 @@ impl LearnerMaster {
             (Some(Kind::Passwords), stage) => {
                 let (passwords, _) = app.passwords();
                 match PasswordMessage::decode(data)? {
-                    PasswordMessage::Stored(version) => handler.passwords_stored = version,
+                    PasswordMessage::Stored(version) => handler.passwords_stored = Some(version),
                     // A new leader takes the latest policy in its quorum.
                     PasswordMessage::Policy(policy) => {
                         let is_new_leader =

@@ -29,7 +29,7 @@ pub(crate) fn decide(peer: &PeerState, learners: &LearnerMaster, app: &mut dyn A
         let version = passwords.policy().version;
         let has_stored = |id| {
             id == peer.id()
-                || learners.follower(id).is_some_and(|handler| handler.passwords_stored == version)
+                || learners.follower(id).is_some_and(|handler| handler.passwords_stored == Some(version))
         };
         if peer.members.voters().all(has_stored) && peer.next_members.is_none() {
             passwords.make_secret(epoch, tree);
