@@ -2,18 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use time::OffsetDateTime;
+use jiff::Timestamp;
 
 /// Tools take the release from the front, so it begins with the one whose behaviour we have.
 pub fn version() -> String {
     let built = utc(env!("RINGKEEPER_BUILT_AT").parse().unwrap_or(0));
-    format!(
-        "3.9.5-ringkeeper-{}, built on {} {:02}:{:02} UTC",
-        env!("CARGO_PKG_VERSION"),
-        built.date(),
-        built.hour(),
-        built.minute()
-    )
+    format!("3.9.5-ringkeeper-{}, built on {}", env!("CARGO_PKG_VERSION"), built.strftime("%F %R UTC"))
 }
 
 /// To four places.
@@ -31,10 +25,7 @@ pub fn decimal(number: f64) -> String {
 }
 
 pub fn date(wall_ms: i64) -> String {
-    let at = utc(wall_ms / 1000);
-    let (weekday, month) = (at.weekday().to_string(), at.month().to_string());
-    let (day, (hour, minute, second), year) = (at.day(), at.to_hms(), at.year());
-    format!("{weekday:.3} {month:.3} {day:02} {hour:02}:{minute:02}:{second:02} UTC {year}")
+    utc(wall_ms / 1000).strftime("%a %b %d %T UTC %Y").to_string()
 }
 
 pub fn address(address: SocketAddr) -> String {
@@ -47,8 +38,8 @@ pub fn address(address: SocketAddr) -> String {
     }
 }
 
-fn utc(seconds: i64) -> OffsetDateTime {
-    OffsetDateTime::from_unix_timestamp(seconds).unwrap_or(OffsetDateTime::UNIX_EPOCH)
+fn utc(seconds: i64) -> Timestamp {
+    Timestamp::from_second(seconds).unwrap_or(Timestamp::UNIX_EPOCH)
 }
 
 #[cfg(test)]

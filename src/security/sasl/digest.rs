@@ -103,8 +103,8 @@ fn nonce() -> String {
     BASE64_STANDARD.encode(bytes)
 }
 
-fn hash(parts: &[&[u8]]) -> md5::digest::Output<Md5> {
-    Md5::digest(parts.join(&b':'))
+fn hash(parts: &[&[u8]]) -> [u8; 16] {
+    Md5::digest(parts.join(&b':')).into()
 }
 
 /// Each part is hashed as Latin-1 if it can be, and otherwise as UTF-8.
@@ -113,7 +113,7 @@ fn secret(user: &str, realm: &str, password: &str) -> [u8; 16] {
         let latin: Result<Vec<u8>, _> = text.chars().map(u8::try_from).collect();
         latin.unwrap_or_else(|_| text.into())
     };
-    hash(&[&encode(user), &encode(realm), &encode(password)]).into()
+    hash(&[&encode(user), &encode(realm), &encode(password)])
 }
 
 struct Proof<'a> {
@@ -135,7 +135,7 @@ impl Proof<'_> {
     }
 
     fn value(&self, method: &[u8]) -> String {
-        let hex = |parts: &[&[u8]]| format!("{:x}", hash(parts));
+        let hex = |parts: &[&[u8]]| format!("{:032x}", u128::from_be_bytes(hash(parts)));
         let mut session = vec![&self.secret, self.nonce, self.client_nonce];
         session.extend(self.acting_as);
         let (session, request) = (hex(&session), hex(&[method, self.uri]));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hmac::{Hmac, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use proto::SessionId;
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
