@@ -48,7 +48,8 @@ mod tests {
         safe fn mi_good_size(size: usize) -> usize;
     }
 
-    /// The flag in `.cargo/config.toml` has taken effect.
+    /// mimalloc's "large pages" must stay off. They give each thread 4 MiB for each size of buffer from
+    /// 84 to 512 KiB. In transparent huge pages all of that is resident: some 50 MiB on a busy server.
     #[test]
     fn a_large_buffer_has_no_size_class() {
         assert_eq!(mi_good_size((320 << 10) + 1), (320 << 10) + rustix::param::page_size());
