@@ -6,7 +6,7 @@ use std::io::{
 
 use proto::Put;
 use ringkeeper::security::sasl::{
-    Acceptor, Exchange, Initiator, Jaas, Naming, QuorumAuth, Rules, SaslError, Service, Step,
+    SaslAcceptor, Exchange, SaslInitiator, Jaas, Naming, QuorumAuth, NameRules, SaslError, SaslService, SaslStep,
 };
 
 use crate::Target;
@@ -25,17 +25,17 @@ fn parse(text: &str) -> Option<Jaas> {
     Jaas::parse(text, |name| (name == "key").then(|| "secret".into())).ok()
 }
 
-fn sides() -> (Acceptor, Initiator) {
+fn sides() -> (SaslAcceptor, SaslInitiator) {
     let jaas = parse(USERS).expect("it is sound");
     let section = jaas.section("Server").expect("it is there");
-    let acceptor = Acceptor::new(section, Service::QUORUM, None).expect("it has users");
-    (acceptor, Initiator::new(section, None).expect("it has a password"))
+    let acceptor = SaslAcceptor::new(section, SaslService::QUORUM, None).expect("it has users");
+    (acceptor, SaslInitiator::new(section, None).expect("it has a password"))
 }
 
 /// What a client with the wrong password answers.
-fn respond(initiator: &Initiator, challenge: &[u8]) -> Option<Vec<u8>> {
+fn respond(initiator: &SaslInitiator, challenge: &[u8]) -> Option<Vec<u8>> {
     let mut response = None;
-    let outcome: Result<(), SaslError> = initiator.authenticate(Service::QUORUM, "host", |token| {
+    let outcome: Result<(), SaslError> = initiator.authenticate(SaslService::QUORUM, "host", |token| {
         response = (!token.is_empty()).then(|| token.to_vec());
         Ok(challenge.to_vec())
     });
@@ -74,7 +74,7 @@ impl Write for Caller<'_> {
 
 fn token(input: &[u8]) -> bool {
     let (acceptor, initiator) = sides();
-    let Ok(Step::Challenge(exchange, challenge)) = acceptor.step(Exchange::default(), &[]) else {
+    let Ok(SaslStep::Challenge(exchange, challenge)) = acceptor.step(Exchange::default(), &[]) else {
         panic!("an empty token begins an exchange");
     };
     let challenge = String::from_utf8(challenge).expect("it is ASCII");
@@ -104,7 +104,7 @@ fn file(input: &[u8]) -> bool {
     // Kerberos sections would open the files that the input names.
     let has_users = |jaas: Jaas| {
         let section = jaas.section("Server").filter(|_| !jaas.has_kerberos());
-        section.is_some_and(|section| Acceptor::new(section, Service::CLIENTS, None).is_ok())
+        section.is_some_and(|section| SaslAcceptor::new(section, SaslService::CLIENTS, None).is_ok())
     };
-    parse(&text).is_some_and(has_users) | Rules::parse(&text).map(shortens).is_ok()
+    parse(&text).is_some_and(has_users) | NameRules::parse(&text).map(shortens).is_ok()
 }

@@ -1,14 +1,18 @@
 //! What is wrong right now, with its cause: for the status page, and for the log.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
 
-use proto::time::{Millis, Moment};
-use replica::status::{LearnerStatus, Status};
+use proto::time::Millis;
+use proto::time::Moment;
+use replica::status::LearnerStatus;
+use replica::status::Status;
 
-use super::monitor::{DiskSpace, Monitor};
+use super::monitor::DiskSpace;
+use super::monitor::Monitor;
 use crate::host::clock;
 use crate::runtime::sequencer::Timings;
 
@@ -56,24 +60,24 @@ pub(super) fn current(monitor: &Monitor, status: &Status, timings: &Timings) -> 
         |age| format!("a write of the log has taken {age:.1?} so far; see the device of dataLogDir");
     raise("stalled flush", &"", timings.stalled_flush.map(stalled));
     // In a tick it has been pinged, which tells a slow disk from a silent server.
-    let patience = SLOW_ACK.max(Millis(monitor.settings.tick_ms));
+    let threshold = SLOW_ACK.max(Millis(monitor.settings.tick_ms));
     for learner in status.leading.iter().flat_map(|leading| &leading.learners) {
-        raise("slow follower", &learner.id, slowness(learner, patience));
+        raise("slow follower", &learner.id, slowness(learner, threshold));
     }
     for (key, space) in monitor.disk_space() {
         raise("disk nearly full", &key, shortage(key, space));
     }
-    let lost = monitor.audit.as_ref().map(|trail| trail.lost()).filter(|&lost| lost > 0);
+    let lost = monitor.audit.as_ref().map(|audit_log| audit_log.lost()).filter(|&lost| lost > 0);
     let gap = |lost| format!("{lost} events are missing since the start; its file was too slow, or full");
     raise("audit log", &"", lost.map(gap));
     all
 }
 
-fn slowness(learner: &LearnerStatus, patience: Millis) -> Option<String> {
-    if !learner.is_synced || learner.owing_for < patience && learner.lag < FAR_BEHIND_TXNS {
+fn slowness(learner: &LearnerStatus, threshold: Millis) -> Option<String> {
+    if !learner.is_synced || learner.owing_for < threshold && learner.lag < FAR_BEHIND_TXNS {
         return None;
     }
-    let cause = if learner.silent_for >= patience {
+    let cause = if learner.silent_for >= threshold {
         format!(
             "nothing has come from it for {} ms, so it is paused, starved or cut off",
             learner.silent_for.0

@@ -1,22 +1,30 @@
 //! The file of the control socket: how a server makes it, and how a command reaches it.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::fs;
+use std::io;
+use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixListener;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+use std::time::Instant;
 
-use rustix::fs::{Mode, OFlags};
-use socket2::{Domain, SockAddr, Socket, Type};
+use rustix::fs::Mode;
+use rustix::fs::OFlags;
+use socket2::Domain;
+use socket2::SockAddr;
+use socket2::Socket;
+use socket2::Type;
 
 const NAME: &str = "ringkeeper.sock";
 const BACKLOG: i32 = 128;
 /// A server that is stopping lets go of its data a moment before its socket.
-const PATIENCE: Duration = Duration::from_secs(2);
+const STALE_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Removes the socket's file when dropped.
@@ -43,10 +51,10 @@ pub fn bind(data_dir: &Path) -> io::Result<(UnixListener, SocketFile)> {
     Ok((socket.into(), file))
 }
 
-pub fn connect(data_dir: &Path, patience: Duration) -> io::Result<UnixStream> {
+pub fn connect(data_dir: &Path, timeout: Duration) -> io::Result<UnixStream> {
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
     // This also bounds the wait for a place in a full backlog.
-    socket.set_write_timeout(Some(patience))?;
+    socket.set_write_timeout(Some(timeout))?;
     loop {
         match with_address(data_dir, |address| socket.connect(address)) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -61,7 +69,7 @@ pub fn is_absent(error: &io::Error) -> bool {
 }
 
 fn remove_stale(data_dir: &Path) -> io::Result<()> {
-    let (path, deadline) = (path(data_dir), Instant::now() + PATIENCE);
+    let (path, deadline) = (path(data_dir), Instant::now() + STALE_TIMEOUT);
     loop {
         match path.symlink_metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),

@@ -2,44 +2,45 @@
 //! Those that may wait on a caller or a disk go to workers, which exist only while there is work.
 
 use std::collections::VecDeque;
-use std::io::{
-    BufWriter, Write, {self},
-};
-use std::sync::{Arc, Mutex};
+use std::io;
+use std::io::BufWriter;
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::Mutex;
 use std::thread;
 
 use crossbeam_channel::Receiver;
 
 use super::monitor::Monitor;
-use super::words::{
-    Word, {self},
-};
-use crate::runtime::client_io::admin_queries::{WordReply, WordRequest};
+use super::words;
+use super::words::WordCommand;
+use crate::runtime::client_io::admin_queries::WordReply;
+use crate::runtime::client_io::admin_queries::WordRequest;
 
 const MAX_WORKERS: usize = 16;
 const MAX_WAITING: usize = 256;
 const CHUNK_BYTES: usize = 64 << 10;
 
-struct Desk {
+struct Dispatcher {
     monitor: Arc<Monitor>,
-    backlog: Mutex<Backlog>,
+    backlog: Mutex<WordQueue>,
 }
 
 #[derive(Default)]
-struct Backlog {
-    waiting: VecDeque<(&'static Word, WordRequest)>,
+struct WordQueue {
+    waiting: VecDeque<(&'static WordCommand, WordRequest)>,
     workers: usize,
 }
 
 pub fn spawn(monitor: Arc<Monitor>, requests: Receiver<WordRequest>) -> io::Result<()> {
     let backlog = Mutex::default();
-    let desk = Arc::new(Desk { monitor, backlog });
-    let serve = move || requests.iter().for_each(|request| desk.take(request));
+    let dispatcher = Arc::new(Dispatcher { monitor, backlog });
+    let serve = move || requests.iter().for_each(|request| dispatcher.take(request));
     thread::Builder::new().name("admin".into()).spawn(serve)?;
     Ok(())
 }
 
-impl Desk {
+impl Dispatcher {
     fn take(self: &Arc<Self>, request: WordRequest) {
         // ZooKeeper takes any other four bytes for an oversized frame, and just closes.
         let Some(word) = words::find(request.word) else {
@@ -58,12 +59,12 @@ impl Desk {
         }
     }
 
-    fn queue(self: &Arc<Self>, word: &'static Word, request: WordRequest) {
+    fn queue(self: &Arc<Self>, word: &'static WordCommand, request: WordRequest) {
         let mut backlog = self.backlog.lock().expect("a panic ends the process");
         if backlog.workers < MAX_WORKERS {
-            let desk = self.clone();
+            let dispatcher = self.clone();
             let worker = thread::Builder::new().name("admin-worker".into());
-            backlog.workers += usize::from(worker.spawn(move || desk.work()).is_ok());
+            backlog.workers += usize::from(worker.spawn(move || dispatcher.work()).is_ok());
         }
         if backlog.workers == 0 || backlog.waiting.len() == MAX_WAITING {
             return refuse(word, &request, "too many words are waiting");
@@ -83,8 +84,8 @@ impl Desk {
         }
     }
 
-    fn answer(&self, word: &Word, request: &WordRequest) {
-        let mut out = BufWriter::with_capacity(CHUNK_BYTES, Chunks(&request.reply));
+    fn answer(&self, word: &WordCommand, request: &WordRequest) {
+        let mut out = BufWriter::with_capacity(CHUNK_BYTES, ChunkWriter(&request.reply));
         let written = word.answer(&self.monitor, request, &mut out);
         if let Err(error) = written.and_then(|()| out.flush()) {
             tracing::debug!("the caller of {} did not take its reply: {error}", word.name);
@@ -94,15 +95,15 @@ impl Desk {
     }
 }
 
-fn refuse(word: &Word, request: &WordRequest, reason: &str) {
+fn refuse(word: &WordCommand, request: &WordRequest, reason: &str) {
     let text = format!("{} is not executed because {reason}.\n", word.name);
     // A caller that has gone needs no answer.
     let _ = request.reply.send(text);
 }
 
-struct Chunks<'a>(&'a WordReply);
+struct ChunkWriter<'a>(&'a WordReply);
 
-impl Write for Chunks<'_> {
+impl Write for ChunkWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.send(bytes).map(|()| bytes.len())
     }

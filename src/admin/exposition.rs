@@ -1,17 +1,26 @@
 //! Metrics as Prometheus reads them: ZooKeeper's in ZooKeeper's shape, and our own.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fs;
 use std::time::Duration;
 
-use measure::{Distribution, Summary};
-use prometheus::proto::{LabelPair, MetricFamily, MetricType};
-use prometheus::{TextEncoder, proto as model};
-use proto::time::{Millis, Moment};
+use measure::Distribution;
+use measure::Summary;
+use prometheus::TextEncoder;
+use prometheus::proto as model;
+use prometheus::proto::LabelPair;
+use prometheus::proto::MetricFamily;
+use prometheus::proto::MetricType;
+use proto::time::Millis;
+use proto::time::Moment;
 
 use super::java;
-use super::metrics::{Metrics, Value, ZnodeNames};
-use super::monitor::{Monitor, wall_offset_ms};
+use super::metrics::MetricList;
+use super::metrics::MetricValue;
+use super::metrics::ZnodeNames;
+use super::monitor::Monitor;
+use super::monitor::wall_offset_ms;
 use super::readings::Readings;
 use crate::host::clock;
 
@@ -27,10 +36,10 @@ const BYTE_BOUNDS: [u64; 7] = [4 << 10, 8 << 10, 16 << 10, 64 << 10, 256 << 10, 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
 pub(super) fn text(monitor: &Monitor, names: ZnodeNames) -> String {
-    let (readings, mut families) = (Readings::take(monitor), Families::default());
-    let mut metrics = Metrics::gather(monitor, &readings);
+    let (readings, mut families) = (Readings::take(monitor), MetricFamilies::default());
+    let mut metrics = MetricList::gather(monitor, &readings);
     let help = "Metrics left out because they name a znode. ringkeeper.openZnodeMetrics=true shows them.";
-    families.gauge("ringkeeper_hidden_znode_metrics", help, &[], metrics.withhold(names) as f64);
+    families.gauge("ringkeeper_hidden_znode_metrics", help, &[], metrics.hide_znode_metrics(names) as f64);
     families.add_zookeepers(monitor, metrics);
     families.add_state(monitor, &readings);
     families.add_writes(&readings);
@@ -41,8 +50,8 @@ pub(super) fn text(monitor: &Monitor, names: ZnodeNames) -> String {
 }
 
 /// Each series with its labels, which is how `mntr` lists them under ZooKeeper's Prometheus provider.
-pub(super) fn samples(monitor: &Monitor, metrics: Metrics) -> Vec<(String, f64)> {
-    let mut families = Families::default();
+pub(super) fn samples(monitor: &Monitor, metrics: MetricList) -> Vec<(String, f64)> {
+    let mut families = MetricFamilies::default();
     families.add_zookeepers(monitor, metrics);
     let sample = |line: &str| {
         let (series, number) = line.rsplit_once(' ').filter(|_| !line.starts_with('#'))?;
@@ -53,9 +62,9 @@ pub(super) fn samples(monitor: &Monitor, metrics: Metrics) -> Vec<(String, f64)>
 
 /// Earlier states of each distribution, so that its quantiles are those of the last few minutes.
 #[derive(Default)]
-pub(super) struct Baselines(HashMap<&'static str, (Moment, [Distribution; 2])>);
+pub(super) struct QuantileBaselines(HashMap<&'static str, (Moment, [Distribution; 2])>);
 
-impl Baselines {
+impl QuantileBaselines {
     fn recent(&mut self, name: &'static str, all: &Distribution, now: Moment) -> Distribution {
         let (taken, [older, newer]) = self.0.entry(name).or_insert_with(|| (now, Default::default()));
         if now - *taken >= QUANTILE_PERIOD {
@@ -66,9 +75,9 @@ impl Baselines {
 }
 
 #[derive(Default)]
-struct Families(BTreeMap<&'static str, MetricFamily>);
+struct MetricFamilies(BTreeMap<&'static str, MetricFamily>);
 
-impl Families {
+impl MetricFamilies {
     fn text(self) -> String {
         let families = Vec::from_iter(self.0.into_values());
         TextEncoder::new().encode_to_string(&families).expect("each family has a name and a series")
@@ -132,7 +141,7 @@ impl Families {
         self.series(name, help, MetricType::HISTOGRAM, labels).set_histogram(histogram);
     }
 
-    fn add_zookeepers(&mut self, monitor: &Monitor, metrics: Metrics) {
+    fn add_zookeepers(&mut self, monitor: &Monitor, metrics: MetricList) {
         let mut baselines = monitor.baselines.lock().expect("a panic ends the process");
         for metric in metrics.0 {
             let (name, labels) =
@@ -141,16 +150,16 @@ impl Families {
                 summary(all.summary, &baselines.recent(name, all, clock::now()), ranks, divisor)
             };
             match metric.value {
-                Value::Gauge(number) => self.gauge(name, name, labels, number as f64),
-                Value::Decimal(number) => self.gauge(name, name, labels, java::rounded(number)),
-                Value::Counter(count) => self.counter(name, name, labels, count as f64),
-                Value::Totals(all) => {
+                MetricValue::Gauge(number) => self.gauge(name, name, labels, number as f64),
+                MetricValue::Decimal(number) => self.gauge(name, name, labels, java::rounded(number)),
+                MetricValue::Counter(count) => self.counter(name, name, labels, count as f64),
+                MetricValue::Totals(all) => {
                     self.summary(name, labels, summary(all, &Distribution::default(), &[], 1.0))
                 }
-                Value::Summary(all, divisor) => {
+                MetricValue::Summary(all, divisor) => {
                     self.summary(name, labels, summarise(&all, &[0.5], divisor as f64))
                 }
-                Value::Percentiles(all) => {
+                MetricValue::Percentiles(all) => {
                     self.summary(name, labels, summarise(&all, &[0.5, 0.9, 0.99], 1.0))
                 }
             }
@@ -181,7 +190,7 @@ impl Families {
                 space.size as f64,
             );
         }
-        let lost = monitor.audit.as_ref().map_or(0, |trail| trail.lost());
+        let lost = monitor.audit.as_ref().map_or(0, |audit_log| audit_log.lost());
         self.counter(
             "ringkeeper_audit_events_lost_total",
             "Events that the audit log lacks.",
@@ -312,7 +321,7 @@ mod tests {
 
     #[test]
     fn quantiles_forget_what_is_two_periods_old() {
-        let (mut baselines, mut all) = (Baselines::default(), Distribution::of(100));
+        let (mut baselines, mut all) = (QuantileBaselines::default(), Distribution::of(100));
         let mut worst = |all: &Distribution, periods: u64| {
             baselines.recent("name", all, Moment(periods * QUANTILE_PERIOD.0)).quantile(1.0)
         };

@@ -1,6 +1,7 @@
 //! Values spelt as Java spells them, since tools parse them so.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
+use std::net::SocketAddr;
 
 use jiff::Timestamp;
 

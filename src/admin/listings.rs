@@ -1,27 +1,32 @@
 //! The words that list connections, watches and sessions.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::fmt::Display;
-use std::io::{
-    Write, {self},
-};
+use std::io;
+use std::io::Write;
 
+use proto::OpCode;
+use proto::SessionId;
+use proto::Zxid;
 use proto::time::Moment;
-use proto::{OpCode, SessionId, Zxid};
-use replica::status::{Deadline, Mode};
+use replica::status::Deadline;
+use replica::status::Mode;
 
 use super::java;
-use super::monitor::{by_deadline, wall_offset_ms};
-use super::words::{Asked, one_line};
+use super::monitor::by_deadline;
+use super::monitor::wall_offset_ms;
+use super::words::WordContext;
+use super::words::one_line;
 use crate::shard::stats::ConnectionInfo;
 
-pub(super) fn cons(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    connections(asked, true, out)
+pub(super) fn cons(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    connections(context, true, out)
 }
 
 /// A line for each connection of the listener that was asked, then an empty one.
-pub(super) fn connections(asked: &Asked<'_>, in_full: bool, out: &mut dyn Write) -> io::Result<()> {
-    for connection in listener_connections(asked) {
+pub(super) fn connections(context: &WordContext<'_>, in_full: bool, out: &mut dyn Write) -> io::Result<()> {
+    for connection in listener_connections(context) {
         write!(
             out,
             " {}[{}](queued={},recved={},sent={}",
@@ -39,9 +44,9 @@ pub(super) fn connections(asked: &Asked<'_>, in_full: bool, out: &mut dyn Write)
     writeln!(out)
 }
 
-fn listener_connections(asked: &Asked<'_>) -> Vec<ConnectionInfo> {
-    let mut connections = asked.monitor.shards.connections();
-    connections.retain(|connection| connection.listener == asked.listener);
+fn listener_connections(context: &WordContext<'_>) -> Vec<ConnectionInfo> {
+    let mut connections = context.monitor.shards.connections();
+    connections.retain(|connection| connection.listener == context.listener);
     connections
 }
 
@@ -92,16 +97,16 @@ pub(super) fn abbreviation(opcode: OpCode) -> &'static str {
     }
 }
 
-pub(super) fn wchs(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    let watches = asked.overview.stats.watches;
-    let paths = asked.monitor.watched_path_count();
+pub(super) fn wchs(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let watches = context.overview.stats.watches;
+    let paths = context.monitor.watched_path_count();
     writeln!(out, "{} connections watching {paths} paths", watches.connections)?;
     writeln!(out, "Total watches:{}", watches.data)
 }
 
-pub(super) fn wchc(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn wchc(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
     let mut heading = None;
-    for (session, path) in asked.monitor.data_watches() {
+    for (session, path) in context.monitor.data_watches() {
         if heading.replace(session) != Some(session) {
             writeln!(out, "{session}")?;
         }
@@ -110,35 +115,38 @@ pub(super) fn wchc(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out)
 }
 
-pub(super) fn wchp(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    for (path, sessions) in asked.monitor.data_watches_by_path(asked.overview.stats.watches) {
+pub(super) fn wchp(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    for (path, sessions) in context.monitor.data_watches_by_path(context.overview.stats.watches) {
         writeln!(out, "{}", one_line(&path))?;
         sessions.iter().try_for_each(|session| writeln!(out, "\t{session}"))?;
     }
     writeln!(out)
 }
 
-pub(super) fn dump(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn dump(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "SessionTracker dump:")?;
-    dump_sessions(asked, out)?;
-    let owners = asked.overview.ephemeral_owners();
+    dump_sessions(context, out)?;
+    let owners = context.overview.ephemeral_owners();
     writeln!(out, "ephemeral nodes dump:\nSessions with Ephemerals ({}):", owners.len())?;
     for owner in owners {
         writeln!(out, "{owner}:")?;
-        let mut paths = asked.overview.root.ephemerals_of(owner);
+        let mut paths = context.overview.view.ephemerals_of(owner);
         paths.try_for_each(|path| writeln!(out, "\t{path}"))?;
     }
     writeln!(out, "Connections dump:")?;
-    dump_connections(asked, out)
+    dump_connections(context, out)
 }
 
-fn dump_sessions(Asked { monitor, overview, .. }: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
+fn dump_sessions(
+    WordContext { monitor, overview, .. }: &WordContext<'_>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let sets = |deadlines: Vec<Deadline>| by_deadline(deadlines.iter().map(|d| (d.at, d.session)));
     let deadlines = monitor.sequencer.deadlines();
     if matches!(overview.mode, Mode::Standalone | Mode::ReadOnly) {
         return expiry_sets("Session", sets(deadlines), out);
     }
-    let mut sessions: Vec<(SessionId, i32)> = overview.root.sessions().collect();
+    let mut sessions: Vec<(SessionId, i32)> = overview.view.sessions().collect();
     let ids: HashSet<SessionId> = sessions.iter().map(|&(session, _)| session).collect();
     let has_local = monitor.settings.local_sessions;
     let is_global = |deadline: &Deadline| !has_local || ids.contains(&deadline.session);
@@ -156,9 +164,9 @@ fn dump_sessions(Asked { monitor, overview, .. }: &Asked<'_>, out: &mut dyn Writ
 }
 
 /// Connections by when silence would end them, rounded up as ZooKeeper rounds.
-fn dump_connections(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    let interval = asked.monitor.settings.sessionless_timeout.0;
-    let entries = listener_connections(asked).into_iter().map(|connection| {
+fn dump_connections(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let interval = context.monitor.settings.sessionless_timeout.0;
+    let entries = listener_connections(context).into_iter().map(|connection| {
         let heard = connection.traffic.last_reply.map_or(connection.established, |(_, _, at)| at);
         let timeout = connection.session.map_or(interval, |_| connection.timeout_ms as u64);
         let session = connection.session.unwrap_or(SessionId::NONE);

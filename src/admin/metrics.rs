@@ -3,22 +3,30 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use measure::{Distribution, MAX_NAMESPACES, Summary};
-use replica::status::{LeaderStatus, LearnerStatus, Mode, Status};
-use rustix::process::{Resource, getrlimit};
-use state::tree::quota::{
-    QuotaStats, {self},
-};
-use state::tree::{TreeView, path};
+use measure::Distribution;
+use measure::MAX_NAMESPACES;
+use measure::Summary;
+use replica::status::LeaderStatus;
+use replica::status::LearnerStatus;
+use replica::status::Mode;
+use replica::status::Status;
+use rustix::process::Resource;
+use rustix::process::getrlimit;
+use state::tree::TreeView;
+use state::tree::path;
+use state::tree::quota;
+use state::tree::quota::QuotaStats;
 
-use super::monitor::{Monitor, Overview};
+use super::exposition;
+use super::java;
+use super::monitor::Monitor;
+use super::monitor::Overview;
 use super::readings::Readings;
-use super::{exposition, java};
 use crate::host::clock;
 use crate::shard::stats::Counters;
 
 #[derive(Clone, Debug)]
-pub(super) enum Value {
+pub(super) enum MetricValue {
     Gauge(i64),
     Decimal(f64),
     Counter(u64),
@@ -33,7 +41,7 @@ pub(super) struct Metric {
     pub name: &'static str,
     /// The top-level znode that it is about.
     pub key: Option<String>,
-    pub value: Value,
+    pub value: MetricValue,
 }
 
 /// Whether a caller sees the metrics that are about one top-level znode.
@@ -44,9 +52,9 @@ pub(super) enum ZnodeNames {
 }
 
 #[derive(Default)]
-pub(super) struct Metrics(pub Vec<Metric>);
+pub(super) struct MetricList(pub Vec<Metric>);
 
-impl Metrics {
+impl MetricList {
     pub fn gather(monitor: &Monitor, readings: &Readings) -> Self {
         let mut metrics = Self::default();
         metrics.add_traffic(readings);
@@ -60,7 +68,7 @@ impl Metrics {
         }
         let Some(overview) = &readings.overview else { return metrics };
         metrics.add_data(overview);
-        metrics.add_quotas(&overview.root);
+        metrics.add_quotas(&overview.view);
         if let (Mode::Observer, Some(leader)) = (overview.mode, overview.status.leader) {
             metrics.gauge("observer_master_id", leader.0);
         }
@@ -71,31 +79,31 @@ impl Metrics {
     }
 
     /// Gives how many metrics were left out.
-    pub fn withhold(&mut self, names: ZnodeNames) -> usize {
+    pub fn hide_znode_metrics(&mut self, names: ZnodeNames) -> usize {
         let all = self.0.len();
         self.0.retain(|metric| names == ZnodeNames::Shown || metric.key.is_none());
         all - self.0.len()
     }
 
-    fn add(&mut self, name: &'static str, value: Value) {
+    fn add(&mut self, name: &'static str, value: MetricValue) {
         self.0.push(Metric { name, key: None, value });
     }
 
-    fn keyed(&mut self, name: &'static str, key: &str, value: Value) {
+    fn keyed(&mut self, name: &'static str, key: &str, value: MetricValue) {
         self.0.push(Metric { name, key: Some(key.into()), value });
     }
 
     fn gauge(&mut self, name: &'static str, number: impl TryInto<i64>) {
-        self.add(name, Value::Gauge(number.try_into().unwrap_or(i64::MAX)));
+        self.add(name, MetricValue::Gauge(number.try_into().unwrap_or(i64::MAX)));
     }
 
     fn counter(&mut self, name: &'static str, count: u64) {
-        self.add(name, Value::Counter(count));
+        self.add(name, MetricValue::Counter(count));
     }
 
     fn add_traffic(&mut self, Readings { stats, .. }: &Readings) {
         let latency = request_latency(&stats.counters);
-        self.add("avg_latency", Value::Decimal(latency.mean()));
+        self.add("avg_latency", MetricValue::Decimal(latency.mean()));
         self.gauge("min_latency", latency.min);
         self.gauge("max_latency", latency.max);
         self.gauge("packets_received", stats.counters.packets_received);
@@ -109,11 +117,11 @@ impl Metrics {
     }
 
     fn add_data(&mut self, overview: &Overview) {
-        let (root, watches) = (&overview.root, overview.stats.watches);
-        self.gauge("znode_count", root.node_count());
+        let (view, watches) = (&overview.view, overview.stats.watches);
+        self.gauge("znode_count", view.node_count());
         self.gauge("watch_count", watches.data + watches.child);
-        self.gauge("ephemerals_count", root.ephemeral_count());
-        self.gauge("approximate_data_size", root.approximate_data_size());
+        self.gauge("ephemerals_count", view.ephemeral_count());
+        self.gauge("approximate_data_size", view.approximate_data_size());
         self.gauge("global_sessions", overview.status.global_sessions);
         self.gauge("local_sessions", overview.status.local_sessions);
     }
@@ -130,7 +138,7 @@ impl Metrics {
         self.counter("restore_error_count", monitor.snapshots.restores_refused.load(Relaxed));
         // No restore is rate-limited, no connection is dropped by chance, and such an error ends the process.
         self.counter("restore_rate_limited_count", 0);
-        self.add("connection_drop_probability", Value::Decimal(0.0));
+        self.add("connection_drop_probability", MetricValue::Decimal(0.0));
         self.counter("unrecoverable_error_count", 0);
     }
 
@@ -153,7 +161,7 @@ impl Metrics {
         self.counter("bytes_received_count", counters.bytes_received);
         self.counter("response_bytes", counters.response_bytes.sum);
         self.counter("watch_bytes", counters.watch_bytes);
-        let [created, deleted, changed, children] = counters.watches_fired.map(Value::Totals);
+        let [created, deleted, changed, children] = counters.watches_fired.map(MetricValue::Totals);
         self.add("node_created_watch_count", created);
         self.add("node_deleted_watch_count", deleted);
         self.add("node_changed_watch_count", changed);
@@ -170,12 +178,12 @@ impl Metrics {
         self.counter("stale_sessions_expired", counters.sessions_expired);
         self.counter("digest_mismatches_count", counters.digest_mismatches);
         for (namespace, &count) in quota_refusals {
-            self.keyed("quota_exceeded_error_per_namespace", namespace, Value::Counter(count));
+            self.keyed("quota_exceeded_error_per_namespace", namespace, MetricValue::Counter(count));
         }
     }
 
     fn add_timings(&mut self, Readings { timings, storage, read_ms, write_ms, .. }: &Readings) {
-        self.add("fsynctime", Value::Summary(timings.log_us.clone(), 1000));
+        self.add("fsynctime", MetricValue::Summary(timings.log_us.clone(), 1000));
         let [snapshot_load, replay] =
             [storage.load_times.snapshot, storage.load_times.logs].map(|time| time.as_millis() as u64);
         let summaries = [
@@ -190,7 +198,7 @@ impl Metrics {
             ("startup_txns_load_time", &Distribution::of(replay)),
             ("startup_txns_loaded", &Distribution::of(storage.txns_replayed)),
         ];
-        summaries.into_iter().for_each(|(name, all)| self.add(name, Value::Summary(all.clone(), 1)));
+        summaries.into_iter().for_each(|(name, all)| self.add(name, MetricValue::Summary(all.clone(), 1)));
         let percentiles = [
             ("readlatency", read_ms),
             ("updatelatency", write_ms),
@@ -199,7 +207,7 @@ impl Metrics {
             ("quorum_ack_latency", &timings.quorum_ack_ms),
             ("commit_propagation_latency", &timings.commit_propagation_ms),
         ];
-        percentiles.into_iter().for_each(|(name, all)| self.add(name, Value::Percentiles(all.clone())));
+        percentiles.into_iter().for_each(|(name, all)| self.add(name, MetricValue::Percentiles(all.clone())));
     }
 
     fn add_namespaces(&mut self, readings: &Readings) {
@@ -207,16 +215,16 @@ impl Metrics {
             for (name, bytes) in [("read_per_namespace", usage.read), ("write_per_namespace", usage.written)]
             {
                 if bytes.count > 0 {
-                    self.keyed(name, namespace, Value::Totals(bytes));
+                    self.keyed(name, namespace, MetricValue::Totals(bytes));
                 }
             }
         }
     }
 
     /// The quotas under one top-level znode are added up, and a hard limit stands for a soft one.
-    fn add_quotas(&mut self, root: &TreeView) {
+    fn add_quotas(&mut self, view: &TreeView) {
         let mut sums: BTreeMap<(&'static str, &str), i64> = BTreeMap::new();
-        for node in root.subtree(path::QUOTA) {
+        for node in view.subtree(path::QUOTA) {
             let figures = QuotaStats::parse(node.data());
             let limit = |hard, soft| Some(figures.get(hard)).filter(|&n| n > -1).unwrap_or(figures.get(soft));
             let pair = match node.name() {
@@ -238,7 +246,8 @@ impl Metrics {
                 }
             }
         }
-        sums.into_iter().for_each(|((name, namespace), sum)| self.keyed(name, namespace, Value::Gauge(sum)));
+        sums.into_iter()
+            .for_each(|((name, namespace), sum)| self.keyed(name, namespace, MetricValue::Gauge(sum)));
     }
 
     fn add_leader(&mut self, leading: &LeaderStatus, [last, min, max]: [i64; 3]) {
@@ -267,50 +276,50 @@ pub(super) fn request_latency(counters: &Counters) -> Summary {
 }
 
 /// The value on one line of `mntr`.
-pub(super) enum Figure {
+pub(super) enum MntrValue {
     Text(String),
     Integer(i64),
     Decimal(f64),
 }
 
-pub(super) fn figures(monitor: &Monitor, names: ZnodeNames) -> Vec<(String, Figure)> {
+pub(super) fn figures(monitor: &Monitor, names: ZnodeNames) -> Vec<(String, MntrValue)> {
     let readings = Readings::take(monitor);
-    let mut all = vec![("version".to_owned(), Figure::Text(java::version()))];
+    let mut all = vec![("version".to_owned(), MntrValue::Text(java::version()))];
     if let Some(overview) = &readings.overview {
-        all.push(("server_state".into(), Figure::Text(overview.mode_name().into())));
+        all.push(("server_state".into(), MntrValue::Text(overview.mode_name().into())));
     }
     if !readings.status.peer_state.is_empty() {
-        all.push(("peer_state".into(), Figure::Text(readings.status.peer_state.clone())));
+        all.push(("peer_state".into(), MntrValue::Text(readings.status.peer_state.clone())));
     }
-    let mut metrics = Metrics::gather(monitor, &readings);
-    metrics.withhold(names);
+    let mut metrics = MetricList::gather(monitor, &readings);
+    metrics.hide_znode_metrics(names);
     if monitor.settings.has_prometheus_provider {
         let samples = exposition::samples(monitor, metrics);
-        all.extend(samples.into_iter().map(|(name, number)| (name, Figure::Decimal(number))));
+        all.extend(samples.into_iter().map(|(name, number)| (name, MntrValue::Decimal(number))));
     } else {
-        metrics.0.into_iter().for_each(|metric| spell(metric, &mut all));
+        metrics.0.into_iter().for_each(|metric| append_mntr_lines(metric, &mut all));
     }
     all
 }
 
-fn spell(Metric { name, key, value }: Metric, all: &mut Vec<(String, Figure)>) {
+fn append_mntr_lines(Metric { name, key, value }: Metric, all: &mut Vec<(String, MntrValue)>) {
     let name = key.map_or(name.into(), |key| format!("{key}_{name}"));
     let (summary, divisor) = match &value {
-        Value::Gauge(number) => return all.push((name, Figure::Integer(*number))),
-        Value::Counter(count) => return all.push((name, Figure::Integer(*count as i64))),
-        Value::Decimal(number) => return all.push((name, Figure::Decimal(*number))),
-        Value::Totals(summary) => (*summary, 1),
-        Value::Summary(distribution, divisor) => (distribution.summary, *divisor),
-        Value::Percentiles(distribution) => (distribution.summary, 1),
+        MetricValue::Gauge(number) => return all.push((name, MntrValue::Integer(*number))),
+        MetricValue::Counter(count) => return all.push((name, MntrValue::Integer(*count as i64))),
+        MetricValue::Decimal(number) => return all.push((name, MntrValue::Decimal(*number))),
+        MetricValue::Totals(summary) => (*summary, 1),
+        MetricValue::Summary(distribution, divisor) => (distribution.summary, *divisor),
+        MetricValue::Percentiles(distribution) => (distribution.summary, 1),
     };
-    all.push((format!("avg_{name}"), Figure::Decimal(summary.mean() / divisor as f64)));
+    all.push((format!("avg_{name}"), MntrValue::Decimal(summary.mean() / divisor as f64)));
     let mut add =
-        |part: &str, number: u64| all.push((format!("{part}_{name}"), Figure::Integer(number as i64)));
+        |part: &str, number: u64| all.push((format!("{part}_{name}"), MntrValue::Integer(number as i64)));
     add("min", summary.min / divisor);
     add("max", summary.max / divisor);
     add("cnt", summary.count);
     add("sum", summary.sum / divisor);
-    if let Value::Percentiles(distribution) = &value {
+    if let MetricValue::Percentiles(distribution) = &value {
         for (part, quantile) in [("p50", 0.5), ("p95", 0.95), ("p99", 0.99), ("p999", 0.999)] {
             add(part, distribution.quantile(quantile));
         }

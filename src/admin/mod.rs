@@ -17,7 +17,13 @@ mod words;
 
 pub use alarms::watch as watch_alarms;
 pub use desk::spawn;
-pub use http::{Guard, HttpSettings, Site, serve_control_socket, serve_port};
-pub use monitor::{Monitor, Settings};
-pub use summary::Summary;
-pub use words::{TROUBLE_PREFIX, TROUBLE_WORD};
+pub use http::HttpSettings;
+pub use http::PortKind;
+pub use http::PortSecurity;
+pub use http::serve_control_socket;
+pub use http::serve_port;
+pub use monitor::Monitor;
+pub use monitor::Settings;
+pub use summary::ServerSummary;
+pub use words::TROUBLE_PREFIX;
+pub use words::TROUBLE_WORD;

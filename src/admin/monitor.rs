@@ -1,29 +1,41 @@
 //! Gathers what the shards, the sequencer and the system know. Each call blocks only its caller.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::collections::HashSet;
+use std::env;
+use std::fs;
+use std::hash::BuildHasher;
+use std::hash::RandomState;
+use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicI64;
-use std::sync::{Arc, Mutex};
-use std::{env, fs};
 
+use proto::ServerId;
+use proto::SessionId;
 use proto::membership::Address;
-use proto::time::{Millis, Moment};
-use proto::{ServerId, SessionId};
-use replica::status::{Counters, Mode, Status};
+use proto::time::Millis;
+use proto::time::Moment;
+use replica::status::Counters;
+use replica::status::Mode;
+use replica::status::Status;
 use state::acl::AclPolicy;
 use state::tree::TreeView;
 
-use super::exposition::Baselines;
-use super::http::{HttpSettings, SnapshotGate};
+use super::exposition::QuantileBaselines;
+use super::http::HttpSettings;
+use super::http::SnapshotLimiter;
 use super::java;
 use crate::host::clock;
-use crate::logging::audit::{
-    AuditLog, {self},
-};
+use crate::logging::audit;
+use crate::logging::audit::AuditLog;
 use crate::runtime::client_io::admin_queries::Inspector;
 use crate::runtime::sequencer;
-use crate::shard::stats::{Stats, WatchCounts, WatchKind};
+use crate::shard::stats::Stats;
+use crate::shard::stats::WatchCounts;
+use crate::shard::stats::WatchKind;
 use crate::tools::doctor::Finding;
 
 /// ZooKeeper's initial mask.
@@ -89,18 +101,18 @@ pub struct Monitor {
     /// Kept for `gtmk` and `stmk`. It turns nothing on.
     pub(super) trace_mask: AtomicI64,
     pub(super) started: Moment,
-    pub(super) snapshots: SnapshotGate,
+    pub(super) snapshots: SnapshotLimiter,
     pub(super) audit: Option<AuditLog>,
     pub(super) doctor: Doctor,
     pub(super) counters_at_reset: Mutex<Counters>,
-    pub(super) baselines: Mutex<Baselines>,
+    pub(super) baselines: Mutex<QuantileBaselines>,
 }
 
 /// The state of a server that is serving.
 pub(super) struct Overview {
     pub mode: Mode,
     pub status: Status,
-    pub root: TreeView,
+    pub view: TreeView,
     pub stats: Stats,
 }
 
@@ -118,7 +130,7 @@ impl Monitor {
             sequencer,
             trace_mask: TRACE_MASK.into(),
             started: clock::now(),
-            snapshots: SnapshotGate::default(),
+            snapshots: SnapshotLimiter::default(),
             audit,
             doctor,
             counters_at_reset: Mutex::default(),
@@ -131,7 +143,7 @@ impl Monitor {
         self.sequencer.reset_timings();
         let counters = self.sequencer.status().unwrap_or_default().counters;
         *self.counters_at_reset.lock().expect("a panic ends the process") = counters;
-        *self.baselines.lock().expect("a panic ends the process") = Baselines::default();
+        *self.baselines.lock().expect("a panic ends the process") = QuantileBaselines::default();
     }
 
     /// By the key that names the directory. A file system that states no size is left out.
@@ -148,7 +160,7 @@ impl Monitor {
     /// `None` while not serving.
     pub(super) fn overview(&self) -> Option<Overview> {
         let status = self.sequencer.status()?;
-        Some(Overview { mode: status.mode?, status, root: self.shards.view()?, stats: self.shards.stats() })
+        Some(Overview { mode: status.mode?, status, view: self.shards.view()?, stats: self.shards.stats() })
     }
 
     /// The directories of snapshots and of logs, each with the bytes that it holds.
@@ -224,7 +236,7 @@ impl Overview {
 
     /// The sessions that own ephemeral nodes.
     pub fn ephemeral_owners(&self) -> Vec<SessionId> {
-        let owners = self.root.ephemerals().map(|(session, _)| session);
+        let owners = self.view.ephemerals().map(|(session, _)| session);
         let mut owners = Vec::from_iter(owners.collect::<HashSet<_>>());
         owners.sort_unstable();
         owners

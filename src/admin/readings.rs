@@ -6,9 +6,12 @@ use std::time::Duration;
 use measure::Distribution;
 use replica::status::Status;
 
-use super::monitor::{Monitor, Overview};
+use super::monitor::Monitor;
+use super::monitor::Overview;
 use crate::runtime::sequencer::Timings;
-use crate::shard::stats::{Sampler, Stats, Usage};
+use crate::shard::stats::Sampler;
+use crate::shard::stats::Stats;
+use crate::shard::stats::Usage;
 
 pub(super) struct Readings {
     /// `None` while not serving.
@@ -43,7 +46,7 @@ impl Readings {
             (stats.counters.read_latency_ms, stats.counters.write_latency_ms);
         let serving = status.mode.zip(monitor.shards.view());
         Self {
-            overview: serving.map(|(mode, root)| Overview { mode, status: status.clone(), root, stats }),
+            overview: serving.map(|(mode, view)| Overview { mode, status: status.clone(), view, stats }),
             status,
             shards,
             timings: monitor.sequencer.timings().unwrap_or_default(),

@@ -6,7 +6,7 @@ use super::monitor::Monitor;
 use super::readings::Readings;
 
 #[derive(Default, serde::Serialize, serde::Deserialize)]
-pub struct Summary {
+pub struct ServerSummary {
     /// `None` on a standalone server.
     pub id: Option<i64>,
     /// The text of `/zookeeper/config`. Empty on a standalone server.
@@ -16,11 +16,11 @@ pub struct Summary {
     pub secure_port: Option<u16>,
     /// Why the member stays out, and what to do.
     pub trouble: Option<String>,
-    pub serving: Option<Serving>,
+    pub serving: Option<ServingSummary>,
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]
-pub struct Serving {
+pub struct ServingSummary {
     pub mode: String,
     pub zxid: String,
     pub znodes: u64,
@@ -31,7 +31,7 @@ pub struct Serving {
     pub version: String,
 }
 
-impl Summary {
+impl ServerSummary {
     pub(super) fn take(monitor: &Monitor) -> Self {
         let (Readings { overview, status, stats, .. }, settings) =
             (Readings::take(monitor), &monitor.settings);
@@ -39,10 +39,10 @@ impl Summary {
             id: settings.limits.map(|_| settings.id.0),
             client_address: settings.client_address().map(|address| address.to_string()),
             secure_port: settings.secure_port.try_into().ok(),
-            serving: overview.map(|overview| Serving {
+            serving: overview.map(|overview| ServingSummary {
                 mode: overview.mode_name().into(),
                 zxid: status.zxid.to_string(),
-                znodes: overview.root.node_count() as u64,
+                znodes: overview.view.node_count() as u64,
                 connections: stats.connections as u64,
                 outstanding: stats.outstanding as u64,
                 avg_latency_ms: java::rounded(request_latency(&stats.counters).mean()),

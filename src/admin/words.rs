@@ -1,20 +1,23 @@
 //! The four-letter words, and the text of those that summarise.
 
-use std::io::{
-    Write, {self},
-};
+use std::io;
+use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
-use proto::membership::{Member, Membership, PeerAddress};
+use proto::membership::Member;
+use proto::membership::Membership;
+use proto::membership::PeerAddress;
 use replica::status::Mode;
 
-use super::metrics::{
-    Figure, ZnodeNames, request_latency, {self},
-};
-use super::monitor::{
-    Monitor, Overview, {self},
-};
-use super::{java, listings};
+use super::java;
+use super::listings;
+use super::metrics;
+use super::metrics::MntrValue;
+use super::metrics::ZnodeNames;
+use super::metrics::request_latency;
+use super::monitor;
+use super::monitor::Monitor;
+use super::monitor::Overview;
 use crate::runtime::client_io::admin_queries::WordRequest;
 
 pub(super) const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests";
@@ -23,35 +26,36 @@ pub(super) const NOT_SERVING: &str = "This ZooKeeper instance is not currently s
 pub const TROUBLE_WORD: &str = "trbl";
 pub const TROUBLE_PREFIX: &str = "Trouble: ";
 
-pub(super) struct Word {
+pub(super) struct WordCommand {
     pub name: &'static str,
     /// The reply is short enough to be sent as one chunk, and takes no waiting on a disk.
     pub is_brief: bool,
-    answer: Answer,
+    answer: WordHandler,
 }
 
-enum Answer {
+enum WordHandler {
     Always(fn(&Monitor, &WordRequest, &mut dyn Write) -> io::Result<()>),
-    WhileServing(fn(&Asked<'_>, &mut dyn Write) -> io::Result<()>),
+    WhileServing(fn(&WordContext<'_>, &mut dyn Write) -> io::Result<()>),
 }
 
-pub(super) struct Asked<'a> {
+pub(super) struct WordContext<'a> {
     pub monitor: &'a Monitor,
     pub overview: Overview,
     /// The listener on which the word came.
     pub listener: usize,
 }
 
-const fn brief(name: &'static str, answer: Answer) -> Word {
-    Word { name, is_brief: true, answer }
+const fn brief(name: &'static str, answer: WordHandler) -> WordCommand {
+    WordCommand { name, is_brief: true, answer }
 }
 
-const fn slow(name: &'static str, answer: Answer) -> Word {
-    Word { name, is_brief: false, answer }
+const fn slow(name: &'static str, answer: WordHandler) -> WordCommand {
+    WordCommand { name, is_brief: false, answer }
 }
 
-static WORDS: [Word; 19] = {
-    use Answer::{Always, WhileServing};
+static WORDS: [WordCommand; 19] = {
+    use WordHandler::Always;
+    use WordHandler::WhileServing;
     [
         brief("ruok", Always(|_, _, out| write!(out, "imok"))),
         brief("isro", Always(isro)),
@@ -75,19 +79,19 @@ static WORDS: [Word; 19] = {
     ]
 };
 
-pub(super) fn find(name: [u8; 4]) -> Option<&'static Word> {
+pub(super) fn find(name: [u8; 4]) -> Option<&'static WordCommand> {
     WORDS.iter().find(|word| word.name.as_bytes() == name)
 }
 
-impl Word {
+impl WordCommand {
     pub fn answer(&self, monitor: &Monitor, request: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
         let answer = match self.answer {
-            Answer::Always(answer) => return answer(monitor, request, out),
-            Answer::WhileServing(answer) => answer,
+            WordHandler::Always(answer) => return answer(monitor, request, out),
+            WordHandler::WhileServing(answer) => answer,
         };
         let listener = request.listener;
         match monitor.overview() {
-            Some(overview) => answer(&Asked { monitor, overview, listener }, out),
+            Some(overview) => answer(&WordContext { monitor, overview, listener }, out),
             None if self.name == "hash" => write!(out, "{NOT_SERVING}"),
             None => writeln!(out, "{NOT_SERVING}"),
         }
@@ -124,16 +128,16 @@ fn trace_mask(monitor: &Monitor, request: &WordRequest, out: &mut dyn Write) -> 
     write!(out, "{}", monitor.trace_mask.load(Relaxed))
 }
 
-fn srvr(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    banner(&asked.overview, out)?;
-    totals(&asked.overview, out)
+fn srvr(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    banner(&context.overview, out)?;
+    totals(&context.overview, out)
 }
 
-fn stat(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    banner(&asked.overview, out)?;
+fn stat(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    banner(&context.overview, out)?;
     writeln!(out, "Clients:")?;
-    listings::connections(asked, false, out)?;
-    totals(&asked.overview, out)
+    listings::connections(context, false, out)?;
+    totals(&context.overview, out)
 }
 
 fn banner(overview: &Overview, out: &mut dyn Write) -> io::Result<()> {
@@ -155,50 +159,50 @@ fn totals(overview: &Overview, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "Outstanding: {}", stats.outstanding)?;
     writeln!(out, "Zxid: {}", overview.status.zxid)?;
     writeln!(out, "Mode: {}", overview.mode_name())?;
-    writeln!(out, "Node count: {}", overview.root.node_count())?;
+    writeln!(out, "Node count: {}", overview.view.node_count())?;
     if let Some([last, min, max]) = overview.proposal_sizes() {
         writeln!(out, "Proposal sizes last/min/max: {last}/{min}/{max}")?;
     }
     Ok(())
 }
 
-fn mntr(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    for (name, figure) in metrics::figures(asked.monitor, ZnodeNames::Shown) {
+fn mntr(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    for (name, figure) in metrics::figures(context.monitor, ZnodeNames::Shown) {
         let text = match figure {
-            Figure::Text(text) => text,
-            Figure::Integer(number) => number.to_string(),
-            Figure::Decimal(number) => java::decimal(number),
+            MntrValue::Text(text) => text,
+            MntrValue::Integer(number) => number.to_string(),
+            MntrValue::Decimal(number) => java::decimal(number),
         };
         writeln!(out, "zk_{}\t{text}", one_line(&name))?;
     }
     Ok(())
 }
 
-fn srst(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    asked.monitor.reset_stats();
+fn srst(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    context.monitor.reset_stats();
     writeln!(out, "Server stats reset.")
 }
 
-fn crst(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    asked.monitor.shards.reset_connections();
+fn crst(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    context.monitor.shards.reset_connections();
     writeln!(out, "Connection stats reset.")
 }
 
-fn hash(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    for state::tree::ZxidDigest { zxid, digest } in asked.overview.root.digest_log() {
+fn hash(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    for state::tree::ZxidDigest { zxid, digest } in context.overview.view.digest_log() {
         writeln!(out, "{:x}: {}", zxid.0, digest as i64)?;
     }
     Ok(())
 }
 
-fn dirs(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    let [(_, data_size), (_, log_size)] = asked.monitor.directories();
+fn dirs(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let [(_, data_size), (_, log_size)] = context.monitor.directories();
     writeln!(out, "datadir_size: {data_size}\nlogdir_size: {log_size}")
 }
 
-fn conf(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
-    let settings = &asked.monitor.settings;
-    let [(data_dir, data_size), (log_dir, log_size)] = asked.monitor.directories();
+fn conf(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let settings = &context.monitor.settings;
+    let [(data_dir, data_size), (log_dir, log_size)] = context.monitor.directories();
     writeln!(out, "clientPort={}", settings.client_port())?;
     writeln!(out, "secureClientPort={}", settings.secure_port)?;
     writeln!(out, "dataDir={}", one_line(&data_dir.to_string_lossy()))?;
@@ -212,21 +216,21 @@ fn conf(asked: &Asked<'_>, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "clientPortListenBacklog={}", settings.listen_backlog)?;
     writeln!(out, "serverId={}", settings.id)?;
     match settings.limits {
-        Some(limits) => ensemble_conf(asked, limits, out),
+        Some(limits) => ensemble_conf(context, limits, out),
         None => Ok(()),
     }
 }
 
-fn ensemble_conf(asked: &Asked<'_>, [init, sync]: [u64; 2], out: &mut dyn Write) -> io::Result<()> {
-    let status = &asked.overview.status;
+fn ensemble_conf(context: &WordContext<'_>, [init, sync]: [u64; 2], out: &mut dyn Write) -> io::Result<()> {
+    let status = &context.overview.status;
     writeln!(out, "initLimit={init}\nsyncLimit={sync}\nelectionAlg=3")?;
     let membership = Membership::parse(&status.membership).map_err(io::Error::other)?;
-    if let Some(member) = membership.member(asked.monitor.settings.id) {
+    if let Some(member) = membership.member(context.monitor.settings.id) {
         writeln!(out, "electionPort={}", ports(member, |peer| peer.election.port))?;
         writeln!(out, "quorumPort={}", ports(member, |peer| peer.quorum.port))?;
     }
     writeln!(out, "peerType={}", u8::from(status.is_observer))?;
-    if asked.overview.mode != Mode::ReadOnly {
+    if context.overview.mode != Mode::ReadOnly {
         write!(out, "membership: \n{}", status.membership)?;
     }
     Ok(())

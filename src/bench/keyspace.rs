@@ -2,17 +2,25 @@
 //! application's workload adds.
 
 use std::fmt::Write;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+use std::time::Instant;
 
 use anyhow::Context;
 use proto::ErrorCode;
 
-use super::{Plan, TICK, connect, progress_bar};
-use crate::client::{Client, Error, Request};
+use super::BenchPlan;
+use super::TICK;
+use super::connect;
+use super::progress_bar;
+use crate::client::Error;
+use crate::client::ZkClient;
+use crate::client::ZkRequest;
 
 /// How long removal keeps trying, since an ensemble may be in an election just then.
-const REMOVAL_PATIENCE: Duration = Duration::from_secs(5);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Keyspace {
     root: String,
@@ -21,12 +29,12 @@ pub(super) struct Keyspace {
 }
 
 /// Makes keys' paths without allocating.
-pub(super) struct Paths {
+pub(super) struct KeyPaths {
     path: String,
     prefix_len: usize,
 }
 
-impl Paths {
+impl KeyPaths {
     #[inline]
     pub(super) fn of(&mut self, key: u64) -> &str {
         self.path.truncate(self.prefix_len);
@@ -36,7 +44,7 @@ impl Paths {
 }
 
 impl Keyspace {
-    pub(super) fn create(client: &mut Client, parent: &str) -> anyhow::Result<Self> {
+    pub(super) fn create(client: &mut ZkClient, parent: &str) -> anyhow::Result<Self> {
         let root = format!("{}/bench-{:08x}", parent.trim_end_matches('/'), fastrand::u32(..));
         client.create(&root, b"").with_context(|| format!("cannot create a znode under {parent:?}"))?;
         Ok(Self { root, limit: AtomicU64::new(0) })
@@ -46,22 +54,27 @@ impl Keyspace {
         &self.root
     }
 
-    pub(super) fn paths(&self) -> Paths {
-        Paths { path: format!("{}/", self.root), prefix_len: self.root.len() + 1 }
+    pub(super) fn paths(&self) -> KeyPaths {
+        KeyPaths { path: format!("{}/", self.root), prefix_len: self.root.len() + 1 }
     }
 
     pub(super) fn note_keys_below(&self, limit: u64) {
         self.limit.fetch_max(limit, Ordering::Relaxed);
     }
 
-    pub(super) fn fill(&self, mut client: Client, plan: &Plan, stop: &AtomicBool) -> anyhow::Result<()> {
+    pub(super) fn fill(
+        &self,
+        mut client: ZkClient,
+        plan: &BenchPlan,
+        stop: &AtomicBool,
+    ) -> anyhow::Result<()> {
         let bar = progress_bar("creating znodes", plan.keys);
         let (value, mut paths) = (plan.value(), self.paths());
         let refusal = std::cell::Cell::new(None);
         let creates = (0..plan.keys)
             .take_while(|_| refusal.get().is_none() && !stop.load(Ordering::Relaxed))
             .inspect(|key| self.note_keys_below(key + 1))
-            .map(|key| Request::create(paths.of(key).to_owned(), &value));
+            .map(|key| ZkRequest::create(paths.of(key).to_owned(), &value));
         let sent = client.pipeline(creates, |code| match code {
             ErrorCode::Ok => bar.inc(1),
             _ => refusal.set(Some(code)),
@@ -71,8 +84,8 @@ impl Keyspace {
             .with_context(|| format!("cannot create znodes of {} bytes", plan.value_size))
     }
 
-    pub(super) fn remove(&self, plan: &Plan) -> Result<(), Error> {
-        let give_up = Instant::now() + REMOVAL_PATIENCE;
+    pub(super) fn remove(&self, plan: &BenchPlan) -> Result<(), Error> {
+        let give_up = Instant::now() + REMOVAL_TIMEOUT;
         loop {
             match connect(plan, 0).and_then(|client| self.remove_through(client)) {
                 Err(_) if Instant::now() < give_up => std::thread::sleep(TICK),
@@ -81,11 +94,11 @@ impl Keyspace {
         }
     }
 
-    fn remove_through(&self, mut client: Client) -> Result<(), Error> {
+    fn remove_through(&self, mut client: ZkClient) -> Result<(), Error> {
         let limit = self.limit.load(Ordering::Relaxed);
         let bar = progress_bar("removing znodes", limit);
         let mut paths = self.paths();
-        client.pipeline((0..limit).map(|key| Request::delete(paths.of(key).to_owned())), |_| bar.inc(1))?;
+        client.pipeline((0..limit).map(|key| ZkRequest::delete(paths.of(key).to_owned())), |_| bar.inc(1))?;
         let mut outcome = client.delete(&self.root);
         if matches!(outcome, Err(Error::Refused(ErrorCode::NotEmpty))) {
             remove_below(&mut client, std::slice::from_ref(&self.root))?;
@@ -99,19 +112,19 @@ impl Keyspace {
 }
 
 /// Lists only the znodes that turn out to have children.
-fn remove_below(client: &mut Client, parents: &[String]) -> Result<(), Error> {
+fn remove_below(client: &mut ZkClient, parents: &[String]) -> Result<(), Error> {
     let (mut children, mut occupied) = (Vec::new(), Vec::new());
     for path in parents {
-        client.call(&Request::GetChildren { path, watch: false }, |body| {
+        client.call(&ZkRequest::GetChildren { path, watch: false }, |body| {
             (0..body.i32()?).try_for_each(|_| body.text().map(|name| children.push(format!("{path}/{name}"))))
         })?;
     }
     let mut answered = children.iter();
-    client.pipeline(children.iter().map(Request::delete), |code| {
+    client.pipeline(children.iter().map(ZkRequest::delete), |code| {
         occupied.extend(answered.next().filter(|_| code == ErrorCode::NotEmpty).cloned())
     })?;
     if !occupied.is_empty() {
         remove_below(client, &occupied)?;
     }
-    client.pipeline(occupied.iter().map(Request::delete), |_| {})
+    client.pipeline(occupied.iter().map(ZkRequest::delete), |_| {})
 }

@@ -12,26 +12,36 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::time::Instant;
 
 use anyhow::Context;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
+use indicatif::ProgressStyle;
 use keyspace::Keyspace;
-pub use plan::{Plan, Workload};
-pub use report::Report;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tally::{Fault, Tally};
+pub use plan::BenchPlan;
+pub use plan::Workload;
+pub use report::BenchReport;
+use rustix::process::Resource;
+use rustix::process::Rlimit;
+use rustix::process::getrlimit;
+use rustix::process::setrlimit;
+use tally::BenchFault;
+use tally::Measurements;
 
-use crate::client::{Client, Session};
+use crate::client::ClientSession;
+use crate::client::ZkClient;
 
 /// How often threads look at the stop flag and publish their progress.
 const TICK: Duration = Duration::from_millis(100);
 
 /// What the threads of one run share.
-struct Run<'a> {
-    plan: &'a Plan,
+struct BenchRun<'a> {
+    plan: &'a BenchPlan,
     keyspace: &'a Keyspace,
     stop: &'a AtomicBool,
     /// Operations so far, for the progress bar.
@@ -39,7 +49,7 @@ struct Run<'a> {
     start: Instant,
 }
 
-impl Run<'_> {
+impl BenchRun<'_> {
     fn is_stopped(&self) -> bool {
         self.stop.load(Ordering::Relaxed)
     }
@@ -54,7 +64,7 @@ impl Run<'_> {
 }
 
 /// Creates the znodes, applies the load and removes the znodes. Setting `stop` cuts the load short.
-pub fn run(plan: &Plan, stop: &AtomicBool) -> anyhow::Result<Report> {
+pub fn run(plan: &BenchPlan, stop: &AtomicBool) -> anyhow::Result<BenchReport> {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
         .context("cannot raise the limit on open files")?;
@@ -65,33 +75,37 @@ pub fn run(plan: &Plan, stop: &AtomicBool) -> anyhow::Result<Report> {
     let measured = keyspace.fill(client, plan, stop).and_then(|()| measure(plan, &keyspace, stop));
     let removed = keyspace.remove(plan).with_context(|| format!("cannot remove {:?}", keyspace.root()));
     match (measured, removed) {
-        (Ok(tally), Ok(())) => Ok(Report::new(plan, &tally)),
-        (Ok(mut tally), Err(error)) => {
-            tally.count(Fault::ZnodesLeft, 1);
-            Ok(Report::new(plan, &tally).with_warning(format!("{error:#}")))
+        (Ok(measurements), Ok(())) => Ok(BenchReport::new(plan, &measurements)),
+        (Ok(mut measurements), Err(error)) => {
+            measurements.count(BenchFault::ZnodesLeft, 1);
+            Ok(BenchReport::new(plan, &measurements).with_warning(format!("{error:#}")))
         }
         (Err(error), Ok(())) => Err(error),
         (Err(error), Err(also)) => anyhow::bail!("{error:#}; and {also:#}"),
     }
 }
 
-fn connect(plan: &Plan, first_host: usize) -> Result<Client, crate::client::Error> {
-    let patience = plan.session_timeout.min(Duration::from_secs(10));
-    Client::connect(&plan.client, first_host, &Session::request(plan.session_timeout), patience)
+fn connect(plan: &BenchPlan, first_host: usize) -> Result<ZkClient, crate::client::Error> {
+    let timeout = plan.session_timeout.min(Duration::from_secs(10));
+    ZkClient::connect(&plan.client, first_host, &ClientSession::request(plan.session_timeout), timeout)
 }
 
 /// Opens every session, spread evenly over the servers, and deals them out to the threads.
-fn open_sessions(plan: &Plan, stop: &AtomicBool) -> anyhow::Result<Vec<Vec<Client>>> {
+fn open_sessions(plan: &BenchPlan, stop: &AtomicBool) -> anyhow::Result<Vec<Vec<ZkClient>>> {
     let total = plan.sessions();
     let bar = progress_bar("connecting", total as u64);
-    let mut shares: Vec<Vec<Client>> = (0..plan.threads).map(|_| Vec::new()).collect();
+    let mut shares: Vec<Vec<ZkClient>> = (0..plan.threads).map(|_| Vec::new()).collect();
     let mut pinged = Instant::now();
     for number in (0..total).take_while(|_| !stop.load(Ordering::Relaxed)) {
         let client = connect(plan, number).with_context(|| {
             format!("cannot open connection {} of {total} (is maxClientCnxns high enough?)", number + 1)
         })?;
         if pinged.elapsed() > client.session().timeout / 3 {
-            shares.iter_mut().flatten().try_for_each(Client::ping).context("cannot keep a session alive")?;
+            shares
+                .iter_mut()
+                .flatten()
+                .try_for_each(ZkClient::ping)
+                .context("cannot keep a session alive")?;
             pinged = Instant::now();
         }
         shares[number % plan.threads].push(client);
@@ -100,9 +114,9 @@ fn open_sessions(plan: &Plan, stop: &AtomicBool) -> anyhow::Result<Vec<Vec<Clien
     Ok(shares)
 }
 
-fn measure(plan: &Plan, keyspace: &Keyspace, stop: &AtomicBool) -> anyhow::Result<Tally> {
+fn measure(plan: &BenchPlan, keyspace: &Keyspace, stop: &AtomicBool) -> anyhow::Result<Measurements> {
     let shares = open_sessions(plan, stop)?;
-    let run = &Run { plan, keyspace, stop, progress: AtomicU64::new(0), start: Instant::now() };
+    let run = &BenchRun { plan, keyspace, stop, progress: AtomicU64::new(0), start: Instant::now() };
     thread::scope(|scope| {
         let spawn = |(thread, clients)| {
             scope.spawn(move || match plan.workload {
@@ -113,7 +127,7 @@ fn measure(plan: &Plan, keyspace: &Keyspace, stop: &AtomicBool) -> anyhow::Resul
         };
         let workers: Vec<_> = shares.into_iter().enumerate().map(spawn).collect();
         show_progress(run, || workers.iter().all(|worker| worker.is_finished()));
-        let mut total = Tally::default();
+        let mut total = Measurements::default();
         for worker in workers {
             total.merge(worker.join().expect("a load thread panicked").context("cannot poll sockets")?);
         }
@@ -121,7 +135,7 @@ fn measure(plan: &Plan, keyspace: &Keyspace, stop: &AtomicBool) -> anyhow::Resul
     })
 }
 
-fn show_progress(run: &Run<'_>, is_finished: impl Fn() -> bool) {
+fn show_progress(run: &BenchRun<'_>, is_finished: impl Fn() -> bool) {
     let bar = progress_bar("warming up", (run.end() - run.start).as_millis() as u64);
     while !is_finished() {
         thread::sleep(TICK);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::client::Options;
+use crate::client::ConnectOptions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -26,8 +26,8 @@ pub enum Workload {
 }
 
 #[derive(Clone, Debug)]
-pub struct Plan {
-    pub client: Options,
+pub struct BenchPlan {
+    pub client: ConnectOptions,
     pub workload: Workload,
     /// At most `connections`; for failover, exactly that.
     pub threads: usize,
@@ -48,7 +48,7 @@ pub struct Plan {
     pub parent: String,
 }
 
-impl Plan {
+impl BenchPlan {
     /// Fan-out has a writer on each thread, besides the watchers, and HBase has a master.
     pub(super) fn sessions(&self) -> usize {
         self.connections

@@ -4,82 +4,96 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::time::Instant;
 
-use proto::{EventKind, Reader, Stat};
+use proto::EventKind;
+use proto::Reader;
+use proto::Stat;
 use rustix::buffer::spare_capacity;
-use rustix::event::epoll::{
-    EventData, EventFlags, {self},
-};
-use rustix::time::{
-    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, {self},
-};
+use rustix::event::epoll;
+use rustix::event::epoll::EventData;
+use rustix::event::epoll::EventFlags;
+use rustix::time;
+use rustix::time::ClockId;
+use rustix::time::Itimerspec;
+use rustix::time::TimerfdClockId;
+use rustix::time::TimerfdFlags;
+use rustix::time::TimerfdTimerFlags;
+use rustix::time::Timespec;
 
-use super::tally::{Fault, Operation, Tally};
-use super::{Run, TICK};
-use crate::client::{Client, Connection, Error, Message, Request};
+use super::BenchRun;
+use super::TICK;
+use super::tally::BenchFault;
+use super::tally::Measurements;
+use super::tally::TimedOperation;
+use crate::client::Error;
+use crate::client::ServerMessage;
+use crate::client::ZkClient;
+use crate::client::ZkConnection;
+use crate::client::ZkRequest;
 
 const TIMER: u64 = u64::MAX;
 
 /// An operation and the moment from which its latency counts.
-pub(super) type Timing = (Operation, Instant);
+pub(super) type PendingOperation = (TimedOperation, Instant);
 
-struct Link {
-    connection: Connection,
+struct PooledConnection {
+    connection: ZkConnection,
     /// `None` for a request that is no part of the measurement.
-    in_flight: VecDeque<Option<Timing>>,
-    awaited_event: Option<Timing>,
+    in_flight: VecDeque<Option<PendingOperation>>,
+    awaited_event: Option<PendingOperation>,
     /// Since when an answer has been owed without any arriving.
     silent_since: Instant,
     awaits_room: bool,
 }
 
-impl Link {
+impl PooledConnection {
     fn owed(&self) -> usize {
         self.in_flight.len() + usize::from(self.awaited_event.is_some())
     }
 }
 
 /// Decides what falls within the measurement.
-struct Meter {
-    tally: Tally,
+struct MeasurementWindow {
+    measurements: Measurements,
     from: Instant,
     until: Instant,
     value_size: usize,
 }
 
-impl Meter {
+impl MeasurementWindow {
     /// An answer after the end adds nothing to the rate, but its latency counts: to leave it out
     /// would hide a stall.
     #[inline]
-    fn complete(&mut self, (operation, since): Timing, now: Instant) {
+    fn complete(&mut self, (operation, since): PendingOperation, now: Instant) {
         if now >= self.from {
-            self.tally.record(operation, now - since);
-            self.tally.operations += u64::from(now < self.until);
+            self.measurements.record(operation, now - since);
+            self.measurements.operations += u64::from(now < self.until);
         }
     }
 
     #[inline]
-    fn check(&mut self, timing: Timing, body: &[u8], now: Instant) -> Result<(), Error> {
+    fn check(&mut self, pending: PendingOperation, body: &[u8], now: Instant) -> Result<(), Error> {
         let body = &mut Reader::new(body);
-        match timing.0 {
-            Operation::Read if body.buffer()?.unwrap_or_default().len() != self.value_size => {
-                self.tally.count(Fault::WrongValueSize, 1);
+        match pending.0 {
+            TimedOperation::Read if body.buffer()?.unwrap_or_default().len() != self.value_size => {
+                self.measurements.count(BenchFault::WrongValueSize, 1);
                 return Ok(());
             }
-            Operation::Read | Operation::Write => drop(Stat::decode(body)?),
+            TimedOperation::Read | TimedOperation::Write => drop(Stat::decode(body)?),
             _ => drop(body.buffer()?),
         }
-        self.complete(timing, now);
+        self.complete(pending, now);
         Ok(())
     }
 }
 
-pub(super) struct Pool<'a> {
-    run: &'a Run<'a>,
+pub(super) struct ConnectionPool<'a> {
+    run: &'a BenchRun<'a>,
     /// `None` once lost or closed.
-    links: Vec<Option<Link>>,
-    open_links: usize,
+    connections: Vec<Option<PooledConnection>>,
+    open_count: usize,
     /// Replies and events still to come, over all links.
     owed: usize,
     /// Links with requests queued since the last turn.
@@ -92,33 +106,43 @@ pub(super) struct Pool<'a> {
     now: Instant,
     next_tick: Instant,
     next_sweep: Instant,
-    meter: Meter,
+    window: MeasurementWindow,
     published: u64,
     /// The wall clock and this thread's CPU clock, early in the measurement.
     cpu_mark: Option<(Instant, Duration)>,
 }
 
-impl<'a> Pool<'a> {
-    pub(super) fn new(run: &'a Run<'a>, clients: Vec<Client>) -> io::Result<Self> {
+impl<'a> ConnectionPool<'a> {
+    pub(super) fn new(run: &'a BenchRun<'a>, clients: Vec<ZkClient>) -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         epoll::add(&epoll, &timer, EventData::new_u64(TIMER), EventFlags::IN)?;
         let now = Instant::now();
-        let mut links = Vec::new();
-        for connection in clients.into_iter().map(Client::into_connection) {
+        let mut connections = Vec::new();
+        for connection in clients.into_iter().map(ZkClient::into_connection) {
             connection.stream().set_nonblocking(true)?;
-            epoll::add(&epoll, connection.stream(), EventData::new_u64(links.len() as u64), EventFlags::IN)?;
+            epoll::add(
+                &epoll,
+                connection.stream(),
+                EventData::new_u64(connections.len() as u64),
+                EventFlags::IN,
+            )?;
             let in_flight = VecDeque::new();
-            let link =
-                Link { connection, in_flight, awaited_event: None, silent_since: now, awaits_room: false };
-            links.push(Some(link));
+            let pooled = PooledConnection {
+                connection,
+                in_flight,
+                awaited_event: None,
+                silent_since: now,
+                awaits_room: false,
+            };
+            connections.push(Some(pooled));
         }
         let (from, until, value_size) = (run.measure_from(), run.end(), run.plan.value_size);
         Ok(Self {
             run,
-            open_links: links.len(),
-            ready: Vec::with_capacity(links.len() + 1),
-            links,
+            open_count: connections.len(),
+            ready: Vec::with_capacity(connections.len() + 1),
+            connections,
             owed: 0,
             unsent: Vec::new(),
             epoll,
@@ -127,14 +151,14 @@ impl<'a> Pool<'a> {
             now,
             next_tick: now,
             next_sweep: now,
-            meter: Meter { tally: Tally::default(), from, until, value_size },
+            window: MeasurementWindow { measurements: Measurements::default(), from, until, value_size },
             published: 0,
             cpu_mark: None,
         })
     }
 
     pub(super) fn len(&self) -> usize {
-        self.links.len()
+        self.connections.len()
     }
 
     /// The time of the latest arrival or wake-up.
@@ -142,45 +166,47 @@ impl<'a> Pool<'a> {
         self.now
     }
 
-    pub(super) fn tally(&mut self) -> &mut Tally {
-        &mut self.meter.tally
+    pub(super) fn measurements(&mut self) -> &mut Measurements {
+        &mut self.window.measurements
     }
 
     pub(super) fn is_running(&self) -> bool {
-        self.now < self.meter.until && self.open_links > 0 && !self.run.is_stopped()
+        self.now < self.window.until && self.open_count > 0 && !self.run.is_stopped()
     }
 
     /// How many more requests the link may have in flight; `None` if it is lost.
     pub(super) fn room(&self, index: usize) -> Option<usize> {
-        self.links[index].as_ref().map(|link| self.run.plan.depth.saturating_sub(link.in_flight.len()))
+        self.connections[index]
+            .as_ref()
+            .map(|pooled| self.run.plan.depth.saturating_sub(pooled.in_flight.len()))
     }
 
     /// Queues a request for the next turn. A lost link takes none.
     #[inline]
-    pub(super) fn send(&mut self, index: usize, request: &Request<'_>, timing: Option<Timing>) {
-        let Some(link) = &mut self.links[index] else { return };
-        if link.owed() == 0 {
-            link.silent_since = self.now;
+    pub(super) fn send(&mut self, index: usize, request: &ZkRequest<'_>, pending: Option<PendingOperation>) {
+        let Some(pooled) = &mut self.connections[index] else { return };
+        if pooled.owed() == 0 {
+            pooled.silent_since = self.now;
         }
-        if link.connection.unsent_bytes() == 0 {
+        if pooled.connection.unsent_bytes() == 0 {
             self.unsent.push(index);
         }
-        link.connection.queue(request);
-        link.in_flight.push_back(timing);
+        pooled.connection.queue(request);
+        pooled.in_flight.push_back(pending);
         self.owed += 1;
     }
 
     pub(super) fn expect_event(&mut self, index: usize) {
-        if let Some(link) = &mut self.links[index] {
-            link.awaited_event = Some((Operation::Event, self.now));
-            link.silent_since = self.now;
+        if let Some(pooled) = &mut self.connections[index] {
+            pooled.awaited_event = Some((TimedOperation::Event, self.now));
+            pooled.silent_since = self.now;
             self.owed += 1;
         }
     }
 
     /// Sends what is queued, sleeps until something arrives or until `wake`, and reads each ready
     /// link once. What `refill` then queues for that link goes out at once.
-    pub(super) fn turn(
+    pub(super) fn poll(
         &mut self,
         wake: Option<Instant>,
         mut refill: impl FnMut(&mut Self, usize),
@@ -212,25 +238,25 @@ impl<'a> Pool<'a> {
     /// Waits until nothing is owed. A link that stays silent for its session's timeout is lost.
     pub(super) fn settle(&mut self) -> io::Result<()> {
         while self.owed > 0 {
-            self.turn(None, |_, _| {})?;
+            self.poll(None, |_, _| {})?;
         }
         Ok(())
     }
 
     /// Ends the measurement, collects the last answers and closes the sessions.
-    pub(super) fn finish(mut self) -> io::Result<Tally> {
-        self.meter.until = self.meter.until.min(self.now);
-        self.meter.tally.measured = self.meter.until.saturating_duration_since(self.meter.from);
+    pub(super) fn finish(mut self) -> io::Result<Measurements> {
+        self.window.until = self.window.until.min(self.now);
+        self.window.measurements.measured = self.window.until.saturating_duration_since(self.window.from);
         if let Some((wall, cpu)) = self.cpu_mark.filter(|(wall, _)| wall.elapsed() >= TICK) {
-            self.meter.tally.cpu_share = (cpu_time() - cpu).div_duration_f64(wall.elapsed());
+            self.window.measurements.cpu_share = (cpu_time() - cpu).div_duration_f64(wall.elapsed());
         }
         self.settle()?;
         // What goes wrong from here on says nothing about the load: servers hang up after a close.
-        let tally = std::mem::take(&mut self.meter.tally);
+        let measurements = std::mem::take(&mut self.window.measurements);
         self.published = 0;
-        (0..self.len()).for_each(|index| self.send(index, &Request::CLOSE, None));
+        (0..self.len()).for_each(|index| self.send(index, &ZkRequest::CLOSE, None));
         self.settle()?;
-        Ok(tally)
+        Ok(measurements)
     }
 
     fn sleep(&mut self, until: Instant) -> io::Result<()> {
@@ -248,29 +274,29 @@ impl<'a> Pool<'a> {
     }
 
     fn receive(&mut self, index: usize) -> Result<(), Error> {
-        let Some(link) = &mut self.links[index] else { return Ok(()) };
-        link.connection.fill()?;
+        let Some(pooled) = &mut self.connections[index] else { return Ok(()) };
+        pooled.connection.fill()?;
         let now = Instant::now();
         self.now = now;
-        while let Some(message) = link.connection.pop()? {
+        while let Some(message) = pooled.connection.pop()? {
             match message {
-                Message::Reply(reply) => {
-                    let timing = link.in_flight.pop_front().expect("the connection checks the order");
-                    (self.owed, link.silent_since) = (self.owed - 1, now);
-                    match (reply.outcome, timing) {
-                        (Ok(body), Some(timing)) => self.meter.check(timing, body, now)?,
+                ServerMessage::Reply(reply) => {
+                    let pending = pooled.in_flight.pop_front().expect("the connection checks the order");
+                    (self.owed, pooled.silent_since) = (self.owed - 1, now);
+                    match (reply.outcome, pending) {
+                        (Ok(body), Some(pending)) => self.window.check(pending, body, now)?,
                         (Ok(_), None) => {}
-                        (Err(code), _) => self.meter.tally.count(Fault::Code(code), 1),
+                        (Err(code), _) => self.window.measurements.count(BenchFault::Code(code), 1),
                     }
                 }
-                Message::Event(event) => {
-                    let awaited = link.awaited_event.take().inspect(|_| self.owed -= 1);
+                ServerMessage::Event(event) => {
+                    let awaited = pooled.awaited_event.take().inspect(|_| self.owed -= 1);
                     match awaited.filter(|_| event.kind == EventKind::DataChanged) {
-                        Some(timing) => self.meter.complete(timing, now),
-                        None => self.meter.tally.count(Fault::UnexpectedEvent, 1),
+                        Some(pending) => self.window.complete(pending, now),
+                        None => self.window.measurements.count(BenchFault::UnexpectedEvent, 1),
                     }
                 }
-                Message::Pong => {}
+                ServerMessage::Pong => {}
             }
         }
         Ok(())
@@ -287,32 +313,32 @@ impl<'a> Pool<'a> {
     }
 
     fn flush(&mut self, index: usize) -> Result<(), Error> {
-        let Some(link) = &mut self.links[index] else { return Ok(()) };
-        let is_full = !link.connection.flush()?;
-        if is_full != link.awaits_room {
+        let Some(pooled) = &mut self.connections[index] else { return Ok(()) };
+        let is_full = !pooled.connection.flush()?;
+        if is_full != pooled.awaits_room {
             let flags = if is_full { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
-            epoll::modify(&self.epoll, link.connection.stream(), EventData::new_u64(index as u64), flags)
+            epoll::modify(&self.epoll, pooled.connection.stream(), EventData::new_u64(index as u64), flags)
                 .map_err(io::Error::from)?;
-            link.awaits_room = is_full;
+            pooled.awaits_room = is_full;
         }
         Ok(())
     }
 
     /// Every answer that the link was owed counts as an error. Closing it takes it out of epoll.
     fn lose(&mut self, index: usize, why: &Error) {
-        let Some(link) = self.links[index].take() else { return };
-        self.open_links -= 1;
-        self.owed -= link.owed();
-        self.meter.tally.connections_lost += 1;
-        self.meter.tally.count(why.into(), link.owed().max(1) as u64);
+        let Some(pooled) = self.connections[index].take() else { return };
+        self.open_count -= 1;
+        self.owed -= pooled.owed();
+        self.window.measurements.connections_lost += 1;
+        self.window.measurements.count(why.into(), pooled.owed().max(1) as u64);
     }
 
     fn tick(&mut self) {
         self.next_tick = self.now + TICK;
-        let operations = self.meter.tally.operations;
+        let operations = self.window.measurements.operations;
         self.run.progress.fetch_add(operations - self.published, Ordering::Relaxed);
         self.published = operations;
-        if self.now >= self.meter.from {
+        if self.now >= self.window.from {
             self.cpu_mark.get_or_insert_with(|| (Instant::now(), cpu_time()));
         }
         if self.now >= self.next_sweep {
@@ -324,13 +350,13 @@ impl<'a> Pool<'a> {
     fn sweep(&mut self) {
         let mut shortest_timeout = self.run.plan.session_timeout;
         for index in 0..self.len() {
-            let Some(link) = &mut self.links[index] else { continue };
-            let timeout = link.connection.session().timeout;
+            let Some(pooled) = &mut self.connections[index] else { continue };
+            let timeout = pooled.connection.session().timeout;
             shortest_timeout = shortest_timeout.min(timeout);
-            if link.owed() > 0 && self.now - link.silent_since > timeout {
+            if pooled.owed() > 0 && self.now - pooled.silent_since > timeout {
                 self.lose(index, &Error::TimedOut);
-            } else if link.in_flight.is_empty() {
-                link.connection.queue_ping();
+            } else if pooled.in_flight.is_empty() {
+                pooled.connection.queue_ping();
                 self.unsent.push(index);
             }
         }

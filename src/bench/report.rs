@@ -7,9 +7,12 @@ use hdrhistogram::Histogram;
 use indicatif::HumanCount;
 use serde::Serialize;
 
+use super::BenchPlan;
+use super::Workload;
 use super::load::LATE;
-use super::tally::{Fault, Operation, Tally};
-use super::{Plan, Workload};
+use super::tally::BenchFault;
+use super::tally::Measurements;
+use super::tally::TimedOperation;
 
 /// A thread that uses more of a core than this has no time to spare for a faster server.
 const BUSY_SHARE: f64 = 0.9;
@@ -17,7 +20,7 @@ const TOLERATED_LATE_SHARE: f64 = 0.01;
 const TOLERATED_RATE_SHARE: f64 = 0.95;
 
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct BenchReport {
     workload: Workload,
     servers: String,
     threads: usize,
@@ -30,18 +33,18 @@ pub struct Report {
     operations: u64,
     rate: f64,
     /// By operation, and under "all" together. Empty if nothing succeeded.
-    latency_us: BTreeMap<&'static str, Latency>,
+    latency_us: BTreeMap<&'static str, LatencyReport>,
     errors: u64,
     errors_by_kind: BTreeMap<String, u64>,
     connections_lost: u64,
     generator_cpu_share: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    failover: Option<Failover>,
+    failover: Option<FailoverReport>,
     warnings: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
-struct Latency {
+struct LatencyReport {
     count: u64,
     mean: f64,
     p50: f64,
@@ -53,14 +56,14 @@ struct Latency {
 }
 
 #[derive(Debug, Serialize)]
-struct Failover {
+struct FailoverReport {
     longest_pause_ms: f64,
     writes_in_doubt: u64,
     /// `None` if nothing was found wrong but a znode could not be read back.
     exactly_once: Option<bool>,
 }
 
-impl Latency {
+impl LatencyReport {
     fn of(nanos: &Histogram<u64>) -> Self {
         let [p50, p90, p99, p999, p9999, max] =
             [0.5, 0.9, 0.99, 0.999, 0.9999, 1.0].map(|at| nanos.value_at_quantile(at) as f64 / 1e3);
@@ -68,53 +71,56 @@ impl Latency {
     }
 }
 
-impl Failover {
-    fn of(tally: &Tally) -> Self {
-        let is_sound = ![Fault::LostWrite, Fault::RepeatedWrite].iter().any(|f| tally.faults.contains_key(f));
+impl FailoverReport {
+    fn of(measurements: &Measurements) -> Self {
+        let is_sound = ![BenchFault::LostWrite, BenchFault::RepeatedWrite]
+            .iter()
+            .any(|f| measurements.faults.contains_key(f));
         Self {
-            longest_pause_ms: tally.longest_pause.as_micros() as f64 / 1e3,
-            writes_in_doubt: tally.in_doubt,
-            exactly_once: (!is_sound || tally.unverified == 0).then_some(is_sound),
+            longest_pause_ms: measurements.longest_pause.as_micros() as f64 / 1e3,
+            writes_in_doubt: measurements.in_doubt,
+            exactly_once: (!is_sound || measurements.unverified == 0).then_some(is_sound),
         }
     }
 }
 
-fn latencies(tally: &Tally) -> BTreeMap<&'static str, Latency> {
-    let all: Histogram<u64> = tally.latencies.iter().cloned().sum();
-    let each = Operation::NAMED.map(|(operation, name)| (name, &tally.latencies[operation as usize]));
+fn latencies(measurements: &Measurements) -> BTreeMap<&'static str, LatencyReport> {
+    let all: Histogram<u64> = measurements.latencies.iter().cloned().sum();
+    let each =
+        TimedOperation::NAMED.map(|(operation, name)| (name, &measurements.latencies[operation as usize]));
     let used = each.into_iter().chain([("all", &all)]).filter(|(_, nanos)| !nanos.is_empty());
-    used.map(|(name, nanos)| (name, Latency::of(nanos))).collect()
+    used.map(|(name, nanos)| (name, LatencyReport::of(nanos))).collect()
 }
 
-fn warnings(plan: &Plan, tally: &Tally) -> Vec<String> {
+fn warnings(plan: &BenchPlan, measurements: &Measurements) -> Vec<String> {
     let mut warnings = Vec::new();
-    if tally.cpu_share > BUSY_SHARE {
+    if measurements.cpu_share > BUSY_SHARE {
         warnings.push(format!(
             "a load thread used {:.0}% of a core, so the server may be faster than this; raise --threads",
-            tally.cpu_share * 100.0
+            measurements.cpu_share * 100.0
         ));
     }
     let Some(rate) = plan.rate.filter(|_| plan.workload != Workload::Failover) else { return warnings };
-    let intended = (f64::from(rate) * tally.measured.as_secs_f64()).floor();
-    if tally.sent_late as f64 > intended * TOLERATED_LATE_SHARE {
+    let intended = (f64::from(rate) * measurements.measured.as_secs_f64()).floor();
+    if measurements.sent_late as f64 > intended * TOLERATED_LATE_SHARE {
         warnings.push(format!(
             "the load generator fell behind its schedule: {} requests went out over {LATE:?} late, \
              and their latencies include that",
-            HumanCount(tally.sent_late)
+            HumanCount(measurements.sent_late)
         ));
     }
-    if (tally.operations as f64) < (intended * TOLERATED_RATE_SHARE).floor() {
+    if (measurements.operations as f64) < (intended * TOLERATED_RATE_SHARE).floor() {
         warnings.push(format!(
             "only {:.0}% of --rate was reached, so the latencies depend on the length of the run",
-            tally.operations as f64 / intended * 100.0
+            measurements.operations as f64 / intended * 100.0
         ));
     }
     warnings
 }
 
-impl Report {
-    pub(super) fn new(plan: &Plan, tally: &Tally) -> Self {
-        let seconds = tally.measured.as_secs_f64();
+impl BenchReport {
+    pub(super) fn new(plan: &BenchPlan, measurements: &Measurements) -> Self {
+        let seconds = measurements.measured.as_secs_f64();
         Self {
             workload: plan.workload,
             servers: plan.client.servers.to_string(),
@@ -125,15 +131,19 @@ impl Report {
             keys: plan.keys,
             target_rate: plan.rate,
             seconds,
-            operations: tally.operations,
-            rate: if seconds > 0.0 { tally.operations as f64 / seconds } else { 0.0 },
-            latency_us: latencies(tally),
-            errors: tally.faults.values().sum(),
-            errors_by_kind: tally.faults.iter().map(|(fault, &times)| (fault.to_string(), times)).collect(),
-            connections_lost: tally.connections_lost,
-            generator_cpu_share: tally.cpu_share,
-            failover: (plan.workload == Workload::Failover).then(|| Failover::of(tally)),
-            warnings: warnings(plan, tally),
+            operations: measurements.operations,
+            rate: if seconds > 0.0 { measurements.operations as f64 / seconds } else { 0.0 },
+            latency_us: latencies(measurements),
+            errors: measurements.faults.values().sum(),
+            errors_by_kind: measurements
+                .faults
+                .iter()
+                .map(|(fault, &times)| (fault.to_string(), times))
+                .collect(),
+            connections_lost: measurements.connections_lost,
+            generator_cpu_share: measurements.cpu_share,
+            failover: (plan.workload == Workload::Failover).then(|| FailoverReport::of(measurements)),
+            warnings: warnings(plan, measurements),
         }
     }
 
@@ -166,7 +176,7 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for BenchReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { servers, threads, connections, depth, value_size, keys, seconds, .. } = self;
         let pace = self.target_rate.map_or("closed loop".into(), |rate| format!("paced at {rate}/s"));
@@ -179,7 +189,7 @@ impl fmt::Display for Report {
         writeln!(f, "\n{rate} operations/s ({operations} in {seconds:.1} s)\n")?;
         self.write_latencies(f)?;
         writeln!(f)?;
-        if let Some(Failover { longest_pause_ms, writes_in_doubt, exactly_once }) = self.failover {
+        if let Some(FailoverReport { longest_pause_ms, writes_in_doubt, exactly_once }) = self.failover {
             let verdict = exactly_once.map_or("unknown", |holds| if holds { "yes" } else { "NO" });
             writeln!(f, "longest pause     {longest_pause_ms:.1} ms")?;
             writeln!(f, "exactly once      {verdict}")?;

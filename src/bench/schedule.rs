@@ -1,16 +1,17 @@
 //! When an open loop means to send.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::time::Instant;
 
 /// One thread's turns in an even stream of requests. No delay shifts a later turn.
-pub(super) struct Schedule {
+pub(super) struct SendSchedule {
     start: Instant,
     rate: u32,
     threads: u64,
     turn: u64,
 }
 
-impl Schedule {
+impl SendSchedule {
     pub(super) fn new(start: Instant, rate: u32, thread: usize, threads: usize) -> Self {
         Self { start, rate, threads: threads as u64, turn: thread as u64 }
     }

@@ -14,7 +14,7 @@ const MAX_LATENCY: Duration = Duration::from_secs(3600);
 
 /// What a latency is the latency of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Operation {
+pub(super) enum TimedOperation {
     Read,
     Write,
     Create,
@@ -28,7 +28,7 @@ pub(super) enum Operation {
     NewController,
 }
 
-impl Operation {
+impl TimedOperation {
     pub(super) const NAMED: [(Self, &str); 11] = [
         (Self::Read, "read"),
         (Self::Write, "write"),
@@ -45,7 +45,7 @@ impl Operation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Fault {
+pub(super) enum BenchFault {
     Code(ErrorCode),
     OutOfOrder,
     Malformed,
@@ -56,7 +56,7 @@ pub(super) enum Fault {
     ZnodesLeft,
 }
 
-impl From<&Error> for Fault {
+impl From<&Error> for BenchFault {
     fn from(error: &Error) -> Self {
         match error {
             Error::Io(_) | Error::Closed => Self::Code(ErrorCode::ConnectionLoss),
@@ -71,7 +71,7 @@ impl From<&Error> for Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for BenchFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Code(code) => write!(f, "{code:?}"),
@@ -80,14 +80,14 @@ impl fmt::Display for Fault {
     }
 }
 
-pub(super) struct Tally {
+pub(super) struct Measurements {
     /// In nanoseconds, by `Operation`.
-    pub latencies: [Histogram<u64>; Operation::NAMED.len()],
+    pub latencies: [Histogram<u64>; TimedOperation::NAMED.len()],
     /// Operations that succeeded within `measured`.
     pub operations: u64,
     pub measured: Duration,
     /// From the warm-up too.
-    pub faults: HashMap<Fault, u64>,
+    pub faults: HashMap<BenchFault, u64>,
     pub connections_lost: u64,
     /// The share of a core that the busiest thread used.
     pub cpu_share: f64,
@@ -100,7 +100,7 @@ pub(super) struct Tally {
     pub unverified: u64,
 }
 
-impl Default for Tally {
+impl Default for Measurements {
     fn default() -> Self {
         Self {
             latencies: std::array::from_fn(|_| Histogram::new(3).expect("three digits are allowed")),
@@ -117,14 +117,14 @@ impl Default for Tally {
     }
 }
 
-impl Tally {
+impl Measurements {
     #[inline]
-    pub(super) fn record(&mut self, operation: Operation, latency: Duration) {
+    pub(super) fn record(&mut self, operation: TimedOperation, latency: Duration) {
         self.latencies[operation as usize] += latency.min(MAX_LATENCY).as_nanos() as u64;
     }
 
     #[cold]
-    pub(super) fn count(&mut self, fault: Fault, times: u64) {
+    pub(super) fn count(&mut self, fault: BenchFault, times: u64) {
         *self.faults.entry(fault).or_default() += times;
     }
 

@@ -1,20 +1,27 @@
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::Read;
+use std::io::Write;
+use std::net::TcpListener;
+use std::net::TcpStream;
 
 use bytes::BufMut;
-use proto::{ErrorCode, OpCode, Put, Reader, Stat};
-use serde_json::{Value, json};
+use proto::ErrorCode;
+use proto::OpCode;
+use proto::Put;
+use proto::Reader;
+use proto::Stat;
+use serde_json::Value;
+use serde_json::json;
 
-use super::failover::Ledger;
-use super::schedule::Schedule;
-use super::tally::Operation;
+use super::failover::ExpectedZnode;
+use super::schedule::SendSchedule;
+use super::tally::TimedOperation;
 use super::*;
 
 const MS: Duration = Duration::from_millis(1);
 
-fn plan(workload: Workload, rate: Option<u32>) -> Plan {
-    Plan {
-        client: crate::client::Options::new("127.0.0.1:1".parse().unwrap()),
+fn plan(workload: Workload, rate: Option<u32>) -> BenchPlan {
+    BenchPlan {
+        client: crate::client::ConnectOptions::new("127.0.0.1:1".parse().unwrap()),
         workload,
         threads: 1,
         connections: 1,
@@ -31,8 +38,8 @@ fn plan(workload: Workload, rate: Option<u32>) -> Plan {
     }
 }
 
-fn json_of(plan: &Plan, tally: &Tally) -> Value {
-    serde_json::to_value(Report::new(plan, tally)).unwrap()
+fn json_of(plan: &BenchPlan, measurements: &Measurements) -> Value {
+    serde_json::to_value(BenchReport::new(plan, measurements)).unwrap()
 }
 
 #[test]
@@ -40,7 +47,7 @@ fn threads_interleave_into_one_even_schedule_without_drift() {
     let start = Instant::now();
     let mut times = Vec::new();
     for thread in 0..3 {
-        let mut schedule = Schedule::new(start, 7, thread, 3);
+        let mut schedule = SendSchedule::new(start, 7, thread, 3);
         for _ in 0..7001 {
             times.push(schedule.due() - start);
             schedule.advance();
@@ -51,18 +58,20 @@ fn threads_interleave_into_one_even_schedule_without_drift() {
     assert_eq!(times[21_000], Duration::from_secs(3000));
 }
 
-fn ledger_with_second_write_in_doubt() -> Ledger {
-    let mut ledger = Ledger::default();
-    ledger.sent(1);
-    ledger.acknowledged(1).unwrap();
-    ledger.sent(2);
-    ledger
+fn znode_with_second_write_in_doubt() -> ExpectedZnode {
+    let mut expected = ExpectedZnode::default();
+    expected.sent(1);
+    expected.acknowledged(1).unwrap();
+    expected.sent(2);
+    expected
 }
 
 #[test]
 fn each_acknowledgement_must_add_one_to_the_version() {
-    for (version, verdict) in [(1, Err(Fault::LostWrite)), (2, Ok(())), (3, Err(Fault::RepeatedWrite))] {
-        assert_eq!(ledger_with_second_write_in_doubt().acknowledged(version), verdict);
+    for (version, verdict) in
+        [(1, Err(BenchFault::LostWrite)), (2, Ok(())), (3, Err(BenchFault::RepeatedWrite))]
+    {
+        assert_eq!(znode_with_second_write_in_doubt().acknowledged(version), verdict);
     }
 }
 
@@ -71,28 +80,29 @@ fn a_write_in_doubt_may_be_applied_once_or_not_at_all() {
     for (serial, version, verdict) in [
         (1, 1, Ok(())),
         (2, 2, Ok(())),
-        (2, 3, Err(Fault::RepeatedWrite)),
-        (1, 2, Err(Fault::RepeatedWrite)),
-        (2, 1, Err(Fault::LostWrite)),
-        (0, 0, Err(Fault::LostWrite)),
-        (9, 1, Err(Fault::LostWrite)),
+        (2, 3, Err(BenchFault::RepeatedWrite)),
+        (1, 2, Err(BenchFault::RepeatedWrite)),
+        (2, 1, Err(BenchFault::LostWrite)),
+        (0, 0, Err(BenchFault::LostWrite)),
+        (9, 1, Err(BenchFault::LostWrite)),
     ] {
-        let mut ledger = ledger_with_second_write_in_doubt();
-        assert_eq!(ledger.observed(Some(serial), version), verdict, "serial {serial}, version {version}");
-        ledger.sent(3);
-        assert_eq!(ledger.acknowledged(version + 1), Ok(()), "one fault is counted once");
+        let mut expected = znode_with_second_write_in_doubt();
+        assert_eq!(expected.observed(Some(serial), version), verdict, "serial {serial}, version {version}");
+        expected.sent(3);
+        assert_eq!(expected.acknowledged(version + 1), Ok(()), "one fault is counted once");
     }
 }
 
 #[test]
 fn the_report_adds_up_the_threads() {
-    let mut total = Tally::default();
-    for operation in [Operation::Read, Operation::Write] {
-        let mut tally = Tally { operations: 100, measured: 2000 * MS, ..Tally::default() };
-        let base = if operation == Operation::Read { 0 } else { 1000 };
-        (1..=100).for_each(|step| tally.record(operation, Duration::from_nanos(base + step * 10)));
-        tally.count(Fault::Code(ErrorCode::NoNode), 2);
-        total.merge(tally);
+    let mut total = Measurements::default();
+    for operation in [TimedOperation::Read, TimedOperation::Write] {
+        let mut measurements =
+            Measurements { operations: 100, measured: 2000 * MS, ..Measurements::default() };
+        let base = if operation == TimedOperation::Read { 0 } else { 1000 };
+        (1..=100).for_each(|step| measurements.record(operation, Duration::from_nanos(base + step * 10)));
+        measurements.count(BenchFault::Code(ErrorCode::NoNode), 2);
+        total.merge(measurements);
     }
     let report = json_of(&plan(Workload::Mixed, None), &total);
     assert_eq!(report["rate"], 100.0);
@@ -105,8 +115,9 @@ fn the_report_adds_up_the_threads() {
 #[test]
 fn the_generator_says_when_it_is_the_bottleneck() {
     let warnings = |cpu_share, sent_late, operations| {
-        let tally = Tally { cpu_share, sent_late, operations, measured: 1000 * MS, ..Tally::default() };
-        Report::new(&plan(Workload::Read, Some(1000)), &tally).warnings().concat()
+        let measurements =
+            Measurements { cpu_share, sent_late, operations, measured: 1000 * MS, ..Measurements::default() };
+        BenchReport::new(&plan(Workload::Read, Some(1000)), &measurements).warnings().concat()
     };
     assert_eq!(warnings(0.5, 10, 990), "");
     assert!(warnings(0.97, 0, 1000).contains("97% of a core"));
@@ -116,17 +127,21 @@ fn the_generator_says_when_it_is_the_bottleneck() {
 
 #[test]
 fn exactly_once_is_claimed_only_after_the_final_read() {
-    let verdict =
-        |tally| json_of(&plan(Workload::Failover, None), &tally)["failover"]["exactly_once"].clone();
-    assert_eq!(verdict(Tally::default()), true);
-    assert_eq!(verdict(Tally { unverified: 1, ..Tally::default() }), Value::Null);
-    assert_eq!(verdict(Tally { faults: [(Fault::LostWrite, 1)].into(), ..Tally::default() }), false);
+    let verdict = |measurements| {
+        json_of(&plan(Workload::Failover, None), &measurements)["failover"]["exactly_once"].clone()
+    };
+    assert_eq!(verdict(Measurements::default()), true);
+    assert_eq!(verdict(Measurements { unverified: 1, ..Measurements::default() }), Value::Null);
+    assert_eq!(
+        verdict(Measurements { faults: [(BenchFault::LostWrite, 1)].into(), ..Measurements::default() }),
+        false
+    );
 }
 
 /// Spoils the reply to the getData or setData with this xid.
-type Mischief = fn(xid: i32, reply: &mut Vec<u8>);
+type ReplyFault = fn(xid: i32, reply: &mut Vec<u8>);
 
-fn serve(mut stream: TcpStream, mischief: Mischief) -> std::io::Result<()> {
+fn serve(mut stream: TcpStream, fault: ReplyFault) -> std::io::Result<()> {
     let (mut data, mut version) = (vec![0; 8], 0);
     for is_handshake in std::iter::once(true).chain(std::iter::repeat(false)) {
         let mut prefix = [0; 4];
@@ -148,7 +163,7 @@ fn serve(mut stream: TcpStream, mischief: Mischief) -> std::io::Result<()> {
                 (data, version) = (input.buffer().unwrap().unwrap().to_vec(), version + 1);
             }
             Stat { version, ..Stat::default() }.encode(&mut reply);
-            mischief(xid, &mut reply);
+            fault(xid, &mut reply);
         } else {
             reply.put_bytes(0, 12);
         }
@@ -159,13 +174,13 @@ fn serve(mut stream: TcpStream, mischief: Mischief) -> std::io::Result<()> {
     Ok(())
 }
 
-fn run_against(mut plan: Plan, mischief: Mischief) -> Value {
+fn run_against(mut plan: BenchPlan, fault: ReplyFault) -> Value {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     plan.client.servers = listener.local_addr().unwrap().to_string().parse().unwrap();
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             stream.set_nodelay(true).unwrap();
-            thread::spawn(move || serve(stream, mischief));
+            thread::spawn(move || serve(stream, fault));
         }
     });
     serde_json::to_value(run(&plan, &AtomicBool::new(false)).unwrap()).unwrap()
@@ -173,14 +188,14 @@ fn run_against(mut plan: Plan, mischief: Mischief) -> Value {
 
 #[test]
 fn wrong_replies_are_errors_and_not_operations() {
-    let cases: [(&str, Mischief); 4] = [
+    let cases: [(&str, ReplyFault); 4] = [
         ("OutOfOrder", |_, reply| reply[3] += 1),
         ("NoNode", |_, reply| reply[12..16].copy_from_slice(&(-101_i32).to_be_bytes())),
         ("WrongValueSize", |_, reply| reply[19] = 7),
         ("Malformed", |_, reply| reply.truncate(40)),
     ];
-    for (kind, mischief) in cases {
-        let report = run_against(Plan { duration: 500 * MS, ..plan(Workload::Read, None) }, mischief);
+    for (kind, fault) in cases {
+        let report = run_against(BenchPlan { duration: 500 * MS, ..plan(Workload::Read, None) }, fault);
         assert_eq!(report["errors_by_kind"], json!({kind: report["errors"]}));
         assert_eq!(report["operations"], 0, "{kind}");
     }
@@ -188,16 +203,16 @@ fn wrong_replies_are_errors_and_not_operations() {
 
 #[test]
 fn an_open_loop_charges_a_stall_to_every_request_that_it_held_up() {
-    let stall: Mischief = |xid, _| thread::sleep(if xid == 1 { 300 * MS } else { Duration::ZERO });
+    let stall: ReplyFault = |xid, _| thread::sleep(if xid == 1 { 300 * MS } else { Duration::ZERO });
     let report =
-        run_against(Plan { depth: 1, duration: 1500 * MS, ..plan(Workload::Read, Some(200)) }, stall);
+        run_against(BenchPlan { depth: 1, duration: 1500 * MS, ..plan(Workload::Read, Some(200)) }, stall);
     // Of 300 requests, 40 were due at least 100 ms before the stall ended. Only one was in flight.
     assert!(report["latency_us"]["read"]["p90"].as_f64().unwrap() > 100_000.0, "{report}");
 }
 
 #[test]
 fn failover_notices_a_server_that_applies_a_write_twice() {
-    let plan = Plan { duration: 1000 * MS, ..plan(Workload::Failover, Some(100)) };
+    let plan = BenchPlan { duration: 1000 * MS, ..plan(Workload::Failover, Some(100)) };
     // Every Stat has a version that is one too high.
     let report = run_against(plan, |_, reply| *reply.iter_mut().nth_back(32).unwrap() += 1);
     assert_eq!(report["errors_by_kind"], json!({"RepeatedWrite": 1}));

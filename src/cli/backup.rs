@@ -4,14 +4,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::local::LocalServer;
-use super::report::{
-    EXIT_FOUND_FAULTS, {self},
-};
+use super::report;
+use super::report::EXIT_FOUND_FAULTS;
 use crate::client::Login;
 use crate::tools::backup;
-use crate::tools::http::{
-    Admin, {self},
-};
+use crate::tools::http;
+use crate::tools::http::AdminClient;
 
 const USUAL_URL: &str = "http://127.0.0.1:8080/commands";
 
@@ -43,15 +41,15 @@ pub struct Args {
     json: bool,
 }
 
-fn reach(Args { local, admin, login, .. }: &Args) -> anyhow::Result<Admin> {
+fn reach(Args { local, admin, login, .. }: &Args) -> anyhow::Result<AdminClient> {
     match admin {
-        Some(url) => Admin::new(url, login),
-        None => local.find()?.map_or_else(|| Admin::new(USUAL_URL, login), Ok),
+        Some(url) => AdminClient::new(url, login),
+        None => local.find()?.map_or_else(|| AdminClient::new(USUAL_URL, login), Ok),
     }
 }
 
 pub fn run(args: &Args) -> ExitCode {
-    report::conclude(reach(args).and_then(|admin| backup::backup(&admin, &args.directory)).and_then(
+    report::exit_code(reach(args).and_then(|admin| backup::backup(&admin, &args.directory)).and_then(
         |saved| {
             report::print(&saved, args.json)?;
             Ok(if saved.digest_matches == Some(false) { EXIT_FOUND_FAULTS } else { 0 })

@@ -3,16 +3,18 @@
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::value_parser;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::SIGINT;
+use signal_hook::consts::SIGTERM;
 
-use crate::bench::{
-    Plan, Workload, {self},
-};
+use crate::bench;
+use crate::bench::BenchPlan;
+use crate::bench::Workload;
 use crate::client;
 
 const EXIT_FAILED: u8 = 1;
@@ -47,7 +49,7 @@ pub struct Args {
     /// What to send
     workload: Workload,
     #[command(flatten)]
-    client: client::Options,
+    client: client::ConnectOptions,
     /// Load threads [default: 1]
     #[arg(short, long, value_parser = value_parser!(u32).range(1..=i64::from(MAX_THREADS)))]
     threads: Option<u32>,
@@ -101,7 +103,12 @@ fn positive_seconds(text: &str) -> Result<Duration, String> {
 impl Args {
     /// An option that the workload would ignore is refused, so that nobody trusts it.
     fn check_options_apply(&self) -> Result<(), String> {
-        use Workload::{Create, Failover, Fanout, Hbase, Kafka, Mixed};
+        use Workload::Create;
+        use Workload::Failover;
+        use Workload::Fanout;
+        use Workload::Hbase;
+        use Workload::Kafka;
+        use Workload::Mixed;
         let workload = self.workload;
         let misplaced = [
             ("--threads", self.threads.is_some() && matches!(workload, Failover | Hbase | Kafka)),
@@ -117,7 +124,7 @@ impl Args {
         }
     }
 
-    fn plan(&self) -> Result<Plan, String> {
+    fn plan(&self) -> Result<BenchPlan, String> {
         self.check_options_apply()?;
         let is_failover = self.workload == Workload::Failover;
         let connections =
@@ -130,7 +137,7 @@ impl Args {
             Workload::Hbase | Workload::Kafka => (1, 0),
             _ => (depth, self.keys.unwrap_or(DEFAULT_KEYS)),
         };
-        let plan = Plan {
+        let plan = BenchPlan {
             client: self.client.clone(),
             workload: self.workload,
             threads: threads as usize,
@@ -154,7 +161,7 @@ impl Args {
     }
 }
 
-fn check_limits(plan: &Plan) -> Result<(), String> {
+fn check_limits(plan: &BenchPlan) -> Result<(), String> {
     if plan.threads > plan.connections {
         Err("--threads cannot exceed --connections".into())
     } else if plan.threads > MAX_THREADS as usize {
@@ -183,7 +190,7 @@ pub fn run(args: &Args) -> ExitCode {
     }))
 }
 
-fn run_plan(plan: &Plan, as_json: bool) -> anyhow::Result<u8> {
+fn run_plan(plan: &BenchPlan, as_json: bool) -> anyhow::Result<u8> {
     let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         // In this order, the first signal only sets the flag and the second ends the process.

@@ -3,13 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::report::{
-    EXIT_FOUND_FAULTS, {self},
-};
+use super::report;
+use super::report::EXIT_FOUND_FAULTS;
 use crate::config::Config;
-use crate::tools::doctor::{
-    Level, {self},
-};
+use crate::tools::doctor;
+use crate::tools::doctor::Severity;
 
 const EXIT_ADVICE: u8 = 4;
 
@@ -48,9 +46,9 @@ pub struct Args {
 pub fn run(args: &Args) -> ExitCode {
     let config = Config::load(args.config.as_deref(), &args.properties);
     let diagnosis = doctor::examine(config.as_ref(), &args.root, !args.skip_data);
-    report::conclude(report::print(&diagnosis, args.json).map(|()| match diagnosis.worst() {
-        Level::Problem => EXIT_FOUND_FAULTS,
-        Level::Advice if args.strict => EXIT_ADVICE,
+    report::exit_code(report::print(&diagnosis, args.json).map(|()| match diagnosis.worst() {
+        Severity::Problem => EXIT_FOUND_FAULTS,
+        Severity::Advice if args.strict => EXIT_ADVICE,
         _ => 0,
     }))
 }

@@ -1,8 +1,7 @@
 //! `ringkeeper generate`: what a package installs beside the binary.
 
-use std::io::{
-    Write, {self},
-};
+use std::io;
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
@@ -14,11 +13,11 @@ use clap_mangen::roff::Roff;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  ringkeeper generate man > /usr/local/share/man/man1/ringkeeper.1")]
 pub struct Args {
-    what: Product,
+    what: Document,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Product {
+enum Document {
     Man,
     Bash,
     Zsh,
@@ -27,10 +26,10 @@ enum Product {
 
 pub fn run(args: &Args) -> ExitCode {
     let text = match args.what {
-        Product::Man => manual(),
-        Product::Bash => Ok(completions(Shell::Bash)),
-        Product::Zsh => Ok(completions(Shell::Zsh)),
-        Product::Fish => Ok(completions(Shell::Fish)),
+        Document::Man => manual(),
+        Document::Bash => Ok(completions(Shell::Bash)),
+        Document::Zsh => Ok(completions(Shell::Zsh)),
+        Document::Fish => Ok(completions(Shell::Fish)),
     };
     match text.and_then(|text| io::stdout().write_all(&text)) {
         Ok(()) => ExitCode::SUCCESS,

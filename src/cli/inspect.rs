@@ -1,19 +1,22 @@
 //! `ringkeeper inspect`.
 
-use std::io::{
-    BufWriter, Write, {self},
-};
+use std::io;
+use std::io::BufWriter;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use proto::Zxid;
 
-use super::report::{
-    EXIT_FOUND_FAULTS, {self},
-};
-use crate::tools::archive::{Archive, Moment};
-use crate::tools::{text, txns, verify, znodes};
+use super::report;
+use super::report::EXIT_FOUND_FAULTS;
+use crate::tools::archive::Archive;
+use crate::tools::archive::StopAt;
+use crate::tools::text;
+use crate::tools::txns;
+use crate::tools::verify;
+use crate::tools::znodes;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -29,21 +32,21 @@ Exit status: 0 success, 1 could not read, 2 bad options, 3 found damage.";
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
     #[command(subcommand)]
-    view: View,
+    view: InspectCommand,
     /// Print JSON; `log` and `tree` print one object a line
     #[arg(long, global = true)]
     json: bool,
 }
 
 #[derive(Debug, clap::Subcommand)]
-enum View {
+enum InspectCommand {
     /// List transactions
     #[command(after_help = "Example:\n  ringkeeper inspect log /var/lib/zookeeper --path /app --data")]
     Log {
         #[command(flatten)]
-        source: Source,
+        source: SourceArgs,
         #[command(flatten)]
-        filter: txns::Filter,
+        filter: txns::TxnFilter,
         /// Show the data that was written
         #[arg(long)]
         data: bool,
@@ -52,7 +55,7 @@ enum View {
     #[command(after_help = "Example:\n  ringkeeper inspect tree /var/lib/zookeeper --depth 2")]
     Tree {
         #[command(flatten)]
-        part: Part,
+        part: SubtreeArgs,
         /// Levels to show below --path [default: all]
         #[arg(long)]
         depth: Option<usize>,
@@ -64,24 +67,24 @@ enum View {
     #[command(after_help = "Example:\n  ringkeeper inspect largest /var/lib/zookeeper --by znodes")]
     Largest {
         #[command(flatten)]
-        part: Part,
+        part: SubtreeArgs,
         /// How many to show
         #[arg(long, default_value_t = 20)]
         top: usize,
         /// What to rank by
         #[arg(long, default_value = "bytes")]
-        by: znodes::Measure,
+        by: znodes::RankBy,
     },
     /// Check every checksum, and the digests that a server would check as it starts
     #[command(after_help = "Example:\n  ringkeeper inspect verify /var/lib/zookeeper")]
     Verify {
         #[command(flatten)]
-        source: Source,
+        source: SourceArgs,
     },
 }
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Source {
+pub(super) struct SourceArgs {
     /// A dataDir, a directory of snapshots and logs, or one such file
     source: PathBuf,
     /// Where the logs are, if elsewhere: the dataLogDir
@@ -90,7 +93,7 @@ pub(super) struct Source {
 }
 
 #[derive(Debug, clap::Args)]
-pub(super) struct When {
+pub(super) struct StopArgs {
     /// Stop after this transaction [default: the last]
     #[arg(long, value_name = "ZXID", value_parser = text::parse_zxid, conflicts_with = "to_time")]
     to_zxid: Option<Zxid>,
@@ -100,32 +103,32 @@ pub(super) struct When {
 }
 
 #[derive(Debug, clap::Args)]
-struct Part {
+struct SubtreeArgs {
     #[command(flatten)]
-    source: Source,
+    source: SourceArgs,
     #[command(flatten)]
-    when: When,
+    when: StopArgs,
     /// Only this znode and those below it
     #[arg(long, default_value = "/", value_parser = text::parse_path)]
     path: String,
 }
 
-impl Source {
+impl SourceArgs {
     pub(super) fn open(&self) -> anyhow::Result<Archive> {
         Archive::open(&self.source, self.log_dir.as_deref())
     }
 }
 
-impl When {
-    pub(super) fn moment(&self) -> Moment {
-        self.to_zxid.map(Moment::Zxid).or(self.to_time.map(Moment::Time)).unwrap_or(Moment::Latest)
+impl StopArgs {
+    pub(super) fn stop_at(&self) -> StopAt {
+        self.to_zxid.map(StopAt::Zxid).or(self.to_time.map(StopAt::Time)).unwrap_or(StopAt::Latest)
     }
 }
 
-impl Part {
+impl SubtreeArgs {
     fn load(&self) -> anyhow::Result<state::tree::Tree> {
         report::show_warnings();
-        let tree = self.source.open()?.state_at(self.when.moment())?.tree;
+        let tree = self.source.open()?.state_at(self.when.stop_at())?.tree;
         tree.get(&self.path)
             .with_context(|| format!("there is no znode {:?} at {}", self.path, tree.zxid()))?;
         Ok(tree)
@@ -136,28 +139,28 @@ pub fn run(args: &Args) -> ExitCode {
     let is_unread = |error: &anyhow::Error| {
         error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
     };
-    report::conclude(show(args).or_else(|error| if is_unread(&error) { Ok(0) } else { Err(error) }))
+    report::exit_code(show(args).or_else(|error| if is_unread(&error) { Ok(0) } else { Err(error) }))
 }
 
 fn show(&Args { ref view, json }: &Args) -> anyhow::Result<u8> {
     let mut out = BufWriter::new(io::stdout());
     let mut faults = Vec::new();
     match view {
-        View::Log { source, filter, data } => {
+        InspectCommand::Log { source, filter, data } => {
             faults = txns::list(&source.open()?, filter, *data, |entry| print_line(entry, json, &mut out))?;
         }
-        View::Tree { part, depth, data } => {
+        InspectCommand::Tree { part, depth, data } => {
             let tree = part.load()?;
             znodes::list(&tree, &part.path, *depth, *data)
                 .try_for_each(|node| print_line(&node, json, &mut out))?;
         }
-        View::Largest { part, top, by } => {
+        InspectCommand::Largest { part, top, by } => {
             report::print(&znodes::largest(&part.load()?, &part.path, *top, *by), json)?;
         }
-        View::Verify { source } => {
-            let verdict = verify::verify(&source.open()?)?;
-            report::print(&verdict, json)?;
-            return Ok(if verdict.sound { 0 } else { EXIT_FOUND_FAULTS });
+        InspectCommand::Verify { source } => {
+            let verified = verify::verify(&source.open()?)?;
+            report::print(&verified, json)?;
+            return Ok(if verified.sound { 0 } else { EXIT_FOUND_FAULTS });
         }
     }
     out.flush()?;

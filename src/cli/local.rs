@@ -1,13 +1,15 @@
 //! The option that leads a command to the control socket of a server on this machine.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
+use anyhow::Result;
 
 use crate::admin::control_socket;
 use crate::config::locate;
 use crate::tools::control;
-use crate::tools::http::Admin;
+use crate::tools::http::AdminClient;
 
 #[derive(Debug, clap::Args)]
 pub struct LocalServer {
@@ -19,7 +21,7 @@ pub struct LocalServer {
 
 impl LocalServer {
     /// A server that was named must be reached. Otherwise one that is closed to this user is passed over.
-    pub fn find(&self) -> Result<Option<Admin>> {
+    pub fn find(&self) -> Result<Option<AdminClient>> {
         match &self.config {
             Some(zoo_cfg) => reach(zoo_cfg).map(Some),
             None => Ok(locate::usual_data_dirs().iter().find_map(|dir| control::reach(dir).ok()?)),
@@ -27,7 +29,7 @@ impl LocalServer {
     }
 }
 
-pub fn reach(zoo_cfg: &Path) -> Result<Admin> {
+pub fn reach(zoo_cfg: &Path) -> Result<AdminClient> {
     let data_dir = locate::existing_data_dir(zoo_cfg)?;
     control::reach(&data_dir)?.with_context(|| {
         let socket = control_socket::path(&data_dir);

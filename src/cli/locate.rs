@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::report;
-use crate::config::{ConfigError, locate};
+use crate::config::ConfigError;
+use crate::config::locate;
 
 /// Print where a configuration puts the data, or the clients' port
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    what: Place,
+    what: LocatedSetting,
     /// The configuration file
     #[arg(long, short, value_name = "ZOO.CFG")]
     config: PathBuf,
@@ -19,7 +20,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Place {
+enum LocatedSetting {
     /// The dataDir
     Data,
     /// The host, the port and whether it needs TLS
@@ -27,15 +28,15 @@ enum Place {
 }
 
 pub fn run(args: &Args) -> ExitCode {
-    report::conclude(
+    report::exit_code(
         find(args).map_err(Into::into).and_then(|found| report::print(&found, false)).map(|()| 0),
     )
 }
 
 fn find(Args { what, config, properties }: &Args) -> Result<String, ConfigError> {
     match what {
-        Place::Data => Ok(locate::data_dir(config)?.display().to_string()),
-        Place::Clients => {
+        LocatedSetting::Data => Ok(locate::data_dir(config)?.display().to_string()),
+        LocatedSetting::Clients => {
             let (address, is_secure) = locate::client_port(config, properties)?;
             let is_wildcard = address.ip().is_some_and(|ip| ip.is_unspecified());
             Ok(format!(

@@ -17,17 +17,18 @@ mod swap_back;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::Parser;
+use clap::Subcommand;
 
 #[derive(Parser)]
 #[command(version, about)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Run a server
     Serve(serve::Args),
     Shell(shell::Args),
@@ -47,19 +48,19 @@ enum Command {
 
 pub fn run() -> ExitCode {
     // Before the first allocations, which would each take a huge page.
-    let is_withholding = crate::host::huge_pages::withhold();
+    let defers_huge_pages = crate::host::huge_pages::disable_until_large();
     match Cli::parse().command {
-        Command::Serve(args) => serve::run(args, is_withholding),
-        Command::Shell(args) => shell::run(&args),
-        Command::Status(args) => status::run(&args),
-        Command::Inspect(args) => inspect::run(&args),
-        Command::Backup(args) => backup::run(&args),
-        Command::Restore(args) => restore::run(&args),
-        Command::Doctor(args) => doctor::run(&args),
-        Command::Bench(args) => bench::run(&args),
-        Command::Repair(args) => repair::run(&args),
-        Command::SwapBack(args) => swap_back::run(&args),
-        Command::Generate(args) => generate::run(&args),
-        Command::Locate(args) => locate::run(&args),
+        CliCommand::Serve(args) => serve::run(args, defers_huge_pages),
+        CliCommand::Shell(args) => shell::run(&args),
+        CliCommand::Status(args) => status::run(&args),
+        CliCommand::Inspect(args) => inspect::run(&args),
+        CliCommand::Backup(args) => backup::run(&args),
+        CliCommand::Restore(args) => restore::run(&args),
+        CliCommand::Doctor(args) => doctor::run(&args),
+        CliCommand::Bench(args) => bench::run(&args),
+        CliCommand::Repair(args) => repair::run(&args),
+        CliCommand::SwapBack(args) => swap_back::run(&args),
+        CliCommand::Generate(args) => generate::run(&args),
+        CliCommand::Locate(args) => locate::run(&args),
     }
 }

@@ -1,17 +1,20 @@
 //! `ringkeeper repair`: what an operator can do for a stopped server that has lost data.
 
-use std::io::{
-    ErrorKind, Write as _, {self},
-};
+use std::io;
+use std::io::ErrorKind;
+use std::io::Write as _;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, ensure};
-use storage::{self};
+use anyhow::Context as _;
+use anyhow::Result;
+use anyhow::ensure;
+use storage;
 
-use crate::config::{Config, Ensemble};
+use crate::config::Config;
+use crate::config::EnsembleConfig;
 use crate::disk::RealDisk;
 
 const AFTER_HELP: &str = "\
@@ -25,21 +28,21 @@ Exit status: 0 success, 1 refused or failed, 2 bad options.";
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
     #[command(subcommand)]
-    action: Action,
+    action: RepairCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum RepairCommand {
     /// Make a member give up its history for the leader's. Its files are set aside once it has that
     #[command(after_help = "Example:\n  ringkeeper repair refill --config /etc/ringkeeper/zoo.cfg")]
-    Refill(Member),
+    Refill(MemberArgs),
     /// Let a server that has lost data go on with the sound part of its history. Acknowledged writes may be lost
     #[command(after_help = "Example:\n  ringkeeper repair overrule --config /etc/ringkeeper/zoo.cfg")]
-    Overrule(Member),
+    Overrule(MemberArgs),
 }
 
 #[derive(clap::Args)]
-struct Member {
+struct MemberArgs {
     /// The member's configuration file
     #[arg(long, short, value_name = "ZOO.CFG")]
     config: PathBuf,
@@ -50,8 +53,8 @@ struct Member {
 
 pub fn run(args: &Args) -> ExitCode {
     let outcome = match &args.action {
-        Action::Refill(member) => refill(member),
-        Action::Overrule(member) => overrule(member),
+        RepairCommand::Refill(member) => refill(member),
+        RepairCommand::Overrule(member) => overrule(member),
     };
     // The status tells the outcome even if nobody reads the words.
     let _ = match &outcome {
@@ -61,9 +64,9 @@ pub fn run(args: &Args) -> ExitCode {
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn refill(member: &Member) -> Result<String> {
+fn refill(member: &MemberArgs) -> Result<String> {
     let Config { ensemble, storage, .. } = member.load()?;
-    let Ensemble { id, membership, .. } =
+    let EnsembleConfig { id, membership, .. } =
         ensemble.context("this is a standalone server, which has no other member to copy from")?;
     ensure!(membership.voters().any(|other| other != id), "server {id} has no other voter to copy from");
     let place = std::path::absolute(&storage.data_dir)?;
@@ -75,7 +78,7 @@ fn refill(member: &Member) -> Result<String> {
     ))
 }
 
-fn overrule(member: &Member) -> Result<String> {
+fn overrule(member: &MemberArgs) -> Result<String> {
     let Config { ensemble, storage, .. } = member.load()?;
     let place = std::path::absolute(&storage.data_dir)?;
     let last = storage::overrule_loss(Arc::new(RealDisk), storage)?.with_context(|| {
@@ -93,7 +96,7 @@ fn overrule(member: &Member) -> Result<String> {
     ))
 }
 
-impl Member {
+impl MemberArgs {
     fn load(&self) -> Result<Config> {
         let config = Config::load(Some(&self.config), &self.properties)?;
         let Some(ensemble) = &config.ensemble else { return Ok(config) };

@@ -1,9 +1,8 @@
 //! How the operator's commands print and end.
 
 use std::fmt::Display;
-use std::io::{
-    Write, {self},
-};
+use std::io;
+use std::io::Write;
 use std::process::ExitCode;
 
 use serde::Serialize;
@@ -26,7 +25,7 @@ pub fn show_warnings() {
     format.with_max_level(tracing::Level::WARN).init();
 }
 
-pub fn conclude(outcome: anyhow::Result<u8>) -> ExitCode {
+pub fn exit_code(outcome: anyhow::Result<u8>) -> ExitCode {
     match outcome {
         Ok(status) => status.into(),
         Err(error) => {

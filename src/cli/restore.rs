@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use proto::Zxid;
 
-use super::inspect::{Source, When};
+use super::inspect::SourceArgs;
+use super::inspect::StopArgs;
 use super::report;
-use crate::tools::restore::{
-    Plan, {self},
-};
+use crate::tools::restore;
+use crate::tools::restore::RestorePlan;
 use crate::tools::text;
 
 const AFTER_HELP: &str = "\
@@ -27,12 +27,12 @@ Exit status: 0 success, 1 nothing was restored, 2 bad options.";
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
     #[command(flatten)]
-    source: Source,
+    source: SourceArgs,
     /// The new dataDir. It must hold no version-2 with files in it
     #[arg(long, value_name = "DIR")]
     into: PathBuf,
     #[command(flatten)]
-    when: When,
+    when: StopArgs,
     /// The highest zxid that clients have seen, if the source may be far behind it
     #[arg(long, value_name = "ZXID", value_parser = text::parse_zxid)]
     above: Option<Zxid>,
@@ -46,12 +46,12 @@ pub struct Args {
 
 pub fn run(args: &Args) -> ExitCode {
     report::show_warnings();
-    let plan = Plan {
+    let plan = RestorePlan {
         into: &args.into,
-        moment: args.when.moment(),
+        stop_at: args.when.stop_at(),
         above: args.above,
         ignore_digest: args.ignore_digest,
     };
     let restored = args.source.open().and_then(|archive| restore::restore(&archive, &plan));
-    report::conclude(restored.and_then(|restored| report::print(&restored, args.json)).map(|()| 0))
+    report::exit_code(restored.and_then(|restored| report::print(&restored, args.json)).map(|()| 0))
 }

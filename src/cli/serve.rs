@@ -29,6 +29,6 @@ pub struct Args {
     log_level: tracing::Level,
 }
 
-pub fn run(args: Args, is_withholding: bool) -> ExitCode {
-    server::run(args.config.as_deref(), &args.properties, args.log_level, is_withholding)
+pub fn run(args: Args, defers_huge_pages: bool) -> ExitCode {
+    server::run(args.config.as_deref(), &args.properties, args.log_level, defers_huge_pages)
 }

@@ -4,9 +4,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::client;
-use crate::shell::{
-    Target, {self},
-};
+use crate::shell;
+use crate::shell::ConnectTarget;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -24,7 +23,7 @@ Exit status, of the last command: 0 success, 1 failure, 2 bad options, 127 no su
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
     #[command(flatten)]
-    client: client::Options,
+    client: client::ConnectOptions,
     /// Work below this znode, as if it were the root
     #[arg(long, value_name = "PATH", default_value = "/")]
     chroot: String,
@@ -41,8 +40,8 @@ pub struct Args {
 
 impl Args {
     /// Takes zkCli's options, which have one dash, off the front of the command.
-    fn target(&self) -> Result<(Target, &[String]), String> {
-        let mut target = Target {
+    fn target(&self) -> Result<(ConnectTarget, &[String]), String> {
+        let mut target = ConnectTarget {
             client: self.client.clone(),
             chroot: shell::chroot(&self.chroot)?,
             timeout: Duration::from_millis(self.timeout.into()),
@@ -53,7 +52,7 @@ impl Args {
             words = &words[1..];
             let mut value = || words.split_off_first().ok_or(format!("{option} needs a value"));
             match option {
-                "-server" => target.aim_at(value()?)?,
+                "-server" => target.set_connect_string(value()?)?,
                 "-timeout" => {
                     let ms: u32 = value()?.parse().map_err(|_| "-timeout takes milliseconds")?;
                     target.timeout = Duration::from_millis(ms.into());

@@ -3,16 +3,19 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::ArgMatches;
+use clap::Command;
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Command};
 
 use super::local::LocalServer;
-use super::report::{
-    EXIT_FOUND_FAULTS, {self},
-};
+use super::report;
+use super::report::EXIT_FOUND_FAULTS;
 use crate::client;
 use crate::tools::http;
-use crate::tools::status::{Health, Status, Survey, hand_over};
+use crate::tools::status::EnsembleStatus;
+use crate::tools::status::Health;
+use crate::tools::status::StatusQuery;
+use crate::tools::status::hand_over;
 
 const EXIT_DOWN: u8 = 4;
 
@@ -34,7 +37,7 @@ pub struct Args {
     #[command(flatten)]
     has_servers: HasServers,
     #[command(flatten)]
-    client: client::Options,
+    client: client::ConnectOptions,
     /// Ask only the servers that are named, and look for no other members
     #[arg(long, conflicts_with = "hand_over")]
     given_only: bool,
@@ -79,8 +82,8 @@ impl clap::Args for HasServers {
     }
 }
 
-fn survey(args: &Args) -> anyhow::Result<Status> {
-    let client = client::Options { stays_plain: args.plain_client_port, ..args.client.clone() };
+fn query(args: &Args) -> anyhow::Result<EnsembleStatus> {
+    let client = client::ConnectOptions { stays_plain: args.plain_client_port, ..args.client.clone() };
     // Servers that are named may belong to another ensemble than this machine's.
     let starts_here = args.local.config.is_some() || !args.has_servers.0;
     let may_hand_over_here = args.hand_over.is_some() && args.admin.is_none();
@@ -90,16 +93,17 @@ fn survey(args: &Args) -> anyhow::Result<Status> {
         true => client.servers.starting_at(0).cloned().collect(),
         false => Vec::new(),
     };
-    let survey = Survey { client: &client, hosts, local, patience: Duration::from_secs(args.timeout.into()) };
+    let query =
+        StatusQuery { client: &client, hosts, local, timeout: Duration::from_secs(args.timeout.into()) };
     match args.hand_over {
-        Some(successor) => hand_over(&survey, successor, args.admin.as_deref(), control.as_ref()),
-        None if args.given_only => Ok(survey.take_given()),
-        None => Ok(survey.take()),
+        Some(successor) => hand_over(&query, successor, args.admin.as_deref(), control.as_ref()),
+        None if args.given_only => Ok(query.ask_given_only()),
+        None => Ok(query.ask_all()),
     }
 }
 
 pub fn run(args: &Args) -> ExitCode {
-    report::conclude(survey(args).and_then(|status| {
+    report::exit_code(query(args).and_then(|status| {
         report::print(&status, args.json)?;
         Ok(match status.health {
             Health::Whole => 0,

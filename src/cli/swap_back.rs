@@ -1,13 +1,15 @@
 //! `ringkeeper swap-back`: gives every session the password that ZooKeeper will check.
 
-use std::io::{
-    Write as _, {self},
-};
+use std::io;
+use std::io::Write as _;
 use std::process::ExitCode;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::time::Instant;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::Context as _;
+use anyhow::Result;
+use anyhow::bail;
 
 use super::local::LocalServer;
 use crate::tools::progress;

@@ -3,33 +3,43 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use proto::{DecodeError, ErrorCode, Reader, Stat};
+use proto::DecodeError;
+use proto::ErrorCode;
+use proto::Reader;
+use proto::Stat;
 
-use super::{Connection, Error, Event, Host, Message, Options, Request, Session};
-use crate::security::sasl::Service;
+use super::ClientSession;
+use super::ConnectOptions;
+use super::Error;
+use super::Host;
+use super::ServerMessage;
+use super::WatchedEvent;
+use super::ZkConnection;
+use super::ZkRequest;
+use crate::security::sasl::SaslService;
 
 pub(super) const MAX_WAITING_EVENTS: usize = 1 << 20;
 /// A batch is small enough for the socket to take it while the server is held up by unread replies.
 const BATCH_BYTES: usize = 64 << 10;
 
-/// A session on one server. After any error but `Refused`, connect again with [`Client::session`].
-pub struct Client {
-    connection: Connection,
-    events: VecDeque<Event<'static>>,
+/// A session on one server. After any error but `Refused`, connect again with [`ZkClient::session`].
+pub struct ZkClient {
+    connection: ZkConnection,
+    events: VecDeque<WatchedEvent<'static>>,
 }
 
-impl Client {
+impl ZkClient {
     /// Opens or resumes `session` on the first host that will have it, trying each once from
-    /// number `first` on, for `patience` a step. Later calls wait as long as the session lasts.
+    /// number `first` on, for `step_timeout` a step. Later calls wait as long as the session lasts.
     pub fn connect(
-        options: &Options,
+        options: &ConnectOptions,
         first: usize,
-        session: &Session,
-        patience: Duration,
+        session: &ClientSession,
+        step_timeout: Duration,
     ) -> Result<Self, Error> {
         let mut failure = Error::Closed;
         for host in options.servers.starting_at(first) {
-            match Self::connect_to(options, host, session, patience) {
+            match Self::connect_to(options, host, session, step_timeout) {
                 Ok(client) => return Ok(client),
                 Err(error @ (Error::Expired | Error::Refused(_))) => return Err(error),
                 Err(error) => failure = error,
@@ -39,56 +49,56 @@ impl Client {
     }
 
     fn connect_to(
-        options: &Options,
+        options: &ConnectOptions,
         host: &Host,
-        session: &Session,
-        patience: Duration,
+        session: &ClientSession,
+        step_timeout: Duration,
     ) -> Result<Self, Error> {
-        let (stream, tls) = host.open(options.tls(), patience)?.into_parts()?;
-        let connection = Connection::handshake_within(stream, tls, session.clone())?;
+        let (stream, tls) = host.open(options.tls(), step_timeout)?.into_parts()?;
+        let connection = ZkConnection::handshake_within(stream, tls, session.clone())?;
         let timeout = Some(connection.session().timeout);
         connection.stream().set_read_timeout(timeout)?;
         connection.stream().set_write_timeout(timeout)?;
         let mut client = Self { connection, events: VecDeque::new() };
         if let Some(sasl) = &options.login.sasl {
-            sasl.authenticate(Service::CLIENTS, &host.name, |token| {
-                client.call(&Request::Sasl(token), |body| Ok(body.buffer()?.unwrap_or_default().to_vec()))
+            sasl.authenticate(SaslService::CLIENTS, &host.name, |token| {
+                client.call(&ZkRequest::Sasl(token), |body| Ok(body.buffer()?.unwrap_or_default().to_vec()))
             })?;
         }
         if let Some(credential) = &options.login.auth {
-            client.call(&Request::Auth(credential), |_| Ok(()))?;
+            client.call(&ZkRequest::Auth(credential), |_| Ok(()))?;
         }
         Ok(client)
     }
 
-    pub fn session(&self) -> &Session {
+    pub fn session(&self) -> &ClientSession {
         self.connection.session()
     }
 
-    pub fn into_connection(self) -> Connection {
+    pub fn into_connection(self) -> ZkConnection {
         self.connection
     }
 
     pub fn create(&mut self, path: &str, data: &[u8]) -> Result<(), Error> {
-        self.call(&Request::create(path, data), |_| Ok(()))
+        self.call(&ZkRequest::create(path, data), |_| Ok(()))
     }
 
     pub fn delete(&mut self, path: &str) -> Result<(), Error> {
-        self.call(&Request::delete(path), |_| Ok(()))
+        self.call(&ZkRequest::delete(path), |_| Ok(()))
     }
 
     pub fn get(&mut self, path: &str, watch: bool) -> Result<(Option<Vec<u8>>, Stat), Error> {
-        self.call(&Request::GetData { path, watch }, |body| {
+        self.call(&ZkRequest::GetData { path, watch }, |body| {
             Ok((body.buffer()?.map(<[u8]>::to_vec), Stat::decode(body)?))
         })
     }
 
     pub fn set(&mut self, path: &str, data: &[u8]) -> Result<Stat, Error> {
-        self.call(&Request::set(path, data), Stat::decode)
+        self.call(&ZkRequest::set(path, data), Stat::decode)
     }
 
     pub fn sync(&mut self, path: &str) -> Result<(), Error> {
-        self.call(&Request::Sync { path }, |_| Ok(()))
+        self.call(&ZkRequest::Sync { path }, |_| Ok(()))
     }
 
     /// Keeps the session alive without waiting; the next call passes over the answer.
@@ -98,7 +108,7 @@ impl Client {
     }
 
     pub fn close(mut self) -> Result<(), Error> {
-        self.call(&Request::CLOSE, |_| Ok(()))
+        self.call(&ZkRequest::CLOSE, |_| Ok(()))
     }
 
     /// Takes in the events that have arrived, without waiting. Says whether anything had come.
@@ -107,7 +117,7 @@ impl Client {
         let filled = self.connection.fill();
         self.connection.stream().set_nonblocking(false)?;
         while let Some(message) = self.connection.pop()? {
-            if let Message::Event(event) = message {
+            if let ServerMessage::Event(event) = message {
                 keep(event, &mut self.events)?;
             }
         }
@@ -115,14 +125,14 @@ impl Client {
     }
 
     /// The oldest watch event that arrived during earlier calls.
-    pub fn take_event(&mut self) -> Option<Event<'static>> {
+    pub fn take_event(&mut self) -> Option<WatchedEvent<'static>> {
         self.events.pop_front()
     }
 
     /// Sends many requests in batches, and gives each one's code to `on_reply`, in order.
     pub fn pipeline<'a>(
         &mut self,
-        mut requests: impl Iterator<Item = Request<'a>>,
+        mut requests: impl Iterator<Item = ZkRequest<'a>>,
         mut on_reply: impl FnMut(ErrorCode),
     ) -> Result<(), Error> {
         loop {
@@ -148,7 +158,7 @@ impl Client {
 
     pub fn call<T>(
         &mut self,
-        request: &Request<'_>,
+        request: &ZkRequest<'_>,
         decode: impl FnOnce(&mut Reader<'_>) -> Result<T, DecodeError>,
     ) -> Result<T, Error> {
         self.connection.queue(request);
@@ -156,7 +166,7 @@ impl Client {
     }
 
     /// It is sent by [`Self::flush`], or when something is next awaited.
-    pub fn queue(&mut self, request: &Request<'_>) {
+    pub fn queue(&mut self, request: &ZkRequest<'_>) {
         self.connection.queue(request);
     }
 
@@ -165,15 +175,15 @@ impl Client {
     }
 
     /// Waits for the next watch event. A reply that came first would be lost, so that is an error.
-    pub fn await_event(&mut self) -> Result<Event<'static>, Error> {
+    pub fn await_event(&mut self) -> Result<WatchedEvent<'static>, Error> {
         loop {
             if let Some(event) = self.take_event() {
                 return Ok(event);
             }
             match self.connection.receive()? {
-                Message::Event(event) => keep(event, &mut self.events)?,
-                Message::Reply(reply) => return Err(Error::OutOfOrder(reply.xid)),
-                Message::Pong => {}
+                ServerMessage::Event(event) => keep(event, &mut self.events)?,
+                ServerMessage::Reply(reply) => return Err(Error::OutOfOrder(reply.xid)),
+                ServerMessage::Pong => {}
             }
         }
     }
@@ -185,20 +195,23 @@ impl Client {
     ) -> Result<T, Error> {
         loop {
             match self.connection.receive()? {
-                Message::Reply(reply) => {
+                ServerMessage::Reply(reply) => {
                     return Ok(decode(&mut Reader::new(reply.outcome.map_err(Error::Refused)?))?);
                 }
-                Message::Event(event) => keep(event, &mut self.events)?,
-                Message::Pong => {}
+                ServerMessage::Event(event) => keep(event, &mut self.events)?,
+                ServerMessage::Pong => {}
             }
         }
     }
 }
 
-fn keep(Event { kind, zxid, path }: Event<'_>, events: &mut VecDeque<Event<'static>>) -> Result<(), Error> {
+fn keep(
+    WatchedEvent { kind, zxid, path }: WatchedEvent<'_>,
+    events: &mut VecDeque<WatchedEvent<'static>>,
+) -> Result<(), Error> {
     if events.len() == MAX_WAITING_EVENTS {
         return Err(Error::TooManyEvents);
     }
-    events.push_back(Event { kind, zxid, path: path.into_owned().into() });
+    events.push_back(WatchedEvent { kind, zxid, path: path.into_owned().into() });
     Ok(())
 }

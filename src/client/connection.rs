@@ -1,26 +1,32 @@
 //! One connection's buffers and the order of its replies.
 
-use std::io::{
-    ErrorKind, Read, Write, {self},
-};
+use std::io;
+use std::io::ErrorKind;
+use std::io::Read;
+use std::io::Write;
 
 use bytes::BufMut;
-use proto::{OpCode, Put};
+use proto::OpCode;
+use proto::Put;
 
-use super::inbox::Inbox;
+use super::ClientSession;
+use super::Error;
+use super::ServerMessage;
+use super::Stream;
+use super::ZkRequest;
+use super::inbox::FrameReader;
 use super::message::PING_XID;
-use super::{Error, Message, Request, Session, Stream};
 use crate::security::tls::Records;
 
 /// What one read may bring over TLS.
 const CIPHER_BYTES: usize = 32 << 10;
 
 /// Any number of requests may be in flight. Only `flush` and `fill` touch the stream.
-pub struct Connection<S = Stream> {
+pub struct ZkConnection<S = Stream> {
     stream: S,
     tls: Option<Box<Records>>,
-    session: Session,
-    inbox: Inbox,
+    session: ClientSession,
+    inbox: FrameReader,
     outbox: Vec<u8>,
     /// With TLS, this is sent, and `outbox` holds what is not yet encrypted.
     sealed: Vec<u8>,
@@ -37,30 +43,30 @@ fn xid_after(xid: i32) -> i32 {
 
 /// Its buffer is kept off the stack of a plain connection.
 #[inline(never)]
-fn open(tls: &mut Records, stream: &mut impl Read, inbox: &mut Inbox) -> io::Result<usize> {
+fn open(tls: &mut Records, stream: &mut impl Read, inbox: &mut FrameReader) -> io::Result<usize> {
     let mut cipher = [0; CIPHER_BYTES];
     let count = stream.read(&mut cipher)?;
     tls.open(&cipher[..count], inbox).map(|_| count)
 }
 
-impl<S: Read + Write> Connection<S> {
+impl<S: Read + Write> ZkConnection<S> {
     /// Opens or resumes `session` over a blocking stream.
-    pub fn handshake(stream: S, session: Session) -> Result<Self, Error> {
+    pub fn handshake(stream: S, session: ClientSession) -> Result<Self, Error> {
         Self::handshake_within(stream, None, session)
     }
 
     pub(super) fn handshake_within(
         stream: S,
         tls: Option<Box<Records>>,
-        session: Session,
+        session: ClientSession,
     ) -> Result<Self, Error> {
         let mut outbox = Vec::new();
-        outbox.put_framed(|out| session.encode_hello(out));
-        let (inbox, sealed) = (Inbox::new(), Vec::new());
+        outbox.put_framed(|out| session.encode_connect_request(out));
+        let (inbox, sealed) = (FrameReader::new(), Vec::new());
         let mut this =
             Self { stream, tls, session, inbox, outbox, sealed, written: 0, last_sent: 0, last_answered: 0 };
         this.await_frame()?;
-        this.session.accept_welcome(this.inbox.pop()?.expect("a frame was awaited"))?;
+        this.session.accept_connect_response(this.inbox.pop()?.expect("a frame was awaited"))?;
         Ok(this)
     }
 
@@ -68,12 +74,12 @@ impl<S: Read + Write> Connection<S> {
         &self.stream
     }
 
-    pub fn session(&self) -> &Session {
+    pub fn session(&self) -> &ClientSession {
         &self.session
     }
 
     #[inline]
-    pub fn queue(&mut self, request: &Request<'_>) {
+    pub fn queue(&mut self, request: &ZkRequest<'_>) {
         self.last_sent = xid_after(self.last_sent);
         self.outbox.put_framed(|out| request.encode(self.last_sent, out));
     }
@@ -136,10 +142,10 @@ impl<S: Read + Write> Connection<S> {
 
     /// The next message that has already been read. A reply is to the oldest open request.
     #[inline]
-    pub fn pop(&mut self) -> Result<Option<Message<'_>>, Error> {
+    pub fn pop(&mut self) -> Result<Option<ServerMessage<'_>>, Error> {
         let Some(frame) = self.inbox.pop()? else { return Ok(None) };
-        let message = Message::decode(frame)?;
-        if let Message::Reply(reply) = &message {
+        let message = ServerMessage::decode(frame)?;
+        if let ServerMessage::Reply(reply) = &message {
             if self.last_answered == self.last_sent || reply.xid != xid_after(self.last_answered) {
                 return Err(Error::OutOfOrder(reply.xid));
             }
@@ -150,7 +156,7 @@ impl<S: Read + Write> Connection<S> {
     }
 
     /// On a blocking stream: sends what is queued and waits for a message.
-    pub fn receive(&mut self) -> Result<Message<'_>, Error> {
+    pub fn receive(&mut self) -> Result<ServerMessage<'_>, Error> {
         self.await_frame()?;
         Ok(self.pop()?.expect("a frame was awaited"))
     }

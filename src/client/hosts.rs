@@ -1,12 +1,14 @@
 //! Connect strings.
 
 use std::fmt;
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
+use std::net::ToSocketAddrs;
 use std::str::FromStr;
 use std::time::Duration;
 
 use super::Error;
-use crate::security::tls::{Context, Stream};
+use crate::security::tls::BlockingStream;
+use crate::security::tls::TlsContext;
 
 const DEFAULT_PORT: u16 = 2181;
 
@@ -28,21 +30,21 @@ impl Hosts {
 }
 
 impl Host {
-    /// A blocking stream, on which each step may take `patience`.
-    pub fn open(&self, tls: Option<&Context>, patience: Duration) -> Result<Stream, Error> {
-        let socket = self.dial(patience)?;
-        socket.set_read_timeout(Some(patience))?;
-        socket.set_write_timeout(Some(patience))?;
-        let mut stream = Stream::new(socket, None);
+    /// A blocking stream, on which each step may take `step_timeout`.
+    pub fn open(&self, tls: Option<&TlsContext>, step_timeout: Duration) -> Result<BlockingStream, Error> {
+        let socket = self.dial(step_timeout)?;
+        socket.set_read_timeout(Some(step_timeout))?;
+        socket.set_write_timeout(Some(step_timeout))?;
+        let mut stream = BlockingStream::new(socket, None);
         tls.map(|context| stream.dial_tls(context, &self.name)).transpose()?;
         Ok(stream)
     }
 
     /// Looks the name up afresh, as addresses change when servers are replaced.
-    fn dial(&self, patience: Duration) -> Result<TcpStream, Error> {
+    fn dial(&self, step_timeout: Duration) -> Result<TcpStream, Error> {
         let mut dialled = Err(std::io::Error::other("the name has no address"));
         for address in (self.name.as_str(), self.port).to_socket_addrs()? {
-            dialled = dialled.or_else(|_| TcpStream::connect_timeout(&address, patience));
+            dialled = dialled.or_else(|_| TcpStream::connect_timeout(&address, step_timeout));
         }
         let stream = dialled?;
         stream.set_nodelay(true)?;

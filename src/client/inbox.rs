@@ -1,8 +1,8 @@
 //! Cuts a stream into frames.
 
-use std::io::{
-    Read, Write, {self},
-};
+use std::io;
+use std::io::Read;
+use std::io::Write;
 
 use proto::DecodeError;
 
@@ -12,13 +12,13 @@ const FIRST_SIZE: usize = 1 << 10;
 /// Up to here the buffer grows whenever a read fills it, so that a burst takes one system call.
 const BURST_SIZE: usize = 256 << 10;
 
-pub(super) struct Inbox {
+pub(super) struct FrameReader {
     bytes: Vec<u8>,
     start: usize,
     end: usize,
 }
 
-impl Inbox {
+impl FrameReader {
     pub(super) fn new() -> Self {
         Self { bytes: vec![0; FIRST_SIZE], start: 0, end: 0 }
     }
@@ -61,7 +61,7 @@ impl Inbox {
 }
 
 /// For bytes that have been read already.
-impl Write for Inbox {
+impl Write for FrameReader {
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<usize> {
         self.fill(&mut bytes)
     }

@@ -6,20 +6,24 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::ArgMatches;
+use clap::Args;
+use clap::Command;
+use clap::FromArgMatches;
 
 use crate::config;
-use crate::security::sasl::{Initiator, Jaas};
-use crate::security::tls::{
-    Password, Store, {self},
-};
+use crate::security::sasl::Jaas;
+use crate::security::sasl::SaslInitiator;
+use crate::security::tls;
+use crate::security::tls::StoreFile;
+use crate::security::tls::StorePassword;
 
 /// Its files are read with the command line, so one that cannot be used is a bad option.
 #[derive(Clone, Debug, Default)]
 pub struct Login {
     pub auth: Option<Credential>,
-    pub tls: Option<Arc<tls::Context>>,
-    pub sasl: Option<Arc<Initiator>>,
+    pub tls: Option<Arc<tls::TlsContext>>,
+    pub sasl: Option<Arc<SaslInitiator>>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -31,7 +35,7 @@ pub struct Credential {
 const HEADING: &str = "Security";
 
 #[derive(Args)]
-struct Flags {
+struct LoginArgs {
     /// Who to be, such as digest:user:password. Other users can see arguments, but not the variable
     #[arg(long, env = "RINGKEEPER_AUTH", hide_env_values = true, value_name = "SCHEME:CREDENTIAL")]
     #[arg(help_heading = HEADING)]
@@ -65,10 +69,10 @@ struct Flags {
     server_principal: Option<String>,
 }
 
-impl Flags {
+impl LoginArgs {
     fn load(self) -> anyhow::Result<Login> {
         let store = |path: Option<PathBuf>, password: Option<String>| {
-            path.map(|path| Store { path, password: Password::Text(password.unwrap_or_default()) })
+            path.map(|path| StoreFile { path, password: StorePassword::Text(password.unwrap_or_default()) })
         };
         let settings = tls::Settings {
             key_store: store(self.key_store, self.key_store_password),
@@ -81,13 +85,13 @@ impl Flags {
             let read = || {
                 let jaas = Jaas::parse(&text, config::jvm_property)?;
                 let section = jaas.section(name).with_context(|| format!("it has no section {name:?}"))?;
-                anyhow::Ok(Arc::new(Initiator::new(section, self.server_principal)?))
+                anyhow::Ok(Arc::new(SaslInitiator::new(section, self.server_principal)?))
             };
             read().with_context(|| format!("cannot use {path:?}"))
         };
         Ok(Login {
             auth: self.auth,
-            tls: settings.trust_store.is_some().then(|| tls::Context::new(settings)).transpose()?,
+            tls: settings.trust_store.is_some().then(|| tls::TlsContext::new(settings)).transpose()?,
             sasl: self.jaas.map(log_in).transpose()?,
         })
     }
@@ -96,7 +100,7 @@ impl Flags {
 impl FromArgMatches for Login {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let refusal = |error| clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("{error:#}"));
-        Flags::from_arg_matches(matches)?.load().map_err(refusal)
+        LoginArgs::from_arg_matches(matches)?.load().map_err(refusal)
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -106,11 +110,11 @@ impl FromArgMatches for Login {
 
 impl Args for Login {
     fn augment_args(command: Command) -> Command {
-        Flags::augment_args(command)
+        LoginArgs::augment_args(command)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
-        Flags::augment_args_for_update(command)
+        LoginArgs::augment_args_for_update(command)
     }
 }
 

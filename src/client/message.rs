@@ -4,19 +4,31 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use bytes::BufMut;
-use proto::connect::{ConnectRequest, ConnectResponse};
+use proto::Acl;
+use proto::DecodeError;
+use proto::ErrorCode;
+use proto::EventKind;
+use proto::OpCode;
+use proto::Put;
+use proto::Reader;
+use proto::SessionId;
+use proto::Zxid;
+use proto::connect::ConnectRequest;
+use proto::connect::ConnectResponse;
 use proto::read::WatcherType;
-use proto::write::{ANY_VERSION, Create, Write};
-use proto::{Acl, DecodeError, ErrorCode, EventKind, OpCode, Put, Reader, SessionId, Zxid};
+use proto::write::ANY_VERSION;
+use proto::write::Create;
+use proto::write::Write;
 
-use super::{Credential, Error};
+use super::Credential;
+use super::Error;
 
 const EVENT_XID: i32 = -1;
 pub(super) const PING_XID: i32 = -2;
 
 /// All that a client needs to resume on another connection.
 #[derive(Clone)]
-pub struct Session {
+pub struct ClientSession {
     pub id: SessionId,
     /// What the server granted; before the handshake, what to ask for.
     pub timeout: Duration,
@@ -26,7 +38,7 @@ pub struct Session {
     password: Vec<u8>,
 }
 
-impl Session {
+impl ClientSession {
     /// Asks for a new session.
     pub fn request(timeout: Duration) -> Self {
         Self {
@@ -38,31 +50,31 @@ impl Session {
         }
     }
 
-    pub(super) fn encode_hello(&self, out: &mut Vec<u8>) {
-        let hello = ConnectRequest {
+    pub(super) fn encode_connect_request(&self, out: &mut Vec<u8>) {
+        let request = ConnectRequest {
             last_zxid_seen: self.last_zxid,
             timeout_ms: i32::try_from(self.timeout.as_millis()).unwrap_or(i32::MAX),
             session: self.id,
             password: &self.password,
             read_only: Some(self.accepts_read_only),
         };
-        hello.encode(out);
+        request.encode(out);
     }
 
-    pub(super) fn accept_welcome(&mut self, frame: &[u8]) -> Result<(), Error> {
-        let welcome = ConnectResponse::decode(frame)?;
-        if welcome.timeout_ms <= 0 {
+    pub(super) fn accept_connect_response(&mut self, frame: &[u8]) -> Result<(), Error> {
+        let response = ConnectResponse::decode(frame)?;
+        if response.timeout_ms <= 0 {
             return Err(Error::Expired);
         }
-        self.id = welcome.session;
-        self.password = welcome.password.to_vec();
-        self.timeout = Duration::from_millis(welcome.timeout_ms as u64);
+        self.id = response.session;
+        self.password = response.password.to_vec();
+        self.timeout = Duration::from_millis(response.timeout_ms as u64);
         Ok(())
     }
 }
 
 #[derive(Clone, Debug)]
-pub enum Request<'a> {
+pub enum ZkRequest<'a> {
     GetData {
         path: &'a str,
         watch: bool,
@@ -107,7 +119,7 @@ pub enum Request<'a> {
     Sasl(&'a [u8]),
 }
 
-impl<'a> Request<'a> {
+impl<'a> ZkRequest<'a> {
     pub const CLOSE: Self = Self::Write(Write::CloseSession);
 
     /// A persistent znode that is open to all.
@@ -131,23 +143,23 @@ impl<'a> Request<'a> {
     pub(super) fn encode(&self, xid: i32, out: &mut Vec<u8>) {
         out.put_i32(xid);
         match self {
-            Self::GetData { path, watch } => about(OpCode::GetData, path, out).put_bool(*watch),
-            Self::Sync { path } => _ = about(OpCode::Sync, path, out),
+            Self::GetData { path, watch } => with_path(OpCode::GetData, path, out).put_bool(*watch),
+            Self::Sync { path } => _ = with_path(OpCode::Sync, path, out),
             Self::Write(write) => {
                 out.put_i32(write.opcode() as i32);
                 write.encode(out);
             }
-            Self::Exists { path, watch } => about(OpCode::Exists, path, out).put_bool(*watch),
-            Self::GetChildren { path, watch } => about(OpCode::GetChildren2, path, out).put_bool(*watch),
-            Self::GetAcl { path } => _ = about(OpCode::GetAcl, path, out),
-            Self::CountDescendants { path } => _ = about(OpCode::GetAllChildrenNumber, path, out),
-            Self::GetEphemerals { prefix } => _ = about(OpCode::GetEphemerals, prefix, out),
+            Self::Exists { path, watch } => with_path(OpCode::Exists, path, out).put_bool(*watch),
+            Self::GetChildren { path, watch } => with_path(OpCode::GetChildren2, path, out).put_bool(*watch),
+            Self::GetAcl { path } => _ = with_path(OpCode::GetAcl, path, out),
+            Self::CountDescendants { path } => _ = with_path(OpCode::GetAllChildrenNumber, path, out),
+            Self::GetEphemerals { prefix } => _ = with_path(OpCode::GetEphemerals, prefix, out),
             Self::WhoAmI => out.put_i32(OpCode::WhoAmI as i32),
             Self::AddWatch { path, recursive } => {
-                about(OpCode::AddWatch, path, out).put_i32((*recursive).into())
+                with_path(OpCode::AddWatch, path, out).put_i32((*recursive).into())
             }
             Self::RemoveWatches { path, which } => {
-                about(OpCode::RemoveWatches, path, out).put_i32(match which {
+                with_path(OpCode::RemoveWatches, path, out).put_i32(match which {
                     WatcherType::Children => 1,
                     WatcherType::Data => 2,
                     WatcherType::Any => 3,
@@ -180,21 +192,21 @@ impl<'a> Request<'a> {
 
 /// Begins a request whose first field is a path.
 #[inline]
-fn about<'o>(opcode: OpCode, path: &str, out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
+fn with_path<'o>(opcode: OpCode, path: &str, out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
     out.put_i32(opcode as i32);
     out.put_text(path);
     out
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Message<'a> {
-    Reply(Reply<'a>),
-    Event(Event<'a>),
+pub enum ServerMessage<'a> {
+    Reply(ZkReply<'a>),
+    Event(WatchedEvent<'a>),
     Pong,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Reply<'a> {
+pub struct ZkReply<'a> {
     pub xid: i32,
     pub zxid: Zxid,
     /// The body, or why there is none.
@@ -202,14 +214,14 @@ pub struct Reply<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Event<'a> {
+pub struct WatchedEvent<'a> {
     pub kind: EventKind,
     /// Of the txn that caused it, or -1.
     pub zxid: Zxid,
     pub path: Cow<'a, str>,
 }
 
-impl<'a> Message<'a> {
+impl<'a> ServerMessage<'a> {
     #[inline]
     pub(super) fn decode(frame: &'a [u8]) -> Result<Self, DecodeError> {
         let mut input = Reader::new(frame);
@@ -219,16 +231,16 @@ impl<'a> Message<'a> {
             (EVENT_XID, _) => {
                 let (code, _state) = (input.i32()?, input.i32()?);
                 let unknown = DecodeError::BadValue("the type of an event", code.into());
-                Self::Event(Event {
+                Self::Event(WatchedEvent {
                     kind: EventKind::from_code(code).ok_or(unknown)?,
                     zxid,
                     path: input.text()?,
                 })
             }
-            (_, 0) => Self::Reply(Reply { xid, zxid, outcome: Ok(input.rest()) }),
+            (_, 0) => Self::Reply(ZkReply { xid, zxid, outcome: Ok(input.rest()) }),
             _ => {
                 let unknown = DecodeError::BadValue("an error code", code.into());
-                Self::Reply(Reply { xid, zxid, outcome: Err(ErrorCode::from_code(code).ok_or(unknown)?) })
+                Self::Reply(ZkReply { xid, zxid, outcome: Err(ErrorCode::from_code(code).ok_or(unknown)?) })
             }
         })
     }

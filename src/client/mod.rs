@@ -1,6 +1,6 @@
 //! A small client for any server that speaks ZooKeeper's protocol, for ringkeeper's own commands.
 //!
-//! [`Connection`] frames and orders messages over any stream, blocking or not. [`Client`] adds
+//! [`ZkConnection`] frames and orders messages over any stream, blocking or not. [`ZkClient`] adds
 //! dialling and blocking, typed calls.
 
 mod calls;
@@ -15,13 +15,21 @@ mod tests;
 
 use std::io;
 
-pub use calls::Client;
-pub use connection::Connection;
-pub use hosts::{Host, Hosts};
-pub use login::{Credential, Login};
-pub use message::{Event, Message, Reply, Request, Session};
-pub use options::{Options, Stream};
-use proto::{DecodeError, ErrorCode};
+pub use calls::ZkClient;
+pub use connection::ZkConnection;
+pub use hosts::Host;
+pub use hosts::Hosts;
+pub use login::Credential;
+pub use login::Login;
+pub use message::ClientSession;
+pub use message::ServerMessage;
+pub use message::WatchedEvent;
+pub use message::ZkReply;
+pub use message::ZkRequest;
+pub use options::ConnectOptions;
+pub use options::Stream;
+use proto::DecodeError;
+use proto::ErrorCode;
 
 use crate::security::sasl::SaslError;
 
@@ -49,7 +57,10 @@ pub enum Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        use io::ErrorKind::{BrokenPipe, ConnectionReset, TimedOut, WouldBlock};
+        use io::ErrorKind::BrokenPipe;
+        use io::ErrorKind::ConnectionReset;
+        use io::ErrorKind::TimedOut;
+        use io::ErrorKind::WouldBlock;
         match error.kind() {
             BrokenPipe | ConnectionReset => Self::Closed,
             TimedOut | WouldBlock => Self::TimedOut,

@@ -1,11 +1,15 @@
 //! How to reach servers: the one place for the stream and the options that commands share.
 
-use std::io::{Read, Write};
+use std::io::Read;
+use std::io::Write;
 use std::net::TcpStream;
 use std::time::Duration;
 
-use super::{Error, Host, Hosts, Login};
-use crate::security::tls::Context;
+use super::Error;
+use super::Host;
+use super::Hosts;
+use super::Login;
+use crate::security::tls::TlsContext;
 
 /// Far above the answer to any word that we send.
 const MAX_WORD_ANSWER: u64 = 16 << 20;
@@ -14,7 +18,7 @@ pub type Stream = TcpStream;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "connection")]
-pub struct Options {
+pub struct ConnectOptions {
     /// Connect string
     #[arg(short, long, alias = "server", default_value = "127.0.0.1:2181", value_name = "HOST:PORT,...")]
     pub servers: Hosts,
@@ -25,7 +29,7 @@ pub struct Options {
     pub stays_plain: bool,
 }
 
-impl Options {
+impl ConnectOptions {
     pub fn new(servers: Hosts) -> Self {
         Self { servers, login: Login::default(), stays_plain: false }
     }
@@ -35,13 +39,13 @@ impl Options {
         Self { servers, ..self.clone() }
     }
 
-    pub fn tls(&self) -> Option<&Context> {
+    pub fn tls(&self) -> Option<&TlsContext> {
         self.login.tls.as_deref().filter(|_| !self.stays_plain)
     }
 
     /// Sends a four-letter word, and gives the answer.
-    pub fn ask(&self, host: &Host, word: &str, patience: Duration) -> Result<String, Error> {
-        let (mut stream, mut answer) = (host.open(self.tls(), patience)?, Vec::new());
+    pub fn ask(&self, host: &Host, word: &str, step_timeout: Duration) -> Result<String, Error> {
+        let (mut stream, mut answer) = (host.open(self.tls(), step_timeout)?, Vec::new());
         stream.write_all(word.as_bytes())?;
         stream.take(MAX_WORD_ANSWER).read_to_end(&mut answer)?;
         Ok(String::from_utf8_lossy(&answer).into_owned())

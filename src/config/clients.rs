@@ -3,12 +3,15 @@
 use proto::time::Millis;
 use state::acl::AclPolicy;
 
-use super::source::{INT_MAX, Source};
-use super::{ConfigError, security};
-use crate::shard::{Settings, Throttle};
+use super::ConfigError;
+use super::security;
+use super::source::ConfigSource;
+use super::source::INT_MAX;
+use crate::shard::Settings;
+use crate::shard::Throttle;
 
 pub(super) fn settings(
-    source: &mut Source,
+    source: &mut ConfigSource,
     tick_ms: u64,
     policy: &AclPolicy,
 ) -> Result<Settings, ConfigError> {
@@ -42,12 +45,12 @@ pub(super) fn settings(
     })
 }
 
-fn session_timeout(source: &mut Source, key: &str, default_ms: u64) -> Result<i32, ConfigError> {
+fn session_timeout(source: &mut ConfigSource, key: &str, default_ms: u64) -> Result<i32, ConfigError> {
     let given = source.key(key).number(-1..=INT_MAX)?.filter(|&ms| ms != -1);
     Ok(given.unwrap_or(default_ms.try_into().unwrap_or(i32::MAX)))
 }
 
-fn throttle(source: &mut Source) -> Result<Throttle, ConfigError> {
+fn throttle(source: &mut ConfigSource) -> Result<Throttle, ConfigError> {
     let drop_stale = source.property("request_throttle_drop_stale").boolean(true)?;
     let latency_check = source.property("request_stale_latency_check").boolean(false)?;
     let threshold = source.property("largeRequestThreshold").limit(-1)?;

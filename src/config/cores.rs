@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::ConfigError;
-use super::source::Source;
+use super::source::ConfigSource;
 
 const MAX_SHARDS: i64 = 1024;
 const MAX_CORE: usize = 1023;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cores {
+pub struct CoreConfig {
     pub shards: Option<usize>,
     /// Shards take these in turn. Empty leaves the choice to the server.
     pub shard_cores: Vec<usize>,
@@ -19,8 +19,8 @@ pub struct Cores {
     pub commit_spin: Option<Duration>,
 }
 
-impl Cores {
-    pub(super) fn read(source: &mut Source) -> Result<Self, ConfigError> {
+impl CoreConfig {
+    pub(super) fn read(source: &mut ConfigSource) -> Result<Self, ConfigError> {
         let list = source.ours("ringkeeper.shardCores");
         let list = list.parsed("a list of cores, such as 2,4-7", parse_list)?;
         Ok(Self {
@@ -37,7 +37,7 @@ impl Cores {
 }
 
 /// How long a thread that has run out of work looks for more before it sleeps.
-pub(super) fn spin(source: &mut Source) -> Result<Duration, ConfigError> {
+pub(super) fn spin(source: &mut ConfigSource) -> Result<Duration, ConfigError> {
     let micros = source.ours("ringkeeper.spinMicros").number(0..=1_000_000)?;
     Ok(Duration::from_micros(micros.unwrap_or(0)))
 }

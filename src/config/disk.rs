@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 
 use state::tree;
-use storage::{Compression, Settings};
+use storage::Compression;
+use storage::Settings;
 
 use super::ConfigError;
-use super::source::{INT_MAX, Source};
+use super::source::ConfigSource;
+use super::source::INT_MAX;
 
 /// The most KiB that still count in bytes.
 const MAX_KIB: i64 = i64::MAX >> 10;
 
 pub(super) fn settings(
-    source: &mut Source,
+    source: &mut ConfigSource,
     data_dir: PathBuf,
     ensemble: bool,
 ) -> Result<Settings, ConfigError> {
@@ -49,12 +51,16 @@ pub(super) fn settings(
 }
 
 /// Given in KiB, and off at zero or less.
-fn size_limit(source: &mut Source, key: &str, default: Option<u64>) -> Result<Option<u64>, ConfigError> {
+fn size_limit(
+    source: &mut ConfigSource,
+    key: &str,
+    default: Option<u64>,
+) -> Result<Option<u64>, ConfigError> {
     let kib = source.property(key).number::<i64>(-MAX_KIB..=MAX_KIB)?;
     Ok(kib.map_or(default, |kib| (kib > 0).then_some((kib as u64) << 10)))
 }
 
-fn compression(source: &mut Source) -> Compression {
+fn compression(source: &mut ConfigSource) -> Compression {
     let key = "snapshot.compression.method";
     match source.property(key).text().map(|name| name.to_lowercase()).as_deref() {
         None | Some("") => Compression::None,

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{
-    Read, {self},
-};
+use std::io;
+use std::io::Read;
 use std::path::Path;
 
-use java_properties::{LineContent, PropertiesIter};
+use java_properties::LineContent;
+use java_properties::PropertiesIter;
 
 use super::ConfigError;
 

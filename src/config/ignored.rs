@@ -1,6 +1,6 @@
 //! What to say of the keys that nothing has read. Their values may be secrets, and are never shown.
 
-use super::source::Source;
+use super::source::ConfigSource;
 
 /// Beginnings of keys that tune ZooKeeper's own threads, queues and caches.
 const JVM_TUNING: &[&str] = &[
@@ -75,7 +75,7 @@ const ABSENT: &[(&str, &str)] = &[
 ];
 
 /// Returns all of the source's warnings.
-pub(super) fn finish(mut source: Source) -> Vec<String> {
+pub(super) fn finish(mut source: ConfigSource) -> Vec<String> {
     for key in source.file.keys() {
         let reason = match key.strip_prefix("zookeeper.") {
             Some(_) => "ZooKeeper does too; in the file, leave out \"zookeeper.\"",

@@ -1,13 +1,17 @@
 //! Single settings for scripts, which must be able to stop or ask a server without reading its secrets.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::path::PathBuf;
 
 use proto::membership::Address;
 
-use super::members::Members;
-use super::source::Source;
-use super::{ConfigError, WITHOUT_A_FILE, open, tls};
+use super::ConfigError;
+use super::WITHOUT_A_FILE;
+use super::members::MemberConfig;
+use super::open;
+use super::source::ConfigSource;
+use super::tls;
 
 pub fn data_dir(zoo_cfg: &Path) -> Result<PathBuf, ConfigError> {
     read_data_dir(&mut open(Some(zoo_cfg), &[])?)
@@ -47,12 +51,12 @@ pub fn usual_data_dirs() -> Vec<PathBuf> {
 pub fn client_port(zoo_cfg: &Path, flags: &[String]) -> Result<(Address, bool), ConfigError> {
     let mut source = open(Some(zoo_cfg), flags)?;
     let data_dir = read_data_dir(&mut source)?;
-    match Members::read(&mut source, Some(zoo_cfg), &data_dir)?.client_address {
+    match MemberConfig::read(&mut source, Some(zoo_cfg), &data_dir)?.client_address {
         Some(plain) => Ok((plain, false)),
         None => Ok((tls::secure_address(&mut source)?.ok_or(ConfigError::Missing("clientPort"))?, true)),
     }
 }
 
-fn read_data_dir(source: &mut Source) -> Result<PathBuf, ConfigError> {
+fn read_data_dir(source: &mut ConfigSource) -> Result<PathBuf, ConfigError> {
     source.key("dataDir").path()?.ok_or(ConfigError::Missing("dataDir"))
 }

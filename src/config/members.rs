@@ -3,16 +3,20 @@
 use std::path::Path;
 
 use proto::ServerId;
-use proto::membership::{Address, Membership, PeerType};
+use proto::membership::Address;
+use proto::membership::Membership;
+use proto::membership::PeerType;
 
 use super::ConfigError;
-use super::dynamic::{DynamicFiles, read_dynamic};
-use super::file::{Properties, read_text};
-use super::source::Source;
+use super::dynamic::DynamicFiles;
+use super::dynamic::read_dynamic;
+use super::file::Properties;
+use super::file::read_text;
+use super::source::ConfigSource;
 
 /// This server as one of several.
 #[derive(Clone, Debug)]
-pub struct Ensemble {
+pub struct EnsembleConfig {
     pub id: ServerId,
     pub membership: Membership,
     /// A change that was proposed before the last stop, and may or may not have committed.
@@ -21,15 +25,19 @@ pub struct Ensemble {
     pub multi_address_enabled: bool,
 }
 
-pub(super) struct Members {
+pub(super) struct MemberConfig {
     /// `None` for a standalone server.
-    pub ensemble: Option<Ensemble>,
+    pub ensemble: Option<EnsembleConfig>,
     pub client_address: Option<Address>,
     pub standalone_enabled: bool,
 }
 
-impl Members {
-    pub fn read(source: &mut Source, zoo_cfg: Option<&Path>, data_dir: &Path) -> Result<Self, ConfigError> {
+impl MemberConfig {
+    pub fn read(
+        source: &mut ConfigSource,
+        zoo_cfg: Option<&Path>,
+        data_dir: &Path,
+    ) -> Result<Self, ConfigError> {
         let dynamic_file = source.key("dynamicConfigFile").path()?;
         let membership = membership(source, dynamic_file.as_deref())?;
         let standalone_enabled = source.key("standaloneEnabled").boolean(true)?;
@@ -61,12 +69,12 @@ impl Members {
         if voters < 3 {
             source.warnings.push(format!("{voters} voting servers cannot outlive the loss of one; 3 can"));
         }
-        members.ensemble = Some(Ensemble { id, membership, proposed, files, multi_address_enabled });
+        members.ensemble = Some(EnsembleConfig { id, membership, proposed, files, multi_address_enabled });
         Ok(members)
     }
 }
 
-fn membership(source: &mut Source, dynamic_file: Option<&Path>) -> Result<Membership, ConfigError> {
+fn membership(source: &mut ConfigSource, dynamic_file: Option<&Path>) -> Result<Membership, ConfigError> {
     let is_membership = |key: &str| Membership::owns_key(key) || key == "version" && dynamic_file.is_none();
     let all = std::mem::take(&mut source.file).into_iter();
     let inline: Properties;
@@ -95,7 +103,7 @@ fn is_ensemble(membership: &Membership, standalone_enabled: bool) -> Result<bool
     Err(ConfigError::Invalid(problem.into()))
 }
 
-fn multi_address(source: &mut Source, membership: &Membership) -> Result<bool, ConfigError> {
+fn multi_address(source: &mut ConfigSource, membership: &Membership) -> Result<bool, ConfigError> {
     let is_enabled = source.property("multiAddress.enabled").boolean(false)?;
     if membership.uses_multi_address() && !is_enabled {
         let problem = "a server.N line has several addresses, which needs multiAddress.enabled=true";
@@ -119,7 +127,10 @@ fn read_id(data_dir: &Path) -> Result<ServerId, ConfigError> {
     })
 }
 
-fn client_address(source: &mut Source, in_own_line: Option<Address>) -> Result<Option<Address>, ConfigError> {
+fn client_address(
+    source: &mut ConfigSource,
+    in_own_line: Option<Address>,
+) -> Result<Option<Address>, ConfigError> {
     let host = source.key("clientPortAddress").text();
     let Some(port) = source.key("clientPort").number::<u16>(0..=65535)? else {
         return match host {

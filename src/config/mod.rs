@@ -18,25 +18,30 @@ mod tests;
 mod tls;
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
-pub use cores::{Cores, parse_list as parse_core_list};
+pub use cores::CoreConfig;
+pub use cores::parse_list as parse_core_list;
 pub use dynamic::DynamicFiles;
-pub use file::{read_properties, read_text};
-pub use members::Ensemble;
-pub use monitoring::Monitoring;
+pub use file::read_properties;
+pub use file::read_text;
+pub use members::EnsembleConfig;
+pub use monitoring::MonitoringConfig;
 use proto::ServerId;
 use proto::membership::Address;
-pub use replication::Replication;
-pub use sasl::{Sasl, jvm_property};
+pub use replication::ReplicationConfig;
+pub use sasl::SaslConfig;
+pub use sasl::jvm_property;
 use state::acl::AclPolicy;
 use state::session::SecretKey;
-pub use tls::Tls;
+pub use tls::TlsConfig;
 
 use self::file::Properties;
-use self::members::Members;
-use self::source::{INT_MAX, Source};
+use self::members::MemberConfig;
+use self::source::ConfigSource;
+use self::source::INT_MAX;
 use crate::shard;
 
 /// Stands in for zoo.cfg when there is none.
@@ -61,27 +66,27 @@ pub enum ConfigError {
 
 pub struct Config {
     /// `None` for a standalone server.
-    pub ensemble: Option<Ensemble>,
+    pub ensemble: Option<EnsembleConfig>,
     /// A member of an ensemble need not serve clients.
     pub client_address: Option<Address>,
-    pub tls: Tls,
+    pub tls: TlsConfig,
     pub listen_backlog: Option<i32>,
     pub clients: shard::Settings,
     /// The longest record that ZooKeeper would read with the same flags.
     pub txn_limit: usize,
     pub policy: AclPolicy,
     pub session_secret: Option<SecretKey>,
-    pub sasl: Sasl,
-    pub replication: Replication,
+    pub sasl: SaslConfig,
+    pub replication: ReplicationConfig,
     pub storage: storage::Settings,
     pub purge_interval: Option<Duration>,
     /// The four-letter words that are answered. `*` stands for all.
     pub whitelist: Vec<String>,
-    pub monitoring: Monitoring,
+    pub monitoring: MonitoringConfig,
     /// The keys of zoo.cfg, and the properties in force, without their secrets.
     pub shown_keys: Properties,
     pub shown_properties: Properties,
-    pub cores: Cores,
+    pub cores: CoreConfig,
     pub spin: Duration,
     /// What the operator should be told once logging has started.
     pub warnings: Vec<String>,
@@ -96,11 +101,11 @@ impl Config {
         let jaas = sasl::JaasFile::open(&mut source)?;
         let data_dir = source.key("dataDir").path()?;
         let data_dir = data_dir.ok_or(ConfigError::Missing("dataDir"))?;
-        let members = Members::read(&mut source, zoo_cfg, &data_dir)?;
-        let replication = Replication::read(&mut source, &members)?;
-        let sasl = Sasl::read(&mut source, jaas.as_ref(), members.ensemble.as_ref())?;
-        let monitoring = Monitoring::read(&mut source, zoo_cfg.is_some())?;
-        let tls = Tls::read(&mut source, monitoring.admin_address.is_some())?;
+        let members = MemberConfig::read(&mut source, zoo_cfg, &data_dir)?;
+        let replication = ReplicationConfig::read(&mut source, &members)?;
+        let sasl = SaslConfig::read(&mut source, jaas.as_ref(), members.ensemble.as_ref())?;
+        let monitoring = MonitoringConfig::read(&mut source, zoo_cfg.is_some())?;
+        let tls = TlsConfig::read(&mut source, monitoring.admin_address.is_some())?;
         if members.ensemble.is_none() && members.client_address.is_none() && tls.secure.is_none() {
             return Err(ConfigError::Missing("clientPort"));
         }
@@ -119,7 +124,7 @@ impl Config {
             session_secret: security::session_secret(&mut source)?,
             storage: disk::settings(&mut source, data_dir, members.ensemble.is_some())?,
             purge_interval: purge_hours.map(|hours| Duration::from_secs(hours * 3600)),
-            cores: Cores::read(&mut source)?,
+            cores: CoreConfig::read(&mut source)?,
             spin: cores::spin(&mut source)?,
             ensemble: members.ensemble,
             client_address: members.client_address,
@@ -143,7 +148,7 @@ impl Config {
     }
 }
 
-fn open(zoo_cfg: Option<&Path>, flags: &[String]) -> Result<Source, ConfigError> {
+fn open(zoo_cfg: Option<&Path>, flags: &[String]) -> Result<ConfigSource, ConfigError> {
     let pair = |(key, value): (&str, &str)| (key.trim().to_owned(), value.trim().to_owned());
     let flags = flags.iter().map(|flag| flag.split_once('=').unwrap_or((flag, "")));
     let mut flags: Properties = flags.map(pair).collect();
@@ -156,7 +161,7 @@ fn open(zoo_cfg: Option<&Path>, flags: &[String]) -> Result<Source, ConfigError>
         }
     };
     let warnings = Vec::new();
-    Ok(Source { file, properties: flags.clone(), flags, warnings })
+    Ok(ConfigSource { file, properties: flags.clone(), flags, warnings })
 }
 
 fn is_flag_name(name: &str) -> bool {

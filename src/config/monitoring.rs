@@ -7,23 +7,24 @@ use proto::membership::Address;
 
 use super::ConfigError;
 use super::file::Properties;
-use super::source::{INT_MAX, Source};
+use super::source::ConfigSource;
+use super::source::INT_MAX;
 use crate::admin::HttpSettings;
 
 const PROMETHEUS_CLASS: &str = "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider";
 const SECRET_WORDS: [&str; 5] = ["passw", "passphrase", "secret", "superdigest", "credential"];
 
-pub struct Monitoring {
+pub struct MonitoringConfig {
     pub admin_address: Option<Address>,
     pub prometheus_address: Option<Address>,
     pub http: HttpSettings,
-    pub logs: Logs,
+    pub logs: LogConfig,
     /// A log write that takes longer is warned of.
     pub slow_flush: Duration,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Logs {
+pub struct LogConfig {
     pub is_json: bool,
     /// `None` is standard error.
     pub file: Option<PathBuf>,
@@ -32,8 +33,8 @@ pub struct Logs {
     pub audit_file: Option<PathBuf>,
 }
 
-impl Monitoring {
-    pub(super) fn read(source: &mut Source, has_file: bool) -> Result<Self, ConfigError> {
+impl MonitoringConfig {
+    pub(super) fn read(source: &mut ConfigSource, has_file: bool) -> Result<Self, ConfigError> {
         let slow_flush = source.property("fsync.warningthresholdms").at_least(0, 1000)?;
         Ok(Self {
             admin_address: admin_address(source, has_file)?,
@@ -54,7 +55,7 @@ fn address(key: &str, host: &str, port: u16) -> Result<Address, ConfigError> {
     address.ok_or_else(|| ConfigError::bad_value(key, host, "a host name or an IP address"))
 }
 
-fn admin_address(source: &mut Source, has_file: bool) -> Result<Option<Address>, ConfigError> {
+fn admin_address(source: &mut ConfigSource, has_file: bool) -> Result<Option<Address>, ConfigError> {
     let switch = source.property("admin.enableServer").text();
     if let Some(value) = switch.as_deref().filter(|&value| value != "true" && value != "false") {
         let warning = format!("admin.enableServer={value:?} is not exactly false, so the admin server is on");
@@ -67,7 +68,7 @@ fn admin_address(source: &mut Source, has_file: bool) -> Result<Option<Address>,
     is_on.then(|| address("admin.serverAddress", host, port)).transpose()
 }
 
-fn prometheus_address(source: &mut Source, has_file: bool) -> Result<Option<Address>, ConfigError> {
+fn prometheus_address(source: &mut ConfigSource, has_file: bool) -> Result<Option<Address>, ConfigError> {
     let class = source.key("metricsProvider.className").text();
     let host = source.key("metricsProvider.httpHost").text();
     let port = source.key("metricsProvider.httpPort").number(0..=65535)?.unwrap_or(7000);
@@ -82,7 +83,7 @@ fn prometheus_address(source: &mut Source, has_file: bool) -> Result<Option<Addr
     Ok(None)
 }
 
-fn http(source: &mut Source, has_file: bool) -> Result<HttpSettings, ConfigError> {
+fn http(source: &mut ConfigSource, has_file: bool) -> Result<HttpSettings, ConfigError> {
     let command_url = source.property("admin.commandURL").parsed("a path such as /commands", |url| {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
         (url.starts_with('/') && url.chars().all(is_plain)).then(|| url.trim_end_matches('/').to_owned())
@@ -102,11 +103,11 @@ fn http(source: &mut Source, has_file: bool) -> Result<HttpSettings, ConfigError
     })
 }
 
-fn logs(source: &mut Source) -> Result<Logs, ConfigError> {
+fn logs(source: &mut ConfigSource) -> Result<LogConfig, ConfigError> {
     let format = source.ours("ringkeeper.logFormat").parsed("text or json", |format| {
         ["text", "json"].iter().position(|known| format.eq_ignore_ascii_case(known))
     })?;
-    let logs = Logs {
+    let logs = LogConfig {
         is_json: format == Some(1),
         file: source.ours("ringkeeper.logFile").path()?,
         has_audit: source.property("audit.enable").boolean(false)?,

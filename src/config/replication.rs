@@ -5,11 +5,12 @@ use std::time::Duration;
 use proto::time::Millis;
 
 use super::ConfigError;
-use super::members::Members;
-use super::source::{INT_MAX, Source};
+use super::members::MemberConfig;
+use super::source::ConfigSource;
+use super::source::INT_MAX;
 
 #[derive(Clone, Debug)]
-pub struct Replication {
+pub struct ReplicationConfig {
     /// `tickTime`
     pub tick: Millis,
     /// `initLimit`, in ticks. 0 on a standalone server.
@@ -52,8 +53,8 @@ pub struct Replication {
     pub never_used_limit: Option<Millis>,
 }
 
-impl Replication {
-    pub(super) fn read(source: &mut Source, members: &Members) -> Result<Self, ConfigError> {
+impl ReplicationConfig {
+    pub(super) fn read(source: &mut ConfigSource, members: &MemberConfig) -> Result<Self, ConfigError> {
         let is_ensemble = members.ensemble.is_some();
         let tick = source.key("tickTime").number(1..=INT_MAX)?.unwrap_or(3000);
         let init_limit = ticks(source, "initLimit", is_ensemble)?;
@@ -92,7 +93,7 @@ impl Replication {
     }
 }
 
-fn ticks(source: &mut Source, key: &'static str, is_ensemble: bool) -> Result<u64, ConfigError> {
+fn ticks(source: &mut ConfigSource, key: &'static str, is_ensemble: bool) -> Result<u64, ConfigError> {
     if !is_ensemble {
         return source.key(key).limit::<u64>(0).map(|_| 0);
     }

@@ -3,17 +3,28 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::ConfigError;
+use super::EnsembleConfig;
+use super::file;
 use super::file::Properties;
-use super::source::Source;
-use super::{ConfigError, Ensemble, file, is_flag_name};
-use crate::security::sasl::{
-    Acceptor, Initiator, Jaas, Naming, QuorumAuth, Rules, SaslError, Section, Server, Service, {self},
-};
+use super::is_flag_name;
+use super::source::ConfigSource;
+use crate::security::sasl;
+use crate::security::sasl::Jaas;
+use crate::security::sasl::JaasSection;
+use crate::security::sasl::NameRules;
+use crate::security::sasl::Naming;
+use crate::security::sasl::QuorumAuth;
+use crate::security::sasl::SaslAcceptor;
+use crate::security::sasl::SaslError;
+use crate::security::sasl::SaslInitiator;
+use crate::security::sasl::SaslServer;
+use crate::security::sasl::SaslService;
 
 const JAAS_FLAG: &str = "java.security.auth.login.config";
 
-pub struct Sasl {
-    pub clients: Option<Arc<Server>>,
+pub struct SaslConfig {
+    pub clients: Option<Arc<SaslServer>>,
     pub peers: Option<Arc<QuorumAuth>>,
 }
 
@@ -24,11 +35,11 @@ pub(super) struct JaasFile {
     used: Vec<String>,
 }
 
-impl Sasl {
+impl SaslConfig {
     pub(super) fn read(
-        source: &mut Source,
+        source: &mut ConfigSource,
         file: Option<&JaasFile>,
-        ensemble: Option<&Ensemble>,
+        ensemble: Option<&EnsembleConfig>,
     ) -> Result<Self, ConfigError> {
         Ok(Self {
             clients: clients(source, file)?.map(Arc::new),
@@ -48,7 +59,7 @@ impl Sasl {
 
 impl JaasFile {
     /// Call this before other keys are taken, since the file may refer to any flag.
-    pub fn open(source: &mut Source) -> Result<Option<Self>, ConfigError> {
+    pub fn open(source: &mut ConfigSource) -> Result<Option<Self>, ConfigError> {
         let krb5_conf = source.flag("java.security.krb5.conf").path()?;
         let Some(path) = source.flag(JAAS_FLAG).text() else { return Ok(None) };
         // A second = tells Java to read no other file, and a URL may stand for the path.
@@ -81,7 +92,7 @@ impl JaasFile {
     fn login<T>(
         &self,
         name: &str,
-        make: impl FnOnce(&Section) -> Result<T, SaslError>,
+        make: impl FnOnce(&JaasSection) -> Result<T, SaslError>,
     ) -> Result<T, ConfigError> {
         let failure = |reason| ConfigError::in_file(&self.path, reason);
         let section =
@@ -91,7 +102,7 @@ impl JaasFile {
 }
 
 /// What Java would have for a system property.
-fn property(source: &Source, name: &str) -> Option<String> {
+fn property(source: &ConfigSource, name: &str) -> Option<String> {
     let in_file = name.strip_prefix("zookeeper.").and_then(|key| source.file.get(key));
     in_file.or(source.flags.get(name)).cloned().or_else(|| jvm_property(name))
 }
@@ -111,7 +122,7 @@ fn needs_jaas(key: &str) -> ConfigError {
     ConfigError::Invalid(format!("{key} needs a JAAS file; give it as -D{JAAS_FLAG}=…"))
 }
 
-fn clients(source: &mut Source, file: Option<&JaasFile>) -> Result<Option<Server>, ConfigError> {
+fn clients(source: &mut ConfigSource, file: Option<&JaasFile>) -> Result<Option<SaslServer>, ConfigError> {
     let chosen = source.property("sasl.serverconfig").text();
     let file = match (file, &chosen) {
         (None, None) => return Ok(None),
@@ -124,10 +135,11 @@ fn clients(source: &mut Source, file: Option<&JaasFile>) -> Result<Option<Server
     };
     let super_password = source.property("SASLAuthenticationProvider.superPassword").text();
     let section = chosen.as_deref().unwrap_or("Server");
-    let acceptor = file.login(section, |section| Acceptor::new(section, Service::CLIENTS, super_password))?;
+    let acceptor =
+        file.login(section, |section| SaslAcceptor::new(section, SaslService::CLIENTS, super_password))?;
     let mut super_keys = source.properties_under("superUser.");
     super_keys.push("superUser".into());
-    Ok(Some(Server {
+    Ok(Some(SaslServer {
         naming: naming(source, &acceptor)?,
         super_users: super_keys.iter().filter_map(|key| source.property(key).text()).collect(),
         keeps_failed: source.property("allowSaslFailedClients").boolean(false)?,
@@ -136,9 +148,9 @@ fn clients(source: &mut Source, file: Option<&JaasFile>) -> Result<Option<Server
 }
 
 fn peers(
-    source: &mut Source,
+    source: &mut ConfigSource,
     file: Option<&JaasFile>,
-    ensemble: Option<&Ensemble>,
+    ensemble: Option<&EnsembleConfig>,
 ) -> Result<Option<QuorumAuth>, ConfigError> {
     // They are switched on in this order, each in a rolling restart of its own.
     let keys = ["quorum.auth.enableSasl", "quorum.auth.learnerRequireSasl", "quorum.auth.serverRequireSasl"];
@@ -153,16 +165,17 @@ fn peers(
     let server = text("quorum.auth.server.saslLoginContext", "QuorumServer");
     let learner = text("quorum.auth.learner.saslLoginContext", "QuorumLearner");
     let principal = text("quorum.auth.kerberos.servicePrincipal", "zkquorum/localhost");
-    let acceptor = file.login(&server, |section| Acceptor::new(section, Service::QUORUM, None))?;
-    let initiator = dials.then(|| file.login(&learner, |section| Initiator::new(section, Some(principal))));
+    let acceptor = file.login(&server, |section| SaslAcceptor::new(section, SaslService::QUORUM, None))?;
+    let initiator =
+        dials.then(|| file.login(&learner, |section| SaslInitiator::new(section, Some(principal))));
     let quorum = QuorumAuth::new(acceptor, is_required, initiator.transpose()?);
     quorum.admit(&ensemble.membership);
     Ok(Some(quorum))
 }
 
-fn naming(source: &mut Source, acceptor: &Acceptor) -> Result<Naming, ConfigError> {
+fn naming(source: &mut ConfigSource, acceptor: &SaslAcceptor) -> Result<Naming, ConfigError> {
     let key = "security.auth_to_local";
-    let rules = source.property(key).text().map(|rules| Rules::parse(&rules)).transpose();
+    let rules = source.property(key).text().map(|rules| NameRules::parse(&rules)).transpose();
     // ZooKeeper takes only a lower-case `true`, and identities must not change in a swap.
     let mut is_true = |key: &str| match source.property(key).text().as_deref() {
         Some("true") => true,

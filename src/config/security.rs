@@ -1,16 +1,17 @@
 //! Who may do what, and the protections that we lack and so refuse to run without.
 
-use state::acl::{AclPolicy, DigestAlgorithm};
+use state::acl::AclPolicy;
+use state::acl::DigestAlgorithm;
 use state::session::SecretKey;
 
 use super::ConfigError;
 use super::file::read_bytes;
-use super::source::Source;
+use super::source::ConfigSource;
 
 const PROVIDER_PACKAGE: &str = "org.apache.zookeeper.server.auth.";
 const MIN_SECRET_BYTES: usize = 16;
 
-pub(super) fn refuse_what_is_missing(source: &mut Source) -> Result<(), ConfigError> {
+pub(super) fn refuse_what_is_missing(source: &mut ConfigSource) -> Result<(), ConfigError> {
     let missing = |key: &str, feature| {
         let key = key.to_owned();
         Err(ConfigError::Unsupported { key, feature })
@@ -21,7 +22,7 @@ pub(super) fn refuse_what_is_missing(source: &mut Source) -> Result<(), ConfigEr
     Ok(())
 }
 
-pub(super) fn policy(source: &mut Source, has_tls: bool) -> Result<AclPolicy, ConfigError> {
+pub(super) fn policy(source: &mut ConfigSource, has_tls: bool) -> Result<AclPolicy, ConfigError> {
     let algorithm = source.property("DigestAuthenticationProvider.digestAlg");
     let algorithm = algorithm.parsed(DigestAlgorithm::JAVA_NAMES, DigestAlgorithm::from_java_name)?;
     let algorithm = algorithm.unwrap_or(DigestAlgorithm::Sha1);
@@ -59,7 +60,10 @@ pub(super) fn policy(source: &mut Source, has_tls: bool) -> Result<AclPolicy, Co
 }
 
 /// A client must prove an identity in one of these schemes, if there are any.
-pub(super) fn required_schemes(source: &mut Source, policy: &AclPolicy) -> Result<Vec<String>, ConfigError> {
+pub(super) fn required_schemes(
+    source: &mut ConfigSource,
+    policy: &AclPolicy,
+) -> Result<Vec<String>, ConfigError> {
     let key = "enforce.auth.schemes";
     let schemes = source.property(key).list();
     let is_enforced = source.property("enforce.auth.enabled").strict_boolean(false)?;
@@ -75,7 +79,7 @@ pub(super) fn required_schemes(source: &mut Source, policy: &AclPolicy) -> Resul
     Ok(schemes)
 }
 
-pub(super) fn session_secret(source: &mut Source) -> Result<Option<SecretKey>, ConfigError> {
+pub(super) fn session_secret(source: &mut ConfigSource) -> Result<Option<SecretKey>, ConfigError> {
     let Some(path) = source.ours("ringkeeper.sessionSecretFile").path()? else {
         return Ok(None);
     };

@@ -11,7 +11,7 @@ use super::file::Properties;
 
 pub(super) const INT_MAX: i64 = i32::MAX as i64;
 
-pub(super) struct Source {
+pub(super) struct ConfigSource {
     pub file: Properties,
     pub flags: Properties,
     /// What ZooKeeper would hold as system properties: all flags, and the keys taken as such.
@@ -21,7 +21,7 @@ pub(super) struct Source {
 }
 
 /// One key, set or not.
-pub(super) struct Entry<'a> {
+pub(super) struct ConfigEntry<'a> {
     key: String,
     value: Option<String>,
     /// ZooKeeper starts when this value is malformed, so we must too.
@@ -29,15 +29,15 @@ pub(super) struct Entry<'a> {
     warnings: &'a mut Vec<String>,
 }
 
-impl Source {
+impl ConfigSource {
     /// A key that only zoo.cfg can set.
-    pub fn key(&mut self, key: &str) -> Entry<'_> {
+    pub fn key(&mut self, key: &str) -> ConfigEntry<'_> {
         let value = self.file.remove(key);
         self.entry(key, value, false)
     }
 
     /// A key that is also the flag `-Dzookeeper.<key>`. The file wins.
-    pub fn property(&mut self, key: &str) -> Entry<'_> {
+    pub fn property(&mut self, key: &str) -> ConfigEntry<'_> {
         let flag = self.flags.remove(&format!("zookeeper.{key}"));
         let value = self.file.remove(key).or(flag);
         self.properties.extend(value.clone().map(|value| (format!("zookeeper.{key}"), value)));
@@ -45,7 +45,7 @@ impl Source {
     }
 
     /// A name that only a flag can set.
-    pub fn flag(&mut self, name: &str) -> Entry<'_> {
+    pub fn flag(&mut self, name: &str) -> ConfigEntry<'_> {
         if self.file.remove(name).is_some() {
             self.warnings
                 .push(format!("ignoring {name} in the file, as ZooKeeper does; give it as -D{name}=…"));
@@ -55,7 +55,7 @@ impl Source {
     }
 
     /// A `ringkeeper.` key. The flag of the same name wins.
-    pub fn ours(&mut self, key: &str) -> Entry<'_> {
+    pub fn ours(&mut self, key: &str) -> ConfigEntry<'_> {
         let in_file = self.file.remove(key);
         let value = self.flags.remove(key).or(in_file);
         self.entry(key, value, false)
@@ -70,12 +70,12 @@ impl Source {
         keys.map(str::to_owned).collect()
     }
 
-    fn entry(&mut self, key: &str, value: Option<String>, is_lax: bool) -> Entry<'_> {
-        Entry { key: key.to_owned(), value, is_lax, warnings: &mut self.warnings }
+    fn entry(&mut self, key: &str, value: Option<String>, is_lax: bool) -> ConfigEntry<'_> {
+        ConfigEntry { key: key.to_owned(), value, is_lax, warnings: &mut self.warnings }
     }
 }
 
-impl Entry<'_> {
+impl ConfigEntry<'_> {
     pub fn text(self) -> Option<String> {
         self.value
     }

@@ -1,9 +1,11 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use proto::ServerId;
+use proto::SessionId;
+use proto::Zxid;
 use proto::membership::Membership;
 use proto::time::Millis;
-use proto::{ServerId, SessionId, Zxid};
 use tempfile::TempDir;
 
 use super::*;
@@ -12,9 +14,9 @@ const PORT: &str = "clientPort=2181\n";
 const THREE: &str = "initLimit=10\nsyncLimit=5
 server.1=a:1:2\nserver.2=b:1:2;127.0.0.1:2181\nserver.3=c:1:2\n";
 
-struct Home(TempDir);
+struct ConfigDir(TempDir);
 
-impl Home {
+impl ConfigDir {
     fn new(lines: &str) -> Self {
         let home = Self(TempDir::new().unwrap());
         home.write("zoo.cfg", format!("dataDir={}\n{lines}", home.0.path().display()));
@@ -39,7 +41,7 @@ impl Home {
         Config::load(Some(&self.path("zoo.cfg")), &flags)
     }
 
-    fn ensemble(&self) -> Ensemble {
+    fn ensemble(&self) -> EnsembleConfig {
         self.load(&[]).unwrap().ensemble.unwrap()
     }
 
@@ -49,7 +51,7 @@ impl Home {
 }
 
 fn load(lines: &str, flags: &[&str]) -> Config {
-    Home::new(&format!("{PORT}{lines}")).load(flags).unwrap()
+    ConfigDir::new(&format!("{PORT}{lines}")).load(flags).unwrap()
 }
 
 #[test]
@@ -145,7 +147,7 @@ fn refusals_name_their_cause() {
         ("server.1=a:1:2\ndynamicConfigFile=x", "", "must be in the dynamicConfigFile"),
         ("standaloneEnabled=false", "", "needs a server.N"),
     ] {
-        let refusal = Home::new(&format!("{PORT}{lines}")).refusal(&[flag]);
+        let refusal = ConfigDir::new(&format!("{PORT}{lines}")).refusal(&[flag]);
         assert!(refusal.contains(expected), "{lines} {flag}: {refusal}");
     }
 }
@@ -159,14 +161,14 @@ fn one_server_line_is_standalone_unless_that_is_disabled() {
 
 #[test]
 fn a_member_takes_its_client_address_from_its_line() {
-    let config = Home::new(THREE).load(&["ringkeeper.leaderTimeoutMs=400"]).unwrap();
+    let config = ConfigDir::new(THREE).load(&["ringkeeper.leaderTimeoutMs=400"]).unwrap();
     assert_eq!(config.client_address.unwrap().to_string(), "127.0.0.1:2181");
     assert_eq!(config.replication.leader_timeout, Some(Millis(400)));
 }
 
 #[test]
 fn files_load_as_editors_save_them() {
-    let home = Home::new(&format!("# C:\\users\ndataLogDir = /tmp/журнал \t\n{THREE}"));
+    let home = ConfigDir::new(&format!("# C:\\users\ndataLogDir = /tmp/журнал \t\n{THREE}"));
     let clean = home.read("zoo.cfg");
     let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let savers: [fn(&str) -> Vec<u8>; 4] = [
@@ -187,7 +189,7 @@ fn files_load_as_editors_save_them() {
 
 #[test]
 fn a_path_in_doubt_is_refused() {
-    let home = Home::new("");
+    let home = ConfigDir::new("");
     home.write("zoo.cfg", b"clientPort=1\ndataDir=/tmp/caf\xe9");
     assert!(home.refusal(&[]).contains("UTF-8"));
     home.write("zoo.cfg", format!("{PORT}dataDir={}", home.path("café").display()));
@@ -197,7 +199,7 @@ fn a_path_in_doubt_is_refused() {
 
 #[test]
 fn the_session_secret_ignores_line_ends_and_must_be_long() {
-    let home = Home::new(PORT);
+    let home = ConfigDir::new(PORT);
     let flag = format!("ringkeeper.sessionSecretFile={}", home.path("secret").display());
     let password = |secret: &str| {
         home.write("secret", secret);
@@ -210,10 +212,10 @@ fn the_session_secret_ignores_line_ends_and_must_be_long() {
 
 #[test]
 fn a_committed_membership_is_what_the_next_start_reads() {
-    let home = Home::new(&format!("{PORT}{THREE}peerType=participant\ndataLogDir=/tmp/é\\\\x:y"));
+    let home = ConfigDir::new(&format!("{PORT}{THREE}peerType=participant\ndataLogDir=/tmp/é\\\\x:y"));
     fs::set_permissions(home.path("zoo.cfg"), fs::Permissions::from_mode(0o600)).unwrap();
     let original = home.read("zoo.cfg");
-    let Ensemble { mut membership, files, .. } = home.ensemble();
+    let EnsembleConfig { mut membership, files, .. } = home.ensemble();
     membership.version = Zxid(1 << 32);
     files.commit(&membership).unwrap();
     assert_eq!(home.ensemble().membership, membership);

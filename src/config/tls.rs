@@ -6,14 +6,20 @@ use std::sync::Arc;
 use proto::membership::Address;
 
 use super::ConfigError;
-use super::source::Source;
-use crate::security::tls::{ClientAuth, Context, Password, Settings, Store, Suites, TlsListenerConfig};
+use super::source::ConfigSource;
+use crate::security::tls::ClientAuth;
+use crate::security::tls::Settings;
+use crate::security::tls::StoreFile;
+use crate::security::tls::StorePassword;
+use crate::security::tls::Suites;
+use crate::security::tls::TlsContext;
+use crate::security::tls::TlsListenerConfig;
 
 const CLIENTS: &str = "ssl.";
 const QUORUM: &str = "ssl.quorum.";
 
 #[derive(Default)]
-pub struct Tls {
+pub struct TlsConfig {
     /// `secureClientPort`
     pub secure: Option<(Address, TlsListenerConfig)>,
     /// Present if `clientPort` takes TLS as well.
@@ -21,12 +27,12 @@ pub struct Tls {
     /// For the ports on which other servers call.
     pub from_peers: Option<TlsListenerConfig>,
     /// Present if we call other servers with TLS.
-    pub to_peers: Option<Arc<Context>>,
+    pub to_peers: Option<Arc<TlsContext>>,
     pub admin: Option<TlsListenerConfig>,
 }
 
-impl Tls {
-    pub(super) fn read(source: &mut Source, has_admin: bool) -> Result<Self, ConfigError> {
+impl TlsConfig {
+    pub(super) fn read(source: &mut ConfigSource, has_admin: bool) -> Result<Self, ConfigError> {
         let mut tls = Self::default();
         let crl_file = source.ours("ringkeeper.crlFile").path()?;
 
@@ -40,9 +46,9 @@ impl Tls {
             let reloads = source.property("client.certReload").boolean(false)?;
             let context =
                 context(CLIENTS, Settings { reloads, ..settings(source, CLIENTS, &crl_file)? }, false)?;
-            let gate = |allows_plain| TlsListenerConfig { context: context.clone(), allows_plain };
-            tls.secure = secure_address.map(|address| (address, gate(false)));
-            tls.unified = is_unified.then(|| gate(true));
+            let listener = |allows_plain| TlsListenerConfig { context: context.clone(), allows_plain };
+            tls.secure = secure_address.map(|address| (address, listener(false)));
+            tls.unified = is_unified.then(|| listener(true));
         }
 
         let dials = source.key("sslQuorum").boolean(false)?;
@@ -71,7 +77,10 @@ impl Tls {
 }
 
 /// Whether the admin server also takes plain HTTP, and what it asks of a client, if it has HTTPS.
-fn admin_https(source: &mut Source, has_admin: bool) -> Result<Option<(bool, ClientAuth)>, ConfigError> {
+fn admin_https(
+    source: &mut ConfigSource,
+    has_admin: bool,
+) -> Result<Option<(bool, ClientAuth)>, ConfigError> {
     let keys = ["admin.forceHttps", "admin.portUnification", "admin.needClientAuth"];
     let [is_forced, is_unified, needs_certificate] =
         keys.map(|key| source.property(key).strict_boolean(false));
@@ -85,7 +94,7 @@ fn admin_https(source: &mut Source, has_admin: bool) -> Result<Option<(bool, Cli
     Ok((has_admin && (is_forced || is_unified)).then_some((!is_forced, client_auth)))
 }
 
-pub(super) fn secure_address(source: &mut Source) -> Result<Option<Address>, ConfigError> {
+pub(super) fn secure_address(source: &mut ConfigSource) -> Result<Option<Address>, ConfigError> {
     let key = "secureClientPortAddress";
     match (source.key(key).text(), source.key("secureClientPort").number::<u16>(0..=65535)?) {
         (host, Some(port)) => super::members::listen_address(key, host.as_deref(), port).map(Some),
@@ -94,7 +103,7 @@ pub(super) fn secure_address(source: &mut Source) -> Result<Option<Address>, Con
     }
 }
 
-fn context(prefix: &str, settings: Settings, dials: bool) -> Result<Arc<Context>, ConfigError> {
+fn context(prefix: &str, settings: Settings, dials: bool) -> Result<Arc<TlsContext>, ConfigError> {
     let problem = if settings.key_store.is_none() {
         format!("TLS is on, but {prefix}keyStore.location is not set")
     } else if settings.trust_store.is_none() && (dials || settings.client_auth != ClientAuth::None) {
@@ -102,12 +111,17 @@ fn context(prefix: &str, settings: Settings, dials: bool) -> Result<Arc<Context>
             "certificates are to be checked, but {prefix}trustStore.location is not set; no authority is trusted by default"
         )
     } else {
-        return Context::new(settings).map_err(|error| ConfigError::Invalid(format!("{prefix}*: {error:#}")));
+        return TlsContext::new(settings)
+            .map_err(|error| ConfigError::Invalid(format!("{prefix}*: {error:#}")));
     };
     Err(ConfigError::Invalid(problem))
 }
 
-fn settings(source: &mut Source, prefix: &str, crl_file: &Option<PathBuf>) -> Result<Settings, ConfigError> {
+fn settings(
+    source: &mut ConfigSource,
+    prefix: &str,
+    crl_file: &Option<PathBuf>,
+) -> Result<Settings, ConfigError> {
     let key = |name: &str| format!("{prefix}{name}");
     if source.property(&key("ocsp")).strict_boolean(false)? {
         return Err(ConfigError::Unsupported { key: key("ocsp"), feature: "OCSP" });
@@ -143,7 +157,7 @@ fn settings(source: &mut Source, prefix: &str, crl_file: &Option<PathBuf>) -> Re
     })
 }
 
-fn suites(source: &mut Source, prefix: &str) -> Suites {
+fn suites(source: &mut ConfigSource, prefix: &str) -> Suites {
     let mut list = |name: &str| source.property(&format!("{prefix}{name}")).list();
     let (one, enabled, ciphers) = (list("protocol"), list("enabledProtocols"), list("ciphersuites"));
     let suites = Suites { protocols: if enabled.is_empty() { one } else { enabled }, ciphers };
@@ -155,13 +169,13 @@ fn suites(source: &mut Source, prefix: &str) -> Suites {
     suites
 }
 
-fn store(source: &mut Source, prefix: &str) -> Result<Option<Store>, ConfigError> {
+fn store(source: &mut ConfigSource, prefix: &str) -> Result<Option<StoreFile>, ConfigError> {
     let key = |name: &str| format!("{prefix}.{name}");
     let is_read =
         |kind: &str| ["", "JKS", "PKCS12", "PEM"].contains(&&*kind.to_ascii_uppercase()).then_some(());
     source.property(&key("type")).parsed("JKS, PKCS12 or PEM", is_read)?;
-    let text = Password::Text(source.property(&key("password")).text().unwrap_or_default());
+    let text = StorePassword::Text(source.property(&key("password")).text().unwrap_or_default());
     let password =
-        source.property(&key("passwordPath")).unless_empty().path()?.map_or(text, Password::InFile);
-    Ok(source.property(&key("location")).unless_empty().path()?.map(|path| Store { path, password }))
+        source.property(&key("passwordPath")).unless_empty().path()?.map_or(text, StorePassword::InFile);
+    Ok(source.property(&key("location")).unless_empty().path()?.map(|path| StoreFile { path, password }))
 }

@@ -1,10 +1,15 @@
 //! What the server needs of the kernel, checked first, since the executors panic without it.
 
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::io;
+use std::thread;
+use std::time::Duration;
+use std::time::Instant;
 
 use io_uring::IoUring;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::Resource;
+use rustix::process::Rlimit;
+use rustix::process::getrlimit;
+use rustix::process::setrlimit;
 
 /// glommio refuses to start with less.
 const MIN_LOCKED_BYTES: u64 = 512 << 10;
@@ -13,7 +18,7 @@ const BASE_DESCRIPTORS: u64 = 48;
 const DESCRIPTORS_PER_SHARD: u64 = 12;
 const DESCRIPTORS_PER_MEMBER: u64 = 4;
 /// A killed server's rings go on counting as locked memory for a moment.
-const PATIENCE: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 const RAISE_LOCKED: &str = "raise it with `ulimit -l`, systemd's LimitMEMLOCK= or Docker's --ulimit memlock=";
 const RAISE_FILES: &str = "raise it with `ulimit -n`, systemd's LimitNOFILE= or Docker's --ulimit nofile=";
@@ -58,7 +63,7 @@ pub fn explain(error: &io::Error) -> String {
 }
 
 fn probe_ring() -> io::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + PROBE_TIMEOUT;
     loop {
         match IoUring::new(2) {
             Ok(ring) => return ring.submitter().register_probe(&mut io_uring::Probe::new()),

@@ -2,25 +2,27 @@
 
 use std::fmt::Write as _;
 use std::fs::File;
-use std::io::{
-    Write, {self},
-};
+use std::io;
+use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::Mutex;
 
 use jiff::Timestamp;
-use serde_json::{Map, json};
+use serde_json::Map;
+use serde_json::json;
 use tracing::Level;
 
 #[derive(Clone)]
 pub struct LogFile {
     /// `None` is standard error.
-    named: Option<Arc<Named>>,
+    named: Option<Arc<NamedFile>>,
     is_json: bool,
 }
 
-struct Named {
+struct NamedFile {
     path: PathBuf,
     /// Never locked during a write, so a stalled one does not hold up reopening.
     file: Mutex<Arc<File>>,
@@ -28,7 +30,8 @@ struct Named {
 
 impl LogFile {
     pub fn open(path: Option<&Path>, is_json: bool) -> io::Result<Self> {
-        let named = |path: &Path| append_to(path).map(|file| Named { path: path.into(), file: file.into() });
+        let named =
+            |path: &Path| append_to(path).map(|file| NamedFile { path: path.into(), file: file.into() });
         Ok(Self { named: path.map(named).transpose()?.map(Arc::new), is_json })
     }
 
@@ -49,8 +52,8 @@ impl LogFile {
         self.is_json
     }
 
-    pub fn lines(&self) -> Lines<'_> {
-        Lines { file: self, text: String::new() }
+    pub fn lines(&self) -> LogLines<'_> {
+        LogLines { file: self, text: String::new() }
     }
 
     fn append(&self, lines: &[u8]) -> io::Result<()> {
@@ -76,12 +79,12 @@ impl Write for LogFile {
 }
 
 /// Lines in the form of `tracing`'s, for what must bypass its level and its queue.
-pub struct Lines<'a> {
+pub struct LogLines<'a> {
     file: &'a LogFile,
     text: String,
 }
 
-impl Lines<'_> {
+impl LogLines<'_> {
     pub fn add(&mut self, wall_ms: i64, level: Level, thread: &str, fields: &[(&str, &str)]) {
         let time = format!("{:.6}", Timestamp::from_millisecond(wall_ms).unwrap_or_default());
         let line = if self.file.is_json {

@@ -1,7 +1,8 @@
 //! Moving the client port when a reconfig gives this member another.
 
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::Mutex;
 
 use crossbeam_channel::Sender;
 use proto::membership::Address;

@@ -5,16 +5,21 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use proto::ServerId;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::thread::CpuSet;
+use rustix::thread::sched_getaffinity;
+use rustix::thread::sched_getcpu;
+use rustix::thread::sched_setaffinity;
 
-use crate::config::{Config, ConfigError, Cores};
+use crate::config::Config;
+use crate::config::ConfigError;
+use crate::config::CoreConfig;
 use crate::host::interrupts;
 
 /// Outlasts a commit on a quick disk and network.
-const VIGIL: Duration = Duration::from_micros(500);
+const DEFAULT_COMMIT_SPIN: Duration = Duration::from_micros(500);
 
 /// The cores that this process may use.
-pub struct Machine {
+pub struct AvailableCores {
     /// The affinity mask. Never empty.
     allowed: Vec<usize>,
     /// How many of them the cgroup's quota pays for.
@@ -26,7 +31,7 @@ pub struct Machine {
 
 /// `None` is a thread that is not pinned.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Layout {
+pub struct CpuLayout {
     pub sequencer: Option<usize>,
     pub shards: Vec<Option<usize>>,
     /// The cores that no hot thread has. If there are none, other threads run anywhere.
@@ -35,7 +40,7 @@ pub struct Layout {
     pub commit_spin: Duration,
 }
 
-impl Machine {
+impl AvailableCores {
     pub fn probe(config: &Config) -> std::io::Result<Self> {
         let mask = sched_getaffinity(None)?;
         let allowed = (0..CpuSet::MAX_CPU).filter(|&core| mask.is_set(core));
@@ -76,34 +81,35 @@ impl Machine {
     }
 }
 
-impl Layout {
+impl CpuLayout {
     /// Of the pinned threads, the sequencer's first.
     pub fn hot_cores(&self) -> Vec<usize> {
         self.sequencer.iter().chain(self.shards.iter().flatten()).copied().collect()
     }
 
-    pub fn plan(wanted: &Cores, machine: &Machine, id: ServerId) -> Result<Self, ConfigError> {
-        machine.check("ringkeeper.sequencerCore", wanted.sequencer.as_slice())?;
-        machine.check("ringkeeper.shardCores", &wanted.shard_cores)?;
-        let chosen = machine.chosen(id);
+    pub fn plan(wanted: &CoreConfig, available: &AvailableCores, id: ServerId) -> Result<Self, ConfigError> {
+        available.check("ringkeeper.sequencerCore", wanted.sequencer.as_slice())?;
+        available.check("ringkeeper.shardCores", &wanted.shard_cores)?;
+        let chosen = available.chosen(id);
         let free = chosen.iter().find(|core| !wanted.shard_cores.contains(core));
         let sequencer = wanted.sequencer.or(free.copied()).unwrap_or(chosen[0]);
         let mut shard_cores = wanted.shard_cores.clone();
         if shard_cores.is_empty() {
             let others = chosen.iter().filter(|&&core| core != sequencer);
-            shard_cores.extend(others.take(machine.usable - 1));
+            shard_cores.extend(others.take(available.usable - 1));
         }
         if shard_cores.is_empty() {
             shard_cores.push(sequencer);
         }
         let count = wanted.shards.unwrap_or(shard_cores.len());
         let shards: Vec<usize> = shard_cores.into_iter().cycle().take(count).collect();
-        let mut spare = machine.allowed.clone();
+        let mut spare = available.allowed.clone();
         spare.retain(|core| wanted.pin && *core != sequencer && !shards.contains(core));
         let has_core_each = wanted.pin
-            && machine.usable == machine.allowed.len()
-            && machine.allowed.len() - spare.len() == shards.len() + 1;
-        let commit_spin = wanted.commit_spin.unwrap_or(if has_core_each { VIGIL } else { Duration::ZERO });
+            && available.usable == available.allowed.len()
+            && available.allowed.len() - spare.len() == shards.len() + 1;
+        let commit_spin =
+            wanted.commit_spin.unwrap_or(if has_core_each { DEFAULT_COMMIT_SPIN } else { Duration::ZERO });
         let pinned = |core| wanted.pin.then_some(core);
         Ok(Self {
             sequencer: pinned(sequencer),
@@ -129,7 +135,7 @@ fn list(cores: &[usize]) -> String {
     cores.join(",")
 }
 
-impl fmt::Display for Layout {
+impl fmt::Display for CpuLayout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = |core: Option<usize>| core.map_or("any core".into(), |n| format!("core {n}"));
         writeln!(f, "  sequencer     {}", place(self.sequencer))?;
@@ -148,15 +154,15 @@ impl fmt::Display for Layout {
 mod tests {
     use super::*;
 
-    fn plan(wanted: Cores, allowed: &[usize], usable: usize, id: i64) -> Option<[Vec<usize>; 3]> {
-        let machine = Machine { allowed: allowed.to_vec(), usable, current: 6, log_core: Some(9) };
-        let layout = Layout::plan(&wanted, &machine, ServerId(id)).ok()?;
+    fn plan(wanted: CoreConfig, allowed: &[usize], usable: usize, id: i64) -> Option<[Vec<usize>; 3]> {
+        let available = AvailableCores { allowed: allowed.to_vec(), usable, current: 6, log_core: Some(9) };
+        let layout = CpuLayout::plan(&wanted, &available, ServerId(id)).ok()?;
         let shards = layout.shards.into_iter().flatten().collect();
         Some([Vec::from_iter(layout.sequencer), shards, layout.spare])
     }
 
-    fn cores(shards: Option<usize>, shard_cores: &[usize], sequencer: Option<usize>) -> Cores {
-        Cores { shards, shard_cores: shard_cores.to_vec(), sequencer, pin: true, commit_spin: None }
+    fn cores(shards: Option<usize>, shard_cores: &[usize], sequencer: Option<usize>) -> CoreConfig {
+        CoreConfig { shards, shard_cores: shard_cores.to_vec(), sequencer, pin: true, commit_spin: None }
     }
 
     #[test]
@@ -173,15 +179,18 @@ mod tests {
     #[test]
     fn threads_stay_awake_only_with_a_core_each() {
         let commit_spin = |wanted, usable| {
-            let machine = Machine { allowed: vec![0, 1, 2], usable, current: 0, log_core: None };
-            Layout::plan(&wanted, &machine, ServerId(0)).unwrap().commit_spin
+            let available = AvailableCores { allowed: vec![0, 1, 2], usable, current: 0, log_core: None };
+            CpuLayout::plan(&wanted, &available, ServerId(0)).unwrap().commit_spin
         };
         let usual = || cores(None, &[], None);
-        assert_eq!(commit_spin(usual(), 3), VIGIL);
+        assert_eq!(commit_spin(usual(), 3), DEFAULT_COMMIT_SPIN);
         assert_eq!(commit_spin(usual(), 2), Duration::ZERO);
         assert_eq!(commit_spin(cores(Some(3), &[], None), 3), Duration::ZERO);
-        assert_eq!(commit_spin(Cores { pin: false, ..usual() }, 3), Duration::ZERO);
-        assert_eq!(commit_spin(Cores { commit_spin: Some(2 * VIGIL), ..usual() }, 2), 2 * VIGIL);
+        assert_eq!(commit_spin(CoreConfig { pin: false, ..usual() }, 3), Duration::ZERO);
+        assert_eq!(
+            commit_spin(CoreConfig { commit_spin: Some(2 * DEFAULT_COMMIT_SPIN), ..usual() }, 2),
+            2 * DEFAULT_COMMIT_SPIN
+        );
     }
 
     #[test]
@@ -191,7 +200,7 @@ mod tests {
         assert_eq!(many, Some([vec![2], vec![0, 1, 0], vec![3]]));
         let one = on_four(cores(Some(1), &[], Some(3)));
         assert_eq!(one, Some([vec![3], vec![0], vec![1, 2]]));
-        let unpinned = Cores { pin: false, ..cores(Some(1), &[], None) };
+        let unpinned = CoreConfig { pin: false, ..cores(Some(1), &[], None) };
         assert_eq!(on_four(unpinned), Some([vec![], vec![], vec![]]));
         assert_eq!(on_four(cores(None, &[4], None)), None);
         assert_eq!(on_four(cores(None, &[], Some(4))), None);

@@ -1,23 +1,29 @@
 //! Binding ports.
 
-use std::io::{
-    ErrorKind, {self},
-};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::io;
+use std::io::ErrorKind;
+use std::net::Ipv4Addr;
+use std::net::Ipv6Addr;
+use std::net::SocketAddr;
+use std::net::TcpListener;
+use std::net::ToSocketAddrs;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::time::Instant;
 
 use proto::membership::Address;
-use socket2::{Domain, Socket, Type};
+use socket2::Domain;
+use socket2::Socket;
+use socket2::Type;
 
 /// The kernel releases a killed server's ring, and the sockets that it holds, a little late.
-const PATIENCE: Duration = Duration::from_secs(2);
+const BIND_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Without a `backlog`, the kernel's own limit applies.
 pub fn bind(address: &Address, backlog: Option<i32>) -> io::Result<TcpListener> {
     let resolved = resolve(address)?;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + BIND_TIMEOUT;
     loop {
         match bind_once(resolved, backlog) {
             Err(error) if error.kind() == ErrorKind::AddrInUse && Instant::now() < deadline => {

@@ -1,17 +1,18 @@
 //! Logs are written by a thread of their own, so a stalled reader or disk stalls no other.
 
-use std::io::{
-    Write, {self},
-};
+use std::io;
+use std::io::Write;
 use std::sync::Mutex;
 use std::thread;
 
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 use tracing::Level;
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_appender::non_blocking::NonBlockingBuilder;
+use tracing_appender::non_blocking::WorkerGuard;
 
-use super::{Exit, Failure};
+use super::ServerExit;
+use super::ServerFailure;
 use crate::config::Config;
 use crate::host::clock;
 use crate::logging::audit::AuditLog;
@@ -23,10 +24,10 @@ const QUEUE_LINES: usize = 1024;
 static WRITER: Mutex<Option<(WorkerGuard, LogFile)>> = Mutex::new(None);
 
 /// Returns the audit log, if there is to be one.
-pub fn start(level: Level, config: &Config) -> Result<Option<AuditLog>, Failure> {
+pub fn start(level: Level, config: &Config) -> Result<Option<AuditLog>, ServerFailure> {
     let logs = &config.monitoring.logs;
     let open = |key, path| {
-        let refusal = |error| Failure(Exit::BadConfiguration, format!("{key}: {error}"));
+        let refusal = |error| ServerFailure(ServerExit::BadConfiguration, format!("{key}: {error}"));
         LogFile::open(path, logs.is_json).map_err(refusal)
     };
     let log = open("ringkeeper.logFile", logs.file.as_deref())?;

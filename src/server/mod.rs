@@ -9,30 +9,38 @@ mod systemd;
 mod web;
 
 use std::fmt::Display;
-use std::io::{
-    Write as _, {self},
-};
+use std::io;
+use std::io::Write as _;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::OnceLock;
 use std::thread;
 
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::SIGINT;
+use signal_hook::consts::SIGTERM;
+use signal_hook::consts::SIGXFSZ;
 use signal_hook::iterator::Signals;
 use storage::StorageError;
 
 use self::client_port::ClientPort;
-use self::cpu_layout::{Layout, Machine};
-use crate::config::{Config, ConfigError};
+use self::cpu_layout::AvailableCores;
+use self::cpu_layout::CpuLayout;
+use crate::admin;
+use crate::config::Config;
+use crate::config::ConfigError;
 use crate::disk::RealDisk;
-use crate::host::{huge_pages, requirements};
+use crate::host::huge_pages;
+use crate::host::requirements;
 use crate::logging::audit::AuditLog;
-use crate::runtime::{bus, client_io, sequencer};
+use crate::runtime::bus;
+use crate::runtime::client_io;
+use crate::runtime::sequencer;
+use crate::shard;
 use crate::tools::doctor;
-use crate::{admin, shard};
 
 /// ZooKeeper's exit codes, on which supervisors' rules may depend.
 #[derive(Clone, Copy)]
-enum Exit {
+enum ServerExit {
     Clean = 0,
     Unexpected = 1,
     BadConfiguration = 2,
@@ -41,32 +49,37 @@ enum Exit {
     PeerPortTaken = 14,
 }
 
-struct Failure(Exit, String);
+struct ServerFailure(ServerExit, String);
 
-impl Failure {
+impl ServerFailure {
     fn unexpected(reason: impl Display) -> Self {
-        Self(Exit::Unexpected, format!("{reason:#}"))
+        Self(ServerExit::Unexpected, format!("{reason:#}"))
     }
 }
 
-impl From<ConfigError> for Failure {
+impl From<ConfigError> for ServerFailure {
     fn from(error: ConfigError) -> Self {
-        Self(Exit::BadConfiguration, error.to_string())
+        Self(ServerExit::BadConfiguration, error.to_string())
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for ServerFailure {
     fn from(error: io::Error) -> Self {
         Self::unexpected(format!("cannot start: {}", requirements::explain(&error)))
     }
 }
 
-/// Serves until a signal or a failure ends the process. `is_withholding` is from [`huge_pages::withhold`].
-pub fn run(zoo_cfg: Option<&Path>, flags: &[String], log_level: tracing::Level, is_withholding: bool) -> ! {
+/// Serves until a signal or a failure ends the process. `defers_huge_pages` is from [`huge_pages::disable_until_large`].
+pub fn run(
+    zoo_cfg: Option<&Path>,
+    flags: &[String],
+    log_level: tracing::Level,
+    defers_huge_pages: bool,
+) -> ! {
     logging::exit_on_panic();
-    match serve(zoo_cfg, flags, log_level, is_withholding) {
-        Ok(()) => logging::exit(Exit::Clean as u8, None),
-        Err(Failure(code, reason)) => logging::exit(code as u8, Some(&reason)),
+    match serve(zoo_cfg, flags, log_level, defers_huge_pages) {
+        Ok(()) => logging::exit(ServerExit::Clean as u8, None),
+        Err(ServerFailure(code, reason)) => logging::exit(code as u8, Some(&reason)),
     }
 }
 
@@ -74,17 +87,17 @@ fn serve(
     zoo_cfg: Option<&Path>,
     flags: &[String],
     log_level: tracing::Level,
-    is_withholding: bool,
-) -> Result<(), Failure> {
+    defers_huge_pages: bool,
+) -> Result<(), ServerFailure> {
     let mut config = Config::load(zoo_cfg, flags)?;
-    let layout = Layout::plan(&config.cores, &Machine::probe(&config)?, config.id())?;
+    let layout = CpuLayout::plan(&config.cores, &AvailableCores::probe(&config)?, config.id())?;
     let members = config.ensemble.as_ref().map_or(0, |ensemble| ensemble.membership.members().len());
-    let room = requirements::prepare(layout.shards.len(), members).map_err(Failure::unexpected)?;
+    let room = requirements::prepare(layout.shards.len(), members).map_err(ServerFailure::unexpected)?;
     limit_connections(&mut config, room);
     layout.move_to_spare_cores()?;
     let audit = logging::start(log_level, &config)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    if is_withholding {
+    if defers_huge_pages {
         huge_pages::allow_once_large()?;
     }
     let running = watch_signals()?;
@@ -92,7 +105,7 @@ fn serve(
     let listeners = listen(&config)?;
     let mut banner = banner(&config, &listeners, &layout)?;
     let (store, recovered) = storage::open(Arc::new(RealDisk), config.storage.clone()).map_err(unusable)?;
-    let (http_ports, socket_file) = web::Ports::bind(&config, zoo_cfg.is_some())?;
+    let (http_ports, socket_file) = web::HttpListeners::bind(&config, zoo_cfg.is_some())?;
     let (sequencer_end, shard_ends) = bus::connect(layout.shards.len())?;
     let shards = start_shards(&config, listeners, shard_ends, &layout, audit.clone())?;
     let client_port = ClientPort::new(&config, shards.rebinds);
@@ -103,7 +116,7 @@ fn serve(
         sequencer_end,
     )?;
     let (watched, handle) = (settings::admin(&config, &client_port), running.get_or_init(|| handle).clone());
-    let doctor = Box::new(move || doctor::glance(&config, Path::new("/"), &layout.hot_cores()));
+    let doctor = Box::new(move || doctor::quick_checks(&config, Path::new("/"), &layout.hot_cores()));
     let monitor = admin::Monitor::new(watched, shards.inspector.clone(), handle, audit.clone(), doctor);
     let monitor = Arc::new(monitor);
     banner += &http_ports.serve(&monitor)?;
@@ -127,9 +140,10 @@ fn serve(
 
 /// Makes the checks of the machine that serving begins with. Gives the cores of the pinned threads,
 /// the sequencer's first, and how many clients there are descriptors for.
-pub fn rehearse(config: &Config) -> Result<(Vec<usize>, usize), String> {
-    let machine = Machine::probe(config).map_err(|error| error.to_string())?;
-    let layout = Layout::plan(&config.cores, &machine, config.id()).map_err(|error| error.to_string())?;
+pub fn preflight(config: &Config) -> Result<(Vec<usize>, usize), String> {
+    let available = AvailableCores::probe(config).map_err(|error| error.to_string())?;
+    let layout =
+        CpuLayout::plan(&config.cores, &available, config.id()).map_err(|error| error.to_string())?;
     let members = config.ensemble.as_ref().map_or(0, |ensemble| ensemble.membership.members().len());
     let room = requirements::prepare(layout.shards.len(), members)?;
     Ok((layout.hot_cores(), room))
@@ -146,21 +160,21 @@ fn limit_connections(config: &mut Config, room: usize) {
     }
 }
 
-fn sequencer_failure(error: anyhow::Error) -> Failure {
+fn sequencer_failure(error: anyhow::Error) -> ServerFailure {
     match error.downcast_ref::<io::Error>().map(io::Error::kind) {
-        Some(io::ErrorKind::AddrInUse) => Failure(Exit::PeerPortTaken, format!("{error:#}")),
-        _ => Failure::unexpected(error),
+        Some(io::ErrorKind::AddrInUse) => ServerFailure(ServerExit::PeerPortTaken, format!("{error:#}")),
+        _ => ServerFailure::unexpected(error),
     }
 }
 
-fn unusable(error: StorageError) -> Failure {
+fn unusable(error: StorageError) -> ServerFailure {
     match error {
         StorageError::Io { .. }
         | StorageError::InUse(_)
         | StorageError::MissingDirectory(_)
         | StorageError::LogDirChanged { .. }
-        | StorageError::Misplaced(_) => Failure(Exit::UnusableDirectory, error.to_string()),
-        _ => Failure::unexpected(error),
+        | StorageError::Misplaced(_) => ServerFailure(ServerExit::UnusableDirectory, error.to_string()),
+        _ => ServerFailure::unexpected(error),
     }
 }
 
@@ -180,13 +194,13 @@ fn watch_signals() -> io::Result<Arc<OnceLock<sequencer::Handle>>> {
             sequencer.stop();
             requests.next();
         }
-        logging::exit(Exit::Clean as u8, None);
+        logging::exit(ServerExit::Clean as u8, None);
     };
     thread::Builder::new().name("signals".into()).spawn(watch)?;
     Ok(running)
 }
 
-fn listen(config: &Config) -> Result<Vec<client_io::Listener>, Failure> {
+fn listen(config: &Config) -> Result<Vec<client_io::Listener>, ServerFailure> {
     let bind = |(address, tls)| {
         listen::bind(address, config.listen_backlog)
             .map(|socket| client_io::Listener { socket, tls })
@@ -198,11 +212,11 @@ fn listen(config: &Config) -> Result<Vec<client_io::Listener>, Failure> {
                     }
                     _ => "",
                 };
-                Failure::unexpected(format!("cannot listen on {address}: {error}{advice}"))
+                ServerFailure::unexpected(format!("cannot listen on {address}: {error}{advice}"))
             })
     };
     let plain = config.client_address.iter().map(|address| (address, config.tls.unified.clone()));
-    let secure = config.tls.secure.iter().map(|(address, gate)| (address, Some(gate.clone())));
+    let secure = config.tls.secure.iter().map(|(address, tls)| (address, Some(tls.clone())));
     plain.chain(secure).map(bind).collect()
 }
 
@@ -210,9 +224,9 @@ fn start_shards(
     config: &Config,
     listeners: Vec<client_io::Listener>,
     ends: Vec<bus::ShardEnd>,
-    layout: &Layout,
+    layout: &CpuLayout,
     audit: Option<AuditLog>,
-) -> Result<client_io::Running, Failure> {
+) -> Result<client_io::Running, ServerFailure> {
     let shard_config = shard::ShardConfig {
         settings: config.clients.clone(),
         policy: config.policy.clone(),
@@ -226,20 +240,18 @@ fn start_shards(
         commit_spin: layout.commit_spin,
     };
     let placements = ends.into_iter().zip(&layout.shards).map(placement).collect();
-    client_io::spawn(&shard_config, listeners, placements).map_err(Failure::unexpected)
+    client_io::spawn(&shard_config, listeners, placements).map_err(ServerFailure::unexpected)
 }
 
-fn banner(config: &Config, listeners: &[client_io::Listener], layout: &Layout) -> io::Result<String> {
+fn banner(config: &Config, listeners: &[client_io::Listener], layout: &CpuLayout) -> io::Result<String> {
     let role = match &config.ensemble {
         Some(ensemble) => format!("server {} of {}", ensemble.id, ensemble.membership.members().len()),
         None => "standalone".to_owned(),
     };
     let mut lines = vec![format!("ringkeeper {}, {role}", env!("CARGO_PKG_VERSION"))];
     for listener in listeners {
-        let tls = listener
-            .tls
-            .as_ref()
-            .map_or("", |gate| if gate.allows_plain { ", plain or TLS" } else { ", TLS" });
+        let tls =
+            listener.tls.as_ref().map_or("", |tls| if tls.allows_plain { ", plain or TLS" } else { ", TLS" });
         lines.push(format!("  listening on  {}{tls}", listener.socket.local_addr()?));
     }
     lines.push(format!("  connections   up to {}", config.clients.max_connections));

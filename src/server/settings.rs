@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use proto::time::Millis;
-use replica::{LocalSessions, Reaper};
+use replica::LocalSessions;
+use replica::Reaper;
 use state::prep;
 use state::session::PasswordSettings;
 use zab::SaveMembers;
@@ -12,14 +13,17 @@ use zab::SaveMembers;
 use super::client_port::ClientPort;
 use super::listen;
 use crate::admin;
-use crate::config::{Config, Ensemble};
+use crate::config::Config;
+use crate::config::EnsembleConfig;
 use crate::runtime::sequencer;
-use crate::runtime::sequencer::{MembersWriter, Network};
-use crate::server::cpu_layout::Layout;
+use crate::runtime::sequencer::MembersWriter;
+use crate::runtime::sequencer::Network;
+use crate::server::cpu_layout::CpuLayout;
 
-pub fn sequencer(config: &Config, layout: &Layout, client_port: &ClientPort) -> sequencer::Settings {
-    let peers =
-        |ensemble: &Ensemble| (network(config, ensemble), members_writer(config, ensemble, client_port));
+pub fn sequencer(config: &Config, layout: &CpuLayout, client_port: &ClientPort) -> sequencer::Settings {
+    let peers = |ensemble: &EnsembleConfig| {
+        (network(config, ensemble), members_writer(config, ensemble, client_port))
+    };
     sequencer::Settings {
         replica: replica(config, layout.shards.len()),
         ensemble: config.ensemble.as_ref().map(peers),
@@ -31,7 +35,7 @@ pub fn sequencer(config: &Config, layout: &Layout, client_port: &ClientPort) -> 
     }
 }
 
-fn network(config: &Config, ensemble: &Ensemble) -> Network {
+fn network(config: &Config, ensemble: &EnsembleConfig) -> Network {
     let replication = &config.replication;
     let own = ensemble.membership.member(ensemble.id);
     Network {
@@ -49,7 +53,7 @@ fn network(config: &Config, ensemble: &Ensemble) -> Network {
     }
 }
 
-fn members_writer(config: &Config, ensemble: &Ensemble, client_port: &ClientPort) -> MembersWriter {
+fn members_writer(config: &Config, ensemble: &EnsembleConfig, client_port: &ClientPort) -> MembersWriter {
     let (id, files, mut client_port) = (ensemble.id, ensemble.files.clone(), client_port.clone());
     let sasl = config.sasl.peers.clone();
     Box::new(move |save| match save {
@@ -96,7 +100,7 @@ fn replica(config: &Config, shards: usize) -> replica::Settings {
     }
 }
 
-fn zab(config: &Config, ensemble: &Ensemble) -> zab::Settings {
+fn zab(config: &Config, ensemble: &EnsembleConfig) -> zab::Settings {
     let replication = &config.replication;
     zab::Settings {
         id: ensemble.id,

@@ -7,24 +7,26 @@ use std::sync::Arc;
 
 use proto::membership::Address;
 
-use super::{Exit, Failure, listen};
-use crate::admin::control_socket::{
-    SocketFile, {self},
-};
-use crate::admin::{
-    Guard, Monitor, Site, {self},
-};
+use super::ServerExit;
+use super::ServerFailure;
+use super::listen;
+use crate::admin;
+use crate::admin::Monitor;
+use crate::admin::PortKind;
+use crate::admin::PortSecurity;
+use crate::admin::control_socket;
+use crate::admin::control_socket::SocketFile;
 use crate::config::Config;
 
-pub struct Ports {
-    ports: Vec<(Site, Guard, TcpListener)>,
+pub struct HttpListeners {
+    ports: Vec<(PortKind, PortSecurity, TcpListener)>,
     control: Option<UnixListener>,
 }
 
-impl Ports {
+impl HttpListeners {
     /// Only a standalone server that was given a file insists on its admin port, as in ZooKeeper.
     /// The data must be locked first.
-    pub fn bind(config: &Config, has_file: bool) -> Result<(Self, Option<SocketFile>), Failure> {
+    pub fn bind(config: &Config, has_file: bool) -> Result<(Self, Option<SocketFile>), ServerFailure> {
         let mut ports = Vec::new();
         if let Some(address) = &config.monitoring.admin_address {
             let is_needed = has_file && config.ensemble.is_none();
@@ -38,22 +40,22 @@ impl Ports {
                 Ok(listener) => {
                     let (tls, sasl) = (config.tls.admin.clone(), config.sasl.clients.clone());
                     ports.push((
-                        Site::Admin,
-                        Guard { tls, sasl, ..guard(config, address, &listener)? },
+                        PortKind::Admin,
+                        PortSecurity { tls, sasl, ..security(config, address, &listener)? },
                         listener,
                     ));
                 }
-                Err(reason) if is_needed => return Err(Failure(Exit::AdminPortTaken, reason)),
+                Err(reason) if is_needed => return Err(ServerFailure(ServerExit::AdminPortTaken, reason)),
                 Err(reason) => tracing::warn!("{reason}. Going on without it"),
             }
         }
         if let Some(address) = &config.monitoring.prometheus_address {
             let listener = listen::bind(address, None).map_err(|error| {
-                Failure::unexpected(format!(
+                ServerFailure::unexpected(format!(
                     "cannot listen on {address}: {error}; see metricsProvider.httpPort"
                 ))
             })?;
-            ports.push((Site::Prometheus, guard(config, address, &listener)?, listener));
+            ports.push((PortKind::Prometheus, security(config, address, &listener)?, listener));
         }
         let (control, file) = bind_control_socket(config).unzip();
         Ok((Self { ports, control }, file))
@@ -62,15 +64,15 @@ impl Ports {
     /// Returns lines for the banner.
     pub fn serve(self, monitor: &Arc<Monitor>) -> std::io::Result<String> {
         let mut lines = String::new();
-        for (site, guard, listener) in self.ports {
+        for (kind, security, listener) in self.ports {
             let address = listener.local_addr()?;
-            let scheme = if guard.tls.is_some() { "https" } else { "http" };
-            match site {
-                Site::Admin => writeln!(lines, "  status page   {scheme}://{address}/"),
-                Site::Prometheus => writeln!(lines, "  metrics       http://{address}/metrics"),
+            let scheme = if security.tls.is_some() { "https" } else { "http" };
+            match kind {
+                PortKind::Admin => writeln!(lines, "  status page   {scheme}://{address}/"),
+                PortKind::Prometheus => writeln!(lines, "  metrics       http://{address}/metrics"),
             }
             .expect("a string takes any text");
-            admin::serve_port(monitor.clone(), site, guard, listener)?;
+            admin::serve_port(monitor.clone(), kind, security, listener)?;
         }
         if let Some(listener) = self.control {
             admin::serve_control_socket(monitor.clone(), listener)?;
@@ -79,13 +81,13 @@ impl Ports {
     }
 }
 
-fn guard(config: &Config, address: &Address, listener: &TcpListener) -> std::io::Result<Guard> {
+fn security(config: &Config, address: &Address, listener: &TcpListener) -> std::io::Result<PortSecurity> {
     let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let mut host_names = vec![machine, address.host.clone()];
     let own = config.ensemble.iter().filter_map(|ensemble| ensemble.membership.member(ensemble.id));
     host_names.extend(own.flat_map(|own| &own.addresses).map(|address| address.quorum.host.clone()));
     let is_on_loopback = listener.local_addr()?.ip().to_canonical().is_loopback();
-    Ok(Guard { is_on_loopback, host_names, ..Guard::default() })
+    Ok(PortSecurity { is_on_loopback, host_names, ..PortSecurity::default() })
 }
 
 /// Some file systems have no sockets, which is no reason to leave clients unserved.

@@ -1,20 +1,22 @@
 //! The table of commands.
 
-use super::failure::Outcome;
-use super::link::Link;
-use super::syntax::Line;
-use super::{admin, nodes, quotas};
+use super::admin;
+use super::failure::ShellResult;
+use super::link::ShellSession;
+use super::nodes;
+use super::quotas;
+use super::syntax::CommandLine;
 
-type Run = fn(&mut Link, &Line<'_>) -> Outcome;
+type CommandHandler = fn(&mut ShellSession, &CommandLine<'_>) -> ShellResult;
 
-pub(super) struct Command {
+pub(super) struct ShellCommand {
     pub name: &'static str,
     pub usage: &'static str,
     /// Separated by blanks. One that ends in `=` takes a value.
     pub options: &'static str,
     /// How many it needs.
     pub operands: usize,
-    pub run: Run,
+    pub run: CommandHandler,
 }
 
 const fn command(
@@ -22,15 +24,15 @@ const fn command(
     usage: &'static str,
     options: &'static str,
     operands: usize,
-    run: Run,
-) -> Command {
-    Command { name, usage, options, operands, run }
+    run: CommandHandler,
+) -> ShellCommand {
+    ShellCommand { name, usage, options, operands, run }
 }
 
 const RECONFIG_USAGE: &str =
     "[-s] [-v version] [-file path | -members server.N=...,... | [-add server.N=...,...] [-remove N,...]]";
 
-const ON_THE_SERVER: &[Command] = &[
+const ON_THE_SERVER: &[ShellCommand] = &[
     command("addWatch", "[-m PERSISTENT|PERSISTENT_RECURSIVE] path", "m=", 1, admin::add_watch),
     command("addauth", "scheme auth", "", 1, admin::add_auth),
     command("config", "[-c] [-w] [-s]", "c w s", 0, admin::config),
@@ -67,7 +69,7 @@ const OF_THE_SHELL: [(&str, &str); 8] = [
     ("version", ""),
 ];
 
-pub(super) fn find(name: &str) -> Option<&'static Command> {
+pub(super) fn find(name: &str) -> Option<&'static ShellCommand> {
     ON_THE_SERVER.iter().find(|command| command.name == name)
 }
 

@@ -4,25 +4,36 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::mpsc::TrySendError;
 
-use rustyline::completion::{Completer, Pair};
+use rustyline::CompletionType;
+use rustyline::Config;
+use rustyline::Context;
+use rustyline::Editor;
+use rustyline::ExternalPrinter;
+use rustyline::Helper;
+use rustyline::completion::Completer;
+use rustyline::completion::Pair;
 use rustyline::error::ReadlineError;
 use rustyline::highlight::Highlighter;
 use rustyline::hint::Hinter;
 use rustyline::history::FileHistory;
 use rustyline::validate::Validator;
-use rustyline::{CompletionType, Config, Context, Editor, ExternalPrinter, Helper};
 use state::tree::path;
 
-use super::failure::{Failure, Outcome};
-use super::format::{complain, for_terminal, say};
-use super::link::SharedLink;
+use super::MAX_HISTORY;
+use super::Shell;
+use super::commands;
+use super::failure::ShellFailure;
+use super::failure::ShellResult;
+use super::format::for_terminal;
+use super::format::print;
+use super::format::print_error;
+use super::link::SharedSession;
 use super::nodes::child_of;
-use super::{MAX_HISTORY, Shell, commands};
 
 /// Further events are printed across the prompt.
 const MAX_UNPRINTED_EVENTS: usize = 1024;
 
-struct Completions(SharedLink);
+struct Completions(SharedSession);
 
 impl Completer for Completions {
     type Candidate = Pair;
@@ -73,43 +84,43 @@ impl Highlighter for Completions {}
 impl Validator for Completions {}
 impl Helper for Completions {}
 
-impl From<ReadlineError> for Failure {
+impl From<ReadlineError> for ShellFailure {
     fn from(error: ReadlineError) -> Self {
         format!("Cannot use the terminal: {error}").into()
     }
 }
 
 fn history_file() -> Option<PathBuf> {
-    std::env::home_dir().map(|home| home.join(".ringkeeper_history"))
+    std::env::home_dir().map(|quota_node| quota_node.join(".ringkeeper_history"))
 }
 
-pub(super) fn converse(shell: &mut Shell) -> Outcome {
-    shell.link.lock().open()?;
+pub(super) fn run_prompt(shell: &mut Shell) -> ShellResult {
+    shell.session.lock().open()?;
     let config = Config::builder().completion_type(CompletionType::List).max_history_size(MAX_HISTORY)?;
     let mut editor = Editor::<Completions, FileHistory>::with_config(config.build())?;
-    editor.set_helper(Some(Completions(shell.link.clone())));
+    editor.set_helper(Some(Completions(shell.session.clone())));
     // A dumb terminal has no such printer, and no line to protect.
     if let Ok(mut printer) = editor.create_external_printer() {
-        // The printer blocks until the editor takes its text, while the editor may be waiting for the link.
+        // The printer blocks until the editor takes its text, while the editor may be waiting for the session.
         let (sender, texts) = std::sync::mpsc::sync_channel::<String>(MAX_UNPRINTED_EVENTS);
         std::thread::spawn(move || {
             texts.iter().try_for_each(|text| printer.print(for_terminal(&text) + "\n"))
         });
-        shell.link.lock().announce = Box::new(move |text| {
+        shell.session.lock().print_event = Box::new(move |text| {
             if let Err(TrySendError::Full(text) | TrySendError::Disconnected(text)) = sender.try_send(text) {
-                say(text);
+                print(text);
             }
         });
     }
     let mut file = history_file();
     match file.as_ref().map(|file| editor.load_history(file)) {
         Some(Err(ReadlineError::Io(error))) if error.kind() == ErrorKind::NotFound => {}
-        Some(Err(error)) => complain(format_args!("Cannot read the history: {error}")),
+        Some(Err(error)) => print_error(format_args!("Cannot read the history: {error}")),
         _ => {}
     }
-    say("Tab completes commands and paths; `help` lists the commands.");
+    print("Tab completes commands and paths; `help` lists the commands.");
     while !shell.has_quit {
-        let prompt = format!("[zk: {} {}] ", shell.link.lock().describe(), shell.count);
+        let prompt = format!("[zk: {} {}] ", shell.session.lock().describe(), shell.count);
         let typed = match editor.readline(&prompt) {
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => break,
@@ -125,7 +136,7 @@ pub(super) fn converse(shell: &mut Shell) -> Outcome {
             }
         }
         if let Some(Err(error)) = file.as_ref().map(|file| editor.append_history(file)) {
-            complain(format_args!("Cannot save the history: {error}"));
+            print_error(format_args!("Cannot save the history: {error}"));
             file = None;
         }
     }

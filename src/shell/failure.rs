@@ -2,10 +2,10 @@
 
 use proto::ErrorCode;
 
-pub(super) type Outcome<T = ()> = Result<T, Failure>;
+pub(super) type ShellResult<T = ()> = Result<T, ShellFailure>;
 
 #[derive(Debug)]
-pub(super) struct Failure {
+pub(super) struct ShellFailure {
     pub message: String,
     pub status: u8,
 }
@@ -24,19 +24,19 @@ pub(super) fn unless<T>(expected: ErrorCode, result: Result<T, CallError>) -> Re
     }
 }
 
-impl From<String> for Failure {
+impl From<String> for ShellFailure {
     fn from(message: String) -> Self {
         Self { message, status: 1 }
     }
 }
 
-impl From<&str> for Failure {
+impl From<&str> for ShellFailure {
     fn from(message: &str) -> Self {
         message.to_owned().into()
     }
 }
 
-impl From<CallError> for Failure {
+impl From<CallError> for ShellFailure {
     fn from(error: CallError) -> Self {
         match error {
             CallError::Refused(code, path) => explain(code, &path).into(),

@@ -1,19 +1,19 @@
 //! Printing, in zkCli's forms.
 
 use std::fmt::Display;
-use std::io::{
-    IsTerminal, Write, {self},
-};
+use std::io;
+use std::io::IsTerminal;
+use std::io::Write;
 
 use proto::Stat;
 
 use crate::tools::text;
 
-pub(super) fn say(line: impl Display) {
+pub(super) fn print(line: impl Display) {
     print_line(io::stdout(), line);
 }
 
-pub(super) fn complain(line: impl Display) {
+pub(super) fn print_error(line: impl Display) {
     print_line(io::stderr(), line);
 }
 
@@ -34,18 +34,18 @@ pub(super) fn for_terminal(raw: &str) -> String {
     text::escape_where(&raw.replace("\r\n", "\n"), |c| c.is_control() && c != '\n' && c != '\t')
 }
 
-pub(super) fn say_list(items: &[String]) {
-    say(format_args!("[{}]", items.join(", ")));
+pub(super) fn print_list(items: &[String]) {
+    print(format_args!("[{}]", items.join(", ")));
 }
 
-pub(super) fn say_stat(stat: &Stat) {
+pub(super) fn print_stat(stat: &Stat) {
     let date = |ms| text::local_time(ms, "%a %b %d %H:%M:%S %Z %Y");
-    say(format_args!("cZxid = {}\nctime = {}", stat.czxid, date(stat.ctime)));
-    say(format_args!("mZxid = {}\nmtime = {}", stat.mzxid, date(stat.mtime)));
-    say(format_args!("pZxid = {}\ncversion = {}", stat.pzxid, stat.cversion));
-    say(format_args!("dataVersion = {}\naclVersion = {}", stat.version, stat.aversion));
-    say(format_args!("ephemeralOwner = {:#x}", stat.ephemeral_owner));
-    say(format_args!("dataLength = {}\nnumChildren = {}", stat.data_length, stat.num_children));
+    print(format_args!("cZxid = {}\nctime = {}", stat.czxid, date(stat.ctime)));
+    print(format_args!("mZxid = {}\nmtime = {}", stat.mzxid, date(stat.mtime)));
+    print(format_args!("pZxid = {}\ncversion = {}", stat.pzxid, stat.cversion));
+    print(format_args!("dataVersion = {}\naclVersion = {}", stat.version, stat.aversion));
+    print(format_args!("ephemeralOwner = {:#x}", stat.ephemeral_owner));
+    print(format_args!("dataLength = {}\nnumChildren = {}", stat.data_length, stat.num_children));
 }
 
 pub(super) fn hex_dump(data: &[u8]) -> String {

@@ -1,92 +1,106 @@
 //! The shell's session, kept alive and moved between servers while the user thinks.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
+use std::sync::Mutex;
+use std::sync::MutexGuard;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::time::Instant;
 
-use proto::read::{WatchList, WatcherType};
-use proto::{DecodeError, ErrorCode, EventKind, Reader, SessionId, Zxid};
+use proto::DecodeError;
+use proto::ErrorCode;
+use proto::EventKind;
+use proto::Reader;
+use proto::SessionId;
+use proto::Zxid;
+use proto::read::WatchList;
+use proto::read::WatcherType;
 use state::tree::path;
 
-use super::Target;
-use super::failure::{CallError, Outcome};
-use super::format::say;
+use super::ConnectTarget;
+use super::failure::CallError;
+use super::failure::ShellResult;
+use super::format::print;
 use super::syntax::check_path;
-use super::watches::Watches;
-use crate::client::{Client, Credential, Error, Request, Session};
+use super::watches::WatchRegistry;
+use crate::client::ClientSession;
+use crate::client::Credential;
+use crate::client::Error;
+use crate::client::ZkClient;
+use crate::client::ZkRequest;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// A server that is still looking for its leader closes connections.
-const ELECTION_PATIENCE: Duration = Duration::from_secs(3);
-const DIAL_PATIENCE: Duration = Duration::from_secs(10);
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub(super) struct SharedLink(Arc<Mutex<Link>>);
+pub(super) struct SharedSession(Arc<Mutex<ShellSession>>);
 
-impl SharedLink {
-    pub fn new(link: Link) -> Self {
-        let shared = Self(Arc::new(Mutex::new(link)));
+impl SharedSession {
+    pub fn new(session: ShellSession) -> Self {
+        let shared = Self(Arc::new(Mutex::new(session)));
         let keeper = shared.clone();
         thread::spawn(move || {
             loop {
-                let pause = keeper.lock().keep_up();
+                let pause = keeper.lock().keep_alive();
                 thread::sleep(pause);
             }
         });
         shared
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, Link> {
+    pub fn lock(&self) -> MutexGuard<'_, ShellSession> {
         self.0.lock().expect("a panic ends the process")
     }
 }
 
-enum State {
+enum ShellSessionState {
     Closed,
-    Connecting(Session),
-    Connected { client: Box<Client>, heard: Instant, pinged: Instant },
+    Connecting(ClientSession),
+    Connected { client: Box<ZkClient>, heard: Instant, pinged: Instant },
 }
 
-pub(super) struct Link {
-    target: Target,
-    state: State,
+pub(super) struct ShellSession {
+    target: ConnectTarget,
+    state: ShellSessionState,
     credentials: Vec<Credential>,
-    watches: Watches,
+    watches: WatchRegistry,
     pub prints_watches: bool,
     /// Prints an event, above the prompt if there is one.
-    pub announce: Box<dyn FnMut(String) + Send>,
+    pub print_event: Box<dyn FnMut(String) + Send>,
 }
 
-impl Link {
-    pub fn new(target: Target) -> Self {
+impl ShellSession {
+    pub fn new(target: ConnectTarget) -> Self {
         let (credentials, watches) = Default::default();
         Self {
             target,
-            state: State::Closed,
+            state: ShellSessionState::Closed,
             credentials,
             watches,
             prints_watches: true,
-            announce: Box::new(say),
+            print_event: Box::new(print),
         }
     }
 
     pub fn describe(&self) -> String {
         let state = match self.state {
-            State::Closed => "CLOSED",
-            State::Connecting(_) => "CONNECTING",
-            State::Connected { .. } => "CONNECTED",
+            ShellSessionState::Closed => "CLOSED",
+            ShellSessionState::Connecting(_) => "CONNECTING",
+            ShellSessionState::Connected { .. } => "CONNECTED",
         };
         format!("{}{}({state})", self.target.client.servers, self.target.chroot)
     }
 
     /// Opens a new session.
-    pub fn open(&mut self) -> Outcome {
-        let mut session = Session::request(self.target.timeout);
+    pub fn open(&mut self) -> ShellResult {
+        let mut session = ClientSession::request(self.target.timeout);
         session.accepts_read_only = self.target.read_only;
         (self.credentials, self.watches) = Default::default();
         let servers = self.target.client.servers.clone();
-        let deadline = Instant::now() + ELECTION_PATIENCE.min(self.target.timeout);
+        let deadline = Instant::now() + ELECTION_TIMEOUT.min(self.target.timeout);
         loop {
             match self.attach(&session) {
                 Err(Error::Closed) if Instant::now() < deadline => thread::sleep(RETRY_INTERVAL),
@@ -97,28 +111,30 @@ impl Link {
         }
     }
 
-    pub fn connect(&mut self, connect_string: Option<&str>) -> Outcome {
-        connect_string.map(|text| self.target.aim_at(text)).transpose()?;
+    pub fn connect(&mut self, connect_string: Option<&str>) -> ShellResult {
+        connect_string.map(|text| self.target.set_connect_string(text)).transpose()?;
         self.close();
         self.open()
     }
 
     pub fn close(&mut self) {
-        if let State::Connected { client, .. } = std::mem::replace(&mut self.state, State::Closed) {
+        if let ShellSessionState::Connected { client, .. } =
+            std::mem::replace(&mut self.state, ShellSessionState::Closed)
+        {
             // A session that cannot be closed expires.
             let _ = client.close();
         }
     }
 
-    fn attach(&mut self, session: &Session) -> Result<(), Error> {
+    fn attach(&mut self, session: &ClientSession) -> Result<(), Error> {
         let first = fastrand::usize(..);
-        let mut client = Client::connect(&self.target.client, first, session, DIAL_PATIENCE)?;
+        let mut client = ZkClient::connect(&self.target.client, first, session, CONNECT_TIMEOUT)?;
         for credential in &self.credentials {
-            client.call(&Request::Auth(credential), |_| Ok(()))?;
+            client.call(&ZkRequest::Auth(credential), |_| Ok(()))?;
         }
         self.watches.restore(&mut client, session.last_zxid)?;
         let now = Instant::now();
-        self.state = State::Connected { client: Box::new(client), heard: now, pinged: now };
+        self.state = ShellSessionState::Connected { client: Box::new(client), heard: now, pinged: now };
         if session.id != SessionId::NONE {
             self.report_state("SyncConnected");
         }
@@ -126,24 +142,26 @@ impl Link {
     }
 
     fn resume(&mut self) {
-        let State::Connecting(session) = &self.state else { return };
+        let ShellSessionState::Connecting(session) = &self.state else { return };
         if let Err(Error::Expired) = self.attach(&session.clone()) {
-            self.state = State::Closed;
+            self.state = ShellSessionState::Closed;
             self.report_state("Expired");
         }
     }
 
     fn lose_connection(&mut self) {
-        if let State::Connected { client, .. } = &self.state {
-            self.state = State::Connecting(client.session().clone());
+        if let ShellSessionState::Connected { client, .. } = &self.state {
+            self.state = ShellSessionState::Connecting(client.session().clone());
             self.report_state("Disconnected");
         }
     }
 
     /// Gives the time until it is due again.
-    fn keep_up(&mut self) -> Duration {
+    fn keep_alive(&mut self) -> Duration {
         self.resume();
-        let State::Connected { client, heard, pinged } = &mut self.state else { return RETRY_INTERVAL };
+        let ShellSessionState::Connected { client, heard, pinged } = &mut self.state else {
+            return RETRY_INTERVAL;
+        };
         let interval = client.session().timeout / 3;
         let mut exchange = || {
             if client.poll()? {
@@ -164,7 +182,7 @@ impl Link {
     }
 
     fn report_events(&mut self) {
-        while let State::Connected { client, .. } = &mut self.state
+        while let ShellSessionState::Connected { client, .. } = &mut self.state
             && let Some(event) = client.take_event()
         {
             self.watches.note_fired(event.kind, &event.path);
@@ -174,7 +192,7 @@ impl Link {
                 EventKind::DataChanged => "NodeDataChanged",
                 EventKind::ChildrenChanged => "NodeChildrenChanged",
             };
-            self.report("SyncConnected", kind, self.inside(&event.path), event.zxid);
+            self.report("SyncConnected", kind, self.client_path(&event.path), event.zxid);
         }
     }
 
@@ -184,19 +202,19 @@ impl Link {
 
     fn report(&mut self, state: &str, kind: &str, path: &str, Zxid(zxid): Zxid) {
         if self.prints_watches {
-            (self.announce)(format!(
+            (self.print_event)(format!(
                 "\nWATCHER::\n\nWatchedEvent state:{state} type:{kind} path:{path} zxid: {zxid}"
             ));
         }
     }
 
     /// The server's name for a user's path.
-    pub fn outside(&self, path: &str) -> String {
+    pub fn server_path(&self, path: &str) -> String {
         path::shown(&format!("{}{}", self.target.chroot, path::stored(path))).to_owned()
     }
 
     /// The user's name for a server's path.
-    pub fn inside<'a>(&self, path: &'a str) -> &'a str {
+    pub fn client_path<'a>(&self, path: &'a str) -> &'a str {
         let below =
             path.strip_prefix(&self.target.chroot).filter(|rest| rest.is_empty() || rest.starts_with('/'));
         path::shown(below.unwrap_or(path))
@@ -204,21 +222,21 @@ impl Link {
 
     /// Checks a user's path, and gives the server's name for it.
     pub fn resolve(&self, path: &str) -> Result<String, CallError> {
-        check_path(path).map(|()| self.outside(path)).map_err(CallError::Unsent)
+        check_path(path).map(|()| self.server_path(path)).map_err(CallError::Unsent)
     }
 
     /// `about` is the path that a refusal names.
     pub fn call<T>(
         &mut self,
         about: &str,
-        request: &Request<'_>,
+        request: &ZkRequest<'_>,
         decode: impl FnOnce(&mut Reader<'_>) -> Result<T, DecodeError>,
     ) -> Result<T, CallError> {
         self.resume();
         let result = match &mut self.state {
-            State::Closed => return Err(CallError::Unsent("Not connected".into())),
-            State::Connecting(_) => Err(Error::Closed),
-            State::Connected { client, heard, .. } => {
+            ShellSessionState::Closed => return Err(CallError::Unsent("Not connected".into())),
+            ShellSessionState::Connecting(_) => Err(Error::Closed),
+            ShellSessionState::Connected { client, heard, .. } => {
                 let result = client.call(request, decode);
                 *heard = Instant::now();
                 result
@@ -234,8 +252,8 @@ impl Link {
         })
     }
 
-    pub fn add_auth(&mut self, credential: Credential) -> Outcome {
-        self.call("", &Request::Auth(&credential), |_| Ok(()))?;
+    pub fn add_auth(&mut self, credential: Credential) -> ShellResult {
+        self.call("", &ZkRequest::Auth(&credential), |_| Ok(()))?;
         if !self.credentials.contains(&credential) {
             self.credentials.push(credential);
         }
@@ -247,7 +265,7 @@ impl Link {
     }
 
     pub fn forget_watches(&mut self, which: WatcherType, path: &str) {
-        for event in self.watches.remove(which, &self.outside(path)) {
+        for event in self.watches.remove(which, &self.server_path(path)) {
             self.report("SyncConnected", event, path, Zxid::NONE);
         }
     }

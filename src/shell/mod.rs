@@ -12,16 +12,20 @@ mod syntax;
 mod watches;
 
 use std::collections::VecDeque;
-use std::io::{
-    BufRead, IsTerminal, Read, {self},
-};
+use std::io;
+use std::io::BufRead;
+use std::io::IsTerminal;
+use std::io::Read;
 use std::time::Duration;
 
 use state::tree::path;
 
-use self::failure::{Failure, Outcome};
-use self::format::{complain, say};
-use self::link::{Link, SharedLink};
+use self::failure::ShellFailure;
+use self::failure::ShellResult;
+use self::format::print;
+use self::format::print_error;
+use self::link::SharedSession;
+use self::link::ShellSession;
 use crate::client;
 
 /// Far above a znode's data in base64.
@@ -30,17 +34,17 @@ const MAX_HISTORY: usize = 1000;
 
 /// Where and how to open a session.
 #[derive(Clone)]
-pub struct Target {
-    pub client: client::Options,
+pub struct ConnectTarget {
+    pub client: client::ConnectOptions,
     /// Empty for the root.
     pub chroot: String,
     pub timeout: Duration,
     pub read_only: bool,
 }
 
-impl Target {
+impl ConnectTarget {
     /// Takes `host:port,host:port/chroot`.
-    pub fn aim_at(&mut self, connect_string: &str) -> Result<(), String> {
+    pub fn set_connect_string(&mut self, connect_string: &str) -> Result<(), String> {
         let (hosts, root) = connect_string.split_at(connect_string.find('/').unwrap_or(connect_string.len()));
         (self.client.servers, self.chroot) = (hosts.parse()?, chroot(root)?);
         Ok(())
@@ -52,23 +56,23 @@ pub fn chroot(text: &str) -> Result<String, String> {
 }
 
 /// Gives the exit status of the last command.
-pub fn run(target: Target, command: &[String]) -> u8 {
-    let link = SharedLink::new(Link::new(target));
-    let mut shell = Shell { link, history: VecDeque::new(), count: 0, status: 0, has_quit: false };
+pub fn run(target: ConnectTarget, command: &[String]) -> u8 {
+    let session = SharedSession::new(ShellSession::new(target));
+    let mut shell = Shell { session, history: VecDeque::new(), count: 0, status: 0, has_quit: false };
     let outcome = if command.is_empty() && io::stdin().is_terminal() {
-        editor::converse(&mut shell)
+        editor::run_prompt(&mut shell)
     } else {
         shell.run_script(command)
     };
     if outcome.is_err() {
-        shell.conclude(outcome);
+        shell.record_result(outcome);
     }
-    shell.link.lock().close();
+    shell.session.lock().close();
     shell.status
 }
 
 struct Shell {
-    link: SharedLink,
+    session: SharedSession,
     /// The latest lines, of which there have been `count`.
     history: VecDeque<String>,
     count: usize,
@@ -77,9 +81,9 @@ struct Shell {
 }
 
 impl Shell {
-    fn run_script(&mut self, command: &[String]) -> Outcome {
+    fn run_script(&mut self, command: &[String]) -> ShellResult {
         if command.first().is_none_or(|name| commands::find(name).is_some()) {
-            self.link.lock().open()?;
+            self.session.lock().open()?;
         }
         if !command.is_empty() {
             return self.dispatch(command);
@@ -114,47 +118,47 @@ impl Shell {
         self.count += 1;
         let outcome = syntax::split(line).and_then(|words| self.dispatch(&words));
         if !self.has_quit {
-            self.conclude(outcome);
+            self.record_result(outcome);
         }
     }
 
-    fn conclude(&mut self, outcome: Outcome) {
+    fn record_result(&mut self, outcome: ShellResult) {
         self.status = outcome.map_or_else(
-            |Failure { message, status }| {
-                complain(message);
+            |ShellFailure { message, status }| {
+                print_error(message);
                 status
             },
             |()| 0,
         );
     }
 
-    fn dispatch(&mut self, words: &[String]) -> Outcome {
+    fn dispatch(&mut self, words: &[String]) -> ShellResult {
         let argument = words.get(1).map(String::as_str);
         match (words[0].as_str(), argument) {
             ("quit" | "exit", _) => self.has_quit = true,
-            ("help", _) => say(commands::help()),
-            ("version", _) => say(concat!("ringkeeper CLI version: ", env!("CARGO_PKG_VERSION"))),
+            ("help", _) => print(commands::help()),
+            ("version", _) => print(concat!("ringkeeper CLI version: ", env!("CARGO_PKG_VERSION"))),
             ("history", _) => self.numbered_history().rev().take(11).rev().for_each(|(number, line)| {
-                say(format_args!("{number} - {line}"));
+                print(format_args!("{number} - {line}"));
             }),
             ("redo", _) => return self.redo(argument.and_then(|number| number.parse().ok())),
-            ("connect", _) => return self.link.lock().connect(argument),
-            ("close", _) => self.link.lock().close(),
-            ("printwatches", Some(switch)) => self.link.lock().prints_watches = switch == "on",
+            ("connect", _) => return self.session.lock().connect(argument),
+            ("close", _) => self.session.lock().close(),
+            ("printwatches", Some(switch)) => self.session.lock().prints_watches = switch == "on",
             ("printwatches", None) => {
-                say(format_args!(
+                print(format_args!(
                     "printwatches is {}",
-                    if self.link.lock().prints_watches { "on" } else { "off" }
+                    if self.session.lock().prints_watches { "on" } else { "off" }
                 ));
             }
             (name, _) => {
                 let Some(command) = commands::find(name) else {
-                    complain(commands::help());
+                    print_error(commands::help());
                     let message = format!("Command not found: Command not found {name}");
-                    return Err(Failure { message, status: 127 });
+                    return Err(ShellFailure { message, status: 127 });
                 };
-                let line = syntax::Line::parse(command, &words[1..])?;
-                return (command.run)(&mut self.link.lock(), &line);
+                let line = syntax::CommandLine::parse(command, &words[1..])?;
+                return (command.run)(&mut self.session.lock(), &line);
             }
         }
         Ok(())
@@ -164,7 +168,7 @@ impl Shell {
         (self.count - self.history.len()..self.count).zip(&self.history)
     }
 
-    fn redo(&mut self, wanted: Option<usize>) -> Outcome {
+    fn redo(&mut self, wanted: Option<usize>) -> ShellResult {
         let earlier = self.numbered_history().rev().skip(1).find(|(number, _)| Some(*number) == wanted);
         let line = earlier.ok_or("Command index out of range")?.1.clone();
         let words = syntax::split(&line)?;

@@ -3,23 +3,44 @@
 use std::borrow::Cow;
 
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use base64::engine::general_purpose::STANDARD;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use proto::Acl;
+use proto::DecodeError;
+use proto::ErrorCode;
+use proto::Identity;
+use proto::OpCode;
+use proto::Perms;
+use proto::Reader;
+use proto::Stat;
 use proto::read::WatchList;
-use proto::write::{ANY_VERSION, Create, MultiHeader, Write};
-use proto::{Acl, DecodeError, ErrorCode, Identity, OpCode, Perms, Reader, Stat};
-use state::tree::{TTL_MAX_MS, path};
+use proto::write::ANY_VERSION;
+use proto::write::Create;
+use proto::write::MultiHeader;
+use proto::write::Write;
+use state::tree::TTL_MAX_MS;
+use state::tree::path;
 
-use super::failure::{CallError, Failure, Outcome, keeper_error, unless};
-use super::format::{complain, hex_dump, say, say_list, say_stat};
-use super::link::Link;
-use super::syntax::Line;
-use crate::client::Request;
-use crate::tools::{progress, text};
+use super::failure::CallError;
+use super::failure::ShellFailure;
+use super::failure::ShellResult;
+use super::failure::keeper_error;
+use super::failure::unless;
+use super::format::hex_dump;
+use super::format::print;
+use super::format::print_error;
+use super::format::print_list;
+use super::format::print_stat;
+use super::link::ShellSession;
+use super::syntax::CommandLine;
+use crate::client::ZkRequest;
+use crate::tools::progress;
+use crate::tools::text;
 
 /// Well below any server's limit on a request.
 const MAX_BATCH_BYTES: usize = 256 << 10;
 
-type Call<T> = Result<T, CallError>;
+type CallResult<T> = Result<T, CallError>;
 
 fn names(body: &mut Reader<'_>) -> Result<Vec<String>, DecodeError> {
     let mut names = body.vector(|body| Ok(body.text()?.into_owned()))?.unwrap_or_default();
@@ -35,21 +56,21 @@ pub(super) fn child_of(parent: &str, name: &str) -> String {
     format!("{}/{name}", path::stored(parent))
 }
 
-impl Link {
-    pub fn get(&mut self, path: &str, watch: bool) -> Call<(Option<Vec<u8>>, Stat)> {
+impl ShellSession {
+    pub fn get(&mut self, path: &str, watch: bool) -> CallResult<(Option<Vec<u8>>, Stat)> {
         let full = self.resolve(path)?;
-        let found = self.call(path, &Request::GetData { path: &full, watch }, data_and_stat)?;
+        let found = self.call(path, &ZkRequest::GetData { path: &full, watch }, data_and_stat)?;
         if watch {
             self.note_watch(WatchList::Data, full);
         }
         Ok(found)
     }
 
-    pub fn exists(&mut self, path: &str, watch: bool) -> Call<Option<Stat>> {
+    pub fn exists(&mut self, path: &str, watch: bool) -> CallResult<Option<Stat>> {
         let full = self.resolve(path)?;
         let stat = unless(
             ErrorCode::NoNode,
-            self.call(path, &Request::Exists { path: &full, watch }, Stat::decode),
+            self.call(path, &ZkRequest::Exists { path: &full, watch }, Stat::decode),
         )?;
         if watch {
             self.note_watch(if stat.is_some() { WatchList::Data } else { WatchList::Exists }, full);
@@ -58,9 +79,9 @@ impl Link {
     }
 
     /// In order.
-    pub fn children(&mut self, path: &str, watch: bool) -> Call<(Vec<String>, Stat)> {
+    pub fn children(&mut self, path: &str, watch: bool) -> CallResult<(Vec<String>, Stat)> {
         let full = self.resolve(path)?;
-        let request = Request::GetChildren { path: &full, watch };
+        let request = ZkRequest::GetChildren { path: &full, watch };
         let found = self.call(path, &request, |body| Ok((names(body)?, Stat::decode(body)?)))?;
         if watch {
             self.note_watch(WatchList::Child, full);
@@ -68,25 +89,27 @@ impl Link {
         Ok(found)
     }
 
-    pub fn set(&mut self, path: &str, data: &[u8], version: i32) -> Call<Stat> {
+    pub fn set(&mut self, path: &str, data: &[u8], version: i32) -> CallResult<Stat> {
         let write = Write::SetData { path: self.resolve(path)?.into(), data: Some(data), version };
-        self.call(path, &Request::Write(write), Stat::decode)
+        self.call(path, &ZkRequest::Write(write), Stat::decode)
     }
 
-    pub fn delete(&mut self, path: &str, version: i32) -> Call<()> {
-        self.call(path, &Request::Write(Write::Delete { path: self.resolve(path)?.into(), version }), |_| {
-            Ok(())
-        })
+    pub fn delete(&mut self, path: &str, version: i32) -> CallResult<()> {
+        self.call(
+            path,
+            &ZkRequest::Write(Write::Delete { path: self.resolve(path)?.into(), version }),
+            |_| Ok(()),
+        )
     }
 
     /// Gives the path that was made.
-    pub fn create(&mut self, mut create: Create<'_>) -> Call<String> {
+    pub fn create(&mut self, mut create: Create<'_>) -> CallResult<String> {
         let (path, suffix) = (create.path.to_string(), if create.is_sequential() { "0" } else { "" });
         let full = self.resolve(&format!("{path}{suffix}"))?;
         create.path = full[..full.len() - suffix.len()].to_owned().into();
         let made =
-            self.call(&path, &Request::Write(Write::Create(create)), |body| Ok(body.text()?.into_owned()))?;
-        Ok(self.inside(&made).to_owned())
+            self.call(&path, &ZkRequest::Write(Write::Create(create)), |body| Ok(body.text()?.into_owned()))?;
+        Ok(self.client_path(&made).to_owned())
     }
 
     /// Visits `top`, then each znode's children before any of theirs.
@@ -94,8 +117,8 @@ impl Link {
         &mut self,
         top: &str,
         watch: bool,
-        mut visit: impl FnMut(&mut Self, &str) -> Outcome,
-    ) -> Outcome {
+        mut visit: impl FnMut(&mut Self, &str) -> ShellResult,
+    ) -> ShellResult {
         self.get(top, watch)?;
         visit(self, top)?;
         let mut unlisted = vec![top.to_owned()];
@@ -114,10 +137,10 @@ pub(super) fn persistent<'a>(path: &'a str, data: Option<&'a [u8]>) -> Create<'a
 }
 
 /// `-w`, or the older form with any word after the path.
-fn wants_watch(line: &Line<'_>, name: &str, options: &str) -> bool {
+fn wants_watch(line: &CommandLine<'_>, name: &str, options: &str) -> bool {
     let is_older_form = line.operands.len() > 1;
     if is_older_form {
-        complain(format_args!(
+        print_error(format_args!(
             "'{name} path [watch]' has been deprecated. Please use '{name} {options} path' instead."
         ));
     }
@@ -125,57 +148,57 @@ fn wants_watch(line: &Line<'_>, name: &str, options: &str) -> bool {
 }
 
 /// `-v`, or the older form with the version as operand number `index`.
-fn version(line: &Line<'_>, index: usize) -> Outcome<i32> {
+fn version(line: &CommandLine<'_>, index: usize) -> ShellResult<i32> {
     let older_form =
         line.operands.get(index).map(|word| word.parse().map_err(|_| line.usage())).transpose()?;
     Ok(line.number("v")?.or(older_form).unwrap_or(ANY_VERSION))
 }
 
-pub(super) fn say_stat_if_asked(line: &Line<'_>, stat: &Stat) -> Outcome {
+pub(super) fn print_stat_if_asked(line: &CommandLine<'_>, stat: &Stat) -> ShellResult {
     if line.has("s") {
-        say_stat(stat);
+        print_stat(stat);
     }
     Ok(())
 }
 
-pub(super) fn get(link: &mut Link, line: &Line<'_>) -> Outcome {
-    let (data, stat) = link.get(line.path(), wants_watch(line, "get", "[-s] [-w]"))?;
+pub(super) fn get(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
+    let (data, stat) = session.get(line.path(), wants_watch(line, "get", "[-s] [-w]"))?;
     let data = data.as_deref().unwrap_or(b"null");
     match (line.has("x"), line.has("b")) {
-        (true, _) => say(hex_dump(data)),
-        (false, true) => say(STANDARD.encode(data)),
-        (false, false) => say(String::from_utf8_lossy(data)),
+        (true, _) => print(hex_dump(data)),
+        (false, true) => print(STANDARD.encode(data)),
+        (false, false) => print(String::from_utf8_lossy(data)),
     }
-    say_stat_if_asked(line, &stat)
+    print_stat_if_asked(line, &stat)
 }
 
-pub(super) fn stat(link: &mut Link, line: &Line<'_>) -> Outcome {
-    let stat = link.exists(line.path(), wants_watch(line, "stat", "[-w]"))?;
-    say_stat(&stat.ok_or(CallError::Refused(ErrorCode::NoNode, line.path().into()))?);
+pub(super) fn stat(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
+    let stat = session.exists(line.path(), wants_watch(line, "stat", "[-w]"))?;
+    print_stat(&stat.ok_or(CallError::Refused(ErrorCode::NoNode, line.path().into()))?);
     Ok(())
 }
 
-pub(super) fn ls(link: &mut Link, line: &Line<'_>) -> Outcome {
+pub(super) fn ls(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
     let watch = wants_watch(line, "ls", "[-w]");
     if line.has("R") {
-        return link.walk(line.path(), watch, |_, path| {
-            say(path);
+        return session.walk(line.path(), watch, |_, path| {
+            print(path);
             Ok(())
         });
     }
-    let (names, stat) = link.children(line.path(), watch)?;
-    say_list(&names);
-    say_stat_if_asked(line, &stat)
+    let (names, stat) = session.children(line.path(), watch)?;
+    print_list(&names);
+    print_stat_if_asked(line, &stat)
 }
 
-pub(super) fn ls2(link: &mut Link, line: &Line<'_>) -> Outcome {
-    let (names, stat) = link.children(line.path(), line.operands.len() > 1)?;
-    say_list(&names);
-    say_stat(&stat);
+pub(super) fn ls2(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
+    let (names, stat) = session.children(line.path(), line.operands.len() > 1)?;
+    print_list(&names);
+    print_stat(&stat);
     Ok(())
 }
 
-pub(super) fn set(link: &mut Link, line: &Line<'_>) -> Outcome {
+pub(super) fn set(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
     let word = line.operands[1];
     let data: Cow<'_, [u8]> = match line.has("b") {
         true => STANDARD_NO_PAD
@@ -184,10 +207,10 @@ pub(super) fn set(link: &mut Link, line: &Line<'_>) -> Outcome {
             .into(),
         false => word.as_bytes().into(),
     };
-    say_stat_if_asked(line, &link.set(line.path(), &data, version(line, 2)?)?)
+    print_stat_if_asked(line, &session.set(line.path(), &data, version(line, 2)?)?)
 }
 
-pub(super) fn create(link: &mut Link, line: &Line<'_>) -> Outcome {
+pub(super) fn create(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
     let mut create = persistent(line.path(), line.operands.get(1).map(|data| data.as_bytes()));
     if let Some(acl) = line.operands.get(2) {
         create.acl = parse_acl(acl)?.into();
@@ -212,38 +235,41 @@ pub(super) fn create(link: &mut Link, line: &Line<'_>) -> Outcome {
             -1,
         ),
     };
-    let made = link.create(create);
+    let made = session.create(create);
     if let Err(CallError::Refused(code @ ErrorCode::InvalidAcl, path)) = &made {
-        complain(keeper_error(*code, path));
+        print_error(keeper_error(*code, path));
     }
-    complain(format_args!("Created {}", made?));
+    print_error(format_args!("Created {}", made?));
     Ok(())
 }
 
-pub(super) fn delete(link: &mut Link, line: &Line<'_>) -> Outcome {
+pub(super) fn delete(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
     if line.operands.len() > 1 {
-        complain(
+        print_error(
             "'delete path [version]' has been deprecated. Please use 'delete [-v version] path' instead.",
         );
     }
-    Ok(link.delete(line.path(), version(line, 1)?)?)
+    Ok(session.delete(line.path(), version(line, 1)?)?)
 }
 
-pub(super) fn delete_all(link: &mut Link, line: &Line<'_>) -> Outcome {
+pub(super) fn delete_all(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
     let wanted = line.number::<i32>("b")?.unwrap_or(1000).max(1) as usize;
-    let (mut doomed, listing) = (Vec::new(), progress::spinner("listing"));
-    link.walk(line.path(), false, |link, path| {
-        doomed.push(link.outside(path));
+    let (mut paths, listing) = (Vec::new(), progress::spinner("listing"));
+    session.walk(line.path(), false, |session, path| {
+        paths.push(session.server_path(path));
         Ok(())
     })?;
     drop(listing);
-    doomed.reverse();
-    let longest = doomed.iter().map(String::len).max().unwrap_or(0);
-    let bar = progress::count("deleting", doomed.len());
-    for batch in doomed.chunks(wanted.min(1 + MAX_BATCH_BYTES / (longest + 20))) {
+    paths.reverse();
+    let longest = paths.iter().map(String::len).max().unwrap_or(0);
+    let bar = progress::count("deleting", paths.len());
+    for batch in paths.chunks(wanted.min(1 + MAX_BATCH_BYTES / (longest + 20))) {
         let parts = batch.iter().map(|path| Write::Delete { path: path.into(), version: ANY_VERSION });
-        let first =
-            link.call(line.path(), &Request::Write(Write::Multi(parts.collect())), MultiHeader::decode)?;
+        let first = session.call(
+            line.path(),
+            &ZkRequest::Write(Write::Multi(parts.collect())),
+            MultiHeader::decode,
+        )?;
         if first.code == OpCode::Error as i32 {
             return Err("Failed to delete some node(s) in the subtree!".into());
         }
@@ -252,43 +278,43 @@ pub(super) fn delete_all(link: &mut Link, line: &Line<'_>) -> Outcome {
     Ok(())
 }
 
-pub(super) fn count_descendants(link: &mut Link, line: &Line<'_>) -> Outcome {
-    let path = &link.resolve(line.path())?;
-    say(link.call(line.path(), &Request::CountDescendants { path }, |body| body.i32())?);
+pub(super) fn count_descendants(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
+    let path = &session.resolve(line.path())?;
+    print(session.call(line.path(), &ZkRequest::CountDescendants { path }, |body| body.i32())?);
     Ok(())
 }
 
-pub(super) fn ephemerals(link: &mut Link, line: &Line<'_>) -> Outcome {
-    let prefix = &link.resolve(line.operands.first().unwrap_or(&"/"))?;
-    let paths = link.call("", &Request::GetEphemerals { prefix }, names)?;
-    say_list(&paths.iter().map(|path| link.inside(path).to_owned()).collect::<Vec<_>>());
+pub(super) fn ephemerals(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
+    let prefix = &session.resolve(line.operands.first().unwrap_or(&"/"))?;
+    let paths = session.call("", &ZkRequest::GetEphemerals { prefix }, names)?;
+    print_list(&paths.iter().map(|path| session.client_path(path).to_owned()).collect::<Vec<_>>());
     Ok(())
 }
 
-pub(super) fn get_acl(link: &mut Link, line: &Line<'_>) -> Outcome {
-    let path = &link.resolve(line.path())?;
-    let (acl, stat) = link.call(line.path(), &Request::GetAcl { path }, |body| {
+pub(super) fn get_acl(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
+    let path = &session.resolve(line.path())?;
+    let (acl, stat) = session.call(line.path(), &ZkRequest::GetAcl { path }, |body| {
         Ok((Acl::decode_list(body)?.unwrap_or_default(), Stat::decode(body)?))
     })?;
     for Acl { perms, who } in acl.iter() {
-        say(format_args!("'{},'{}\n: {}", who.scheme, who.id, text::perms(*perms)));
+        print(format_args!("'{},'{}\n: {}", who.scheme, who.id, text::perms(*perms)));
     }
-    say_stat_if_asked(line, &stat)
+    print_stat_if_asked(line, &stat)
 }
 
-pub(super) fn set_acl(link: &mut Link, line: &Line<'_>) -> Outcome {
+pub(super) fn set_acl(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
     let (acl, version) = (parse_acl(line.operands[1])?, version(line, 2)?);
-    let set = |link: &mut Link, path: &str| {
-        let write = Write::SetAcl { path: link.resolve(path)?.into(), acl: acl.clone().into(), version };
-        link.call(path, &Request::Write(write), Stat::decode)
+    let set = |session: &mut ShellSession, path: &str| {
+        let write = Write::SetAcl { path: session.resolve(path)?.into(), acl: acl.clone().into(), version };
+        session.call(path, &ZkRequest::Write(write), Stat::decode)
     };
     if !line.has("R") {
-        return say_stat_if_asked(line, &set(link, line.path())?);
+        return print_stat_if_asked(line, &set(session, line.path())?);
     }
     let mut refused = 0;
-    link.walk(line.path(), false, |link, path| {
-        if let Err(error) = set(link, path) {
-            complain(Failure::from(error).message);
+    session.walk(line.path(), false, |session, path| {
+        if let Err(error) = set(session, path) {
+            print_error(ShellFailure::from(error).message);
             refused += 1;
         }
         Ok(())
@@ -297,7 +323,7 @@ pub(super) fn set_acl(link: &mut Link, line: &Line<'_>) -> Outcome {
 }
 
 /// zkCli goes on without what it cannot read, which can lock its user out.
-fn parse_acl(list: &str) -> Outcome<Vec<Acl>> {
+fn parse_acl(list: &str) -> ShellResult<Vec<Acl>> {
     let entry = |entry: &str| {
         let parts = entry.split_once(':').and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once(':')?)));
         let (scheme, (id, letters)) =

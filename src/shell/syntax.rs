@@ -4,11 +4,11 @@ use std::str::FromStr;
 
 use state::tree::path;
 
-use super::commands::Command;
-use super::failure::Outcome;
+use super::commands::ShellCommand;
+use super::failure::ShellResult;
 
 /// A quote counts only at the start of a word, and nothing is an escape.
-pub(super) fn split(line: &str) -> Outcome<Vec<String>> {
+pub(super) fn split(line: &str) -> ShellResult<Vec<String>> {
     let (mut words, mut rest) = (Vec::new(), line.trim_ascii_start());
     while let Some(first) = rest.chars().next() {
         let (word, after) = match first {
@@ -37,14 +37,14 @@ pub(super) fn check_path(text: &str) -> Result<(), String> {
 }
 
 /// A command's options, which may stand anywhere, and its other words.
-pub(super) struct Line<'a> {
-    command: &'static Command,
+pub(super) struct CommandLine<'a> {
+    command: &'static ShellCommand,
     options: Vec<(&'a str, &'a str)>,
     pub operands: Vec<&'a str>,
 }
 
-impl<'a> Line<'a> {
-    pub fn parse(command: &'static Command, words: &'a [String]) -> Outcome<Self> {
+impl<'a> CommandLine<'a> {
+    pub fn parse(command: &'static ShellCommand, words: &'a [String]) -> ShellResult<Self> {
         let mut line = Self { command, options: Vec::new(), operands: Vec::new() };
         let mut words = words.iter().map(String::as_str);
         while let Some(word) = words.next() {
@@ -60,7 +60,7 @@ impl<'a> Line<'a> {
     }
 
     /// Takes `-add x`, `-v 1`, `-v1`, `-v=1` and `-se`.
-    fn add(&mut self, word: &'a str, following: &mut impl Iterator<Item = &'a str>) -> Outcome {
+    fn add(&mut self, word: &'a str, following: &mut impl Iterator<Item = &'a str>) -> ShellResult {
         let mut rest = word;
         while !rest.is_empty() {
             let named = |option: &&str| rest.starts_with(option.trim_end_matches('='));
@@ -95,7 +95,7 @@ impl<'a> Line<'a> {
         self.options.iter().filter(move |(name, _)| *name == option).map(|(_, value)| *value)
     }
 
-    pub fn number<T: FromStr>(&self, option: &str) -> Outcome<Option<T>> {
+    pub fn number<T: FromStr>(&self, option: &str) -> ShellResult<Option<T>> {
         let parse =
             |text: &str| text.parse().map_err(|_| format!("-{option} argument must be a number").into());
         self.value(option).map(parse).transpose()

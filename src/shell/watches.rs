@@ -2,19 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use proto::read::{WatchList, WatcherType};
-use proto::{EventKind, Zxid};
+use proto::EventKind;
+use proto::Zxid;
+use proto::read::WatchList;
+use proto::read::WatcherType;
 
-use crate::client::{Client, Error, Request};
+use crate::client::Error;
+use crate::client::ZkClient;
+use crate::client::ZkRequest;
 
 /// Well below any server's limit on a request.
 const BYTES_PER_REQUEST: usize = 128 << 10;
 
 /// Indexed by [`WatchList`].
 #[derive(Default)]
-pub(super) struct Watches([BTreeSet<String>; 5]);
+pub(super) struct WatchRegistry([BTreeSet<String>; 5]);
 
-impl Watches {
+impl WatchRegistry {
     pub fn add(&mut self, list: WatchList, path: String) {
         self.0[list as usize].insert(path);
     }
@@ -41,14 +45,14 @@ impl Watches {
         chosen.filter(|(list, ..)| self.0[*list as usize].remove(path)).map(|(.., event)| event).collect()
     }
 
-    pub fn restore(&self, client: &mut Client, since: Zxid) -> Result<(), Error> {
+    pub fn restore(&self, client: &mut ZkClient, since: Zxid) -> Result<(), Error> {
         for (index, paths) in self.0.iter().enumerate() {
             let paths: Vec<&str> = paths.iter().map(String::as_str).collect();
             let longest = paths.iter().map(|path| path.len()).max().unwrap_or(0);
             for chunk in paths.chunks(1 + BYTES_PER_REQUEST / (longest + 4)) {
                 let mut lists = [&[][..]; 5];
                 lists[index] = chunk;
-                client.call(&Request::SetWatches { since, lists }, |_| Ok(()))?;
+                client.call(&ZkRequest::SetWatches { since, lists }, |_| Ok(()))?;
             }
         }
         Ok(())

@@ -1,17 +1,30 @@
 //! Snapshots and logs that no server of ours has open: finding them, and the tree at a moment.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::bail;
+use anyhow::ensure;
+use proto::Epoch;
+use proto::Reader;
+use proto::Zxid;
 use proto::txn::TxnHeader;
-use proto::{Epoch, Reader, Zxid};
-use state::tree::{
-    Tree, path, {self},
-};
-use storage::{Files, HistoryFile, LoadedHistory, LogReader, Settings, Snapshot, load_snapshot};
+use state::tree;
+use state::tree::Tree;
+use state::tree::path;
+use storage::Files;
+use storage::HistoryFile;
+use storage::LoadedHistory;
+use storage::LogReader;
+use storage::Settings;
+use storage::Snapshot;
+use storage::load_snapshot;
 
-use super::{progress, text};
+use super::progress;
+use super::text;
 use crate::disk::RealDisk;
 
 /// Without a server's settings, what looks like a TTL is taken for one.
@@ -20,7 +33,7 @@ pub const TREE_OPTIONS: tree::TreeOptions =
 const LATEST: Zxid = Zxid(i64::MAX);
 
 #[derive(Clone, Copy)]
-pub enum Moment {
+pub enum StopAt {
     Latest,
     Zxid(Zxid),
     /// Milliseconds since 1970.
@@ -36,7 +49,7 @@ pub struct Archive {
     pub is_data_dir: bool,
 }
 
-pub struct State {
+pub struct LoadedTree {
     pub tree: Tree,
     pub snapshot: Option<PathBuf>,
     pub replayed_txns: u64,
@@ -84,24 +97,25 @@ impl Archive {
     }
 
     /// The exact state at a zxid or time, or else an error. The latest state may be fuzzy.
-    pub fn state_at(&self, moment: Moment) -> Result<State> {
-        let error = match self.own_state_at(moment) {
-            Err(error) if self.is_data_dir && !matches!(moment, Moment::Latest) => error,
+    pub fn state_at(&self, stop_at: StopAt) -> Result<LoadedTree> {
+        let error = match self.own_state_at(stop_at) {
+            Err(error) if self.is_data_dir && !matches!(stop_at, StopAt::Latest) => error,
             result => return result,
         };
         // A snapshot from a leader takes the place of all that came before it.
         for files in self.files.set_aside_histories()? {
             let older =
                 Self { snapshots: files.snapshots()?, logs: files.logs()?, files, is_data_dir: false };
-            let is_earlier =
-                |state: &State| self.snapshots.first().is_some_and(|first| state.tree.zxid() < first.zxid);
+            let is_earlier = |state: &LoadedTree| {
+                self.snapshots.first().is_some_and(|first| state.tree.zxid() < first.zxid)
+            };
             // Its last txn says nothing of a later time.
-            let is_exact = |state: &State| {
-                matches!(moment, Moment::Zxid(_))
+            let is_exact = |state: &LoadedTree| {
+                matches!(stop_at, StopAt::Zxid(_))
                     || older.last_zxid().is_ok_and(|last| state.tree.zxid() < last)
             };
             if let Some(state) =
-                older.own_state_at(moment).ok().filter(|state| is_earlier(state) && is_exact(state))
+                older.own_state_at(stop_at).ok().filter(|state| is_earlier(state) && is_exact(state))
             {
                 tracing::warn!(
                     "that moment is in files which were set aside; a txn there may never have been committed"
@@ -112,15 +126,15 @@ impl Archive {
         Err(error)
     }
 
-    fn own_state_at(&self, moment: Moment) -> Result<State> {
+    fn own_state_at(&self, stop_at: StopAt) -> Result<LoadedTree> {
         let newest = self
             .snapshots
             .last()
             .context("there is no snapshot; name the dataDir, and its logs by --log-dir")?;
-        match moment {
-            Moment::Zxid(zxid) => self.exactly_at(zxid),
-            Moment::Time(time) => self.exactly_at(self.last_zxid_by(time)?),
-            Moment::Latest => {
+        match stop_at {
+            StopAt::Zxid(zxid) => self.exactly_at(zxid),
+            StopAt::Time(time) => self.exactly_at(self.last_zxid_by(time)?),
+            StopAt::Latest => {
                 if self.logs.is_empty() && self.snapshots.len() > 1 {
                     tracing::warn!(
                         "there are no logs here, so this is the newest snapshot alone; --log-dir adds them"
@@ -131,15 +145,15 @@ impl Archive {
         }
     }
 
-    pub fn replay(&self, start: &HistoryFile, limit: Zxid) -> Result<State> {
+    pub fn replay(&self, start: &HistoryFile, limit: Zxid) -> Result<LoadedTree> {
         let _spinner = progress::spinner("loading");
         if self.logs.is_empty() {
-            return State::of_snapshot(self.load_snapshot(start)?, &start.path);
+            return LoadedTree::of_snapshot(self.load_snapshot(start)?, &start.path);
         }
         let LoadedHistory { tree, snapshot, replayed_txns, digest_mismatches, fuzzy_until, .. } =
             self.files.load_from(start.zxid, limit)?;
         let fuzzy_until = fuzzy_until.or_else(|| later_change(&tree));
-        Ok(State {
+        Ok(LoadedTree {
             tree,
             snapshot: snapshot.map(|file| file.path),
             replayed_txns,
@@ -148,12 +162,12 @@ impl Archive {
         })
     }
 
-    fn exactly_at(&self, zxid: Zxid) -> Result<State> {
+    fn exactly_at(&self, zxid: Zxid) -> Result<LoadedTree> {
         let mut failure = None;
         // ZooKeeper goes on writing while it takes a snapshot, so one named before `zxid` may hold more.
         for start in self.snapshots.iter().rev().filter(|file| file.zxid <= zxid) {
             match self.replay(start, zxid) {
-                Ok(State { fuzzy_until: Some(later), .. }) if later > zxid => {
+                Ok(LoadedTree { fuzzy_until: Some(later), .. }) if later > zxid => {
                     failure = Some(anyhow::anyhow!(
                         "{:?} has parts of txns up to {later}, and no older snapshot will do",
                         start.path
@@ -221,7 +235,7 @@ impl Archive {
     }
 }
 
-impl State {
+impl LoadedTree {
     pub fn of_snapshot(Snapshot { mut tree, digest }: Snapshot, path: &Path) -> Result<Self> {
         tree.finish_replay().with_context(|| format!("{path:?} cannot be used without the logs after it"))?;
         let fuzzy_until =

@@ -1,25 +1,29 @@
 //! Fetching a snapshot from a running server, and proving that it loads.
 
 use std::fmt;
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    ErrorKind, {self},
-};
+use std::fs;
+use std::fs::File;
+use std::io;
+use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::ensure;
 use proto::Zxid;
-use storage::{Compression, Disk, load_snapshot};
+use storage::Compression;
+use storage::Disk;
+use storage::load_snapshot;
 
-use super::archive::{State, TREE_OPTIONS};
-use super::http::Admin;
-use super::{progress, text};
+use super::archive::LoadedTree;
+use super::archive::TREE_OPTIONS;
+use super::http::AdminClient;
+use super::progress;
+use super::text;
 use crate::disk::RealDisk;
 
 #[derive(serde::Serialize)]
-pub struct Saved {
+pub struct BackupReport {
     file: String,
     #[serde(serialize_with = "text::shown")]
     zxid: Zxid,
@@ -32,7 +36,7 @@ pub struct Saved {
     unchanged: bool,
 }
 
-pub fn backup(admin: &Admin, dir: &Path) -> Result<Saved> {
+pub fn backup(admin: &AdminClient, dir: &Path) -> Result<BackupReport> {
     let unusable = || format!("cannot write to {dir:?}");
     fs::create_dir_all(dir).with_context(unusable)?;
     let mut draft =
@@ -44,7 +48,7 @@ pub fn backup(admin: &Admin, dir: &Path) -> Result<Saved> {
     let path = dir.join(format!("snapshot.{:x}{}", zxid.0, Compression::of_content(&content).suffix()));
     let snapshot = load_snapshot(&path, &content, zxid, TREE_OPTIONS).context("the download was not kept")?;
     let has_digest = snapshot.digest.is_some();
-    let State { tree, digest_mismatches, fuzzy_until, .. } = State::of_snapshot(snapshot, &path)?;
+    let LoadedTree { tree, digest_mismatches, fuzzy_until, .. } = LoadedTree::of_snapshot(snapshot, &path)?;
     let (digest, znodes) = (tree.digest(), tree.descendant_count("/") + 1);
     drop(tree);
     let unchanged = match draft.persist_noclobber(&path) {
@@ -58,7 +62,7 @@ pub fn backup(admin: &Admin, dir: &Path) -> Result<Saved> {
         Err(refusal) => return Err(refusal.error).with_context(unusable),
     };
     RealDisk.sync_dir(dir).with_context(unusable)?;
-    Ok(Saved {
+    Ok(BackupReport {
         file: path.display().to_string(),
         zxid,
         bytes,
@@ -69,7 +73,7 @@ pub fn backup(admin: &Admin, dir: &Path) -> Result<Saved> {
     })
 }
 
-fn download(admin: &Admin, file: &mut File) -> Result<(Zxid, u64)> {
+fn download(admin: &AdminClient, file: &mut File) -> Result<(Zxid, u64)> {
     let waiting = progress::spinner("waiting for the snapshot");
     let response = admin.download("snapshot")?;
     drop(waiting);
@@ -89,7 +93,7 @@ fn download(admin: &Admin, file: &mut File) -> Result<(Zxid, u64)> {
     Ok((zxid, bytes))
 }
 
-impl fmt::Display for Saved {
+impl fmt::Display for BackupReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { file, zxid, bytes, znodes, .. } = self;
         let verb = if self.unchanged { "Already had" } else { "Saved" };

@@ -1,28 +1,33 @@
 //! Calls to the control socket of a server on this machine.
 
-use std::io::{
-    ErrorKind, Write, {self},
-};
+use std::io;
+use std::io::ErrorKind;
+use std::io::Write;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use ureq::unversioned::transport::{
-    Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
-};
+use anyhow::Result;
+use anyhow::bail;
+use ureq::unversioned::transport::Buffers;
+use ureq::unversioned::transport::ConnectionDetails;
+use ureq::unversioned::transport::Connector;
+use ureq::unversioned::transport::LazyBuffers;
+use ureq::unversioned::transport::NextTimeout;
+use ureq::unversioned::transport::Transport;
 
-use super::http::Admin;
+use super::http::AdminClient;
 use crate::admin::control_socket;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const WHO_MAY: &str = "run this as the server's user, or as root";
 
 /// `None` if no server listens in `data_dir`.
-pub fn reach(data_dir: &Path) -> Result<Option<Admin>> {
+pub fn reach(data_dir: &Path) -> Result<Option<AdminClient>> {
     let socket = control_socket::path(data_dir);
-    match control_socket::connect(data_dir, CONNECT_PATIENCE) {
-        Ok(_) => Ok(Some(Admin::through(Dialler(data_dir.into()), &socket))),
+    match control_socket::connect(data_dir, CONNECT_TIMEOUT) {
+        Ok(_) => Ok(Some(AdminClient::through(ControlConnector(data_dir.into()), &socket))),
         Err(error) if control_socket::is_absent(&error) => Ok(None),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             bail!("cannot use the control socket {socket:?}: {error}; {WHO_MAY}")
@@ -32,26 +37,30 @@ pub fn reach(data_dir: &Path) -> Result<Option<Admin>> {
 }
 
 #[derive(Debug)]
-struct Dialler(PathBuf);
+struct ControlConnector(PathBuf);
 
 #[derive(Debug)]
-struct Link {
+struct ControlTransport {
     stream: UnixStream,
     buffers: LazyBuffers,
 }
 
-impl Connector for Dialler {
-    type Out = Link;
+impl Connector for ControlConnector {
+    type Out = ControlTransport;
 
-    fn connect(&self, details: &ConnectionDetails, _: Option<()>) -> Result<Option<Link>, ureq::Error> {
-        let stream = control_socket::connect(&self.0, CONNECT_PATIENCE)?;
+    fn connect(
+        &self,
+        details: &ConnectionDetails,
+        _: Option<()>,
+    ) -> Result<Option<ControlTransport>, ureq::Error> {
+        let stream = control_socket::connect(&self.0, CONNECT_TIMEOUT)?;
         let buffers =
             LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
-        Ok(Some(Link { stream, buffers }))
+        Ok(Some(ControlTransport { stream, buffers }))
     }
 }
 
-impl Transport for Link {
+impl Transport for ControlTransport {
     fn buffers(&mut self) -> &mut dyn Buffers {
         &mut self.buffers
     }

@@ -4,37 +4,48 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::anyhow;
+use anyhow::bail;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
+use ureq::Agent;
+use ureq::Body;
 use ureq::config::Config;
-use ureq::http::header::{AUTHORIZATION, CONTENT_LENGTH, WWW_AUTHENTICATE};
-use ureq::http::{Method, Request, Response, StatusCode, Uri};
+use ureq::http::Method;
+use ureq::http::Request;
+use ureq::http::Response;
+use ureq::http::StatusCode;
+use ureq::http::Uri;
+use ureq::http::header::AUTHORIZATION;
+use ureq::http::header::CONTENT_LENGTH;
+use ureq::http::header::WWW_AUTHENTICATE;
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::Connector;
-use ureq::{Agent, Body};
 
-use super::https::Dialler;
+use super::https::TlsConnector;
 use super::text;
-use crate::admin::Summary;
+use crate::admin::ServerSummary;
 use crate::client::Login;
-use crate::security::sasl::{Initiator, Service};
+use crate::security::sasl::SaslInitiator;
+use crate::security::sasl::SaslService;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A large tree takes a while to write, and to send.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(600);
-const BODY_PATIENCE: Duration = Duration::from_secs(3600);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(600);
+const BODY_TIMEOUT: Duration = Duration::from_secs(3600);
 const MAX_JSON_BYTES: u64 = 1 << 20;
 
-pub struct Admin {
+pub struct AdminClient {
     agent: Agent,
     commands_url: String,
     /// Stands for `commands_url` in errors.
     name: String,
     authorization: Option<String>,
     /// Takes the place of `authorization`.
-    sasl: Option<Arc<Initiator>>,
+    sasl: Option<Arc<SaslInitiator>>,
 }
 
 /// Takes `host:port` or a URL. Gives the URL under which the commands are.
@@ -54,13 +65,13 @@ fn agent_config() -> Config {
         .proxy(None)
         .max_redirects(0)
         .http_status_as_error(false)
-        .timeout_connect(Some(CONNECT_PATIENCE))
-        .timeout_recv_response(Some(ANSWER_PATIENCE))
-        .timeout_recv_body(Some(BODY_PATIENCE))
+        .timeout_connect(Some(CONNECT_TIMEOUT))
+        .timeout_recv_response(Some(RESPONSE_TIMEOUT))
+        .timeout_recv_body(Some(BODY_TIMEOUT))
         .build()
 }
 
-impl Admin {
+impl AdminClient {
     /// For the control socket, which needs no credential.
     pub(super) fn through(connector: impl Connector, socket: &Path) -> Self {
         Self {
@@ -77,7 +88,7 @@ impl Admin {
         let agent = match (commands_url.starts_with("https:"), &login.tls) {
             (false, None) => agent_config().into(),
             (true, Some(tls)) => {
-                Agent::with_parts(agent_config(), Dialler(tls.clone()), DefaultResolver::default())
+                Agent::with_parts(agent_config(), TlsConnector(tls.clone()), DefaultResolver::default())
             }
             (true, None) => bail!("an https URL needs --trust-store; no authority is trusted by default"),
             (false, Some(_)) => {
@@ -92,7 +103,7 @@ impl Admin {
     }
 
     /// With SASL, the request is repeated with each token.
-    fn call(&self, method: Method, command: &str, patience: Option<Duration>) -> Result<Response<Body>> {
+    fn call(&self, method: Method, command: &str, timeout: Option<Duration>) -> Result<Response<Body>> {
         let url = format!("{}/{command}", self.commands_url);
         let send = |authorization: Option<&str>| {
             let mut request = Request::builder().method(&method).uri(&url);
@@ -101,12 +112,12 @@ impl Admin {
             }
             // Otherwise a POST is chunked, and a server that reads no bodies may close after it.
             let request = if method == Method::POST { request.header(CONTENT_LENGTH, 0) } else { request };
-            let request = self.agent.configure_request(request.body(())?).timeout_global(patience).build();
+            let request = self.agent.configure_request(request.body(())?).timeout_global(timeout).build();
             anyhow::Ok(self.agent.run(request)?)
         };
         let Some(sasl) = &self.sasl else { return send(self.authorization.as_deref()) };
         let (uri, mut last) = (url.parse::<Uri>()?, None::<Response<Body>>);
-        sasl.authenticate(Service::CLIENTS, uri.host().unwrap_or_default(), |token| {
+        sasl.authenticate(SaslService::CLIENTS, uri.host().unwrap_or_default(), |token| {
             // The exchange belongs to a connection, which is free again once its answer has been read.
             last.take().map(check);
             let response = last.insert(send(Some(&format!("sasl {}", BASE64_STANDARD.encode(token))))?);
@@ -138,8 +149,8 @@ impl Admin {
         self.call(Method::POST, command, None).and_then(check).context(self.describe(command))
     }
 
-    pub fn summary(&self, patience: Duration) -> Result<Summary> {
-        let answer = self.call(Method::GET, "summary", Some(patience)).and_then(check);
+    pub fn summary(&self, timeout: Duration) -> Result<ServerSummary> {
+        let answer = self.call(Method::GET, "summary", Some(timeout)).and_then(check);
         answer.and_then(|answer| Ok(serde_json::from_value(answer)?)).context(self.describe("summary"))
     }
 

@@ -1,43 +1,51 @@
 //! Gives ureq our own TLS, which reads Java's stores and judges certificates as the server does.
 
-use std::io::{
-    Read, Write, {self},
-};
+use std::io;
+use std::io::Read;
+use std::io::Write;
 use std::sync::Arc;
 
-use ureq::unversioned::transport::{
-    Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
-};
+use ureq::unversioned::transport::Buffers;
+use ureq::unversioned::transport::ConnectionDetails;
+use ureq::unversioned::transport::Connector;
+use ureq::unversioned::transport::LazyBuffers;
+use ureq::unversioned::transport::NextTimeout;
+use ureq::unversioned::transport::Transport;
 
 use crate::client::Host;
-use crate::security::tls::{Context, Stream};
+use crate::security::tls::BlockingStream;
+use crate::security::tls::TlsContext;
 
 const HTTPS_PORT: u16 = 443;
 
 #[derive(Debug)]
-pub struct Dialler(pub Arc<Context>);
+pub struct TlsConnector(pub Arc<TlsContext>);
 
 #[derive(Debug)]
-pub struct Link {
-    stream: Stream,
+pub struct TlsTransport {
+    stream: BlockingStream,
     buffers: LazyBuffers,
 }
 
-impl Connector for Dialler {
-    type Out = Link;
+impl Connector for TlsConnector {
+    type Out = TlsTransport;
 
-    fn connect(&self, details: &ConnectionDetails, _: Option<()>) -> Result<Option<Link>, ureq::Error> {
+    fn connect(
+        &self,
+        details: &ConnectionDetails,
+        _: Option<()>,
+    ) -> Result<Option<TlsTransport>, ureq::Error> {
         let name = details.uri.host().unwrap_or_default().trim_matches(['[', ']']).into();
         let host = Host { name, port: details.uri.port_u16().unwrap_or(HTTPS_PORT) };
-        let patience = details.config.timeouts().connect.expect("the agent sets one");
-        let stream = host.open(Some(&self.0), patience).map_err(io::Error::other)?;
+        let timeout = details.config.timeouts().connect.expect("the agent sets one");
+        let stream = host.open(Some(&self.0), timeout).map_err(io::Error::other)?;
         let buffers =
             LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
-        Ok(Some(Link { stream, buffers }))
+        Ok(Some(TlsTransport { stream, buffers }))
     }
 }
 
-impl Transport for Link {
+impl Transport for TlsTransport {
     fn buffers(&mut self) -> &mut dyn Buffers {
         &mut self.buffers
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
+use indicatif::ProgressStyle;
 
 fn styled(bar: ProgressBar, doing: &'static str, template: &str) -> ProgressBar {
     bar.with_style(ProgressStyle::with_template(template).expect("the template is sound")).with_message(doing)

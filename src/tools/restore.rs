@@ -1,34 +1,45 @@
 //! Writing a past state into a new data directory.
 
 use std::fmt;
-use std::fs::{
-    File, {self},
-};
+use std::fs;
+use std::fs::File;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use proto::txn::{Change, Txn, TxnHeader};
-use proto::{Epoch, HistoryId, Zxid};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::bail;
+use anyhow::ensure;
+use proto::Epoch;
+use proto::HistoryId;
+use proto::Zxid;
+use proto::txn::Change;
+use proto::txn::Txn;
+use proto::txn::TxnHeader;
 use state::tree::Tree;
-use storage::{Compression, SnapshotFormat, write_snapshot};
+use storage::Compression;
+use storage::SnapshotFormat;
+use storage::write_snapshot;
 
-use super::archive::{Archive, Moment};
-use super::{progress, text};
+use super::archive::Archive;
+use super::archive::StopAt;
+use super::progress;
+use super::text;
 
 /// ZooKeeper loads a snapshot without trailers whatever its settings.
 const FORMAT: SnapshotFormat =
     SnapshotFormat { compression: Compression::None, with_digest: false, with_last_zxid: false };
 
-pub struct Plan<'a> {
+pub struct RestorePlan<'a> {
     pub into: &'a Path,
-    pub moment: Moment,
+    pub stop_at: StopAt,
     pub above: Option<Zxid>,
     pub ignore_digest: bool,
 }
 
 #[derive(serde::Serialize)]
-pub struct Restored {
+pub struct RestoreReport {
     file: String,
     #[serde(serialize_with = "text::shown")]
     restored_zxid: Zxid,
@@ -42,14 +53,14 @@ pub struct Restored {
     fuzzy_until: Option<String>,
 }
 
-pub fn restore(archive: &Archive, plan: &Plan<'_>) -> Result<Restored> {
+pub fn restore(archive: &Archive, plan: &RestorePlan<'_>) -> Result<RestoreReport> {
     let dir = plan.into.join("version-2");
     require_vacant(plan.into, &dir)?;
     ensure!(
-        !(archive.is_data_dir && archive.logs.is_empty() && matches!(plan.moment, Moment::Latest)),
+        !(archive.is_data_dir && archive.logs.is_empty() && matches!(plan.stop_at, StopAt::Latest)),
         "this dataDir has no logs, so its latest writes would be lost; give --log-dir, or name one snapshot file"
     );
-    let state = archive.state_at(plan.moment)?;
+    let state = archive.state_at(plan.stop_at)?;
     ensure!(
         state.digest_mismatches == 0 || plan.ignore_digest,
         "the tree does not match the digests in the source, so txns may be missing; --ignore-digest restores it anyway"
@@ -63,7 +74,7 @@ pub fn restore(archive: &Archive, plan: &Plan<'_>) -> Result<Restored> {
     let (dropped_sessions, ephemerals) = (tree.session_count(), tree.ephemeral_count());
     close_sessions(&mut tree, new_zxid);
     let file = write(&mut tree, &dir).with_context(|| format!("cannot write to {dir:?}"))?;
-    Ok(Restored {
+    Ok(RestoreReport {
         file: file.display().to_string(),
         restored_zxid,
         new_zxid,
@@ -114,7 +125,7 @@ fn write(tree: &mut Tree, dir: &Path) -> Result<PathBuf> {
     Ok(dir.join(name))
 }
 
-impl fmt::Display for Restored {
+impl fmt::Display for RestoreReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { file, restored_zxid, new_zxid, source_snapshot, replayed_txns, znodes, .. } = self;
         writeln!(

@@ -4,7 +4,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use proto::{Acl, Perms, SessionId, Zxid};
+use proto::Acl;
+use proto::Perms;
+use proto::SessionId;
+use proto::Zxid;
 use state::tree::path;
 
 pub const PERM_LETTERS: [(char, Perms); 5] = [
@@ -107,21 +110,21 @@ pub fn shown<S: serde::Serializer>(value: &impl std::fmt::Display, out: S) -> Re
 
 /// A znode's data in a report.
 #[derive(serde::Serialize)]
-pub enum Data {
+pub enum ZnodeData {
     #[serde(rename = "data")]
     Text(String),
     #[serde(rename = "data_base64")]
     Base64(String),
 }
 
-impl Data {
+impl ZnodeData {
     pub fn new(bytes: &[u8]) -> Self {
         str::from_utf8(bytes)
             .map_or_else(|_| Self::Base64(STANDARD.encode(bytes)), |text| Self::Text(text.into()))
     }
 }
 
-impl std::fmt::Display for Data {
+impl std::fmt::Display for ZnodeData {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Text(text) => write!(f, "{text:?}"),

@@ -1,25 +1,30 @@
 //! Listing the transactions in logs.
 
 use std::fmt;
-use std::io::{
-    IsTerminal, {self},
-};
+use std::io;
+use std::io::IsTerminal;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use anyhow::ensure;
 use indicatif::ProgressBar;
-use proto::txn::{Change, NewKind, Txn};
-use proto::{ErrorCode, SessionId, Zxid};
+use proto::ErrorCode;
+use proto::SessionId;
+use proto::Zxid;
+use proto::txn::Change;
+use proto::txn::NewKind;
+use proto::txn::Txn;
 use state::tree::path;
-use storage::{Damage, LogReader, LogTail};
+use storage::Damage;
+use storage::LogReader;
+use storage::LogTail;
 
 use super::archive::Archive;
 use super::progress;
-use super::text::{
-    Data, {self},
-};
+use super::text;
+use super::text::ZnodeData;
 
 #[derive(Debug, clap::Args)]
-pub struct Filter {
+pub struct TxnFilter {
     /// Only what touches this znode or one below it
     #[arg(long, value_parser = text::parse_path)]
     path: Option<String>,
@@ -40,7 +45,7 @@ pub struct Filter {
     until: Option<i64>,
 }
 
-impl Filter {
+impl TxnFilter {
     fn admits(&self, Txn { header, change, .. }: &Txn<'_>) -> bool {
         self.session.is_none_or(|session| session == header.session)
             && self.from_zxid.is_none_or(|first| header.zxid >= first)
@@ -74,7 +79,7 @@ fn touches(change: &Change<'_>, top: &str) -> bool {
 }
 
 #[derive(serde::Serialize)]
-pub struct Entry {
+pub struct ListedTxn {
     #[serde(serialize_with = "text::shown")]
     zxid: Zxid,
     time: String,
@@ -82,27 +87,27 @@ pub struct Entry {
     session: SessionId,
     cxid: i32,
     #[serde(flatten)]
-    action: Action,
+    action: ListedChange,
 }
 
 #[derive(Default, serde::Serialize)]
-struct Action {
+struct ListedChange {
     op: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<String>,
     #[serde(flatten)]
     details: serde_json::Map<String, serde_json::Value>,
     #[serde(flatten)]
-    data: Option<Data>,
+    data: Option<ZnodeData>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    parts: Vec<Action>,
+    parts: Vec<ListedChange>,
 }
 
-impl Action {
+impl ListedChange {
     fn new(change: &Change<'_>, with_data: bool) -> Self {
         let this = |op| Self { op, path: path_of(change).map(String::from), ..Self::default() };
         let writing = |op, data: &Option<&[u8]>| {
-            Self { data: data.filter(|_| with_data).map(Data::new), ..this(op) }
+            Self { data: data.filter(|_| with_data).map(ZnodeData::new), ..this(op) }
                 .with("bytes", data.map_or(0, <[u8]>::len))
         };
         match change {
@@ -152,9 +157,9 @@ impl Action {
 /// Shows the txns that pass `filter`. Gives the damage that it met, and read on after.
 pub fn list(
     archive: &Archive,
-    filter: &Filter,
+    filter: &TxnFilter,
     with_data: bool,
-    mut show: impl FnMut(&Entry) -> io::Result<()>,
+    mut show: impl FnMut(&ListedTxn) -> io::Result<()>,
 ) -> Result<Vec<String>> {
     let logs = &archive.logs;
     ensure!(!logs.is_empty(), "there are no logs here; name the dataLogDir");
@@ -172,8 +177,8 @@ pub fn list(
             if !filter.admits(txn) {
                 return Ok(());
             }
-            let (header, action) = (txn.header, Action::new(&txn.change, with_data));
-            show(&Entry {
+            let (header, action) = (txn.header, ListedChange::new(&txn.change, with_data));
+            show(&ListedTxn {
                 zxid: header.zxid,
                 time: text::time(header.time),
                 session: header.session,
@@ -208,13 +213,13 @@ pub(super) fn read(
     Ok(reader.tail()?)
 }
 
-impl fmt::Display for Entry {
+impl fmt::Display for ListedTxn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} session {} {}", self.zxid, self.time, self.session, self.action)
     }
 }
 
-impl fmt::Display for Action {
+impl fmt::Display for ListedChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.op)?;
         self.path.iter().try_for_each(|path| write!(f, " {}", text::escape(path)))?;

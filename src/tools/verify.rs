@@ -2,22 +2,30 @@
 
 use std::fmt;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use anyhow::ensure;
 use proto::Zxid;
 use state::tree::ZxidDigest;
-use storage::{Damage, HistoryFile, LogTail, Snapshot};
+use storage::Damage;
+use storage::HistoryFile;
+use storage::LogTail;
+use storage::Snapshot;
 
-use super::archive::{Archive, Moment, State};
-use super::{progress, text, txns};
+use super::archive::Archive;
+use super::archive::LoadedTree;
+use super::archive::StopAt;
+use super::progress;
+use super::text;
+use super::txns;
 
 #[derive(serde::Serialize)]
-pub struct Verdict {
+pub struct VerifyReport {
     pub sound: bool,
-    checks: Vec<Check>,
+    checks: Vec<CheckRow>,
 }
 
 #[derive(serde::Serialize)]
-struct Check {
+struct CheckRow {
     subject: String,
     result: &'static str,
     detail: String,
@@ -28,13 +36,13 @@ const OK: &str = "ok";
 const INTERRUPTED: &str = "interrupted";
 const DAMAGED: &str = "damaged";
 
-type Found = Result<(&'static str, String)>;
+type CheckResult = Result<(&'static str, String)>;
 
-pub fn verify(archive: &Archive) -> Result<Verdict> {
+pub fn verify(archive: &Archive) -> Result<VerifyReport> {
     let mut checks = Vec::new();
-    let mut note = |subject: String, found: Found| {
+    let mut note = |subject: String, found: CheckResult| {
         let (result, detail) = found.unwrap_or_else(|error| (DAMAGED, format!("{error:#}")));
-        checks.push(Check { subject, result, detail });
+        checks.push(CheckRow { subject, result, detail });
     };
     let name = |file: &HistoryFile| file.path.file_name().unwrap_or_default().display().to_string();
     let bar = progress::count("checking", archive.snapshots.len() + archive.logs.len());
@@ -51,13 +59,13 @@ pub fn verify(archive: &Archive) -> Result<Verdict> {
     if !archive.snapshots.is_empty() {
         note(
             "history".into(),
-            archive.state_at(Moment::Latest).and_then(|state| check_history(archive, &state)),
+            archive.state_at(StopAt::Latest).and_then(|state| check_history(archive, &state)),
         );
     }
-    Ok(Verdict { sound: checks.iter().all(|check| check.result != DAMAGED), checks })
+    Ok(VerifyReport { sound: checks.iter().all(|check| check.result != DAMAGED), checks })
 }
 
-fn check_snapshot(archive: &Archive, file: &HistoryFile) -> Found {
+fn check_snapshot(archive: &Archive, file: &HistoryFile) -> CheckResult {
     let Snapshot { tree, digest } = match archive.load_snapshot(file) {
         Err(error) if matches!(error.downcast_ref(), Some(Damage::Unfinished { .. })) => {
             return Ok((INTERRUPTED, error.to_string()));
@@ -71,7 +79,7 @@ fn check_snapshot(archive: &Archive, file: &HistoryFile) -> Found {
         Some(ZxidDigest { zxid, digest }) => {
             // ZooKeeper may have been half way through the next txn.
             let next = Zxid(zxid.0 + 1);
-            let is_mended = |state: State| state.tree.zxid() == next && state.digest_mismatches == 0;
+            let is_mended = |state: LoadedTree| state.tree.zxid() == next && state.digest_mismatches == 0;
             ensure!(
                 archive.replay(file, next).is_ok_and(is_mended),
                 "its digest is {digest:#x}, but its znodes give {:#x}",
@@ -84,7 +92,7 @@ fn check_snapshot(archive: &Archive, file: &HistoryFile) -> Found {
 }
 
 /// `last` is the zxid at which the logs before this one end, if they were sound.
-fn check_log(archive: &Archive, file: &HistoryFile, last: &mut Option<Zxid>) -> Found {
+fn check_log(archive: &Archive, file: &HistoryFile, last: &mut Option<Zxid>) -> CheckResult {
     let (mut count, mut gap, mut reached) = (0u64, None, last.take());
     let tail = txns::read(&file.path, &archive.files.read(&file.path)?, |txn| {
         let zxid = txn.header.zxid;
@@ -116,7 +124,7 @@ fn check_log(archive: &Archive, file: &HistoryFile, last: &mut Option<Zxid>) -> 
     })
 }
 
-fn check_history(archive: &Archive, state: &State) -> Found {
+fn check_history(archive: &Archive, state: &LoadedTree) -> CheckResult {
     ensure!(state.digest_mismatches == 0, "{} digests do not match the tree", state.digest_mismatches);
     let (znodes, zxid, digest) =
         (state.tree.descendant_count("/") + 1, state.tree.zxid(), state.tree.digest());
@@ -132,9 +140,9 @@ fn check_history(archive: &Archive, state: &State) -> Found {
     })
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for VerifyReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let row = |check: &Check| [check.subject.clone(), check.result.into(), check.detail.clone()];
+        let row = |check: &CheckRow| [check.subject.clone(), check.result.into(), check.detail.clone()];
         f.write_str(&text::table(["CHECKED", "RESULT", "DETAIL"], self.checks.iter().map(row)))
     }
 }

@@ -5,14 +5,16 @@ use std::collections::BinaryHeap;
 use std::fmt;
 
 use proto::Zxid;
-use state::tree::{Lifetime, Node, Tree, path};
+use state::tree::Lifetime;
+use state::tree::Node;
+use state::tree::Tree;
+use state::tree::path;
 
-use super::text::{
-    Data, {self},
-};
+use super::text;
+use super::text::ZnodeData;
 
 #[derive(serde::Serialize)]
-pub struct Znode<'a> {
+pub struct ListedZnode<'a> {
     path: &'a str,
     bytes: usize,
     children: i32,
@@ -25,7 +27,7 @@ pub struct Znode<'a> {
     lifetime: String,
     acl: String,
     #[serde(flatten)]
-    data: Option<Data>,
+    data: Option<ZnodeData>,
 }
 
 /// Each znode after its parent, siblings by name, with its depth below `top`.
@@ -47,10 +49,10 @@ pub fn list<'a>(
     top: &str,
     max_depth: Option<usize>,
     with_data: bool,
-) -> impl Iterator<Item = Znode<'a>> {
+) -> impl Iterator<Item = ListedZnode<'a>> {
     walk(tree, top, max_depth).map(move |(_, node)| {
         let stat = node.stat();
-        Znode {
+        ListedZnode {
             path: path::shown(node.path()),
             bytes: node.data_len(),
             children: stat.num_children,
@@ -65,12 +67,12 @@ pub fn list<'a>(
                 Lifetime::Ttl { ttl_ms } => format!("ttl:{ttl_ms}"),
             },
             acl: text::acl(tree.acl_of(node)),
-            data: node.data().filter(|_| with_data).map(Data::new),
+            data: node.data().filter(|_| with_data).map(ZnodeData::new),
         }
     })
 }
 
-impl fmt::Display for Znode<'_> {
+impl fmt::Display for ListedZnode<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { bytes, children, version, mzxid, mtime, lifetime, .. } = self;
         write!(f, "{}  bytes={bytes} children={children} version={version}", text::escape(self.path))?;
@@ -80,7 +82,7 @@ impl fmt::Display for Znode<'_> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Measure {
+pub enum RankBy {
     /// Of paths and data
     Bytes,
     Znodes,
@@ -100,7 +102,7 @@ struct Subtree<'a> {
     znodes: usize,
 }
 
-pub fn largest<'a>(tree: &'a Tree, top: &str, count: usize, by: Measure) -> Ranking<'a> {
+pub fn largest<'a>(tree: &'a Tree, top: &str, count: usize, by: RankBy) -> Ranking<'a> {
     // The subtrees that are still being summed, outermost first.
     let mut open: Vec<Subtree<'a>> = Vec::new();
     let mut best = BinaryHeap::new();
@@ -112,7 +114,7 @@ pub fn largest<'a>(tree: &'a Tree, top: &str, count: usize, by: Measure) -> Rank
                 parent.bytes += done.bytes;
                 parent.znodes += done.znodes;
             }
-            best.push((Reverse(if by == Measure::Bytes { done.bytes } else { done.znodes }), done));
+            best.push((Reverse(if by == RankBy::Bytes { done.bytes } else { done.znodes }), done));
             if best.len() > count {
                 best.pop();
             }

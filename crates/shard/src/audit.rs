@@ -4,7 +4,7 @@ use bytes::Bytes;
 use proto::{ErrorCode, OpCode, SessionId};
 
 use super::connection::{Conn, Work};
-use crate::logging::audit::{ClientWrite, Event};
+use crate::logging::audit::{AuditEvent, ClientWrite};
 use crate::shard::shard::ShardState;
 
 impl ShardState {
@@ -17,7 +17,7 @@ impl ShardState {
         reply: Option<(ErrorCode, &[u8])>,
     ) {
         let Some(trail) = self.config.audit.as_ref().filter(|_| opcode != OpCode::Sync) else { return };
-        trail.record(Event::Write(ClientWrite {
+        trail.record(AuditEvent::Write(ClientWrite {
             session: conn.session,
             address: conn.peer.ip(),
             who: conn.identities.clone(),
@@ -38,7 +38,7 @@ impl ShardState {
 
     pub(crate) fn audit_orphans(&self, session: SessionId, paths: &[u8]) {
         if let Some(trail) = self.config.audit.as_ref().filter(|_| self.index == 0) {
-            trail.record(Event::Orphans(session, paths.to_vec()));
+            trail.record(AuditEvent::Orphans(session, paths.to_vec()));
         }
     }
 }

@@ -15,7 +15,7 @@ use state::messages::ConnId;
 
 use super::connection::{Conn, Pause};
 use crate::runtime::client_io::admin_queries::{ShardMessage, ShardSender};
-use crate::security::sasl::{Exchange, SaslError, Server, Step, TOKEN_LIMIT};
+use crate::security::sasl::{Exchange, SaslError, SaslServer, SaslStep, TOKEN_LIMIT};
 use crate::shard::disconnect_reason::DisconnectReason;
 use crate::shard::requests::StopReason;
 use crate::shard::shard::{Shard, ShardState};
@@ -26,7 +26,7 @@ const JOBS_WAITING: usize = 2048;
 pub enum SaslState {
     Ready(Exchange),
     WithWorker,
-    Back(Result<Step, SaslError>),
+    Back(Result<SaslStep, SaslError>),
     Over,
 }
 
@@ -41,7 +41,7 @@ pub(crate) struct Worker(Sender<(Job, ShardSender)>);
 
 impl Worker {
     /// Starts a thread only if `server` needs one.
-    pub fn start(server: Option<&Arc<Server>>) -> io::Result<Self> {
+    pub fn start(server: Option<&Arc<SaslServer>>) -> io::Result<Self> {
         let (sender, jobs) = crossbeam_channel::bounded::<(Job, ShardSender)>(JOBS_WAITING);
         if let Some(server) = server.filter(|server| server.acceptor.is_kerberos()).cloned() {
             thread::Builder::new().name("kerberos".into()).spawn(move || {
@@ -66,7 +66,7 @@ impl Shard {
         }
     }
 
-    fn take_back(&mut self, conn: ConnId, outcome: Result<Step, SaslError>) {
+    fn take_back(&mut self, conn: ConnId, outcome: Result<SaslStep, SaslError>) {
         self.with(conn, |state, conn| {
             if !conn.is_closed() {
                 conn.sasl = Some(Box::new(SaslState::Back(outcome)));
@@ -102,10 +102,10 @@ impl ShardState {
 
     fn step(
         &mut self,
-        server: &Server,
+        server: &SaslServer,
         conn: &mut Conn,
         token: &[u8],
-    ) -> ControlFlow<StopReason, Result<Step, SaslError>> {
+    ) -> ControlFlow<StopReason, Result<SaslStep, SaslError>> {
         let progress = conn.sasl.get_or_insert_with(|| Box::new(SaslState::Ready(Exchange::default())));
         match mem::replace(&mut **progress, SaslState::Over) {
             SaslState::Back(outcome) => return Continue(outcome),
@@ -124,16 +124,16 @@ impl ShardState {
     /// Returns the token to reply with, or the error that ends the connection.
     fn settle(
         &mut self,
-        server: &Server,
+        server: &SaslServer,
         conn: &mut Conn,
-        outcome: Result<Step, SaslError>,
+        outcome: Result<SaslStep, SaslError>,
     ) -> Result<Option<Vec<u8>>, ErrorCode> {
         match outcome {
-            Ok(Step::Challenge(exchange, token)) => {
+            Ok(SaslStep::Challenge(exchange, token)) => {
                 conn.sasl = Some(Box::new(SaslState::Ready(exchange)));
                 Ok(Some(token))
             }
-            Ok(Step::Done { name, last_token }) => {
+            Ok(SaslStep::Done { name, last_token }) => {
                 tracing::debug!(peer = %conn.peer, session = %conn.session, "SASL authenticated {name:?}");
                 server.admit(&name, conn.identities_mut());
                 Ok(last_token)

@@ -37,7 +37,7 @@ const SWEEP_STEPS: usize = 2048;
 pub struct ShardConfig {
     pub settings: Settings,
     pub policy: AclPolicy,
-    pub sasl: Option<Arc<sasl::Server>>,
+    pub sasl: Option<Arc<sasl::SaslServer>>,
     pub audit: Option<AuditLog>,
 }
 

@@ -5,11 +5,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use hyper::StatusCode;
-use hyper::header::{AUTHORIZATION, HOST};
+use hyper::header::AUTHORIZATION;
+use hyper::header::HOST;
 use hyper::http::uri::Authority;
 
-use super::commands::Refusal;
-use super::{Request, Site, credentials};
+use super::HttpRequest;
+use super::PortKind;
+use super::commands::CommandError;
+use super::credentials;
 use crate::admin::Monitor;
 use crate::admin::metrics::ZnodeNames;
 use crate::admin::words::NOT_SERVING;
@@ -26,7 +29,7 @@ const OPEN_THE_LISTINGS: &str = "Listings need no credential with admin.serverAd
 
 /// What a route gives away.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Level {
+pub(super) enum AccessLevel {
     /// Health, counts and metrics.
     Public,
     /// Paths, sessions, clients' addresses and settings.
@@ -36,7 +39,7 @@ pub(super) enum Level {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Peer {
+pub(super) enum HttpPeer {
     /// On the control socket: the server's own user, or root.
     Owner {
         uid: u32,
@@ -46,33 +49,38 @@ pub(super) enum Peer {
 
 /// How a port is reached, and the proofs that it takes beyond a password or an address.
 #[derive(Default)]
-pub struct Guard {
+pub struct PortSecurity {
     pub tls: Option<TlsListenerConfig>,
-    pub sasl: Option<Arc<sasl::Server>>,
+    pub sasl: Option<Arc<sasl::SaslServer>>,
     /// Whether the port is bound to loopback alone.
     pub is_on_loopback: bool,
     /// The names that this machine and its settings give the server.
     pub host_names: Vec<String>,
 }
 
-pub(super) fn check(monitor: &Monitor, request: &Request, level: Level) -> Result<(), Refusal> {
-    let Peer::Network(address) = request.peer else { return Ok(()) };
-    let is_local = || request.guard.is_on_loopback && names_this_server(request);
+pub(super) fn check(
+    monitor: &Monitor,
+    request: &HttpRequest,
+    level: AccessLevel,
+) -> Result<(), CommandError> {
+    let HttpPeer::Network(address) = request.peer else { return Ok(()) };
+    let is_local = || request.security.is_on_loopback && names_this_server(request);
     let other_way = match level {
-        Level::Public => return Ok(()),
-        Level::Listing if monitor.settings.http.open_listings || is_local() => return Ok(()),
-        Level::Listing => OPEN_THE_LISTINGS,
-        Level::Privileged => USE_THE_SOCKET,
+        AccessLevel::Public => return Ok(()),
+        AccessLevel::Listing if monitor.settings.http.open_listings || is_local() => return Ok(()),
+        AccessLevel::Listing => OPEN_THE_LISTINGS,
+        AccessLevel::Privileged => USE_THE_SOCKET,
     };
-    check_credential(monitor, request, address)
-        .map_err(|Refusal(status, cause)| Refusal(status, format!("{cause}. {WHO_QUALIFIES}. {other_way}")))
+    check_credential(monitor, request, address).map_err(|CommandError(status, cause)| {
+        CommandError(status, format!("{cause}. {WHO_QUALIFIES}. {other_way}"))
+    })
 }
 
-fn check_credential(monitor: &Monitor, request: &Request, address: IpAddr) -> Result<(), Refusal> {
+fn check_credential(monitor: &Monitor, request: &HttpRequest, address: IpAddr) -> Result<(), CommandError> {
     let (policy, unknown) =
-        (&monitor.settings.policy, |cause: &str| Refusal(StatusCode::UNAUTHORIZED, cause.into()));
+        (&monitor.settings.policy, |cause: &str| CommandError(StatusCode::UNAUTHORIZED, cause.into()));
     // The Prometheus port has no TLS, and so would be a way round admin.needClientAuth.
-    let header = request.header(AUTHORIZATION).filter(|_| request.site == Site::Admin).ok_or_else(|| {
+    let header = request.header(AUTHORIZATION).filter(|_| request.kind == PortKind::Admin).ok_or_else(|| {
         unknown("Auth info is missing for the command: send a header such as `Authorization: digest user:password`")
     })?;
     let who = credentials::identify(header, request, address, policy)
@@ -86,35 +94,36 @@ fn check_credential(monitor: &Monitor, request: &Request, address: IpAddr) -> Re
     if who.is_super() {
         return Ok(());
     }
-    let root = monitor.sequencer.status().and_then(|status| status.mode).and_then(|_| monitor.shards.view());
-    let root = root.ok_or_else(|| Refusal::plain(format!("{NOT_SERVING}, so the ACL of / is not known")))?;
-    if policy.grants_all_by_name(root.acl_of(root.get("/").expect("a tree has its root")), &who) {
+    let view = monitor.sequencer.status().and_then(|status| status.mode).and_then(|_| monitor.shards.view());
+    let view =
+        view.ok_or_else(|| CommandError::plain(format!("{NOT_SERVING}, so the ACL of / is not known")))?;
+    if policy.grants_all_by_name(view.acl_of(view.get("/").expect("a tree has its root")), &who) {
         return Ok(());
     }
     warn_throttled(format_args!("refused the credential of {} on the admin port", request.peer));
-    Err(Refusal(StatusCode::FORBIDDEN, "Not authorized".into()))
+    Err(CommandError(StatusCode::FORBIDDEN, "Not authorized".into()))
 }
 
 /// Metrics are never refused, but those that name a znode are a listing.
-pub(super) fn znode_names(monitor: &Monitor, request: &Request) -> ZnodeNames {
-    match monitor.settings.http.open_znode_metrics || check(monitor, request, Level::Listing).is_ok() {
+pub(super) fn znode_names(monitor: &Monitor, request: &HttpRequest) -> ZnodeNames {
+    match monitor.settings.http.open_znode_metrics || check(monitor, request, AccessLevel::Listing).is_ok() {
         true => ZnodeNames::Shown,
         false => ZnodeNames::Hidden,
     }
 }
 
 /// False for a web page that has pointed its own host name at this server.
-pub(super) fn names_this_server(request: &Request) -> bool {
+pub(super) fn names_this_server(request: &HttpRequest) -> bool {
     request.header(HOST).is_none_or(|host| {
         Authority::try_from(host).is_ok_and(|authority| {
             let host = authority.host().trim_matches(['[', ']']);
-            let mut names = request.guard.host_names.iter().map(String::as_str).chain(["localhost"]);
+            let mut names = request.security.host_names.iter().map(String::as_str).chain(["localhost"]);
             host.parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
         })
     })
 }
 
-impl fmt::Display for Peer {
+impl fmt::Display for HttpPeer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Owner { uid } => write!(f, "user {uid} on the control socket"),

@@ -2,43 +2,49 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use hyper::{Method, StatusCode};
+use hyper::Method;
+use hyper::StatusCode;
 use proto::ServerId;
 use serde_json::json;
 
-use super::access::{
-    Level, {self},
-};
-use super::json::{Fields, Json, fields};
-use super::{Reply, Request, reports, snapshot};
+use super::HttpReply;
+use super::HttpRequest;
+use super::access;
+use super::access::AccessLevel;
+use super::json::Json;
+use super::json::JsonFields;
+use super::json::fields;
+use super::reports;
+use super::snapshot;
+use crate::admin::Monitor;
+use crate::admin::ServerSummary;
 use crate::admin::monitor::Overview;
 use crate::admin::words::NOT_SERVING;
-use crate::admin::{Monitor, Summary};
 
 /// Most of ZooKeeper's errors come with status 200.
-pub(super) struct Refusal(pub StatusCode, pub String);
+pub(super) struct CommandError(pub StatusCode, pub String);
 
-pub(super) type Outcome<'a> = Result<Fields<'a>, Refusal>;
+pub(super) type CommandResult<'a> = Result<JsonFields<'a>, CommandError>;
 
-enum Action {
-    Always(fn(&Monitor) -> Fields<'_>),
-    WhileServing(for<'a> fn(&'a Monitor, &Overview) -> Outcome<'a>),
+enum HttpHandler {
+    Always(fn(&Monitor) -> JsonFields<'_>),
+    WhileServing(for<'a> fn(&'a Monitor, &Overview) -> CommandResult<'a>),
     /// As `WhileServing`, with a reply that may be very long or slow.
-    Long(for<'a> fn(&'a Monitor, &Overview) -> Outcome<'a>),
+    Long(for<'a> fn(&'a Monitor, &Overview) -> CommandResult<'a>),
     /// One of ZooKeeper's, which take any method and need a server that is serving.
-    Change(for<'a> fn(&'a Monitor, &Request) -> Outcome<'a>),
+    Change(for<'a> fn(&'a Monitor, &HttpRequest) -> CommandResult<'a>),
     /// By POST only, serving or not.
-    Post(for<'a> fn(&'a Monitor, &Request) -> Outcome<'a>),
+    Post(for<'a> fn(&'a Monitor, &HttpRequest) -> CommandResult<'a>),
     Metrics,
     Snapshot,
 }
 
 /// The first name is the one that replies give.
-type Command = (&'static [&'static str], Level, Action);
+type HttpCommand = (&'static [&'static str], AccessLevel, HttpHandler);
 
-static COMMANDS: &[Command] = {
-    use Action::*;
-    use Level::*;
+static COMMANDS: &[HttpCommand] = {
+    use AccessLevel::*;
+    use HttpHandler::*;
     &[
         (&["configuration", "conf", "config"], Listing, WhileServing(reports::configuration)),
         (&["connection_stat_reset", "crst"], Privileged, Change(reset_connections)),
@@ -66,7 +72,7 @@ static COMMANDS: &[Command] = {
         (&["snapshot", "snap"], Privileged, Snapshot),
         (&["stat_reset", "srst"], Privileged, Change(reset_stats)),
         (&["stats", "stat"], Listing, Long(reports::stats)),
-        (&["summary"], Public, Always(|monitor| fields(json!(Summary::take(monitor))))),
+        (&["summary"], Public, Always(|monitor| fields(json!(ServerSummary::take(monitor))))),
         (&["system_properties", "sysp"], Listing, Always(reports::system_properties)),
         (&["voting_view"], Public, WhileServing(reports::voting_view)),
         (&["watch_summary", "wchs"], Public, Long(reports::watch_summary)),
@@ -76,106 +82,109 @@ static COMMANDS: &[Command] = {
     ]
 };
 
-fn find(name: &str) -> Option<&'static Command> {
+fn find(name: &str) -> Option<&'static HttpCommand> {
     COMMANDS.iter().find(|(names, ..)| names.contains(&name))
 }
 
 pub(super) fn is_long(name: &str) -> bool {
-    matches!(find(name), Some((.., Action::Long(_))))
+    matches!(find(name), Some((.., HttpHandler::Long(_))))
 }
 
-pub(super) fn index(url: &str) -> Reply<'_> {
-    Reply::new("text/html; charset=utf-8", move |out| {
+pub(super) fn index(url: &str) -> HttpReply<'_> {
+    HttpReply::new("text/html; charset=utf-8", move |out| {
         let mut names = COMMANDS.iter().map(|(names, ..)| names[0]);
         names.try_for_each(|name| writeln!(out, "<a href=\"{url}/{name}\">{name}</a>\n<br/>"))
     })
 }
 
-pub(super) fn run<'a>(monitor: &'a Monitor, name: &'a str, request: &Request) -> Reply<'a> {
+pub(super) fn run<'a>(monitor: &'a Monitor, name: &'a str, request: &HttpRequest) -> HttpReply<'a> {
     match find(name) {
         Some(command) => perform(monitor, command, request).unwrap_or_else(|no| reply(command.0[0], Err(no))),
-        None => reply(name, Err(Refusal::plain(format!("Unknown command: {name}")))),
+        None => reply(name, Err(CommandError::plain(format!("Unknown command: {name}")))),
     }
 }
 
 fn perform<'a>(
     monitor: &'a Monitor,
-    (names, level, action): &Command,
-    request: &Request,
-) -> Result<Reply<'a>, Refusal> {
+    (names, level, action): &HttpCommand,
+    request: &HttpRequest,
+) -> Result<HttpReply<'a>, CommandError> {
     let name = names[0];
-    if matches!(action, Action::Post(_)) && request.head.method != Method::POST {
-        let refusal = Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("{name} needs POST"));
+    if matches!(action, HttpHandler::Post(_)) && request.head.method != Method::POST {
+        let refusal = CommandError(StatusCode::METHOD_NOT_ALLOWED, format!("{name} needs POST"));
         return Ok(reply(name, Err(refusal)).with_header("allow", "POST"));
     }
     access::check(monitor, request, *level)?;
-    let serving = || monitor.overview().ok_or_else(|| Refusal::plain(NOT_SERVING));
+    let serving = || monitor.overview().ok_or_else(|| CommandError::plain(NOT_SERVING));
     let outcome = match action {
-        Action::Always(report) => Ok(report(monitor)),
-        Action::WhileServing(report) | Action::Long(report) => report(monitor, &serving()?),
-        Action::Change(change) => serving().map(drop).and_then(|()| change(monitor, request)),
-        Action::Post(change) => change(monitor, request),
-        Action::Metrics => Ok(reports::monitor(monitor, access::znode_names(monitor, request))),
-        Action::Snapshot => return serving().map(drop).and_then(|()| snapshot::take(monitor, request)),
+        HttpHandler::Always(report) => Ok(report(monitor)),
+        HttpHandler::WhileServing(report) | HttpHandler::Long(report) => report(monitor, &serving()?),
+        HttpHandler::Change(change) => serving().map(drop).and_then(|()| change(monitor, request)),
+        HttpHandler::Post(change) => change(monitor, request),
+        HttpHandler::Metrics => Ok(reports::monitor(monitor, access::znode_names(monitor, request))),
+        HttpHandler::Snapshot => return serving().map(drop).and_then(|()| snapshot::take(monitor, request)),
     };
     Ok(reply(name, outcome))
 }
 
-pub(super) fn reply<'a>(name: &str, outcome: Outcome<'a>) -> Reply<'a> {
+pub(super) fn reply<'a>(name: &str, outcome: CommandResult<'a>) -> HttpReply<'a> {
     let (status, mut fields, error) = match outcome {
         Ok(fields) => (StatusCode::OK, fields, None),
-        Err(Refusal(status, error)) => (status, Vec::new(), Some(error)),
+        Err(CommandError(status, error)) => (status, Vec::new(), Some(error)),
     };
     fields.extend([("command".into(), Json::of(name)), ("error".into(), Json::of(error))]);
-    Reply { status, ..Reply::new("application/json", |out| Json::map(fields.into_iter()).write(out)) }
+    HttpReply { status, ..HttpReply::new("application/json", |out| Json::map(fields.into_iter()).write(out)) }
 }
 
-impl Refusal {
+impl CommandError {
     pub fn plain(error: impl Into<String>) -> Self {
         Self(StatusCode::OK, error.into())
     }
 }
 
-fn reset_stats<'a>(monitor: &'a Monitor, _: &Request) -> Outcome<'a> {
+fn reset_stats<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
     monitor.reset_stats();
     Ok(Vec::new())
 }
 
-fn reset_connections<'a>(monitor: &'a Monitor, _: &Request) -> Outcome<'a> {
+fn reset_connections<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
     monitor.shards.reset_connections();
     Ok(Vec::new())
 }
 
-fn trace_mask(monitor: &Monitor) -> Fields<'_> {
+fn trace_mask(monitor: &Monitor) -> JsonFields<'_> {
     fields(json!({ "tracemask": monitor.trace_mask.load(Relaxed) }))
 }
 
-fn set_trace_mask<'a>(monitor: &'a Monitor, request: &Request) -> Outcome<'a> {
+fn set_trace_mask<'a>(monitor: &'a Monitor, request: &HttpRequest) -> CommandResult<'a> {
     const NEEDED: &str = "setTraceMask requires long traceMask argument";
-    let text = request.argument("traceMask").ok_or_else(|| Refusal::plain(NEEDED))?;
-    let mask = text.parse().map_err(|_| Refusal::plain(format!("{NEEDED}, got {text}")))?;
+    let text = request.argument("traceMask").ok_or_else(|| CommandError::plain(NEEDED))?;
+    let mask = text.parse().map_err(|_| CommandError::plain(format!("{NEEDED}, got {text}")))?;
     monitor.trace_mask.store(mask, Relaxed);
     Ok(trace_mask(monitor))
 }
 
-fn hand_over<'a>(monitor: &'a Monitor, request: &Request) -> Outcome<'a> {
+fn hand_over<'a>(monitor: &'a Monitor, request: &HttpRequest) -> CommandResult<'a> {
     let parse = |text: String| {
-        let refusal = |_| Refusal(StatusCode::BAD_REQUEST, format!("to={text:?} is not a server's id"));
+        let refusal = |_| CommandError(StatusCode::BAD_REQUEST, format!("to={text:?} is not a server's id"));
         text.parse().map(ServerId).map_err(refusal)
     };
-    monitor.sequencer.hand_over(request.argument("to").map(parse).transpose()?).map_err(Refusal::plain)?;
+    monitor
+        .sequencer
+        .hand_over(request.argument("to").map(parse).transpose()?)
+        .map_err(CommandError::plain)?;
     tracing::info!("handing over, as {} asked", request.peer);
     Ok(Vec::new())
 }
 
-fn swap_back<'a>(monitor: &'a Monitor, _: &Request) -> Outcome<'a> {
+fn swap_back<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
     Ok(fields(json!({ "sessions_left": monitor.sequencer.prepare_swap_back() })))
 }
 
 /// Another tree under live sessions, watches and peers would turn back zxids that they have seen.
-fn restore<'a>(monitor: &'a Monitor, _: &Request) -> Outcome<'a> {
+fn restore<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
     monitor.snapshots.restores_refused.fetch_add(1, Relaxed);
     let advice = "A running server cannot be restored safely. Run `ringkeeper restore` to make a new data \
                   directory from the snapshot, and start the server on that";
-    Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, advice.into()))
+    Err(CommandError(StatusCode::SERVICE_UNAVAILABLE, advice.into()))
 }

@@ -6,27 +6,29 @@ use std::net::IpAddr;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use hyper::header::AUTHORIZATION;
-use state::acl::{AclPolicy, Identities};
+use state::acl::AclPolicy;
+use state::acl::Identities;
 
-use super::Request;
+use super::HttpRequest;
 use crate::logging::throttled::warn_throttled;
-use crate::security::sasl::{Exchange, Step};
+use crate::security::sasl::Exchange;
+use crate::security::sasl::SaslStep;
 
 /// Takes the token in `Authorization: sasl <base64>`, and returns the `WWW-Authenticate` that answers
 /// it. Only the request with the last token gains the identity, as a proxy may share a connection.
-pub(super) fn take_sasl(request: &mut Request, exchange: &mut Exchange) -> Option<String> {
+pub(super) fn take_sasl(request: &mut HttpRequest, exchange: &mut Exchange) -> Option<String> {
     let (server, token) =
-        (request.guard.sasl.clone()?, request.header(AUTHORIZATION)?.strip_prefix(b"sasl")?);
+        (request.security.sasl.clone()?, request.header(AUTHORIZATION)?.strip_prefix(b"sasl")?);
     let token = BASE64_STANDARD.decode(token.trim_ascii()).ok()?;
     let step = server.acceptor.step(mem::take(exchange), &token);
     let failure =
         |error: &_| warn_throttled(format_args!("SASL over HTTP from {} failed: {error}", request.peer));
     let reply = match step.inspect_err(failure).ok()? {
-        Step::Challenge(next, challenge) => {
+        SaslStep::Challenge(next, challenge) => {
             *exchange = next;
             challenge
         }
-        Step::Done { name, last_token } => {
+        SaslStep::Done { name, last_token } => {
             server.admit(&name, request.by_sasl.insert(Identities::default()));
             last_token.unwrap_or_default()
         }
@@ -36,7 +38,7 @@ pub(super) fn take_sasl(request: &mut Request, exchange: &mut Exchange) -> Optio
 
 pub(super) fn identify(
     header: &[u8],
-    request: &Request,
+    request: &HttpRequest,
     address: IpAddr,
     policy: &AclPolicy,
 ) -> Option<Identities> {

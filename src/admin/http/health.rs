@@ -1,28 +1,29 @@
 //! The replies to probes.
 
 use hyper::StatusCode;
-use replica::status::{Mode, Status};
+use replica::status::Mode;
+use replica::status::Status;
 
-use super::Reply;
+use super::HttpReply;
 use crate::admin::Monitor;
 use crate::admin::words::one_line;
 
 /// A shard or a sequencer that is stuck leaves this unanswered.
-pub(super) fn live(monitor: &Monitor) -> Reply<'_> {
+pub(super) fn live(monitor: &Monitor) -> HttpReply<'_> {
     monitor.shards.catch_up();
     match monitor.sequencer.status() {
-        Some(_) => Reply::text(StatusCode::OK, "live"),
-        None => Reply::text(StatusCode::SERVICE_UNAVAILABLE, "stopping"),
+        Some(_) => HttpReply::text(StatusCode::OK, "live"),
+        None => HttpReply::text(StatusCode::SERVICE_UNAVAILABLE, "stopping"),
     }
 }
 
-pub(super) fn ready(monitor: &Monitor) -> Reply<'_> {
+pub(super) fn ready(monitor: &Monitor) -> HttpReply<'_> {
     let mut status = monitor.sequencer.status().unwrap_or_default();
     // Clients are served only once the shards have a tree.
     status.mode = status.mode.filter(|_| monitor.shards.view().is_some());
     match obstacle(&status) {
-        Some(obstacle) => Reply::text(StatusCode::SERVICE_UNAVAILABLE, obstacle),
-        None => Reply::text(StatusCode::OK, "ready"),
+        Some(obstacle) => HttpReply::text(StatusCode::SERVICE_UNAVAILABLE, obstacle),
+        None => HttpReply::text(StatusCode::OK, "ready"),
     }
 }
 

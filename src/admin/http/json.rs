@@ -1,15 +1,16 @@
 //! JSON that is made as it is written, so that a long list is never held whole.
 
 use std::cell::RefCell;
-use std::io::{
-    Write, {self},
-};
+use std::io;
+use std::io::Write;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use serde::Serializer;
 use serde_json::Value;
-use serde_json::ser::{Formatter, PrettyFormatter};
+use serde_json::ser::Formatter;
+use serde_json::ser::PrettyFormatter;
 
-pub(super) type Fields<'a> = Vec<(String, Json<'a>)>;
+pub(super) type JsonFields<'a> = Vec<(String, Json<'a>)>;
 
 pub(super) enum Json<'a> {
     Value(Value),
@@ -36,7 +37,7 @@ impl<'a> Json<'a> {
 }
 
 /// The members of a JSON object.
-pub(super) fn fields<'a>(object: Value) -> Fields<'a> {
+pub(super) fn fields<'a>(object: Value) -> JsonFields<'a> {
     let Value::Object(members) = object else { unreachable!("only objects have fields") };
     members.into_iter().map(|(name, value)| (name, Json::Value(value))).collect()
 }

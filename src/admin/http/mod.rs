@@ -11,21 +11,24 @@ mod routes;
 mod snapshot;
 mod transport;
 
-use std::io::{
-    Write, {self},
-};
+use std::io;
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use access::Guard;
+pub use access::PortSecurity;
 use hyper::StatusCode;
-use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use hyper::header::HeaderMap;
+use hyper::header::HeaderName;
+use hyper::header::HeaderValue;
 use hyper::http::request::Parts;
-pub(super) use snapshot::SnapshotGate;
+pub(super) use snapshot::SnapshotLimiter;
 use state::acl::Identities;
-pub use transport::{Site, serve_control_socket, serve_port};
+pub use transport::PortKind;
+pub use transport::serve_control_socket;
+pub use transport::serve_port;
 
-use self::access::Peer;
+use self::access::HttpPeer;
 
 #[derive(Clone, Debug)]
 pub struct HttpSettings {
@@ -42,20 +45,20 @@ pub struct HttpSettings {
     pub open_znode_metrics: bool,
 }
 
-struct Request {
+struct HttpRequest {
     head: Parts,
-    site: Site,
-    guard: Arc<Guard>,
-    peer: Peer,
+    kind: PortKind,
+    security: Arc<PortSecurity>,
+    peer: HttpPeer,
     /// That of the caller's certificate.
     subject: Option<String>,
     /// Present if this request has completed a SASL exchange.
     by_sasl: Option<Identities>,
 }
 
-impl Request {
+impl HttpRequest {
     fn is_from_owner(&self) -> bool {
-        matches!(self.peer, Peer::Owner { .. })
+        matches!(self.peer, HttpPeer::Owner { .. })
     }
 
     fn header(&self, name: HeaderName) -> Option<&[u8]> {
@@ -70,13 +73,13 @@ impl Request {
 
 type WriteBody<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + 'a>;
 
-struct Reply<'a> {
+struct HttpReply<'a> {
     status: StatusCode,
     headers: HeaderMap,
     body: WriteBody<'a>,
 }
 
-impl<'a> Reply<'a> {
+impl<'a> HttpReply<'a> {
     fn new(content_type: &'static str, body: impl FnOnce(&mut dyn Write) -> io::Result<()> + 'a) -> Self {
         let reply = Self { status: StatusCode::OK, headers: HeaderMap::new(), body: Box::new(body) };
         reply.with_header("content-type", content_type)

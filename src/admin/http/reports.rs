@@ -1,31 +1,44 @@
 //! The commands that only report, with ZooKeeper's fields.
 
 use std::cell::RefCell;
+use std::fs;
+use std::iter;
 use std::rc::Rc;
 use std::time::UNIX_EPOCH;
-use std::{fs, iter};
 
 use proto::Zxid;
-use proto::membership::{Address, Member, Membership, PeerAddress};
+use proto::membership::Address;
+use proto::membership::Member;
+use proto::membership::Membership;
+use proto::membership::PeerAddress;
 use proto::txn::DIGEST_VERSION;
-use replica::status::{LearnerStatus, Mode};
-use serde_json::{Map, Value, json};
+use replica::status::LearnerStatus;
+use replica::status::Mode;
+use serde_json::Map;
+use serde_json::Value;
+use serde_json::json;
 use state::tree::ZxidDigest;
 
-use super::commands::{Outcome, Refusal};
-use super::json::{Fields, Json, fields};
+use super::commands::CommandError;
+use super::commands::CommandResult;
+use super::json::Json;
+use super::json::JsonFields;
+use super::json::fields;
+use crate::admin::java;
 use crate::admin::listings::abbreviation;
-use crate::admin::metrics::{
-    Figure, ZnodeNames, request_latency, {self},
-};
-use crate::admin::monitor::{
-    Monitor, Overview, wall_offset_ms, {self},
-};
-use crate::admin::{java, words};
+use crate::admin::metrics;
+use crate::admin::metrics::MntrValue;
+use crate::admin::metrics::ZnodeNames;
+use crate::admin::metrics::request_latency;
+use crate::admin::monitor;
+use crate::admin::monitor::Monitor;
+use crate::admin::monitor::Overview;
+use crate::admin::monitor::wall_offset_ms;
+use crate::admin::words;
 use crate::host::clock;
 use crate::shard::stats::ConnectionInfo;
 
-pub(super) fn configuration<'a>(monitor: &'a Monitor, _: &Overview) -> Outcome<'a> {
+pub(super) fn configuration<'a>(monitor: &'a Monitor, _: &Overview) -> CommandResult<'a> {
     let settings = &monitor.settings;
     let [(data_dir, _), (log_dir, _)] = monitor.directories();
     Ok(fields(json!({
@@ -41,18 +54,18 @@ pub(super) fn configuration<'a>(monitor: &'a Monitor, _: &Overview) -> Outcome<'
     })))
 }
 
-pub(super) fn initial_configuration<'a>(monitor: &'a Monitor, _: &Overview) -> Outcome<'a> {
+pub(super) fn initial_configuration<'a>(monitor: &'a Monitor, _: &Overview) -> CommandResult<'a> {
     let line = |(key, value): (&String, &String)| words::one_line(&format!("{key}={value}")) + "\n";
     let text: String = monitor.settings.file_keys.iter().map(line).collect();
     Ok(fields(json!({ "initial_configuration": text })))
 }
 
-pub(super) fn environment(_: &Monitor) -> Fields<'_> {
+pub(super) fn environment(_: &Monitor) -> JsonFields<'_> {
     let field = |(key, value): (&str, Option<String>)| (key.into(), Json::of(value.unwrap_or("<NA>".into())));
     monitor::environment().map(field).into()
 }
 
-pub(super) fn system_properties(monitor: &Monitor) -> Fields<'_> {
+pub(super) fn system_properties(monitor: &Monitor) -> JsonFields<'_> {
     let mut properties = monitor.settings.properties.clone();
     properties
         .extend(monitor::environment().into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
@@ -60,16 +73,16 @@ pub(super) fn system_properties(monitor: &Monitor) -> Fields<'_> {
     properties.into_iter().map(|(key, value)| (key, Json::of(value))).collect()
 }
 
-pub(super) fn monitor(monitor: &Monitor, names: ZnodeNames) -> Fields<'_> {
+pub(super) fn monitor(monitor: &Monitor, names: ZnodeNames) -> JsonFields<'_> {
     let field = |(name, figure)| match figure {
-        Figure::Text(text) => (name, Json::of(text)),
-        Figure::Integer(number) => (name, Json::of(number)),
-        Figure::Decimal(number) => (name, Json::of(java::rounded(number))),
+        MntrValue::Text(text) => (name, Json::of(text)),
+        MntrValue::Integer(number) => (name, Json::of(number)),
+        MntrValue::Decimal(number) => (name, Json::of(java::rounded(number))),
     };
     metrics::figures(monitor, names).into_iter().map(field).collect()
 }
 
-pub(super) fn server_stats<'a>(monitor: &'a Monitor, overview: &Overview) -> Outcome<'a> {
+pub(super) fn server_stats<'a>(monitor: &'a Monitor, overview: &Overview) -> CommandResult<'a> {
     let sizes = |[last, min, max]: [i64; 3]| json!({ "last_buffer_size": last, "min_buffer_size": min, "max_buffer_size": max });
     let (stats, [(_, data_size), (_, log_size)]) = (&overview.stats, monitor.directories());
     let (latency, responses) = (request_latency(&stats.counters), sizes(stats.counters.response_sizes()));
@@ -97,23 +110,23 @@ pub(super) fn server_stats<'a>(monitor: &'a Monitor, overview: &Overview) -> Out
             "uptime": (clock::now() - monitor.started).0,
         },
         "client_response": responses,
-        "node_count": overview.root.node_count(),
+        "node_count": overview.view.node_count(),
     }));
     report.extend(overview.proposal_sizes().map(|three| ("proposal_stats".into(), Json::of(sizes(three)))));
     Ok(report)
 }
 
-pub(super) fn stats<'a>(monitor: &'a Monitor, overview: &Overview) -> Outcome<'a> {
+pub(super) fn stats<'a>(monitor: &'a Monitor, overview: &Overview) -> CommandResult<'a> {
     let mut report = server_stats(monitor, overview)?;
     report.extend(connection_lists(monitor, connection_in_brief));
     Ok(report)
 }
 
-pub(super) fn connections<'a>(monitor: &'a Monitor, _: &Overview) -> Outcome<'a> {
+pub(super) fn connections<'a>(monitor: &'a Monitor, _: &Overview) -> CommandResult<'a> {
     Ok(connection_lists(monitor, connection_in_full))
 }
 
-fn connection_lists(monitor: &Monitor, describe: fn(&ConnectionInfo) -> Value) -> Fields<'_> {
+fn connection_lists(monitor: &Monitor, describe: fn(&ConnectionInfo) -> Value) -> JsonFields<'_> {
     // The plain listener, if there is one, is the first.
     let is_plain =
         |connection: &ConnectionInfo| connection.listener == 0 && monitor.settings.client_port() >= 0;
@@ -149,21 +162,21 @@ fn connection_in_full(connection: &ConnectionInfo) -> Value {
     report
 }
 
-pub(super) fn is_read_only<'a>(_: &'a Monitor, overview: &Overview) -> Outcome<'a> {
+pub(super) fn is_read_only<'a>(_: &'a Monitor, overview: &Overview) -> CommandResult<'a> {
     Ok(fields(json!({ "read_only": overview.mode == Mode::ReadOnly })))
 }
 
-pub(super) fn dirs<'a>(monitor: &'a Monitor, _: &Overview) -> Outcome<'a> {
+pub(super) fn dirs<'a>(monitor: &'a Monitor, _: &Overview) -> CommandResult<'a> {
     let [(_, data_size), (_, log_size)] = monitor.directories();
     Ok(fields(json!({ "datadir_size": data_size, "logdir_size": log_size })))
 }
 
-pub(super) fn hash<'a>(_: &'a Monitor, overview: &Overview) -> Outcome<'a> {
+pub(super) fn hash<'a>(_: &'a Monitor, overview: &Overview) -> CommandResult<'a> {
     let entry = |ZxidDigest { zxid, digest }| json!({ "zxid": zxid.0, "digest": digest as i64, "digest_version": DIGEST_VERSION });
-    Ok(fields(json!({ "digests": Vec::from_iter(overview.root.digest_log().map(entry)) })))
+    Ok(fields(json!({ "digests": Vec::from_iter(overview.view.digest_log().map(entry)) })))
 }
 
-pub(super) fn last_snapshot<'a>(monitor: &'a Monitor, _: &Overview) -> Outcome<'a> {
+pub(super) fn last_snapshot<'a>(monitor: &'a Monitor, _: &Overview) -> CommandResult<'a> {
     let snapshot = monitor.sequencer.storage_stats().and_then(|stats| stats.last_snapshot);
     let written = snapshot.as_ref().and_then(|snapshot| fs::metadata(&snapshot.path).ok()?.modified().ok());
     let written = written.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
@@ -173,7 +186,7 @@ pub(super) fn last_snapshot<'a>(monitor: &'a Monitor, _: &Overview) -> Outcome<'
     })))
 }
 
-pub(super) fn dump<'a>(monitor: &'a Monitor, overview: &Overview) -> Outcome<'a> {
+pub(super) fn dump<'a>(monitor: &'a Monitor, overview: &Overview) -> CommandResult<'a> {
     let deadlines = monitor.sequencer.deadlines();
     let sets = deadlines.chunk_by(|a, b| a.at == b.at).map(|set| {
         (set[0].at.0.to_string(), Value::from_iter(set.iter().map(|deadline| deadline.session.0)))
@@ -181,14 +194,14 @@ pub(super) fn dump<'a>(monitor: &'a Monitor, overview: &Overview) -> Outcome<'a>
     let owned = overview
         .ephemeral_owners()
         .into_iter()
-        .map(|owner| (owner.0.to_string(), Value::from_iter(overview.root.ephemerals_of(owner))));
+        .map(|owner| (owner.0.to_string(), Value::from_iter(overview.view.ephemerals_of(owner))));
     Ok(vec![
         ("expiry_time_to_session_ids".into(), Json::of(Map::from_iter(sets))),
         ("session_id_to_ephemeral_paths".into(), Json::of(Map::from_iter(owned))),
     ])
 }
 
-pub(super) fn watch_summary<'a>(monitor: &'a Monitor, overview: &Overview) -> Outcome<'a> {
+pub(super) fn watch_summary<'a>(monitor: &'a Monitor, overview: &Overview) -> CommandResult<'a> {
     Ok(fields(json!({
         "num_connections": overview.stats.watches.connections,
         "num_paths": monitor.watched_path_count(),
@@ -196,7 +209,7 @@ pub(super) fn watch_summary<'a>(monitor: &'a Monitor, overview: &Overview) -> Ou
     })))
 }
 
-pub(super) fn watches<'a>(monitor: &'a Monitor, _: &Overview) -> Outcome<'a> {
+pub(super) fn watches<'a>(monitor: &'a Monitor, _: &Overview) -> CommandResult<'a> {
     // Each session's list is read to its end, from the same stream, before the next session is.
     let watches = Rc::new(RefCell::new(monitor.data_watches().peekable()));
     let sessions = iter::from_fn(move || {
@@ -208,15 +221,15 @@ pub(super) fn watches<'a>(monitor: &'a Monitor, _: &Overview) -> Outcome<'a> {
     Ok(vec![("session_id_to_watched_paths".into(), Json::map(sessions))])
 }
 
-pub(super) fn watches_by_path<'a>(monitor: &'a Monitor, overview: &Overview) -> Outcome<'a> {
+pub(super) fn watches_by_path<'a>(monitor: &'a Monitor, overview: &Overview) -> CommandResult<'a> {
     let paths = monitor.data_watches_by_path(overview.stats.watches);
     let paths =
         paths.map(|(path, sessions)| (path, Json::list(sessions.into_iter().map(|session| session.0))));
     Ok(vec![("path_to_session_ids".into(), Json::map(paths))])
 }
 
-pub(super) fn leader<'a>(_: &'a Monitor, overview: &Overview) -> Outcome<'a> {
-    let id = overview.status.leader.ok_or_else(|| Refusal::plain("server is not initialized"))?;
+pub(super) fn leader<'a>(_: &'a Monitor, overview: &Overview) -> CommandResult<'a> {
+    let id = overview.status.leader.ok_or_else(|| CommandError::plain("server is not initialized"))?;
     let membership = Membership::parse(&overview.status.membership).ok();
     let addresses = membership.iter().flat_map(|all| all.member(id)).flat_map(|leader| &leader.addresses);
     Ok(fields(json!({
@@ -226,7 +239,7 @@ pub(super) fn leader<'a>(_: &'a Monitor, overview: &Overview) -> Outcome<'a> {
     })))
 }
 
-pub(super) fn observers<'a>(_: &'a Monitor, overview: &Overview) -> Outcome<'a> {
+pub(super) fn observers<'a>(_: &'a Monitor, overview: &Overview) -> CommandResult<'a> {
     let learners = overview.status.leading.iter().flat_map(|leading| &leading.learners);
     let describe = |observer: &LearnerStatus| json!({ "sid": observer.id.0, "queued_packets_size": observer.unsent_bytes });
     let observers =
@@ -234,7 +247,7 @@ pub(super) fn observers<'a>(_: &'a Monitor, overview: &Overview) -> Outcome<'a> 
     Ok(fields(json!({ "synced_observers": observers.len(), "observers": observers })))
 }
 
-pub(super) fn voting_view<'a>(monitor: &'a Monitor, overview: &Overview) -> Outcome<'a> {
+pub(super) fn voting_view<'a>(monitor: &'a Monitor, overview: &Overview) -> CommandResult<'a> {
     let membership = Membership::parse(&overview.status.membership).ok();
     let voters = membership.iter().flat_map(Membership::members).filter(|member| member.is_voter());
     let describe = |voter: &Member| {
@@ -267,7 +280,7 @@ fn endpoint(member: &Member, port: fn(&PeerAddress) -> &Address) -> Value {
     })
 }
 
-pub(super) fn zab_state(monitor: &Monitor) -> Fields<'_> {
+pub(super) fn zab_state(monitor: &Monitor) -> JsonFields<'_> {
     let status = monitor.sequencer.status().unwrap_or_default();
     let membership = Membership::parse(&status.membership).ok();
     let Some(own) = membership.as_ref().and_then(|all| all.member(monitor.settings.id)) else {

@@ -1,27 +1,31 @@
 //! The `snapshot` command. It sends a file, so that a slow caller keeps no old tree alive.
 
 use std::fs::File;
+use std::io;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::thread;
+use std::time::Duration;
+use std::time::Instant;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::Context;
+use anyhow::bail;
+use anyhow::ensure;
 use hyper::StatusCode;
 use proto::Zxid;
 
-use super::commands::{
-    Refusal, {self},
-};
-use super::{Reply, Request};
+use super::HttpReply;
+use super::HttpRequest;
+use super::commands;
+use super::commands::CommandError;
 use crate::admin::Monitor;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-const PATIENCE: Duration = Duration::from_secs(3600);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
-pub struct SnapshotGate {
+pub struct SnapshotLimiter {
     /// When the last one began. Locked while one is being written.
     began: Mutex<Option<Instant>>,
     pub errors: AtomicU64,
@@ -29,29 +33,30 @@ pub struct SnapshotGate {
     pub restores_refused: AtomicU64,
 }
 
-pub(super) fn take<'a>(monitor: &Monitor, request: &Request) -> Result<Reply<'a>, Refusal> {
+pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpReply<'a>, CommandError> {
     // The settings are the admin port's. The owner can read the files in any case.
     let gap = if request.is_from_owner() { Some(Duration::ZERO) } else { monitor.settings.http.snapshot_gap };
     let Some(gap) = gap else {
         let reason =
             "admin.snapshot.enabled is false; run `ringkeeper backup --config` on the server's machine";
-        return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, reason.into()));
+        return Err(CommandError(StatusCode::SERVICE_UNAVAILABLE, reason.into()));
     };
-    let gate = &monitor.snapshots;
-    let turn = gate.began.try_lock().ok().filter(|began| began.is_none_or(|began| began.elapsed() >= gap));
-    let Some(mut began) = turn else {
-        gate.rate_limited.fetch_add(1, Relaxed);
+    let limiter = &monitor.snapshots;
+    let permit =
+        limiter.began.try_lock().ok().filter(|began| began.is_none_or(|began| began.elapsed() >= gap));
+    let Some(mut began) = permit else {
+        limiter.rate_limited.fetch_add(1, Relaxed);
         let reason = "another snapshot is under way, or has only just been taken";
-        return Err(Refusal(StatusCode::TOO_MANY_REQUESTS, reason.into()));
+        return Err(CommandError(StatusCode::TOO_MANY_REQUESTS, reason.into()));
     };
     *began = Some(Instant::now());
     let (zxid, mut file, size) = write(monitor).map_err(|error| {
-        gate.errors.fetch_add(1, Relaxed);
+        limiter.errors.fetch_add(1, Relaxed);
         tracing::warn!("the snapshot that {} asked for failed: {error:#}", request.peer);
-        Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+        CommandError(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
     })?;
     let reply = if request.argument("streaming").is_none_or(|value| value.eq_ignore_ascii_case("true")) {
-        Reply::new("application/octet-stream", move |out| io::copy(&mut file, out).map(drop))
+        HttpReply::new("application/octet-stream", move |out| io::copy(&mut file, out).map(drop))
             .with_header("content-length", &size.to_string())
     } else {
         commands::reply("snapshot", Ok(Vec::new()))
@@ -64,7 +69,7 @@ fn write(monitor: &Monitor) -> anyhow::Result<(Zxid, File, u64)> {
     const STOPPED: &str = "this server has stopped serving";
     let wanted = monitor.shards.view().context(STOPPED)?.zxid();
     let before = monitor.sequencer.request_snapshot().context(STOPPED)?;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WRITE_TIMEOUT;
     while Instant::now() < deadline {
         thread::sleep(POLL_INTERVAL);
         let stats = monitor.sequencer.storage_stats().context(STOPPED)?;
@@ -81,5 +86,5 @@ fn write(monitor: &Monitor) -> anyhow::Result<(Zxid, File, u64)> {
         );
         monitor.sequencer.status().and_then(|status| status.mode).context(STOPPED)?;
     }
-    bail!("it was not written within {} s", PATIENCE.as_secs())
+    bail!("it was not written within {} s", WRITE_TIMEOUT.as_secs())
 }

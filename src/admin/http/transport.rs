@@ -1,34 +1,46 @@
 //! HTTP connections, on one thread of their own, and their limits.
 
-use std::io::{
-    Write, {self},
-};
-use std::net::{IpAddr, TcpListener};
+use std::io;
+use std::io::Write;
+use std::mem;
+use std::net::IpAddr;
+use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::Mutex;
+use std::thread;
 use std::time::Duration;
-use std::{mem, thread};
 
 use bytes::Bytes;
-use http_body_util::channel::{Channel, Sender};
-use http_body_util::{Either, Full};
+use http_body_util::Either;
+use http_body_util::Full;
+use http_body_util::channel::Channel;
+use http_body_util::channel::Sender;
 use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
+use hyper_util::rt::TokioTimer;
 use measure::LogThrottle;
 use rustix::process::geteuid;
 use serde_json::json;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::AsyncRead;
+use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
 use tokio::runtime;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Semaphore;
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 
-use super::{Guard, Peer, Reply, Request, credentials, routes};
+use super::HttpPeer;
+use super::HttpReply;
+use super::HttpRequest;
+use super::PortSecurity;
+use super::credentials;
+use super::routes;
 use crate::admin::Monitor;
 use crate::host::clock;
 use crate::logging::throttled::warn_throttled;
@@ -45,37 +57,42 @@ const MAX_LONG_REPLIES: usize = 4;
 const CHUNK_BYTES: usize = 64 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-type Stream = Channel<Bytes, io::Error>;
-type Response = hyper::Response<Either<Full<Bytes>, Stream>>;
+type BodyStream = Channel<Bytes, io::Error>;
+type HyperResponse = hyper::Response<Either<Full<Bytes>, BodyStream>>;
 
 /// What a port serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Site {
+pub enum PortKind {
     Admin,
     Prometheus,
 }
 
-struct Port {
+struct HttpPort {
     monitor: Arc<Monitor>,
-    site: Site,
-    guard: Arc<Guard>,
+    kind: PortKind,
+    security: Arc<PortSecurity>,
     long_replies: Arc<Semaphore>,
     /// A worker may outlast its connection.
     workers: Arc<Semaphore>,
 }
 
 /// What outlasts a request on its connection.
-struct Caller {
-    peer: Peer,
+struct HttpConnection {
+    peer: HttpPeer,
     subject: Option<String>,
     exchange: Mutex<Exchange>,
 }
 
-pub fn serve_port(monitor: Arc<Monitor>, site: Site, guard: Guard, listener: TcpListener) -> io::Result<()> {
+pub fn serve_port(
+    monitor: Arc<Monitor>,
+    kind: PortKind,
+    security: PortSecurity,
+    listener: TcpListener,
+) -> io::Result<()> {
     let runtime = new_runtime()?;
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let port = Port::new(monitor, site, guard);
+    let port = HttpPort::new(monitor, kind, security);
     thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(port.accept(listener)))?;
     Ok(())
 }
@@ -85,7 +102,7 @@ pub fn serve_control_socket(monitor: Arc<Monitor>, listener: UnixListener) -> io
     let runtime = new_runtime()?;
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { tokio::net::UnixListener::from_std(listener) })?;
-    let port = Port::new(monitor, Site::Admin, Guard::default());
+    let port = HttpPort::new(monitor, PortKind::Admin, PortSecurity::default());
     thread::Builder::new()
         .name("control".into())
         .spawn(move || runtime.block_on(port.accept_owners(listener)))?;
@@ -96,12 +113,12 @@ fn new_runtime() -> io::Result<runtime::Runtime> {
     runtime::Builder::new_current_thread().enable_all().build()
 }
 
-impl Port {
-    fn new(monitor: Arc<Monitor>, site: Site, guard: Guard) -> Arc<Self> {
+impl HttpPort {
+    fn new(monitor: Arc<Monitor>, kind: PortKind, security: PortSecurity) -> Arc<Self> {
         Arc::new(Self {
             monitor,
-            site,
-            guard: guard.into(),
+            kind,
+            security: security.into(),
             long_replies: Semaphore::new(MAX_LONG_REPLIES).into(),
             workers: Semaphore::new(MAX_CONNECTIONS).into(),
         })
@@ -109,13 +126,13 @@ impl Port {
 
     async fn accept_owners(self: Arc<Self>, listener: tokio::net::UnixListener) {
         let (room, own_uid) = (Arc::new(Semaphore::new(MAX_CONTROL_CONNECTIONS)), geteuid().as_raw());
-        while let Ok(place) = room.clone().acquire_owned().await {
+        while let Ok(permit) = room.clone().acquire_owned().await {
             match listener.accept().await.and_then(|(stream, _)| Ok((stream.peer_cred()?.uid(), stream))) {
                 Ok((uid, stream)) if uid == own_uid || uid == 0 => {
-                    let served = self.clone().serve(stream, Peer::Owner { uid }, None);
+                    let served = self.clone().serve(stream, HttpPeer::Owner { uid }, None);
                     tokio::spawn(async move {
                         served.await;
-                        drop(place);
+                        drop(permit);
                     });
                 }
                 // Somebody has widened the file's mode.
@@ -134,15 +151,15 @@ impl Port {
         let (room, mut throttle) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), LogThrottle::default());
         loop {
             let cause = match (listener.accept().await, room.clone().try_acquire_owned()) {
-                (Ok((stream, peer)), Ok(place)) => {
+                (Ok((stream, peer)), Ok(permit)) => {
                     // A socket that refuses this is broken, which its first read will show.
                     let _ = stream.set_nodelay(true);
-                    let served = self.clone().greet(stream, peer.ip());
+                    let served = self.clone().accept_tls(stream, peer.ip());
                     tokio::spawn(async move {
                         if let Err(error) = served.await {
                             warn_throttled(format_args!("refused {peer} on the admin port: {error}"));
                         }
-                        drop(place);
+                        drop(permit);
                     });
                     continue;
                 }
@@ -159,19 +176,19 @@ impl Port {
     }
 
     /// Fails only for want of TLS.
-    async fn greet(self: Arc<Self>, stream: TcpStream, peer: IpAddr) -> io::Result<()> {
-        let (patience, mut first) = (self.monitor.settings.http.idle_timeout, [0]);
-        match &self.guard.tls {
+    async fn accept_tls(self: Arc<Self>, stream: TcpStream, peer: IpAddr) -> io::Result<()> {
+        let (idle_timeout, mut first) = (self.monitor.settings.http.idle_timeout, [0]);
+        match &self.security.tls {
             // A check that the port is open.
-            Some(_) if timeout(patience, stream.peek(&mut first)).await?? == 0 => {}
-            Some(gate) if first == [FIRST_BYTE] => {
-                let handshake = TlsAcceptor::from(gate.context.server_config()?).accept(stream);
-                let stream = timeout(patience, handshake).await??;
-                let subject = gate.context.identify(stream.get_ref().1, peer, None)?;
-                self.serve(stream, Peer::Network(peer), subject).await;
+            Some(_) if timeout(idle_timeout, stream.peek(&mut first)).await?? == 0 => {}
+            Some(tls) if first == [FIRST_BYTE] => {
+                let handshake = TlsAcceptor::from(tls.context.server_config()?).accept(stream);
+                let stream = timeout(idle_timeout, handshake).await??;
+                let subject = tls.context.identify(stream.get_ref().1, peer, None)?;
+                self.serve(stream, HttpPeer::Network(peer), subject).await;
             }
-            Some(gate) if !gate.allows_plain => return Err(io::Error::other("it does not speak TLS")),
-            _ => self.serve(stream, Peer::Network(peer), None).await,
+            Some(tls) if !tls.allows_plain => return Err(io::Error::other("it does not speak TLS")),
+            _ => self.serve(stream, HttpPeer::Network(peer), None).await,
         }
         Ok(())
     }
@@ -179,17 +196,17 @@ impl Port {
     async fn serve(
         self: Arc<Self>,
         stream: impl AsyncRead + AsyncWrite,
-        peer: Peer,
+        peer: HttpPeer,
         subject: Option<String>,
     ) {
-        let caller = Arc::new(Caller { peer, subject, exchange: Mutex::default() });
-        let patience = self.monitor.settings.http.idle_timeout;
+        let caller = Arc::new(HttpConnection { peer, subject, exchange: Mutex::default() });
+        let idle_timeout = self.monitor.settings.http.idle_timeout;
         let mut stream = TimeoutWriter::new(stream);
-        stream.set_timeout(Some(patience));
+        stream.set_timeout(Some(idle_timeout));
         let service = service_fn(|request| self.clone().answer(request, caller.clone()));
         let served = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(patience)
+            .header_read_timeout(idle_timeout)
             .max_buf_size(MAX_HEAD_BYTES)
             .half_close(true)
             .serve_connection(TokioIo::new(Box::pin(stream)), service);
@@ -202,17 +219,17 @@ impl Port {
     async fn answer(
         self: Arc<Self>,
         request: hyper::Request<Incoming>,
-        from: Arc<Caller>,
-    ) -> io::Result<Response> {
+        from: Arc<HttpConnection>,
+    ) -> io::Result<HyperResponse> {
         let (head, subject) = (request.into_parts().0, from.subject.clone());
-        let (site, guard) = (self.site, self.guard.clone());
-        let mut request = Request { head, site, guard, peer: from.peer, subject, by_sasl: None };
-        let turn = match routes::is_long(&self.monitor, &request) {
+        let (kind, security) = (self.kind, self.security.clone());
+        let mut request = HttpRequest { head, kind, security, peer: from.peer, subject, by_sasl: None };
+        let long_reply_permit = match routes::is_long(&self.monitor, &request) {
             true => Some(self.long_replies.clone().acquire_owned().await.map_err(io::Error::other)?),
             false => None,
         };
         let (caller, response) = oneshot::channel();
-        let place = self.workers.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let permit = self.workers.clone().acquire_owned().await.map_err(io::Error::other)?;
         let runtime = runtime::Handle::current();
         let work = move || {
             let _context = runtime.enter();
@@ -225,12 +242,12 @@ impl Port {
                 challenge.iter().fold(reply, |reply, it| reply.with_header("www-authenticate", it)),
                 caller,
             );
-            drop((turn, place));
+            drop((long_reply_permit, permit));
         };
         // tokio's own pool panics when it can start no thread, which would end the server.
         if let Err(error) = thread::Builder::new().name("http-worker".into()).spawn(work) {
             let text = format!("the server cannot start a thread: {error}; raise its limit on processes");
-            let mut refusal = Response::new(Either::Left(json!({ "error": text }).to_string().into()));
+            let mut refusal = HyperResponse::new(Either::Left(json!({ "error": text }).to_string().into()));
             *refusal.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
             return Ok(refusal);
         }
@@ -239,11 +256,11 @@ impl Port {
 }
 
 /// Sends a short body whole, with its length, and a long one as fast as the caller takes it.
-fn deliver(Reply { status, headers, body }: Reply<'_>, caller: oneshot::Sender<Response>) {
+fn deliver(HttpReply { status, headers, body }: HttpReply<'_>, caller: oneshot::Sender<HyperResponse>) {
     let mut head = hyper::Response::new(());
     (*head.status_mut(), *head.headers_mut()) = (status, headers);
     let (chunks, stream) = Channel::new(1);
-    let mut out = Outlet { unsent: Some((head, stream, caller)), chunks, buffer: Vec::new() };
+    let mut out = BodyWriter { unsent: Some((head, stream, caller)), chunks, buffer: Vec::new() };
     match (body(&mut out), out.unsent.take()) {
         (Ok(()), Some((head, _, caller))) => {
             drop(caller.send(head.map(|()| Either::Left(out.buffer.into()))))
@@ -254,13 +271,13 @@ fn deliver(Reply { status, headers, body }: Reply<'_>, caller: oneshot::Sender<R
     }
 }
 
-struct Outlet {
-    unsent: Option<(hyper::Response<()>, Stream, oneshot::Sender<Response>)>,
+struct BodyWriter {
+    unsent: Option<(hyper::Response<()>, BodyStream, oneshot::Sender<HyperResponse>)>,
     chunks: Sender<Bytes, io::Error>,
     buffer: Vec<u8>,
 }
 
-impl Write for Outlet {
+impl Write for BodyWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.buffer.len() >= CHUNK_BYTES {
             self.flush()?;

@@ -5,15 +5,18 @@ use std::hash::Hash;
 
 use measure::Distribution;
 use proto::ServerId;
-use proto::membership::{Member, Membership};
+use proto::membership::Member;
+use proto::membership::Membership;
 use replica::status::Status;
-use serde_json::{Value, json};
+use serde_json::Value;
+use serde_json::json;
 
 use super::alarms;
-use super::monitor::{Monitor, environment};
+use super::monitor::Monitor;
+use super::monitor::environment;
 use super::readings::Readings;
 use crate::host::clock;
-use crate::tools::doctor::Level;
+use crate::tools::doctor::Severity;
 
 const BUSIEST: usize = 8;
 /// The page takes percentiles from the growth of the counts up to each of these.
@@ -41,7 +44,7 @@ pub(super) fn content(
 }
 
 fn advice(monitor: &Monitor) -> Value {
-    json!(Vec::from_iter((monitor.doctor)().into_iter().filter(|finding| finding.level >= Level::Advice)))
+    json!(Vec::from_iter((monitor.doctor)().into_iter().filter(|finding| finding.level >= Severity::Advice)))
 }
 
 fn figures(monitor: &Monitor, may_list: bool) -> Value {
@@ -69,8 +72,8 @@ fn figures(monitor: &Monitor, may_list: bool) -> Value {
         "role": role,
         "uptime": (now - monitor.started).0,
         "zxid": status.zxid.to_string(),
-        "znodes": overview.as_ref().map(|overview| overview.root.node_count()),
-        "dataBytes": overview.as_ref().map(|overview| overview.root.approximate_data_size()),
+        "znodes": overview.as_ref().map(|overview| overview.view.node_count()),
+        "dataBytes": overview.as_ref().map(|overview| overview.view.approximate_data_size()),
         "sessions": status.global_sessions + status.local_sessions,
         "connections": stats.connections,
         "watches": stats.watches.data + stats.watches.child,

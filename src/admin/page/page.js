@@ -4,7 +4,7 @@ import { SPAN_MS, compact, plot } from "./plot.js";
 
 const POLL_MS = 1000;
 const ADVICE_MS = 30_000;
-const PATIENCE_MS = 5000;
+const TIMEOUT_MS = 5000;
 // The stages and the threads are averaged over this many polls.
 const SMOOTHING = 5;
 
@@ -151,7 +151,7 @@ function drawAdvice(findings) {
 
 async function follow(path, pauseMs, show) {
   for (;;) {
-    const answer = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) })
+    const answer = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MS) })
       .then((response) => response.json())
       .catch(() => undefined);
     show(answer);

@@ -1,12 +1,20 @@
 //! What an HBase cluster sends: a master, a long session for each region server, and passing clients.
 
 use proto::ErrorCode;
-use proto::write::{ANY_VERSION, Create, Write};
+use proto::write::ANY_VERSION;
+use proto::write::Create;
+use proto::write::Write;
 
-use super::{Timer, call_all, create, multi};
-use crate::bench::tally::Operation;
-use crate::bench::{Plan, connect};
-use crate::client::{Client, Error, Request};
+use super::PhaseTimer;
+use super::call_all;
+use super::create;
+use super::multi;
+use crate::bench::BenchPlan;
+use crate::bench::connect;
+use crate::bench::tally::TimedOperation;
+use crate::client::Error;
+use crate::client::ZkClient;
+use crate::client::ZkRequest;
 
 const WATCHED_TABLES: usize = 20;
 /// In each round, for each region server.
@@ -19,7 +27,7 @@ const SETUP_DEPTH: usize = 64;
 const DATA: &[u8] = b"PBUF";
 
 /// The first client is the master.
-pub(super) fn play(timer: &mut Timer<'_>, clients: &mut [Client]) -> Result<(), Error> {
+pub(super) fn play(timer: &mut PhaseTimer<'_>, clients: &mut [ZkClient]) -> Result<(), Error> {
     let (plan, root) = (timer.run.plan, timer.run.keyspace.root());
     let (master, servers) = clients.split_first_mut().expect("there is a master");
     let locations = ["hbaseid", "master", "meta-region-server"].map(|name| format!("{root}/{name}"));
@@ -27,26 +35,26 @@ pub(super) fn play(timer: &mut Timer<'_>, clients: &mut [Client]) -> Result<(), 
     let offsets: Vec<_> = (0..servers.len()).map(|number| format!("{root}/offset-{number}")).collect();
     let tables: Vec<_> = (0..WATCHED_TABLES).map(|table| format!("{root}/acl/{table}")).collect();
     let znodes = locations.iter().chain(&queues[0]).chain(&offsets);
-    call_all(master, SETUP_DEPTH, znodes.map(|path| Request::create(path, DATA)))?;
+    call_all(master, SETUP_DEPTH, znodes.map(|path| ZkRequest::create(path, DATA)))?;
     for (number, server) in servers.iter_mut().enumerate() {
-        let seat = format!("{root}/rs-{number}");
-        call_all(server, 1, [Request::Write(create(&seat, DATA, Create::EPHEMERAL))])?;
+        let ephemeral = format!("{root}/rs-{number}");
+        call_all(server, 1, [ZkRequest::Write(create(&ephemeral, DATA, Create::EPHEMERAL))])?;
         watch_absent(server, &tables)?;
     }
     timer.repeat(|timer, round| {
         for (server, path) in servers.iter_mut().zip(&offsets) {
             let offset = Write::SetData { path: path.into(), data: Some(DATA), version: round as i32 };
-            timer.time(Operation::Offset, || call_all(server, 1, [multi([offset])]))?;
+            timer.time(TimedOperation::Offset, || call_all(server, 1, [multi([offset])]))?;
         }
         for number in 0..servers.len() * SHORT_SESSIONS {
-            timer.time(Operation::ShortSession, || visit(plan, number, &locations))?;
+            timer.time(TimedOperation::ShortSession, || visit(plan, number, &locations))?;
         }
-        timer.time(Operation::Barrier, || {
+        timer.time(TimedOperation::Barrier, || {
             ["acquired", "reached"]
                 .iter()
                 .try_for_each(|phase| gather(master, servers, &format!("{root}/{phase}")))
         })?;
-        timer.time(Operation::Claim, || claim(master, &queues[round % 2], &queues[(round + 1) % 2]))
+        timer.time(TimedOperation::Claim, || claim(master, &queues[round % 2], &queues[(round + 1) % 2]))
     })
 }
 
@@ -60,12 +68,12 @@ fn delete(path: &str) -> Write<'_> {
     Write::Delete { path: path.into(), version: ANY_VERSION }
 }
 
-fn watch_absent(client: &mut Client, paths: &[String]) -> Result<(), Error> {
-    paths.iter().for_each(|path| client.queue(&Request::Exists { path, watch: true }));
+fn watch_absent(client: &mut ZkClient, paths: &[String]) -> Result<(), Error> {
+    paths.iter().for_each(|path| client.queue(&ZkRequest::Exists { path, watch: true }));
     paths.iter().try_for_each(|_| expect_absent(client))
 }
 
-fn expect_absent(client: &mut Client) -> Result<(), Error> {
+fn expect_absent(client: &mut ZkClient) -> Result<(), Error> {
     match client.await_reply(|_| Ok(())) {
         Err(Error::Refused(ErrorCode::NoNode)) => Ok(()),
         Err(error) => Err(error),
@@ -73,19 +81,19 @@ fn expect_absent(client: &mut Client) -> Result<(), Error> {
     }
 }
 
-fn visit(plan: &Plan, number: usize, locations: &[String]) -> Result<(), Error> {
+fn visit(plan: &BenchPlan, number: usize, locations: &[String]) -> Result<(), Error> {
     let mut client = connect(plan, number)?;
-    call_all(&mut client, 1, locations.iter().map(|path| Request::GetData { path, watch: false }))?;
+    call_all(&mut client, 1, locations.iter().map(|path| ZkRequest::GetData { path, watch: false }))?;
     client.close()
 }
 
 /// One phase of a barrier. The servers answer the master's znode, and the master hears of each answer.
-fn gather(master: &mut Client, servers: &mut [Client], phase: &str) -> Result<(), Error> {
+fn gather(master: &mut ZkClient, servers: &mut [ZkClient], phase: &str) -> Result<(), Error> {
     let answers: Vec<_> = (0..servers.len()).map(|number| format!("{phase}/{number}")).collect();
     // The last phase's deletions may not have reached a server's own member of the ensemble yet.
     for server in &mut *servers {
-        server.queue(&Request::Sync { path: phase });
-        server.queue(&Request::Exists { path: phase, watch: true });
+        server.queue(&ZkRequest::Sync { path: phase });
+        server.queue(&ZkRequest::Exists { path: phase, watch: true });
         server.flush()?;
     }
     for server in &mut *servers {
@@ -96,7 +104,7 @@ fn gather(master: &mut Client, servers: &mut [Client], phase: &str) -> Result<()
     master.create(phase, DATA)?;
     for (server, answer) in servers.iter_mut().zip(&answers) {
         server.await_event()?;
-        server.queue(&Request::create(answer, DATA));
+        server.queue(&ZkRequest::create(answer, DATA));
         server.flush()?;
     }
     for server in servers {
@@ -107,7 +115,7 @@ fn gather(master: &mut Client, servers: &mut [Client], phase: &str) -> Result<()
 }
 
 /// Moves a dead server's whole queue at once.
-fn claim(client: &mut Client, from: &[String], to: &[String]) -> Result<(), Error> {
+fn claim(client: &mut ZkClient, from: &[String], to: &[String]) -> Result<(), Error> {
     let creates = to.iter().map(|path| create(path, DATA, 0));
     call_all(client, 1, [multi(creates.chain(from.iter().rev().map(|path| delete(path))))])
 }

@@ -1,11 +1,17 @@
 //! What Kafka's controller sends. Every write is fenced by a check of the controller's epoch.
 
-use proto::write::{Create, Write};
+use proto::write::Create;
+use proto::write::Write;
 
-use super::{Timer, call_all, create, multi};
+use super::PhaseTimer;
+use super::call_all;
+use super::create;
+use super::multi;
 use crate::bench::connect;
-use crate::bench::tally::Operation;
-use crate::client::{Client, Error, Request};
+use crate::bench::tally::TimedOperation;
+use crate::client::Error;
+use crate::client::ZkClient;
+use crate::client::ZkRequest;
 
 /// Kafka's default for `zookeeper.max.in.flight.requests`.
 const IN_FLIGHT: usize = 10;
@@ -33,8 +39,8 @@ impl Topic {
 }
 
 struct Controller<'a> {
-    client: &'a mut Client,
-    seat_path: String,
+    client: &'a mut ZkClient,
+    controller_path: String,
     epoch_path: String,
     epoch: i32,
     topics: Vec<Topic>,
@@ -42,43 +48,43 @@ struct Controller<'a> {
     state_version: i32,
 }
 
-pub(super) fn play(timer: &mut Timer<'_>, client: &mut Client) -> Result<(), Error> {
+pub(super) fn play(timer: &mut PhaseTimer<'_>, client: &mut ZkClient) -> Result<(), Error> {
     let (plan, root) = (timer.run.plan, timer.run.keyspace.root());
-    let (seat_path, epoch_path) = (format!("{root}/controller"), format!("{root}/controller_epoch"));
+    let (controller_path, epoch_path) = (format!("{root}/controller"), format!("{root}/controller_epoch"));
     client.create(&epoch_path, b"")?;
     let mut controller =
-        Controller { client, seat_path, epoch_path, epoch: 0, topics: Vec::new(), state_version: 0 };
-    controller.take_seat()?;
+        Controller { client, controller_path, epoch_path, epoch: 0, topics: Vec::new(), state_version: 0 };
+    controller.become_controller()?;
     let firsts = (0..plan.partitions).step_by(PARTITIONS_PER_TOPIC as usize);
     for first in firsts.take_while(|_| !timer.run.is_stopped()) {
         let topic = Topic::new(format!("{root}/{first}"), PARTITIONS_PER_TOPIC.min(plan.partitions - first));
         controller.add(&topic)?;
         controller.topics.push(topic);
     }
-    let newcomer = Topic::new(format!("{root}/new"), PARTITIONS_PER_TOPIC);
+    let new_topic = Topic::new(format!("{root}/new"), PARTITIONS_PER_TOPIC);
     timer.repeat(|timer, number| {
-        timer.time(Operation::NewTopic, || controller.add(&newcomer))?;
-        call_all(controller.client, IN_FLIGHT, newcomer.znodes.iter().rev().map(Request::delete))?;
-        timer.time(Operation::BrokerLost, || controller.replace_broker())?;
+        timer.time(TimedOperation::NewTopic, || controller.add(&new_topic))?;
+        call_all(controller.client, IN_FLIGHT, new_topic.znodes.iter().rev().map(ZkRequest::delete))?;
+        timer.time(TimedOperation::BrokerLost, || controller.replace_broker())?;
         std::mem::replace(controller.client, connect(plan, number + 1)?).close()?;
-        timer.time(Operation::NewController, || controller.take_over())
+        timer.time(TimedOperation::NewController, || controller.take_over())
     })
 }
 
-fn fenced<'a>(epoch_path: &'a str, epoch: i32, write: Write<'a>) -> Request<'a> {
+fn fenced<'a>(epoch_path: &'a str, epoch: i32, write: Write<'a>) -> ZkRequest<'a> {
     multi([Write::Check { path: epoch_path.into(), version: epoch }, write])
 }
 
-fn read(path: &str) -> Request<'_> {
-    Request::GetData { path, watch: false }
+fn read(path: &str) -> ZkRequest<'_> {
+    ZkRequest::GetData { path, watch: false }
 }
 
 impl Controller<'_> {
-    fn take_seat(&mut self) -> Result<(), Error> {
-        let seat = create(&self.seat_path, b"", Create::EPHEMERAL);
+    fn become_controller(&mut self) -> Result<(), Error> {
+        let ephemeral = create(&self.controller_path, b"", Create::EPHEMERAL);
         let raise = Write::SetData { path: (&self.epoch_path).into(), data: None, version: self.epoch };
         self.epoch += 1;
-        call_all(self.client, 1, [multi([seat, raise])])
+        call_all(self.client, 1, [multi([ephemeral, raise])])
     }
 
     fn add(&mut self, topic: &Topic) -> Result<(), Error> {
@@ -98,8 +104,8 @@ impl Controller<'_> {
     }
 
     fn take_over(&mut self) -> Result<(), Error> {
-        self.take_seat()?;
-        let watches = self.topics.iter().map(|topic| Request::GetData { path: &topic.path, watch: true });
+        self.become_controller()?;
+        let watches = self.topics.iter().map(|topic| ZkRequest::GetData { path: &topic.path, watch: true });
         let states = self.topics.iter().flat_map(|topic| &topic.states).map(|path| read(path));
         call_all(self.client, IN_FLIGHT, watches.chain(states))?;
         self.replace_broker()

@@ -6,35 +6,43 @@ mod kafka;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use proto::write::{Create, MultiHeader, Write};
-use proto::{Acl, ErrorCode, OpCode};
+use proto::Acl;
+use proto::ErrorCode;
+use proto::OpCode;
+use proto::write::Create;
+use proto::write::MultiHeader;
+use proto::write::Write;
 
-use super::tally::{Operation, Tally};
-use super::{Run, Workload};
-use crate::client::{Client, Error, Request};
+use super::BenchRun;
+use super::Workload;
+use super::tally::Measurements;
+use super::tally::TimedOperation;
+use crate::client::Error;
+use crate::client::ZkClient;
+use crate::client::ZkRequest;
 
 /// The first error ends the run, as later phases build on earlier ones.
-pub(super) fn play(run: &Run<'_>, mut clients: Vec<Client>) -> Tally {
-    let mut timer = Timer { run, tally: Tally::default() };
+pub(super) fn play(run: &BenchRun<'_>, mut clients: Vec<ZkClient>) -> Measurements {
+    let mut timer = PhaseTimer { run, measurements: Measurements::default() };
     let outcome = match run.plan.workload {
         _ if run.is_stopped() => Ok(()),
         Workload::Kafka => kafka::play(&mut timer, &mut clients[0]),
         _ => hbase::play(&mut timer, &mut clients),
     };
-    let mut tally = timer.tally;
-    tally.measured = Instant::now().saturating_duration_since(run.measure_from());
-    if let Err(error) = outcome.and_then(|()| clients.into_iter().try_for_each(Client::close)) {
-        tally.count((&error).into(), 1);
+    let mut measurements = timer.measurements;
+    measurements.measured = Instant::now().saturating_duration_since(run.measure_from());
+    if let Err(error) = outcome.and_then(|()| clients.into_iter().try_for_each(ZkClient::close)) {
+        measurements.count((&error).into(), 1);
     }
-    tally
+    measurements
 }
 
-struct Timer<'a> {
-    run: &'a Run<'a>,
-    tally: Tally,
+struct PhaseTimer<'a> {
+    run: &'a BenchRun<'a>,
+    measurements: Measurements,
 }
 
-impl Timer<'_> {
+impl PhaseTimer<'_> {
     /// However short the run, a whole round is measured.
     fn repeat(&mut self, mut round: impl FnMut(&mut Self, usize) -> Result<(), Error>) -> Result<(), Error> {
         for number in 0.. {
@@ -47,12 +55,12 @@ impl Timer<'_> {
         Ok(())
     }
 
-    fn time(&mut self, phase: Operation, work: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+    fn time(&mut self, phase: TimedOperation, work: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
         let start = Instant::now();
         work()?;
         if start >= self.run.measure_from() {
-            self.tally.record(phase, start.elapsed());
-            self.tally.operations += 1;
+            self.measurements.record(phase, start.elapsed());
+            self.measurements.operations += 1;
             self.run.progress.fetch_add(1, Ordering::Relaxed);
         }
         Ok(())
@@ -64,21 +72,21 @@ fn create<'a>(path: &'a str, data: &'a [u8], flags: i32) -> Write<'a> {
     Write::Create(Create { opcode, path: path.into(), data: Some(data), acl, flags, ttl_ms: -1 })
 }
 
-fn multi<'a>(parts: impl IntoIterator<Item = Write<'a>>) -> Request<'a> {
-    Request::Write(Write::Multi(parts.into_iter().collect()))
+fn multi<'a>(parts: impl IntoIterator<Item = Write<'a>>) -> ZkRequest<'a> {
+    ZkRequest::Write(Write::Multi(parts.into_iter().collect()))
 }
 
 /// Keeps up to `depth` requests in flight. Each must succeed, a multi in all its parts.
 fn call_all<'a>(
-    client: &mut Client,
+    client: &mut ZkClient,
     depth: usize,
-    requests: impl IntoIterator<Item = Request<'a>>,
+    requests: impl IntoIterator<Item = ZkRequest<'a>>,
 ) -> Result<(), Error> {
     let mut requests = requests.into_iter();
     let mut are_multis = std::collections::VecDeque::new();
     loop {
         for request in requests.by_ref().take(depth - are_multis.len()) {
-            are_multis.push_back(matches!(request, Request::Write(Write::Multi(_))));
+            are_multis.push_back(matches!(request, ZkRequest::Write(Write::Multi(_))));
             client.queue(&request);
         }
         let Some(is_multi) = are_multis.pop_front() else { return Ok(()) };

@@ -1,11 +1,20 @@
 //! What the audit log says of each event, in ZooKeeper's fields.
 
-use proto::write::{MultiHeader, Write};
-use proto::{Acl, DecodeError, ErrorCode, OpCode, Perms, Reader, Stat};
-use state::acl::{AclPolicy, Identities};
+use proto::Acl;
+use proto::DecodeError;
+use proto::ErrorCode;
+use proto::OpCode;
+use proto::Perms;
+use proto::Reader;
+use proto::Stat;
+use proto::write::MultiHeader;
+use proto::write::Write;
+use state::acl::AclPolicy;
+use state::acl::Identities;
 use state::tree::path::CONFIG;
 
-use super::{ClientWrite, Event};
+use super::AuditEvent;
+use super::ClientWrite;
 
 const SUCCESS: &str = "success";
 pub(super) const FAILURE: &str = "failure";
@@ -24,7 +33,7 @@ const ZNODE_TYPES: [&str; 7] = [
 
 /// Empty fields are left out.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Entry<'a> {
+pub(super) struct AuditEntry<'a> {
     session: &'a str,
     user: &'a str,
     ip: &'a str,
@@ -35,9 +44,9 @@ pub(super) struct Entry<'a> {
     pub result: &'a str,
 }
 
-type Emit<'a> = &'a mut dyn FnMut(Entry<'_>);
+type Emit<'a> = &'a mut dyn FnMut(AuditEntry<'_>);
 
-impl Entry<'_> {
+impl AuditEntry<'_> {
     pub fn fields(&self) -> Vec<(&'static str, &str)> {
         let all = [
             ("session", self.session),
@@ -53,26 +62,27 @@ impl Entry<'_> {
     }
 }
 
-pub(super) struct Author {
+pub(super) struct AuditFormatter {
     pub policy: AclPolicy,
     /// The server's own.
     pub user: String,
 }
 
-impl Author {
-    pub fn describe(&self, event: &Event, emit: Emit<'_>) {
-        let own = |operation, result| Entry { user: &self.user, operation, result, ..Entry::default() };
+impl AuditFormatter {
+    pub fn describe(&self, event: &AuditEvent, emit: Emit<'_>) {
+        let own =
+            |operation, result| AuditEntry { user: &self.user, operation, result, ..AuditEntry::default() };
         match event {
-            Event::Start => emit(own("serverStart", SUCCESS)),
-            Event::Stop(_) => emit(own("serverStop", INVOKED)),
-            Event::Orphans(session, paths) => {
+            AuditEvent::Start => emit(own("serverStart", SUCCESS)),
+            AuditEvent::Stop(_) => emit(own("serverStop", INVOKED)),
+            AuditEvent::Orphans(session, paths) => {
                 let removal = own("ephemeralZNodeDeletionOnSessionCloseOrExpire", SUCCESS);
                 let session = &session.to_string();
                 String::from_utf8_lossy(paths)
                     .lines()
-                    .for_each(|znode| emit(Entry { session, znode, ..removal }));
+                    .for_each(|znode| emit(AuditEntry { session, znode, ..removal }));
             }
-            Event::Write(write) => {
+            AuditEvent::Write(write) => {
                 self.describe_write(write, emit).expect("the request was checked, and the reply is our own")
             }
         }
@@ -88,8 +98,13 @@ impl Author {
             Some(_) => FAILURE,
         };
         let user = &Vec::from_iter(names.filter(|name| !name.trim().is_empty())).join(",");
-        let entry =
-            Entry { session: &session, user, ip: &address.as_slice()[0].id, result, ..Entry::default() };
+        let entry = AuditEntry {
+            session: &session,
+            user,
+            ip: &address.as_slice()[0].id,
+            result,
+            ..AuditEntry::default()
+        };
         let reply = &mut Reader::new(event.reply.as_ref().map_or(&[], |(_, body)| body));
         let parts = match Write::decode(event.opcode, &event.request)? {
             Write::Multi(parts) => parts,
@@ -101,7 +116,7 @@ impl Author {
             first.is_ok_and(|first| !first.done && first.code == OpCode::Error as i32)
         };
         if result == FAILURE || has_failed(reply.rest()) {
-            emit(Entry { operation: "multiOperation", result: FAILURE, ..entry });
+            emit(AuditEntry { operation: "multiOperation", result: FAILURE, ..entry });
             return Ok(());
         }
         for part in &parts {
@@ -118,7 +133,7 @@ impl Author {
 /// Takes a created path from `reply`, since only that has a sequential node's number.
 fn describe_part(
     write: &Write<'_>,
-    entry: Entry<'_>,
+    entry: AuditEntry<'_>,
     reply: &mut Reader<'_>,
     emit: Emit<'_>,
 ) -> Result<(), DecodeError> {
@@ -126,22 +141,22 @@ fn describe_part(
         Write::Create(create) => {
             let created = (entry.result == SUCCESS).then(|| reply.text()).transpose()?;
             let znode_type = ZNODE_TYPES.get(create.flags as usize).unwrap_or(&"");
-            emit(Entry {
+            emit(AuditEntry {
                 operation: "create",
                 znode: created.as_ref().unwrap_or(&create.path),
                 znode_type,
                 ..entry
             });
         }
-        Write::Delete { path, .. } => emit(Entry { operation: "delete", znode: path, ..entry }),
-        Write::SetData { path, .. } => emit(Entry { operation: "setData", znode: path, ..entry }),
+        Write::Delete { path, .. } => emit(AuditEntry { operation: "delete", znode: path, ..entry }),
+        Write::SetData { path, .. } => emit(AuditEntry { operation: "setData", znode: path, ..entry }),
         Write::SetAcl { path, acl, .. } => {
             let acl = &String::from_iter(acl.iter().map(acl_text));
-            emit(Entry { operation: "setAcl", znode: path, acl, ..entry });
+            emit(AuditEntry { operation: "setAcl", znode: path, acl, ..entry });
         }
         Write::Reconfig(_) => {
             let znode = if entry.result == SUCCESS { CONFIG } else { "" };
-            emit(Entry { operation: "reconfig", znode, ..entry });
+            emit(AuditEntry { operation: "reconfig", znode, ..entry });
         }
         Write::Check { .. } | Write::Multi(_) | Write::CreateSession { .. } | Write::CloseSession => {}
     }

@@ -2,32 +2,42 @@
 
 mod entry;
 
+use std::env;
+use std::fs;
+use std::io;
+use std::iter;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::thread;
 use std::time::Duration;
-use std::{env, fs, io, iter, thread};
 
 use bytes::Bytes;
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
+use crossbeam_channel::Sender;
 use measure::LogThrottle;
-use proto::{ErrorCode, OpCode, SessionId};
-use state::acl::{AclPolicy, Identities};
+use proto::ErrorCode;
+use proto::OpCode;
+use proto::SessionId;
+use state::acl::AclPolicy;
+use state::acl::Identities;
 use tracing::Level;
 
-use self::entry::Author;
+use self::entry::AuditFormatter;
 use crate::host::clock;
-use crate::logging::file::{Lines, LogFile};
+use crate::logging::file::LogFile;
+use crate::logging::file::LogLines;
 
 /// Past this, events are counted and dropped: a stalled disk must not stall a shard.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
 /// The writer rests between writes, so that shards seldom have to wake it.
-const REST: Duration = Duration::from_millis(10);
+const WRITE_PAUSE: Duration = Duration::from_millis(10);
 const WRITE_BYTES: usize = 256 << 10;
-const STOP_PATIENCE: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub enum Event {
+pub enum AuditEvent {
     Start,
     Write(ClientWrite),
     /// The ephemerals that went with a session, a path to a line.
@@ -48,17 +58,17 @@ pub struct ClientWrite {
 
 #[derive(Clone)]
 pub struct AuditLog {
-    events: Sender<(i64, Event)>,
-    tally: Arc<Tally>,
+    events: Sender<(i64, AuditEvent)>,
+    counters: Arc<QueueCounters>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct QueueCounters {
     queued_bytes: AtomicUsize,
     lost: AtomicU64,
 }
 
-impl Event {
+impl AuditEvent {
     fn size(&self) -> usize {
         size_of::<Self>()
             + match self {
@@ -72,34 +82,39 @@ impl Event {
 impl AuditLog {
     pub fn start(file: LogFile, policy: AclPolicy) -> io::Result<Self> {
         let (events, queue) = crossbeam_channel::unbounded();
-        let trail = Self { events, tally: Arc::default() };
+        let log = Self { events, counters: Arc::default() };
         let user = user_name();
-        let writer = Writer { queue, tally: trail.tally.clone(), author: Author { policy, user }, file };
+        let writer = AuditWriter {
+            queue,
+            counters: log.counters.clone(),
+            formatter: AuditFormatter { policy, user },
+            file,
+        };
         thread::Builder::new().name("audit".into()).spawn(move || writer.run())?;
-        trail.record(Event::Start);
-        Ok(trail)
+        log.record(AuditEvent::Start);
+        Ok(log)
     }
 
     /// Never blocks.
-    pub fn record(&self, event: Event) {
-        if self.tally.queued_bytes.load(Relaxed) >= MAX_QUEUED_BYTES {
-            self.tally.lost.fetch_add(1, Relaxed);
+    pub fn record(&self, event: AuditEvent) {
+        if self.counters.queued_bytes.load(Relaxed) >= MAX_QUEUED_BYTES {
+            self.counters.lost.fetch_add(1, Relaxed);
             return;
         }
-        self.tally.queued_bytes.fetch_add(event.size(), Relaxed);
+        self.counters.queued_bytes.fetch_add(event.size(), Relaxed);
         self.events.send((clock::wall_ms(), event)).expect("the writer lives as long as the process");
     }
 
     /// Events that found the queue full, or could not be written.
     pub fn lost(&self) -> u64 {
-        self.tally.lost.load(Relaxed)
+        self.counters.lost.load(Relaxed)
     }
 
     /// Waits a little for all that is queued to be written.
     pub fn stop(&self) {
         let (done, written) = crossbeam_channel::bounded(1);
-        self.record(Event::Stop(done));
-        if written.recv_timeout(STOP_PATIENCE).is_err() {
+        self.record(AuditEvent::Stop(done));
+        if written.recv_timeout(STOP_TIMEOUT).is_err() {
             tracing::error!("the end of the audit log was not written: its file takes no more");
         }
     }
@@ -113,14 +128,14 @@ pub fn user_name() -> String {
     own.and_then(|line| line.split(':').next()).map(String::from).or(env::var("USER").ok()).unwrap_or(uid)
 }
 
-struct Writer {
-    queue: Receiver<(i64, Event)>,
-    tally: Arc<Tally>,
-    author: Author,
+struct AuditWriter {
+    queue: Receiver<(i64, AuditEvent)>,
+    counters: Arc<QueueCounters>,
+    formatter: AuditFormatter,
     file: LogFile,
 }
 
-impl Writer {
+impl AuditWriter {
     fn run(self) {
         let mut throttle = LogThrottle::default();
         while let Ok(first) = self.queue.recv() {
@@ -129,15 +144,15 @@ impl Writer {
             while lines.size() < WRITE_BYTES
                 && let Some((wall_ms, event)) = events.next()
             {
-                self.tally.queued_bytes.fetch_sub(event.size(), Relaxed);
-                self.word(wall_ms, &event, &mut lines);
+                self.counters.queued_bytes.fetch_sub(event.size(), Relaxed);
+                self.format(wall_ms, &event, &mut lines);
                 taken += 1;
-                if let Event::Stop(done) = event {
+                if let AuditEvent::Stop(done) = event {
                     stop = Some(done);
                 }
             }
             if let Err(error) = lines.write() {
-                self.tally.lost.fetch_add(taken, Relaxed);
+                self.counters.lost.fetch_add(taken, Relaxed);
                 if throttle.allows(clock::now()) {
                     tracing::error!("cannot write the audit log: {error}");
                 }
@@ -147,13 +162,13 @@ impl Writer {
                 let _ = done.send(());
             }
             if self.queue.is_empty() {
-                thread::sleep(REST);
+                thread::sleep(WRITE_PAUSE);
             }
         }
     }
 
-    fn word(&self, wall_ms: i64, event: &Event, lines: &mut Lines<'_>) {
-        self.author.describe(event, &mut |entry| {
+    fn format(&self, wall_ms: i64, event: &AuditEvent, lines: &mut LogLines<'_>) {
+        self.formatter.describe(event, &mut |entry| {
             let level = if entry.result == entry::FAILURE { Level::ERROR } else { Level::INFO };
             lines.add(wall_ms, level, "audit", &entry.fields());
         });

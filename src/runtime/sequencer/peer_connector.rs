@@ -21,7 +21,7 @@ use crate::logging::throttled::warn_throttled;
 use crate::runtime::sequencer::peer_handshake;
 use crate::runtime::sequencer::peer_handshake::PeerStream;
 use crate::security::sasl::QuorumAuth;
-use crate::security::tls::{Context, TlsListenerConfig};
+use crate::security::tls::{TlsContext, TlsListenerConfig};
 
 /// Dials that wait for a name server or a silent host, each on a thread.
 const DIALS_MAX: usize = 256;
@@ -47,7 +47,7 @@ pub struct Network {
     pub delivery_timeout: Duration,
     pub keep_alive: bool,
     pub from_peers: Option<TlsListenerConfig>,
-    pub to_peers: Option<Arc<Context>>,
+    pub to_peers: Option<Arc<TlsContext>>,
     pub sasl: Option<Arc<QuorumAuth>>,
     /// Waits a moment for a port that is taken.
     pub bind: fn(&Address) -> io::Result<TcpListener>,

@@ -12,7 +12,7 @@ use proto::{DecodeError, Reader};
 use zab::Port;
 
 use crate::runtime::sequencer::peer_connector::Network;
-use crate::security::tls::{Records, Stream};
+use crate::security::tls::{BlockingStream, Records};
 
 /// For all of one connection's handshakes together.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ impl PeerStream {
         Self { socket, tls: None, received: Vec::new() }
     }
 
-    fn new(stream: Stream, mut received: Vec<u8>) -> Result<Self> {
+    fn new(stream: BlockingStream, mut received: Vec<u8>) -> Result<Self> {
         let (socket, mut tls) = stream.into_parts()?;
         if let Some(tls) = &mut tls {
             tls.open(&[], &mut received)?;
@@ -45,7 +45,7 @@ pub(super) fn dialled(
     greeting: &[u8],
     network: &Network,
 ) -> Result<PeerStream> {
-    let mut stream = Stream::new(socket, Some(Instant::now() + HANDSHAKE_TIMEOUT));
+    let mut stream = BlockingStream::new(socket, Some(Instant::now() + HANDSHAKE_TIMEOUT));
     if let Some(context) = &network.to_peers {
         stream.dial_tls(context, &address.host)?;
     }
@@ -62,7 +62,7 @@ pub(super) fn checks_callers(network: &Network) -> bool {
 }
 
 pub(super) fn accepted(socket: TcpStream, port: Port, network: &Network) -> Result<PeerStream> {
-    let mut stream = Stream::new(socket, Some(Instant::now() + HANDSHAKE_TIMEOUT));
+    let mut stream = BlockingStream::new(socket, Some(Instant::now() + HANDSHAKE_TIMEOUT));
     if let Some(listener_tls) = &network.from_peers {
         stream.accept_tls(listener_tls)?;
     }
@@ -77,7 +77,7 @@ pub(super) fn accepted(socket: TcpStream, port: Port, network: &Network) -> Resu
 }
 
 /// It comes before SASL, and counts only if that succeeds. No byte past its end is read.
-fn read_greeting(stream: &mut Stream) -> Result<Vec<u8>> {
+fn read_greeting(stream: &mut BlockingStream) -> Result<Vec<u8>> {
     let (mut greeting, mut byte) = (Vec::new(), [0]);
     loop {
         match InitialMessage::decode(&mut Reader::new(&greeting)) {

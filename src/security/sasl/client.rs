@@ -2,49 +2,52 @@
 
 use std::fmt;
 
-use super::jaas::Section;
+use super::SaslError;
+use super::SaslService;
+use super::digest;
+use super::jaas::JaasSection;
 use super::kerberos::Tickets;
-use super::{SaslError, Service, digest, offered};
+use super::offered;
 
 /// Who we are to the servers that we dial.
-pub struct Initiator(Login);
+pub struct SaslInitiator(ClientMechanism);
 
-enum Login {
+enum ClientMechanism {
     Digest { user: String, password: String },
     Kerberos(Tickets),
 }
 
-impl Initiator {
+impl SaslInitiator {
     /// In `server_principal`, `_HOST` stands for the host that is dialled.
-    pub fn new(section: &Section, server_principal: Option<String>) -> Result<Self, SaslError> {
+    pub fn new(section: &JaasSection, server_principal: Option<String>) -> Result<Self, SaslError> {
         if let Some(module) = section.kerberos() {
-            return Ok(Self(Login::Kerberos(Tickets::new(module, server_principal)?)));
+            return Ok(Self(ClientMechanism::Kerberos(Tickets::new(module, server_principal)?)));
         }
         let options = section.password_options().map_err(SaslError::Setup)?;
         let (Some(&user), Some(&password)) = (options.get("username"), options.get("password")) else {
             return Err(SaslError::Setup("it needs a username and a password".into()));
         };
-        Ok(Self(Login::Digest { user: user.into(), password: password.into() }))
+        Ok(Self(ClientMechanism::Digest { user: user.into(), password: password.into() }))
     }
 
     /// Blocks until both sides have proved themselves. `ask` sends a token and returns the reply's.
     pub fn authenticate<E: From<SaslError>>(
         &self,
-        service: Service,
+        service: SaslService,
         host: &str,
         mut ask: impl FnMut(&[u8]) -> Result<Vec<u8>, E>,
     ) -> Result<(), E> {
         match &self.0 {
-            Login::Kerberos(tickets) => tickets.authenticate(host, ask),
-            Login::Digest { user, password } => {
-                let response = digest::Response::new(service, user, password, &offered(ask(&[])?)?)?;
+            ClientMechanism::Kerberos(tickets) => tickets.authenticate(host, ask),
+            ClientMechanism::Digest { user, password } => {
+                let response = digest::DigestResponse::new(service, user, password, &offered(ask(&[])?)?)?;
                 Ok(response.check_server(&ask(&response.token)?)?)
             }
         }
     }
 }
 
-impl fmt::Debug for Initiator {
+impl fmt::Debug for SaslInitiator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Initiator").finish_non_exhaustive()
     }

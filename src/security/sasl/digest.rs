@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use md5::{Digest, Md5};
+use md5::Digest;
+use md5::Md5;
 use subtle::ConstantTimeEq;
 
-use super::{SaslError, Service};
+use super::SaslError;
+use super::SaslService;
 
 /// RFC 2831's limit on a response.
 const MESSAGE_LIMIT: usize = 4096;
@@ -17,13 +19,13 @@ const FIRST_USE: &str = "00000001";
 /// Passwords by user name.
 pub type Users = BTreeMap<String, String>;
 
-pub struct Challenge {
-    service: Service,
+pub struct DigestChallenge {
+    service: SaslService,
     nonce: String,
 }
 
-impl Challenge {
-    pub fn new(service: Service) -> Self {
+impl DigestChallenge {
+    pub fn new(service: SaslService) -> Self {
         Self { service, nonce: nonce() }
     }
 
@@ -34,7 +36,7 @@ impl Challenge {
 
     /// Returns the user, and the token that proves to the client that we know the password too.
     pub fn verify(self, response: &[u8], users: &Users) -> Result<(String, Vec<u8>), SaslError> {
-        let fields = Fields::parse(response)?;
+        let fields = DigestFields::parse(response)?;
         if fields.get("nonce") != Some(self.nonce.as_bytes()) {
             return Err(SaslError::WrongNonce);
         }
@@ -67,14 +69,19 @@ impl Challenge {
     }
 }
 
-pub struct Response {
+pub struct DigestResponse {
     pub token: Vec<u8>,
     expected: String,
 }
 
-impl Response {
-    pub fn new(service: Service, user: &str, password: &str, challenge: &[u8]) -> Result<Self, SaslError> {
-        let (fields, client_nonce) = (Fields::parse(challenge)?, nonce());
+impl DigestResponse {
+    pub fn new(
+        service: SaslService,
+        user: &str,
+        password: &str,
+        challenge: &[u8],
+    ) -> Result<Self, SaslError> {
+        let (fields, client_nonce) = (DigestFields::parse(challenge)?, nonce());
         let proof = Proof {
             secret: secret(user, service.realm, password),
             nonce: fields.need("nonce")?,
@@ -145,9 +152,9 @@ impl Proof<'_> {
 }
 
 /// A list of `key=value` and `key="value"`, by lower-case key.
-struct Fields(BTreeMap<Vec<u8>, Vec<u8>>);
+struct DigestFields(BTreeMap<Vec<u8>, Vec<u8>>);
 
-impl Fields {
+impl DigestFields {
     fn parse(token: &[u8]) -> Result<Self, SaslError> {
         if token.len() > MESSAGE_LIMIT {
             return Err(SaslError::Malformed("it is too long for DIGEST-MD5"));
@@ -202,8 +209,8 @@ mod tests {
 
     #[test]
     fn the_example_of_rfc_2831_is_accepted() {
-        let service = Service { realm: "elwood.innosoft.com", uri: "imap/elwood.innosoft.com" };
-        let challenge = Challenge { service, nonce: "OA6MG9tEQGm2hh".into() };
+        let service = SaslService { realm: "elwood.innosoft.com", uri: "imap/elwood.innosoft.com" };
+        let challenge = DigestChallenge { service, nonce: "OA6MG9tEQGm2hh".into() };
         let response = br#"charset=utf-8,username="chris",realm="elwood.innosoft.com",nonce="OA6MG9tEQGm2hh",
             nc=00000001,cnonce="OA6MHXh6VqTrRk",digest-uri="imap/elwood.innosoft.com",
             response=d388dad90d4bbd760a152321f2143af7,qop=auth"#;

@@ -2,12 +2,19 @@
 //!
 //! Calls read files and may wait for the KDC, so none is made on a shard or the sequencer.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::env;
+use std::ffi::CStr;
+use std::ffi::CString;
+use std::ffi::c_char;
+use std::ffi::c_int;
+use std::ffi::c_void;
+use std::fs;
 use std::marker::PhantomData;
 use std::path::Path;
-use std::ptr::{null, null_mut};
+use std::ptr::null;
+use std::ptr::null_mut;
+use std::slice;
 use std::sync::LazyLock;
-use std::{env, fs, slice};
 
 use libloading::Library;
 
@@ -30,7 +37,7 @@ const PRINCIPAL_NAME: Oid = Oid::new(b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x02\x01"
 /// 1.2.840.113554.1.2.1.4
 const SERVICE_NAME: Oid = Oid::new(b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x01\x04");
 
-type Handle = *mut c_void;
+type GssHandle = *mut c_void;
 
 #[repr(C)]
 struct Oid(u32, *const u8);
@@ -39,18 +46,18 @@ struct Oid(u32, *const u8);
 struct OidSet(usize, *const Oid);
 
 #[repr(C)]
-struct Setting(*const c_char, *const c_char);
+struct KeyValue(*const c_char, *const c_char);
 
 #[repr(C)]
-struct Settings(u32, *const Setting);
+struct KeyValueSet(u32, *const KeyValue);
 
 /// Bytes that the library only reads.
 #[repr(C)]
-struct Input<'a>(usize, *const u8, PhantomData<&'a [u8]>);
+struct GssInput<'a>(usize, *const u8, PhantomData<&'a [u8]>);
 
 /// Bytes that the library allocates.
 #[repr(C)]
-struct Output(usize, *mut u8);
+struct GssOutput(usize, *mut u8);
 
 /// Each function also takes a place for the minor status first, and returns the major status.
 macro_rules! api {
@@ -72,23 +79,23 @@ macro_rules! api {
 }
 
 api! {
-    gss_import_name(&Input, &Oid, &mut Handle);
-    gss_canonicalize_name(Handle, &Oid, &mut Handle);
-    gss_display_name(Handle, &mut Output, *mut Handle);
-    gss_display_status(u32, c_int, *const Oid, &mut u32, &mut Output);
-    gss_acquire_cred_from(Handle, u32, &OidSet, c_int, *const Settings, &mut Handle, *mut Handle, *mut u32);
+    gss_import_name(&GssInput, &Oid, &mut GssHandle);
+    gss_canonicalize_name(GssHandle, &Oid, &mut GssHandle);
+    gss_display_name(GssHandle, &mut GssOutput, *mut GssHandle);
+    gss_display_status(u32, c_int, *const Oid, &mut u32, &mut GssOutput);
+    gss_acquire_cred_from(GssHandle, u32, &OidSet, c_int, *const KeyValueSet, &mut GssHandle, *mut GssHandle, *mut u32);
     gss_accept_sec_context(
-        &mut Handle, Handle, &Input, Handle, &mut Handle, *mut Handle, &mut Output, &mut u32, *mut u32, *mut Handle
+        &mut GssHandle, GssHandle, &GssInput, GssHandle, &mut GssHandle, *mut GssHandle, &mut GssOutput, &mut u32, *mut u32, *mut GssHandle
     );
     gss_init_sec_context(
-        Handle, &mut Handle, Handle, &Oid, u32, u32, Handle, &Input, *mut Handle, &mut Output, &mut u32, *mut u32
+        GssHandle, &mut GssHandle, GssHandle, &Oid, u32, u32, GssHandle, &GssInput, *mut GssHandle, &mut GssOutput, &mut u32, *mut u32
     );
-    gss_wrap(Handle, c_int, u32, &Input, *mut c_int, &mut Output);
-    gss_unwrap(Handle, &Input, &mut Output, *mut c_int, *mut u32);
-    gss_release_buffer(&mut Output);
-    gss_release_name(&mut Handle);
-    gss_release_cred(&mut Handle);
-    gss_delete_sec_context(&mut Handle, *mut Output);
+    gss_wrap(GssHandle, c_int, u32, &GssInput, *mut c_int, &mut GssOutput);
+    gss_unwrap(GssHandle, &GssInput, &mut GssOutput, *mut c_int, *mut u32);
+    gss_release_buffer(&mut GssOutput);
+    gss_release_name(&mut GssHandle);
+    gss_release_cred(&mut GssHandle);
+    gss_delete_sec_context(&mut GssHandle, *mut GssOutput);
 }
 
 static API: LazyLock<Result<Api, libloading::Error>> = LazyLock::new(load);
@@ -122,10 +129,10 @@ macro_rules! release {
     };
 }
 
-release!(Output, 1, |it| gss_release_buffer(it));
-release!(Name, 0, |it| gss_release_name(&mut it.0));
-release!(Credential, 0, |it| gss_release_cred(&mut it.0));
-release!(Context, 0, |it| gss_delete_sec_context(&mut it.0, null_mut()));
+release!(GssOutput, 1, |it| gss_release_buffer(it));
+release!(GssName, 0, |it| gss_release_name(&mut it.0));
+release!(GssCredential, 0, |it| gss_release_cred(&mut it.0));
+release!(GssContext, 0, |it| gss_delete_sec_context(&mut it.0, null_mut()));
 
 fn api() -> Result<&'static Api, SaslError> {
     API.as_ref().map_err(|error| {
@@ -135,7 +142,7 @@ fn api() -> Result<&'static Api, SaslError> {
 
 fn failure(api: &Api, major: u32, minor: u32) -> SaslError {
     let describe = |code, kind| {
-        let mut text = Output::new();
+        let mut text = GssOutput::new();
         // SAFETY: the references outlive the call, and a null mechanism means the default.
         unsafe { (api.gss_display_status)(&mut 0, code, kind, null(), &mut 0, &mut text) };
         String::from_utf8_lossy(text.bytes()).trim_end_matches('\0').to_owned()
@@ -162,13 +169,13 @@ impl Oid {
     }
 }
 
-impl<'a> Input<'a> {
+impl<'a> GssInput<'a> {
     fn new(bytes: &'a [u8]) -> Self {
         Self(bytes.len(), bytes.as_ptr(), PhantomData)
     }
 }
 
-impl Output {
+impl GssOutput {
     fn new() -> Self {
         Self(0, null_mut())
     }
@@ -179,9 +186,9 @@ impl Output {
     }
 }
 
-pub struct Name(Handle);
+pub struct GssName(GssHandle);
 
-impl Name {
+impl GssName {
     /// `first[/host][@realm]`, in the default realm if it names none.
     pub fn principal(text: &str) -> Result<Self, SaslError> {
         let (given, mut whole) = (Self::import(text, &PRINCIPAL_NAME)?, Self(null_mut()));
@@ -196,12 +203,12 @@ impl Name {
 
     fn import(text: &str, kind: &Oid) -> Result<Self, SaslError> {
         let mut name = Self(null_mut());
-        call!(gss_import_name(&Input::new(text.as_bytes()), kind, &mut name.0))?;
+        call!(gss_import_name(&GssInput::new(text.as_bytes()), kind, &mut name.0))?;
         Ok(name)
     }
 
     pub fn text(&self) -> Result<String, SaslError> {
-        let mut text = Output::new();
+        let mut text = GssOutput::new();
         call!(gss_display_name(self.0, &mut text, null_mut()))?;
         String::from_utf8(text.bytes().to_vec())
             .map_err(|_| SaslError::Malformed("its principal is not UTF-8"))
@@ -209,19 +216,23 @@ impl Name {
 }
 
 #[derive(Clone, Copy)]
-pub enum Usage {
+pub enum CredentialUsage {
     Initiate = 1,
     Accept = 2,
 }
 
-pub struct Credential(Handle);
+pub struct GssCredential(GssHandle);
 
-impl Credential {
+impl GssCredential {
     /// `store` says where the keys or tickets are. Without a name, any that is there will do.
-    pub fn acquire(name: Option<&Name>, usage: Usage, store: &[(&CStr, CString)]) -> Result<Self, SaslError> {
+    pub fn acquire(
+        name: Option<&GssName>,
+        usage: CredentialUsage,
+        store: &[(&CStr, CString)],
+    ) -> Result<Self, SaslError> {
         let settings: Vec<_> =
-            store.iter().map(|(key, value)| Setting(key.as_ptr(), value.as_ptr())).collect();
-        let settings = Settings(settings.len() as u32, settings.as_ptr());
+            store.iter().map(|(key, value)| KeyValue(key.as_ptr(), value.as_ptr())).collect();
+        let settings = KeyValueSet(settings.len() as u32, settings.as_ptr());
         let store = if store.is_empty() { null() } else { &raw const settings };
         let (name, mut credential) = (name.map_or(null_mut(), |name| name.0), Self(null_mut()));
         let kerberos = KERBEROS;
@@ -240,20 +251,20 @@ impl Credential {
     }
 }
 
-pub struct Context(Handle);
+pub struct GssContext(GssHandle);
 
 // SAFETY: the library lets any thread use a context, provided that only one does at a time.
-unsafe impl Send for Context {}
+unsafe impl Send for GssContext {}
 
-impl Context {
+impl GssContext {
     /// Checks a client's ticket. Returns the context, the client's name and the reply, which may be empty.
-    pub fn accept(credential: &Credential, token: &[u8]) -> Result<(Self, Name, Vec<u8>), SaslError> {
-        let (mut context, mut client) = (Self(null_mut()), Name(null_mut()));
-        let (mut reply, mut flags) = (Output::new(), 0);
+    pub fn accept(credential: &GssCredential, token: &[u8]) -> Result<(Self, GssName, Vec<u8>), SaslError> {
+        let (mut context, mut client) = (Self(null_mut()), GssName(null_mut()));
+        let (mut reply, mut flags) = (GssOutput::new(), 0);
         let is_complete = call!(gss_accept_sec_context(
             &mut context.0,
             credential.0,
-            &Input::new(token),
+            &GssInput::new(token),
             null_mut(),
             &mut client.0,
             null_mut(),
@@ -269,14 +280,19 @@ impl Context {
     }
 
     /// Returns the context and the token that presents our ticket.
-    pub fn initiate(credential: &Credential, server: &Name) -> Result<(Self, Vec<u8>), SaslError> {
+    pub fn initiate(credential: &GssCredential, server: &GssName) -> Result<(Self, Vec<u8>), SaslError> {
         let mut context = Self(null_mut());
         let (_, token) = context.advance(credential, server, &[])?;
         Ok((context, token))
     }
 
     /// Checks by its reply that the server holds its key.
-    pub fn confirm(&mut self, credential: &Credential, server: &Name, reply: &[u8]) -> Result<(), SaslError> {
+    pub fn confirm(
+        &mut self,
+        credential: &GssCredential,
+        server: &GssName,
+        reply: &[u8],
+    ) -> Result<(), SaslError> {
         match self.advance(credential, server, reply)? {
             (true, _) => Ok(()),
             (false, _) => Err(SaslError::Malformed("it does not prove who the server is")),
@@ -285,11 +301,11 @@ impl Context {
 
     fn advance(
         &mut self,
-        ours: &Credential,
-        server: &Name,
+        ours: &GssCredential,
+        server: &GssName,
         token: &[u8],
     ) -> Result<(bool, Vec<u8>), SaslError> {
-        let (mut reply, mut flags) = (Output::new(), 0);
+        let (mut reply, mut flags) = (GssOutput::new(), 0);
         let is_complete = call!(gss_init_sec_context(
             ours.0,
             &mut self.0,
@@ -298,7 +314,7 @@ impl Context {
             MUTUAL_FLAG | INTEGRITY_FLAG,
             0,
             null_mut(),
-            &Input::new(token),
+            &GssInput::new(token),
             null_mut(),
             &mut reply,
             &mut flags,
@@ -309,14 +325,14 @@ impl Context {
 
     /// Signs without encrypting.
     pub fn wrap(&mut self, message: &[u8]) -> Result<Vec<u8>, SaslError> {
-        let mut token = Output::new();
-        call!(gss_wrap(self.0, 0, 0, &Input::new(message), null_mut(), &mut token))?;
+        let mut token = GssOutput::new();
+        call!(gss_wrap(self.0, 0, 0, &GssInput::new(message), null_mut(), &mut token))?;
         Ok(token.bytes().to_vec())
     }
 
     pub fn unwrap(&mut self, token: &[u8]) -> Result<Vec<u8>, SaslError> {
-        let mut message = Output::new();
-        call!(gss_unwrap(self.0, &Input::new(token), &mut message, null_mut(), null_mut()))?;
+        let mut message = GssOutput::new();
+        call!(gss_unwrap(self.0, &GssInput::new(token), &mut message, null_mut(), null_mut()))?;
         Ok(message.bytes().to_vec())
     }
 }

@@ -14,11 +14,11 @@ pub struct JaasError {
     cause: &'static str,
 }
 
-pub struct Jaas(BTreeMap<String, Section>);
+pub struct Jaas(BTreeMap<String, JaasSection>);
 
-pub struct Section(Vec<Module>);
+pub struct JaasSection(Vec<LoginModule>);
 
-pub(super) struct Module {
+pub(super) struct LoginModule {
     class: String,
     options: BTreeMap<String, String>,
 }
@@ -37,14 +37,14 @@ impl Jaas {
         self.0.values().any(|section| section.kerberos().is_some())
     }
 
-    pub fn section(&self, name: &str) -> Option<&Section> {
+    pub fn section(&self, name: &str) -> Option<&JaasSection> {
         self.0.get(name).filter(|section| !section.0.is_empty())
     }
 }
 
-impl Section {
+impl JaasSection {
     /// The module that makes this a Kerberos login.
-    pub(super) fn kerberos(&self) -> Option<&Module> {
+    pub(super) fn kerberos(&self) -> Option<&LoginModule> {
         self.0.iter().find(|module| module.name() == "Krb5LoginModule")
     }
 
@@ -60,7 +60,7 @@ impl Section {
     }
 }
 
-impl Module {
+impl LoginModule {
     fn name(&self) -> &str {
         self.class.rsplit('.').next().unwrap_or_default()
     }
@@ -94,7 +94,7 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    fn sections(&mut self) -> Parsed<BTreeMap<String, Section>> {
+    fn sections(&mut self) -> Parsed<BTreeMap<String, JaasSection>> {
         let mut sections = BTreeMap::new();
         loop {
             let name = match self.token()? {
@@ -115,11 +115,11 @@ impl Parser<'_> {
                 }
             }
             self.mark(';', "expected ; after the } that ends a section")?;
-            sections.insert(name, Section(modules));
+            sections.insert(name, JaasSection(modules));
         }
     }
 
-    fn module(&mut self, class: String) -> Parsed<Module> {
+    fn module(&mut self, class: String) -> Parsed<LoginModule> {
         let flags = ["required", "requisite", "sufficient", "optional"];
         if !matches!(self.token()?, Token::Text(flag) if flags.contains(&&*flag.to_ascii_lowercase())) {
             return Err(
@@ -129,7 +129,7 @@ impl Parser<'_> {
         let mut options = BTreeMap::new();
         loop {
             let key = match self.token()? {
-                Token::Mark(';') => return Ok(Module { class, options }),
+                Token::Mark(';') => return Ok(LoginModule { class, options }),
                 Token::Text(key) => key,
                 _ => return Err("expected an option, or ; after the last one"),
             };

@@ -1,33 +1,38 @@
 //! The GSSAPI mechanism (RFC 4752), with keys and tickets found as a `Krb5LoginModule` says.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
+use std::ffi::CString;
 use std::sync::Mutex;
 
-use super::gssapi::{Context, Credential, Name, Usage};
-use super::jaas::Module;
-use super::{SaslError, offered};
+use super::SaslError;
+use super::gssapi::CredentialUsage;
+use super::gssapi::GssContext;
+use super::gssapi::GssCredential;
+use super::gssapi::GssName;
+use super::jaas::LoginModule;
+use super::offered;
 
 /// The offer, and the choice, of no security layer and so of no buffer for one.
 const NO_LAYER: [u8; 4] = [1, 0, 0, 0];
 
-type Store = Vec<(&'static CStr, CString)>;
+type CredentialStore = Vec<(&'static CStr, CString)>;
 
 /// A server's long-term keys.
 pub struct Keytab {
     /// `None` accepts tickets for any principal in the keytab.
     principal: Option<String>,
-    store: Store,
+    store: CredentialStore,
 }
 
 /// A client whose ticket was good, and who has yet to show that it holds the session key now.
-pub struct Ticketed {
-    context: Context,
+pub struct TicketedClient {
+    context: GssContext,
     client: String,
     has_offer: bool,
 }
 
 impl Keytab {
-    pub fn new(module: &Module) -> Result<Self, SaslError> {
+    pub fn new(module: &LoginModule) -> Result<Self, SaslError> {
         let principal = module.option("principal").filter(|_| module.is_on("useKeyTab"));
         let principal =
             principal.ok_or(SaslError::Setup("a server needs useKeyTab=true and a principal".into()))?;
@@ -39,21 +44,21 @@ impl Keytab {
         Ok(keytab)
     }
 
-    fn credential(&self) -> Result<Credential, SaslError> {
-        let name = self.principal.as_deref().map(Name::principal).transpose()?;
-        Credential::acquire(name.as_ref(), Usage::Accept, &self.store)
+    fn credential(&self) -> Result<GssCredential, SaslError> {
+        let name = self.principal.as_deref().map(GssName::principal).transpose()?;
+        GssCredential::acquire(name.as_ref(), CredentialUsage::Accept, &self.store)
     }
 
     /// Takes the client's first token.
-    pub fn accept(&self, token: &[u8]) -> Result<(Ticketed, Vec<u8>), SaslError> {
-        let (context, client, reply) = Context::accept(&self.credential()?, token)?;
-        let mut ticketed = Ticketed { context, client: client.text()?, has_offer: false };
+    pub fn accept(&self, token: &[u8]) -> Result<(TicketedClient, Vec<u8>), SaslError> {
+        let (context, client, reply) = GssContext::accept(&self.credential()?, token)?;
+        let mut ticketed = TicketedClient { context, client: client.text()?, has_offer: false };
         let reply = if reply.is_empty() { ticketed.offer()? } else { reply };
         Ok((ticketed, reply))
     }
 }
 
-impl Ticketed {
+impl TicketedClient {
     pub fn has_offer(&self) -> bool {
         self.has_offer
     }
@@ -78,12 +83,12 @@ pub struct Tickets {
     /// `None` is the service `zookeeper` on the host that is dialled.
     server_principal: Option<String>,
     /// Tried in turn, for every exchange.
-    stores: Vec<Store>,
+    stores: Vec<CredentialStore>,
 }
 
 impl Tickets {
     /// The KDC is not asked yet, so a server can start while it is away.
-    pub fn new(module: &Module, server_principal: Option<String>) -> Result<Self, SaslError> {
+    pub fn new(module: &LoginModule, server_principal: Option<String>) -> Result<Self, SaslError> {
         let principal = module.option("principal").map(str::to_owned);
         let mut stores = Vec::new();
         if module.is_on("useTicketCache") {
@@ -93,9 +98,9 @@ impl Tickets {
         if let Some(principal) = principal.as_ref().filter(|_| module.is_on("useKeyTab")) {
             let mut store = file(c"client_keytab", module.option("keyTab"))?;
             if let [(_, keytab)] = &store[..] {
-                Credential::acquire(
-                    Some(&Name::principal(principal)?),
-                    Usage::Accept,
+                GssCredential::acquire(
+                    Some(&GssName::principal(principal)?),
+                    CredentialUsage::Accept,
                     &[(c"keytab", keytab.clone())],
                 )?;
             }
@@ -112,12 +117,13 @@ impl Tickets {
         Ok(Self { principal, server_principal, stores })
     }
 
-    fn credential(&self) -> Result<Credential, SaslError> {
+    fn credential(&self) -> Result<GssCredential, SaslError> {
         // Two threads that log in at once would empty each other's cache.
         static LOGIN: Mutex<()> = Mutex::new(());
         let _login = LOGIN.lock().expect("a panic ends the process");
-        let name = self.principal.as_deref().map(Name::principal).transpose()?;
-        let acquire = |store: &Store| Credential::acquire(name.as_ref(), Usage::Initiate, store);
+        let name = self.principal.as_deref().map(GssName::principal).transpose()?;
+        let acquire =
+            |store: &CredentialStore| GssCredential::acquire(name.as_ref(), CredentialUsage::Initiate, store);
         let first = acquire(&self.stores[0]);
         self.stores[1..].iter().fold(first, |found, store| found.or_else(|_| acquire(store)))
     }
@@ -129,12 +135,12 @@ impl Tickets {
     ) -> Result<(), E> {
         let server = match &self.server_principal {
             Some(pattern) => {
-                Name::principal(&pattern.replace("/_HOST", &format!("/{}", host.to_lowercase())))?
+                GssName::principal(&pattern.replace("/_HOST", &format!("/{}", host.to_lowercase())))?
             }
-            None => Name::service("zookeeper", host)?,
+            None => GssName::service("zookeeper", host)?,
         };
         let credential = self.credential()?;
-        let (mut context, ticket) = Context::initiate(&credential, &server)?;
+        let (mut context, ticket) = GssContext::initiate(&credential, &server)?;
         context.confirm(&credential, &server, &offered(ask(&ticket)?)?)?;
         match context.unwrap(&ask(&[])?)?[..] {
             [layers, _, _, _] if layers & NO_LAYER[0] != 0 => ask(&context.wrap(&NO_LAYER)?).map(drop),
@@ -145,12 +151,12 @@ impl Tickets {
 
 /// That of krb5.conf.
 pub fn default_realm() -> Option<String> {
-    let name = Name::principal("any").and_then(|name| name.text()).ok()?;
+    let name = GssName::principal("any").and_then(|name| name.text()).ok()?;
     name.strip_prefix("any@").map(str::to_owned)
 }
 
 /// Without a path, the library uses its default.
-fn file(key: &'static CStr, path: Option<&str>) -> Result<Store, SaslError> {
+fn file(key: &'static CStr, path: Option<&str>) -> Result<CredentialStore, SaslError> {
     let Some(path) = path else { return Ok(Vec::new()) };
     let path = ["FILE:", "file:"].iter().find_map(|prefix| path.strip_prefix(prefix)).unwrap_or(path);
     let unreadable = |error: std::io::Error| SaslError::Setup(format!("cannot read {path:?}: {error}"));

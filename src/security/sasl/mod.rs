@@ -13,24 +13,30 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-pub use client::Initiator;
+pub use client::SaslInitiator;
 pub use gssapi::use_krb5_conf;
-pub use jaas::{Jaas, JaasError, Section};
-pub use names::{Naming, Rules};
+pub use jaas::Jaas;
+pub use jaas::JaasError;
+pub use jaas::JaasSection;
+pub use names::NameRules;
+pub use names::Naming;
 pub use quorum::QuorumAuth;
-pub use server::{Acceptor, Exchange, Server, Step};
+pub use server::Exchange;
+pub use server::SaslAcceptor;
+pub use server::SaslServer;
+pub use server::SaslStep;
 
 /// Active Directory's tickets, the largest in use, stay below this.
 pub const TOKEN_LIMIT: usize = 64 << 10;
 
 /// The names by which DIGEST-MD5 keeps an exchange to one kind of port.
 #[derive(Clone, Copy)]
-pub struct Service {
+pub struct SaslService {
     realm: &'static str,
     uri: &'static str,
 }
 
-impl Service {
+impl SaslService {
     pub const CLIENTS: Self = Self { realm: "zk-sasl-md5", uri: "zookeeper/zk-sasl-md5" };
     pub const QUORUM: Self = Self { realm: "zk-quorum-sasl-md5", uri: "zookeeper-quorum/zk-quorum-sasl-md5" };
 }

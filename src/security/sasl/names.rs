@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::{Captures, Regex};
+use regex_lite::Captures;
+use regex_lite::Regex;
 
 static RULE: LazyLock<Regex> = LazyLock::new(|| {
     let selector = r"RULE:\[(?<parts>\d+):(?<format>[^\]]*)\]";
@@ -12,13 +13,13 @@ static RULE: LazyLock<Regex> = LazyLock::new(|| {
 
 #[derive(Default)]
 pub struct Naming {
-    pub rules: Rules,
+    pub rules: NameRules,
     pub default_realm: Option<String>,
     pub remove_host: bool,
     pub remove_realm: bool,
 }
 
-pub struct Rules(Vec<Rule>);
+pub struct NameRules(Vec<Rule>);
 
 enum Rule {
     /// The first part of any name in the default realm.
@@ -84,13 +85,13 @@ impl Naming {
     }
 }
 
-impl Default for Rules {
+impl Default for NameRules {
     fn default() -> Self {
         Self(vec![Rule::Default])
     }
 }
 
-impl Rules {
+impl NameRules {
     pub fn parse(text: &str) -> Result<Self, String> {
         let (mut rules, mut rest) = (Vec::new(), text.trim());
         while !rest.is_empty() {

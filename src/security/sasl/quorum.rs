@@ -2,18 +2,28 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::io::{
-    Read, Write, {self},
-};
+use std::io;
+use std::io::Read;
+use std::io::Write;
 use std::sync::Mutex;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::Context as _;
+use anyhow::Result;
+use anyhow::bail;
+use anyhow::ensure;
 use bytes::BufMut;
+use proto::Put;
+use proto::Reader;
 use proto::membership::Membership;
-use proto::{Put, Reader};
 
+use super::Exchange;
+use super::SaslAcceptor;
+use super::SaslError;
+use super::SaslInitiator;
+use super::SaslService;
+use super::SaslStep;
+use super::TOKEN_LIMIT;
 use super::names::Principal;
-use super::{Acceptor, Exchange, Initiator, SaslError, Service, Step, TOKEN_LIMIT};
 
 /// Begins each message, and nothing else that a server may say first.
 const MAGIC: [u8; 8] = 0x5F24_3501_3501_EDCC_u64.to_be_bytes();
@@ -22,17 +32,17 @@ const DONE: i32 = 1;
 const FAILED: i32 = -1;
 
 pub struct QuorumAuth {
-    acceptor: Acceptor,
+    acceptor: SaslAcceptor,
     /// Otherwise a caller that begins no exchange is let through.
     is_required: bool,
     /// Without one, we begin no exchange.
-    initiator: Option<Initiator>,
+    initiator: Option<SaslInitiator>,
     /// In lower case. A Kerberos principal must name one of them.
     hosts: Mutex<BTreeSet<String>>,
 }
 
 impl QuorumAuth {
-    pub fn new(acceptor: Acceptor, is_required: bool, initiator: Option<Initiator>) -> Self {
+    pub fn new(acceptor: SaslAcceptor, is_required: bool, initiator: Option<SaslInitiator>) -> Self {
         Self { acceptor, is_required, initiator, hosts: Mutex::default() }
     }
 
@@ -46,7 +56,7 @@ impl QuorumAuth {
     pub fn dial(&self, stream: &mut (impl Read + Write), host: &str) -> Result<()> {
         let Some(initiator) = &self.initiator else { return Ok(()) };
         let mut status = GO_ON;
-        initiator.authenticate(Service::QUORUM, host, |token| {
+        initiator.authenticate(SaslService::QUORUM, host, |token| {
             send(stream, GO_ON, Some(token))?;
             let reply;
             (status, reply) =
@@ -76,14 +86,14 @@ impl QuorumAuth {
         let (_, mut token) = receive(&mut Read::chain(&MAGIC[..], &mut *stream))?;
         loop {
             match self.acceptor.step(exchange, &token)? {
-                Step::Challenge(next, challenge) => {
+                SaslStep::Challenge(next, challenge) => {
                     send(stream, GO_ON, Some(&challenge))?;
                     (exchange, (_, token)) = (next, receive(stream)?);
                 }
-                Step::Done { name, .. } if self.acceptor.is_kerberos() && !self.is_of_a_member(&name) => {
+                SaslStep::Done { name, .. } if self.acceptor.is_kerberos() && !self.is_of_a_member(&name) => {
                     bail!("the principal {name:?} does not name a member's host")
                 }
-                Step::Done { last_token, .. } => return Ok(send(stream, DONE, last_token.as_deref())?),
+                SaslStep::Done { last_token, .. } => return Ok(send(stream, DONE, last_token.as_deref())?),
             }
         }
     }

@@ -3,27 +3,29 @@
 use proto::Identity;
 use state::acl::Identities;
 
-use super::digest::{Challenge, Users};
-use super::jaas::Section;
-use super::kerberos::{
-    Keytab, Ticketed, {self},
-};
+use super::SaslError;
+use super::SaslService;
+use super::digest::DigestChallenge;
+use super::digest::Users;
+use super::jaas::JaasSection;
+use super::kerberos;
+use super::kerberos::Keytab;
+use super::kerberos::TicketedClient;
 use super::names::Naming;
-use super::{SaslError, Service};
 
 /// Begins the first token of GSSAPI. For any other, the library fails without a reason.
 const TICKET_TAG: u8 = 0x60;
 
 /// How a server treats its clients' SASL.
-pub struct Server {
-    pub acceptor: Acceptor,
+pub struct SaslServer {
+    pub acceptor: SaslAcceptor,
     pub naming: Naming,
     pub super_users: Vec<String>,
     /// A client that fails stays connected, without an identity.
     pub keeps_failed: bool,
 }
 
-impl Server {
+impl SaslServer {
     pub fn admit(&self, name: &str, who: &mut Identities) {
         let id = self.naming.identity(name);
         if !id.is_empty() && self.super_users.contains(&id) {
@@ -33,26 +35,26 @@ impl Server {
     }
 }
 
-pub struct Acceptor(Mechanism);
+pub struct SaslAcceptor(ServerMechanism);
 
-enum Mechanism {
-    Digest(Service, Users),
+enum ServerMechanism {
+    Digest(SaslService, Users),
     Kerberos(Keytab),
 }
 
 /// How far one connection has come. A step uses it up, so nothing follows a failure.
 #[derive(Default)]
-pub struct Exchange(Stage);
+pub struct Exchange(ExchangeStage);
 
 #[derive(Default)]
-enum Stage {
+enum ExchangeStage {
     #[default]
     New,
-    Challenged(Challenge),
-    Ticketed(Ticketed),
+    Challenged(DigestChallenge),
+    Ticketed(TicketedClient),
 }
 
-pub enum Step {
+pub enum SaslStep {
     Challenge(Exchange, Vec<u8>),
     /// Java clients wait for the last token even when it is `None`.
     Done {
@@ -61,15 +63,15 @@ pub enum Step {
     },
 }
 
-impl Acceptor {
+impl SaslAcceptor {
     /// `super_password` replaces that of a user named `super`.
     pub fn new(
-        section: &Section,
-        service: Service,
+        section: &JaasSection,
+        service: SaslService,
         super_password: Option<String>,
     ) -> Result<Self, SaslError> {
         if let Some(module) = section.kerberos() {
-            return Ok(Self(Mechanism::Kerberos(Keytab::new(module)?)));
+            return Ok(Self(ServerMechanism::Kerberos(Keytab::new(module)?)));
         }
         let options = section.password_options().map_err(SaslError::Setup)?;
         let user = |(key, password): (&str, &str)| Some((key.strip_prefix("user_")?.into(), password.into()));
@@ -77,46 +79,46 @@ impl Acceptor {
         if let (Some(password), Some(replacement)) = (users.get_mut("super"), super_password) {
             *password = replacement;
         }
-        Ok(Self(Mechanism::Digest(service, users)))
+        Ok(Self(ServerMechanism::Digest(service, users)))
     }
 
     /// If so, a step reads files.
     pub fn is_kerberos(&self) -> bool {
-        matches!(self.0, Mechanism::Kerberos(_))
+        matches!(self.0, ServerMechanism::Kerberos(_))
     }
 
     pub fn default_realm(&self) -> Option<String> {
         self.is_kerberos().then(kerberos::default_realm)?
     }
 
-    pub fn step(&self, exchange: Exchange, token: &[u8]) -> Result<Step, SaslError> {
-        let challenge = |stage, token| Ok(Step::Challenge(Exchange(stage), token));
+    pub fn step(&self, exchange: Exchange, token: &[u8]) -> Result<SaslStep, SaslError> {
+        let challenge = |stage, token| Ok(SaslStep::Challenge(Exchange(stage), token));
         match (&self.0, exchange.0) {
-            (Mechanism::Digest(_, users), Stage::Challenged(challenge)) => {
+            (ServerMechanism::Digest(_, users), ExchangeStage::Challenged(challenge)) => {
                 let (name, proof) = challenge.verify(token, users)?;
-                Ok(Step::Done { name, last_token: Some(proof) })
+                Ok(SaslStep::Done { name, last_token: Some(proof) })
             }
-            (Mechanism::Digest(service, _), _) if token.is_empty() => {
-                let fresh = Challenge::new(*service);
+            (ServerMechanism::Digest(service, _), _) if token.is_empty() => {
+                let fresh = DigestChallenge::new(*service);
                 let token = fresh.token();
-                challenge(Stage::Challenged(fresh), token)
+                challenge(ExchangeStage::Challenged(fresh), token)
             }
-            (Mechanism::Digest(..), _) => {
+            (ServerMechanism::Digest(..), _) => {
                 Err(SaslError::Malformed("this server uses DIGEST-MD5, which begins with an empty one"))
             }
-            (Mechanism::Kerberos(_), Stage::Ticketed(client)) if client.has_offer() => {
-                Ok(Step::Done { name: client.finish(token)?, last_token: None })
+            (ServerMechanism::Kerberos(_), ExchangeStage::Ticketed(client)) if client.has_offer() => {
+                Ok(SaslStep::Done { name: client.finish(token)?, last_token: None })
             }
-            (Mechanism::Kerberos(_), Stage::Ticketed(mut client)) => {
+            (ServerMechanism::Kerberos(_), ExchangeStage::Ticketed(mut client)) => {
                 let offer = client.offer()?;
-                challenge(Stage::Ticketed(client), offer)
+                challenge(ExchangeStage::Ticketed(client), offer)
             }
-            (Mechanism::Kerberos(_), _) if token.first() != Some(&TICKET_TAG) => {
+            (ServerMechanism::Kerberos(_), _) if token.first() != Some(&TICKET_TAG) => {
                 Err(SaslError::Malformed("this server uses Kerberos, which begins with a ticket"))
             }
-            (Mechanism::Kerberos(keytab), _) => {
+            (ServerMechanism::Kerberos(keytab), _) => {
                 let (client, reply) = keytab.accept(token)?;
-                challenge(Stage::Ticketed(client), reply)
+                challenge(ExchangeStage::Ticketed(client), reply)
             }
         }
     }

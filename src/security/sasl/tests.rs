@@ -53,7 +53,7 @@ fn properties_cannot_blow_a_jaas_file_up() {
 
 fn naming(rules: &str, remove_host: bool, remove_realm: bool) -> Naming {
     Naming {
-        rules: Rules::parse(rules).unwrap(),
+        rules: NameRules::parse(rules).unwrap(),
         default_realm: Some("HOME".into()),
         remove_host,
         remove_realm,
@@ -88,6 +88,6 @@ fn the_first_auth_to_local_rule_that_matches_applies() {
         assert_eq!(naming.identity(name), identity);
     }
     for bad in ["DEFAULT RULE:[1:$2]", "DEFAULT RULE:[1:$1]([)", "DEFAULT RULE:[1:$1]s/a/$1/", "DEFAULT /L"] {
-        assert!(Rules::parse(bad).err().unwrap().starts_with("rule 2 "), "{bad}");
+        assert!(NameRules::parse(bad).err().unwrap().starts_with("rule 2 "), "{bad}");
     }
 }

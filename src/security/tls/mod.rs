@@ -9,25 +9,34 @@ mod stream;
 mod suites;
 mod trust;
 
+use std::fmt;
+use std::fs;
+use std::io;
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
-use std::{fmt, fs, io};
+use std::sync::Arc;
+use std::sync::Mutex;
 
 use anyhow::Context as _;
 pub use records::Records;
+use rustls::ClientConfig;
+use rustls::ClientConnection;
+use rustls::CommonState;
+use rustls::Connection;
+use rustls::ServerConfig;
+use rustls::ServerConnection;
 use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, ClientConnection, CommonState, Connection, ServerConfig, ServerConnection};
-pub use stores::{Password, Store};
-pub use stream::Stream;
+pub use stores::StoreFile;
+pub use stores::StorePassword;
+pub use stream::BlockingStream;
 pub use suites::Suites;
 
 use self::revocation::Revocation;
-use self::trust::Trust;
+use self::trust::TrustVerifier;
 
 /// Every TLS connection begins with this byte, and none of our plain protocols does.
 pub const FIRST_BYTE: u8 = 0x16;
@@ -43,9 +52,9 @@ pub enum ClientAuth {
 #[derive(Clone, Default)]
 pub struct Settings {
     /// Without one, connections can only be dialled.
-    pub key_store: Option<Store>,
+    pub key_store: Option<StoreFile>,
     /// Without one, nobody is trusted.
-    pub trust_store: Option<Store>,
+    pub trust_store: Option<StoreFile>,
     pub suites: Suites,
     pub client_auth: ClientAuth,
     pub checks_server_name: bool,
@@ -61,28 +70,28 @@ pub struct Settings {
 /// How a listener uses TLS.
 #[derive(Clone, Debug)]
 pub struct TlsListenerConfig {
-    pub context: Arc<Context>,
+    pub context: Arc<TlsContext>,
     /// Port unification: the first byte says whether the caller speaks TLS.
     pub allows_plain: bool,
 }
 
 /// Starts and judges handshakes. It may wait for a disk, a name server or a revocation list, so it
 /// is not for the hot cores.
-pub struct Context {
+pub struct TlsContext {
     settings: Settings,
-    current: Mutex<(Vec<Option<Stamp>>, Configs)>,
+    current: Mutex<(Vec<Option<FileStamp>>, RustlsConfigs)>,
 }
 
 /// A file's inode, length and time of change.
-type Stamp = (u64, u64, i64, i64);
+type FileStamp = (u64, u64, i64, i64);
 
 #[derive(Clone)]
-struct Configs {
+struct RustlsConfigs {
     server: Option<Arc<ServerConfig>>,
     client: Arc<ClientConfig>,
 }
 
-impl Context {
+impl TlsContext {
     pub fn new(settings: Settings) -> anyhow::Result<Arc<Self>> {
         let current = Mutex::new((settings.stamps(), settings.load()?));
         Ok(Arc::new(Self { settings, current }))
@@ -126,7 +135,7 @@ impl Context {
         Ok(Some(subject))
     }
 
-    fn configs(&self) -> Configs {
+    fn configs(&self) -> RustlsConfigs {
         let (stamps, configs) = &mut *self.current.lock().expect("a panic ends the process");
         if let Some(changed) =
             self.settings.reloads.then(|| self.settings.stamps()).filter(|now| now != stamps)
@@ -144,26 +153,30 @@ impl Context {
     }
 }
 
-impl fmt::Debug for Context {
+impl fmt::Debug for TlsContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Context").finish_non_exhaustive()
     }
 }
 
 impl Settings {
-    fn stamps(&self) -> Vec<Option<Stamp>> {
-        let files = self.key_store.iter().chain(&self.trust_store).flat_map(Store::files);
+    fn stamps(&self) -> Vec<Option<FileStamp>> {
+        let files = self.key_store.iter().chain(&self.trust_store).flat_map(StoreFile::files);
         let stamp = |file: fs::Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
         files.map(|path| fs::metadata(path).ok().map(stamp)).collect()
     }
 
-    fn load(&self) -> anyhow::Result<Configs> {
+    fn load(&self) -> anyhow::Result<RustlsConfigs> {
         let (provider, versions) = self.suites.provider()?;
-        let trusted = self.trust_store.as_ref().map(Store::trusted).transpose()?.unwrap_or_default();
+        let trusted = self.trust_store.as_ref().map(StoreFile::trusted).transpose()?.unwrap_or_default();
         let revocation =
             self.checks_revocation.then(|| Revocation::new(self.crl_file.clone())).transpose()?;
-        let trust =
-            Trust::new(trusted, revocation, self.client_auth, provider.signature_verification_algorithms);
+        let trust = TrustVerifier::new(
+            trusted,
+            revocation,
+            self.client_auth,
+            provider.signature_verification_algorithms,
+        );
         let trust = Arc::new(trust.context("cannot use the trust store")?);
         let key = self.key_store.as_ref().map(|store| store.key(&provider)).transpose()?;
         let key = key.map(|key| Arc::new(SingleCertAndKey::from(key)));
@@ -184,6 +197,6 @@ impl Settings {
             server.send_tls13_tickets = 0;
             Arc::new(server)
         });
-        Ok(Configs { server, client: Arc::new(client) })
+        Ok(RustlsConfigs { server, client: Arc::new(client) })
     }
 }

@@ -1,8 +1,8 @@
 //! A connection whose handshake is over: bytes in, bytes out. No I/O, and nothing that waits.
 
-use std::io::{
-    BufRead, Write, {self},
-};
+use std::io;
+use std::io::BufRead;
+use std::io::Write;
 
 use rustls::Connection;
 

@@ -1,16 +1,26 @@
 //! Finding the revocation lists for a chain. webpki checks them.
 
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::Mutex;
+use std::time::Duration;
+use std::time::Instant;
 
 use ahash::HashMap;
-use anyhow::{Context as _, Result, anyhow, bail};
-use webpki::{CertRevocationList, OwnedCertRevocationList};
-use x509_parser::extensions::{DistributionPointName, GeneralName, ParsedExtension};
+use anyhow::Context as _;
+use anyhow::Result;
+use anyhow::anyhow;
+use anyhow::bail;
+use webpki::CertRevocationList;
+use webpki::OwnedCertRevocationList;
+use x509_parser::extensions::DistributionPointName;
+use x509_parser::extensions::GeneralName;
+use x509_parser::extensions::ParsedExtension;
 
-use super::stand_in::StandIn;
-use super::stores::{FILE_BYTES_MAX, read_file};
+use super::stand_in::RewrittenDer;
+use super::stores::FILE_BYTES_MAX;
+use super::stores::read_file;
 
 /// How long the answer of a web server, or its silence, stands. Java waits as long.
 const WEB_LIFETIME: Duration = Duration::from_secs(30);
@@ -19,17 +29,17 @@ const FETCH_SECONDS: u64 = 3;
 /// Places whose answers are kept. Only an authority that we trust can name one.
 const PLACES_MAX: usize = 256;
 
-pub struct List {
-    pub stand_in: StandIn,
+pub struct RevocationList {
+    pub rewritten: RewrittenDer,
     pub parsed: CertRevocationList<'static>,
 }
 
-type Lists = Vec<Arc<List>>;
+type RevocationLists = Vec<Arc<RevocationList>>;
 
 pub struct Revocation {
     file: Option<PathBuf>,
     /// Each with the end of its life.
-    answers: Mutex<HashMap<String, (Instant, Lists)>>,
+    answers: Mutex<HashMap<String, (Instant, RevocationLists)>>,
 }
 
 impl Revocation {
@@ -41,12 +51,12 @@ impl Revocation {
     }
 
     /// The chain must have been verified, or a stranger could choose what we fetch.
-    pub fn lists_for<'a>(&self, chain: impl Iterator<Item = &'a [u8]>) -> Lists {
+    pub fn lists_for<'a>(&self, chain: impl Iterator<Item = &'a [u8]>) -> RevocationLists {
         let own = self
             .file
             .iter()
             .flat_map(|path| self.ask(&path.to_string_lossy(), FILE_LIFETIME, || read_lists(path)));
-        let mut lists: Lists = own.collect();
+        let mut lists: RevocationLists = own.collect();
         for der in chain {
             let Ok((_, certificate)) = x509_parser::parse_x509_certificate(der) else { continue };
             let issuer = certificate.issuer().as_raw();
@@ -67,7 +77,12 @@ impl Revocation {
     }
 
     /// A place that fails has no lists, and a certificate without one is refused.
-    fn ask(&self, place: &str, lifetime: Duration, get: impl FnOnce() -> Result<Lists>) -> Lists {
+    fn ask(
+        &self,
+        place: &str,
+        lifetime: Duration,
+        get: impl FnOnce() -> Result<RevocationLists>,
+    ) -> RevocationLists {
         let mut answers = self.answers.lock().expect("a panic ends the process");
         answers.retain(|_, (until, _)| Instant::now() < *until);
         if let Some((_, lists)) = answers.get(place) {
@@ -92,11 +107,11 @@ fn urls<'a>(extension: &ParsedExtension<'a>) -> Vec<&'a str> {
     names.filter_map(|name| if let GeneralName::URI(url) = name { Some(*url) } else { None }).collect()
 }
 
-fn read_lists(path: &Path) -> Result<Lists> {
+fn read_lists(path: &Path) -> Result<RevocationLists> {
     parse_lists(read_file(path)?)
 }
 
-fn fetch_lists(url: &str) -> Result<Lists> {
+fn fetch_lists(url: &str) -> Result<RevocationLists> {
     if !url.starts_with("http://") {
         bail!("only http: and file: addresses are followed");
     }
@@ -105,14 +120,14 @@ fn fetch_lists(url: &str) -> Result<Lists> {
 }
 
 /// One list in DER, or any number in PEM.
-fn parse_lists(bytes: Vec<u8>) -> Result<Lists> {
+fn parse_lists(bytes: Vec<u8>) -> Result<RevocationLists> {
     let blocks = pem::parse_many(&bytes)?.into_iter().filter(|block| block.tag() == "X509 CRL");
     let blocks: Vec<_> = blocks.map(pem::Pem::into_contents).collect();
     let parse = |der: Vec<u8>| {
-        let stand_in =
-            StandIn::for_revocation_list(&der).map_err(|error| anyhow!("it is not a list: {error}"))?;
-        let parsed = OwnedCertRevocationList::from_der(&stand_in.der)?.into();
-        Ok(Arc::new(List { stand_in, parsed }))
+        let rewritten =
+            RewrittenDer::for_revocation_list(&der).map_err(|error| anyhow!("it is not a list: {error}"))?;
+        let parsed = OwnedCertRevocationList::from_der(&rewritten.der)?.into();
+        Ok(Arc::new(RevocationList { rewritten, parsed }))
     };
     if blocks.is_empty() { vec![bytes] } else { blocks }.into_iter().map(parse).collect()
 }

@@ -3,16 +3,24 @@
 //! webpki is given a copy in the form that it wants, and makes all of its checks on that. When it
 //! comes to the copy's signature, the same algorithm is run over the bytes that were really signed.
 
+use pkcs8::der::Decode;
+use pkcs8::der::Encode;
+use pkcs8::der::ErrorKind;
+use pkcs8::der::Result;
+use pkcs8::der::Tag;
+use pkcs8::der::TagNumber;
+use pkcs8::der::Tagged;
 use pkcs8::der::asn1::AnyRef;
-use pkcs8::der::{Decode, Encode, ErrorKind, Result, Tag, TagNumber, Tagged};
-use rustls::pki_types::{AlgorithmIdentifier, InvalidSignature, SignatureVerificationAlgorithm};
+use rustls::pki_types::AlgorithmIdentifier;
+use rustls::pki_types::InvalidSignature;
+use rustls::pki_types::SignatureVerificationAlgorithm;
 
 /// How an extension begins that is the basic constraints, 2.5.29.19.
 const BASIC_CONSTRAINTS: &[u8] = &[0x06, 3, 0x55, 0x1d, 19];
 /// A list of one extension: a CRL number, 2.5.29.20, of zero.
 const CRL_NUMBER_ZERO: &[u8] = &[0x30, 12, 0x30, 10, 0x06, 3, 0x55, 0x1d, 20, 0x04, 3, 0x02, 1, 0];
 
-pub struct StandIn {
+pub struct RewrittenDer {
     pub der: Vec<u8>,
     shown: Vec<u8>,
     signed: Vec<u8>,
@@ -26,7 +34,7 @@ pub fn tagged(number: u32) -> Tag {
     Tag::ContextSpecific { constructed: true, number: TagNumber(number) }
 }
 
-impl StandIn {
+impl RewrittenDer {
     /// Says version 3, and does not claim to be an authority, which a peer's own certificate may.
     pub fn for_end_entity(der: &[u8]) -> Result<Self> {
         Self::new(der, |fields| {
@@ -75,20 +83,24 @@ impl StandIn {
 }
 
 /// A signature algorithm that knows what each stand-in stands for.
-pub struct Seeing<'a> {
+pub struct OriginalBytesVerifier<'a> {
     pub algorithm: &'static dyn SignatureVerificationAlgorithm,
-    pub stand_ins: &'a [&'a StandIn],
+    pub rewritten: &'a [&'a RewrittenDer],
 }
 
-impl SignatureVerificationAlgorithm for Seeing<'_> {
+impl SignatureVerificationAlgorithm for OriginalBytesVerifier<'_> {
     fn verify_signature(
         &self,
         key: &[u8],
         message: &[u8],
         signature: &[u8],
     ) -> std::result::Result<(), InvalidSignature> {
-        let stand_in = self.stand_ins.iter().find(|stand_in| stand_in.shown == message);
-        self.algorithm.verify_signature(key, stand_in.map_or(message, |stand_in| &stand_in.signed), signature)
+        let rewritten = self.rewritten.iter().find(|rewritten| rewritten.shown == message);
+        self.algorithm.verify_signature(
+            key,
+            rewritten.map_or(message, |rewritten| &rewritten.signed),
+            signature,
+        )
     }
 
     fn public_key_alg_id(&self) -> AlgorithmIdentifier {
@@ -100,7 +112,7 @@ impl SignatureVerificationAlgorithm for Seeing<'_> {
     }
 }
 
-impl std::fmt::Debug for Seeing<'_> {
+impl std::fmt::Debug for OriginalBytesVerifier<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.algorithm.fmt(f)
     }

@@ -2,36 +2,47 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12Archive, Pkcs12ImportPolicy};
+use anyhow::Context as _;
+use anyhow::Result;
+use anyhow::anyhow;
+use anyhow::bail;
+use anyhow::ensure;
+use p12_keystore::KeyStore;
+use p12_keystore::KeyStoreEntry;
+use p12_keystore::Pkcs12Archive;
+use p12_keystore::Pkcs12ImportPolicy;
 use pkcs8::ObjectIdentifier;
-use pkcs8::der::{Encode, Tag};
+use pkcs8::der::Encode;
+use pkcs8::der::Tag;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::CertifiedKey;
 use x509_parser::parse_x509_certificate;
 
-use super::stand_in::{element, tagged};
+use super::stand_in::element;
+use super::stand_in::tagged;
 
 pub(super) const FILE_BYTES_MAX: u64 = 32 << 20;
 const WRONG_PASSWORD: &str = "the password is wrong, or the file is damaged";
 
 #[derive(Clone)]
-pub enum Password {
+pub enum StorePassword {
     Text(String),
     InFile(PathBuf),
 }
 
 #[derive(Clone)]
-pub struct Store {
+pub struct StoreFile {
     pub path: PathBuf,
-    pub password: Password,
+    pub password: StorePassword,
 }
 
 #[derive(Default)]
-struct Contents {
+struct StoreContents {
     /// Each with its chain, which begins with its own certificate.
     keys: Vec<(Vec<u8>, Vec<Vec<u8>>)>,
     trusted: Vec<Vec<u8>>,
@@ -44,7 +55,7 @@ pub(super) fn read_file(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-impl Password {
+impl StorePassword {
     fn text(&self) -> Result<String> {
         match self {
             Self::Text(text) => Ok(text.clone()),
@@ -57,9 +68,9 @@ impl Password {
     }
 }
 
-impl Store {
+impl StoreFile {
     pub(super) fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        let password = if let Password::InFile(path) = &self.password { Some(path) } else { None };
+        let password = if let StorePassword::InFile(path) = &self.password { Some(path) } else { None };
         [&self.path].into_iter().chain(password)
     }
 
@@ -83,7 +94,7 @@ impl Store {
     }
 
     /// The content tells the format: keytool writes PKCS12 into files named `.jks`, and Java reads them.
-    fn read(&self, wants_keys: bool) -> Result<Contents> {
+    fn read(&self, wants_keys: bool) -> Result<StoreContents> {
         let (bytes, password) = (read_file(&self.path)?, self.password.text()?);
         match bytes[..] {
             [0xfe, 0xed, 0xfe, 0xed, ..] => read_jks(&bytes, &password, wants_keys),
@@ -110,7 +121,7 @@ fn certify(key: Vec<u8>, chain: Vec<Vec<u8>>, provider: &CryptoProvider) -> Resu
     Ok((CertifiedKey::new(chain, key), is_current))
 }
 
-fn read_jks(bytes: &[u8], password: &str, wants_keys: bool) -> Result<Contents> {
+fn read_jks(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreContents> {
     let password: Vec<u8> = password.encode_utf16().flat_map(u16::to_be_bytes).collect();
     // The digest comes first because the decoder believes any length that it reads.
     let (mut body, mut digest) = bytes.split_at(bytes.len().saturating_sub(20));
@@ -120,7 +131,7 @@ fn read_jks(bytes: &[u8], password: &str, wants_keys: bool) -> Result<Contents> 
 
     let mut decoder = jks::decoder::Decoder::new(&mut body);
     let (_magic, version, count) = (decoder.read_u32()?, decoder.read_u32()?, decoder.read_u32()?);
-    let mut contents = Contents::default();
+    let mut contents = StoreContents::default();
     for _ in 0..count {
         match decoder.read_entry(version)?.1 {
             jks::Entry::TrustedCertificate(entry) => contents.trusted.push(entry.certificate.content),
@@ -137,9 +148,9 @@ fn read_jks(bytes: &[u8], password: &str, wants_keys: bool) -> Result<Contents> 
     Ok(contents)
 }
 
-fn read_pkcs12(bytes: &[u8], password: &str, wants_keys: bool) -> Result<Contents> {
+fn read_pkcs12(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreContents> {
     let explain = |error| anyhow!("{WRONG_PASSWORD} or not PKCS12 ({error})");
-    let mut contents = Contents::default();
+    let mut contents = StoreContents::default();
     if wants_keys {
         for (_, entry) in
             KeyStore::from_pkcs12(bytes, password, Pkcs12ImportPolicy::Strict).map_err(explain)?.entries()
@@ -158,7 +169,7 @@ fn read_pkcs12(bytes: &[u8], password: &str, wants_keys: bool) -> Result<Content
     Ok(contents)
 }
 
-fn read_pem(bytes: &[u8], password: &str, wants_keys: bool) -> Result<Contents> {
+fn read_pem(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreContents> {
     // The parser's own message may quote a piece of the key.
     let blocks = pem::parse_many(bytes).ok().context("a PEM block in it is damaged")?;
     ensure!(!blocks.is_empty(), "it is not JKS, PKCS12 or PEM");
@@ -176,7 +187,7 @@ fn read_pem(bytes: &[u8], password: &str, wants_keys: bool) -> Result<Contents> 
         };
         keys.push((key, trusted.clone()));
     }
-    Ok(Contents { keys, trusted })
+    Ok(StoreContents { keys, trusted })
 }
 
 /// Reads the key as the one bag of a PKCS12 file, since only that reader knows both PBES2 and the

@@ -1,55 +1,62 @@
 //! A blocking connection, with or without TLS, for threads that may wait.
 
-use std::io::{
-    ErrorKind, Read, Write, {self},
-};
+use std::io;
+use std::io::ErrorKind;
+use std::io::Read;
+use std::io::Write;
 use std::net::TcpStream;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::time::Instant;
 
 use rustls::Connection;
 
-use super::{Context, FIRST_BYTE, Records, TlsListenerConfig};
+use super::FIRST_BYTE;
+use super::Records;
+use super::TlsContext;
+use super::TlsListenerConfig;
 
 /// It reads no further ahead than TLS must, so it can be taken apart between any two messages.
 #[derive(Debug)]
-pub struct Stream {
-    socket: Timed,
+pub struct BlockingStream {
+    socket: DeadlineSocket,
     tls: Option<Box<Records>>,
 }
 
 #[derive(Debug)]
-struct Timed {
+struct DeadlineSocket {
     socket: TcpStream,
     /// Without one, the socket's own timeouts apply.
     deadline: Option<Instant>,
 }
 
-impl Stream {
+impl BlockingStream {
     /// Everything fails once the deadline has passed, however the bytes trickle.
     pub fn new(socket: TcpStream, deadline: Option<Instant>) -> Self {
-        Self { socket: Timed { socket, deadline }, tls: None }
+        Self { socket: DeadlineSocket { socket, deadline }, tls: None }
     }
 
     /// Shakes hands as the side that called `host`.
-    pub fn dial_tls(&mut self, context: &Context, host: &str) -> io::Result<()> {
+    pub fn dial_tls(&mut self, context: &TlsContext, host: &str) -> io::Result<()> {
         let connection = context.dial(host, self.socket().peer_addr()?.ip())?;
         self.shake_hands(context, connection, Some(host))
     }
 
     /// Shakes hands as the side that was called, unless the gate lets a plain caller through.
-    pub fn accept_tls(&mut self, gate: &TlsListenerConfig) -> io::Result<()> {
+    pub fn accept_tls(&mut self, listener: &TlsListenerConfig) -> io::Result<()> {
         let mut first = [0];
         match self.socket.within(|socket| socket.peek(&mut first))? {
             0 => Err(ErrorKind::UnexpectedEof.into()),
-            _ if first == [FIRST_BYTE] => self.shake_hands(&gate.context, gate.context.accept()?, None),
-            _ if gate.allows_plain => Ok(()),
+            _ if first == [FIRST_BYTE] => {
+                self.shake_hands(&listener.context, listener.context.accept()?, None)
+            }
+            _ if listener.allows_plain => Ok(()),
             _ => Err(io::Error::new(ErrorKind::InvalidData, "it does not speak TLS")),
         }
     }
 
     fn shake_hands(
         &mut self,
-        context: &Context,
+        context: &TlsContext,
         mut connection: Connection,
         dialled: Option<&str>,
     ) -> io::Result<()> {
@@ -70,7 +77,7 @@ impl Stream {
 
     /// What TLS has read ahead comes out of the first [`Records::open`].
     pub fn into_parts(self) -> io::Result<(TcpStream, Option<Box<Records>>)> {
-        let Timed { socket, deadline } = self.socket;
+        let DeadlineSocket { socket, deadline } = self.socket;
         if deadline.is_some() {
             socket.set_read_timeout(None)?;
             socket.set_write_timeout(None)?;
@@ -79,7 +86,7 @@ impl Stream {
     }
 }
 
-impl Read for Stream {
+impl Read for BlockingStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Some(tls) = &mut self.tls else { return self.socket.read(buffer) };
         loop {
@@ -97,7 +104,7 @@ impl Read for Stream {
     }
 }
 
-impl Write for Stream {
+impl Write for BlockingStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Some(tls) = &mut self.tls else { return self.socket.write(bytes) };
         let (plain, mut cipher) = (&bytes[..bytes.len().min(64 << 10)], Vec::new());
@@ -110,7 +117,7 @@ impl Write for Stream {
     }
 }
 
-impl Timed {
+impl DeadlineSocket {
     fn within(&mut self, call: impl FnOnce(&mut TcpStream) -> io::Result<usize>) -> io::Result<usize> {
         if let Some(deadline) = self.deadline {
             let left = deadline.saturating_duration_since(Instant::now());
@@ -126,13 +133,13 @@ impl Timed {
     }
 }
 
-impl Read for Timed {
+impl Read for DeadlineSocket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.within(|socket| socket.read(buffer))
     }
 }
 
-impl Write for Timed {
+impl Write for DeadlineSocket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.within(|socket| socket.write(bytes))
     }

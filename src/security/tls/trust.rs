@@ -3,28 +3,42 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{
-    WebPkiSupportedAlgorithms, {self},
-};
-use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, TrustAnchor, UnixTime};
-use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme,
-};
-use webpki::{EndEntityCert, ExpirationPolicy, KeyUsage, RevocationOptionsBuilder};
+use rustls::CertificateError;
+use rustls::DigitallySignedStruct;
+use rustls::DistinguishedName;
+use rustls::Error;
+use rustls::OtherError;
+use rustls::SignatureScheme;
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::client::danger::ServerCertVerified;
+use rustls::client::danger::ServerCertVerifier;
+use rustls::crypto;
+use rustls::crypto::WebPkiSupportedAlgorithms;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::ServerName;
+use rustls::pki_types::SignatureVerificationAlgorithm;
+use rustls::pki_types::TrustAnchor;
+use rustls::pki_types::UnixTime;
+use rustls::server::danger::ClientCertVerified;
+use rustls::server::danger::ClientCertVerifier;
+use webpki::EndEntityCert;
+use webpki::ExpirationPolicy;
+use webpki::KeyUsage;
+use webpki::RevocationOptionsBuilder;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::parse_x509_certificate;
 use x509_parser::x509::X509Version;
 
 use super::ClientAuth;
-use super::revocation::{List, Revocation};
-use super::stand_in::{Seeing, StandIn};
+use super::revocation::Revocation;
+use super::revocation::RevocationList;
+use super::stand_in::OriginalBytesVerifier;
+use super::stand_in::RewrittenDer;
 
 /// The issuers that we name to a client. Java refuses a handshake message above 32 KiB.
 const HINT_BYTES_MAX: usize = 24 << 10;
 
-pub struct Trust {
+pub struct TrustVerifier {
     /// Each is trusted as a peer's own certificate.
     certificates: Vec<CertificateDer<'static>>,
     /// Those of them that may sign others.
@@ -36,12 +50,12 @@ pub struct Trust {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum TlsSide {
     Client,
     Server,
 }
 
-impl Trust {
+impl TrustVerifier {
     pub fn new(
         certificates: Vec<CertificateDer<'static>>,
         revocation: Option<Revocation>,
@@ -69,21 +83,21 @@ impl Trust {
         &self,
         own: &CertificateDer<'_>,
         others: &[CertificateDer<'_>],
-        role: Role,
+        role: TlsSide,
         now: UnixTime,
     ) -> Result<(), Error> {
         let (_, certificate) = parse_x509_certificate(own).map_err(|_| CertificateError::BadEncoding)?;
         if self.certificates.iter().any(|trusted| trusted[..] == own[..]) {
             return Ok(check_trusted(&certificate, role, now)?);
         }
-        let stand_in = stand_in(own)?;
-        let chain = self.find_chain(&stand_in, others, role, now, &[]).map_err(refusal)?;
+        let rewritten = rewrite(own)?;
+        let chain = self.find_chain(&rewritten, others, role, now, &[]).map_err(refusal)?;
         if let Some(revocation) = &self.revocation {
             let lists = revocation.lists_for([&own[..]].into_iter().chain(chain.iter().map(|der| &der[..])));
             if lists.is_empty() {
                 return Err(CertificateError::UnknownRevocationStatus.into());
             }
-            self.find_chain(&stand_in, &chain, role, now, &lists).map_err(refusal)?;
+            self.find_chain(&rewritten, &chain, role, now, &lists).map_err(refusal)?;
         }
         Ok(())
     }
@@ -92,22 +106,26 @@ impl Trust {
     /// certificate needs a current one from its issuer.
     fn find_chain(
         &self,
-        own: &StandIn,
+        own: &RewrittenDer,
         others: &[CertificateDer<'_>],
-        role: Role,
+        role: TlsSide,
         now: UnixTime,
-        lists: &[Arc<List>],
+        lists: &[Arc<RevocationList>],
     ) -> Result<Vec<CertificateDer<'static>>, webpki::Error> {
-        let stand_ins: &Vec<_> = &lists.iter().map(|list| &list.stand_in).chain([own]).collect();
-        let seeing: Vec<_> =
-            self.algorithms.all.iter().map(|&algorithm| Seeing { algorithm, stand_ins }).collect();
+        let rewritten: &Vec<_> = &lists.iter().map(|list| &list.rewritten).chain([own]).collect();
+        let verifiers: Vec<_> = self
+            .algorithms
+            .all
+            .iter()
+            .map(|&algorithm| OriginalBytesVerifier { algorithm, rewritten })
+            .collect();
         let algorithms: Vec<_> =
-            seeing.iter().map(|one| one as &dyn SignatureVerificationAlgorithm).collect();
+            verifiers.iter().map(|one| one as &dyn SignatureVerificationAlgorithm).collect();
         let lists: Vec<_> = lists.iter().map(|list| &list.parsed).collect();
         let revocation = RevocationOptionsBuilder::new(&lists).ok();
         let revocation =
             revocation.map(|options| options.with_expiration_policy(ExpirationPolicy::Enforce).build());
-        let usage = if role == Role::Client { KeyUsage::client_auth() } else { KeyUsage::server_auth() };
+        let usage = if role == TlsSide::Client { KeyUsage::client_auth() } else { KeyUsage::server_auth() };
         let der = CertificateDer::from(&own.der[..]);
         let own = EndEntityCert::try_from(&der)?;
         let path =
@@ -119,7 +137,7 @@ impl Trust {
 /// All that can still be wrong with a certificate that is itself in the trust store.
 fn check_trusted(
     certificate: &X509Certificate<'_>,
-    role: Role,
+    role: TlsSide,
     now: UnixTime,
 ) -> Result<(), CertificateError> {
     let (validity, now) = (certificate.validity(), now.as_secs() as i64);
@@ -130,7 +148,7 @@ fn check_trusted(
     } else if now > validity.not_after.timestamp() {
         Err(CertificateError::Expired)
     } else if usage.is_some_and(|usage| {
-        !(usage.any || if role == Role::Client { usage.client_auth } else { usage.server_auth })
+        !(usage.any || if role == TlsSide::Client { usage.client_auth } else { usage.server_auth })
     }) {
         Err(CertificateError::InvalidPurpose)
     } else {
@@ -138,8 +156,8 @@ fn check_trusted(
     }
 }
 
-fn stand_in(der: &[u8]) -> Result<StandIn, CertificateError> {
-    StandIn::for_end_entity(der).map_err(|_| CertificateError::BadEncoding)
+fn rewrite(der: &[u8]) -> Result<RewrittenDer, CertificateError> {
+    RewrittenDer::for_end_entity(der).map_err(|_| CertificateError::BadEncoding)
 }
 
 /// The kind decides which alert the other side is sent.
@@ -166,7 +184,7 @@ macro_rules! verify_signatures {
             own: &CertificateDer<'_>,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            crypto::verify_tls12_signature(message, &stand_in(own)?.der.into(), signed, &self.algorithms)
+            crypto::verify_tls12_signature(message, &rewrite(own)?.der.into(), signed, &self.algorithms)
         }
 
         fn verify_tls13_signature(
@@ -175,7 +193,7 @@ macro_rules! verify_signatures {
             own: &CertificateDer<'_>,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            crypto::verify_tls13_signature(message, &stand_in(own)?.der.into(), signed, &self.algorithms)
+            crypto::verify_tls13_signature(message, &rewrite(own)?.der.into(), signed, &self.algorithms)
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -184,7 +202,7 @@ macro_rules! verify_signatures {
     };
 }
 
-impl ClientCertVerifier for Trust {
+impl ClientCertVerifier for TrustVerifier {
     verify_signatures!();
 
     fn offer_client_auth(&self) -> bool {
@@ -205,11 +223,11 @@ impl ClientCertVerifier for Trust {
         others: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.verify(own, others, Role::Client, now).map(|()| ClientCertVerified::assertion())
+        self.verify(own, others, TlsSide::Client, now).map(|()| ClientCertVerified::assertion())
     }
 }
 
-impl ServerCertVerifier for Trust {
+impl ServerCertVerifier for TrustVerifier {
     verify_signatures!();
 
     fn verify_server_cert(
@@ -220,11 +238,11 @@ impl ServerCertVerifier for Trust {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.verify(own, others, Role::Server, now).map(|()| ServerCertVerified::assertion())
+        self.verify(own, others, TlsSide::Server, now).map(|()| ServerCertVerified::assertion())
     }
 }
 
-impl fmt::Debug for Trust {
+impl fmt::Debug for TrustVerifier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Trust").finish_non_exhaustive()
     }

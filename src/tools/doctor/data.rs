@@ -3,17 +3,19 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use state::tree::{Lifetime, Tree};
-use storage::{
-    Examined, LoadedHistory, {self},
-};
+use state::tree::Lifetime;
+use state::tree::Tree;
+use storage;
+use storage::Examined;
+use storage::LoadedHistory;
 
-use super::{Diagnosis, Level};
+use super::Diagnosis;
+use super::Severity;
 use crate::config::Config;
 use crate::disk::RealDisk;
 use crate::tools::progress;
 
-pub(super) fn check(config: &Config, found: &mut Diagnosis) {
+pub(super) fn check(config: &Config, diagnosis: &mut Diagnosis) {
     let _spinner = progress::spinner("loading the data");
     match storage::examine(Arc::new(RealDisk), config.storage.clone()) {
         Ok(Examined { loss: Some(loss), .. }) => {
@@ -22,14 +24,14 @@ pub(super) fn check(config: &Config, found: &mut Diagnosis) {
                  only missing, put it back first",
                 loss.cause
             );
-            found.add(Level::Problem, "data", text);
+            diagnosis.add(Severity::Problem, "data", text);
         }
         Ok(Examined { history, .. }) if history.is_empty() => {
-            found.add(Level::Ok, "data", "there is none yet, so the server would start empty")
+            diagnosis.add(Severity::Ok, "data", "there is none yet, so the server would start empty")
         }
         Ok(Examined { history: LoadedHistory { tree, digest_mismatches, .. }, .. }) => {
-            found.add(
-                Level::Ok,
+            diagnosis.add(
+                Severity::Ok,
                 "data",
                 format!("{} znodes load, up to zxid {}", tree.descendant_count("/") + 1, tree.zxid()),
             );
@@ -37,13 +39,13 @@ pub(super) fn check(config: &Config, found: &mut Diagnosis) {
                 let text = format!(
                     "{digest_mismatches} digests do not match the tree; compare this member with the others"
                 );
-                found.add(Level::Advice, "data", text);
+                diagnosis.add(Severity::Advice, "data", text);
             }
-            check_znodes(config, &tree, found);
+            check_znodes(config, &tree, diagnosis);
         }
         Err(error) => {
-            found.add(
-                Level::Problem,
+            diagnosis.add(
+                Severity::Problem,
                 "data",
                 format!("{error}. If a server is writing these files, stop it and look again"),
             );
@@ -51,11 +53,11 @@ pub(super) fn check(config: &Config, found: &mut Diagnosis) {
     }
 }
 
-fn check_znodes(config: &Config, tree: &Tree, found: &mut Diagnosis) {
+fn check_znodes(config: &Config, tree: &Tree, diagnosis: &mut Diagnosis) {
     let has_lost_ttl = |lifetime| matches!(lifetime, Lifetime::Ephemeral(owner) if Lifetime::has_ttl_mark(owner.0) && tree.session_timeout(owner).is_none());
     if let Some(node) = tree.subtree("/").find(|node| has_lost_ttl(node.lifetime())) {
-        found.add(
-            Level::Problem,
+        diagnosis.add(
+            Severity::Problem,
             "data",
             format!("there are TTL znodes, such as {:?}; set extendedTypesEnabled=true", node.path()),
         );
@@ -66,14 +68,14 @@ fn check_znodes(config: &Config, tree: &Tree, found: &mut Diagnosis) {
             node.path(),
             node.data_len()
         );
-        found.add(Level::Advice, "data", text);
+        diagnosis.add(Severity::Advice, "data", text);
     }
     let entries = tree.subtree("/").flat_map(|node| tree.acl_of(node));
     let mut schemes: BTreeSet<&str> = entries.map(|entry| &*entry.who.scheme).collect();
     schemes.retain(|scheme| *scheme != "world" && !config.policy.is_registered(scheme));
     if !schemes.is_empty() {
-        found.add(
-            Level::Advice,
+        diagnosis.add(
+            Severity::Advice,
             "data",
             format!("ACLs name the schemes {schemes:?}, in which no client could prove an identity"),
         );

@@ -3,28 +3,29 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Diagnosis, Level};
-use crate::admin::Summary;
+use super::Diagnosis;
+use super::Severity;
+use crate::admin::ServerSummary;
 use crate::tools::control;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) fn check(data_dir: &Path, found: &mut Diagnosis) {
-    let asked = control::reach(data_dir).and_then(|server| server.map(|it| it.summary(PATIENCE)).transpose());
+pub(super) fn check(data_dir: &Path, diagnosis: &mut Diagnosis) {
+    let asked = control::reach(data_dir).and_then(|server| server.map(|it| it.summary(TIMEOUT)).transpose());
     let (level, text) = match asked {
         Ok(None) => return,
-        Ok(Some(summary)) => judge(summary),
-        Err(error) => (Level::Unknown, format!("{error:#}")),
+        Ok(Some(summary)) => assess(summary),
+        Err(error) => (Severity::Unknown, format!("{error:#}")),
     };
-    found.add(level, "server", text);
+    diagnosis.add(level, "server", text);
 }
 
-fn judge(summary: Summary) -> (Level, String) {
+fn assess(summary: ServerSummary) -> (Severity, String) {
     match (summary.trouble, summary.serving) {
-        (Some(trouble), _) => (Level::Problem, trouble),
-        (None, Some(serving)) => (Level::Ok, format!("it is running, and its mode is {}", serving.mode)),
+        (Some(trouble), _) => (Severity::Problem, trouble),
+        (None, Some(serving)) => (Severity::Ok, format!("it is running, and its mode is {}", serving.mode)),
         (None, None) => (
-            Level::Advice,
+            Severity::Advice,
             "it is running, but has no leader; `ringkeeper status` shows who is missing".into(),
         ),
     }
@@ -36,8 +37,8 @@ mod tests {
 
     #[test]
     fn trouble_is_a_problem_and_a_missing_quorum_is_not() {
-        let troubled = Summary { trouble: Some("run this".into()), ..Summary::default() };
-        assert_eq!(judge(troubled), (Level::Problem, "run this".into()));
-        assert_eq!(judge(Summary::default()).0, Level::Advice);
+        let troubled = ServerSummary { trouble: Some("run this".into()), ..ServerSummary::default() };
+        assert_eq!(assess(troubled), (Severity::Problem, "run this".into()));
+        assert_eq!(assess(ServerSummary::default()).0, Severity::Advice);
     }
 }

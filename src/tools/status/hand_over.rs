@@ -1,65 +1,74 @@
 //! Making the leader give way, and waiting for the next.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::ensure;
 use proto::membership::Membership;
 
-use super::{Row, Status, Survey};
+use super::EnsembleStatus;
+use super::MemberRow;
+use super::StatusQuery;
 use crate::client::Host;
-use crate::tools::http::{
-    Admin, {self},
-};
+use crate::tools::http;
+use crate::tools::http::AdminClient;
 use crate::tools::progress;
 
 const USUAL_ADMIN_PORT: u16 = 8080;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const REFUSED: &str = "the leader did not hand over";
 
 /// Gives the status once another member leads. `control` is used if its server is the leader.
 pub fn hand_over(
-    survey: &Survey<'_>,
+    query: &StatusQuery<'_>,
     successor: Option<i64>,
     admin_url: Option<&str>,
-    control: Option<&Admin>,
-) -> Result<Status> {
-    let before = survey.take();
+    control: Option<&AdminClient>,
+) -> Result<EnsembleStatus> {
+    let before = query.ask_all();
     let leader = before.leader().context("no member is known to lead; `ringkeeper status` says why")?;
     if successor.is_some() && successor == leader.id {
         return Ok(before);
     }
     let command = successor.map_or("hand_over".into(), |id| format!("hand_over?to={id}"));
-    let is_leader = |local: &&Admin| {
-        local.summary(survey.patience).is_ok_and(|summary| {
+    let is_leader = |local: &&AdminClient| {
+        local.summary(query.timeout).is_ok_and(|summary| {
             summary.id == leader.id && Membership::parse(&summary.membership).ok() == before.membership
         })
     };
     match control.filter(|_| admin_url.is_none()).filter(is_leader) {
         Some(local) => local.post(&command).context(REFUSED)?,
-        None => admin_port(survey, leader, admin_url)?.post(&command).context(REFUSED)?,
+        None => admin_port(query, leader, admin_url)?.post(&command).context(REFUSED)?,
     };
-    await_successor(survey, &before, leader, successor)
+    await_successor(query, &before, leader, successor)
 }
 
-fn admin_port(survey: &Survey<'_>, leader: &Row, url: Option<&str>) -> Result<Admin> {
-    let login = &survey.client.login;
+fn admin_port(query: &StatusQuery<'_>, leader: &MemberRow, url: Option<&str>) -> Result<AdminClient> {
+    let login = &query.client.login;
     if let Some(url) = url {
-        return Admin::new(url, login);
+        return AdminClient::new(url, login);
     }
     let advice = format!("{} leads; run this on its machine, or give --auth and --admin", leader.name());
     // Whoever relies on the control socket is better told where to go than refused by a port.
-    ensure!(survey.local.is_none() || login.auth.is_some() || login.sasl.is_some(), advice);
+    ensure!(query.local.is_none() || login.auth.is_some() || login.sasl.is_some(), advice);
     let host = Host { name: leader.host.clone().context(advice)?.name, port: USUAL_ADMIN_PORT };
     let scheme = if login.tls.is_some() { "https" } else { "http" };
-    Admin::new(&http::parse_url(&format!("{scheme}://{host}")).map_err(anyhow::Error::msg)?, login)
+    AdminClient::new(&http::parse_url(&format!("{scheme}://{host}")).map_err(anyhow::Error::msg)?, login)
 }
 
-fn await_successor(survey: &Survey<'_>, before: &Status, old: &Row, wanted: Option<i64>) -> Result<Status> {
-    let (deadline, _spinner) = (Instant::now() + PATIENCE, progress::spinner("waiting for the new leader"));
+fn await_successor(
+    query: &StatusQuery<'_>,
+    before: &EnsembleStatus,
+    old: &MemberRow,
+    wanted: Option<i64>,
+) -> Result<EnsembleStatus> {
+    let (deadline, _spinner) = (Instant::now() + TIMEOUT, progress::spinner("waiting for the new leader"));
     loop {
-        let (now, is_late) = (survey.take(), Instant::now() > deadline);
+        let (now, is_late) = (query.ask_all(), Instant::now() > deadline);
         // A server that was asked for its id a moment too early is listed twice.
         let has_settled = now.serving() >= before.serving() && now.members.len() <= before.members.len();
         match now.leader().filter(|new| new.address != old.address) {
@@ -68,7 +77,7 @@ fn await_successor(survey: &Survey<'_>, before: &Status, old: &Row, wanted: Opti
                 ensure!(wanted.is_none_or(|id| Some(id) == new.id), wrong);
                 return Ok(now);
             }
-            _ => ensure!(!is_late, "the leader agreed, but no other member was seen to lead in {PATIENCE:?}"),
+            _ => ensure!(!is_late, "the leader agreed, but no other member was seen to lead in {TIMEOUT:?}"),
         }
         thread::sleep(POLL_INTERVAL);
     }

@@ -5,30 +5,37 @@ mod hand_over;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::IpAddr;
+use std::thread;
 use std::time::Duration;
-use std::{fmt, thread};
 
 use anyhow::Result;
 use proto::Zxid;
-use proto::membership::{Member, Membership};
+use proto::membership::Member;
+use proto::membership::Membership;
 use state::tree::path::CONFIG;
 
 pub use self::hand_over::hand_over;
-use super::http::Admin;
+use super::http::AdminClient;
 use super::text;
-use crate::admin::{Summary, TROUBLE_PREFIX, TROUBLE_WORD};
-use crate::client::{Client, Host, Options, Session};
+use crate::admin::ServerSummary;
+use crate::admin::TROUBLE_PREFIX;
+use crate::admin::TROUBLE_WORD;
+use crate::client::ClientSession;
+use crate::client::ConnectOptions;
+use crate::client::Host;
+use crate::client::ZkClient;
 
 /// Members are asked this many at a time.
 const MAX_THREADS: usize = 64;
 
-pub struct Survey<'a> {
-    pub client: &'a Options,
+pub struct StatusQuery<'a> {
+    pub client: &'a ConnectOptions,
     /// Where to start: these client ports, and the control socket of a server on this machine.
     pub hosts: Vec<Host>,
-    pub local: Option<&'a Admin>,
-    pub patience: Duration,
+    pub local: Option<&'a AdminClient>,
+    pub timeout: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
@@ -40,9 +47,9 @@ pub enum Health {
 }
 
 #[derive(serde::Serialize)]
-pub struct Status {
+pub struct EnsembleStatus {
     pub health: Health,
-    members: Vec<Row>,
+    members: Vec<MemberRow>,
     /// Each member's trouble, and what could not be learnt.
     notes: Vec<String>,
     #[serde(skip)]
@@ -50,7 +57,7 @@ pub struct Status {
 }
 
 #[derive(Clone, Default, serde::Serialize)]
-struct Row {
+struct MemberRow {
     id: Option<i64>,
     address: Option<String>,
     #[serde(skip)]
@@ -74,11 +81,11 @@ struct Row {
 }
 
 /// A server that the user named, and what it knows.
-struct Seed {
+struct EntryPoint {
     /// `None` for a local server with no client port that this command could use.
     host: Option<Host>,
     /// What the control socket said.
-    row: Option<Row>,
+    row: Option<MemberRow>,
     id: Option<i64>,
     membership: Result<Option<Membership>, String>,
 }
@@ -104,23 +111,23 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> 
     items.chunks(MAX_THREADS).flat_map(batch).collect()
 }
 
-impl Survey<'_> {
-    pub fn take(&self) -> Status {
-        let mut seeds = Vec::from_iter(self.local.map(|local| self.ask_local(local)));
-        seeds.extend(in_parallel(&self.hosts, |host| self.sound_out(host)));
-        let known = seeds.iter().filter_map(|seed| seed.membership.as_ref().ok()?.as_ref());
+impl StatusQuery<'_> {
+    pub fn ask_all(&self) -> EnsembleStatus {
+        let mut entries = Vec::from_iter(self.local.map(|local| self.ask_local(local)));
+        entries.extend(in_parallel(&self.hosts, |host| self.ask_for_members(host)));
+        let known = entries.iter().filter_map(|entry| entry.membership.as_ref().ok()?.as_ref());
         let membership = known.max_by_key(|membership| membership.version);
         let members: Vec<&Member> = membership.iter().flat_map(|membership| membership.members()).collect();
-        let mut rows = in_parallel(&members, |member| self.examine_member(member, &members, &seeds));
-        let is_listed = |seed: &&Seed| {
+        let mut rows = in_parallel(&members, |member| self.examine_member(member, &members, &entries));
+        let is_listed = |entry: &&EntryPoint| {
             rows.iter().any(|row| {
-                seed.host.is_some() && row.host == seed.host || seed.id.is_some() && row.id == seed.id
+                entry.host.is_some() && row.host == entry.host || entry.id.is_some() && row.id == entry.id
             })
         };
-        let others: Vec<&Seed> = seeds.iter().filter(|seed| !is_listed(seed)).collect();
-        rows.extend(in_parallel(&others, |seed| {
-            let mut row = self.examine_seed(seed);
-            if let Err(reason) = &seed.membership
+        let others: Vec<&EntryPoint> = entries.iter().filter(|entry| !is_listed(entry)).collect();
+        rows.extend(in_parallel(&others, |entry| {
+            let mut row = self.examine_entry(entry);
+            if let Err(reason) = &entry.membership
                 && row.state != "standalone"
                 && membership.is_none()
             {
@@ -128,22 +135,25 @@ impl Survey<'_> {
             }
             row
         }));
-        Status { membership: membership.cloned(), ..Status::new(rows, membership.is_some()) }
+        EnsembleStatus { membership: membership.cloned(), ..EnsembleStatus::new(rows, membership.is_some()) }
     }
 
-    pub fn take_given(&self) -> Status {
+    pub fn ask_given_only(&self) -> EnsembleStatus {
         let mut rows = Vec::from_iter(self.local.and_then(|local| self.ask_local(local).row));
         rows.extend(in_parallel(&self.hosts, |host| self.examine(host)));
-        Status::new(rows, true)
+        EnsembleStatus::new(rows, true)
     }
 
-    fn ask_local(&self, local: &Admin) -> Seed {
-        let summary = match local.summary(self.patience) {
+    fn ask_local(&self, local: &AdminClient) -> EntryPoint {
+        let summary = match local.summary(self.timeout) {
             Ok(summary) => summary,
             Err(error) => {
-                let row =
-                    Row { state: "unreachable".into(), notes: vec![format!("{error:#}")], ..Row::default() };
-                return Seed {
+                let row = MemberRow {
+                    state: "unreachable".into(),
+                    notes: vec![format!("{error:#}")],
+                    ..MemberRow::default()
+                };
+                return EntryPoint {
                     host: None,
                     id: None,
                     membership: Err("it does not answer".into()),
@@ -156,12 +166,12 @@ impl Survey<'_> {
         let members = membership.iter().flatten().flat_map(Membership::members);
         let own = members.into_iter().find(|member| Some(member.id.0) == summary.id);
         let name = own.map_or("localhost", |own| &own.addresses[0].quorum.host);
-        let row = Row::of_summary(self.local_host(&summary, name), summary);
-        Seed { host: row.host.clone(), id: row.id, membership, row: Some(row) }
+        let row = MemberRow::of_summary(self.local_host(&summary, name), summary);
+        EntryPoint { host: row.host.clone(), id: row.id, membership, row: Some(row) }
     }
 
     /// The client port that this command would use. `name` stands in for a wildcard address.
-    fn local_host(&self, summary: &Summary, name: &str) -> Option<Host> {
+    fn local_host(&self, summary: &ServerSummary, name: &str) -> Option<Host> {
         if self.client.tls().is_some() {
             return summary.secure_port.map(|port| Host { name: name.into(), port });
         }
@@ -170,11 +180,11 @@ impl Survey<'_> {
         Some(if is_wildcard { Host { name: name.into(), ..host } } else { host })
     }
 
-    fn sound_out(&self, host: &Host) -> Seed {
-        let answer = match self.client.ask(host, "conf", self.patience) {
+    fn ask_for_members(&self, host: &Host) -> EntryPoint {
+        let answer = match self.client.ask(host, "conf", self.timeout) {
             Ok(answer) => answer,
             Err(_) => {
-                return Seed {
+                return EntryPoint {
                     host: Some(host.clone()),
                     row: None,
                     id: None,
@@ -195,13 +205,13 @@ impl Survey<'_> {
                 (None, Err(format!("`conf` is not answered, and {CONFIG} cannot be read: {error}")))
             }
         };
-        Seed { host: Some(host.clone()), row: None, id, membership }
+        EntryPoint { host: Some(host.clone()), row: None, id, membership }
     }
 
     /// Gives the server's id too, of which a session's first byte is the last.
     fn read_config_znode(&self, host: &Host) -> Result<(i64, String)> {
         let options = self.client.with_servers(host.clone().into());
-        let mut client = Client::connect(&options, 0, &Session::request(self.patience), self.patience)?;
+        let mut client = ZkClient::connect(&options, 0, &ClientSession::request(self.timeout), self.timeout)?;
         let (low_byte, read) = (client.session().id.0 >> 56 & 0xFF, client.get(CONFIG, false));
         client.close()?;
         let members = String::from_utf8_lossy(&read?.0.unwrap_or_default()).into_owned();
@@ -214,9 +224,9 @@ impl Survey<'_> {
         Ok((id.unwrap_or(low_byte), members))
     }
 
-    fn examine_member(&self, member: &Member, all: &[&Member], seeds: &[Seed]) -> Row {
+    fn examine_member(&self, member: &Member, all: &[&Member], entries: &[EntryPoint]) -> MemberRow {
         let peer_host = |member: &Member| member.addresses[0].quorum.host.clone();
-        let given = seeds.iter().find(|seed| seed.id == Some(member.id.0));
+        let given = entries.iter().find(|entry| entry.id == Some(member.id.0));
         let stated = member.client.as_ref().map(|address| {
             let is_wildcard = address.ip().is_some_and(|ip| ip.is_unspecified());
             Host {
@@ -225,12 +235,14 @@ impl Survey<'_> {
             }
         });
         let has_own_host = all.iter().filter(|other| peer_host(other) == peer_host(member)).count() == 1;
-        let usual_port =
-            seeds.iter().filter(|seed| seed.id.is_some()).find_map(|seed| Some(seed.host.as_ref()?.port));
+        let usual_port = entries
+            .iter()
+            .filter(|entry| entry.id.is_some())
+            .find_map(|entry| Some(entry.host.as_ref()?.port));
         // A server.N line gives only the plain port.
         let stated = stated.filter(|_| self.client.tls().is_none() || !has_own_host);
         let row = match (given, stated, usual_port.filter(|_| has_own_host)) {
-            (Some(seed), ..) => self.examine_seed(seed),
+            (Some(entry), ..) => self.examine_entry(entry),
             (None, Some(host), _) => self.examine(&host),
             (None, None, Some(port)) => {
                 let mut row = self.examine(&Host { name: peer_host(member), port });
@@ -243,25 +255,26 @@ impl Survey<'_> {
             (None, None, None) => {
                 let note =
                     format!("its server.{} line has no client port; add its address to --servers", member.id);
-                Row { state: "unknown".into(), notes: vec![note], ..Row::default() }
+                MemberRow { state: "unknown".into(), notes: vec![note], ..MemberRow::default() }
             }
         };
-        Row { id: Some(member.id.0), voter: Some(member.is_voter()), ..row }
+        MemberRow { id: Some(member.id.0), voter: Some(member.is_voter()), ..row }
     }
 
-    fn examine_seed(&self, seed: &Seed) -> Row {
-        seed.row.clone().or_else(|| Some(self.examine(seed.host.as_ref()?))).unwrap_or_default()
+    fn examine_entry(&self, entry: &EntryPoint) -> MemberRow {
+        entry.row.clone().or_else(|| Some(self.examine(entry.host.as_ref()?))).unwrap_or_default()
     }
 
     fn ask_trouble(&self, host: &Host) -> Option<String> {
-        let answer = self.client.ask(host, TROUBLE_WORD, self.patience).ok()?;
+        let answer = self.client.ask(host, TROUBLE_WORD, self.timeout).ok()?;
         Some(answer.lines().next()?.strip_prefix(TROUBLE_PREFIX)?.into())
     }
 
-    fn examine(&self, host: &Host) -> Row {
-        let row = Row { address: Some(host.to_string()), host: Some(host.clone()), ..Row::default() };
-        let silent = |row, state: &str, note| Row { state: state.into(), notes: vec![note], ..row };
-        let answer = match self.client.ask(host, "srvr", self.patience) {
+    fn examine(&self, host: &Host) -> MemberRow {
+        let row =
+            MemberRow { address: Some(host.to_string()), host: Some(host.clone()), ..MemberRow::default() };
+        let silent = |row, state: &str, note| MemberRow { state: state.into(), notes: vec![note], ..row };
+        let answer = match self.client.ask(host, "srvr", self.timeout) {
             Ok(answer) if answer.contains("not currently serving") => {
                 return row.not_serving(self.ask_trouble(host));
             }
@@ -273,9 +286,9 @@ impl Survey<'_> {
             return silent(row, "unknown", "its answer to `srvr` has no mode; is this a client port?".into());
         };
         let number = |key| srvr.get(key)?.parse().ok();
-        let mntr = self.client.ask(host, "mntr", self.patience).unwrap_or_default();
+        let mntr = self.client.ask(host, "mntr", self.timeout).unwrap_or_default();
         let watches = fields(&mntr, '\t').get("zk_watch_count").and_then(|count| count.parse::<f64>().ok());
-        Row {
+        MemberRow {
             state: mode.to_string(),
             // ZooKeeper logs a warning for a word that it does not know.
             trouble: answer.contains("-ringkeeper-").then(|| self.ask_trouble(host)).flatten(),
@@ -301,8 +314,8 @@ impl Survey<'_> {
     }
 }
 
-impl Row {
-    fn of_summary(host: Option<Host>, Summary { id, trouble, serving, .. }: Summary) -> Self {
+impl MemberRow {
+    fn of_summary(host: Option<Host>, ServerSummary { id, trouble, serving, .. }: ServerSummary) -> Self {
         let row = Self { id, address: host.as_ref().map(Host::to_string), host, ..Self::default() };
         let Some(serving) = serving else { return row.not_serving(trouble) };
         Self {
@@ -348,9 +361,9 @@ fn lag(leader: Zxid, member: Zxid) -> Option<i64> {
     }
 }
 
-impl Status {
-    fn new(mut members: Vec<Row>, knows_members: bool) -> Self {
-        let lead = members.iter().find(|row| row.state == "leader").and_then(Row::zxid);
+impl EnsembleStatus {
+    fn new(mut members: Vec<MemberRow>, knows_members: bool) -> Self {
+        let lead = members.iter().find(|row| row.state == "leader").and_then(MemberRow::zxid);
         for row in members.iter_mut().filter(|row| row.serves()) {
             row.lag = lead.zip(row.zxid()).and_then(|(leader, member)| lag(leader, member));
         }
@@ -369,7 +382,7 @@ impl Status {
         Self { health, notes: notes.collect(), members, membership: None }
     }
 
-    fn leader(&self) -> Option<&Row> {
+    fn leader(&self) -> Option<&MemberRow> {
         self.members.iter().find(|row| row.state == "leader")
     }
 
@@ -378,7 +391,7 @@ impl Status {
     }
 }
 
-impl fmt::Display for Status {
+impl fmt::Display for EnsembleStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fn cell(value: &Option<impl ToString>) -> String {
             value.as_ref().map_or("-".into(), ToString::to_string)

@@ -1,4 +1,5 @@
-use std::io::{Read, Write};
+use std::io::Read;
+use std::io::Write;
 use std::net::TcpListener;
 
 use super::*;
@@ -6,7 +7,7 @@ use super::*;
 const TROUBLE: &str = "its history differs; run this";
 
 /// The status of a server that gives these answers to `srvr` and to our word, and none to others.
-fn status_of(srvr: &'static str, trouble: String) -> Status {
+fn status_of(srvr: &'static str, trouble: String) -> EnsembleStatus {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let host: Host = listener.local_addr().unwrap().to_string().parse().unwrap();
     thread::spawn(move || {
@@ -18,8 +19,8 @@ fn status_of(srvr: &'static str, trouble: String) -> Status {
             stream.write_all(answer.as_bytes()).unwrap();
         }
     });
-    let client = &Options::new(host.clone().into());
-    Survey { client, hosts: vec![host], local: None, patience: Duration::from_secs(30) }.take_given()
+    let client = &ConnectOptions::new(host.clone().into());
+    StatusQuery { client, hosts: vec![host], local: None, timeout: Duration::from_secs(30) }.ask_given_only()
 }
 
 #[test]
@@ -40,7 +41,7 @@ fn a_member_that_serves_in_trouble_is_a_fault() {
 
 #[test]
 fn trouble_on_the_control_socket_is_shown() {
-    let summary = Summary { id: Some(2), trouble: Some(TROUBLE.into()), ..Summary::default() };
-    let status = Status::new(vec![Row::of_summary(None, summary)], true);
+    let summary = ServerSummary { id: Some(2), trouble: Some(TROUBLE.into()), ..ServerSummary::default() };
+    let status = EnsembleStatus::new(vec![MemberRow::of_summary(None, summary)], true);
     assert_eq!(status.notes, [format!("member 2: {TROUBLE}")]);
 }
