@@ -8,6 +8,7 @@ pub mod cli;
 pub mod client;
 pub mod config;
 pub mod disk;
+mod doctor;
 pub mod host;
 pub mod logging;
 pub mod runtime;
@@ -16,4 +17,5 @@ mod server;
 #[path = "../crates/shard/src/lib.rs"]
 pub mod shard;
 pub mod shell;
+mod terminal;
 pub mod tools;

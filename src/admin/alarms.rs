@@ -1,18 +1,14 @@
 //! What is wrong right now, with its cause: for the status page, and for the log.
 
 use std::collections::HashMap;
-use std::io;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
-use proto::time::Millis;
-use proto::time::Moment;
-use replica::status::LearnerStatus;
-use replica::status::Status;
+use proto::time::{Millis, Moment};
+use replica::status::{LearnerStatus, Status};
 
-use super::monitor::DiskSpace;
-use super::monitor::Monitor;
+use super::monitor::{DiskSpace, Monitor};
 use crate::host::clock;
 use crate::runtime::sequencer::Timings;
 

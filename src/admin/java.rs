@@ -1,7 +1,6 @@
 //! Values spelt as Java spells them, since tools parse them so.
 
-use std::net::IpAddr;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
 

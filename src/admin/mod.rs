@@ -1,29 +1,21 @@
-//! What operators ask of a running server. `monitor` and `readings` gather facts, in no format;
-//! the rest spell them for the four-letter words, HTTP, Prometheus and the status page.
+//! What operators ask of a running server. `monitor` gathers the facts, and `four_letter`, `http`,
+//! `metrics` and `page` present them.
 
 mod alarms;
+mod baselines;
 pub mod control_socket;
-mod desk;
-mod exposition;
+mod four_letter;
 mod http;
 mod java;
-mod listings;
 mod metrics;
 mod monitor;
 mod page;
-mod readings;
+mod snapshot_limiter;
 mod summary;
-mod words;
+mod text;
 
 pub use alarms::watch as watch_alarms;
-pub use desk::spawn;
-pub use http::HttpSettings;
-pub use http::PortKind;
-pub use http::PortSecurity;
-pub use http::serve_control_socket;
-pub use http::serve_port;
-pub use monitor::Monitor;
-pub use monitor::Settings;
+pub use four_letter::{TROUBLE_PREFIX, TROUBLE_WORD, spawn as serve_four_letter_words};
+pub use http::{PortKind, PortSecurity, serve_control_socket, serve_port};
+pub use monitor::{Monitor, Settings};
 pub use summary::ServerSummary;
-pub use words::TROUBLE_PREFIX;
-pub use words::TROUBLE_WORD;

@@ -1,42 +1,28 @@
 //! Gathers what the shards, the sequencer and the system know. Each call blocks only its caller.
 
-use std::collections::BTreeMap;
-use std::collections::HashMap;
-use std::collections::HashSet;
-use std::env;
-use std::fs;
-use std::hash::BuildHasher;
-use std::hash::RandomState;
-use std::path::Path;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::Mutex;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicI64;
+use std::sync::{Arc, Mutex};
+use std::{env, fs};
 
-use proto::ServerId;
-use proto::SessionId;
 use proto::membership::Address;
-use proto::time::Millis;
-use proto::time::Moment;
-use replica::status::Counters;
-use replica::status::Mode;
-use replica::status::Status;
+use proto::time::{Millis, Moment};
+use proto::{ServerId, SessionId};
+use replica::status::{Counters, Mode, Status};
 use state::acl::AclPolicy;
 use state::tree::TreeView;
 
-use super::exposition::QuantileBaselines;
-use super::http::HttpSettings;
-use super::http::SnapshotLimiter;
+use super::baselines::QuantileBaselines;
 use super::java;
+use super::snapshot_limiter::SnapshotLimiter;
+use crate::config::HttpSettings;
 use crate::host::clock;
-use crate::logging::audit;
-use crate::logging::audit::AuditLog;
+use crate::logging::audit::{self, AuditLog};
 use crate::runtime::client_io::admin_queries::Inspector;
 use crate::runtime::sequencer;
-use crate::shard::stats::Stats;
-use crate::shard::stats::WatchCounts;
-use crate::shard::stats::WatchKind;
-use crate::tools::doctor::Finding;
+use crate::shard::stats::{Stats, WatchCounts, WatchKind};
 
 /// ZooKeeper's initial mask.
 const TRACE_MASK: i64 = 306;
@@ -85,7 +71,8 @@ impl Settings {
     }
 }
 
-type Doctor = Box<dyn Fn() -> Vec<Finding> + Send + Sync>;
+/// Gives the doctor's current advice, for the status page.
+type AdviceSource = Box<dyn Fn() -> serde_json::Value + Send + Sync>;
 
 /// In bytes.
 #[derive(Clone, Copy)]
@@ -103,7 +90,7 @@ pub struct Monitor {
     pub(super) started: Moment,
     pub(super) snapshots: SnapshotLimiter,
     pub(super) audit: Option<AuditLog>,
-    pub(super) doctor: Doctor,
+    pub(super) advice: AdviceSource,
     pub(super) counters_at_reset: Mutex<Counters>,
     pub(super) baselines: Mutex<QuantileBaselines>,
 }
@@ -122,7 +109,7 @@ impl Monitor {
         shards: Inspector,
         sequencer: sequencer::Handle,
         audit: Option<AuditLog>,
-        doctor: Doctor,
+        advice: AdviceSource,
     ) -> Self {
         Self {
             settings,
@@ -132,7 +119,7 @@ impl Monitor {
             started: clock::now(),
             snapshots: SnapshotLimiter::default(),
             audit,
-            doctor,
+            advice,
             counters_at_reset: Mutex::default(),
             baselines: Mutex::default(),
         }

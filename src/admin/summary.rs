@@ -1,9 +1,9 @@
 //! What a server tells `ringkeeper status` and `ringkeeper doctor` of itself, serving or not.
 
 use super::java;
-use super::metrics::request_latency;
+use super::metrics::collect::request_latency;
+use super::metrics::readings::Readings;
 use super::monitor::Monitor;
-use super::readings::Readings;
 
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct ServerSummary {

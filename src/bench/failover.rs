@@ -3,16 +3,11 @@
 use std::cmp::Ordering;
 use std::sync::atomic;
 use std::thread;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::BenchRun;
-use super::tally::BenchFault;
-use super::tally::Measurements;
-use super::tally::TimedOperation;
-use crate::client::ClientSession;
-use crate::client::Error;
-use crate::client::ZkClient;
+use super::measurements::{BenchFault, Measurements, TimedOperation};
+use super::shared::BenchRun;
+use crate::client::{ClientSession, Error, ZkClient};
 
 /// Between rounds of the servers. Without it, the attempts would take CPU from the election.
 const RETRY_PAUSE: Duration = Duration::from_millis(2);

@@ -2,22 +2,15 @@
 //! application's workload adds.
 
 use std::fmt::Write;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use proto::ErrorCode;
 
-use super::BenchPlan;
-use super::TICK;
-use super::connect;
-use super::progress_bar;
-use crate::client::Error;
-use crate::client::ZkClient;
-use crate::client::ZkRequest;
+use super::plan::{BenchPlan, connect};
+use super::progress::{TICK, progress_bar};
+use crate::client::{Error, ZkClient, ZkRequest};
 
 /// How long removal keeps trying, since an ensemble may be in an election just then.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,19 +1,15 @@
 //! What one thread sends, and when.
 
 use std::io;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::BenchPlan;
-use super::BenchRun;
-use super::Workload;
 use super::keyspace::KeyPaths;
+use super::measurements::{Measurements, TimedOperation};
+use super::plan::{BenchPlan, Workload};
 use super::pool::ConnectionPool;
 use super::schedule::SendSchedule;
-use super::tally::Measurements;
-use super::tally::TimedOperation;
-use crate::client::ZkClient;
-use crate::client::ZkRequest;
+use super::shared::BenchRun;
+use crate::client::{ZkClient, ZkRequest};
 
 /// An open-loop request is late if it goes out this long after it could have.
 pub(super) const LATE: Duration = Duration::from_millis(1);

@@ -4,64 +4,31 @@ mod applications;
 mod failover;
 mod keyspace;
 mod load;
+mod measurements;
 mod plan;
 mod pool;
+mod progress;
 mod report;
 mod schedule;
-mod tally;
+mod shared;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
-use std::time::Duration;
 use std::time::Instant;
 
 use anyhow::Context;
-use indicatif::ProgressBar;
-use indicatif::ProgressStyle;
-use keyspace::Keyspace;
-pub use plan::BenchPlan;
-pub use plan::Workload;
+pub use plan::{BenchPlan, Workload};
 pub use report::BenchReport;
-use rustix::process::Resource;
-use rustix::process::Rlimit;
-use rustix::process::getrlimit;
-use rustix::process::setrlimit;
-use tally::BenchFault;
-use tally::Measurements;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::client::ClientSession;
+use self::keyspace::Keyspace;
+use self::measurements::{BenchFault, Measurements};
+use self::plan::connect;
+use self::progress::{TICK, progress_bar};
+use self::shared::BenchRun;
 use crate::client::ZkClient;
-
-/// How often threads look at the stop flag and publish their progress.
-const TICK: Duration = Duration::from_millis(100);
-
-/// What the threads of one run share.
-struct BenchRun<'a> {
-    plan: &'a BenchPlan,
-    keyspace: &'a Keyspace,
-    stop: &'a AtomicBool,
-    /// Operations so far, for the progress bar.
-    progress: AtomicU64,
-    start: Instant,
-}
-
-impl BenchRun<'_> {
-    fn is_stopped(&self) -> bool {
-        self.stop.load(Ordering::Relaxed)
-    }
-
-    fn measure_from(&self) -> Instant {
-        self.start + self.plan.warm_up
-    }
-
-    fn end(&self) -> Instant {
-        self.measure_from() + self.plan.duration
-    }
-}
 
 /// Creates the znodes, applies the load and removes the znodes. Setting `stop` cuts the load short.
 pub fn run(plan: &BenchPlan, stop: &AtomicBool) -> anyhow::Result<BenchReport> {
@@ -83,11 +50,6 @@ pub fn run(plan: &BenchPlan, stop: &AtomicBool) -> anyhow::Result<BenchReport> {
         (Err(error), Ok(())) => Err(error),
         (Err(error), Err(also)) => anyhow::bail!("{error:#}; and {also:#}"),
     }
-}
-
-fn connect(plan: &BenchPlan, first_host: usize) -> Result<ZkClient, crate::client::Error> {
-    let timeout = plan.session_timeout.min(Duration::from_secs(10));
-    ZkClient::connect(&plan.client, first_host, &ClientSession::request(plan.session_timeout), timeout)
 }
 
 /// Opens every session, spread evenly over the servers, and deals them out to the threads.
@@ -146,10 +108,4 @@ fn show_progress(run: &BenchRun<'_>, is_finished: impl Fn() -> bool) {
             bar.set_message(format!("{}/s", indicatif::HumanCount(rate as u64)));
         }
     }
-}
-
-/// Draws on standard error if that is a terminal, and clears itself when dropped.
-fn progress_bar(stage: &'static str, length: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{prefix:15} {bar:30} {percent:>3}% {msg}");
-    ProgressBar::new(length).with_style(style.expect("the template is valid")).with_prefix(stage)
 }

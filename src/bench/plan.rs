@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::client::ConnectOptions;
+use crate::client::{ClientSession, ConnectOptions, ZkClient};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -61,4 +61,9 @@ impl BenchPlan {
         fastrand::Rng::with_seed(0).fill(&mut value);
         value
     }
+}
+
+pub(super) fn connect(plan: &BenchPlan, first_host: usize) -> Result<ZkClient, crate::client::Error> {
+    let timeout = plan.session_timeout.min(Duration::from_secs(10));
+    ZkClient::connect(&plan.client, first_host, &ClientSession::request(plan.session_timeout), timeout)
 }

@@ -4,34 +4,17 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use proto::EventKind;
-use proto::Reader;
-use proto::Stat;
+use proto::{EventKind, Reader, Stat};
 use rustix::buffer::spare_capacity;
-use rustix::event::epoll;
-use rustix::event::epoll::EventData;
-use rustix::event::epoll::EventFlags;
-use rustix::time;
-use rustix::time::ClockId;
-use rustix::time::Itimerspec;
-use rustix::time::TimerfdClockId;
-use rustix::time::TimerfdFlags;
-use rustix::time::TimerfdTimerFlags;
-use rustix::time::Timespec;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::time::{self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use super::BenchRun;
-use super::TICK;
-use super::tally::BenchFault;
-use super::tally::Measurements;
-use super::tally::TimedOperation;
-use crate::client::Error;
-use crate::client::ServerMessage;
-use crate::client::ZkClient;
-use crate::client::ZkConnection;
-use crate::client::ZkRequest;
+use super::measurements::{BenchFault, Measurements, TimedOperation};
+use super::progress::TICK;
+use super::shared::BenchRun;
+use crate::client::{Error, ServerMessage, ZkClient, ZkConnection, ZkRequest};
 
 const TIMER: u64 = u64::MAX;
 

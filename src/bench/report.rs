@@ -7,12 +7,9 @@ use hdrhistogram::Histogram;
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::BenchPlan;
-use super::Workload;
 use super::load::LATE;
-use super::tally::BenchFault;
-use super::tally::Measurements;
-use super::tally::TimedOperation;
+use super::measurements::{BenchFault, Measurements, TimedOperation};
+use super::plan::{BenchPlan, Workload};
 
 /// A thread that uses more of a core than this has no time to spare for a faster server.
 const BUSY_SHARE: f64 = 0.9;

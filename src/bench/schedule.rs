@@ -1,7 +1,6 @@
 //! When an open loop means to send.
 
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// One thread's turns in an even stream of requests. No delay shifts a later turn.
 pub(super) struct SendSchedule {

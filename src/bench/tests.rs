@@ -1,20 +1,14 @@
-use std::io::Read;
-use std::io::Write;
-use std::net::TcpListener;
-use std::net::TcpStream;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
 
 use bytes::BufMut;
-use proto::ErrorCode;
-use proto::OpCode;
-use proto::Put;
-use proto::Reader;
-use proto::Stat;
-use serde_json::Value;
-use serde_json::json;
+use proto::{ErrorCode, OpCode, Put, Reader, Stat};
+use serde_json::{Value, json};
 
 use super::failover::ExpectedZnode;
+use super::measurements::TimedOperation;
 use super::schedule::SendSchedule;
-use super::tally::TimedOperation;
 use super::*;
 
 const MS: Duration = Duration::from_millis(1);

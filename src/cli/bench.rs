@@ -3,18 +3,14 @@
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::value_parser;
-use signal_hook::consts::SIGINT;
-use signal_hook::consts::SIGTERM;
+use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::bench;
-use crate::bench::BenchPlan;
-use crate::bench::Workload;
+use crate::bench::{self, BenchPlan, Workload};
 use crate::client;
 
 const EXIT_FAILED: u8 = 1;
@@ -103,12 +99,7 @@ fn positive_seconds(text: &str) -> Result<Duration, String> {
 impl Args {
     /// An option that the workload would ignore is refused, so that nobody trusts it.
     fn check_options_apply(&self) -> Result<(), String> {
-        use Workload::Create;
-        use Workload::Failover;
-        use Workload::Fanout;
-        use Workload::Hbase;
-        use Workload::Kafka;
-        use Workload::Mixed;
+        use Workload::{Create, Failover, Fanout, Hbase, Kafka, Mixed};
         let workload = self.workload;
         let misplaced = [
             ("--threads", self.threads.is_some() && matches!(workload, Failover | Hbase | Kafka)),

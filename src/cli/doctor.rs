@@ -3,11 +3,9 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::report;
-use super::report::EXIT_FOUND_FAULTS;
+use super::report::{self, EXIT_FOUND_FAULTS};
 use crate::config::Config;
-use crate::tools::doctor;
-use crate::tools::doctor::Severity;
+use crate::doctor::{self, Severity};
 
 const EXIT_ADVICE: u8 = 4;
 

@@ -1,10 +1,8 @@
 //! `ringkeeper generate`: what a package installs beside the binary.
 
-use std::io;
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::Roff;
@@ -24,12 +22,12 @@ enum Document {
     Fish,
 }
 
-pub fn run(args: &Args) -> ExitCode {
+pub fn run(args: &Args, command: clap::Command) -> ExitCode {
     let text = match args.what {
-        Document::Man => manual(),
-        Document::Bash => Ok(completions(Shell::Bash)),
-        Document::Zsh => Ok(completions(Shell::Zsh)),
-        Document::Fish => Ok(completions(Shell::Fish)),
+        Document::Man => manual(command),
+        Document::Bash => Ok(completions(Shell::Bash, command)),
+        Document::Zsh => Ok(completions(Shell::Zsh, command)),
+        Document::Fish => Ok(completions(Shell::Fish, command)),
     };
     match text.and_then(|text| io::stdout().write_all(&text)) {
         Ok(()) => ExitCode::SUCCESS,
@@ -40,15 +38,15 @@ pub fn run(args: &Args) -> ExitCode {
     }
 }
 
-fn completions(shell: Shell) -> Vec<u8> {
+fn completions(shell: Shell, mut command: clap::Command) -> Vec<u8> {
     let mut text = Vec::new();
-    clap_complete::generate(shell, &mut super::Cli::command(), "ringkeeper", &mut text);
+    clap_complete::generate(shell, &mut command, "ringkeeper", &mut text);
     text
 }
 
 /// One page for everything, with a section for each command.
-fn manual() -> io::Result<Vec<u8>> {
-    let mut command = super::Cli::command().disable_help_subcommand(true);
+fn manual(command: clap::Command) -> io::Result<Vec<u8>> {
+    let mut command = command.disable_help_subcommand(true);
     command.build();
     let (page, mut text) = (Man::new(command.clone()), Vec::new());
     page.render_title(&mut text)?;

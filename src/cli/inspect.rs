@@ -1,22 +1,16 @@
 //! `ringkeeper inspect`.
 
-use std::io;
-use std::io::BufWriter;
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use proto::Zxid;
 
-use super::report;
-use super::report::EXIT_FOUND_FAULTS;
-use crate::tools::archive::Archive;
-use crate::tools::archive::StopAt;
-use crate::tools::text;
-use crate::tools::txns;
-use crate::tools::verify;
-use crate::tools::znodes;
+use super::report::{self, EXIT_FOUND_FAULTS};
+use crate::terminal::text;
+use crate::tools::archive::{Archive, StopAt};
+use crate::tools::{txns, verify, znodes};
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -1,15 +1,13 @@
 //! The option that leads a command to the control socket of a server on this machine.
 
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::admin::control_socket;
 use crate::config::locate;
-use crate::tools::control;
-use crate::tools::http::AdminClient;
+use crate::tools::admin_client::control;
+use crate::tools::admin_client::http::AdminClient;
 
 #[derive(Debug, clap::Args)]
 pub struct LocalServer {

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::report;
-use crate::config::ConfigError;
-use crate::config::locate;
+use crate::config::{ConfigError, locate};
 
 /// Print where a configuration puts the data, or the clients' port
 #[derive(Debug, clap::Args)]

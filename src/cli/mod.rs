@@ -17,8 +17,7 @@ mod swap_back;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-use clap::Subcommand;
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -60,7 +59,7 @@ pub fn run() -> ExitCode {
         CliCommand::Bench(args) => bench::run(&args),
         CliCommand::Repair(args) => repair::run(&args),
         CliCommand::SwapBack(args) => swap_back::run(&args),
-        CliCommand::Generate(args) => generate::run(&args),
+        CliCommand::Generate(args) => generate::run(&args, Cli::command()),
         CliCommand::Locate(args) => locate::run(&args),
     }
 }

@@ -1,20 +1,15 @@
 //! `ringkeeper repair`: what an operator can do for a stopped server that has lost data.
 
-use std::io;
-use std::io::ErrorKind;
-use std::io::Write as _;
+use std::io::{self, ErrorKind, Write as _};
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Context as _;
-use anyhow::Result;
-use anyhow::ensure;
+use anyhow::{Context as _, Result, ensure};
 use storage;
 
-use crate::config::Config;
-use crate::config::EnsembleConfig;
+use crate::config::{Config, EnsembleConfig};
 use crate::disk::RealDisk;
 
 const AFTER_HELP: &str = "\

@@ -5,12 +5,10 @@ use std::process::ExitCode;
 
 use proto::Zxid;
 
-use super::inspect::SourceArgs;
-use super::inspect::StopArgs;
+use super::inspect::{SourceArgs, StopArgs};
 use super::report;
-use crate::tools::restore;
-use crate::tools::restore::RestorePlan;
-use crate::tools::text;
+use crate::terminal::text;
+use crate::tools::restore::{self, RestorePlan};
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -4,8 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::client;
-use crate::shell;
-use crate::shell::ConnectTarget;
+use crate::shell::{self, ConnectTarget};
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -3,19 +3,14 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::ArgMatches;
-use clap::Command;
 use clap::parser::ValueSource;
+use clap::{ArgMatches, Command};
 
 use super::local::LocalServer;
-use super::report;
-use super::report::EXIT_FOUND_FAULTS;
+use super::report::{self, EXIT_FOUND_FAULTS};
 use crate::client;
-use crate::tools::http;
-use crate::tools::status::EnsembleStatus;
-use crate::tools::status::Health;
-use crate::tools::status::StatusQuery;
-use crate::tools::status::hand_over;
+use crate::tools::admin_client::http;
+use crate::tools::status::{EnsembleStatus, Health, StatusQuery, hand_over};
 
 const EXIT_DOWN: u8 = 4;
 

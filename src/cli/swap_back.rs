@@ -1,18 +1,14 @@
 //! `ringkeeper swap-back`: gives every session the password that ZooKeeper will check.
 
-use std::io;
-use std::io::Write as _;
+use std::io::{self, Write as _};
 use std::process::ExitCode;
 use std::thread;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::Context as _;
-use anyhow::Result;
-use anyhow::bail;
+use anyhow::{Context as _, Result, bail};
 
 use super::local::LocalServer;
-use crate::tools::progress;
+use crate::terminal::progress;
 
 const POLL_GAP: Duration = Duration::from_millis(200);
 

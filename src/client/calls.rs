@@ -3,22 +3,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use proto::DecodeError;
-use proto::ErrorCode;
-use proto::Reader;
-use proto::Stat;
+use proto::{DecodeError, ErrorCode, Reader, Stat};
 
-use super::ClientSession;
-use super::ConnectOptions;
-use super::Error;
-use super::Host;
-use super::ServerMessage;
-use super::WatchedEvent;
-use super::ZkConnection;
-use super::ZkRequest;
+use super::connection::ZkConnection;
+use super::error::{Error, MAX_WAITING_EVENTS};
+use super::hosts::Host;
+use super::message::{ClientSession, ServerMessage, WatchedEvent, ZkRequest};
+use super::options::ConnectOptions;
 use crate::security::sasl::SaslService;
 
-pub(super) const MAX_WAITING_EVENTS: usize = 1 << 20;
 /// A batch is small enough for the socket to take it while the server is held up by unread replies.
 const BATCH_BYTES: usize = 64 << 10;
 

@@ -1,21 +1,14 @@
 //! One connection's buffers and the order of its replies.
 
-use std::io;
-use std::io::ErrorKind;
-use std::io::Read;
-use std::io::Write;
+use std::io::{self, ErrorKind, Read, Write};
 
 use bytes::BufMut;
-use proto::OpCode;
-use proto::Put;
+use proto::{OpCode, Put};
 
-use super::ClientSession;
-use super::Error;
-use super::ServerMessage;
-use super::Stream;
-use super::ZkRequest;
-use super::inbox::FrameReader;
-use super::message::PING_XID;
+use super::error::Error;
+use super::frame_reader::FrameReader;
+use super::message::{ClientSession, PING_XID, ServerMessage, ZkRequest};
+use super::options::Stream;
 use crate::security::tls::Records;
 
 /// What one read may bring over TLS.
@@ -26,7 +19,7 @@ pub struct ZkConnection<S = Stream> {
     stream: S,
     tls: Option<Box<Records>>,
     session: ClientSession,
-    inbox: FrameReader,
+    frames: FrameReader,
     outbox: Vec<u8>,
     /// With TLS, this is sent, and `outbox` holds what is not yet encrypted.
     sealed: Vec<u8>,
@@ -43,10 +36,10 @@ fn xid_after(xid: i32) -> i32 {
 
 /// Its buffer is kept off the stack of a plain connection.
 #[inline(never)]
-fn open(tls: &mut Records, stream: &mut impl Read, inbox: &mut FrameReader) -> io::Result<usize> {
+fn open(tls: &mut Records, stream: &mut impl Read, frames: &mut FrameReader) -> io::Result<usize> {
     let mut cipher = [0; CIPHER_BYTES];
     let count = stream.read(&mut cipher)?;
-    tls.open(&cipher[..count], inbox).map(|_| count)
+    tls.open(&cipher[..count], frames).map(|_| count)
 }
 
 impl<S: Read + Write> ZkConnection<S> {
@@ -62,11 +55,11 @@ impl<S: Read + Write> ZkConnection<S> {
     ) -> Result<Self, Error> {
         let mut outbox = Vec::new();
         outbox.put_framed(|out| session.encode_connect_request(out));
-        let (inbox, sealed) = (FrameReader::new(), Vec::new());
+        let (frames, sealed) = (FrameReader::new(), Vec::new());
         let mut this =
-            Self { stream, tls, session, inbox, outbox, sealed, written: 0, last_sent: 0, last_answered: 0 };
+            Self { stream, tls, session, frames, outbox, sealed, written: 0, last_sent: 0, last_answered: 0 };
         this.await_frame()?;
-        this.session.accept_connect_response(this.inbox.pop()?.expect("a frame was awaited"))?;
+        this.session.accept_connect_response(this.frames.pop()?.expect("a frame was awaited"))?;
         Ok(this)
     }
 
@@ -136,14 +129,14 @@ impl<S: Read + Write> ZkConnection<S> {
 
     /// TLS keeps back nothing that is readable, so a poll of the socket tells whether more is to come.
     fn read(&mut self) -> io::Result<usize> {
-        let Some(tls) = &mut self.tls else { return self.inbox.fill(&mut self.stream) };
-        open(tls, &mut self.stream, &mut self.inbox)
+        let Some(tls) = &mut self.tls else { return self.frames.fill(&mut self.stream) };
+        open(tls, &mut self.stream, &mut self.frames)
     }
 
     /// The next message that has already been read. A reply is to the oldest open request.
     #[inline]
     pub fn pop(&mut self) -> Result<Option<ServerMessage<'_>>, Error> {
-        let Some(frame) = self.inbox.pop()? else { return Ok(None) };
+        let Some(frame) = self.frames.pop()? else { return Ok(None) };
         let message = ServerMessage::decode(frame)?;
         if let ServerMessage::Reply(reply) = &message {
             if self.last_answered == self.last_sent || reply.xid != xid_after(self.last_answered) {
@@ -162,7 +155,7 @@ impl<S: Read + Write> ZkConnection<S> {
     }
 
     fn await_frame(&mut self) -> Result<(), Error> {
-        while self.inbox.ready()?.is_none() {
+        while self.frames.ready()?.is_none() {
             if !(self.flush()? && self.fill()?) {
                 return Err(Error::TimedOut);
             }

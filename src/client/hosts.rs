@@ -1,14 +1,12 @@
 //! Connect strings.
 
 use std::fmt;
-use std::net::TcpStream;
-use std::net::ToSocketAddrs;
+use std::net::{TcpStream, ToSocketAddrs};
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::Error;
-use crate::security::tls::BlockingStream;
-use crate::security::tls::TlsContext;
+use super::error::Error;
+use crate::security::tls::{BlockingStream, TlsContext};
 
 const DEFAULT_PORT: u16 = 2181;
 

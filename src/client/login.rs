@@ -6,17 +6,11 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use clap::ArgMatches;
-use clap::Args;
-use clap::Command;
-use clap::FromArgMatches;
+use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use crate::config;
-use crate::security::sasl::Jaas;
-use crate::security::sasl::SaslInitiator;
-use crate::security::tls;
-use crate::security::tls::StoreFile;
-use crate::security::tls::StorePassword;
+use crate::security::sasl::{Jaas, SaslInitiator};
+use crate::security::tls::{self, StoreFile, StorePassword};
 
 /// Its files are read with the command line, so one that cannot be used is a bad option.
 #[derive(Clone, Debug, Default)]

@@ -4,24 +4,13 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use bytes::BufMut;
-use proto::Acl;
-use proto::DecodeError;
-use proto::ErrorCode;
-use proto::EventKind;
-use proto::OpCode;
-use proto::Put;
-use proto::Reader;
-use proto::SessionId;
-use proto::Zxid;
-use proto::connect::ConnectRequest;
-use proto::connect::ConnectResponse;
+use proto::connect::{ConnectRequest, ConnectResponse};
 use proto::read::WatcherType;
-use proto::write::ANY_VERSION;
-use proto::write::Create;
-use proto::write::Write;
+use proto::write::{ANY_VERSION, Create, Write};
+use proto::{Acl, DecodeError, ErrorCode, EventKind, OpCode, Put, Reader, SessionId, Zxid};
 
-use super::Credential;
-use super::Error;
+use super::error::Error;
+use super::login::Credential;
 
 const EVENT_XID: i32 = -1;
 pub(super) const PING_XID: i32 = -2;

@@ -1,14 +1,12 @@
 //! How to reach servers: the one place for the stream and the options that commands share.
 
-use std::io::Read;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use super::Error;
-use super::Host;
-use super::Hosts;
-use super::Login;
+use super::error::Error;
+use super::hosts::{Host, Hosts};
+use super::login::Login;
 use crate::security::tls::TlsContext;
 
 /// Far above the answer to any word that we send.

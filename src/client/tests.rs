@@ -1,16 +1,9 @@
-use std::io;
-use std::io::Cursor;
-use std::io::Read;
-use std::io::Write;
+use std::io::{self, Cursor, Read, Write};
 use std::net::TcpListener;
 use std::time::Duration;
 
 use bytes::BufMut;
-use proto::EventKind;
-use proto::Put;
-use proto::SessionId;
-use proto::Stat;
-use proto::Zxid;
+use proto::{ErrorCode, EventKind, Put, SessionId, Stat, Zxid};
 
 use super::*;
 

@@ -3,12 +3,10 @@
 use proto::time::Millis;
 use state::acl::AclPolicy;
 
-use super::ConfigError;
+use super::error::ConfigError;
 use super::security;
-use super::source::ConfigSource;
-use super::source::INT_MAX;
-use crate::shard::Settings;
-use crate::shard::Throttle;
+use super::source::{ConfigSource, INT_MAX};
+use crate::shard::{Settings, Throttle};
 
 pub(super) fn settings(
     source: &mut ConfigSource,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ConfigError;
+use super::error::ConfigError;
 use super::source::ConfigSource;
 
 const MAX_SHARDS: i64 = 1024;

@@ -3,12 +3,10 @@
 use std::path::PathBuf;
 
 use state::tree;
-use storage::Compression;
-use storage::Settings;
+use storage::{Compression, Settings};
 
-use super::ConfigError;
-use super::source::ConfigSource;
-use super::source::INT_MAX;
+use super::error::ConfigError;
+use super::source::{ConfigSource, INT_MAX};
 
 /// The most KiB that still count in bytes.
 const MAX_KIB: i64 = i64::MAX >> 10;

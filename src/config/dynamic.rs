@@ -1,22 +1,15 @@
 //! The files in which a changing membership is kept, as ZooKeeper keeps them.
 
-use std::fs;
-use std::fs::File;
-use std::io;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
-use proto::ServerId;
-use proto::Zxid;
 use proto::membership::Membership;
+use proto::{ServerId, Zxid};
 
-use super::ConfigError;
-use super::file::Properties;
-use super::file::read_bytes;
-use super::file::read_properties;
+use super::error::ConfigError;
+use super::file::{Properties, read_bytes, read_properties};
 
 /// Every method blocks until its change is durable. A crash at any point leaves a zoo.cfg that
 /// names a whole membership, the old or the new.

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
-use java_properties::LineContent;
-use java_properties::PropertiesIter;
+use java_properties::{LineContent, PropertiesIter};
 
-use super::ConfigError;
+use super::error::ConfigError;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 

@@ -1,16 +1,13 @@
 //! Single settings for scripts, which must be able to stop or ask a server without reading its secrets.
 
 use std::env;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use proto::membership::Address;
 
-use super::ConfigError;
-use super::WITHOUT_A_FILE;
+use super::error::ConfigError;
 use super::members::MemberConfig;
-use super::open;
-use super::source::ConfigSource;
+use super::source::{ConfigSource, WITHOUT_A_FILE, open};
 use super::tls;
 
 pub fn data_dir(zoo_cfg: &Path) -> Result<PathBuf, ConfigError> {

@@ -3,15 +3,11 @@
 use std::path::Path;
 
 use proto::ServerId;
-use proto::membership::Address;
-use proto::membership::Membership;
-use proto::membership::PeerType;
+use proto::membership::{Address, Membership, PeerType};
 
-use super::ConfigError;
-use super::dynamic::DynamicFiles;
-use super::dynamic::read_dynamic;
-use super::file::Properties;
-use super::file::read_text;
+use super::dynamic::{DynamicFiles, read_dynamic};
+use super::error::ConfigError;
+use super::file::{Properties, read_text};
 use super::source::ConfigSource;
 
 /// This server as one of several.

@@ -4,6 +4,7 @@ mod clients;
 mod cores;
 mod disk;
 mod dynamic;
+mod error;
 mod file;
 mod ignored;
 pub mod locate;
@@ -17,52 +18,27 @@ mod source;
 mod tests;
 mod tls;
 
-use std::fmt::Display;
 use std::path::Path;
-use std::path::PathBuf;
 use std::time::Duration;
 
-pub use cores::CoreConfig;
-pub use cores::parse_list as parse_core_list;
+pub use cores::{CoreConfig, parse_list as parse_core_list};
 pub use dynamic::DynamicFiles;
-pub use file::read_properties;
-pub use file::read_text;
+pub use error::ConfigError;
+pub use file::{read_properties, read_text};
 pub use members::EnsembleConfig;
-pub use monitoring::MonitoringConfig;
+pub use monitoring::{HttpSettings, MonitoringConfig};
 use proto::ServerId;
 use proto::membership::Address;
 pub use replication::ReplicationConfig;
-pub use sasl::SaslConfig;
-pub use sasl::jvm_property;
+pub use sasl::{SaslConfig, jvm_property};
 use state::acl::AclPolicy;
 use state::session::SecretKey;
 pub use tls::TlsConfig;
 
 use self::file::Properties;
 use self::members::MemberConfig;
-use self::source::ConfigSource;
-use self::source::INT_MAX;
+use self::source::{INT_MAX, open};
 use crate::shard;
-
-/// Stands in for zoo.cfg when there is none.
-const WITHOUT_A_FILE: [(&str, &str); 3] =
-    [("dataDir", "ringkeeper-data"), ("clientPort", "2181"), ("clientPortAddress", "127.0.0.1")];
-
-#[derive(Debug, thiserror::Error)]
-pub enum ConfigError {
-    #[error("{key} is {value:?}, but it must be {allowed}")]
-    BadValue { key: String, value: String, allowed: String },
-    #[error(
-        "{key} asks for {feature}, which ringkeeper does not have; it will not run with less protection than was asked for"
-    )]
-    Unsupported { key: String, feature: &'static str },
-    #[error("cannot use {path:?}: {reason}")]
-    File { path: PathBuf, reason: String },
-    #[error("{0} is not set (keys are case-sensitive)")]
-    Missing(&'static str),
-    #[error("{0}")]
-    Invalid(String),
-}
 
 pub struct Config {
     /// `None` for a standalone server.
@@ -145,42 +121,5 @@ impl Config {
     /// 0 on a standalone server.
     pub fn id(&self) -> ServerId {
         self.ensemble.as_ref().map_or(ServerId(0), |ensemble| ensemble.id)
-    }
-}
-
-fn open(zoo_cfg: Option<&Path>, flags: &[String]) -> Result<ConfigSource, ConfigError> {
-    let pair = |(key, value): (&str, &str)| (key.trim().to_owned(), value.trim().to_owned());
-    let flags = flags.iter().map(|flag| flag.split_once('=').unwrap_or((flag, "")));
-    let mut flags: Properties = flags.map(pair).collect();
-    let file = match zoo_cfg {
-        Some(path) => file::read_properties(path)?,
-        None => {
-            let keys: Properties;
-            (flags, keys) = flags.into_iter().partition(|(name, _)| is_flag_name(name));
-            WITHOUT_A_FILE.map(pair).into_iter().chain(keys).collect()
-        }
-    };
-    let warnings = Vec::new();
-    Ok(ConfigSource { file, properties: flags.clone(), flags, warnings })
-}
-
-fn is_flag_name(name: &str) -> bool {
-    let prefixes = ["zookeeper.", "ringkeeper.", "jute.", "readonlymode.", "znode.", "java."];
-    prefixes.iter().any(|prefix| name.starts_with(prefix))
-}
-
-impl ConfigError {
-    /// `allowed` completes "it must be".
-    pub fn bad_value(key: &str, value: &str, allowed: impl Display) -> Self {
-        let hint = if value.contains('#') { " (# begins a comment only at the start of a line)" } else { "" };
-        Self::BadValue {
-            key: key.escape_debug().to_string(),
-            value: value.to_owned(),
-            allowed: format!("{allowed}{hint}"),
-        }
-    }
-
-    fn in_file(path: &Path, reason: impl Display) -> Self {
-        Self::File { path: path.to_owned(), reason: reason.to_string() }
     }
 }

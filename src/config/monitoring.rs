@@ -5,11 +5,9 @@ use std::time::Duration;
 
 use proto::membership::Address;
 
-use super::ConfigError;
+use super::error::ConfigError;
 use super::file::Properties;
-use super::source::ConfigSource;
-use super::source::INT_MAX;
-use crate::admin::HttpSettings;
+use super::source::{ConfigSource, INT_MAX};
 
 const PROMETHEUS_CLASS: &str = "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider";
 const SECRET_WORDS: [&str; 5] = ["passw", "passphrase", "secret", "superdigest", "credential"];
@@ -130,4 +128,19 @@ pub(super) fn redacted(properties: &Properties) -> Properties {
         (key.clone(), if is_secret { "<redacted>".into() } else { value.clone() })
     };
     properties.iter().filter(|(_, value)| !value.is_empty()).map(show).collect()
+}
+
+#[derive(Clone, Debug)]
+pub struct HttpSettings {
+    /// Begins with a slash, unless it is empty, and does not end with one.
+    pub command_url: String,
+    pub idle_timeout: Duration,
+    /// The least time between two snapshots. `None` turns the command off.
+    pub snapshot_gap: Option<Duration>,
+    /// Nobody chose an address, so no other machine's name can rightly lead here.
+    pub is_local_only: bool,
+    /// Anybody may list paths, sessions, clients and settings.
+    pub open_listings: bool,
+    /// Anybody may see the metrics that name top-level znodes.
+    pub open_znode_metrics: bool,
 }

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use proto::time::Millis;
 
-use super::ConfigError;
+use super::error::ConfigError;
 use super::members::MemberConfig;
-use super::source::ConfigSource;
-use super::source::INT_MAX;
+use super::source::{ConfigSource, INT_MAX};
 
 #[derive(Clone, Debug)]
 pub struct ReplicationConfig {

@@ -3,23 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::ConfigError;
-use super::EnsembleConfig;
-use super::file;
-use super::file::Properties;
-use super::is_flag_name;
-use super::source::ConfigSource;
-use crate::security::sasl;
-use crate::security::sasl::Jaas;
-use crate::security::sasl::JaasSection;
-use crate::security::sasl::NameRules;
-use crate::security::sasl::Naming;
-use crate::security::sasl::QuorumAuth;
-use crate::security::sasl::SaslAcceptor;
-use crate::security::sasl::SaslError;
-use crate::security::sasl::SaslInitiator;
-use crate::security::sasl::SaslServer;
-use crate::security::sasl::SaslService;
+use super::error::ConfigError;
+use super::file::{self, Properties};
+use super::members::EnsembleConfig;
+use super::source::{ConfigSource, is_flag_name};
+use crate::security::sasl::{
+    self, Jaas, JaasSection, NameRules, Naming, QuorumAuth, SaslAcceptor, SaslError, SaslInitiator,
+    SaslServer, SaslService,
+};
 
 const JAAS_FLAG: &str = "java.security.auth.login.config";
 

@@ -1,10 +1,9 @@
 //! Who may do what, and the protections that we lack and so refuse to run without.
 
-use state::acl::AclPolicy;
-use state::acl::DigestAlgorithm;
+use state::acl::{AclPolicy, DigestAlgorithm};
 use state::session::SecretKey;
 
-use super::ConfigError;
+use super::error::ConfigError;
 use super::file::read_bytes;
 use super::source::ConfigSource;
 

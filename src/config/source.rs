@@ -4,10 +4,10 @@
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::ConfigError;
-use super::file::Properties;
+use super::error::ConfigError;
+use super::file::{self, Properties};
 
 pub(super) const INT_MAX: i64 = i32::MAX as i64;
 
@@ -210,4 +210,29 @@ fn decode(text: &str) -> Option<i64> {
         .unwrap_or((10, digits));
     let magnitude = u64::from_str_radix(digits, radix).ok()?;
     i64::try_from(magnitude).ok().map(|number| sign * number)
+}
+
+/// Stands in for zoo.cfg when there is none.
+pub(super) const WITHOUT_A_FILE: [(&str, &str); 3] =
+    [("dataDir", "ringkeeper-data"), ("clientPort", "2181"), ("clientPortAddress", "127.0.0.1")];
+
+pub(super) fn open(zoo_cfg: Option<&Path>, flags: &[String]) -> Result<ConfigSource, ConfigError> {
+    let pair = |(key, value): (&str, &str)| (key.trim().to_owned(), value.trim().to_owned());
+    let flags = flags.iter().map(|flag| flag.split_once('=').unwrap_or((flag, "")));
+    let mut flags: Properties = flags.map(pair).collect();
+    let file = match zoo_cfg {
+        Some(path) => file::read_properties(path)?,
+        None => {
+            let keys: Properties;
+            (flags, keys) = flags.into_iter().partition(|(name, _)| is_flag_name(name));
+            WITHOUT_A_FILE.map(pair).into_iter().chain(keys).collect()
+        }
+    };
+    let warnings = Vec::new();
+    Ok(ConfigSource { file, properties: flags.clone(), flags, warnings })
+}
+
+pub(super) fn is_flag_name(name: &str) -> bool {
+    let prefixes = ["zookeeper.", "ringkeeper.", "jute.", "readonlymode.", "znode.", "java."];
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
 }

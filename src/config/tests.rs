@@ -1,11 +1,10 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
-use proto::ServerId;
-use proto::SessionId;
-use proto::Zxid;
 use proto::membership::Membership;
 use proto::time::Millis;
+use proto::{ServerId, SessionId, Zxid};
 use tempfile::TempDir;
 
 use super::*;

@@ -5,15 +5,11 @@ use std::sync::Arc;
 
 use proto::membership::Address;
 
-use super::ConfigError;
+use super::error::ConfigError;
 use super::source::ConfigSource;
-use crate::security::tls::ClientAuth;
-use crate::security::tls::Settings;
-use crate::security::tls::StoreFile;
-use crate::security::tls::StorePassword;
-use crate::security::tls::Suites;
-use crate::security::tls::TlsContext;
-use crate::security::tls::TlsListenerConfig;
+use crate::security::tls::{
+    ClientAuth, Settings, StoreFile, StorePassword, Suites, TlsContext, TlsListenerConfig,
+};
 
 const CLIENTS: &str = "ssl.";
 const QUORUM: &str = "ssl.quorum.";

@@ -1,14 +1,9 @@
 //! mimalloc, asked for an alignment only where one is needed. Its aligned calls, which the
 //! `mimalloc` crate always makes, add to the size: 32 bytes for a usual znode.
 
-use std::alloc::GlobalAlloc;
-use std::alloc::Layout;
+use std::alloc::{GlobalAlloc, Layout};
 
-use libmimalloc_sys::mi_free;
-use libmimalloc_sys::mi_malloc;
-use libmimalloc_sys::mi_malloc_aligned;
-use libmimalloc_sys::mi_realloc;
-use libmimalloc_sys::mi_realloc_aligned;
+use libmimalloc_sys::{mi_free, mi_malloc, mi_malloc_aligned, mi_realloc, mi_realloc_aligned};
 
 /// Every block has this alignment.
 const WORD: usize = size_of::<usize>();

@@ -1,12 +1,9 @@
 //! The two clocks. The modules without I/O are told the time instead.
 
-use std::time::Duration;
-use std::time::SystemTime;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use proto::time::Moment;
-use rustix::time::ClockId;
-use rustix::time::clock_gettime;
+use rustix::time::{ClockId, clock_gettime};
 
 /// Monotonic, and the same on every thread.
 #[inline]

@@ -1,13 +1,10 @@
 //! The allocator asks for transparent huge pages. They speed up a large tree, but cost an idle
 //! server a few MiB for each thread, so they wait until the process has grown.
 
-use std::fs;
-use std::io;
-use std::thread;
 use std::time::Duration;
+use std::{fs, io, thread};
 
-use rustix::thread::disable_transparent_huge_pages;
-use rustix::thread::transparent_huge_pages_are_disabled;
+use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_disabled};
 
 const LARGE_BYTES: usize = 64 << 20;
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);

@@ -4,8 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::fs::major;
-use rustix::fs::minor;
+use rustix::fs::{major, minor};
 
 /// The one core that the disk under `dir` interrupts. A disk with a queue for each core has none.
 pub fn core_of_disk(dir: &Path) -> Option<usize> {

@@ -1,15 +1,10 @@
 //! What the server needs of the kernel, checked first, since the executors panic without it.
 
-use std::io;
-use std::thread;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use io_uring::IoUring;
-use rustix::process::Resource;
-use rustix::process::Rlimit;
-use rustix::process::getrlimit;
-use rustix::process::setrlimit;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// glommio refuses to start with less.
 const MIN_LOCKED_BYTES: u64 = 512 << 10;

@@ -3,8 +3,7 @@
 //! A hot thread that wakes behind another program's long computation then often goes first. Otherwise it
 //! waits for the next tick, up to 4 ms.
 
-use std::io;
-use std::mem;
+use std::{io, mem};
 
 const SLICE_NANOS: u64 = 300_000;
 

@@ -2,17 +2,13 @@
 
 use std::fmt::Write as _;
 use std::fs::File;
-use std::io;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
-use serde_json::Map;
-use serde_json::json;
+use serde_json::{Map, json};
 use tracing::Level;
 
 #[derive(Clone)]

@@ -1,8 +1,7 @@
 //! Moving the client port when a reconfig gives this member another.
 
 use std::net::TcpListener;
-use std::sync::Arc;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::Sender;
 use proto::membership::Address;

@@ -1,20 +1,12 @@
 //! Binding ports.
 
-use std::io;
-use std::io::ErrorKind;
-use std::net::Ipv4Addr;
-use std::net::Ipv6Addr;
-use std::net::SocketAddr;
-use std::net::TcpListener;
-use std::net::ToSocketAddrs;
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::thread;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use proto::membership::Address;
-use socket2::Domain;
-use socket2::Socket;
-use socket2::Type;
+use socket2::{Domain, Socket, Type};
 
 /// The kernel releases a killed server's ring, and the sockets that it holds, a little late.
 const BIND_TIMEOUT: Duration = Duration::from_secs(2);

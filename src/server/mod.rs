@@ -1,73 +1,32 @@
 //! Starting a server's threads, and stopping the process.
 
 mod client_port;
-mod cpu_layout;
+mod exit;
+mod http_listeners;
 mod listen;
-mod logging;
+mod log_setup;
 mod settings;
 mod systemd;
-mod web;
 
-use std::fmt::Display;
-use std::io;
-use std::io::Write as _;
+use std::io::{self, Write as _};
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 
-use signal_hook::consts::SIGINT;
-use signal_hook::consts::SIGTERM;
-use signal_hook::consts::SIGXFSZ;
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use storage::StorageError;
 
 use self::client_port::ClientPort;
-use self::cpu_layout::AvailableCores;
-use self::cpu_layout::CpuLayout;
-use crate::admin;
+use self::exit::{ServerExit, ServerFailure};
+use self::http_listeners::HttpListeners;
 use crate::config::Config;
-use crate::config::ConfigError;
 use crate::disk::RealDisk;
-use crate::host::huge_pages;
-use crate::host::requirements;
+use crate::host::cpu_layout::{AvailableCores, CpuLayout};
+use crate::host::{huge_pages, requirements};
 use crate::logging::audit::AuditLog;
-use crate::runtime::bus;
-use crate::runtime::client_io;
-use crate::runtime::sequencer;
-use crate::shard;
-use crate::tools::doctor;
-
-/// ZooKeeper's exit codes, on which supervisors' rules may depend.
-#[derive(Clone, Copy)]
-enum ServerExit {
-    Clean = 0,
-    Unexpected = 1,
-    BadConfiguration = 2,
-    UnusableDirectory = 3,
-    AdminPortTaken = 4,
-    PeerPortTaken = 14,
-}
-
-struct ServerFailure(ServerExit, String);
-
-impl ServerFailure {
-    fn unexpected(reason: impl Display) -> Self {
-        Self(ServerExit::Unexpected, format!("{reason:#}"))
-    }
-}
-
-impl From<ConfigError> for ServerFailure {
-    fn from(error: ConfigError) -> Self {
-        Self(ServerExit::BadConfiguration, error.to_string())
-    }
-}
-
-impl From<io::Error> for ServerFailure {
-    fn from(error: io::Error) -> Self {
-        Self::unexpected(format!("cannot start: {}", requirements::explain(&error)))
-    }
-}
+use crate::runtime::{bus, client_io, sequencer};
+use crate::{admin, doctor, shard};
 
 /// Serves until a signal or a failure ends the process. `defers_huge_pages` is from [`huge_pages::disable_until_large`].
 pub fn run(
@@ -76,10 +35,10 @@ pub fn run(
     log_level: tracing::Level,
     defers_huge_pages: bool,
 ) -> ! {
-    logging::exit_on_panic();
+    log_setup::exit_on_panic();
     match serve(zoo_cfg, flags, log_level, defers_huge_pages) {
-        Ok(()) => logging::exit(ServerExit::Clean as u8, None),
-        Err(ServerFailure(code, reason)) => logging::exit(code as u8, Some(&reason)),
+        Ok(()) => log_setup::exit(ServerExit::Clean as u8, None),
+        Err(ServerFailure(code, reason)) => log_setup::exit(code as u8, Some(&reason)),
     }
 }
 
@@ -95,7 +54,7 @@ fn serve(
     let room = requirements::prepare(layout.shards.len(), members).map_err(ServerFailure::unexpected)?;
     limit_connections(&mut config, room);
     layout.move_to_spare_cores()?;
-    let audit = logging::start(log_level, &config)?;
+    let audit = log_setup::start(log_level, &config)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if defers_huge_pages {
         huge_pages::allow_once_large()?;
@@ -105,7 +64,7 @@ fn serve(
     let listeners = listen(&config)?;
     let mut banner = banner(&config, &listeners, &layout)?;
     let (store, recovered) = storage::open(Arc::new(RealDisk), config.storage.clone()).map_err(unusable)?;
-    let (http_ports, socket_file) = web::HttpListeners::bind(&config, zoo_cfg.is_some())?;
+    let (http_ports, socket_file) = HttpListeners::bind(&config, zoo_cfg.is_some())?;
     let (sequencer_end, shard_ends) = bus::connect(layout.shards.len())?;
     let shards = start_shards(&config, listeners, shard_ends, &layout, audit.clone())?;
     let client_port = ClientPort::new(&config, shards.rebinds);
@@ -116,12 +75,12 @@ fn serve(
         sequencer_end,
     )?;
     let (watched, handle) = (settings::admin(&config, &client_port), running.get_or_init(|| handle).clone());
-    let doctor = Box::new(move || doctor::quick_checks(&config, Path::new("/"), &layout.hot_cores()));
-    let monitor = admin::Monitor::new(watched, shards.inspector.clone(), handle, audit.clone(), doctor);
+    let advice = Box::new(move || serde_json::json!(doctor::advice(&config, &layout.hot_cores())));
+    let monitor = admin::Monitor::new(watched, shards.inspector.clone(), handle, audit.clone(), advice);
     let monitor = Arc::new(monitor);
     banner += &http_ports.serve(&monitor)?;
     admin::watch_alarms(monitor.clone())?;
-    admin::spawn(monitor, shards.words)?;
+    admin::serve_four_letter_words(monitor, shards.words)?;
     systemd::await_start(running.get().expect("it was just filled"), &shards.inspector, members == 0);
     systemd::report_ready();
     // A server whose standard output is closed still serves.
@@ -136,17 +95,6 @@ fn serve(
     outcome.map_err(sequencer_failure)?;
     tracing::info!("stopped");
     Ok(())
-}
-
-/// Makes the checks of the machine that serving begins with. Gives the cores of the pinned threads,
-/// the sequencer's first, and how many clients there are descriptors for.
-pub fn preflight(config: &Config) -> Result<(Vec<usize>, usize), String> {
-    let available = AvailableCores::probe(config).map_err(|error| error.to_string())?;
-    let layout =
-        CpuLayout::plan(&config.cores, &available, config.id()).map_err(|error| error.to_string())?;
-    let members = config.ensemble.as_ref().map_or(0, |ensemble| ensemble.membership.members().len());
-    let room = requirements::prepare(layout.shards.len(), members)?;
-    Ok((layout.hot_cores(), room))
 }
 
 fn limit_connections(config: &mut Config, room: usize) {
@@ -194,7 +142,7 @@ fn watch_signals() -> io::Result<Arc<OnceLock<sequencer::Handle>>> {
             sequencer.stop();
             requests.next();
         }
-        logging::exit(ServerExit::Clean as u8, None);
+        log_setup::exit(ServerExit::Clean as u8, None);
     };
     thread::Builder::new().name("signals".into()).spawn(watch)?;
     Ok(running)

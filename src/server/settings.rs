@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use proto::time::Millis;
-use replica::LocalSessions;
-use replica::Reaper;
+use replica::{LocalSessions, Reaper};
 use state::prep;
 use state::session::PasswordSettings;
 use zab::SaveMembers;
@@ -13,12 +12,9 @@ use zab::SaveMembers;
 use super::client_port::ClientPort;
 use super::listen;
 use crate::admin;
-use crate::config::Config;
-use crate::config::EnsembleConfig;
-use crate::runtime::sequencer;
-use crate::runtime::sequencer::MembersWriter;
-use crate::runtime::sequencer::Network;
-use crate::server::cpu_layout::CpuLayout;
+use crate::config::{Config, EnsembleConfig};
+use crate::host::cpu_layout::CpuLayout;
+use crate::runtime::sequencer::{self, MembersWriter, Network};
 
 pub fn sequencer(config: &Config, layout: &CpuLayout, client_port: &ClientPort) -> sequencer::Settings {
     let peers = |ensemble: &EnsembleConfig| {

@@ -2,24 +2,18 @@
 
 use std::path::Path;
 
-use proto::ErrorCode;
-use proto::Identity;
 use proto::membership::Membership;
-use proto::read::WatchList;
-use proto::read::WatcherType;
-use proto::write::Reconfig;
-use proto::write::Write;
+use proto::read::{WatchList, WatcherType};
+use proto::write::{Reconfig, Write};
+use proto::{ErrorCode, Identity};
 use state::tree::path::CONFIG;
 
-use super::failure::CallError;
-use super::failure::ShellResult;
+use super::failure::{CallError, ShellResult};
 use super::format::print;
-use super::link::ShellSession;
-use super::nodes::data_and_stat;
-use super::nodes::print_stat_if_asked;
+use super::nodes::{data_and_stat, print_stat_if_asked};
+use super::session::ShellSession;
 use super::syntax::CommandLine;
-use crate::client::Credential;
-use crate::client::ZkRequest;
+use crate::client::{Credential, ZkRequest};
 use crate::config::read_properties;
 
 pub(super) fn add_auth(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
@@ -58,11 +52,7 @@ pub(super) fn add_watch(session: &mut ShellSession, line: &CommandLine<'_>) -> S
 }
 
 pub(super) fn remove_watches(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
-    use WatcherType::Any;
-    use WatcherType::Children;
-    use WatcherType::Data;
-    use WatcherType::Persistent;
-    use WatcherType::PersistentRecursive;
+    use WatcherType::{Any, Children, Data, Persistent, PersistentRecursive};
     let kinds = [("c", Children), ("d", Data), ("p", Persistent), ("r", PersistentRecursive)];
     let which = kinds.iter().find(|(option, _)| line.has(option)).map_or(Any, |(_, kind)| *kind);
     let path = &session.resolve(line.path())?;

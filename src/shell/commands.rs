@@ -1,21 +1,14 @@
 //! The table of commands.
 
-use super::admin;
 use super::failure::ShellResult;
-use super::link::ShellSession;
-use super::nodes;
-use super::quotas;
-use super::syntax::CommandLine;
+use super::session::ShellSession;
+use super::syntax::{CommandLine, CommandSyntax};
+use super::{admin, nodes, quotas};
 
 type CommandHandler = fn(&mut ShellSession, &CommandLine<'_>) -> ShellResult;
 
 pub(super) struct ShellCommand {
-    pub name: &'static str,
-    pub usage: &'static str,
-    /// Separated by blanks. One that ends in `=` takes a value.
-    pub options: &'static str,
-    /// How many it needs.
-    pub operands: usize,
+    pub syntax: CommandSyntax,
     pub run: CommandHandler,
 }
 
@@ -26,7 +19,7 @@ const fn command(
     operands: usize,
     run: CommandHandler,
 ) -> ShellCommand {
-    ShellCommand { name, usage, options, operands, run }
+    ShellCommand { syntax: CommandSyntax { name, usage, options, operands }, run }
 }
 
 const RECONFIG_USAGE: &str =
@@ -70,13 +63,16 @@ const OF_THE_SHELL: [(&str, &str); 8] = [
 ];
 
 pub(super) fn find(name: &str) -> Option<&'static ShellCommand> {
-    ON_THE_SERVER.iter().find(|command| command.name == name)
+    ON_THE_SERVER.iter().find(|command| command.syntax.name == name)
 }
 
 /// Names and usages, in order.
 pub(super) fn all() -> Vec<(&'static str, &'static str)> {
-    let mut all: Vec<_> =
-        ON_THE_SERVER.iter().map(|command| (command.name, command.usage)).chain(OF_THE_SHELL).collect();
+    let mut all: Vec<_> = ON_THE_SERVER
+        .iter()
+        .map(|command| (command.syntax.name, command.syntax.usage))
+        .chain(OF_THE_SHELL)
+        .collect();
     all.sort_unstable();
     all
 }

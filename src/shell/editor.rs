@@ -4,31 +4,21 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::mpsc::TrySendError;
 
-use rustyline::CompletionType;
-use rustyline::Config;
-use rustyline::Context;
-use rustyline::Editor;
-use rustyline::ExternalPrinter;
-use rustyline::Helper;
-use rustyline::completion::Completer;
-use rustyline::completion::Pair;
+use rustyline::completion::{Completer, Pair};
 use rustyline::error::ReadlineError;
 use rustyline::highlight::Highlighter;
 use rustyline::hint::Hinter;
 use rustyline::history::FileHistory;
 use rustyline::validate::Validator;
+use rustyline::{CompletionType, Config, Context, Editor, ExternalPrinter, Helper};
 use state::tree::path;
 
-use super::MAX_HISTORY;
-use super::Shell;
 use super::commands;
-use super::failure::ShellFailure;
-use super::failure::ShellResult;
-use super::format::for_terminal;
-use super::format::print;
-use super::format::print_error;
-use super::link::SharedSession;
+use super::failure::{ShellFailure, ShellResult};
+use super::format::{for_terminal, print, print_error};
+use super::interpreter::{MAX_HISTORY, Shell};
 use super::nodes::child_of;
+use super::session::SharedSession;
 
 /// Further events are printed across the prompt.
 const MAX_UNPRINTED_EVENTS: usize = 1024;

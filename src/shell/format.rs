@@ -1,13 +1,11 @@
 //! Printing, in zkCli's forms.
 
 use std::fmt::Display;
-use std::io;
-use std::io::IsTerminal;
-use std::io::Write;
+use std::io::{self, IsTerminal, Write};
 
 use proto::Stat;
 
-use crate::tools::text;
+use crate::terminal::text;
 
 pub(super) fn print(line: impl Display) {
     print_line(io::stdout(), line);

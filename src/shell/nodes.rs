@@ -3,39 +3,18 @@
 use std::borrow::Cow;
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
-use proto::Acl;
-use proto::DecodeError;
-use proto::ErrorCode;
-use proto::Identity;
-use proto::OpCode;
-use proto::Perms;
-use proto::Reader;
-use proto::Stat;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use proto::read::WatchList;
-use proto::write::ANY_VERSION;
-use proto::write::Create;
-use proto::write::MultiHeader;
-use proto::write::Write;
-use state::tree::TTL_MAX_MS;
-use state::tree::path;
+use proto::write::{ANY_VERSION, Create, MultiHeader, Write};
+use proto::{Acl, DecodeError, ErrorCode, Identity, OpCode, Perms, Reader, Stat};
+use state::tree::{TTL_MAX_MS, path};
 
-use super::failure::CallError;
-use super::failure::ShellFailure;
-use super::failure::ShellResult;
-use super::failure::keeper_error;
-use super::failure::unless;
-use super::format::hex_dump;
-use super::format::print;
-use super::format::print_error;
-use super::format::print_list;
-use super::format::print_stat;
-use super::link::ShellSession;
+use super::failure::{CallError, ShellFailure, ShellResult, keeper_error, unless};
+use super::format::{hex_dump, print, print_error, print_list, print_stat};
+use super::session::ShellSession;
 use super::syntax::CommandLine;
 use crate::client::ZkRequest;
-use crate::tools::progress;
-use crate::tools::text;
+use crate::terminal::{progress, text};
 
 /// Well below any server's limit on a request.
 const MAX_BATCH_BYTES: usize = 256 << 10;

@@ -2,22 +2,14 @@
 
 use proto::ErrorCode;
 use proto::write::ANY_VERSION;
-use state::tree::path;
-use state::tree::path::QUOTA;
-use state::tree::quota::LIMITS;
-use state::tree::quota::QuotaStats;
-use state::tree::quota::USAGE;
+use state::tree::path::{self, QUOTA};
+use state::tree::quota::{LIMITS, QuotaStats, USAGE};
 
-use super::failure::CallError;
-use super::failure::ShellResult;
-use super::failure::unless;
-use super::format::print;
-use super::format::print_error;
-use super::link::ShellSession;
-use super::nodes::child_of;
-use super::nodes::persistent;
-use super::syntax::CommandLine;
-use super::syntax::check_path;
+use super::failure::{CallError, ShellResult, unless};
+use super::format::{print, print_error};
+use super::nodes::{child_of, persistent};
+use super::session::ShellSession;
+use super::syntax::{CommandLine, check_path};
 
 const OPTIONS: [(&str, &str); 4] = [
     ("n", QuotaStats::COUNT),

@@ -4,7 +4,6 @@ use std::str::FromStr;
 
 use state::tree::path;
 
-use super::commands::ShellCommand;
 use super::failure::ShellResult;
 
 /// A quote counts only at the start of a word, and nothing is an escape.
@@ -36,15 +35,24 @@ pub(super) fn check_path(text: &str) -> Result<(), String> {
     Err(format!("Invalid path string {text:?} caused by {reason}"))
 }
 
+pub(super) struct CommandSyntax {
+    pub name: &'static str,
+    pub usage: &'static str,
+    /// Separated by blanks. An option that ends in `=` takes a value.
+    pub options: &'static str,
+    /// The fewest operands that the command needs.
+    pub operands: usize,
+}
+
 /// A command's options, which may stand anywhere, and its other words.
 pub(super) struct CommandLine<'a> {
-    command: &'static ShellCommand,
+    command: &'static CommandSyntax,
     options: Vec<(&'a str, &'a str)>,
     pub operands: Vec<&'a str>,
 }
 
 impl<'a> CommandLine<'a> {
-    pub fn parse(command: &'static ShellCommand, words: &'a [String]) -> ShellResult<Self> {
+    pub fn parse(command: &'static CommandSyntax, words: &'a [String]) -> ShellResult<Self> {
         let mut line = Self { command, options: Vec::new(), operands: Vec::new() };
         let mut words = words.iter().map(String::as_str);
         while let Some(word) = words.next() {

@@ -2,14 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use proto::EventKind;
-use proto::Zxid;
-use proto::read::WatchList;
-use proto::read::WatcherType;
+use proto::read::{WatchList, WatcherType};
+use proto::{EventKind, Zxid};
 
-use crate::client::Error;
-use crate::client::ZkClient;
-use crate::client::ZkRequest;
+use crate::client::{Error, ZkClient, ZkRequest};
 
 /// Well below any server's limit on a request.
 const BYTES_PER_REQUEST: usize = 128 << 10;

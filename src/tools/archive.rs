@@ -1,31 +1,16 @@
 //! Snapshots and logs that no server of ours has open: finding them, and the tree at a moment.
 
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::bail;
-use anyhow::ensure;
-use proto::Epoch;
-use proto::Reader;
-use proto::Zxid;
+use anyhow::{Context, Result, bail, ensure};
 use proto::txn::TxnHeader;
-use state::tree;
-use state::tree::Tree;
-use state::tree::path;
-use storage::Files;
-use storage::HistoryFile;
-use storage::LoadedHistory;
-use storage::LogReader;
-use storage::Settings;
-use storage::Snapshot;
-use storage::load_snapshot;
+use proto::{Epoch, Reader, Zxid};
+use state::tree::{self, Tree, path};
+use storage::{Files, HistoryFile, LoadedHistory, LogReader, Settings, Snapshot, load_snapshot};
 
-use super::progress;
-use super::text;
 use crate::disk::RealDisk;
+use crate::terminal::{progress, text};
 
 /// Without a server's settings, what looks like a TTL is taken for one.
 pub const TREE_OPTIONS: tree::TreeOptions =

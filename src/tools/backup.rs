@@ -1,26 +1,18 @@
 //! Fetching a snapshot from a running server, and proving that it loads.
 
 use std::fmt;
-use std::fs;
-use std::fs::File;
-use std::io;
-use std::io::ErrorKind;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::ensure;
+use anyhow::{Context, Result, ensure};
 use proto::Zxid;
-use storage::Compression;
-use storage::Disk;
-use storage::load_snapshot;
+use storage::{Compression, Disk, load_snapshot};
 
-use super::archive::LoadedTree;
-use super::archive::TREE_OPTIONS;
-use super::http::AdminClient;
-use super::progress;
-use super::text;
+use super::admin_client::http::AdminClient;
+use super::archive::{LoadedTree, TREE_OPTIONS};
 use crate::disk::RealDisk;
+use crate::terminal::{progress, text};
 
 #[derive(serde::Serialize)]
 pub struct BackupReport {

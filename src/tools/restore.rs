@@ -1,31 +1,18 @@
 //! Writing a past state into a new data directory.
 
 use std::fmt;
-use std::fs;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::bail;
-use anyhow::ensure;
-use proto::Epoch;
-use proto::HistoryId;
-use proto::Zxid;
-use proto::txn::Change;
-use proto::txn::Txn;
-use proto::txn::TxnHeader;
+use anyhow::{Context, Result, bail, ensure};
+use proto::txn::{Change, Txn, TxnHeader};
+use proto::{Epoch, HistoryId, Zxid};
 use state::tree::Tree;
-use storage::Compression;
-use storage::SnapshotFormat;
-use storage::write_snapshot;
+use storage::{Compression, SnapshotFormat, write_snapshot};
 
-use super::archive::Archive;
-use super::archive::StopAt;
-use super::progress;
-use super::text;
+use super::archive::{Archive, StopAt};
+use crate::terminal::{progress, text};
 
 /// ZooKeeper loads a snapshot without trailers whatever its settings.
 const FORMAT: SnapshotFormat =

@@ -1,27 +1,18 @@
 //! Listing the transactions in logs.
 
 use std::fmt;
-use std::io;
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 
-use anyhow::Result;
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
-use proto::ErrorCode;
-use proto::SessionId;
-use proto::Zxid;
-use proto::txn::Change;
-use proto::txn::NewKind;
-use proto::txn::Txn;
+use proto::txn::{Change, NewKind, Txn};
+use proto::{ErrorCode, SessionId, Zxid};
 use state::tree::path;
-use storage::Damage;
-use storage::LogReader;
-use storage::LogTail;
+use storage::{Damage, LogReader, LogTail};
 
 use super::archive::Archive;
-use super::progress;
-use super::text;
-use super::text::ZnodeData;
+use crate::terminal::progress;
+use crate::terminal::text::{self, ZnodeData};
 
 #[derive(Debug, clap::Args)]
 pub struct TxnFilter {

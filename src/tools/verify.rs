@@ -2,21 +2,14 @@
 
 use std::fmt;
 
-use anyhow::Result;
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use proto::Zxid;
 use state::tree::ZxidDigest;
-use storage::Damage;
-use storage::HistoryFile;
-use storage::LogTail;
-use storage::Snapshot;
+use storage::{Damage, HistoryFile, LogTail, Snapshot};
 
-use super::archive::Archive;
-use super::archive::LoadedTree;
-use super::archive::StopAt;
-use super::progress;
-use super::text;
+use super::archive::{Archive, LoadedTree, StopAt};
 use super::txns;
+use crate::terminal::{progress, text};
 
 #[derive(serde::Serialize)]
 pub struct VerifyReport {

@@ -5,13 +5,9 @@ use std::collections::BinaryHeap;
 use std::fmt;
 
 use proto::Zxid;
-use state::tree::Lifetime;
-use state::tree::Node;
-use state::tree::Tree;
-use state::tree::path;
+use state::tree::{Lifetime, Node, Tree, path};
 
-use super::text;
-use super::text::ZnodeData;
+use crate::terminal::text::{self, ZnodeData};
 
 #[derive(serde::Serialize)]
 pub struct ListedZnode<'a> {

@@ -1,24 +1,18 @@
 //! Who may use which route.
 
-use std::fmt;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use hyper::StatusCode;
-use hyper::header::AUTHORIZATION;
-use hyper::header::HOST;
+use hyper::header::{AUTHORIZATION, HOST};
 use hyper::http::uri::Authority;
 
-use super::HttpRequest;
-use super::PortKind;
-use super::commands::CommandError;
 use super::credentials;
-use crate::admin::Monitor;
-use crate::admin::metrics::ZnodeNames;
-use crate::admin::words::NOT_SERVING;
+use super::reply::CommandError;
+use super::request::{HttpPeer, HttpRequest, PortKind};
+use crate::admin::metrics::collect::ZnodeNames;
+use crate::admin::monitor::Monitor;
+use crate::admin::text::NOT_SERVING;
 use crate::logging::throttled::warn_throttled;
-use crate::security::sasl;
-use crate::security::tls::TlsListenerConfig;
 
 const WHO_QUALIFIES: &str = "It takes the super user, or an identity to which the ACL of / gives all five \
     permissions by name; world:anyone does not count";
@@ -36,26 +30,6 @@ pub(super) enum AccessLevel {
     Listing,
     /// Znode data, and changes to the server.
     Privileged,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum HttpPeer {
-    /// On the control socket: the server's own user, or root.
-    Owner {
-        uid: u32,
-    },
-    Network(IpAddr),
-}
-
-/// How a port is reached, and the proofs that it takes beyond a password or an address.
-#[derive(Default)]
-pub struct PortSecurity {
-    pub tls: Option<TlsListenerConfig>,
-    pub sasl: Option<Arc<sasl::SaslServer>>,
-    /// Whether the port is bound to loopback alone.
-    pub is_on_loopback: bool,
-    /// The names that this machine and its settings give the server.
-    pub host_names: Vec<String>,
 }
 
 pub(super) fn check(
@@ -121,13 +95,4 @@ pub(super) fn names_this_server(request: &HttpRequest) -> bool {
             host.parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
         })
     })
-}
-
-impl fmt::Display for HttpPeer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Owner { uid } => write!(f, "user {uid} on the control socket"),
-            Self::Network(address) => address.to_canonical().fmt(f),
-        }
-    }
 }

@@ -2,29 +2,18 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use hyper::Method;
-use hyper::StatusCode;
+use hyper::{Method, StatusCode};
 use proto::ServerId;
 use serde_json::json;
 
-use super::HttpReply;
-use super::HttpRequest;
-use super::access;
-use super::access::AccessLevel;
-use super::json::Json;
-use super::json::JsonFields;
-use super::json::fields;
-use super::reports;
-use super::snapshot;
-use crate::admin::Monitor;
-use crate::admin::ServerSummary;
-use crate::admin::monitor::Overview;
-use crate::admin::words::NOT_SERVING;
-
-/// Most of ZooKeeper's errors come with status 200.
-pub(super) struct CommandError(pub StatusCode, pub String);
-
-pub(super) type CommandResult<'a> = Result<JsonFields<'a>, CommandError>;
+use super::access::{self, AccessLevel};
+use super::json::{JsonFields, fields};
+use super::reply::{CommandError, CommandResult, HttpReply, command_reply};
+use super::request::HttpRequest;
+use super::{reports, snapshot};
+use crate::admin::monitor::{Monitor, Overview};
+use crate::admin::summary::ServerSummary;
+use crate::admin::text::NOT_SERVING;
 
 enum HttpHandler {
     Always(fn(&Monitor) -> JsonFields<'_>),
@@ -99,8 +88,10 @@ pub(super) fn index(url: &str) -> HttpReply<'_> {
 
 pub(super) fn run<'a>(monitor: &'a Monitor, name: &'a str, request: &HttpRequest) -> HttpReply<'a> {
     match find(name) {
-        Some(command) => perform(monitor, command, request).unwrap_or_else(|no| reply(command.0[0], Err(no))),
-        None => reply(name, Err(CommandError::plain(format!("Unknown command: {name}")))),
+        Some(command) => {
+            perform(monitor, command, request).unwrap_or_else(|no| command_reply(command.0[0], Err(no)))
+        }
+        None => command_reply(name, Err(CommandError::plain(format!("Unknown command: {name}")))),
     }
 }
 
@@ -112,7 +103,7 @@ fn perform<'a>(
     let name = names[0];
     if matches!(action, HttpHandler::Post(_)) && request.head.method != Method::POST {
         let refusal = CommandError(StatusCode::METHOD_NOT_ALLOWED, format!("{name} needs POST"));
-        return Ok(reply(name, Err(refusal)).with_header("allow", "POST"));
+        return Ok(command_reply(name, Err(refusal)).with_header("allow", "POST"));
     }
     access::check(monitor, request, *level)?;
     let serving = || monitor.overview().ok_or_else(|| CommandError::plain(NOT_SERVING));
@@ -124,22 +115,7 @@ fn perform<'a>(
         HttpHandler::Metrics => Ok(reports::monitor(monitor, access::znode_names(monitor, request))),
         HttpHandler::Snapshot => return serving().map(drop).and_then(|()| snapshot::take(monitor, request)),
     };
-    Ok(reply(name, outcome))
-}
-
-pub(super) fn reply<'a>(name: &str, outcome: CommandResult<'a>) -> HttpReply<'a> {
-    let (status, mut fields, error) = match outcome {
-        Ok(fields) => (StatusCode::OK, fields, None),
-        Err(CommandError(status, error)) => (status, Vec::new(), Some(error)),
-    };
-    fields.extend([("command".into(), Json::of(name)), ("error".into(), Json::of(error))]);
-    HttpReply { status, ..HttpReply::new("application/json", |out| Json::map(fields.into_iter()).write(out)) }
-}
-
-impl CommandError {
-    pub fn plain(error: impl Into<String>) -> Self {
-        Self(StatusCode::OK, error.into())
-    }
+    Ok(command_reply(name, outcome))
 }
 
 fn reset_stats<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {

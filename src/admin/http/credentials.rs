@@ -6,13 +6,11 @@ use std::net::IpAddr;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use hyper::header::AUTHORIZATION;
-use state::acl::AclPolicy;
-use state::acl::Identities;
+use state::acl::{AclPolicy, Identities};
 
-use super::HttpRequest;
+use super::request::HttpRequest;
 use crate::logging::throttled::warn_throttled;
-use crate::security::sasl::Exchange;
-use crate::security::sasl::SaslStep;
+use crate::security::sasl::{Exchange, SaslStep};
 
 /// Takes the token in `Authorization: sasl <base64>`, and returns the `WWW-Authenticate` that answers
 /// it. Only the request with the last token gains the identity, as a proxy may share a connection.

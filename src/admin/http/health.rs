@@ -1,12 +1,11 @@
 //! The replies to probes.
 
 use hyper::StatusCode;
-use replica::status::Mode;
-use replica::status::Status;
+use replica::status::{Mode, Status};
 
-use super::HttpReply;
-use crate::admin::Monitor;
-use crate::admin::words::one_line;
+use super::reply::HttpReply;
+use crate::admin::monitor::Monitor;
+use crate::admin::text::one_line;
 
 /// A shard or a sequencer that is stuck leaves this unanswered.
 pub(super) fn live(monitor: &Monitor) -> HttpReply<'_> {

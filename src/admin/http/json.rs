@@ -1,14 +1,11 @@
 //! JSON that is made as it is written, so that a long list is never held whole.
 
 use std::cell::RefCell;
-use std::io;
-use std::io::Write;
+use std::io::{self, Write};
 
-use serde::Serialize;
-use serde::Serializer;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
-use serde_json::ser::Formatter;
-use serde_json::ser::PrettyFormatter;
+use serde_json::ser::{Formatter, PrettyFormatter};
 
 pub(super) type JsonFields<'a> = Vec<(String, Json<'a>)>;
 

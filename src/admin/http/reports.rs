@@ -1,40 +1,24 @@
 //! The commands that only report, with ZooKeeper's fields.
 
 use std::cell::RefCell;
-use std::fs;
-use std::iter;
 use std::rc::Rc;
 use std::time::UNIX_EPOCH;
+use std::{fs, iter};
 
 use proto::Zxid;
-use proto::membership::Address;
-use proto::membership::Member;
-use proto::membership::Membership;
-use proto::membership::PeerAddress;
+use proto::membership::{Address, Member, Membership, PeerAddress};
 use proto::txn::DIGEST_VERSION;
-use replica::status::LearnerStatus;
-use replica::status::Mode;
-use serde_json::Map;
-use serde_json::Value;
-use serde_json::json;
+use replica::status::{LearnerStatus, Mode};
+use serde_json::{Map, Value, json};
 use state::tree::ZxidDigest;
 
-use super::commands::CommandError;
-use super::commands::CommandResult;
-use super::json::Json;
-use super::json::JsonFields;
-use super::json::fields;
+use super::json::{Json, JsonFields, fields};
+use super::reply::{CommandError, CommandResult};
 use crate::admin::java;
-use crate::admin::listings::abbreviation;
-use crate::admin::metrics;
-use crate::admin::metrics::MntrValue;
-use crate::admin::metrics::ZnodeNames;
-use crate::admin::metrics::request_latency;
-use crate::admin::monitor;
-use crate::admin::monitor::Monitor;
-use crate::admin::monitor::Overview;
-use crate::admin::monitor::wall_offset_ms;
-use crate::admin::words;
+use crate::admin::metrics::collect::{ZnodeNames, request_latency};
+use crate::admin::metrics::mntr::{self, MntrValue};
+use crate::admin::monitor::{self, Monitor, Overview, wall_offset_ms};
+use crate::admin::text::{abbreviation, one_line};
 use crate::host::clock;
 use crate::shard::stats::ConnectionInfo;
 
@@ -55,7 +39,7 @@ pub(super) fn configuration<'a>(monitor: &'a Monitor, _: &Overview) -> CommandRe
 }
 
 pub(super) fn initial_configuration<'a>(monitor: &'a Monitor, _: &Overview) -> CommandResult<'a> {
-    let line = |(key, value): (&String, &String)| words::one_line(&format!("{key}={value}")) + "\n";
+    let line = |(key, value): (&String, &String)| one_line(&format!("{key}={value}")) + "\n";
     let text: String = monitor.settings.file_keys.iter().map(line).collect();
     Ok(fields(json!({ "initial_configuration": text })))
 }
@@ -79,7 +63,7 @@ pub(super) fn monitor(monitor: &Monitor, names: ZnodeNames) -> JsonFields<'_> {
         MntrValue::Integer(number) => (name, Json::of(number)),
         MntrValue::Decimal(number) => (name, Json::of(java::rounded(number))),
     };
-    metrics::figures(monitor, names).into_iter().map(field).collect()
+    mntr::figures(monitor, names).into_iter().map(field).collect()
 }
 
 pub(super) fn server_stats<'a>(monitor: &'a Monitor, overview: &Overview) -> CommandResult<'a> {

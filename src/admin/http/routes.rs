@@ -1,18 +1,14 @@
 //! Which request gets which reply.
 
-use hyper::Method;
-use hyper::StatusCode;
 use hyper::header::CONTENT_LENGTH;
+use hyper::{Method, StatusCode};
 
-use super::HttpReply;
-use super::HttpRequest;
-use super::PortKind;
-use super::access;
-use super::access::AccessLevel;
-use super::commands;
-use super::health;
-use crate::admin::Monitor;
-use crate::admin::exposition;
+use super::access::{self, AccessLevel};
+use super::reply::HttpReply;
+use super::request::{HttpRequest, PortKind};
+use super::{commands, health};
+use crate::admin::metrics::prometheus;
+use crate::admin::monitor::Monitor;
 use crate::admin::page;
 
 const MAX_BODY_BYTES: u64 = 64 << 10;
@@ -66,7 +62,7 @@ fn route<'a>(monitor: &'a Monitor, request: &'a HttpRequest) -> HttpReply<'a> {
         (_, "/metrics", _) => {
             let names = access::znode_names(monitor, request);
             HttpReply::new(METRICS_TYPE, move |out| {
-                out.write_all(exposition::text(monitor, names).as_bytes())
+                out.write_all(prometheus::text(monitor, names).as_bytes())
             })
         }
         (PortKind::Admin, "/health/live", _) => health::live(monitor),

@@ -1,37 +1,20 @@
 //! The `snapshot` command. It sends a file, so that a slow caller keeps no old tree alive.
 
 use std::fs::File;
-use std::io;
-use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use anyhow::Context;
-use anyhow::bail;
-use anyhow::ensure;
+use anyhow::{Context, bail, ensure};
 use hyper::StatusCode;
 use proto::Zxid;
 
-use super::HttpReply;
-use super::HttpRequest;
-use super::commands;
-use super::commands::CommandError;
-use crate::admin::Monitor;
+use super::reply::{CommandError, HttpReply, command_reply};
+use super::request::HttpRequest;
+use crate::admin::monitor::Monitor;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3600);
-
-#[derive(Default)]
-pub struct SnapshotLimiter {
-    /// When the last one began. Locked while one is being written.
-    began: Mutex<Option<Instant>>,
-    pub errors: AtomicU64,
-    pub rate_limited: AtomicU64,
-    pub restores_refused: AtomicU64,
-}
 
 pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpReply<'a>, CommandError> {
     // The settings are the admin port's. The owner can read the files in any case.
@@ -59,7 +42,7 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpR
         HttpReply::new("application/octet-stream", move |out| io::copy(&mut file, out).map(drop))
             .with_header("content-length", &size.to_string())
     } else {
-        commands::reply("snapshot", Ok(Vec::new()))
+        command_reply("snapshot", Ok(Vec::new()))
     };
     Ok(reply.with_header("last_zxid", &zxid.to_string()).with_header("snapshot_size", &size.to_string()))
 }

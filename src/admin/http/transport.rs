@@ -1,47 +1,35 @@
 //! HTTP connections, on one thread of their own, and their limits.
 
-use std::io;
-use std::io::Write;
-use std::mem;
-use std::net::IpAddr;
-use std::net::TcpListener;
+use std::io::{self, Write};
+use std::net::{IpAddr, TcpListener};
 use std::os::unix::net::UnixListener;
-use std::sync::Arc;
-use std::sync::Mutex;
-use std::thread;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use std::{mem, thread};
 
 use bytes::Bytes;
-use http_body_util::Either;
-use http_body_util::Full;
-use http_body_util::channel::Channel;
-use http_body_util::channel::Sender;
+use http_body_util::channel::{Channel, Sender};
+use http_body_util::{Either, Full};
 use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
-use hyper_util::rt::TokioTimer;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use measure::LogThrottle;
 use rustix::process::geteuid;
 use serde_json::json;
-use tokio::io::AsyncRead;
-use tokio::io::AsyncWrite;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::runtime;
-use tokio::sync::Semaphore;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 
-use super::HttpPeer;
-use super::HttpReply;
-use super::HttpRequest;
-use super::PortSecurity;
-use super::credentials;
-use super::routes;
-use crate::admin::Monitor;
+use super::reply::HttpReply;
+use super::request::{HttpPeer, HttpRequest, PortKind, PortSecurity};
+use super::{credentials, routes};
+use crate::admin::monitor::Monitor;
 use crate::host::clock;
 use crate::logging::throttled::warn_throttled;
 use crate::security::sasl::Exchange;
@@ -59,13 +47,6 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 type BodyStream = Channel<Bytes, io::Error>;
 type HyperResponse = hyper::Response<Either<Full<Bytes>, BodyStream>>;
-
-/// What a port serves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PortKind {
-    Admin,
-    Prometheus,
-}
 
 struct HttpPort {
     monitor: Arc<Monitor>,

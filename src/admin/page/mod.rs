@@ -5,18 +5,14 @@ use std::hash::Hash;
 
 use measure::Distribution;
 use proto::ServerId;
-use proto::membership::Member;
-use proto::membership::Membership;
+use proto::membership::{Member, Membership};
 use replica::status::Status;
-use serde_json::Value;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::alarms;
-use super::monitor::Monitor;
-use super::monitor::environment;
-use super::readings::Readings;
+use super::metrics::readings::Readings;
+use super::monitor::{Monitor, environment};
 use crate::host::clock;
-use crate::tools::doctor::Severity;
 
 const BUSIEST: usize = 8;
 /// The page takes percentiles from the growth of the counts up to each of these.
@@ -38,13 +34,9 @@ pub(super) fn content(
         "/status/plot.js" => ("text/javascript; charset=utf-8", include_str!("plot.js").into()),
         "/status/icon.svg" => ("image/svg+xml", include_str!("icon.svg").into()),
         "/status/figures" => ("application/json", figures(monitor, may_list()).to_string()),
-        "/status/advice" => ("application/json", json!(may_list().then(|| advice(monitor))).to_string()),
+        "/status/advice" => ("application/json", json!(may_list().then(|| (monitor.advice)())).to_string()),
         _ => return None,
     })
-}
-
-fn advice(monitor: &Monitor) -> Value {
-    json!(Vec::from_iter((monitor.doctor)().into_iter().filter(|finding| finding.level >= Severity::Advice)))
 }
 
 fn figures(monitor: &Monitor, may_list: bool) -> Value {

@@ -1,20 +1,13 @@
 //! What an HBase cluster sends: a master, a long session for each region server, and passing clients.
 
 use proto::ErrorCode;
-use proto::write::ANY_VERSION;
-use proto::write::Create;
-use proto::write::Write;
+use proto::write::{ANY_VERSION, Create, Write};
 
-use super::PhaseTimer;
-use super::call_all;
-use super::create;
-use super::multi;
-use crate::bench::BenchPlan;
-use crate::bench::connect;
-use crate::bench::tally::TimedOperation;
-use crate::client::Error;
-use crate::client::ZkClient;
-use crate::client::ZkRequest;
+use super::phase_timer::PhaseTimer;
+use super::requests::{call_all, create, multi};
+use crate::bench::measurements::TimedOperation;
+use crate::bench::plan::{BenchPlan, connect};
+use crate::client::{Error, ZkClient, ZkRequest};
 
 const WATCHED_TABLES: usize = 20;
 /// In each round, for each region server.

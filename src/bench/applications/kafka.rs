@@ -1,17 +1,12 @@
 //! What Kafka's controller sends. Every write is fenced by a check of the controller's epoch.
 
-use proto::write::Create;
-use proto::write::Write;
+use proto::write::{Create, Write};
 
-use super::PhaseTimer;
-use super::call_all;
-use super::create;
-use super::multi;
-use crate::bench::connect;
-use crate::bench::tally::TimedOperation;
-use crate::client::Error;
-use crate::client::ZkClient;
-use crate::client::ZkRequest;
+use super::phase_timer::PhaseTimer;
+use super::requests::{call_all, create, multi};
+use crate::bench::measurements::TimedOperation;
+use crate::bench::plan::connect;
+use crate::client::{Error, ZkClient, ZkRequest};
 
 /// Kafka's default for `zookeeper.max.in.flight.requests`.
 const IN_FLIGHT: usize = 10;

@@ -1,20 +1,11 @@
 //! What the audit log says of each event, in ZooKeeper's fields.
 
-use proto::Acl;
-use proto::DecodeError;
-use proto::ErrorCode;
-use proto::OpCode;
-use proto::Perms;
-use proto::Reader;
-use proto::Stat;
-use proto::write::MultiHeader;
-use proto::write::Write;
-use state::acl::AclPolicy;
-use state::acl::Identities;
+use proto::write::{MultiHeader, Write};
+use proto::{Acl, DecodeError, ErrorCode, OpCode, Perms, Reader, Stat};
+use state::acl::{AclPolicy, Identities};
 use state::tree::path::CONFIG;
 
-use super::AuditEvent;
-use super::ClientWrite;
+use super::event::{AuditEvent, ClientWrite};
 
 const SUCCESS: &str = "success";
 pub(super) const FAILURE: &str = "failure";

@@ -1,34 +1,23 @@
 //! The audit log. A shard only queues the bytes that it has; a thread of its own words and writes them.
 
 mod entry;
+mod event;
 
-use std::env;
-use std::fs;
-use std::io;
-use std::iter;
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
+use std::{env, fs, io, iter, thread};
 
-use bytes::Bytes;
-use crossbeam_channel::Receiver;
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
+pub use event::{AuditEvent, ClientWrite};
 use measure::LogThrottle;
-use proto::ErrorCode;
-use proto::OpCode;
-use proto::SessionId;
 use state::acl::AclPolicy;
-use state::acl::Identities;
 use tracing::Level;
 
 use self::entry::AuditFormatter;
+use super::file::{LogFile, LogLines};
 use crate::host::clock;
-use crate::logging::file::LogFile;
-use crate::logging::file::LogLines;
 
 /// Past this, events are counted and dropped: a stalled disk must not stall a shard.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
@@ -36,25 +25,6 @@ const MAX_QUEUED_BYTES: usize = 64 << 20;
 const WRITE_PAUSE: Duration = Duration::from_millis(10);
 const WRITE_BYTES: usize = 256 << 10;
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
-
-pub enum AuditEvent {
-    Start,
-    Write(ClientWrite),
-    /// The ephemerals that went with a session, a path to a line.
-    Orphans(SessionId, Vec<u8>),
-    /// Answered once it is written.
-    Stop(Sender<()>),
-}
-
-pub struct ClientWrite {
-    pub session: SessionId,
-    pub address: IpAddr,
-    pub who: Arc<Identities>,
-    pub opcode: OpCode,
-    pub request: Bytes,
-    /// `None` if the connection ended first, which does not keep the write from taking effect.
-    pub reply: Option<(ErrorCode, Vec<u8>)>,
-}
 
 #[derive(Clone)]
 pub struct AuditLog {
@@ -66,17 +36,6 @@ pub struct AuditLog {
 struct QueueCounters {
     queued_bytes: AtomicUsize,
     lost: AtomicU64,
-}
-
-impl AuditEvent {
-    fn size(&self) -> usize {
-        size_of::<Self>()
-            + match self {
-                Self::Write(write) => write.request.len() + write.reply.as_ref().map_or(0, |r| r.1.len()),
-                Self::Orphans(_, paths) => paths.len(),
-                Self::Start | Self::Stop(_) => 0,
-            }
-    }
 }
 
 impl AuditLog {

@@ -2,12 +2,9 @@
 
 use std::fmt;
 
-use super::SaslError;
-use super::SaslService;
-use super::digest;
 use super::jaas::JaasSection;
 use super::kerberos::Tickets;
-use super::offered;
+use super::{SaslError, SaslService, digest, offered};
 
 /// Who we are to the servers that we dial.
 pub struct SaslInitiator(ClientMechanism);

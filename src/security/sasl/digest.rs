@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use md5::Digest;
-use md5::Md5;
+use md5::{Digest, Md5};
 use subtle::ConstantTimeEq;
 
-use super::SaslError;
-use super::SaslService;
+use super::{SaslError, SaslService};
 
 /// RFC 2831's limit on a response.
 const MESSAGE_LIMIT: usize = 4096;

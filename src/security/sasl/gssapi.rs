@@ -2,19 +2,12 @@
 //!
 //! Calls read files and may wait for the KDC, so none is made on a shard or the sequencer.
 
-use std::env;
-use std::ffi::CStr;
-use std::ffi::CString;
-use std::ffi::c_char;
-use std::ffi::c_int;
-use std::ffi::c_void;
-use std::fs;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::marker::PhantomData;
 use std::path::Path;
-use std::ptr::null;
-use std::ptr::null_mut;
-use std::slice;
+use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
+use std::{env, fs, slice};
 
 use libloading::Library;
 

@@ -1,16 +1,11 @@
 //! The GSSAPI mechanism (RFC 4752), with keys and tickets found as a `Krb5LoginModule` says.
 
-use std::ffi::CStr;
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::sync::Mutex;
 
-use super::SaslError;
-use super::gssapi::CredentialUsage;
-use super::gssapi::GssContext;
-use super::gssapi::GssCredential;
-use super::gssapi::GssName;
+use super::gssapi::{CredentialUsage, GssContext, GssCredential, GssName};
 use super::jaas::LoginModule;
-use super::offered;
+use super::{SaslError, offered};
 
 /// The offer, and the choice, of no security layer and so of no buffer for one.
 const NO_LAYER: [u8; 4] = [1, 0, 0, 0];

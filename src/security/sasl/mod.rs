@@ -15,16 +15,10 @@ mod tests;
 
 pub use client::SaslInitiator;
 pub use gssapi::use_krb5_conf;
-pub use jaas::Jaas;
-pub use jaas::JaasError;
-pub use jaas::JaasSection;
-pub use names::NameRules;
-pub use names::Naming;
+pub use jaas::{Jaas, JaasError, JaasSection};
+pub use names::{NameRules, Naming};
 pub use quorum::QuorumAuth;
-pub use server::Exchange;
-pub use server::SaslAcceptor;
-pub use server::SaslServer;
-pub use server::SaslStep;
+pub use server::{Exchange, SaslAcceptor, SaslServer, SaslStep};
 
 /// Active Directory's tickets, the largest in use, stay below this.
 pub const TOKEN_LIMIT: usize = 64 << 10;

@@ -2,8 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::Captures;
-use regex_lite::Regex;
+use regex_lite::{Captures, Regex};
 
 static RULE: LazyLock<Regex> = LazyLock::new(|| {
     let selector = r"RULE:\[(?<parts>\d+):(?<format>[^\]]*)\]";

@@ -2,28 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::io;
-use std::io::Read;
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::sync::Mutex;
 
-use anyhow::Context as _;
-use anyhow::Result;
-use anyhow::bail;
-use anyhow::ensure;
+use anyhow::{Context as _, Result, bail, ensure};
 use bytes::BufMut;
-use proto::Put;
-use proto::Reader;
 use proto::membership::Membership;
+use proto::{Put, Reader};
 
-use super::Exchange;
-use super::SaslAcceptor;
-use super::SaslError;
-use super::SaslInitiator;
-use super::SaslService;
-use super::SaslStep;
-use super::TOKEN_LIMIT;
+use super::client::SaslInitiator;
 use super::names::Principal;
+use super::server::{Exchange, SaslAcceptor, SaslStep};
+use super::{SaslError, SaslService, TOKEN_LIMIT};
 
 /// Begins each message, and nothing else that a server may say first.
 const MAGIC: [u8; 8] = 0x5F24_3501_3501_EDCC_u64.to_be_bytes();

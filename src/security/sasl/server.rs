@@ -3,15 +3,11 @@
 use proto::Identity;
 use state::acl::Identities;
 
-use super::SaslError;
-use super::SaslService;
-use super::digest::DigestChallenge;
-use super::digest::Users;
+use super::digest::{DigestChallenge, Users};
 use super::jaas::JaasSection;
-use super::kerberos;
-use super::kerberos::Keytab;
-use super::kerberos::TicketedClient;
+use super::kerberos::{self, Keytab, TicketedClient};
 use super::names::Naming;
+use super::{SaslError, SaslService};
 
 /// Begins the first token of GSSAPI. For any other, the library fails without a reason.
 const TICKET_TAG: u8 = 0x60;

@@ -1,53 +1,37 @@
 //! TLS by rustls, from the key stores and settings that a Java server would be given.
 
+mod legacy_cert;
 mod names;
 mod records;
 mod revocation;
-mod stand_in;
 mod stores;
 mod stream;
 mod suites;
 mod trust;
 
-use std::fmt;
-use std::fs;
-use std::io;
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+use std::{fmt, fs, io};
 
 use anyhow::Context as _;
 pub use records::Records;
-use rustls::ClientConfig;
-use rustls::ClientConnection;
-use rustls::CommonState;
-use rustls::Connection;
-use rustls::ServerConfig;
-use rustls::ServerConnection;
 use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::SingleCertAndKey;
-pub use stores::StoreFile;
-pub use stores::StorePassword;
+use rustls::{ClientConfig, ClientConnection, CommonState, Connection, ServerConfig, ServerConnection};
+pub use stores::{StoreFile, StorePassword};
 pub use stream::BlockingStream;
 pub use suites::Suites;
+pub use trust::ClientAuth;
 
 use self::revocation::Revocation;
 use self::trust::TrustVerifier;
 
 /// Every TLS connection begins with this byte, and none of our plain protocols does.
 pub const FIRST_BYTE: u8 = 0x16;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum ClientAuth {
-    None,
-    Want,
-    #[default]
-    Need,
-}
 
 #[derive(Clone, Default)]
 pub struct Settings {

@@ -1,15 +1,11 @@
 //! The names in a certificate, read as Java reads them.
 
-use std::net::IpAddr;
-use std::net::ToSocketAddrs;
+use std::net::{IpAddr, ToSocketAddrs};
 
-use x509_parser::asn1_rs::Any;
-use x509_parser::asn1_rs::Tag;
-use x509_parser::asn1_rs::ToDer;
+use x509_parser::asn1_rs::{Any, Tag, ToDer};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
-use x509_parser::x509::AttributeTypeAndValue;
-use x509_parser::x509::X509Name;
+use x509_parser::x509::{AttributeTypeAndValue, X509Name};
 
 /// Any other attribute is written as its number and its bytes.
 const KEYWORDS: [(&str, &str); 9] = [

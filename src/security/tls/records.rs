@@ -1,8 +1,6 @@
 //! A connection whose handshake is over: bytes in, bytes out. No I/O, and nothing that waits.
 
-use std::io;
-use std::io::BufRead;
-use std::io::Write;
+use std::io::{self, BufRead, Write};
 
 use rustls::Connection;
 

@@ -1,26 +1,16 @@
 //! Finding the revocation lists for a chain. webpki checks them.
 
-use std::path::Path;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::Mutex;
-use std::time::Duration;
-use std::time::Instant;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use ahash::HashMap;
-use anyhow::Context as _;
-use anyhow::Result;
-use anyhow::anyhow;
-use anyhow::bail;
-use webpki::CertRevocationList;
-use webpki::OwnedCertRevocationList;
-use x509_parser::extensions::DistributionPointName;
-use x509_parser::extensions::GeneralName;
-use x509_parser::extensions::ParsedExtension;
+use anyhow::{Context as _, Result, anyhow, bail};
+use webpki::{CertRevocationList, OwnedCertRevocationList};
+use x509_parser::extensions::{DistributionPointName, GeneralName, ParsedExtension};
 
-use super::stand_in::RewrittenDer;
-use super::stores::FILE_BYTES_MAX;
-use super::stores::read_file;
+use super::legacy_cert::RewrittenDer;
+use super::stores::{FILE_BYTES_MAX, read_file};
 
 /// How long the answer of a web server, or its silence, stands. Java waits as long.
 const WEB_LIFETIME: Duration = Duration::from_secs(30);

@@ -2,29 +2,18 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Context as _;
-use anyhow::Result;
-use anyhow::anyhow;
-use anyhow::bail;
-use anyhow::ensure;
-use p12_keystore::KeyStore;
-use p12_keystore::KeyStoreEntry;
-use p12_keystore::Pkcs12Archive;
-use p12_keystore::Pkcs12ImportPolicy;
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12Archive, Pkcs12ImportPolicy};
 use pkcs8::ObjectIdentifier;
-use pkcs8::der::Encode;
-use pkcs8::der::Tag;
+use pkcs8::der::{Encode, Tag};
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use x509_parser::parse_x509_certificate;
 
-use super::stand_in::element;
-use super::stand_in::tagged;
+use super::legacy_cert::{element, tagged};
 
 pub(super) const FILE_BYTES_MAX: u64 = 32 << 20;
 const WRONG_PASSWORD: &str = "the password is wrong, or the file is damaged";

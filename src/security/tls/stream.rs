@@ -1,19 +1,13 @@
 //! A blocking connection, with or without TLS, for threads that may wait.
 
-use std::io;
-use std::io::ErrorKind;
-use std::io::Read;
-use std::io::Write;
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustls::Connection;
 
-use super::FIRST_BYTE;
-use super::Records;
-use super::TlsContext;
-use super::TlsListenerConfig;
+use super::records::Records;
+use super::{FIRST_BYTE, TlsContext, TlsListenerConfig};
 
 /// It reads no further ahead than TLS must, so it can be taken apart between any two messages.
 #[derive(Debug)]

@@ -3,11 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::ensure;
-use rustls::ALL_VERSIONS;
-use rustls::SupportedCipherSuite;
-use rustls::SupportedProtocolVersion;
-use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring;
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::{ALL_VERSIONS, SupportedCipherSuite, SupportedProtocolVersion};
 
 /// An empty list allows all that we have.
 #[derive(Clone, Default)]

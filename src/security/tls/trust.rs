@@ -3,37 +3,20 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rustls::CertificateError;
-use rustls::DigitallySignedStruct;
-use rustls::DistinguishedName;
-use rustls::Error;
-use rustls::OtherError;
-use rustls::SignatureScheme;
-use rustls::client::danger::HandshakeSignatureValid;
-use rustls::client::danger::ServerCertVerified;
-use rustls::client::danger::ServerCertVerifier;
-use rustls::crypto;
-use rustls::crypto::WebPkiSupportedAlgorithms;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::ServerName;
-use rustls::pki_types::SignatureVerificationAlgorithm;
-use rustls::pki_types::TrustAnchor;
-use rustls::pki_types::UnixTime;
-use rustls::server::danger::ClientCertVerified;
-use rustls::server::danger::ClientCertVerifier;
-use webpki::EndEntityCert;
-use webpki::ExpirationPolicy;
-use webpki::KeyUsage;
-use webpki::RevocationOptionsBuilder;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, TrustAnchor, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme,
+};
+use webpki::{EndEntityCert, ExpirationPolicy, KeyUsage, RevocationOptionsBuilder};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::parse_x509_certificate;
 use x509_parser::x509::X509Version;
 
-use super::ClientAuth;
-use super::revocation::Revocation;
-use super::revocation::RevocationList;
-use super::stand_in::OriginalBytesVerifier;
-use super::stand_in::RewrittenDer;
+use super::legacy_cert::{OriginalBytesVerifier, RewrittenDer};
+use super::revocation::{Revocation, RevocationList};
 
 /// The issuers that we name to a client. Java refuses a handshake message above 32 KiB.
 const HINT_BYTES_MAX: usize = 24 << 10;
@@ -246,4 +229,12 @@ impl fmt::Debug for TrustVerifier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Trust").finish_non_exhaustive()
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ClientAuth {
+    None,
+    Want,
+    #[default]
+    Need,
 }

@@ -1,21 +1,16 @@
 //! Making the leader give way, and waiting for the next.
 
 use std::thread;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::ensure;
+use anyhow::{Context, Result, ensure};
 use proto::membership::Membership;
 
-use super::EnsembleStatus;
-use super::MemberRow;
-use super::StatusQuery;
+use super::query::StatusQuery;
+use super::report::{EnsembleStatus, MemberRow};
 use crate::client::Host;
-use crate::tools::http;
-use crate::tools::http::AdminClient;
-use crate::tools::progress;
+use crate::terminal::progress;
+use crate::tools::admin_client::http::{self, AdminClient};
 
 const USUAL_ADMIN_PORT: u16 = 8080;
 const TIMEOUT: Duration = Duration::from_secs(30);

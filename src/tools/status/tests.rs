@@ -1,8 +1,12 @@
-use std::io::Read;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpListener;
+use std::thread;
+use std::time::Duration;
 
+use super::report::MemberRow;
 use super::*;
+use crate::admin::{ServerSummary, TROUBLE_PREFIX, TROUBLE_WORD};
+use crate::client::{ConnectOptions, Host};
 
 const TROUBLE: &str = "its history differs; run this";
 

@@ -1,0 +1,40 @@
+//! Keeps quantiles to the last few minutes, although distributions only grow.
+
+use std::collections::HashMap;
+
+use measure::Distribution;
+use proto::time::{Millis, Moment};
+
+/// Quantiles look back between one and two of these.
+pub(super) const QUANTILE_PERIOD: Millis = Millis(300_000);
+
+/// Earlier states of each distribution, so that its quantiles are those of the last few minutes.
+#[derive(Default)]
+pub(super) struct QuantileBaselines(HashMap<&'static str, (Moment, [Distribution; 2])>);
+
+impl QuantileBaselines {
+    pub fn recent(&mut self, name: &'static str, all: &Distribution, now: Moment) -> Distribution {
+        let (taken, [older, newer]) = self.0.entry(name).or_insert_with(|| (now, Default::default()));
+        if now - *taken >= QUANTILE_PERIOD {
+            (*taken, *older) = (now, std::mem::replace(newer, all.clone()));
+        }
+        all.since(older)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantiles_forget_what_is_two_periods_old() {
+        let (mut baselines, mut all) = (QuantileBaselines::default(), Distribution::of(100));
+        let mut worst = |all: &Distribution, periods: u64| {
+            baselines.recent("name", all, Moment(periods * QUANTILE_PERIOD.0)).quantile(1.0)
+        };
+        assert_eq!([worst(&all, 0), worst(&all, 1)], [100, 100]);
+        all.record(7);
+        assert_eq!(worst(&all, 2), 7);
+        assert_eq!(worst(&Distribution::of(3), 2), 3, "after a reset");
+    }
+}

@@ -1,0 +1,230 @@
+//! The four-letter words, and the text of those that summarise.
+
+use std::io::{self, Write};
+use std::sync::atomic::Ordering::Relaxed;
+
+use proto::membership::{Member, Membership, PeerAddress};
+use replica::status::Mode;
+
+use super::context::WordContext;
+use super::listings;
+use crate::admin::java;
+use crate::admin::metrics::collect::{ZnodeNames, request_latency};
+use crate::admin::metrics::mntr::{MntrValue, figures};
+use crate::admin::monitor::{self, Monitor, Overview};
+use crate::admin::text::{NOT_SERVING, one_line};
+use crate::runtime::client_io::admin_queries::WordRequest;
+
+/// Our own word, which needs no place on the whitelist. A line added to `srvr` would mislead the
+/// scripts that search its reply for `leader` or `Mode`.
+pub const TROUBLE_WORD: &str = "trbl";
+pub const TROUBLE_PREFIX: &str = "Trouble: ";
+
+pub(super) struct WordCommand {
+    pub name: &'static str,
+    /// The reply is short enough to be sent as one chunk, and takes no waiting on a disk.
+    pub is_brief: bool,
+    answer: WordHandler,
+}
+
+enum WordHandler {
+    Always(fn(&Monitor, &WordRequest, &mut dyn Write) -> io::Result<()>),
+    WhileServing(fn(&WordContext<'_>, &mut dyn Write) -> io::Result<()>),
+}
+
+const fn brief(name: &'static str, answer: WordHandler) -> WordCommand {
+    WordCommand { name, is_brief: true, answer }
+}
+
+const fn slow(name: &'static str, answer: WordHandler) -> WordCommand {
+    WordCommand { name, is_brief: false, answer }
+}
+
+static WORDS: [WordCommand; 19] = {
+    use WordHandler::{Always, WhileServing};
+    [
+        brief("ruok", Always(|_, _, out| write!(out, "imok"))),
+        brief("isro", Always(isro)),
+        brief(TROUBLE_WORD, Always(trouble)),
+        brief("envi", Always(envi)),
+        brief("gtmk", Always(trace_mask)),
+        brief("stmk", Always(trace_mask)),
+        brief("srvr", WhileServing(srvr)),
+        brief("mntr", WhileServing(mntr)),
+        brief("srst", WhileServing(srst)),
+        brief("crst", WhileServing(crst)),
+        brief("hash", WhileServing(hash)),
+        slow("stat", WhileServing(stat)),
+        slow("conf", WhileServing(conf)),
+        slow("dirs", WhileServing(dirs)),
+        slow("cons", WhileServing(listings::cons)),
+        slow("wchs", WhileServing(listings::wchs)),
+        slow("wchc", WhileServing(listings::wchc)),
+        slow("wchp", WhileServing(listings::wchp)),
+        slow("dump", WhileServing(listings::dump)),
+    ]
+};
+
+pub(super) fn find(name: [u8; 4]) -> Option<&'static WordCommand> {
+    WORDS.iter().find(|word| word.name.as_bytes() == name)
+}
+
+impl WordCommand {
+    pub fn answer(&self, monitor: &Monitor, request: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
+        let answer = match self.answer {
+            WordHandler::Always(answer) => return answer(monitor, request, out),
+            WordHandler::WhileServing(answer) => answer,
+        };
+        let listener = request.listener;
+        match monitor.overview() {
+            Some(overview) => answer(&WordContext { monitor, overview, listener }, out),
+            None if self.name == "hash" => write!(out, "{NOT_SERVING}"),
+            None => writeln!(out, "{NOT_SERVING}"),
+        }
+    }
+}
+
+fn isro(monitor: &Monitor, _: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
+    out.write_all(match monitor.overview().map(|overview| overview.mode) {
+        None => b"null",
+        Some(Mode::ReadOnly) => b"ro",
+        Some(_) => b"rw",
+    })
+}
+
+fn trouble(monitor: &Monitor, _: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
+    match monitor.sequencer.status().and_then(|status| status.trouble) {
+        Some(trouble) => writeln!(out, "{TROUBLE_PREFIX}{}", one_line(&trouble)),
+        None => writeln!(out, "No trouble is known."),
+    }
+}
+
+fn envi(_: &Monitor, _: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "Environment:")?;
+    for (key, value) in monitor::environment() {
+        writeln!(out, "{key}={}", one_line(value.as_deref().unwrap_or("<NA>")))?;
+    }
+    Ok(())
+}
+
+fn trace_mask(monitor: &Monitor, request: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
+    if let Some(mask) = request.argument {
+        monitor.trace_mask.store(mask, Relaxed);
+    }
+    write!(out, "{}", monitor.trace_mask.load(Relaxed))
+}
+
+fn srvr(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    banner(&context.overview, out)?;
+    totals(&context.overview, out)
+}
+
+fn stat(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    banner(&context.overview, out)?;
+    writeln!(out, "Clients:")?;
+    listings::connections(context, false, out)?;
+    totals(&context.overview, out)
+}
+
+fn banner(overview: &Overview, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "Zookeeper version: {}", java::version())?;
+    if overview.mode == Mode::ReadOnly {
+        writeln!(out, "READ-ONLY mode; serving only read-only clients")?;
+    }
+    Ok(())
+}
+
+fn totals(overview: &Overview, out: &mut dyn Write) -> io::Result<()> {
+    let stats = &overview.stats;
+    let latency = request_latency(&stats.counters);
+    let mean = java::decimal(latency.mean());
+    writeln!(out, "Latency min/avg/max: {}/{mean}/{}", latency.min, latency.max)?;
+    writeln!(out, "Received: {}", stats.counters.packets_received)?;
+    writeln!(out, "Sent: {}", stats.counters.packets_sent)?;
+    writeln!(out, "Connections: {}", stats.connections)?;
+    writeln!(out, "Outstanding: {}", stats.outstanding)?;
+    writeln!(out, "Zxid: {}", overview.status.zxid)?;
+    writeln!(out, "Mode: {}", overview.mode_name())?;
+    writeln!(out, "Node count: {}", overview.view.node_count())?;
+    if let Some([last, min, max]) = overview.proposal_sizes() {
+        writeln!(out, "Proposal sizes last/min/max: {last}/{min}/{max}")?;
+    }
+    Ok(())
+}
+
+fn mntr(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    for (name, figure) in figures(context.monitor, ZnodeNames::Shown) {
+        let text = match figure {
+            MntrValue::Text(text) => text,
+            MntrValue::Integer(number) => number.to_string(),
+            MntrValue::Decimal(number) => java::decimal(number),
+        };
+        writeln!(out, "zk_{}\t{text}", one_line(&name))?;
+    }
+    Ok(())
+}
+
+fn srst(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    context.monitor.reset_stats();
+    writeln!(out, "Server stats reset.")
+}
+
+fn crst(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    context.monitor.shards.reset_connections();
+    writeln!(out, "Connection stats reset.")
+}
+
+fn hash(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    for state::tree::ZxidDigest { zxid, digest } in context.overview.view.digest_log() {
+        writeln!(out, "{:x}: {}", zxid.0, digest as i64)?;
+    }
+    Ok(())
+}
+
+fn dirs(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let [(_, data_size), (_, log_size)] = context.monitor.directories();
+    writeln!(out, "datadir_size: {data_size}\nlogdir_size: {log_size}")
+}
+
+fn conf(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let settings = &context.monitor.settings;
+    let [(data_dir, data_size), (log_dir, log_size)] = context.monitor.directories();
+    writeln!(out, "clientPort={}", settings.client_port())?;
+    writeln!(out, "secureClientPort={}", settings.secure_port)?;
+    writeln!(out, "dataDir={}", one_line(&data_dir.to_string_lossy()))?;
+    writeln!(out, "dataDirSize={data_size}")?;
+    writeln!(out, "dataLogDir={}", one_line(&log_dir.to_string_lossy()))?;
+    writeln!(out, "dataLogSize={log_size}")?;
+    writeln!(out, "tickTime={}", settings.tick_ms)?;
+    writeln!(out, "maxClientCnxns={}", settings.max_connections_per_address)?;
+    writeln!(out, "minSessionTimeout={}", settings.min_session_timeout_ms)?;
+    writeln!(out, "maxSessionTimeout={}", settings.max_session_timeout_ms)?;
+    writeln!(out, "clientPortListenBacklog={}", settings.listen_backlog)?;
+    writeln!(out, "serverId={}", settings.id)?;
+    match settings.limits {
+        Some(limits) => ensemble_conf(context, limits, out),
+        None => Ok(()),
+    }
+}
+
+fn ensemble_conf(context: &WordContext<'_>, [init, sync]: [u64; 2], out: &mut dyn Write) -> io::Result<()> {
+    let status = &context.overview.status;
+    writeln!(out, "initLimit={init}\nsyncLimit={sync}\nelectionAlg=3")?;
+    let membership = Membership::parse(&status.membership).map_err(io::Error::other)?;
+    if let Some(member) = membership.member(context.monitor.settings.id) {
+        writeln!(out, "electionPort={}", ports(member, |peer| peer.election.port))?;
+        writeln!(out, "quorumPort={}", ports(member, |peer| peer.quorum.port))?;
+    }
+    writeln!(out, "peerType={}", u8::from(status.is_observer))?;
+    if context.overview.mode != Mode::ReadOnly {
+        write!(out, "membership: \n{}", status.membership)?;
+    }
+    Ok(())
+}
+
+fn ports(member: &Member, port: fn(&PeerAddress) -> u16) -> String {
+    let mut ports: Vec<u16> = member.addresses.iter().map(port).collect();
+    ports.sort_unstable();
+    ports.dedup();
+    Vec::from_iter(ports.iter().map(u16::to_string)).join("|")
+}

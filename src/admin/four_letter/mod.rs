@@ -1,0 +1,9 @@
+//! ZooKeeper's four-letter words, such as `srvr` and `mntr`. The table is in `commands`.
+
+mod commands;
+mod context;
+mod dispatcher;
+mod listings;
+
+pub use commands::{TROUBLE_PREFIX, TROUBLE_WORD};
+pub use dispatcher::spawn;

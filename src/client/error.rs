@@ -1,0 +1,48 @@
+//! Why a call fails.
+
+use std::io;
+
+use proto::{DecodeError, ErrorCode};
+
+use crate::security::sasl::SaslError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Io(io::Error),
+    #[error("the server closed the connection")]
+    Closed,
+    #[error("the server did not answer in time")]
+    TimedOut,
+    #[error("the session has expired")]
+    Expired,
+    #[error("the server answered {0:?}")]
+    Refused(ErrorCode),
+    #[error("SASL failed: {0}")]
+    Sasl(#[from] SaslError),
+    #[error("the server's message is malformed: {0}")]
+    Malformed(DecodeError),
+    #[error("the server answered request {0} out of turn")]
+    OutOfOrder(i32),
+    #[error("more than {} watch events are waiting to be read", MAX_WAITING_EVENTS)]
+    TooManyEvents,
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, TimedOut, WouldBlock};
+        match error.kind() {
+            BrokenPipe | ConnectionReset => Self::Closed,
+            TimedOut | WouldBlock => Self::TimedOut,
+            _ => Self::Io(error),
+        }
+    }
+}
+
+impl From<DecodeError> for Error {
+    fn from(error: DecodeError) -> Self {
+        Self::Malformed(error)
+    }
+}
+
+pub(super) const MAX_WAITING_EVENTS: usize = 1 << 20;

@@ -1,0 +1,64 @@
+//! Which checks are run, and in which order.
+
+use std::path::Path;
+
+use super::diagnosis::{Diagnosis, Finding, Severity};
+use super::{data, disks, machine, running, settings};
+use crate::config::{Config, ConfigError};
+use crate::host::kernel_files::KernelFiles;
+use crate::host::preflight::preflight;
+
+/// With fewer descriptors than this, a modest fleet of clients is turned away.
+const AMPLE_CLIENTS: usize = 10_000;
+
+/// Everything, for a server that runs or is yet to start. `root` holds `proc` and `sys`.
+pub fn examine(config: Result<&Config, &ConfigError>, root: &Path, with_data: bool) -> Diagnosis {
+    let mut diagnosis = Diagnosis::default();
+    let config = match config {
+        Ok(config) => config,
+        Err(error) => {
+            diagnosis.add(Severity::Problem, "config", error.to_string());
+            return diagnosis;
+        }
+    };
+    let hot_cores = match preflight(config) {
+        Ok((hot_cores, room)) => {
+            diagnosis.add(Severity::Ok, "io_uring", "it works, and the limit on locked memory suffices");
+            let remedy = "raise `ulimit -n` or systemd's LimitNOFILE=";
+            diagnosis.advise_unless(
+                "open files",
+                room >= AMPLE_CLIENTS,
+                format!("the limit leaves room for {room} clients"),
+                remedy,
+            );
+            hot_cores
+        }
+        Err(reason) => {
+            diagnosis.add(Severity::Problem, "start-up", reason);
+            Vec::new()
+        }
+    };
+    diagnosis.findings.extend(quick_checks(config, root, &hot_cores));
+    running::check(&config.storage.data_dir, &mut diagnosis);
+    disks::check_writes(&config.storage, &mut diagnosis);
+    if with_data {
+        data::check(config, &mut diagnosis);
+    }
+    diagnosis
+}
+
+/// The checks that only read a few small files, which a running server can afford.
+fn quick_checks(config: &Config, root: &Path, hot_cores: &[usize]) -> Vec<Finding> {
+    let (mut diagnosis, kernel) = (Diagnosis::default(), KernelFiles(root));
+    settings::check(config, &mut diagnosis);
+    machine::check(&kernel, hot_cores, &mut diagnosis);
+    disks::check(&config.storage, &kernel, &mut diagnosis);
+    diagnosis.findings
+}
+
+/// The advice and the problems among the quick checks, for the status page of a running server.
+pub fn advice(config: &Config, hot_cores: &[usize]) -> Vec<Finding> {
+    let mut findings = quick_checks(config, Path::new("/"), hot_cores);
+    findings.retain(|finding| finding.level >= Severity::Advice);
+    findings
+}

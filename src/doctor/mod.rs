@@ -1,0 +1,12 @@
+//! `ringkeeper doctor`: what an operator should change about a configuration, its data and its machine.
+
+mod checks;
+mod data;
+mod diagnosis;
+mod disks;
+mod machine;
+mod running;
+mod settings;
+
+pub use checks::{advice, examine};
+pub use diagnosis::Severity;

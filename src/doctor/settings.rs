@@ -1,0 +1,24 @@
+//! Settings that are allowed, but unwise.
+
+use super::diagnosis::{Diagnosis, Severity};
+use crate::config::Config;
+
+pub(super) fn check(config: &Config, diagnosis: &mut Diagnosis) {
+    diagnosis.add(Severity::Ok, "config", "ringkeeper accepts it");
+    config.warnings.iter().for_each(|warning| diagnosis.add(Severity::Advice, "config", warning));
+    let purging =
+        config.purge_interval.map_or("old snapshots and logs are never removed".into(), |interval| {
+            format!("it runs every {} h", interval.as_secs() / 3600)
+        });
+    diagnosis.advise_unless(
+        "autopurge",
+        config.purge_interval.is_some(),
+        purging,
+        "set autopurge.purgeInterval=1",
+    );
+    let Some(ensemble) = &config.ensemble else { return };
+    let voters = ensemble.membership.voters().count();
+    let remedy =
+        "an even number survives no more failures than one fewer; add a voter, or make one an observer";
+    diagnosis.advise_unless("voters", voters % 2 == 1, format!("the ensemble has {voters}"), remedy);
+}

@@ -1,0 +1,97 @@
+//! The HTTP ports and the control socket.
+
+use std::fmt::Write as _;
+use std::net::TcpListener;
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+
+use proto::membership::Address;
+
+use super::exit::{ServerExit, ServerFailure};
+use super::listen;
+use crate::admin::control_socket::{self, SocketFile};
+use crate::admin::{self, Monitor, PortKind, PortSecurity};
+use crate::config::Config;
+
+pub struct HttpListeners {
+    ports: Vec<(PortKind, PortSecurity, TcpListener)>,
+    control: Option<UnixListener>,
+}
+
+impl HttpListeners {
+    /// Only a standalone server that was given a file insists on its admin port, as in ZooKeeper.
+    /// The data must be locked first.
+    pub fn bind(config: &Config, has_file: bool) -> Result<(Self, Option<SocketFile>), ServerFailure> {
+        let mut ports = Vec::new();
+        if let Some(address) = &config.monitoring.admin_address {
+            let is_needed = has_file && config.ensemble.is_none();
+            let bound = if is_needed { listen::bind(address, None) } else { listen::bind_at_once(address) };
+            let explain = |error| {
+                format!(
+                    "the admin server cannot listen on {address}: {error}; change admin.serverPort, or set admin.enableServer=false"
+                )
+            };
+            match bound.map_err(explain) {
+                Ok(listener) => {
+                    let (tls, sasl) = (config.tls.admin.clone(), config.sasl.clients.clone());
+                    ports.push((
+                        PortKind::Admin,
+                        PortSecurity { tls, sasl, ..security(config, address, &listener)? },
+                        listener,
+                    ));
+                }
+                Err(reason) if is_needed => return Err(ServerFailure(ServerExit::AdminPortTaken, reason)),
+                Err(reason) => tracing::warn!("{reason}. Going on without it"),
+            }
+        }
+        if let Some(address) = &config.monitoring.prometheus_address {
+            let listener = listen::bind(address, None).map_err(|error| {
+                ServerFailure::unexpected(format!(
+                    "cannot listen on {address}: {error}; see metricsProvider.httpPort"
+                ))
+            })?;
+            ports.push((PortKind::Prometheus, security(config, address, &listener)?, listener));
+        }
+        let (control, file) = bind_control_socket(config).unzip();
+        Ok((Self { ports, control }, file))
+    }
+
+    /// Returns lines for the banner.
+    pub fn serve(self, monitor: &Arc<Monitor>) -> std::io::Result<String> {
+        let mut lines = String::new();
+        for (kind, security, listener) in self.ports {
+            let address = listener.local_addr()?;
+            let scheme = if security.tls.is_some() { "https" } else { "http" };
+            match kind {
+                PortKind::Admin => writeln!(lines, "  status page   {scheme}://{address}/"),
+                PortKind::Prometheus => writeln!(lines, "  metrics       http://{address}/metrics"),
+            }
+            .expect("a string takes any text");
+            admin::serve_port(monitor.clone(), kind, security, listener)?;
+        }
+        if let Some(listener) = self.control {
+            admin::serve_control_socket(monitor.clone(), listener)?;
+        }
+        Ok(lines)
+    }
+}
+
+fn security(config: &Config, address: &Address, listener: &TcpListener) -> std::io::Result<PortSecurity> {
+    let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let mut host_names = vec![machine, address.host.clone()];
+    let own = config.ensemble.iter().filter_map(|ensemble| ensemble.membership.member(ensemble.id));
+    host_names.extend(own.flat_map(|own| &own.addresses).map(|address| address.quorum.host.clone()));
+    let is_on_loopback = listener.local_addr()?.ip().to_canonical().is_loopback();
+    Ok(PortSecurity { is_on_loopback, host_names, ..PortSecurity::default() })
+}
+
+/// Some file systems have no sockets, which is no reason to leave clients unserved.
+fn bind_control_socket(config: &Config) -> Option<(UnixListener, SocketFile)> {
+    let warn = |error: &_| {
+        let path = control_socket::path(&config.storage.data_dir);
+        tracing::warn!(
+            "cannot make the control socket {path:?}: {error}. Until a start that can, commands need the admin port and a credential"
+        );
+    };
+    control_socket::bind(&config.storage.data_dir).inspect_err(warn).ok()
+}

@@ -1,0 +1,92 @@
+//! Logs are written by a thread of their own, so a stalled reader or disk stalls no other.
+
+use std::io::{self, Write};
+use std::sync::Mutex;
+use std::thread;
+
+use signal_hook::consts::SIGHUP;
+use signal_hook::iterator::Signals;
+use tracing::Level;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+
+use super::exit::{ServerExit, ServerFailure};
+use crate::config::Config;
+use crate::host::clock;
+use crate::logging::audit::AuditLog;
+use crate::logging::file::LogFile;
+
+/// Lines that may wait to be written. Further ones are dropped.
+const QUEUE_LINES: usize = 1024;
+
+static WRITER: Mutex<Option<(WorkerGuard, LogFile)>> = Mutex::new(None);
+
+/// Returns the audit log, if there is to be one.
+pub fn start(level: Level, config: &Config) -> Result<Option<AuditLog>, ServerFailure> {
+    let logs = &config.monitoring.logs;
+    let open = |key, path| {
+        let refusal = |error| ServerFailure(ServerExit::BadConfiguration, format!("{key}: {error}"));
+        LogFile::open(path, logs.is_json).map_err(refusal)
+    };
+    let log = open("ringkeeper.logFile", logs.file.as_deref())?;
+    let audit = match logs.audit_file.as_deref() {
+        Some(path) if logs.has_audit => open("ringkeeper.auditFile", Some(path))?,
+        _ => log.clone(),
+    };
+    let (queue, writer) = NonBlockingBuilder::default()
+        .buffered_lines_limit(QUEUE_LINES)
+        .thread_name("log")
+        .finish(log.clone());
+    *WRITER.lock().expect("a panic ends the process") = Some((writer, log.clone()));
+    let format = tracing_subscriber::fmt()
+        .with_writer(queue)
+        .with_max_level(level)
+        .with_target(false)
+        .with_thread_names(true);
+    match logs.is_json {
+        true => format.json().flatten_event(true).init(),
+        false => format.init(),
+    }
+    reopen_on_hangup([log, audit.clone()])?;
+    Ok(logs.has_audit.then(|| AuditLog::start(audit, config.policy.clone())).transpose()?)
+}
+
+fn reopen_on_hangup(files: [LogFile; 2]) -> io::Result<()> {
+    let mut hangups = Signals::new([SIGHUP])?;
+    let watch = move || {
+        for _ in hangups.forever() {
+            match files.each_ref().map(LogFile::reopen).into_iter().collect() {
+                Ok(()) => tracing::info!("reopened the log files"),
+                Err(error) => tracing::error!("{error}; going on with the old file"),
+            }
+        }
+    };
+    thread::Builder::new().name("log-rotation".into()).spawn(watch).map(drop)
+}
+
+/// Writes what is queued, then `reason`, which bypasses the queue so that it cannot be dropped.
+pub fn exit(code: u8, reason: Option<&str>) -> ! {
+    // Held to the end: a second thread that fails must not cut the first one's message short.
+    let mut writer = WRITER.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let log = writer.take().map(|(_flushed_when_dropped, log)| log);
+    if let Some(reason) = reason {
+        // There is nowhere else to report a failure to.
+        if !log.as_ref().is_some_and(|log| log.is_stderr() && log.is_json()) {
+            let _ = writeln!(io::stderr(), "ringkeeper: {reason}");
+        }
+        if let Some(log) = log.filter(|log| !log.is_stderr() || log.is_json()) {
+            let mut lines = log.lines();
+            lines.add(clock::wall_ms(), Level::ERROR, "main", &[("message", reason)]);
+            let _ = lines.write();
+        }
+    }
+    std::process::exit(code.into())
+}
+
+/// A server with a dead thread would go on half working, which is worse than not at all.
+pub fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        exit(1, Some("stopping after an internal error"));
+    }));
+}

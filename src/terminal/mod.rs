@@ -1,0 +1,4 @@
+//! What the commands share to read from and print to an operator's terminal.
+
+pub mod progress;
+pub mod text;

@@ -1,0 +1,174 @@
+//! Calls to a server's admin port or control socket.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+use ureq::config::Config;
+use ureq::http::header::{AUTHORIZATION, CONTENT_LENGTH, WWW_AUTHENTICATE};
+use ureq::http::{Method, Request, Response, StatusCode, Uri};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::Connector;
+use ureq::{Agent, Body};
+
+use super::https::TlsConnector;
+use crate::admin::ServerSummary;
+use crate::client::Login;
+use crate::security::sasl::{SaslInitiator, SaslService};
+use crate::terminal::text;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A large tree takes a while to write, and to send.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(600);
+const BODY_TIMEOUT: Duration = Duration::from_secs(3600);
+const MAX_JSON_BYTES: u64 = 1 << 20;
+
+pub struct AdminClient {
+    agent: Agent,
+    commands_url: String,
+    /// Stands for `commands_url` in errors.
+    name: String,
+    authorization: Option<String>,
+    /// Takes the place of `authorization`.
+    sasl: Option<Arc<SaslInitiator>>,
+}
+
+/// Takes `host:port` or a URL. Gives the URL under which the commands are.
+pub fn parse_url(text: &str) -> Result<String, String> {
+    let url = if text.contains("://") { text.into() } else { format!("http://{text}") };
+    let parsed: Uri =
+        url.parse().map_err(|error| format!("expected a URL such as http://zk1:8080: {error}"))?;
+    if !matches!(parsed.scheme_str(), Some("http" | "https")) {
+        return Err("expected a URL that begins http:// or https://".into());
+    }
+    Ok(format!("{}{}", url.trim_end_matches('/'), if parsed.path() == "/" { "/commands" } else { "" }))
+}
+
+fn agent_config() -> Config {
+    // The credential goes to the server that was named, and nowhere else.
+    Agent::config_builder()
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .timeout_connect(Some(CONNECT_TIMEOUT))
+        .timeout_recv_response(Some(RESPONSE_TIMEOUT))
+        .timeout_recv_body(Some(BODY_TIMEOUT))
+        .build()
+}
+
+impl AdminClient {
+    /// For the control socket, which needs no credential.
+    pub(super) fn through(connector: impl Connector, socket: &Path) -> Self {
+        Self {
+            agent: Agent::with_parts(agent_config(), connector, DefaultResolver::default()),
+            // The connector ignores the host. An address needs no look-up.
+            commands_url: "http://127.0.0.1/commands".into(),
+            name: format!("{}:/commands", socket.display()),
+            authorization: None,
+            sasl: None,
+        }
+    }
+
+    pub fn new(commands_url: &str, login: &Login) -> Result<Self> {
+        let agent = match (commands_url.starts_with("https:"), &login.tls) {
+            (false, None) => agent_config().into(),
+            (true, Some(tls)) => {
+                Agent::with_parts(agent_config(), TlsConnector(tls.clone()), DefaultResolver::default())
+            }
+            (true, None) => bail!("an https URL needs --trust-store; no authority is trusted by default"),
+            (false, Some(_)) => {
+                bail!("--trust-store asks for TLS, but {commands_url} does not begin https://")
+            }
+        };
+        // ZooKeeper wants some identity even when the root is open to all, and an ACL may name our address.
+        let authorization =
+            Some(login.auth.as_ref().map_or("ip".into(), |who| format!("{} {}", who.scheme, who.secret)));
+        let sasl = login.sasl.clone().filter(|_| login.auth.is_none());
+        Ok(Self { agent, commands_url: commands_url.into(), name: commands_url.into(), authorization, sasl })
+    }
+
+    /// With SASL, the request is repeated with each token.
+    fn call(&self, method: Method, command: &str, timeout: Option<Duration>) -> Result<Response<Body>> {
+        let url = format!("{}/{command}", self.commands_url);
+        let send = |authorization: Option<&str>| {
+            let mut request = Request::builder().method(&method).uri(&url);
+            if let Some(authorization) = authorization {
+                request = request.header(AUTHORIZATION, authorization.trim());
+            }
+            // Otherwise a POST is chunked, and a server that reads no bodies may close after it.
+            let request = if method == Method::POST { request.header(CONTENT_LENGTH, 0) } else { request };
+            let request = self.agent.configure_request(request.body(())?).timeout_global(timeout).build();
+            anyhow::Ok(self.agent.run(request)?)
+        };
+        let Some(sasl) = &self.sasl else { return send(self.authorization.as_deref()) };
+        let (uri, mut last) = (url.parse::<Uri>()?, None::<Response<Body>>);
+        sasl.authenticate(SaslService::CLIENTS, uri.host().unwrap_or_default(), |token| {
+            // The exchange belongs to a connection, which is free again once its answer has been read.
+            last.take().map(check);
+            let response = last.insert(send(Some(&format!("sasl {}", BASE64_STANDARD.encode(token))))?);
+            let reply =
+                response.headers().get(WWW_AUTHENTICATE).and_then(|it| it.as_bytes().strip_prefix(b"sasl"));
+            let reply =
+                reply.context("the SASL login was refused; ZooKeeper's admin port takes only --auth")?;
+            anyhow::Ok(BASE64_STANDARD.decode(reply.trim_ascii())?)
+        })?;
+        Ok(last.expect("an exchange has a step"))
+    }
+
+    /// For a command that answers with a file.
+    pub fn download(&self, command: &str) -> Result<Response<Body>> {
+        let call = || {
+            let response = self.call(Method::GET, command, None)?;
+            if response.status().is_success()
+                && response.body().mime_type() == Some("application/octet-stream")
+            {
+                return Ok(response);
+            }
+            Err(check(response).err().unwrap_or(anyhow!("the answer is not a file")))
+        };
+        call().context(self.describe(command))
+    }
+
+    /// Gives the fields of the answer.
+    pub fn post(&self, command: &str) -> Result<Value> {
+        self.call(Method::POST, command, None).and_then(check).context(self.describe(command))
+    }
+
+    pub fn summary(&self, timeout: Duration) -> Result<ServerSummary> {
+        let answer = self.call(Method::GET, "summary", Some(timeout)).and_then(check);
+        answer.and_then(|answer| Ok(serde_json::from_value(answer)?)).context(self.describe("summary"))
+    }
+
+    fn describe(&self, command: &str) -> String {
+        format!("{}/{command}", self.name)
+    }
+}
+
+/// Most refusals come with status 200, and their reason in the JSON.
+fn check(mut response: Response<Body>) -> Result<Value> {
+    let body = response.body_mut().with_config().limit(MAX_JSON_BYTES).read_to_vec();
+    let answer = body.ok().and_then(|body| serde_json::from_slice::<Value>(&body).ok());
+    let reason = answer.as_ref().and_then(|answer| answer["error"].as_str());
+    match (response.status(), reason) {
+        (status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => {
+            let reason = reason.map(|reason| format!(". The server says: {}", text::escape(reason)));
+            bail!(
+                "{status}; give --auth an identity that has every permission on /{}",
+                reason.unwrap_or_default()
+            )
+        }
+        (status @ StatusCode::TOO_MANY_REQUESTS, _) => {
+            bail!("{status}; wait for admin.rateLimiterIntervalInMS")
+        }
+        (_, Some(reason)) => bail!("{}", text::escape(reason)),
+        (status @ StatusCode::SERVICE_UNAVAILABLE, _) => bail!("{status}; the command may be disabled"),
+        (status, None) if !status.is_success() || answer.is_none() => {
+            bail!("{status}, and not a command's answer; is this the admin port?")
+        }
+        _ => Ok(answer.unwrap_or_default()),
+    }
+}
