@@ -2,7 +2,7 @@
 
 use proto::time::{Millis, Moment};
 
-use crate::peer_state::peer::PeerState;
+use crate::peer_state::PeerState;
 
 const HEARTBEAT_GAP: Millis = Millis(100);
 /// With the confirmation and an election, writes go on within half a second.

@@ -16,8 +16,8 @@ pub mod storage_commands;
 
 pub use application::{Application, Overdue, Prepared, ServingRole, UpstreamMessage};
 pub use links::{LinkId, NetCommand, Port};
-pub use peer_state::peer::{PeerCounts, SaveMembers, ServerSettings};
 pub use peer_state::recent_log::{DIFF_BYTES, LOG_DIFF_BYTES};
-pub use quorum_peer::roles::QuorumPeer;
+pub use peer_state::{PeerCounts, SaveMembers, ServerSettings};
+pub use quorum_peer::QuorumPeer;
 pub use settings::Settings;
 pub use status::{LeaderStatus, LearnerStatus, PeerStatus, ZabState};

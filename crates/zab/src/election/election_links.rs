@@ -8,7 +8,7 @@ use proto::membership::{Address, Member};
 use proto::time::{Millis, Moment};
 
 use crate::links::{LinkId, LinkKind};
-use crate::peer_state::peer::PeerState;
+use crate::peer_state::PeerState;
 
 /// Two servers that start together each dial. A request to be called that crosses our call is stale.
 const CROSSING: Millis = Millis(100);

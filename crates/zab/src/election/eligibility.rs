@@ -8,7 +8,7 @@ use proto::quorum::MemberState;
 use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId, Zxid};
 
-use crate::peer_state::peer::PeerState;
+use crate::peer_state::PeerState;
 use crate::storage_commands::Loss;
 
 /// How long a winner that nobody could follow lets others stand. It doubles each time.

@@ -9,9 +9,9 @@ use proto::{Epoch, ServerId, Zxid};
 
 use crate::application::Application;
 use crate::learner_master::learner_handler::{HandlerStage, LearnerHandler};
-use crate::learner_master::master::{LearnerMaster, SyncTarget};
 use crate::learner_master::sync_plan::SyncPlan;
-use crate::peer_state::peer::{PeerState, RoleExit, RoleResult};
+use crate::learner_master::{LearnerMaster, SyncTarget};
+use crate::peer_state::{PeerState, RoleExit, RoleResult};
 use crate::storage_commands::Command;
 
 /// A learner this far ahead of our epoch is not believed, unless it helps to choose the next.

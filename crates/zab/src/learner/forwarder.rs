@@ -11,10 +11,10 @@ use proto::{Epoch, OpCode, SessionId, Zxid};
 
 use crate::application::{Application, UpstreamMessage};
 use crate::learner_master::learner_handler::LearnerAnswer;
-use crate::learner_master::master::{LearnerMaster, LearnerRequest, SyncTarget};
 use crate::learner_master::sync_plan::SyncPlan;
+use crate::learner_master::{LearnerMaster, LearnerRequest, SyncTarget};
 use crate::links::LinkId;
-use crate::peer_state::peer::{PeerState, RoleExit, RoleResult};
+use crate::peer_state::{PeerState, RoleExit, RoleResult};
 
 /// Observers limit what they forward, so only one that is out of order reaches this.
 const UNSENT_MAX: usize = 512 << 20;

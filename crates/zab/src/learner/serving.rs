@@ -3,8 +3,8 @@
 use proto::OpCode;
 use proto::quorum::Forwarded;
 
-use crate::learner::link::{Learner, LearnerStage};
-use crate::peer_state::peer::{PeerState, RoleExit, RoleResult};
+use crate::learner::{Learner, LearnerStage};
+use crate::peer_state::{PeerState, RoleExit, RoleResult};
 use crate::{Application, ServingRole};
 
 impl Learner {

@@ -10,8 +10,8 @@ use state::tree::Tree;
 use state::tree::serialize::TreeDecoder;
 
 use crate::application::Application;
-use crate::peer_state::peer::{PeerState, RoleExit};
 use crate::peer_state::recent_log::RecentLog;
+use crate::peer_state::{PeerState, RoleExit};
 use crate::storage_commands::{Command, Loss};
 
 /// The bytes that follow SNAP.

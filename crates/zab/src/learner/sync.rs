@@ -7,10 +7,10 @@ use state::session::PasswordMessage;
 use state::tree::Tree;
 
 use crate::Application;
-use crate::learner::link::{Learner, LearnerStage};
 use crate::learner::snapshot::{PendingSnapshot, SnapshotReceiver};
+use crate::learner::{Learner, LearnerStage};
 use crate::learner_master::passwords;
-use crate::peer_state::peer::{PeerState, RoleExit, RoleResult};
+use crate::peer_state::{PeerState, RoleExit, RoleResult};
 use crate::storage_commands::Command;
 
 impl Learner {

@@ -3,9 +3,9 @@
 use proto::Zxid;
 use proto::quorum::{Kind, put_bare};
 
+use crate::learner_master::LearnerMaster;
 use crate::learner_master::learner_handler::{HandlerStage, LearnerHandler};
-use crate::learner_master::master::LearnerMaster;
-use crate::peer_state::peer::PeerState;
+use crate::peer_state::PeerState;
 
 /// What a learner has reported of its tree.
 #[derive(Clone, Copy, Default)]

@@ -6,10 +6,10 @@ use proto::time::Millis;
 use state::session::PasswordMessage;
 
 use crate::application::Application;
+use crate::learner_master::LearnerMaster;
 use crate::learner_master::learner_handler::{HandlerStage, LearnerHandler};
-use crate::learner_master::master::LearnerMaster;
 use crate::links::LinkId;
-use crate::peer_state::peer::PeerState;
+use crate::peer_state::PeerState;
 
 /// The leader does not miss an absent observer as it does a voter, so it remembers a ZooKeeper this long.
 const OBSERVER_MEMORY: Millis = Millis(20 * 60 * 1000);

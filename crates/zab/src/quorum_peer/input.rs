@@ -9,10 +9,10 @@ use proto::{DecodeError, Reader, ServerId};
 
 use crate::Application;
 use crate::leader::handshake::HandshakePhase;
-use crate::learner::link::LearnerStage;
+use crate::learner::LearnerStage;
 use crate::links::{LinkId, LinkKind, Port};
-use crate::peer_state::peer::RoleExit;
-use crate::quorum_peer::roles::{ActiveRole, QuorumPeer, WAITING_MAX};
+use crate::peer_state::RoleExit;
+use crate::quorum_peer::{ActiveRole, QuorumPeer, WAITING_MAX};
 
 const GREETING_MAX: Millis = Millis(5000);
 /// For all peer ports together.

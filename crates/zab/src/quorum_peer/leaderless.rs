@@ -4,10 +4,10 @@ use proto::time::{Millis, Moment};
 
 use crate::Application;
 use crate::heartbeat::heartbeat_gap;
-use crate::learner::link::LearnerStage;
+use crate::learner::LearnerStage;
 use crate::learner_master::learner_handler::LearnerHandler;
-use crate::peer_state::peer::RoleExit;
-use crate::quorum_peer::roles::{ActiveRole, QuorumPeer, READ_ONLY_AFTER};
+use crate::peer_state::RoleExit;
+use crate::quorum_peer::{ActiveRole, QuorumPeer, READ_ONLY_AFTER};
 use crate::repair::trouble;
 
 const REMINDER_GAP: Millis = Millis(10_000);

@@ -10,8 +10,8 @@ use proto::time::{Millis, Moment};
 use proto::{ServerId, Zxid};
 
 use super::patch::zxid_if_follows;
-use crate::election::fast_leader_election::Election;
-use crate::peer_state::peer::PeerState;
+use crate::election::Election;
+use crate::peer_state::PeerState;
 use crate::peer_state::recent_log::LAG_BYTES_MAX;
 
 /// An election that needs no copy is over by then.

@@ -9,9 +9,9 @@ use proto::time::{Millis, Moment};
 use proto::txn::Txn;
 use proto::{ServerId, Zxid};
 
-use crate::election::fast_leader_election::Election;
+use crate::election::Election;
 use crate::links::LinkId;
-use crate::peer_state::peer::PeerState;
+use crate::peer_state::PeerState;
 use crate::peer_state::recent_log::LAG_BYTES_MAX;
 use crate::storage_commands::{Command, Hole, LogRead};
 

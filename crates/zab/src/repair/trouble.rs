@@ -1,7 +1,7 @@
 //! Why a member stays out, and what its operator can do, in one line.
 
 use crate::election::eligibility::Eligibility;
-use crate::peer_state::peer::PeerState;
+use crate::peer_state::PeerState;
 
 const GIVE_WAY: &str = "stop this member, run `ringkeeper repair refill --config <zoo.cfg>` and start it";
 

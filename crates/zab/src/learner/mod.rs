@@ -1,5 +1,10 @@
 //! Following and observing: one link to the leader, from the handshake through sync to broadcast.
 
+pub mod forwarder;
+mod serving;
+pub mod snapshot;
+mod sync;
+
 use std::collections::VecDeque;
 
 use bytes::{BufMut, BytesMut};
@@ -13,14 +18,14 @@ use proto::{DecodeError, Epoch, Reader, ServerId, SessionId, Zxid};
 use state::session::{PasswordMessage, PolicyVersion};
 
 use crate::application::Application;
-use crate::election::fast_leader_election::ElectionResult;
+use crate::election::ElectionResult;
 use crate::heartbeat::ConfirmedDeadline;
 use crate::learner::forwarder::Forwarder;
 use crate::learner::snapshot::{PendingSnapshot, SnapshotReceiver};
 use crate::learner_master::passwords;
 use crate::links::{LinkId, LinkKind};
-use crate::peer_state::peer::{PeerState, RoleExit, RoleResult};
 use crate::peer_state::recent_log::LAG_BYTES_MAX;
+use crate::peer_state::{PeerState, RoleExit, RoleResult};
 
 /// How long a failed dial is followed by another.
 const DIALLING: Millis = Millis(625);
@@ -74,41 +79,41 @@ impl RoleCarryover {
 pub(crate) struct Learner {
     pub leader: ServerId,
     /// The leader, or the follower that feeds us.
-    pub(super) source: ServerId,
-    pub(super) addresses: Vec<Address>,
-    pub(super) link: Option<LinkId>,
-    pub(super) is_connected: bool,
-    pub(super) began: Moment,
+    source: ServerId,
+    addresses: Vec<Address>,
+    link: Option<LinkId>,
+    is_connected: bool,
+    began: Moment,
     pub has_redialled: bool,
     pub stage: LearnerStage,
     pub is_observer: bool,
     /// We have lost data, and observe under another id until we have caught up.
-    pub(super) is_refill: bool,
+    is_refill: bool,
     pub upstream: LeaderInfo,
     pub heard_at: Moment,
     /// From the last heartbeat.
-    pub(super) heartbeat: Option<Heartbeat>,
-    pub(super) silence: ConfirmedDeadline,
+    heartbeat: Option<Heartbeat>,
+    silence: ConfirmedDeadline,
     /// We were not reading the link until then.
     pub excused_until: Moment,
-    pub(super) timeout: Millis,
+    timeout: Millis,
     pub carryover: RoleCarryover,
-    pub(super) snapshot: Option<SnapshotReceiver>,
-    pub(super) pending_snapshot: Option<PendingSnapshot>,
-    pub(super) arena: BytesMut,
-    pub(super) committed: Zxid,
+    snapshot: Option<SnapshotReceiver>,
+    pending_snapshot: Option<PendingSnapshot>,
+    arena: BytesMut,
+    committed: Zxid,
     /// For each SYNC that waits for a slow txn to be applied, what was committed before it.
-    pub(super) syncs: VecDeque<Zxid>,
+    syncs: VecDeque<Zxid>,
     /// The leader's digest at the end of the sync, until ours has been compared with it.
-    pub(super) sync_digest: Option<(Zxid, u64)>,
+    sync_digest: Option<(Zxid, u64)>,
     /// The version of the password policy that the leader knows us to have stored.
-    pub(super) passwords_reported: Option<PolicyVersion>,
-    pub(super) unacked: VecDeque<Zxid>,
+    passwords_reported: Option<PolicyVersion>,
+    unacked: VecDeque<Zxid>,
     /// The membership that NEWLEADER named.
-    pub(super) offered_members: Option<Membership>,
+    offered_members: Option<Membership>,
     pub forwarder: Forwarder,
     /// While refilling: a request of ours, and the zxid that it was given.
-    pub(super) probe: Option<(SessionId, Option<Zxid>)>,
+    probe: Option<(SessionId, Option<Zxid>)>,
 }
 
 impl From<DecodeError> for RoleExit {
@@ -174,7 +179,7 @@ impl Learner {
         self.link = Some(link);
     }
 
-    pub(super) fn output<'a>(&self, peer: &'a mut PeerState) -> &'a mut Vec<u8> {
+    fn output<'a>(&self, peer: &'a mut PeerState) -> &'a mut Vec<u8> {
         peer.links.output(self.link.expect("the link is open once the leader has answered"))
     }
 
@@ -386,7 +391,7 @@ impl Learner {
         Ok(())
     }
 
-    pub(super) fn has_its_role(&self, peer: &PeerState) -> bool {
+    fn has_its_role(&self, peer: &PeerState) -> bool {
         self.is_refill || peer.is_observer() == self.is_observer
     }
 

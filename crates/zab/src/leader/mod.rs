@@ -1,5 +1,7 @@
 //! Leading: proposing, counting ACKs, committing, and stepping down.
 
+pub mod handshake;
+
 use std::collections::VecDeque;
 
 use bytes::{BufMut, Bytes};
@@ -12,13 +14,12 @@ use state::acl::Identities;
 
 use crate::application::{Application, ServingRole};
 use crate::leader::handshake::{EPOCH_LEAD_MAX, HandshakePhase, LeaderHandshake};
-use crate::learner::link::RoleCarryover;
+use crate::learner::RoleCarryover;
 use crate::learner_master::learner_handler::{HandlerStage, LearnerAnswer, LearnerHandler};
-use crate::learner_master::master::{LearnerError, LearnerMaster, LearnerRequest};
-use crate::learner_master::{digests, passwords};
+use crate::learner_master::{LearnerError, LearnerMaster, LearnerRequest, digests, passwords};
 use crate::links::LinkId;
-use crate::peer_state::peer::{PeerState, RoleExit, RoleResult};
 use crate::peer_state::recent_log::LAG_BYTES_MAX;
+use crate::peer_state::{PeerState, RoleExit, RoleResult};
 use crate::status::LeaderStatus;
 
 /// No more is proposed while this much is uncommitted.

@@ -1,5 +1,10 @@
 //! The learners of a leader, or the observers of a follower.
 
+pub mod digests;
+pub mod learner_handler;
+pub mod passwords;
+pub mod sync_plan;
+
 use std::collections::VecDeque;
 use std::mem;
 
@@ -12,14 +17,12 @@ use proto::{DecodeError, Epoch, Identity, Reader, ServerId, SessionId, Zxid};
 use state::session::PasswordMessage;
 use state::tree::serialize::TreeEncoder;
 
-use super::sync_plan::{
-    SyncPlan, {self},
-};
 use crate::application::{Application, Overdue};
 use crate::heartbeat::{heartbeat_gap, ping_gap};
 use crate::learner_master::learner_handler::{CatchUp, HandlerStage, LearnerAnswer, LearnerHandler, LogDiff};
+use crate::learner_master::sync_plan::SyncPlan;
 use crate::links::LinkId;
-use crate::peer_state::peer::PeerState;
+use crate::peer_state::PeerState;
 use crate::peer_state::recent_log::{LAG_BYTES_MAX, LogPosition};
 use crate::status::LearnerStatus;
 use crate::storage_commands::{Command, LogRead};

@@ -1,19 +1,22 @@
 //! One member of an ensemble: its roles, and the changes between them.
 
+mod input;
+mod leaderless;
+
 use bytes::Bytes;
 use proto::membership::Address;
 use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId, Zxid};
 
 use crate::application::Application;
-use crate::election::fast_leader_election::{Election, ElectionResult};
+use crate::election::{Election, ElectionResult};
 use crate::heartbeat::ConfirmedDeadline;
-use crate::leader::broadcast::Leader;
+use crate::leader::Leader;
 use crate::leader::handshake::HandshakePhase;
-use crate::learner::link::{Learner, LearnerStage, RoleCarryover};
-use crate::learner_master::master::LearnerMaster;
+use crate::learner::{Learner, LearnerStage, RoleCarryover};
+use crate::learner_master::LearnerMaster;
 use crate::links::{LinkKind, NetCommand};
-use crate::peer_state::peer::{PeerState, RoleExit, RoleResult, SaveMembers, ServerSettings};
+use crate::peer_state::{PeerState, RoleExit, RoleResult, SaveMembers, ServerSettings};
 use crate::repair::log_copy::LogCopy;
 use crate::repair::patch::{Patch, PatchSource};
 use crate::settings::Settings;
@@ -21,16 +24,16 @@ use crate::status::{PeerStatus, ZabState};
 use crate::storage_commands::{Command, LogRead, Recovered};
 
 /// A learner that dials us this long before we have won is sent away.
-pub(super) const WAITING_MAX: Millis = Millis(200);
+const WAITING_MAX: Millis = Millis(200);
 /// How long the first try at a handshake may take. Each failure doubles it, up to `initLimit`.
 const FIRST_HANDSHAKE_TIMEOUT: Millis = Millis(1000);
-pub(super) const READ_ONLY_AFTER: Millis = Millis(2000);
+const READ_ONLY_AFTER: Millis = Millis(2000);
 /// A leader that a quorum has given up may still answer on its election port.
 const DEPOSED_FOR: Millis = Millis(2000);
 /// Each try at a leader whose history we refused may cost a snapshot.
 const REFUSED_FOR: Millis = Millis(20_000);
 
-pub(super) enum ActiveRole {
+enum ActiveRole {
     /// Waits for the disk, since a vote must speak for what is on it. Then follows `next`, or looks.
     Pausing {
         next: Option<ServerId>,
@@ -43,25 +46,25 @@ pub(super) enum ActiveRole {
 }
 
 pub struct QuorumPeer {
-    pub(super) state: PeerState,
-    pub(super) election: Election,
-    pub(super) role: ActiveRole,
-    pub(super) carryover: RoleCarryover,
-    pub(super) epoch_floor: Epoch,
+    state: PeerState,
+    election: Election,
+    role: ActiveRole,
+    carryover: RoleCarryover,
+    epoch_floor: Epoch,
     /// Roles in a row that ended before they served.
-    pub(super) failures: u32,
+    failures: u32,
     /// Since when we have had no leader, unless we serve read-only.
-    pub(super) leaderless_since: Option<Moment>,
-    pub(super) remind_at: Moment,
-    pub(super) patch: Patch,
-    pub(super) patch_source: PatchSource,
-    pub(super) log_copy: LogCopy,
+    leaderless_since: Option<Moment>,
+    remind_at: Moment,
+    patch: Patch,
+    patch_source: PatchSource,
+    log_copy: LogCopy,
     /// When we next tell the other followers that the leader is silent, if it is.
-    pub(super) suspicion_at: Option<Moment>,
+    suspicion_at: Option<Moment>,
     /// When the shortest lease of a client ends.
-    pub(super) lease_end: Moment,
-    pub(super) lease: ConfirmedDeadline,
-    pub(super) is_stopping: bool,
+    lease_end: Moment,
+    lease: ConfirmedDeadline,
+    is_stopping: bool,
 }
 
 impl QuorumPeer {
@@ -236,7 +239,7 @@ impl QuorumPeer {
     }
 
     /// Ends the role if `result` says so, and returns whether it did.
-    pub(super) fn end_role_on_exit(&mut self, result: RoleResult, app: &mut dyn Application) -> bool {
+    fn end_role_on_exit(&mut self, result: RoleResult, app: &mut dyn Application) -> bool {
         let Err(exit) = result else { return false };
         self.note_commits(app);
         let was_serving = self.role.is_serving();
@@ -418,7 +421,7 @@ impl QuorumPeer {
 }
 
 impl ActiveRole {
-    pub(super) fn is_serving(&self) -> bool {
+    fn is_serving(&self) -> bool {
         match self {
             Self::Leading(leader) => leader.is_established(),
             Self::Learning(learner) => learner.stage == LearnerStage::Serving,
@@ -426,7 +429,7 @@ impl ActiveRole {
         }
     }
 
-    pub(super) fn learners(&mut self) -> Option<&mut LearnerMaster> {
+    fn learners(&mut self) -> Option<&mut LearnerMaster> {
         match self {
             Self::Leading(leader) => Some(&mut leader.learners),
             Self::Learning(learner) => Some(&mut learner.forwarder.observers),

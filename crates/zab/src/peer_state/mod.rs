@@ -1,5 +1,7 @@
 //! What a member keeps whatever its role: its history, epochs, membership and links.
 
+pub mod recent_log;
+
 use std::collections::VecDeque;
 
 use bytes::Bytes;

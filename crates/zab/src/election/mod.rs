@@ -1,5 +1,8 @@
 //! Fast leader election. It only picks a likely leader: safety rests on the epoch handshake.
 
+pub mod election_links;
+pub mod eligibility;
+
 use std::collections::BTreeMap;
 
 use proto::election::{ElectionMessage, Notification, ServerState, Vote};
@@ -7,10 +10,10 @@ use proto::membership::Membership;
 use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId, Zxid};
 
-use super::eligibility::{Eligibility, state_of_candidate};
 use crate::election::election_links::ElectionLinks;
+use crate::election::eligibility::{Eligibility, state_of_candidate};
 use crate::links::LinkKind;
-use crate::peer_state::peer::PeerState;
+use crate::peer_state::PeerState;
 
 /// How long a quorum waits for a better vote from a server that may be alive.
 const FINAL_WAIT: Millis = Millis(200);

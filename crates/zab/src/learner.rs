@@ -1,7 +1,0 @@
-//! The following and observing roles.
-
-pub mod forwarder;
-pub mod link;
-mod serving;
-pub mod snapshot;
-mod sync;
