@@ -14,21 +14,21 @@ use state::session::lease_of;
 
 /// Clients reuse xids, so writes travel under cxids of our own: far below those of any client, and
 /// holding the server's id, so that two servers never use the same one for a session.
-pub(super) fn own_cxid(server: ServerId, number: u64) -> i32 {
+pub(crate) fn own_cxid(server: ServerId, number: u64) -> i32 {
     i32::MIN | i32::from(server.0 as u8) << 22 | (number & ((1 << 22) - 1)) as i32
 }
 
 /// The cxid of the empty txn which records that a session has moved to `server`.
-pub(super) fn move_cxid(server: ServerId) -> i32 {
+pub(crate) fn move_cxid(server: ServerId) -> i32 {
     i32::MIN | 1 << 30 | i32::from(server.0 as u8)
 }
 
-pub(super) fn is_move_cxid(cxid: i32) -> bool {
+pub(crate) fn is_move_cxid(cxid: i32) -> bool {
     cxid & !0xFF == move_cxid(ServerId(0))
 }
 
 #[derive(Clone)]
-pub(super) enum RequestKind {
+pub(crate) enum RequestKind {
     Write {
         opcode: OpCode,
         body: Bytes,
@@ -56,7 +56,7 @@ impl RequestKind {
 }
 
 #[derive(Clone)]
-pub(super) struct InFlightRequest {
+pub(crate) struct InFlightRequest {
     /// Counts all requests of this server.
     pub number: u64,
     pub cxid: i32,
@@ -67,7 +67,7 @@ pub(super) struct InFlightRequest {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum SessionPhase {
+pub(crate) enum SessionPhase {
     Opening,
     Resuming(ResumeOutcome),
     Open,
@@ -75,14 +75,14 @@ pub(super) enum SessionPhase {
 
 /// What a resume will come to, as far as is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum ResumeOutcome {
+pub(crate) enum ResumeOutcome {
     Accepted,
     Expired,
     /// The client has since resumed elsewhere.
     Superseded,
 }
 
-pub(super) struct LocalClient {
+pub(crate) struct LocalClient {
     pub conn: ConnId,
     pub timeout_ms: i32,
     pub is_local: bool,
@@ -98,7 +98,7 @@ pub(super) struct LocalClient {
 }
 
 #[derive(Default)]
-pub(super) struct LocalClients {
+pub(crate) struct LocalClients {
     by_session: HashMap<SessionId, LocalClient>,
     sessions: HashMap<ConnId, SessionId>,
     pub unsent: VecDeque<InFlightRequest>,

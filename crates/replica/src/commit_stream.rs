@@ -8,7 +8,7 @@ use state::messages::{Batch, Item};
 use state::tree::{Tree, TreeView};
 
 #[derive(Default)]
-pub(super) struct BatchBuilder {
+pub(crate) struct BatchBuilder {
     open: Batch,
     /// Where in `open` the current step begins, once it has begun.
     segment_start: Option<usize>,

@@ -12,7 +12,7 @@ use zab::LinkId;
 use super::settings::Reaper;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Owner {
+pub(crate) enum Owner {
     /// A new leader does not know. The first write claims the session.
     Unknown,
     Own,
@@ -24,7 +24,7 @@ const RECENTLY_CLOSED_MAX: usize = 250_000;
 
 /// The global sessions that ended last. A late write of one would pass for a local session's.
 #[derive(Default)]
-pub(super) struct RecentlyClosed {
+pub(crate) struct RecentlyClosed {
     ids: BTreeSet<SessionId>,
     oldest_first: VecDeque<SessionId>,
 }
@@ -46,8 +46,8 @@ impl RecentlyClosed {
     }
 }
 
-pub(super) struct LeaderState {
-    pub sessions: SessionTracker<Owner>,
+pub(crate) struct LeaderState {
+    pub sessions: Tracker<Owner>,
     /// Expired, and waiting for their closeSession.
     pub expired: VecDeque<SessionId>,
     /// Kept only where there are local sessions.

@@ -3,16 +3,12 @@
 mod clients;
 mod commit_stream;
 mod leader_state;
-mod propose;
 mod replica;
 mod replica_state;
 mod settings;
-mod sliced_close;
 mod standalone;
 pub mod status;
-mod submissions;
 mod txn_output;
-mod zab_hooks;
 
 pub use replica::{Effects, LinkEvent, Replica, Time};
 pub use settings::{CLOSE_SLICE, LocalSessions, Reaper, Settings};

@@ -8,7 +8,7 @@ use zab::{Application, ServingRole};
 
 use crate::replica_state::ReplicaState;
 
-pub(super) struct Standalone {
+pub(crate) struct Standalone {
     pub durable: Zxid,
     /// For each open sync, the last zxid before it.
     syncs: VecDeque<Zxid>,

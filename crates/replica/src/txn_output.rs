@@ -11,7 +11,7 @@ use state::tree::ApplyListener;
 
 use super::clients::{InFlightRequest, RequestKind};
 
-pub(super) struct OutputBuilder<'a> {
+pub(crate) struct OutputBuilder<'a> {
     pub batch: &'a mut Batch,
     pub zxid: Zxid,
     /// Receives the reply's body, if a client of this server waits for it.
@@ -21,7 +21,7 @@ pub(super) struct OutputBuilder<'a> {
 }
 
 /// The txn of a multi does not say which of its creates want a Stat, so the request is read again.
-pub(super) fn parts_of(pending: &InFlightRequest) -> Option<vec::IntoIter<Write<'_>>> {
+pub(crate) fn parts_of(pending: &InFlightRequest) -> Option<vec::IntoIter<Write<'_>>> {
     let RequestKind::Write { opcode: OpCode::Multi, body, .. } = &pending.kind else { return None };
     let Ok(Write::Multi(parts)) = Write::decode(OpCode::Multi, body) else { return None };
     Some(parts.into_iter())
@@ -61,7 +61,7 @@ impl ApplyListener for OutputBuilder<'_> {
 
 /// Completes the body that a [`OutputBuilder`] began, and returns the code for the reply's header.
 /// `translate` may reword an error.
-pub(super) fn finish(
+pub(crate) fn finish(
     change: &Change<'_>,
     body: &mut Vec<u8>,
     translate: impl Fn(ErrorCode) -> ErrorCode,

@@ -9,11 +9,11 @@ use proto::txn::{Change, TxnHeader};
 use state::messages::{Batch, Item};
 use zab::Application;
 
-use super::clients::InFlightRequest;
+use crate::clients::InFlightRequest;
 use crate::replica_state::ReplicaState;
 use crate::txn_output::OutputBuilder;
 
-pub(super) enum SlicedClose {
+pub(crate) enum SlicedClose {
     /// The log has the txn, and offers it again.
     Logged,
     /// Its digest is known, and it can be proposed, only at the end.

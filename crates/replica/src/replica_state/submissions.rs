@@ -6,9 +6,9 @@ use proto::{OpCode, SessionId};
 use state::messages::{CloseReason, ConnId, Item, Request, ServingState, Submission};
 use state::session::IssuedPassword;
 
-use super::clients::{InFlightRequest, LocalClient, RequestKind, ResumeOutcome, SessionPhase, own_cxid};
-use super::settings::LocalSessions;
+use crate::clients::{InFlightRequest, LocalClient, RequestKind, ResumeOutcome, SessionPhase, own_cxid};
 use crate::replica_state::ReplicaState;
+use crate::settings::LocalSessions;
 
 impl ReplicaState {
     pub fn submit(&mut self, submission: Submission) {

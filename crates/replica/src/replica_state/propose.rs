@@ -10,11 +10,11 @@ use state::acl::Identities;
 use state::prep::{Prep, Reconfigure, Requester, SessionScope};
 use zab::Prepared;
 
-use super::clients::{InFlightRequest, LocalClients, RequestKind, ResumeOutcome, SessionPhase, move_cxid};
-use super::settings::LocalSessions;
+use crate::clients::{InFlightRequest, LocalClients, RequestKind, ResumeOutcome, SessionPhase, move_cxid};
 use crate::leader_state::{LeaderState, Owner};
 use crate::replica_state::ReplicaState;
-use crate::sliced_close::SlicedClose;
+use crate::replica_state::sliced_close::SlicedClose;
+use crate::settings::LocalSessions;
 
 const ARENA_BYTES: usize = 64 * 1024;
 const ARENA_RESERVE: usize = 2048;
@@ -22,7 +22,7 @@ const ARENA_RESERVE: usize = 2048;
 const DIGEST_BYTES: usize = 12;
 
 /// Who a write is from.
-pub(super) struct Origin<'a> {
+pub(crate) struct Origin<'a> {
     pub owner: Owner,
     pub identities: &'a Identities,
     pub awaited: Option<&'a InFlightRequest>,

@@ -1,5 +1,10 @@
 //! The tree and this server's clients: applying txns, and telling clients what came of them.
 
+mod propose;
+pub mod sliced_close;
+mod submissions;
+mod zab_hooks;
+
 use std::collections::BTreeMap;
 
 use bytes::BytesMut;
@@ -20,14 +25,14 @@ use super::settings::Settings;
 use super::status::Counters;
 use crate::commit_stream::BatchBuilder;
 use crate::leader_state::LeaderState;
-use crate::sliced_close::SlicedClose;
+use crate::replica_state::sliced_close::SlicedClose;
 use crate::txn_output;
 use crate::txn_output::OutputBuilder;
 
 /// Repeated warnings of one kind are this far apart.
 const WARNING_GAP: Millis = Millis(1000);
 
-pub(super) struct ReplicaState {
+pub(crate) struct ReplicaState {
     pub settings: Settings,
     pub id: ServerId,
     /// The id that the leader puts in the txn for a session's move to us, if that is known.

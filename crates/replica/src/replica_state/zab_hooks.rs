@@ -15,11 +15,11 @@ use state::session::{Passwords, SessionExpiry, lease_of};
 use state::tree::{Tree, TreeData, TreeView, path};
 use zab::{Application, LinkId, Overdue, Prepared, ServingRole, UpstreamMessage};
 
-use super::clients::{RequestKind, ResumeOutcome, SessionPhase};
 use super::propose::Origin;
+use crate::clients::{RequestKind, ResumeOutcome, SessionPhase};
 use crate::leader_state::{LeaderState, Owner};
 use crate::replica_state::ReplicaState;
-use crate::sliced_close::SlicedClose;
+use crate::replica_state::sliced_close::SlicedClose;
 use crate::txn_output::OutputBuilder;
 
 /// The body of a sync of `/`.
