@@ -6,7 +6,8 @@ use std::io::{
 
 use proto::Put;
 use ringkeeper::security::sasl::{
-    SaslAcceptor, Exchange, SaslInitiator, Jaas, Naming, QuorumAuth, NameRules, SaslError, SaslService, SaslStep,
+    Exchange, Jaas, NameRules, Naming, QuorumAuth, SaslAcceptor, SaslError, SaslInitiator, SaslService,
+    SaslStep,
 };
 
 use crate::Target;

@@ -19,7 +19,9 @@ use super::java;
 use super::snapshot_limiter::SnapshotLimiter;
 use crate::config::HttpSettings;
 use crate::host::clock;
-use crate::logging::audit::{self, AuditLog};
+use crate::logging::audit::{
+    AuditLog, {self},
+};
 use crate::runtime::client_io::admin_queries::Inspector;
 use crate::runtime::sequencer;
 use crate::shard::stats::{Stats, WatchCounts, WatchKind};
@@ -217,8 +219,8 @@ impl Overview {
     /// Last, smallest and largest; -1 before the first. `None` except on a leader.
     pub fn proposal_sizes(&self) -> Option<[i64; 3]> {
         let leading = self.status.leading.as_ref();
-        let sizes = leading.filter(|_| self.mode == Mode::Leader)?.proposal_sizes;
-        Some(sizes.map_or([-1; 3], |sizes| sizes.map(|size| size as i64)))
+        let sizes = leading.filter(|_| self.mode == Mode::Leader)?.proposal_bytes;
+        Some([sizes.last, sizes.min, sizes.max].map(|bytes| if sizes.count == 0 { -1 } else { bytes as i64 }))
     }
 
     /// The sessions that own ephemeral nodes.

@@ -3,9 +3,13 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::report::{self, EXIT_FOUND_FAULTS};
+use super::report::{
+    EXIT_FOUND_FAULTS, {self},
+};
 use crate::config::Config;
-use crate::doctor::{self, Severity};
+use crate::doctor::{
+    Severity, {self},
+};
 
 const EXIT_ADVICE: u8 = 4;
 

@@ -1,6 +1,8 @@
 //! `ringkeeper generate`: what a package installs beside the binary.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::process::ExitCode;
 
 use clap_complete::Shell;

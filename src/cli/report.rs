@@ -1,7 +1,9 @@
 //! How the operator's commands print and end.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::process::ExitCode;
 
 use serde::Serialize;

@@ -4,7 +4,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::client;
-use crate::shell::{self, ConnectTarget};
+use crate::shell::{
+    ConnectTarget, {self},
+};
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -1,6 +1,8 @@
 //! `ringkeeper swap-back`: gives every session the password that ZooKeeper will check.
 
-use std::io::{self, Write as _};
+use std::io::{
+    Write as _, {self},
+};
 use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};

@@ -1,6 +1,8 @@
 //! One connection's buffers and the order of its replies.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{
+    ErrorKind, Read, Write, {self},
+};
 
 use bytes::BufMut;
 use proto::{OpCode, Put};

@@ -1,6 +1,8 @@
 //! Cuts a stream into frames.
 
-use std::io::{self, Read, Write};
+use std::io::{
+    Read, Write, {self},
+};
 
 use proto::DecodeError;
 

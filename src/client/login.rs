@@ -10,7 +10,9 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use crate::config;
 use crate::security::sasl::{Jaas, SaslInitiator};
-use crate::security::tls::{self, StoreFile, StorePassword};
+use crate::security::tls::{
+    StoreFile, StorePassword, {self},
+};
 
 /// Its files are read with the command line, so one that cannot be used is a bad option.
 #[derive(Clone, Debug, Default)]

@@ -1,4 +1,6 @@
-use std::io::{self, Cursor, Read, Write};
+use std::io::{
+    Cursor, Read, Write, {self},
+};
 use std::net::TcpListener;
 use std::time::Duration;
 

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use state::tree::{Lifetime, Tree};
-use storage::{self, Examined, LoadedHistory};
+use storage::{
+    Examined, LoadedHistory, {self},
+};
 
 use super::diagnosis::{Diagnosis, Severity};
 use crate::config::Config;

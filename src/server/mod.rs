@@ -8,7 +8,9 @@ mod log_setup;
 mod settings;
 mod systemd;
 
-use std::io::{self, Write as _};
+use std::io::{
+    Write as _, {self},
+};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::thread;

@@ -1,7 +1,9 @@
 //! Printing, in zkCli's forms.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{
+    IsTerminal, Write, {self},
+};
 
 use proto::Stat;
 

@@ -14,7 +14,9 @@ mod target;
 mod watches;
 
 use std::collections::VecDeque;
-use std::io::{self, IsTerminal};
+use std::io::{
+    IsTerminal, {self},
+};
 
 pub use target::{ConnectTarget, chroot};
 

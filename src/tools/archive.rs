@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use proto::txn::TxnHeader;
 use proto::{Epoch, Reader, Zxid};
-use state::tree::{self, Tree, path};
+use state::tree::{
+    Tree, path, {self},
+};
 use storage::{Files, HistoryFile, LoadedHistory, LogReader, Settings, Snapshot, load_snapshot};
 
 use crate::disk::RealDisk;

@@ -1,8 +1,12 @@
 //! Fetching a snapshot from a running server, and proving that it loads.
 
 use std::fmt;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::fs::{
+    File, {self},
+};
+use std::io::{
+    ErrorKind, {self},
+};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};

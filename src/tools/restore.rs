@@ -1,7 +1,9 @@
 //! Writing a past state into a new data directory.
 
 use std::fmt;
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 

@@ -1,7 +1,9 @@
 //! Listing the transactions in logs.
 
 use std::fmt;
-use std::io::{self, IsTerminal};
+use std::io::{
+    IsTerminal, {self},
+};
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
@@ -12,7 +14,9 @@ use storage::{Damage, LogReader, LogTail};
 
 use super::archive::Archive;
 use crate::terminal::progress;
-use crate::terminal::text::{self, ZnodeData};
+use crate::terminal::text::{
+    ZnodeData, {self},
+};
 
 #[derive(Debug, clap::Args)]
 pub struct TxnFilter {

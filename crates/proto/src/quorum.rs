@@ -249,24 +249,34 @@ pub struct EpochAck {
     /// `None` if it had accepted this epoch before, so that it does not count.
     pub current_epoch: Option<Epoch>,
     pub last: Zxid,
-    /// A ringkeeper cannot cut its history below here. Above `last`, this asks for a snapshot.
-    pub applied: Zxid,
+    /// A ringkeeper cannot cut its history below here.
+    pub oldest_state: Zxid,
+    pub wants_snapshot: bool,
 }
 
 impl EpochAck {
+    /// Sent in place of `oldest_state`.
+    const WANTS_SNAPSHOT: i64 = i64::MAX;
+
+    pub fn needs_snapshot(&self) -> bool {
+        self.wants_snapshot || self.oldest_state > self.last
+    }
+
     pub fn decode(packet: &Packet<'_>) -> Result<Self, DecodeError> {
         let input = &mut Reader::new(packet.data);
         let current_epoch = u32::try_from(input.i32()?).ok().map(Epoch);
-        let applied =
+        let field =
             input.rest().strip_prefix(RINGKEEPER_MARK).map_or(Ok(0), |ours| Reader::new(ours).i64())?;
-        Ok(Self { current_epoch, last: packet.zxid, applied: Zxid(applied) })
+        let wants_snapshot = field == Self::WANTS_SNAPSHOT;
+        let oldest_state = if wants_snapshot { Zxid::ZERO } else { Zxid(field) };
+        Ok(Self { current_epoch, last: packet.zxid, oldest_state, wants_snapshot })
     }
 
     pub fn put_packet(self, out: &mut Vec<u8>) {
         put_packet(out, Kind::AckEpoch, self.last, |out| {
             out.put_i32(self.current_epoch.map_or(-1, |epoch| epoch.0 as i32));
             put_mark(out, true, None);
-            out.put_i64(self.applied.0);
+            out.put_i64(if self.wants_snapshot { Self::WANTS_SNAPSHOT } else { self.oldest_state.0 });
         });
     }
 }

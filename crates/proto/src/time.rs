@@ -10,6 +10,14 @@ pub struct Moment(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Millis(pub u64);
 
+/// Both clocks, read together.
+#[derive(Clone, Copy, Debug)]
+pub struct Time {
+    pub now: Moment,
+    /// Since 1970.
+    pub wall_ms: i64,
+}
+
 impl Moment {
     /// No reading is earlier.
     pub const ZERO: Self = Self(0);

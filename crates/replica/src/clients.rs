@@ -1,4 +1,6 @@
 //! The sessions that are connected to this server, and their requests on the way through the leader.
+//!
+//! A session has one connection here. Its requests are sent, and answered, in the order of their numbers.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,10 +9,11 @@ use ahash::HashMap;
 use bytes::Bytes;
 use proto::time::{Millis, Moment};
 use proto::txn::TxnHeader;
-use proto::{OpCode, ServerId, SessionId};
+use proto::{OpCode, Reader, ServerId, SessionId};
 use state::acl::Identities;
 use state::messages::ConnId;
 use state::session::lease_of;
+use state::tree::TreeData;
 
 /// Clients reuse xids, so writes travel under cxids of our own: far below those of any client, and
 /// holding the server's id, so that two servers never use the same one for a session.
@@ -88,8 +91,8 @@ pub(crate) struct LocalClient {
     pub is_local: bool,
     pub phase: SessionPhase,
     /// Sent to the leader, oldest first.
-    pub in_flight: VecDeque<InFlightRequest>,
-    /// The step of the stream that holds its latest reply.
+    in_flight: VecDeque<InFlightRequest>,
+    /// The segment of the commit stream that holds its latest reply.
     pub replied_in: Option<u64>,
     /// The kind of password that it was last given, or that it offered. `None` while it has none.
     pub has_secret: Option<bool>,
@@ -97,18 +100,45 @@ pub(crate) struct LocalClient {
     pub is_replied_after: Moment,
 }
 
+impl LocalClient {
+    /// Its oldest request in flight, if that came before request `number`.
+    pub fn take_earlier_than(&mut self, number: u64) -> Option<InFlightRequest> {
+        self.in_flight.pop_front_if(|earlier| earlier.number < number)
+    }
+
+    /// The place of the request that a txn of this session answers.
+    #[inline]
+    fn awaited_index(&self, cxid: i32) -> Option<usize> {
+        let index = self.in_flight.iter().position(|request| request.kind.makes_txn())?;
+        (self.in_flight[index].cxid == cxid).then_some(index)
+    }
+}
+
+struct SentSync {
+    session: SessionId,
+    number: u64,
+}
+
+/// What the leader's answer to a sync means.
+pub(crate) enum Synced {
+    Request(InFlightRequest),
+    /// An earlier request of this session's connection will never be answered.
+    OutOfOrder(SessionId),
+    NobodyWaits,
+}
+
 #[derive(Default)]
 pub(crate) struct LocalClients {
     by_session: HashMap<SessionId, LocalClient>,
     sessions: HashMap<ConnId, SessionId>,
-    pub unsent: VecDeque<InFlightRequest>,
-    /// The syncs that the leader has been sent, by session and number.
-    pub syncs: VecDeque<(SessionId, u64)>,
-    pub last_number: u64,
-    /// The tree has been warmed for the errands with lower numbers.
-    pub prefetched_until: u64,
+    unsent: VecDeque<InFlightRequest>,
+    /// The syncs that the leader has been sent.
+    syncs: VecDeque<SentSync>,
+    last_number: u64,
+    /// The paths of the requests with lower numbers have been prefetched.
+    prefetched_until: u64,
     /// No client's lease is shorter.
-    pub shortest_lease: Option<Millis>,
+    shortest_lease: Option<Millis>,
 }
 
 impl LocalClients {
@@ -125,12 +155,29 @@ impl LocalClients {
         self.get_mut(session).filter(|client| client.conn == conn)
     }
 
-    /// The client whose request this txn answers, and the place of that among those in flight.
+    /// The request that a txn answers.
+    pub fn awaited(&self, header: &TxnHeader) -> Option<&InFlightRequest> {
+        let client = self.get(header.session)?;
+        client.in_flight.get(client.awaited_index(header.cxid)?)
+    }
+
     #[inline]
-    pub fn awaiting(&mut self, header: &TxnHeader) -> Option<(&mut LocalClient, usize)> {
+    pub fn take_awaited(&mut self, header: &TxnHeader) -> Option<InFlightRequest> {
         let client = self.get_mut(header.session)?;
-        let index = client.in_flight.iter().position(|pending| pending.kind.makes_txn())?;
-        (client.in_flight[index].cxid == header.cxid).then_some((client, index))
+        client.in_flight.remove(client.awaited_index(header.cxid)?)
+    }
+
+    /// The leader has answered the oldest sync.
+    pub fn take_synced(&mut self) -> Synced {
+        let Some(SentSync { session, number }) = self.syncs.pop_front() else { return Synced::NobodyWaits };
+        let Some(client) = self.get_mut(session) else { return Synced::NobodyWaits };
+        match client.in_flight.pop_front_if(|request| request.number == number) {
+            Some(request) => Synced::Request(request),
+            None if client.in_flight.front().is_some_and(|unanswered| unanswered.number < number) => {
+                Synced::OutOfOrder(session)
+            }
+            None => Synced::NobodyWaits,
+        }
     }
 
     pub fn attach(
@@ -156,8 +203,52 @@ impl LocalClients {
         self.by_session.entry(session).insert_entry(client).into_mut()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (SessionId, &LocalClient)> {
-        self.by_session.iter().map(|(&session, client)| (session, client))
+    /// In the order of their ids, so that a simulation replays.
+    pub fn sessions_where(&self, matches: impl Fn(&LocalClient) -> bool) -> Vec<SessionId> {
+        let mut sessions = Vec::from_iter(
+            self.by_session.iter().filter(|(_, client)| matches(client)).map(|(&session, _)| session),
+        );
+        sessions.sort_unstable();
+        sessions
+    }
+
+    /// A lower bound, as it does not rise when a client leaves.
+    pub fn shortest_lease(&self) -> Millis {
+        self.shortest_lease.unwrap_or(Millis::FOREVER)
+    }
+
+    pub fn recompute_shortest_lease(&mut self) {
+        self.shortest_lease = self.by_session.values().map(|client| lease_of(client.timeout_ms)).min();
+    }
+
+    pub fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    #[inline]
+    pub fn queue(&mut self, request: InFlightRequest) {
+        self.unsent.push_back(request);
+    }
+
+    #[inline]
+    pub fn next_unsent(&mut self) -> Option<InFlightRequest> {
+        self.unsent.pop_front()
+    }
+
+    /// Prepares the lookups of the next few writes. Nearly every kind begins with its path.
+    pub fn prefetch_unsent(&mut self, tree: &TreeData) {
+        if let Some(first) =
+            self.unsent.front().filter(|first| self.unsent.len() > 1 && first.number >= self.prefetched_until)
+        {
+            let paths = self.unsent.iter().map(|request| match &request.kind {
+                RequestKind::Write { body, .. } => {
+                    Reader::new(body).buffer().ok().flatten().unwrap_or_default()
+                }
+                _ => &[],
+            });
+            self.prefetched_until = first.number + tree.prefetch(paths).left() as u64;
+        }
     }
 
     pub fn detach(&mut self, session: SessionId) -> Option<LocalClient> {
@@ -177,12 +268,12 @@ impl LocalClients {
     }
 
     /// A request is carried out even if its connection has closed, but then nobody awaits it.
-    pub fn mark_sent(&mut self, pending: InFlightRequest) {
-        if !pending.kind.makes_txn() {
-            self.syncs.push_back((pending.session, pending.number));
+    pub fn mark_sent(&mut self, request: InFlightRequest) {
+        if !request.kind.makes_txn() {
+            self.syncs.push_back(SentSync { session: request.session, number: request.number });
         }
-        if let Some(client) = self.on(pending.conn, pending.session) {
-            client.in_flight.push_back(pending);
+        if let Some(client) = self.on(request.conn, request.session) {
+            client.in_flight.push_back(request);
         }
     }
 
@@ -191,8 +282,8 @@ impl LocalClients {
         let mut again: Vec<_> =
             self.by_session.values_mut().flat_map(|client| client.in_flight.drain(..)).collect();
         // Without its connection's earlier requests, a later one must not go either.
-        again.extend(self.unsent.drain(..).filter(|pending| self.sessions.contains_key(&pending.conn)));
-        again.sort_unstable_by_key(|pending| pending.number);
+        again.extend(self.unsent.drain(..).filter(|request| self.sessions.contains_key(&request.conn)));
+        again.sort_unstable_by_key(|request| request.number);
         self.unsent = again.into();
         self.syncs.clear();
     }

@@ -1,4 +1,5 @@
-//! Builds the commit stream: steps are gathered, sealed into batches, and published at commit.
+//! Builds the commit stream: items are gathered into segments, sealed into batches, and released
+//! at commit. The zxid of the committed view only rises.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -10,27 +11,33 @@ use state::tree::{Tree, TreeView};
 #[derive(Default)]
 pub(crate) struct BatchBuilder {
     open: Batch,
-    /// Where in `open` the current step begins, once it has begun.
+    /// Where in `open` the current segment begins, once it has begun.
     segment_start: Option<usize>,
     segments_ended: u64,
     last_view: Option<TreeView>,
     sealed: VecDeque<(TreeView, Batch)>,
-    /// The newest root that is known to be committed.
-    pub published: Option<TreeView>,
-    /// Whether storage has yet to hear of it.
-    pub commit_unreported: bool,
-    pub ready: Vec<Batch>,
+    /// The newest view that is known to be committed.
+    committed: Option<TreeView>,
+    /// Whether storage has yet to hear of that view.
+    commit_unreported: bool,
+    /// For the shards.
+    ready: Vec<Batch>,
 }
 
 impl BatchBuilder {
-    /// Names the current step.
+    /// Names the current segment.
     pub fn segment(&self) -> u64 {
         self.segments_ended
     }
 
-    /// The batch that is being built. Using it begins a step.
-    pub fn staged(&mut self) -> &mut Batch {
+    /// Makes the next seal end a segment, even an empty one.
+    pub fn begin_segment(&mut self) {
         self.segment_start.get_or_insert(self.open.items.len());
+    }
+
+    /// The batch that is being built, within a segment.
+    pub fn staged(&mut self) -> &mut Batch {
+        self.begin_segment();
         &mut self.open
     }
 
@@ -59,19 +66,38 @@ impl BatchBuilder {
 
     pub fn commit_oldest(&mut self) {
         let (view, batch) = self.sealed.pop_front().expect("a batch is sealed");
-        let before = self.published.as_ref().map(|view| view.zxid());
-        assert!(before <= Some(view.zxid()), "{} is published after {before:?}", view.zxid());
-        (self.published, self.commit_unreported) = (Some(view), true);
+        let before = self.committed.as_ref().map(|view| view.zxid());
+        assert!(before <= Some(view.zxid()), "{} is committed after {before:?}", view.zxid());
+        (self.committed, self.commit_unreported) = (Some(view), true);
         self.ready.push(batch);
     }
 
-    /// Forgets all that is unpublished, as nobody is left to be told of it.
+    pub fn committed(&self) -> Option<&TreeView> {
+        self.committed.as_ref()
+    }
+
+    /// The committed view, if storage has not been given it yet.
+    pub fn take_unreported(&mut self) -> Option<TreeView> {
+        if mem::take(&mut self.commit_unreported) { self.committed.clone() } else { None }
+    }
+
+    /// For a new tree, whose zxid may be lower.
+    pub fn forget_committed(&mut self) {
+        self.committed = None;
+        self.commit_unreported = false;
+    }
+
+    pub fn take_ready(&mut self, batches: &mut Vec<Batch>) {
+        batches.append(&mut self.ready);
+    }
+
+    /// Forgets all that is uncommitted, as nobody is left to be told of it.
     pub fn discard(&mut self) {
         (self.open, self.segment_start, self.last_view) = (Batch::default(), None, None);
         self.sealed.clear();
     }
 
-    /// Sends an item ahead of all that is unpublished.
+    /// Sends an item ahead of all that is uncommitted.
     pub fn announce(&mut self, item: Item) {
         match self.ready.last_mut() {
             Some(batch) => batch.items.push(item),

@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, VecDeque};
 
 use proto::SessionId;
 use proto::time::{Millis, Moment};
-use state::session::SessionTracker;
+use state::session::{SessionExpiry, SessionTracker, lease_of};
 use state::tree::{Lifetime, Tree};
-use zab::LinkId;
+use zab::{LinkId, Overdue};
 
 use super::settings::Reaper;
 
@@ -24,13 +24,13 @@ const RECENTLY_CLOSED_MAX: usize = 250_000;
 
 /// The global sessions that ended last. A late write of one would pass for a local session's.
 #[derive(Default)]
-pub(crate) struct RecentlyClosed {
+struct RecentlyClosed {
     ids: BTreeSet<SessionId>,
     oldest_first: VecDeque<SessionId>,
 }
 
 impl RecentlyClosed {
-    pub fn add(&mut self, session: SessionId) {
+    fn add(&mut self, session: SessionId) {
         if self.ids.insert(session) {
             self.oldest_first.push_back(session);
         }
@@ -41,19 +41,19 @@ impl RecentlyClosed {
         }
     }
 
-    pub fn contains(&self, session: SessionId) -> bool {
+    fn contains(&self, session: SessionId) -> bool {
         self.ids.contains(&session)
     }
 }
 
 pub(crate) struct LeaderState {
-    pub sessions: Tracker<Owner>,
+    sessions: SessionTracker<Owner>,
     /// Expired, and waiting for their closeSession.
-    pub expired: VecDeque<SessionId>,
+    expired: VecDeque<SessionId>,
     /// Kept only where there are local sessions.
-    pub recently_closed: RecentlyClosed,
+    recently_closed: RecentlyClosed,
     reaper: Reaper,
-    pub scan_at: Moment,
+    scan_at: Moment,
     /// Removals that are allowed, in 60,000ths.
     credit: u64,
 }
@@ -88,6 +88,70 @@ impl LeaderState {
         let path = tree.due_for_reaping(wall_ms, self.reaper.never_used_after_ms).next();
         self.credit = if path.is_some() { left } else { left % MINUTE_MS };
         path.map(str::to_owned)
+    }
+
+    pub fn scan_at(&self) -> Moment {
+        self.scan_at
+    }
+
+    pub fn open(&mut self, session: SessionId, timeout_ms: i32, owner: Owner, now: Moment) {
+        self.sessions.insert(session, timeout_ms, owner, now);
+    }
+
+    /// False if the session is not live.
+    pub fn resume(&mut self, session: SessionId, timeout_ms: i32, owner: Owner, now: Moment) -> bool {
+        self.sessions.resume(session, timeout_ms, owner, now)
+    }
+
+    pub fn touch(&mut self, session: SessionId, timeout_ms: Option<i32>, heard: Moment) {
+        self.sessions.touch(session, timeout_ms, heard);
+    }
+
+    /// `is_remembered` where a late write of the session could pass for a local session's.
+    pub fn close(&mut self, session: SessionId, is_remembered: bool) {
+        self.sessions.remove(session);
+        if is_remembered {
+            self.recently_closed.add(session);
+        }
+    }
+
+    pub fn was_recently_closed(&self, session: SessionId) -> bool {
+        self.recently_closed.contains(session)
+    }
+
+    /// Whether `writer` owns the session, which it does from now on if nobody did. `None` if the session is not live.
+    #[inline]
+    pub fn claim(&mut self, session: SessionId, writer: Owner) -> Option<bool> {
+        let owner = self.sessions.owner_mut(session)?;
+        if *owner == Owner::Unknown {
+            *owner = writer;
+        }
+        Some(*owner == writer)
+    }
+
+    /// Queues the sessions that have run out for their closeSession. Returns how many.
+    pub fn expire(&mut self, heard_through: Moment, must_wait: &dyn Fn(Overdue) -> bool) -> usize {
+        let before = self.expired.len();
+        for session in self.sessions.due(heard_through) {
+            let SessionExpiry { deadline, timeout_ms } = self.sessions.expiry_of(session).expect("it is due");
+            let overdue = |owner| Overdue { owner, deadline, lease: lease_of(timeout_ms) };
+            match self.sessions.owner_mut(session) {
+                Some(Owner::Learner(link)) if must_wait(overdue(Some(*link))) => continue,
+                Some(Owner::Unknown) if must_wait(overdue(None)) => continue,
+                _ => self.sessions.remove(session),
+            };
+            tracing::info!("session {session} has expired after {timeout_ms} ms of silence");
+            self.expired.push_back(session);
+        }
+        self.expired.len() - before
+    }
+
+    pub fn next_expired(&mut self) -> Option<SessionId> {
+        self.expired.pop_front()
+    }
+
+    pub fn deadlines(&self) -> impl Iterator<Item = (Moment, SessionId)> {
+        self.sessions.deadlines()
     }
 }
 

@@ -1,32 +1,26 @@
-//! One state machine over the tree, Prep, sessions and Zab: events in, effects out. No I/O.
+//! The replica as its driver sees it. In each turn the driver calls, in this order:
 //!
-//! The driver sets the time, reports what has happened, calls [`Replica::poll`] and carries out the
-//! effects. It does so again at the next event, or at [`Replica::deadline`].
+//! 1. [`Replica::set_time`];
+//! 2. the `on_*` methods and [`Replica::submit`], for whatever has happened;
+//! 3. [`Replica::poll`], and then carries out the effects.
+//!
+//! The next turn is due at the next event, at [`Replica::deadline`], or at once if [`Replica::has_work`].
 
-use proto::time::{Millis, Moment};
+use proto::time::{Millis, Moment, Time};
 use proto::{ServerId, Zxid};
 use state::messages::{Batch, ServingState, Submission};
 use zab::storage_commands::{Command, Completion, Recovered};
 use zab::{
-    Application, LinkId, NetCommand, Port, QuorumPeer, SaveMembers, ZabState, {self},
+    LinkId, NetCommand, Port, QuorumPeer, SaveMembers, Sessions, StateMachine, ZabState, {self},
 };
 
 use crate::replica_state::ReplicaState;
 use crate::settings::Settings;
 use crate::standalone::Standalone;
-use crate::status::{Counters, Deadline, Mode, Progress, Status};
+use crate::status::{Counters, Deadline, Mode, ReplicaProgress, Status};
 
 /// How often memory that only old roots used is looked for, when no write does it.
 const RECLAIM_GAP: Millis = Millis(100);
-
-/// For how long [`Replica::prepare_swap_back`] keeps passwords public, even with no ZooKeeper in sight.
-const SWAP_BACK_TIME: Millis = Millis(2 * 60 * 60 * 1000);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Time {
-    pub now: Moment,
-    pub wall_ms: i64,
-}
 
 /// What the replica wants done, each list in order.
 #[derive(Debug, Default)]
@@ -65,17 +59,15 @@ pub struct Replica {
 impl Replica {
     pub fn new(settings: Settings, recovered: Recovered, time: Time) -> Self {
         let peer = settings.ensemble.clone().map(|ensemble| {
-            let shared = zab::ServerSettings {
+            let server = zab::ServerSettings {
                 tick: settings.tick,
                 reconfig_enabled: settings.prep.reconfig_enabled,
                 field_limit: settings.prep.txn_limit,
                 tree_options: recovered.tree.options(),
             };
-            Box::new(QuorumPeer::new(ensemble, shared, &recovered, time.now))
+            Box::new(QuorumPeer::new(ensemble, server, &recovered, time.now))
         });
-        let mut state = ReplicaState::new(settings, recovered.tree, recovered.passwords.as_deref(), time);
-        state.recovered_view = recovered.committed_view.filter(|_| peer.is_some());
-        state.counters.digest_mismatches = recovered.digest_mismatches;
+        let mut state = ReplicaState::new(settings, recovered, time);
         let consensus =
             peer.map_or_else(|| Consensus::Standalone(Standalone::new(&mut state)), Consensus::Ensemble);
         Self { state, consensus, reclaim_at: time.now, has_garbage: false }
@@ -89,12 +81,8 @@ impl Replica {
     }
 
     pub fn set_time(&mut self, time: Time) {
-        self.state.time = time;
-        self.state.passwords.set_time(time.now, time.wall_ms);
+        self.state.set_time(time);
         self.peer().into_iter().for_each(|peer| peer.set_time(time.now));
-        if time.now >= self.state.suspension_ends_at() {
-            self.state.suspend(None);
-        }
     }
 
     pub fn submit(&mut self, submission: Submission) {
@@ -104,17 +92,15 @@ impl Replica {
     pub fn on_stored(&mut self, completion: Completion) {
         match (&mut self.consensus, completion) {
             (Consensus::Standalone(standalone), Completion::Logged(zxid)) => {
-                standalone.durable = zxid;
-                standalone.publish(&mut self.state);
+                standalone.on_logged(&mut self.state, zxid)
             }
             (Consensus::Ensemble(peer), Completion::Logged(zxid)) => peer.on_logged(zxid),
             (Consensus::Ensemble(peer), Completion::Done) => peer.on_stored(),
-            (_, Completion::PasswordsSaved) => self.state.passwords.on_saved(),
+            (_, Completion::PasswordsSaved) => self.state.passwords().0.on_saved(),
             (Consensus::Ensemble(peer), Completion::Read(read, txns)) => peer.on_log_read(read, txns),
             (Consensus::Ensemble(peer), Completion::Reloaded(recovered)) => {
                 peer.on_reloaded(&recovered);
-                self.state.replace_tree(recovered.tree);
-                self.state.recovered_view = recovered.committed_view;
+                self.state.on_reloaded(*recovered);
             }
             (Consensus::Standalone(_), _) => unreachable!("a standalone server only appends"),
         }
@@ -149,12 +135,7 @@ impl Replica {
     pub fn poll(&mut self, effects: &mut Effects) {
         let state = &mut self.state;
         state.expire_local_sessions();
-        if let Some(count) = state.passwords.take_resumes() {
-            let outdated = Some(!state.passwords.are_secret());
-            if state.close_where(count, |client| client.has_secret == outdated) == count {
-                state.passwords.resume_more();
-            }
-        }
+        state.renew_passwords();
         match &mut self.consensus {
             Consensus::Standalone(standalone) => standalone.poll(state, &mut effects.storage),
             Consensus::Ensemble(peer) => {
@@ -163,38 +144,30 @@ impl Replica {
                 state.save_passwords(&mut effects.storage);
             }
         }
-        if std::mem::take(&mut state.stream.commit_unreported) {
-            effects.storage.extend(state.stream.published.clone().map(Command::Committed));
-        }
+        state.report_commit(&mut effects.storage);
         self.take_batches(effects);
-        if self.state.time.now >= self.reclaim_at {
-            self.has_garbage = self.state.tree.reclaim();
-            self.reclaim_at = self.state.time.now + if self.has_garbage { Millis(1) } else { RECLAIM_GAP };
+        if self.state.now() >= self.reclaim_at {
+            self.has_garbage = self.state.reclaim();
+            self.reclaim_at = self.state.now() + if self.has_garbage { Millis(1) } else { RECLAIM_GAP };
         }
     }
 
     /// What can be published already, without the work of a whole poll.
     pub fn take_batches(&mut self, effects: &mut Effects) {
-        effects.batches.append(&mut self.state.stream.ready);
+        self.state.take_batches(&mut effects.batches);
     }
 
     /// Whether a txn is being applied in slices. The next poll, which does another, should come at once.
     pub fn has_work(&self) -> bool {
         self.state.is_mid_txn()
             && match &self.consensus {
-                Consensus::Standalone(standalone) => !standalone.is_stopping,
+                Consensus::Standalone(standalone) => !standalone.is_stopping(),
                 Consensus::Ensemble(peer) => peer.is_applying(),
             }
     }
 
-    /// The shards' activity reports drive expiry, so that needs no deadline.
     pub fn deadline(&self) -> Moment {
-        let now = self.state.time.now;
-        let scan_at = self.state.leader.as_ref().map(|leader| leader.scan_at).filter(|&at| at > now);
-        let own = [scan_at, self.has_garbage.then_some(self.reclaim_at)]
-            .into_iter()
-            .flatten()
-            .fold(self.state.suspension_ends_at().min(self.state.passwords.deadline()), Moment::min);
+        let own = self.state.deadline().min(if self.has_garbage { self.reclaim_at } else { Moment::NEVER });
         match &self.consensus {
             Consensus::Standalone(_) => own,
             Consensus::Ensemble(peer) => own.min(peer.deadline()),
@@ -209,55 +182,39 @@ impl Replica {
     /// Has every session take the password that ZooKeeper knows. Call it until it gives 0: the number of
     /// sessions that may lack that, or `None` until the leader has begun.
     pub fn prepare_swap_back(&mut self) -> Option<usize> {
-        let ReplicaState { passwords, tree, has_leader, .. } = &mut self.state;
-        passwords.want_public_for(SWAP_BACK_TIME);
-        let has_begun =
-            *has_leader && passwords.stays_public_for(Millis(SWAP_BACK_TIME.0 / 2)) && passwords.is_stored();
-        has_begun.then(|| passwords.secret_sessions(tree).count())
+        self.state.prepare_swap_back()
     }
 
     /// Finishes what is open and takes no more. Poll until `has_stopped`.
     pub fn stop(&mut self) {
         match &mut self.consensus {
-            Consensus::Standalone(standalone) => standalone.is_stopping = true,
+            Consensus::Standalone(standalone) => standalone.stop(),
             Consensus::Ensemble(peer) => peer.stop(&mut self.state),
         }
     }
 
     pub fn has_stopped(&self) -> bool {
         match &self.consensus {
-            Consensus::Standalone(standalone) => {
-                standalone.is_stopping && standalone.durable == self.state.applied()
-            }
+            Consensus::Standalone(standalone) => standalone.has_stopped(&self.state),
             Consensus::Ensemble(peer) => peer.has_stopped(),
         }
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> ReplicaProgress {
         let state = match &self.consensus {
             Consensus::Standalone(_) => ZabState::Broadcast,
             Consensus::Ensemble(peer) => peer.zab_state(),
         };
-        Progress { state, is_leading: self.state.leader.is_some(), proposals: self.state.counters.proposals }
+        ReplicaProgress { state, is_leading: self.state.is_leading(), proposals: self.state.proposals() }
     }
 
     pub fn status(&self) -> Status {
-        let state = &self.state;
-        let common = Status {
-            mode: Some(Mode::Standalone),
-            zxid: state.stream.published.as_ref().map_or(state.applied(), |view| view.zxid()),
-            global_sessions: state.tree.session_count(),
-            local_sessions: state.local_sessions.count(),
-            has_secret_passwords: state.passwords.are_secret(),
-            counters: state.counters,
-            quota_refusals: state.quota_refusals.clone(),
-            ..Status::default()
-        };
+        let common = self.state.status();
         let Consensus::Ensemble(peer) = &self.consensus else { return common };
         let peer = peer.status();
         let zab::PeerCounts { elections, diffs_sent, snaps_sent } = peer.counts;
         Status {
-            mode: match state.serving {
+            mode: match self.state.serving_state() {
                 ServingState::Down | ServingState::Suspended { .. } => None,
                 ServingState::ReadOnly => Some(Mode::ReadOnly),
                 ServingState::Serving if peer.leading.is_some() => Some(Mode::Leader),
@@ -277,28 +234,19 @@ impl Replica {
             refilling: peer.refilling,
             trouble: peer.trouble,
             leading: peer.leading,
-            counters: Counters { elections, diffs_sent, snaps_sent, ..state.counters },
+            counters: Counters { elections, diffs_sent, snaps_sent, ..common.counters },
             ..common
         }
     }
 
     /// Changes a znode without a txn, as a fault in memory would.
     #[cfg(feature = "faults")]
-    pub fn spoil_tree(&mut self, path: &str) {
-        use proto::txn::{Change, Txn, TxnHeader};
-        let header = TxnHeader { zxid: self.state.applied(), ..TxnHeader::default() };
-        let change = Change::SetData { path: path.into(), data: None, version: 99 };
-        self.state.tree.apply(&Txn { header, change, digest: None }, &mut ());
+    pub fn corrupt_tree(&mut self, path: &str) {
+        self.state.corrupt_tree(path);
     }
 
     /// The sessions that this server would expire, soonest first.
     pub fn deadlines(&self) -> Vec<Deadline> {
-        let global = self.state.leader.iter().flat_map(|leader| leader.sessions.deadlines());
-        let mut all: Vec<_> = global
-            .chain(self.state.local_sessions.deadlines())
-            .map(|(at, session)| Deadline { session, at })
-            .collect();
-        all.sort_by_key(|deadline| deadline.at);
-        all
+        self.state.session_deadlines()
     }
 }

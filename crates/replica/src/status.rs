@@ -45,7 +45,7 @@ pub struct Status {
 
 /// The little that is worth asking after every poll.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Progress {
+pub struct ReplicaProgress {
     pub state: ZabState,
     pub is_leading: bool,
     pub proposals: u64,

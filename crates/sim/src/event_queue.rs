@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use proto::time::Moment;
-use replica::Time;
+use proto::time::{Moment, Time};
 
 use super::Node;
 use super::net::Socket;

@@ -1,5 +1,6 @@
 //! Heartbeats, and when the lack of them counts.
 
+use proto::Zxid;
 use proto::time::{Millis, Moment};
 
 use crate::peer_state::PeerState;
@@ -12,7 +13,7 @@ const CONFIRMATION: Millis = Millis(40);
 
 /// Between PINGs to a ZooKeeper.
 pub(crate) fn ping_gap(peer: &PeerState) -> Millis {
-    Millis((peer.shared.tick.0 / 2).min(peer.settings.silence_max().0 / 4).max(1))
+    Millis((peer.server.tick.0 / 2).min(peer.settings.silence_max().0 / 4).max(1))
 }
 
 /// Between PINGs to a ringkeeper.
@@ -20,22 +21,44 @@ pub(crate) fn heartbeat_gap(peer: &PeerState) -> Millis {
     ping_gap(peer).min(HEARTBEAT_GAP)
 }
 
+/// Numbers a PING. It travels in the packet's zxid field, which ZooKeeper's learners echo.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Nonce(i64);
+
+impl Nonce {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    pub fn from_field(field: Zxid) -> Self {
+        Self(field.0)
+    }
+
+    pub fn to_field(self) -> Zxid {
+        Zxid(self.0)
+    }
+}
+
+struct SentPing {
+    nonce: Nonce,
+    sent_at: Moment,
+}
+
 /// Follows the longest recent time from a PING to its echo, queues included.
 #[derive(Default)]
 pub(crate) struct RoundTrip {
     peak: Millis,
-    /// The nonce of the PING that is being timed, and when it left.
-    timed: Option<(i64, Moment)>,
+    timed: Option<SentPing>,
 }
 
 impl RoundTrip {
-    pub fn on_ping(&mut self, nonce: i64, now: Moment) {
-        self.timed.get_or_insert((nonce, now));
+    pub fn on_ping(&mut self, nonce: Nonce, now: Moment) {
+        self.timed.get_or_insert(SentPing { nonce, sent_at: now });
     }
 
-    pub fn on_echo(&mut self, nonce: i64, now: Moment) {
-        if let Some((_, sent)) = self.timed.take_if(|&mut (timed, _)| nonce >= timed) {
-            self.peak = (now - sent).max(Millis(self.peak.0 * 15 / 16));
+    pub fn on_echo(&mut self, nonce: Nonce, now: Moment) {
+        if let Some(ping) = self.timed.take_if(|ping| nonce >= ping.nonce) {
+            self.peak = (now - ping.sent_at).max(Millis(self.peak.0 * 15 / 16));
         }
     }
 

@@ -10,14 +10,18 @@ mod links;
 mod peer_state;
 mod quorum_peer;
 mod repair;
+mod role;
 mod settings;
 mod status;
 pub mod storage_commands;
 
-pub use application::{Application, Overdue, Prepared, ServingRole, UpstreamMessage};
+pub use application::{
+    Application, CommitStream, Forwarding, Overdue, Prepared, Proposer, RoleChange, ServingRole, Sessions,
+    StateMachine, UpstreamMessage,
+};
 pub use links::{LinkId, NetCommand, Port};
+pub use peer_state::members::SaveMembers;
 pub use peer_state::recent_log::{DIFF_BYTES, LOG_DIFF_BYTES};
-pub use peer_state::{PeerCounts, SaveMembers, ServerSettings};
 pub use quorum_peer::QuorumPeer;
-pub use settings::Settings;
-pub use status::{LeaderStatus, LearnerStatus, PeerStatus, ZabState};
+pub use settings::{ServerSettings, Settings};
+pub use status::{LeaderStatus, LearnerStatus, PeerCounts, PeerStatus, ZabState};

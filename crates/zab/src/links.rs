@@ -87,7 +87,7 @@ impl Link {
 pub(crate) struct Links {
     open: BTreeMap<LinkId, Link>,
     last_id: u64,
-    pub commands: Vec<NetCommand>,
+    commands: Vec<NetCommand>,
 }
 
 impl Links {
@@ -108,6 +108,14 @@ impl Links {
 
     pub fn count(&self) -> usize {
         self.open.len()
+    }
+
+    pub fn rebind(&mut self, own: Member) {
+        self.commands.push(NetCommand::Rebind(own));
+    }
+
+    pub fn take_commands(&mut self, commands: &mut Vec<NetCommand>) {
+        commands.append(&mut self.commands);
     }
 
     pub fn get(&self, link: LinkId) -> Option<&Link> {

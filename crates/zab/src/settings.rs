@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use proto::ServerId;
 use proto::membership::Membership;
 use proto::time::Millis;
+use state::tree::TreeOptions;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -40,4 +41,13 @@ impl Settings {
     pub(crate) fn silence_max(&self) -> Millis {
         self.leader_timeout.unwrap_or(self.sync_limit)
     }
+}
+
+/// The settings that Zab shares with the rest of the server.
+#[derive(Clone, Copy, Debug)]
+pub struct ServerSettings {
+    pub tick: Millis,
+    pub reconfig_enabled: bool,
+    pub field_limit: usize,
+    pub tree_options: TreeOptions,
 }

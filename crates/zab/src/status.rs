@@ -1,10 +1,9 @@
 //! What a member of an ensemble tells operators of itself.
 
+use measure::Summary;
 use proto::membership::Membership;
 use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId};
-
-use super::PeerCounts;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ZabState {
@@ -32,8 +31,7 @@ pub struct LeaderStatus {
     pub since: Moment,
     pub learners: Vec<LearnerStatus>,
     pub pending_syncs: usize,
-    /// Last, smallest and largest, in bytes.
-    pub proposal_sizes: Option<[usize; 3]>,
+    pub proposal_bytes: Summary,
 }
 
 #[derive(Clone, Debug)]
@@ -49,4 +47,11 @@ pub struct LearnerStatus {
     pub owing_for: Millis,
     pub silent_for: Millis,
     pub unsent_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PeerCounts {
+    pub elections: u64,
+    pub diffs_sent: u64,
+    pub snaps_sent: u64,
 }

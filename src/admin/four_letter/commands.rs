@@ -1,6 +1,8 @@
 //! The four-letter words, and the text of those that summarise.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::sync::atomic::Ordering::Relaxed;
 
 use proto::membership::{Member, Membership, PeerAddress};
@@ -11,7 +13,9 @@ use super::listings;
 use crate::admin::java;
 use crate::admin::metrics::collect::{ZnodeNames, request_latency};
 use crate::admin::metrics::mntr::{MntrValue, figures};
-use crate::admin::monitor::{self, Monitor, Overview};
+use crate::admin::monitor::{
+    Monitor, Overview, {self},
+};
 use crate::admin::text::{NOT_SERVING, one_line};
 use crate::runtime::client_io::admin_queries::WordRequest;
 

@@ -2,13 +2,17 @@
 //! Those that may wait on a caller or a disk go to workers, which exist only while there is work.
 
 use std::collections::VecDeque;
-use std::io::{self, BufWriter, Write};
+use std::io::{
+    BufWriter, Write, {self},
+};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crossbeam_channel::Receiver;
 
-use super::commands::{self, WordCommand};
+use super::commands::{
+    WordCommand, {self},
+};
 use crate::admin::monitor::Monitor;
 use crate::runtime::client_io::admin_queries::{WordReply, WordRequest};
 

@@ -6,7 +6,9 @@ use hyper::{Method, StatusCode};
 use proto::ServerId;
 use serde_json::json;
 
-use super::access::{self, AccessLevel};
+use super::access::{
+    AccessLevel, {self},
+};
 use super::json::{JsonFields, fields};
 use super::reply::{CommandError, CommandResult, HttpReply, command_reply};
 use super::request::HttpRequest;

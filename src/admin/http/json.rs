@@ -1,7 +1,9 @@
 //! JSON that is made as it is written, so that a long list is never held whole.
 
 use std::cell::RefCell;
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;

@@ -1,6 +1,8 @@
 //! A reply, and the JSON form of a command's result.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use hyper::StatusCode;
 use hyper::header::HeaderMap;

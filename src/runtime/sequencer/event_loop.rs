@@ -5,8 +5,8 @@ use std::{io, thread};
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
-use proto::time::{Millis, Moment};
-use replica::{Effects, LinkEvent, Replica, Time};
+use proto::time::{Millis, Moment, Time};
+use replica::{Effects, LinkEvent, Replica};
 use storage::{LogWrite, Store};
 use zab::{LinkId, NetCommand, SaveMembers};
 

@@ -5,10 +5,10 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use measure::{Distribution, LogThrottle};
-use proto::time::Moment;
+use proto::time::{Moment, Time};
 use proto::{Reader, Zxid};
-use replica::status::{Progress, ZabState};
-use replica::{Effects, Time};
+use replica::Effects;
+use replica::status::{ReplicaProgress, ZabState};
 use state::messages::Submission;
 use storage::{Lane, StorageStats};
 use zab::storage_commands::Command;
@@ -61,7 +61,7 @@ pub(super) struct StageMetrics {
     pub now: Instant,
     time: Time,
     is_member: bool,
-    progress: Progress,
+    progress: ReplicaProgress,
     state_since: Instant,
     unavailable_since: Instant,
     open: VecDeque<UncommittedBatch>,
@@ -81,7 +81,7 @@ impl StageMetrics {
             now,
             time: Time { now: Moment::ZERO, wall_ms: 0 },
             is_member,
-            progress: Progress { state, is_leading: false, proposals: 0 },
+            progress: ReplicaProgress { state, is_leading: false, proposals: 0 },
             state_since: now,
             unavailable_since: now,
             open: VecDeque::new(),
@@ -126,7 +126,7 @@ impl StageMetrics {
         }
     }
 
-    pub fn on_polled(&mut self, progress: Progress, effects: &Effects) {
+    pub fn on_polled(&mut self, progress: ReplicaProgress, effects: &Effects) {
         let before = mem::replace(&mut self.progress, progress);
         if progress.state != before.state {
             self.on_state(before.state);
@@ -173,7 +173,7 @@ impl StageMetrics {
 
     #[cold]
     fn on_state(&mut self, before: ZabState) {
-        let (Progress { state, is_leading, .. }, timings) = (self.progress, &mut self.timings);
+        let (ReplicaProgress { state, is_leading, .. }, timings) = (self.progress, &mut self.timings);
         let spent = (self.now - mem::replace(&mut self.state_since, self.now)).as_millis() as u64;
         match before {
             ZabState::Election => timings.election_ms.record(spent),

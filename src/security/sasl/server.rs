@@ -5,7 +5,9 @@ use state::acl::Identities;
 
 use super::digest::{DigestChallenge, Users};
 use super::jaas::JaasSection;
-use super::kerberos::{self, Keytab, TicketedClient};
+use super::kerberos::{
+    Keytab, TicketedClient, {self},
+};
 use super::names::Naming;
 use super::{SaslError, SaslService};
 

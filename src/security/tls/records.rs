@@ -1,6 +1,8 @@
 //! A connection whose handshake is over: bytes in, bytes out. No I/O, and nothing that waits.
 
-use std::io::{self, BufRead, Write};
+use std::io::{
+    BufRead, Write, {self},
+};
 
 use rustls::Connection;
 

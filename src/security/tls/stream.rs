@@ -1,6 +1,8 @@
 //! A blocking connection, with or without TLS, for threads that may wait.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{
+    ErrorKind, Read, Write, {self},
+};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 

@@ -1,6 +1,8 @@
 //! Calls to the control socket of a server on this machine.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{
+    ErrorKind, Write, {self},
+};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;

@@ -1,6 +1,8 @@
 //! Gives ureq our own TLS, which reads Java's stores and judges certificates as the server does.
 
-use std::io::{self, Read, Write};
+use std::io::{
+    Read, Write, {self},
+};
 use std::sync::Arc;
 
 use ureq::unversioned::transport::{

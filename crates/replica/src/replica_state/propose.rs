@@ -1,43 +1,30 @@
 //! On a leader or a standalone server: turning requests into txns, which are applied at once.
 
-use bytes::{Bytes, BytesMut};
-use measure::MAX_NAMESPACES;
+use std::mem;
+
+use bytes::Bytes;
 use proto::quorum::Forwarded;
 use proto::txn::{Change, Txn, TxnHeader};
 use proto::write::Write;
-use proto::{ErrorCode, OpCode, Reader, ServerId, SessionId, Zxid};
+use proto::{ErrorCode, OpCode, ServerId, SessionId, Zxid};
 use state::acl::Identities;
 use state::prep::{Prep, Reconfigure, Requester, SessionScope};
-use zab::Prepared;
+use zab::{LinkId, Overdue, Prepared, Proposer};
 
-use crate::clients::{InFlightRequest, LocalClients, RequestKind, ResumeOutcome, SessionPhase, move_cxid};
+use crate::clients::{InFlightRequest, RequestKind, ResumeOutcome, SessionPhase, move_cxid};
 use crate::leader_state::{LeaderState, Owner};
-use crate::replica_state::ReplicaState;
-use crate::replica_state::sliced_close::SlicedClose;
+use crate::replica_state::{ReplicaState, SlicedClose};
 use crate::settings::LocalSessions;
 
-const ARENA_BYTES: usize = 64 * 1024;
-const ARENA_RESERVE: usize = 2048;
-/// The digest, which follows a txn's body.
-const DIGEST_BYTES: usize = 12;
-
 /// Who a write is from.
-pub(crate) struct Origin<'a> {
-    pub owner: Owner,
-    pub identities: &'a Identities,
-    pub awaited: Option<&'a InFlightRequest>,
+struct Origin<'a> {
+    owner: Owner,
+    identities: &'a Identities,
+    awaited: Option<&'a InFlightRequest>,
 }
 
-impl ReplicaState {
-    pub fn leader(&mut self) -> &mut LeaderState {
-        self.leader.as_mut().expect("only a leader prepares txns")
-    }
-
-    fn header(&self, zxid: Zxid, session: SessionId, cxid: i32) -> TxnHeader {
-        TxnHeader { session, cxid, zxid, time: self.time.wall_ms }
-    }
-
-    pub fn prepare_next(&mut self, zxid: Zxid, reconfigure: Reconfigure<'_>) -> Option<Prepared> {
+impl Proposer for ReplicaState {
+    fn prepare_local(&mut self, zxid: Zxid, reconfigure: Reconfigure<'_>) -> Option<Prepared> {
         let of_txn = |txn| Prepared { txn: Some(txn), wants_sync: false };
         if self.sliced_close.is_some() {
             return self.continue_sliced_close().map(of_txn);
@@ -47,12 +34,12 @@ impl ReplicaState {
         if internal.is_some() || self.sliced_close.is_some() {
             return internal.map(of_txn);
         }
-        self.prefetch_unsent();
-        let pending = self.clients.unsent.pop_front()?;
-        let (session, cxid) = (pending.session, pending.cxid);
-        let origin = |identities| Origin { owner: Owner::Own, identities, awaited: Some(&pending) };
+        self.clients.prefetch_unsent(&self.tree);
+        let request = self.clients.next_unsent()?;
+        let (session, cxid) = (request.session, request.cxid);
+        let origin = |identities| Origin { owner: Owner::Own, identities, awaited: Some(&request) };
         let nobody = Identities::default();
-        let txn = match &pending.kind {
+        let txn = match &request.kind {
             RequestKind::Write { opcode, body, identities, .. } => {
                 let write = Forwarded { session, cxid, opcode: *opcode as i32, body };
                 self.prepare_write(zxid, write, &origin(identities), reconfigure)
@@ -67,37 +54,68 @@ impl ReplicaState {
                 self.prepare_write(zxid, write, &origin(&nobody), reconfigure)
             }
             RequestKind::Resume { timeout_ms } if !self.local_sessions.contains(session) => {
-                self.take_over(zxid, &pending, *timeout_ms)
+                self.take_over(zxid, &request, *timeout_ms)
             }
             RequestKind::Resume { .. } | RequestKind::Sync | RequestKind::CloseLocal => None,
         };
-        let wants_sync = !pending.kind.makes_txn();
+        let wants_sync = !request.kind.makes_txn();
         if wants_sync {
-            self.clients.mark_sent(pending);
+            self.clients.mark_sent(request);
         }
         Some(Prepared { txn, wants_sync })
     }
 
-    /// Prepares the lookups of the next few writes. Nearly every kind begins with its path.
-    fn prefetch_unsent(&mut self) {
-        let LocalClients { unsent, prefetched_until, .. } = &mut self.clients;
-        if let Some(first) =
-            unsent.front().filter(|first| unsent.len() > 1 && first.number >= *prefetched_until)
-        {
-            let paths = unsent.iter().map(|pending| match &pending.kind {
-                RequestKind::Write { body, .. } => {
-                    Reader::new(body).buffer().ok().flatten().unwrap_or_default()
-                }
-                _ => &[],
-            });
-            *prefetched_until = first.number + self.tree.prefetch(paths).left() as u64;
+    fn prepare_forwarded(
+        &mut self,
+        zxid: Zxid,
+        from: LinkId,
+        write: Forwarded<'_>,
+        who: &Identities,
+        reconfigure: Reconfigure<'_>,
+    ) -> Option<Bytes> {
+        let origin = Origin { owner: Owner::Learner(from), identities: who, awaited: None };
+        self.prepare_write(zxid, write, &origin, reconfigure)
+    }
+
+    fn move_session(
+        &mut self,
+        zxid: Zxid,
+        link: LinkId,
+        to: ServerId,
+        session: SessionId,
+        timeout_ms: i32,
+    ) -> Option<Bytes> {
+        self.renew(session, timeout_ms, Owner::Learner(link)).then(|| self.record_move(zxid, session, to))
+    }
+
+    fn expire_sessions(&mut self, must_wait: &dyn Fn(Overdue) -> bool) {
+        if let Some(leader) = &mut self.leader {
+            self.metrics.counters.sessions_expired +=
+                leader.expire(self.activity.heard_through(), must_wait) as u64;
         }
+    }
+
+    fn expects_long_step(&mut self, forwarded: Option<&Forwarded<'_>>) -> bool {
+        match forwarded {
+            Some(request) => self.tree.may_start_long_quota_count(request.opcode, request.body),
+            None => mem::take(&mut self.expects_long_step),
+        }
+    }
+}
+
+impl ReplicaState {
+    fn leader(&mut self) -> &mut LeaderState {
+        self.leader.as_mut().expect("only a leader prepares txns")
+    }
+
+    fn header(&self, zxid: Zxid, session: SessionId, cxid: i32) -> TxnHeader {
+        TxnHeader { session, cxid, zxid, time: self.time.wall_ms }
     }
 
     #[inline]
     fn prepare_internal_txn(&mut self, zxid: Zxid) -> Option<Bytes> {
         let leader = self.leader.as_mut()?;
-        if let Some(session) = leader.expired.pop_front() {
+        if let Some(session) = leader.next_expired() {
             let close = Forwarded { session, cxid: 0, opcode: OpCode::CloseSession as i32, body: &[] };
             let origin = Origin { owner: Owner::Own, identities: &Identities::default(), awaited: None };
             return self.prepare_write(zxid, close, &origin, &|_| Err(ErrorCode::Unimplemented));
@@ -111,28 +129,28 @@ impl ReplicaState {
     }
 
     /// One of our own clients resumes its session.
-    fn take_over(&mut self, zxid: Zxid, pending: &InFlightRequest, timeout_ms: i32) -> Option<Bytes> {
-        if self.renew(pending.session, timeout_ms, Owner::Own) {
+    fn take_over(&mut self, zxid: Zxid, request: &InFlightRequest, timeout_ms: i32) -> Option<Bytes> {
+        if self.renew(request.session, timeout_ms, Owner::Own) {
             return self
                 .settings
                 .ensemble
                 .is_some()
-                .then(|| self.record_move(zxid, pending.session, self.id));
+                .then(|| self.record_move(zxid, request.session, self.id));
         }
-        if let Some(client) = self.clients.on(pending.conn, pending.session) {
+        if let Some(client) = self.clients.on(request.conn, request.session) {
             client.phase = SessionPhase::Resuming(ResumeOutcome::Expired);
         }
         None
     }
 
-    pub fn renew(&mut self, session: SessionId, timeout_ms: i32, owner: Owner) -> bool {
-        self.counters.revalidations += 1;
+    fn renew(&mut self, session: SessionId, timeout_ms: i32, owner: Owner) -> bool {
+        self.metrics.counters.revalidations += 1;
         let now = self.time.now;
-        self.leader().sessions.resume(session, timeout_ms, owner, now)
+        self.leader().resume(session, timeout_ms, owner, now)
     }
 
     /// An empty txn, by which a server that holds the session's old connection learns to close it.
-    pub fn record_move(&mut self, zxid: Zxid, session: SessionId, to: ServerId) -> Bytes {
+    fn record_move(&mut self, zxid: Zxid, session: SessionId, to: ServerId) -> Bytes {
         self.apply_and_encode(
             self.header(zxid, session, move_cxid(to)),
             Change::Error(ErrorCode::SessionMoved as i32),
@@ -141,7 +159,7 @@ impl ReplicaState {
     }
 
     /// `None` if it has begun a [`SlicedClose`].
-    pub fn prepare_write(
+    fn prepare_write(
         &mut self,
         zxid: Zxid,
         request: Forwarded<'_>,
@@ -160,21 +178,21 @@ impl ReplicaState {
         };
         let now = self.time.now;
         match write {
-            Write::CreateSession { timeout_ms } => {
-                self.leader().sessions.insert(session, timeout_ms, origin.owner, now)
+            Write::CreateSession { timeout_ms } => self.leader().open(session, timeout_ms, origin.owner, now),
+            Write::CloseSession => {
+                let is_remembered = self.settings.local_sessions != LocalSessions::Off
+                    && self.tree.session_timeout(session).is_some();
+                self.leader().close(session, is_remembered);
             }
-            Write::CloseSession => self.end_session(session),
             _ => {}
         }
         let caller = Requester { session, scope: self.scope(session, origin), identities: origin.identities };
         let (mut prep, mut config) = (Prep::new(&self.tree, &self.settings.prep, caller), String::new());
         let change = prep.prepare(write, reconfigure, &mut config);
-        if let Some(namespace) = prep.refused_by_quota.take()
-            && (self.quota_refusals.len() < MAX_NAMESPACES || self.quota_refusals.contains_key(&namespace))
-        {
-            *self.quota_refusals.entry(namespace).or_default() += 1;
+        if let Some(namespace) = prep.refused_by_quota.take() {
+            self.metrics.count_quota_refusal(namespace);
         }
-        if let Some(warning) = prep.quota_warning.take().filter(|_| self.may_warn()) {
+        if let Some(warning) = prep.quota_warning.take().filter(|_| self.metrics.may_warn(self.time.now)) {
             tracing::warn!("{warning}");
         }
         match change {
@@ -191,28 +209,16 @@ impl ReplicaState {
         }
     }
 
-    fn end_session(&mut self, session: SessionId) {
-        self.leader().sessions.remove(session);
-        if self.settings.local_sessions != LocalSessions::Off && self.tree.session_timeout(session).is_some()
-        {
-            self.leader().recently_closed.add(session);
-        }
-    }
-
     fn scope(&mut self, session: SessionId, origin: &Origin<'_>) -> Result<SessionScope, ErrorCode> {
-        let asker = origin.owner;
-        if let Some(owner) = self.leader().sessions.owner_mut(session) {
-            if *owner == Owner::Unknown {
-                *owner = asker;
-            }
-            return if *owner == asker { Ok(SessionScope::Global) } else { Err(ErrorCode::SessionMoved) };
+        if let Some(is_owner) = self.leader().claim(session, origin.owner) {
+            return if is_owner { Ok(SessionScope::Global) } else { Err(ErrorCode::SessionMoved) };
         }
         // Only a learner knows which of its sessions are local.
-        let is_local = match asker {
+        let is_local = match origin.owner {
             Owner::Learner(_) => {
                 self.settings.local_sessions != LocalSessions::Off
                     && self.tree.session_timeout(session).is_none()
-                    && !self.leader().recently_closed.contains(session)
+                    && !self.leader().was_recently_closed(session)
             }
             _ => matches!(
                 origin.awaited,
@@ -229,34 +235,24 @@ impl ReplicaState {
         change: Change<'_>,
         awaited: Option<&InFlightRequest>,
     ) -> Bytes {
-        if self.txn_arena.capacity() < ARENA_RESERVE {
-            self.txn_arena = BytesMut::with_capacity(ARENA_BYTES);
-        }
         let mut txn = Txn { header, change, digest: None };
-        txn.encode(&mut self.txn_arena);
-        let (length, limit) = (self.txn_arena.len() + DIGEST_BYTES, self.settings.prep.txn_limit);
+        let length = self.txn_arena.begin(&txn);
+        let limit = self.settings.prep.txn_limit;
         if length > limit {
-            if self.may_warn() {
+            if self.metrics.may_warn(self.time.now) {
                 tracing::warn!(
                     "refused a write of session {}: its txn of {length} bytes is over the limit of {limit}",
                     header.session
                 );
             }
-            self.txn_arena = BytesMut::new();
+            self.txn_arena.abandon();
             return self.apply_and_encode(header, Change::Error(ErrorCode::BadArguments as i32), awaited);
         }
-        self.counters.proposals += 1;
+        self.metrics.counters.proposals += 1;
         self.apply_for(&txn, awaited);
         if self.settings.digest_enabled && !matches!(txn.change, Change::Error(_)) {
             txn.digest = Some(self.tree.digest());
-            txn.encode_digest(&mut self.txn_arena);
         }
-        if length <= ARENA_RESERVE {
-            return self.txn_arena.split().freeze();
-        }
-        // The arena may have doubled for it, and the limits on kept txns count only their lengths.
-        let exact = Bytes::copy_from_slice(&self.txn_arena);
-        self.txn_arena.clear();
-        exact
+        self.txn_arena.finish(&txn)
     }
 }

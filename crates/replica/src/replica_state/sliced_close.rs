@@ -1,24 +1,16 @@
 //! Closing a session with very many ephemerals. It is one txn, but is applied in slices, so that
 //! heartbeats go on. Nothing is sealed or proposed until the last slice.
 
-use std::borrow::Cow;
-
 use bytes::Bytes;
 use proto::SessionId;
 use proto::txn::{Change, TxnHeader};
 use state::messages::{Batch, Item};
-use zab::Application;
+use zab::CommitStream;
 
+use super::SlicedClose;
 use crate::clients::InFlightRequest;
 use crate::replica_state::ReplicaState;
 use crate::txn_output::OutputBuilder;
-
-pub(crate) enum SlicedClose {
-    /// The log has the txn, and offers it again.
-    Logged,
-    /// Its digest is known, and it can be proposed, only at the end.
-    Proposing { header: TxnHeader, listed: Option<Vec<Cow<'static, str>>>, awaited: Option<InFlightRequest> },
-}
 
 impl ReplicaState {
     pub fn needs_slices(&self, session: SessionId) -> bool {
@@ -26,12 +18,16 @@ impl ReplicaState {
     }
 
     /// `awaited` is the request of one of our clients that the txn will answer.
-    pub fn begin_sliced_close(&mut self, sliced_close: SlicedClose, awaited: Option<&InFlightRequest>) {
+    pub(super) fn begin_sliced_close(
+        &mut self,
+        sliced_close: SlicedClose,
+        awaited: Option<&InFlightRequest>,
+    ) {
         // What that client asked before the close must not see part of it.
-        if let Some(pending) = awaited.filter(|_| self.has_clients_to_notify()) {
-            self.answer_earlier_syncs(pending);
-            // So that the seal ends the step which that has claimed.
-            self.stream.staged();
+        if let Some(request) = awaited.filter(|_| self.serving.has_clients_to_notify()) {
+            self.answer_earlier_syncs(request);
+            // The seal must end the segment in which the reply is expected.
+            self.stream.begin_segment();
         }
         self.seal();
         self.sliced_close = Some(sliced_close);
@@ -43,7 +39,7 @@ impl ReplicaState {
             return false;
         }
         let count = self.settings.close_slice;
-        if !self.has_clients_to_notify() {
+        if !self.serving.has_clients_to_notify() {
             self.tree.delete_ephemerals(header, count, &mut ());
             return true;
         }

@@ -180,7 +180,7 @@ fn a_member_whose_tree_goes_wrong_refills_be_it_follower_or_leader() {
         // A leader cannot know before its followers have applied its next txn.
         sim.checker.excused = if wrong == C { 1 << C } else { 0 };
         sim.servers[wrong].was_damaged = true;
-        sim.process(wrong).replica.spoil_tree("/a");
+        sim.process(wrong).replica.corrupt_tree("/a");
         sim.send(client, Op::Set(0));
         sim.run_until(|sim| sim.status(wrong).refilling);
         sim.checker.excused = 0;

@@ -35,7 +35,7 @@ impl ElectionLinks {
     }
 
     pub fn mark_dead(&mut self, peer: &PeerState, id: ServerId) {
-        if peer.is_voter(id) {
+        if peer.members.is_voter(id) {
             self.dead.insert(id);
         }
     }
@@ -52,10 +52,10 @@ impl ElectionLinks {
     pub fn heard_from(&mut self, peer: &PeerState, id: ServerId, notification: &Notification) {
         self.dead.remove(&id);
         self.extended.remove(&id);
-        if peer.is_voter(id) {
+        if peer.members.is_voter(id) {
             self.is_ringkeeper.insert(id, notification.is_ringkeeper);
         }
-        self.extended.extend(notification.member.and(peer.member(id)).map(|_| id));
+        self.extended.extend(notification.member.and(peer.members.member(id)).map(|_| id));
     }
 
     /// Without a link, dials. A higher id then calls back, and is told when it does.
@@ -65,7 +65,7 @@ impl ElectionLinks {
             return;
         };
         let open = peer.links.open_mut(link);
-        if open.unsent() < UNSENT_MAX + peer.shared.field_limit {
+        if open.unsent() < UNSENT_MAX + peer.server.field_limit {
             message.encode(&mut open.output);
         } else {
             peer.links.close(link);
@@ -77,14 +77,15 @@ impl ElectionLinks {
         let stays = peer.id() > to;
         let kind = if stays { LinkKind::Election(to) } else { LinkKind::CallBack(to) };
         let addresses =
-            peer.member(to).map_or(announced, |member| election_addresses(member).cloned().collect());
+            peer.members.member(to).map_or(announced, |member| election_addresses(member).cloned().collect());
         if addresses.is_empty() || peer.links.find(kind).is_some() {
             return None;
         }
-        if stays && peer.member(to).is_some() {
+        if stays && peer.members.member(to).is_some() {
             self.dialled_at.insert(to, peer.now);
         }
-        let own = election_addresses(&peer.own).map(Address::to_string).collect::<Vec<_>>().join("|");
+        let own =
+            election_addresses(peer.members.own()).map(Address::to_string).collect::<Vec<_>>().join("|");
         let mut greeting = Vec::new();
         InitialMessage { id: peer.id(), addresses: own.into() }.encode(&mut greeting);
         let link = peer.links.dial(kind, addresses, greeting);

@@ -9,7 +9,7 @@ use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId, Zxid};
 
 use crate::peer_state::PeerState;
-use crate::storage_commands::Loss;
+use crate::peer_state::history::Rank;
 
 /// How long a winner that nobody could follow lets others stand. It doubles each time.
 const SITTING_OUT: Millis = Millis(2000);
@@ -38,10 +38,13 @@ pub(crate) fn state_of_candidate(vote: Vote) -> MemberState {
     MemberState { epoch, last: vote.zxid.max(Zxid::ZERO), ..MemberState::default() }
 }
 
+fn rank_of(state: MemberState) -> Rank {
+    Rank { epoch: state.epoch, last: state.last }
+}
+
 /// With the same last zxid it has the same history, whatever its epoch.
 fn covers(candidate: MemberState, voter: MemberState) -> bool {
-    [Zxid::ZERO, candidate.last].contains(&voter.last)
-        || (candidate.epoch, candidate.last) >= (voter.epoch, voter.last)
+    [Zxid::ZERO, candidate.last].contains(&voter.last) || rank_of(candidate) >= rank_of(voter)
 }
 
 impl Eligibility {
@@ -51,7 +54,8 @@ impl Eligibility {
     }
 
     pub fn on_serving(&mut self) {
-        (self.sits_out_until, self.times_sat_out) = Default::default();
+        self.sits_out_until = Moment::ZERO;
+        self.times_sat_out = 0;
     }
 
     pub fn forget(&mut self, id: ServerId) {
@@ -62,9 +66,9 @@ impl Eligibility {
     /// Notes whether the sender has another history, and returns that.
     pub fn check_history(&mut self, peer: &PeerState, from: ServerId, notification: &Notification) -> bool {
         let theirs = state_of(notification);
-        let is_foreign = theirs.is_foreign_to(peer.member_state());
+        let is_foreign = theirs.is_foreign_to(peer.history.member_state());
         self.foreign.remove(&from);
-        if is_foreign && peer.member(from).is_some() {
+        if is_foreign && peer.members.member(from).is_some() {
             self.heard.remove(&from);
             self.foreign.insert(from, theirs);
         }
@@ -76,7 +80,7 @@ impl Eligibility {
     }
 
     pub fn unheard(&self, peer: &PeerState) -> Vec<ServerId> {
-        peer.other_voters().into_iter().filter(|id| !self.heard.contains_key(id)).collect()
+        peer.members.other_voters().into_iter().filter(|id| !self.heard.contains_key(id)).collect()
     }
 
     /// Returns whether this shows that we may have been wiped.
@@ -90,13 +94,14 @@ impl Eligibility {
         if theirs.last == Zxid::ZERO || theirs.last.is_txn() {
             self.highest_epoch = self.highest_epoch.max(theirs.epoch);
         }
-        let is_ahead = theirs.epoch > Epoch(0) && (theirs.epoch, theirs.last) > peer.rank();
-        let may_be_wiped = peer.is_new && peer.loss.is_none() && peer.may_vote() && is_ahead;
+        let is_ahead = theirs.epoch > Epoch(0) && rank_of(theirs) > peer.history.rank();
+        let may_be_wiped =
+            peer.history.is_new() && !peer.history.has_loss() && peer.members.may_vote() && is_ahead;
         if may_be_wiped {
             let cause =
                 format!("it is new or was wiped, and server {from} has been in epoch {}", theirs.epoch);
             tracing::info!("this member copies the leader's history before it votes: {cause}");
-            peer.loss = Some(Loss::beyond(peer.log.last(), cause));
+            peer.history.suspect_wipe(cause);
         }
         may_be_wiped
     }
@@ -109,9 +114,9 @@ impl Eligibility {
 
     /// There is no point in it while the others cannot do without our history.
     pub fn is_sitting_out(&self, peer: &PeerState, is_dead: impl Fn(ServerId) -> bool) -> bool {
-        let has_alternative = || self.heard.values().any(|&other| covers(other, peer.member_state()));
+        let has_alternative = || self.heard.values().any(|&other| covers(other, peer.history.member_state()));
         peer.now < self.sits_out_until
-            && (peer.is_quorum(|id| id != peer.id() && !is_dead(id)) || has_alternative())
+            && (peer.members.is_quorum(|id| id != peer.id() && !is_dead(id)) || has_alternative())
     }
 
     pub fn deadline(&self, peer: &PeerState) -> Moment {
@@ -121,27 +126,30 @@ impl Eligibility {
     /// A backup's epoch outranks everybody, so it is put forward only by a quorum, or among empty members.
     pub fn awaits_restored_quorum(&self, peer: &PeerState) -> bool {
         let shares = |id| id == peer.id() || self.heard.get(&id).is_some_and(|state| state.last > Zxid::ZERO);
-        peer.is_new && peer.history.is_restored() && !peer.is_quorum(shares) && !self.unheard(peer).is_empty()
+        peer.history.is_new()
+            && peer.history.id().is_restored()
+            && !peer.members.is_quorum(shares)
+            && !self.unheard(peer).is_empty()
     }
 
     /// A tree that differed from a leader's is put forward only if a quorum's did.
     pub fn awaits_verdict(&self, peer: &PeerState) -> bool {
         let differed = |id| id == peer.id() || self.heard.get(&id).is_some_and(|state| state.is_disputed);
-        peer.is_disputed && !peer.is_quorum(differed)
+        peer.history.is_disputed() && !peer.members.is_quorum(differed)
     }
 
     /// Whether a member that has lost data may vote for this candidate. Any other may vote for whom it likes.
     pub fn vouches_for(&self, peer: &PeerState, candidate: MemberState) -> bool {
-        let Some(loss) = &peer.loss else { return true };
+        let Some(loss) = peer.history.loss() else { return true };
         // If every voter takes part, no absent one can hold more.
         let is_best_of_all =
             || self.unheard(peer).is_empty() && self.heard.values().all(|&other| covers(candidate, other));
-        covers(candidate, peer.member_state()) && (loss.is_had_exact || is_best_of_all())
+        covers(candidate, peer.history.member_state()) && (loss.is_had_exact || is_best_of_all())
     }
 
     /// The voters that have had more than we have, but do not stand. With each comes its last zxid.
     pub fn abstainers_ahead(&self, peer: &PeerState) -> impl Iterator<Item = (ServerId, Zxid)> {
-        let ours = peer.member_state();
+        let ours = peer.history.member_state();
         let ahead =
             self.heard.iter().filter(move |(_, theirs)| theirs.last > ours.last && !covers(ours, **theirs));
         ahead.filter(|(id, _)| self.abstainers.contains(id)).map(|(&id, theirs)| (id, theirs.last))
@@ -149,12 +157,12 @@ impl Eligibility {
 
     /// An epoch that we may have accepted before a loss. `vouches_for` passes over one that left no txn.
     pub fn forgotten_epoch(&self, peer: &PeerState) -> Epoch {
-        if peer.loss.is_some() { self.highest_epoch } else { Epoch(0) }
+        if peer.history.has_loss() { self.highest_epoch } else { Epoch(0) }
     }
 
     /// The same as `vouches_for`, for a member that does not stand for now. It backs only a candidate that
     /// has all that it has, as any other would have to give way to it.
     pub fn vouches_while_held_back(&self, peer: &PeerState, candidate: MemberState) -> bool {
-        self.vouches_for(peer, candidate) && covers(candidate, peer.member_state())
+        self.vouches_for(peer, candidate) && covers(candidate, peer.history.member_state())
     }
 }

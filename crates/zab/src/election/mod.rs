@@ -14,6 +14,7 @@ use crate::election::election_links::ElectionLinks;
 use crate::election::eligibility::{Eligibility, state_of_candidate};
 use crate::links::LinkKind;
 use crate::peer_state::PeerState;
+use crate::peer_state::history::Rank;
 
 /// How long a quorum waits for a better vote from a server that may be alive.
 const FINAL_WAIT: Millis = Millis(200);
@@ -30,6 +31,23 @@ struct GivenUp {
     leader: ServerId,
     epoch: Epoch,
     until: Moment,
+}
+
+/// A vote that came before we began to look.
+struct EarlyVote {
+    at: Moment,
+    notification: Notification,
+}
+
+struct Offer {
+    round: i64,
+    vote: Vote,
+}
+
+/// A follower has said that its leader is silent.
+struct Suspicion {
+    leader: ServerId,
+    at: Moment,
 }
 
 /// The outcome of an election.
@@ -51,11 +69,10 @@ pub(crate) struct Election {
     tally: BTreeMap<ServerId, Vote>,
     /// Servers that say they have a leader.
     settled: BTreeMap<ServerId, Notification>,
-    early: BTreeMap<ServerId, (Moment, Notification)>,
+    early: BTreeMap<ServerId, EarlyVote>,
     /// The latest vote of each server that is looking, in any round.
-    offers: BTreeMap<ServerId, (i64, Vote)>,
-    /// Which leader each follower suspects, and when it said so.
-    suspicions: BTreeMap<ServerId, (ServerId, Moment)>,
+    offers: BTreeMap<ServerId, Offer>,
+    suspicions: BTreeMap<ServerId, Suspicion>,
     given_up: Option<GivenUp>,
     decide_at: Option<Moment>,
     resend_at: Moment,
@@ -63,7 +80,7 @@ pub(crate) struct Election {
 }
 
 fn own_vote(peer: &PeerState) -> Vote {
-    let (epoch, zxid) = peer.rank();
+    let Rank { epoch, last: zxid } = peer.history.rank();
     Vote { epoch: epoch.0.into(), zxid, leader: peer.id() }
 }
 
@@ -103,7 +120,7 @@ impl Election {
         self.resend_gap = FIRST_RESEND;
         self.begin_round(peer, self.round.saturating_add(1));
         self.broadcast(peer);
-        for (from, (at, notification)) in std::mem::take(&mut self.early) {
+        for (from, EarlyVote { at, notification }) in std::mem::take(&mut self.early) {
             if peer.now < at + EARLY_VOTE_LIFE && !self.links.is_dead(from) {
                 self.on_notification(peer, from, notification);
             }
@@ -120,7 +137,11 @@ impl Election {
     fn first_vote(&self, peer: &PeerState) -> Vote {
         // One that a reconfig has yet to take in holds back. A voter without that txn could not vote
         // for it, and may be needed for the quorum.
-        if peer.members.weight(peer.id()) > 0 && self.may_stand(peer) { own_vote(peer) } else { Vote::NOBODY }
+        if peer.members.current().weight(peer.id()) > 0 && self.may_stand(peer) {
+            own_vote(peer)
+        } else {
+            Vote::NOBODY
+        }
     }
 
     fn is_held_back(&self, peer: &PeerState) -> bool {
@@ -131,16 +152,16 @@ impl Election {
 
     fn may_stand(&self, peer: &PeerState) -> bool {
         !self.is_held_back(peer)
-            && peer.loss.as_ref().is_none_or(|loss| loss.may_lead)
-            && self.eligibility.vouches_for(peer, peer.member_state())
+            && peer.history.loss().is_none_or(|loss| loss.may_lead)
+            && self.eligibility.vouches_for(peer, peer.history.member_state())
     }
 
     fn may_vote_for(&self, peer: &PeerState, vote: Vote) -> bool {
         let candidate = state_of_candidate(vote);
-        peer.may_lead(vote.leader)
+        peer.members.may_lead(vote.leader)
             && match self.is_held_back(peer) {
                 _ if vote.leader == peer.id() => {
-                    self.may_stand(peer) && (peer.loss.is_none() || vote == own_vote(peer))
+                    self.may_stand(peer) && (!peer.history.has_loss() || vote == own_vote(peer))
                 }
                 true => self.eligibility.vouches_while_held_back(peer, candidate),
                 false => self.eligibility.vouches_for(peer, candidate),
@@ -160,7 +181,7 @@ impl Election {
 
     /// Tells the other followers that our leader is silent.
     pub fn announce_suspicion(&mut self, peer: &mut PeerState) {
-        for to in peer.other_voters() {
+        for to in peer.members.other_voters() {
             if to != self.vote.leader && self.links.is_ringkeeper(to) != Some(false) {
                 self.send_state(peer, to, ServerState::Suspecting);
             }
@@ -171,10 +192,12 @@ impl Election {
     pub fn is_suspected_by_quorum(&self, peer: &PeerState) -> bool {
         let suspects = |id| {
             let said = self.suspicions.get(&id);
-            said.is_some_and(|&(leader, at)| leader == self.vote.leader && peer.now < at + SUSPICION_LIFE)
+            said.is_some_and(|&Suspicion { leader, at }| {
+                leader == self.vote.leader && peer.now < at + SUSPICION_LIFE
+            })
         };
-        let looks = |id| self.early.get(&id).is_some_and(|&(at, _)| peer.now < at + SUSPICION_LIFE);
-        peer.is_quorum(|id| id == peer.id() || suspects(id) || looks(id))
+        let looks = |id| self.early.get(&id).is_some_and(|early| peer.now < early.at + SUSPICION_LIFE);
+        peer.members.is_quorum(|id| id == peer.id() || suspects(id) || looks(id))
     }
 
     /// Whether the leader that we are dialling has begun another election.
@@ -189,7 +212,7 @@ impl Election {
         self.vote.leader = leader;
         self.state = Some(match leader == peer.id() {
             true => ServerState::Leading,
-            false if peer.is_observer() || is_refill => ServerState::Observing,
+            false if peer.members.is_observer() || is_refill => ServerState::Observing,
             false => ServerState::Following,
         });
     }
@@ -198,7 +221,7 @@ impl Election {
     /// every linked server spares those still looking their next resend.
     pub fn announce_epoch(&mut self, peer: &mut PeerState, epoch: Epoch) {
         self.vote.epoch = epoch.0.into();
-        if peer.is_voter(peer.id()) {
+        if peer.members.is_voter(peer.id()) {
             for (_, kind) in peer.links.kinds().collect::<Vec<_>>() {
                 if let LinkKind::Election(to) = kind {
                     self.send_vote(peer, to);
@@ -212,8 +235,8 @@ impl Election {
     }
 
     fn send_state(&mut self, peer: &mut PeerState, to: ServerId, state: ServerState) {
-        let mut members = peer.members.clone();
-        if !peer.shared.reconfig_enabled {
+        let mut members = peer.members.current().clone();
+        if !peer.server.reconfig_enabled {
             members.version = Zxid::ZERO;
         }
         let notification = Notification {
@@ -222,19 +245,19 @@ impl Election {
             round: self.round,
             config: members.to_string(),
             is_ringkeeper: true,
-            member: Some(peer.member_state()),
+            member: Some(peer.history.member_state()),
         };
         self.links.send(peer, to, &ElectionMessage::Notification(notification));
     }
 
     fn broadcast(&mut self, peer: &mut PeerState) {
-        peer.other_voters().into_iter().for_each(|to| self.send_vote(peer, to));
+        peer.members.other_voters().into_iter().for_each(|to| self.send_vote(peer, to));
         self.resend_at = peer.now + self.resend_gap;
     }
 
     pub fn on_new_link(&mut self, peer: &mut PeerState, to: ServerId) {
         // The dialler must speak: where SASL is optional, the other side waits to see whether it begins.
-        if peer.id() > to || self.is_looking() && peer.is_voter(to) {
+        if peer.id() > to || self.is_looking() && peer.members.is_voter(to) {
             self.send_vote(peer, to);
         }
     }
@@ -243,9 +266,9 @@ impl Election {
     pub fn is_contested_by(&self, peer: &PeerState, from: ServerId, notification: &Notification) -> bool {
         // One that makes a quorum with us joins us when we answer it.
         let is_in_later_round =
-            notification.round > self.round && !peer.is_quorum(|id| id == from || id == peer.id());
+            notification.round > self.round && !peer.members.is_quorum(|id| id == from || id == peer.id());
         notification.state == ServerState::Looking
-            && peer.is_voter(from)
+            && peer.members.is_voter(from)
             && (is_in_later_round || notification.round >= self.round && notification.vote > self.vote)
             && notification.vote.leader != peer.id()
     }
@@ -282,8 +305,8 @@ impl Election {
             }
             return false;
         }
-        if notification.state == ServerState::Suspecting && peer.is_voter(from) {
-            self.suspicions.insert(from, (notification.vote.leader, peer.now));
+        if notification.state == ServerState::Suspecting && peer.members.is_voter(from) {
+            self.suspicions.insert(from, Suspicion { leader: notification.vote.leader, at: peer.now });
             if self.is_looking() {
                 self.send_vote(peer, from);
             }
@@ -297,14 +320,14 @@ impl Election {
             self.early.remove(&from);
             if is_looking {
                 self.send_vote(peer, from);
-                if peer.is_voter(from) {
-                    self.early.insert(from, (peer.now, notification));
+                if peer.members.is_voter(from) {
+                    self.early.insert(from, EarlyVote { at: peer.now, notification });
                 }
             }
             return;
         }
         self.compare_members(peer, from, &notification);
-        if !peer.is_voter(from) {
+        if !peer.members.is_voter(from) {
             return;
         }
         if self.eligibility.on_voter(peer, from, &notification) {
@@ -321,17 +344,17 @@ impl Election {
                 self.tally.insert(from, notification.vote);
             }
             self.settled.insert(from, notification);
-        } else if peer.may_vote() && notification.vote.zxid != Zxid::NONE {
+        } else if peer.members.may_vote() && notification.vote.zxid != Zxid::NONE {
             self.count_vote(peer, from, &notification);
         }
     }
 
     /// Whoever has the older membership learns the newer, even if that leaves it out.
     fn compare_members(&mut self, peer: &mut PeerState, from: ServerId, notification: &Notification) {
-        let theirs = peer.shared.reconfig_enabled.then(|| Membership::parse(&notification.config).ok());
+        let theirs = peer.server.reconfig_enabled.then(|| Membership::parse(&notification.config).ok());
         let Some(theirs) = theirs.flatten() else { return };
-        let is_outsider = notification.state == ServerState::Looking && !peer.is_voter(from);
-        if is_outsider && theirs.version < peer.members.version {
+        let is_outsider = notification.state == ServerState::Looking && !peer.members.is_voter(from);
+        if is_outsider && theirs.version < peer.members.current().version {
             self.send_vote(peer, from);
         } else if peer.activate_members(theirs) {
             self.start(peer);
@@ -344,7 +367,7 @@ impl Election {
         from: ServerId,
         &Notification { vote, round, .. }: &Notification,
     ) {
-        self.offers.insert(from, (round, vote));
+        self.offers.insert(from, Offer { round, vote });
         if round < self.round {
             return if self.improve_vote(peer) { self.broadcast(peer) } else { self.send_vote(peer, from) };
         }
@@ -364,8 +387,8 @@ impl Election {
         // Java does not learn the round from a vote for nobody.
         let counts = |round| round == self.round || self.vote == Vote::NOBODY;
         let offered =
-            self.offers.values().filter(|&&(round, vote)| counts(round) && self.may_vote_for(peer, vote));
-        let best = offered.map(|&(_, vote)| vote).fold(self.first_vote(peer), Vote::max);
+            self.offers.values().filter(|offer| counts(offer.round) && self.may_vote_for(peer, offer.vote));
+        let best = offered.map(|offer| offer.vote).fold(self.first_vote(peer), Vote::max);
         let is_better = best > self.vote;
         if is_better {
             (self.vote, self.decide_at) = (best, None);
@@ -383,7 +406,7 @@ impl Election {
             self.broadcast(peer);
         }
         let agrees = |id| id == peer.id() || self.tally.get(&id) == Some(&self.vote);
-        if self.vote != Vote::NOBODY && peer.is_quorum(agrees) {
+        if self.vote != Vote::NOBODY && peer.members.is_quorum(agrees) {
             // We have held back, but the favourite would have to give way to our history.
             let own = own_vote(peer);
             if self.may_vote_for(peer, own) && own > self.vote && own.zxid != self.vote.zxid {
@@ -392,7 +415,7 @@ impl Election {
                 return None;
             }
             let is_absent = |id| self.links.is_dead(id) || self.eligibility.foreign().contains_key(&id);
-            let all_agree = peer.other_voters().into_iter().all(|id| agrees(id) || is_absent(id));
+            let all_agree = peer.members.other_voters().into_iter().all(|id| agrees(id) || is_absent(id));
             if all_agree || peer.now >= *self.decide_at.get_or_insert(peer.now + FINAL_WAIT) {
                 return Some(ElectionResult { leader: self.vote.leader, is_refill: false });
             }
@@ -418,15 +441,16 @@ impl Election {
                 return None;
             }
             let theirs = claim.member.unwrap_or(state_of_candidate(claim.vote));
-            let (vouches, needs_us) = (self.eligibility.vouches_for(peer, theirs), !peer.is_quorum(follows));
+            let (vouches, needs_us) =
+                (self.eligibility.vouches_for(peer, theirs), !peer.members.is_quorum(follows));
             // A Java leader still counts the ACKs that we sent before our loss.
-            let is_refill = peer.loss.is_some() && !needs_us && !(vouches && claim.member.is_some());
+            let is_refill = peer.history.has_loss() && !needs_us && !(vouches && claim.member.is_some());
             let joins = if self.is_held_back(peer) && !is_refill {
                 self.eligibility.vouches_while_held_back(peer, theirs)
             } else {
                 vouches || is_refill
             };
-            let has_quorum = peer.is_quorum(|other| other == peer.id() || follows(other));
+            let has_quorum = peer.members.is_quorum(|other| other == peer.id() || follows(other));
             (joins && has_quorum).then(|| (ElectionResult { leader, is_refill }, claim.clone()))
         })
     }

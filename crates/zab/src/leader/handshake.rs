@@ -1,5 +1,5 @@
-//! An elected server on its way to leading: it agrees an epoch with a quorum, then brings that
-//! quorum to its own history.
+//! Discovery and synchronization: an elected server agrees an epoch with a quorum, then brings that
+//! quorum to its own history. Learners that join later go through the same steps.
 
 use std::collections::BTreeSet;
 
@@ -10,9 +10,10 @@ use proto::{Epoch, ServerId, Zxid};
 use crate::application::Application;
 use crate::learner_master::learner_handler::{HandlerStage, LearnerHandler};
 use crate::learner_master::sync_plan::SyncPlan;
-use crate::learner_master::{LearnerMaster, SyncTarget};
-use crate::peer_state::{PeerState, RoleExit, RoleResult};
-use crate::storage_commands::Command;
+use crate::learner_master::{AwaitingSync, LearnerMaster, SyncTarget};
+use crate::peer_state::PeerState;
+use crate::peer_state::history::Rank;
+use crate::role::{RoleExit, RoleResult};
 
 /// A learner this far ahead of our epoch is not believed, unless it helps to choose the next.
 pub(crate) const EPOCH_LEAD_MAX: u32 = 1000;
@@ -39,7 +40,7 @@ pub(crate) struct LeaderHandshake {
 }
 
 fn quorum_where(peer: &PeerState, learners: &LearnerMaster, test: impl Fn(&LearnerHandler) -> bool) -> bool {
-    peer.is_quorum(|id| id == peer.id() || learners.follower(id).is_some_and(&test))
+    peer.members.is_quorum(|id| id == peer.id() || learners.follower(id).is_some_and(&test))
 }
 
 impl LeaderHandshake {
@@ -57,11 +58,12 @@ impl LeaderHandshake {
     ) -> RoleResult {
         if self.phase == HandshakePhase::Gathering && quorum_where(peer, learners, |_| true) {
             let is_believed = |info: &LearnerInfo| {
-                peer.is_voter(info.id) || info.accepted_epoch.0 < peer.accepted_epoch.0 + EPOCH_LEAD_MAX
+                peer.members.is_voter(info.id)
+                    || info.accepted_epoch.0 < peer.history.accepted_epoch().0 + EPOCH_LEAD_MAX
             };
             let believed = learners.handlers.iter().map(|handler| handler.info).filter(is_believed);
             let highest = believed.map(|info| info.accepted_epoch).fold(self.floor, Epoch::max);
-            peer.accept_epoch(Epoch(highest.max(peer.accepted_epoch).0 + 1));
+            peer.history.accept_epoch(Epoch(highest.max(peer.history.accepted_epoch()).0 + 1));
             self.phase = HandshakePhase::Discovery;
         }
         if self.phase != HandshakePhase::Gathering {
@@ -110,32 +112,30 @@ impl LeaderHandshake {
     ) -> RoleResult {
         let rank_of = |handler: &LearnerHandler| match handler.stage {
             HandlerStage::EpochAcked(EpochAck { current_epoch: Some(epoch), last, .. }) => {
-                Some((epoch, last))
+                Some(Rank { epoch, last })
             }
             _ => None,
         };
         // With the same last zxid it has the same history, whatever its epoch.
-        let is_later = |rank: (Epoch, Zxid)| rank > peer.rank() && rank.1 != peer.log.last();
+        let is_later = |rank: Rank| rank > peer.history.rank() && rank.last != peer.history.last();
         if let Some(ahead) = learners
             .handlers
             .iter()
-            .find(|handler| peer.may_lead(handler.info.id) && rank_of(handler).is_some_and(is_later))
+            .find(|handler| peer.members.may_lead(handler.info.id) && rank_of(handler).is_some_and(is_later))
         {
             return Err(RoleExit::election(format_args!("server {} has a later history", ahead.info.id)));
         }
         if peer.is_saved() && quorum_where(peer, learners, |handler| rank_of(handler).is_some()) {
-            while !peer.apply_through(peer.log.last(), app) {}
+            while !peer.history.apply_through(peer.history.last(), app) {}
             // No voter has more, so what we have is all there is.
-            if peer.loss.is_some() {
-                peer.oldest_state = peer.log.last();
-                peer.store(Command::ReplaceHistory(app.view_at(peer.log.last())));
-                peer.end_refill();
+            if peer.history.has_loss() {
+                peer.history.end_loss_with_own_state(app.view_at(peer.history.last()));
             }
-            peer.enter_epoch(peer.accepted_epoch);
-            if peer.members.version == Zxid::ZERO && peer.next_members.is_none() {
-                let mut first = peer.members.clone();
-                first.version = Zxid::new(peer.current_epoch, 0);
-                peer.propose_members(first);
+            peer.history.enter_epoch(peer.history.accepted_epoch());
+            if peer.members.current().version == Zxid::ZERO && peer.members.next().is_none() {
+                let mut first = peer.members.current().clone();
+                first.version = Zxid::new(peer.history.current_epoch(), 0);
+                peer.members.propose(first);
             }
             (self.phase, self.deadline) =
                 (HandshakePhase::Synchronization, peer.now + peer.settings.init_limit);
@@ -153,11 +153,12 @@ impl LeaderHandshake {
         let is_established = self.phase == HandshakePhase::Established;
         // A snapshot named for the new epoch counts on our own epoch being on disk.
         let may_begin = is_established || peer.is_saved();
-        while let Some((link, info, EpochAck { last, .. })) =
-            learners.next_to_sync().filter(|(_, info, _)| may_begin || info.is_ringkeeper)
+        while let Some(learner @ AwaitingSync { link, info, last }) =
+            learners.next_to_sync().filter(|learner| may_begin || learner.info.is_ringkeeper)
         {
-            let members = peer.next_members.as_ref().filter(|_| !is_established).unwrap_or(&peer.members);
-            let target = SyncTarget { epoch: peer.current_epoch, committed, config: members.to_string() };
+            let members = peer.members.next().filter(|_| !is_established).unwrap_or(peer.members.current());
+            let target =
+                SyncTarget { epoch: peer.history.current_epoch(), committed, config: members.to_string() };
             let is_owed = self.owed_a_snapshot.remove(&info.id);
             let plan =
                 if is_owed { Some(SyncPlan::Snap) } else { learners.plan_for(peer, app, &target, link) };
@@ -175,7 +176,7 @@ impl LeaderHandshake {
                     self.owed_a_snapshot.insert(info.id);
                 }
             }
-            learners.begin_sync(peer, app, (link, last), (plan, snap_zxid), target);
+            learners.begin_sync(peer, app, learner, plan, snap_zxid, target);
         }
     }
 

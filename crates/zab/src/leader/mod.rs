@@ -1,47 +1,45 @@
-//! Leading: proposing, counting ACKs, committing, and stepping down.
+//! The leading role. Once its handshake is over, a leader proposes, counts ACKs and commits, until it
+//! loses its quorum or resigns.
 
+mod backlog;
 pub mod handshake;
 
 use std::collections::VecDeque;
 
 use bytes::{BufMut, Bytes};
+use measure::Summary;
 use proto::membership::Membership;
 use proto::quorum::{Forwarded, Kind, Packet, put_packet};
 use proto::time::{Millis, Moment};
 use proto::write::Reconfig;
-use proto::{Epoch, ErrorCode, OpCode, ServerId, SessionId, Zxid};
+use proto::{Epoch, ErrorCode, OpCode, ServerId, Zxid};
 use state::acl::Identities;
 
-use crate::application::{Application, ServingRole};
+use crate::application::{Application, CommitStream, RoleChange, ServingRole};
+use crate::heartbeat::Nonce;
+use crate::leader::backlog::{Backlog, Backlogged};
 use crate::leader::handshake::{EPOCH_LEAD_MAX, HandshakePhase, LeaderHandshake};
-use crate::learner::RoleCarryover;
 use crate::learner_master::learner_handler::{HandlerStage, LearnerAnswer, LearnerHandler};
 use crate::learner_master::{LearnerError, LearnerMaster, LearnerRequest, digests, passwords};
 use crate::links::LinkId;
+use crate::peer_state::PeerState;
 use crate::peer_state::recent_log::LAG_BYTES_MAX;
-use crate::peer_state::{PeerState, RoleExit, RoleResult};
+use crate::role::{RoleCarryover, RoleExit, RoleResult};
 use crate::status::LeaderStatus;
 
 /// No more is proposed while this much is uncommitted.
 const OPEN_BYTES_MAX: u64 = 32 << 20;
-/// Learners limit what they forward, so only one that is out of order reaches this.
-const BACKLOG_BYTES_MAX: usize = 512 << 20;
+
 /// How long a leader that is leaving waits for its open proposals.
 const RESIGNING_MAX: Millis = Millis(1000);
 /// Long enough for a packet to be handed to the kernel.
 const ANNOUNCING: Millis = Millis(5);
 
-/// A learner's request that came while nothing could be proposed.
-enum Backlogged {
-    Request { session: SessionId, cxid: i32, opcode: i32, body: Box<[u8]>, who: Identities },
-    Revalidate(SessionId, i32),
-}
-
 /// An answer that is due once all through `after` is committed, and a quorum has shown that it
 /// still followed us after the question came.
 struct PendingSync {
     after: Zxid,
-    nonce: i64,
+    nonce: Nonce,
     /// `None` for our own clients.
     to: Option<(LinkId, LearnerAnswer)>,
 }
@@ -59,19 +57,19 @@ pub(crate) struct Leader {
     committed: Zxid,
     next_zxid: Zxid,
     pending_syncs: VecDeque<PendingSync>,
-    backlog: VecDeque<(LinkId, usize, Backlogged)>,
-    backlog_bytes: usize,
+    backlog: Backlog,
     /// Kept between polls, or under a flood whoever went first would take all the room.
     is_backlogs_turn: bool,
     resignation: Option<Resignation>,
     /// Nothing is proposed until then, as a warning to the followers has to leave first.
     announcing_until: Moment,
-    /// The durable zxid, and since when our disk has been behind without getting further.
-    disk_progress: (Zxid, Moment),
+    /// The durable zxid when the disk was last seen to advance or to be idle, and when that was.
+    last_durable: Zxid,
+    last_durable_at: Moment,
     /// The last round of PINGs. After a stall of our own, learners have had no chance to report.
     last_tick_at: Moment,
     expire_from: Moment,
-    proposal_sizes: Option<[usize; 3]>,
+    proposal_bytes: Summary,
     /// An epoch above ours that a learner has accepted.
     pub epoch_floor: Epoch,
     carryover: RoleCarryover,
@@ -83,18 +81,18 @@ impl Leader {
             learners: LearnerMaster::default(),
             handshake: LeaderHandshake::new(peer.now + timeout, epoch_floor),
             since: peer.now,
-            committed: peer.log.last(),
+            committed: peer.history.last(),
             next_zxid: Zxid::ZERO,
             pending_syncs: VecDeque::new(),
-            backlog: VecDeque::new(),
-            backlog_bytes: 0,
+            backlog: Backlog::default(),
             is_backlogs_turn: false,
             resignation: None,
             announcing_until: Moment::ZERO,
-            disk_progress: (peer.durable, peer.now),
+            last_durable: peer.history.durable(),
+            last_durable_at: peer.now,
             last_tick_at: peer.now,
             expire_from: peer.now,
-            proposal_sizes: None,
+            proposal_bytes: Summary::default(),
             epoch_floor,
             carryover,
         }
@@ -111,28 +109,19 @@ impl Leader {
         packet: Packet<'_>,
         app: &mut dyn Application,
     ) -> Result<(), LearnerError> {
-        let size = packet.data.len() + size_of::<Backlogged>();
+        let packet_len = packet.data.len();
         let Some(asked) = self.learners.on_packet(peer, link, packet, app)? else { return Ok(()) };
         if matches!(&asked, LearnerRequest::Request(request, _) if app.expects_long_step(Some(request))) {
             self.announce_long_step(peer);
         }
         let is_its_turn = self.backlog.is_empty() && self.may_propose(peer) && !app.is_mid_txn();
-        let waiting = match asked {
+        match asked {
             LearnerRequest::Request(request, who) if is_its_turn => {
                 self.on_request(peer, link, request, &who.into(), app);
-                return Ok(());
+                Ok(())
             }
-            LearnerRequest::Request(Forwarded { session, cxid, opcode, body }, who) => {
-                Backlogged::Request { session, cxid, opcode, body: body.into(), who: who.into() }
-            }
-            LearnerRequest::Revalidate(session, timeout_ms) => Backlogged::Revalidate(session, timeout_ms),
-        };
-        if self.backlog_bytes + size > BACKLOG_BYTES_MAX {
-            return Err(LearnerError::Protocol("it forwards more than the leader can queue"));
+            asked => self.backlog.push(link, asked, packet_len),
         }
-        self.backlog_bytes += size;
-        self.backlog.push_back((link, size, waiting));
-        Ok(())
     }
 
     /// Taken for dead, we would be deposed, and the request sent again to stall the next leader.
@@ -168,7 +157,7 @@ impl Leader {
         self.learners.send_pending(peer, self.committed);
         if self.learners.ping_and_drop_stale(peer) && self.is_established() {
             if digests::resolve_disputes(peer, &self.learners) {
-                peer.distrust_tree("a quorum of the followers has another tree");
+                peer.history.distrust_tree("a quorum of the followers has another tree");
                 return Err(RoleExit::election("our tree is wrong"));
             }
             self.on_tick(peer, app);
@@ -178,22 +167,22 @@ impl Leader {
     }
 
     fn become_leader(&mut self, peer: &mut PeerState, app: &mut dyn Application) -> RoleResult {
-        tracing::info!("leading epoch {} from {}", peer.current_epoch, self.committed);
+        tracing::info!("leading epoch {} from {}", peer.history.current_epoch(), self.committed);
         (self.since, self.learners.confirmed_at, self.last_tick_at) = (peer.now, peer.now, peer.now);
-        self.disk_progress.1 = peer.now;
-        self.next_zxid = Zxid::first_of(peer.current_epoch, peer.settings.initial_counter);
-        app.passwords().0.begin_leading(peer.current_epoch);
-        if peer.next_members.clone().is_some_and(|next| self.activate(peer, next) != Some(peer.id())) {
+        self.last_durable_at = peer.now;
+        self.next_zxid = Zxid::first_of(peer.history.current_epoch(), peer.settings.initial_counter);
+        app.passwords().0.begin_leading(peer.history.current_epoch());
+        if peer.members.next().cloned().is_some_and(|next| self.activate(peer, next) != Some(peer.id())) {
             passwords::distribute(peer, &mut self.learners, None, app);
             self.learners.let_synced_serve(peer);
             return Err(RoleExit::election("the new membership needs another leader"));
         }
-        if !self.carryover.may_keep_suspended(peer.current_epoch) {
-            app.suspend(None);
+        if !self.carryover.may_keep_suspended(peer.history.current_epoch()) {
+            app.on_role_change(RoleChange::Down);
         }
         passwords::decide(peer, &self.learners, app);
-        app.show_members(&peer.members);
-        app.resume(ServingRole::Lead { serves_clients: peer.settings.leader_serves });
+        let role = ServingRole::Lead { serves_clients: peer.settings.leader_serves };
+        app.on_role_change(RoleChange::Serving { role, members: Some(peer.members.current()) });
         Ok(())
     }
 
@@ -201,9 +190,9 @@ impl Leader {
     fn may_propose(&self, peer: &PeerState) -> bool {
         self.resignation.is_none()
             && peer.now >= self.announcing_until
-            && !peer.is_changing_members()
+            && !peer.members.is_changing()
             && self.next_zxid.counter() != 0
-            && peer.log.bytes_after(self.committed) < OPEN_BYTES_MAX
+            && peer.history.log().bytes_after(self.committed) < OPEN_BYTES_MAX
     }
 
     fn propose(&mut self, peer: &mut PeerState, app: &mut dyn Application) {
@@ -233,15 +222,14 @@ impl Leader {
     }
 
     fn take_backlogged(&mut self, peer: &mut PeerState, app: &mut dyn Application) {
-        let Some((link, size, waiting)) = self.backlog.pop_front() else { return };
-        self.backlog_bytes -= size;
+        let Some((link, waiting)) = self.backlog.pop() else { return };
         let Some(server) = self.learners.handler(link).map(|handler| handler.info.id) else { return };
         match waiting {
             Backlogged::Request { session, cxid, opcode, body, who } => {
                 self.on_request(peer, link, Forwarded { session, cxid, opcode, body: &body }, &who, app);
             }
-            Backlogged::Revalidate(session, timeout_ms) => {
-                let moved = app.move_session(self.next_zxid, (link, server), session, timeout_ms);
+            Backlogged::Revalidate { session, timeout_ms } => {
+                let moved = app.move_session(self.next_zxid, link, server, session, timeout_ms);
                 let answer = LearnerAnswer::Revalidate { session, is_valid: moved.is_some() };
                 moved.into_iter().for_each(|txn| self.append(peer, txn));
                 self.queue_sync(peer, Some((link, answer)), app);
@@ -260,13 +248,14 @@ impl Leader {
         if request.opcode == OpCode::Sync as i32 {
             return self.queue_sync(peer, Some((link, LearnerAnswer::Sync)), app);
         }
-        let txn = app.prepare(self.next_zxid, link, request, who, &|request| self.reconfigure(peer, request));
+        let txn = app.prepare_forwarded(self.next_zxid, link, request, who, &|request| {
+            self.reconfigure(peer, request)
+        });
         txn.into_iter().for_each(|txn| self.append(peer, txn));
     }
 
     fn append(&mut self, peer: &mut PeerState, txn: Bytes) {
-        let [_, least, most] = self.proposal_sizes.unwrap_or([txn.len(); 3]);
-        self.proposal_sizes = Some([txn.len(), least.min(txn.len()), most.max(txn.len())]);
+        self.proposal_bytes.record(txn.len() as u64);
         peer.append(self.next_zxid, txn);
         self.next_zxid.0 += 1;
     }
@@ -275,26 +264,27 @@ impl Leader {
         &mut self,
         peer: &PeerState,
         to: Option<(LinkId, LearnerAnswer)>,
-        app: &mut dyn Application,
+        app: &mut dyn CommitStream,
     ) {
         // The answer must come before the commit of any later txn, so no batch may span it.
         app.seal();
         self.pending_syncs.push_back(PendingSync {
-            after: peer.log.last(),
+            after: peer.history.last(),
             nonce: self.learners.next_nonce(),
             to,
         });
     }
 
     fn reconfigure(&self, peer: &PeerState, request: &Reconfig<'_>) -> Result<String, ErrorCode> {
-        if ![-1, peer.members.version.0].contains(&request.from_version) {
+        if ![-1, peer.members.current().version.0].contains(&request.from_version) {
             return Err(ErrorCode::BadVersion);
         }
         let (standalone, multi_address) =
             (peer.settings.standalone_enabled, peer.settings.multi_address_enabled);
-        let members = peer.members.reconfigured(request, self.next_zxid, standalone, multi_address)?;
+        let members =
+            peer.members.current().reconfigured(request, self.next_zxid, standalone, multi_address)?;
         // A follower that the last reconfig made an observer is about to leave, and will not vote.
-        let observes = |id| peer.members.member(id).is_some_and(|member| !member.is_voter());
+        let observes = |id| peer.members.current().member(id).is_some_and(|member| !member.is_voter());
         let is_ready = members.is_quorum(|id| id == peer.id() || self.live(id).is_some() && !observes(id));
         if is_ready { Ok(members.to_string()) } else { Err(ErrorCode::NewConfigNoQuorum) }
     }
@@ -305,7 +295,7 @@ impl Leader {
 
     fn has_logged(&self, peer: &PeerState, id: ServerId, zxid: Zxid) -> bool {
         if id == peer.id() {
-            peer.durable >= zxid && peer.is_saved()
+            peer.history.durable() >= zxid && peer.is_saved()
         } else {
             self.live(id).is_some_and(|handler| handler.acked >= zxid)
         }
@@ -316,35 +306,36 @@ impl Leader {
         loop {
             while let Some(sync) = self.pending_syncs.front().filter(|sync| sync.after <= self.committed) {
                 let still_follows =
-                    |handler: &LearnerHandler| handler.pong.1 >= sync.nonce || handler.acked > sync.after;
-                if !peer.is_quorum(|id| id == peer.id() || self.live(id).is_some_and(still_follows)) {
+                    |handler: &LearnerHandler| handler.echoed >= sync.nonce || handler.acked > sync.after;
+                if !peer.members.is_quorum(|id| id == peer.id() || self.live(id).is_some_and(still_follows)) {
                     return Ok(());
                 }
                 match sync.to {
                     Some((link, answer)) => {
-                        self.learners.answer(link, peer.log.position_after(sync.after), answer)
+                        self.learners.answer(link, peer.history.log().position_after(sync.after), answer)
                     }
                     None => app.on_synced(),
                 }
                 self.pending_syncs.pop_front();
             }
-            let is_committed =
-                |&zxid: &Zxid| zxid <= self.committed || peer.is_quorum(|id| self.has_logged(peer, id, zxid));
+            let is_committed = |&zxid: &Zxid| {
+                zxid <= self.committed || peer.members.is_quorum(|id| self.has_logged(peer, id, zxid))
+            };
             let Some(zxid) = app.oldest_sealed().filter(is_committed) else { return Ok(()) };
-            assert!(zxid <= peer.log.last(), "{zxid} is committed beyond the log");
+            assert!(zxid <= peer.history.last(), "{zxid} is committed beyond the log");
             app.commit_oldest();
             self.committed = self.committed.max(zxid);
-            if let Some(next) = peer.next_members.clone().filter(|next| next.version <= zxid) {
+            if let Some(next) = peer.members.next().cloned().filter(|next| next.version <= zxid) {
                 self.finish_reconfig(peer, next)?;
             }
         }
     }
 
     fn finish_reconfig(&mut self, peer: &mut PeerState, members: Membership) -> RoleResult {
-        let (zxid, addresses) = (members.version, peer.own.addresses.clone());
+        let (zxid, addresses) = (members.version, peer.members.own().addresses.clone());
         let designated = self.activate(peer, members).expect("a quorum of the new voters has logged it");
-        peer.log.designate(zxid, designated);
-        if designated == peer.id() && peer.own.addresses == addresses {
+        peer.history.designate(zxid, designated);
+        if designated == peer.id() && peer.members.own().addresses == addresses {
             return Ok(());
         }
         self.learners.send_pending(peer, self.committed);
@@ -354,7 +345,7 @@ impl Leader {
     /// Returns who leads under the new membership: we, if we stay a voter at the same address.
     fn activate(&self, peer: &mut PeerState, members: Membership) -> Option<ServerId> {
         let stays = members.weight(peer.id()) > 0
-            && members.member(peer.id()).is_some_and(|own| own.addresses == peer.own.addresses);
+            && members.member(peer.id()).is_some_and(|own| own.addresses == peer.members.own().addresses);
         let successor = members
             .voters()
             .filter(|&id| members.weight(id) > 0 && self.has_logged(peer, id, members.version))
@@ -365,7 +356,7 @@ impl Leader {
     }
 
     fn on_tick(&mut self, peer: &mut PeerState, app: &mut dyn Application) {
-        let (now, tick) = (peer.now, peer.shared.tick);
+        let (now, tick) = (peer.now, peer.server.tick);
         if now > self.last_tick_at + tick {
             self.expire_from = now + Millis(tick.0 / 2);
         }
@@ -375,7 +366,7 @@ impl Leader {
             self.learners.busy_until = self.learners.busy_until.max(now + peer.settings.sync_limit);
         }
         // An expiry must be proposed before its client is told of it, and nothing is during a reconfig.
-        if now >= self.expire_from && !peer.is_changing_members() {
+        if now >= self.expire_from && !peer.members.is_changing() {
             app.expire_sessions(&|overdue| self.learners.may_be_serving(peer, overdue));
         }
         self.handshake.recall_one_owed(peer, &mut self.learners);
@@ -393,7 +384,7 @@ impl Leader {
     }
 
     pub fn can_hand_over_to(&self, peer: &PeerState, id: ServerId) -> bool {
-        peer.members.weight(id) > 0 && self.live(id).is_some()
+        peer.members.current().weight(id) > 0 && self.live(id).is_some()
     }
 
     fn check_quorum(&mut self, peer: &mut PeerState) -> RoleResult {
@@ -404,12 +395,12 @@ impl Leader {
                 self.learners.follower(id).map(|handler| handler.heard_at)
             }
         };
-        if !peer.is_quorum(|id| heard_at(id).is_some()) {
+        if !peer.members.is_quorum(|id| heard_at(id).is_some()) {
             return Err(RoleExit::election("too few followers are connected"));
         }
         let times = self.learners.handlers.iter().map(|handler| handler.heard_at).chain([peer.now]);
         let newer = times.filter(|&time| {
-            time > self.learners.confirmed_at && peer.is_quorum(|id| heard_at(id) >= Some(time))
+            time > self.learners.confirmed_at && peer.members.is_quorum(|id| heard_at(id) >= Some(time))
         });
         self.learners.confirmed_at = newer.max().unwrap_or(self.learners.confirmed_at);
         if peer.now >= self.learners.confirmed_at + peer.settings.silence_max() {
@@ -422,16 +413,17 @@ impl Leader {
     }
 
     fn reason_to_resign(&mut self, peer: &PeerState) -> Option<&'static str> {
-        if peer.durable != self.disk_progress.0 || peer.is_flushed() {
-            self.disk_progress = (peer.durable, peer.now);
+        if peer.history.durable() != self.last_durable || peer.is_flushed() {
+            self.last_durable = peer.history.durable();
+            self.last_durable_at = peer.now;
         }
-        let is_stalled = peer.now >= self.disk_progress.1 + peer.settings.sync_limit;
-        let believable = peer.accepted_epoch.0 + 1..peer.accepted_epoch.0.saturating_add(EPOCH_LEAD_MAX);
-        let known = self
-            .learners
-            .handlers
-            .iter()
-            .filter(|handler| handler.info.is_ringkeeper || peer.member(handler.info.id).is_some());
+        let is_stalled = peer.now >= self.last_durable_at + peer.settings.sync_limit;
+        let believable = peer.history.accepted_epoch().0 + 1
+            ..peer.history.accepted_epoch().0.saturating_add(EPOCH_LEAD_MAX);
+        let known =
+            self.learners.handlers.iter().filter(|handler| {
+                handler.info.is_ringkeeper || peer.members.member(handler.info.id).is_some()
+            });
         if let Some(epoch) = known
             .map(|handler| handler.info.accepted_epoch)
             .filter(|epoch| believable.contains(&epoch.0))
@@ -441,7 +433,7 @@ impl Leader {
             Some("a member has accepted a later epoch, and cannot join this one")
         } else if self.next_zxid.counter() == 0 {
             Some("the epoch's zxids are used up")
-        } else if is_stalled || peer.log.bytes_after(peer.durable) > LAG_BYTES_MAX {
+        } else if is_stalled || peer.history.log().bytes_after(peer.history.durable()) > LAG_BYTES_MAX {
             Some("the log's disk has stalled")
         } else {
             None
@@ -452,15 +444,15 @@ impl Leader {
         let Some(Resignation { reason, wanted_successor, deadline }) = self.resignation else {
             return Ok(());
         };
-        let last = peer.log.last();
+        let last = peer.history.last();
         let has_all = |handler: &LearnerHandler| {
-            handler.last_proposed(&peer.log) == last && handler.owing_since.is_none()
+            handler.last_proposed(peer.history.log()) == last && handler.owing_since.is_none()
         };
-        let eligible = peer.members.voters().filter(|&id| {
+        let eligible = peer.members.current().voters().filter(|&id| {
             self.can_hand_over_to(peer, id) && wanted_successor.is_none_or(|wanted| wanted == id)
         });
         let successor = eligible.filter(|&id| self.live(id).is_some_and(has_all)).max();
-        let is_alone = peer.other_voters().is_empty();
+        let is_alone = peer.members.other_voters().is_empty();
         if peer.now < deadline && (self.committed < last || successor.is_none() && !is_alone) {
             return Ok(());
         }
@@ -501,7 +493,7 @@ impl Leader {
             since: self.since,
             learners: self.learners.status(peer),
             pending_syncs: self.pending_syncs.len(),
-            proposal_sizes: self.proposal_sizes,
+            proposal_bytes: self.proposal_bytes,
         }
     }
 }

@@ -4,49 +4,50 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use proto::quorum::{
-    EpochAck, Forwarded, Kind, Packet, put_packet, {self},
+    Forwarded, Kind, Packet, put_packet, {self},
 };
 use proto::time::Moment;
 use proto::{Epoch, OpCode, SessionId, Zxid};
 
-use crate::application::{Application, UpstreamMessage};
+use crate::application::{Application, Forwarding, Sessions, UpstreamMessage};
 use crate::learner_master::learner_handler::LearnerAnswer;
 use crate::learner_master::sync_plan::SyncPlan;
-use crate::learner_master::{LearnerMaster, LearnerRequest, SyncTarget};
+use crate::learner_master::{AwaitingSync, LearnerMaster, LearnerRequest, SyncTarget};
 use crate::links::LinkId;
-use crate::peer_state::{PeerState, RoleExit, RoleResult};
+use crate::peer_state::PeerState;
+use crate::role::{RoleExit, RoleResult};
 
 /// Observers limit what they forward, so only one that is out of order reaches this.
 const UNSENT_MAX: usize = 512 << 20;
 const OWNERS_SLACK: usize = 1024;
 
 /// An observer's link, or `None` for our own clients.
-type Asker = Option<LinkId>;
+type Requester = Option<LinkId>;
 
 #[derive(Default)]
 pub(crate) struct Forwarder {
     pub observers: LearnerMaster,
     /// The leader answers each kind in order.
-    syncs: VecDeque<Asker>,
-    revalidations: VecDeque<Asker>,
+    syncs: VecDeque<Requester>,
+    revalidations: VecDeque<Requester>,
     /// Where each session last resumed. To the leader, we and our observers are one owner.
-    owners: BTreeMap<SessionId, Asker>,
+    owners: BTreeMap<SessionId, Requester>,
     /// Closed sessions are forgotten once there are more owners than this.
     owners_max: usize,
 }
 
 impl Forwarder {
-    fn send(&mut self, out: &mut Vec<u8>, asker: Asker, message: UpstreamMessage<'_>) {
+    fn send(&mut self, out: &mut Vec<u8>, requester: Requester, message: UpstreamMessage<'_>) {
         match message {
             UpstreamMessage::Request(request, identities) => {
                 if request.opcode == OpCode::Sync as i32 {
-                    self.syncs.push_back(asker);
+                    self.syncs.push_back(requester);
                 }
                 request.put_packet(identities, out);
             }
-            UpstreamMessage::Revalidate(session, timeout_ms) => {
-                self.revalidations.push_back(asker);
-                self.owners.insert(session, asker);
+            UpstreamMessage::Revalidate { session, timeout_ms } => {
+                self.revalidations.push_back(requester);
+                self.owners.insert(session, requester);
                 put_packet(out, Kind::Revalidate, Zxid::NONE, |out| {
                     quorum::put_session_and_timeout(out, session, timeout_ms)
                 });
@@ -60,10 +61,10 @@ impl Forwarder {
             && self.owners.get(&request.session).is_some_and(|&owner| owner != Some(link))
     }
 
-    pub fn on_sync(&mut self, peer: &PeerState, committed: Zxid, app: &mut dyn Application) -> RoleResult {
+    pub fn on_sync(&mut self, peer: &PeerState, committed: Zxid, app: &mut dyn Forwarding) -> RoleResult {
         match self.syncs.pop_front() {
             Some(Some(link)) => {
-                self.observers.answer(link, peer.log.position_after(committed), LearnerAnswer::Sync)
+                self.observers.answer(link, peer.history.log().position_after(committed), LearnerAnswer::Sync)
             }
             Some(None) => app.on_synced(),
             None => return Err(RoleExit::election("the leader answered a sync that nobody asked for")),
@@ -75,14 +76,15 @@ impl Forwarder {
         &mut self,
         peer: &PeerState,
         committed: Zxid,
-        (session, is_valid): (SessionId, bool),
-        app: &mut dyn Application,
+        session: SessionId,
+        is_valid: bool,
+        app: &mut dyn Forwarding,
     ) -> RoleResult {
         match self.revalidations.pop_front() {
             Some(Some(link)) => {
                 self.observers.answer(
                     link,
-                    peer.log.position_after(committed),
+                    peer.history.log().position_after(committed),
                     LearnerAnswer::Revalidate { session, is_valid },
                 );
             }
@@ -98,9 +100,10 @@ impl Forwarder {
     pub fn on_packet(
         &mut self,
         peer: &mut PeerState,
-        (link, upstream): (LinkId, LinkId),
+        link: LinkId,
+        upstream: LinkId,
         packet: Packet<'_>,
-        app: &mut dyn Application,
+        app: &mut dyn Sessions,
     ) {
         if packet.kind == Some(Kind::FollowerInfo) {
             return self.observers.remove(peer, link, &"only observers are fed here");
@@ -119,25 +122,19 @@ impl Forwarder {
             Ok(Some(LearnerRequest::Request(request, who))) => {
                 self.send(peer.links.output(upstream), Some(link), UpstreamMessage::Request(request, &who))
             }
-            Ok(Some(LearnerRequest::Revalidate(session, timeout_ms))) => {
+            Ok(Some(LearnerRequest::Revalidate { session, timeout_ms })) => {
                 self.send(
                     peer.links.output(upstream),
                     Some(link),
-                    UpstreamMessage::Revalidate(session, timeout_ms),
+                    UpstreamMessage::Revalidate { session, timeout_ms },
                 );
             }
             Err(error) => self.observers.remove(peer, link, &error),
         }
     }
 
-    /// All through `committed` is published.
-    pub fn poll(
-        &mut self,
-        peer: &mut PeerState,
-        upstream: LinkId,
-        (epoch, committed): (Epoch, Zxid),
-        app: &mut dyn Application,
-    ) {
+    /// All that is applied must be committed.
+    pub fn poll(&mut self, peer: &mut PeerState, upstream: LinkId, epoch: Epoch, app: &mut dyn Application) {
         let out = peer.links.output(upstream);
         app.forward(&mut |message| self.send(out, None, message));
         if self.observers.is_empty() {
@@ -147,10 +144,10 @@ impl Forwarder {
             self.owners.retain(|&session, _| app.tree().session_timeout(session).is_some());
             self.owners_max = 2 * self.owners.len() + OWNERS_SLACK;
         }
-        let committed = peer.log.zxid_before(peer.log.position_after(committed));
+        let committed = peer.history.log().zxid_before(peer.history.log().position_after(app.applied()));
         self.observers.send_epoch(peer, true, app);
-        while let Some((link, info, EpochAck { last, .. })) = self.observers.next_to_sync() {
-            let target = SyncTarget { epoch, committed, config: peer.members.to_string() };
+        while let Some(observer @ AwaitingSync { link, info, last }) = self.observers.next_to_sync() {
+            let target = SyncTarget { epoch, committed, config: peer.members.current().to_string() };
             // Another follower may have fed it further than we have got.
             if last.epoch() == epoch && last.counter() != 0 && last > committed {
                 self.observers.remove(peer, link, &"it is ahead of this follower");
@@ -159,7 +156,7 @@ impl Forwarder {
             let Some(plan) = self.observers.plan_for(peer, app, &target, link) else { continue };
             let is_above = plan == SyncPlan::Snap && !info.is_ringkeeper && last > committed;
             let snap_zxid = if is_above { committed.max(Zxid::new(epoch, 0)) } else { committed };
-            self.observers.begin_sync(peer, app, (link, last), (plan, snap_zxid), target);
+            self.observers.begin_sync(peer, app, observer, plan, snap_zxid, target);
         }
         self.observers.let_synced_serve(peer);
         self.observers.send_pending(peer, committed);

@@ -17,15 +17,16 @@ use proto::txn::{Txn, TxnHeader};
 use proto::{DecodeError, Epoch, Reader, ServerId, SessionId, Zxid};
 use state::session::{PasswordMessage, PolicyVersion};
 
-use crate::application::Application;
+use crate::application::{Application, Sessions};
 use crate::election::ElectionResult;
 use crate::heartbeat::ConfirmedDeadline;
 use crate::learner::forwarder::Forwarder;
 use crate::learner::snapshot::{PendingSnapshot, SnapshotReceiver};
 use crate::learner_master::passwords;
 use crate::links::{LinkId, LinkKind};
+use crate::peer_state::PeerState;
 use crate::peer_state::recent_log::LAG_BYTES_MAX;
-use crate::peer_state::{PeerState, RoleExit, RoleResult};
+use crate::role::{RoleCarryover, RoleExit, RoleResult};
 
 /// How long a failed dial is followed by another.
 const DIALLING: Millis = Millis(625);
@@ -51,29 +52,24 @@ pub(crate) enum LearnerStage {
     Serving,
 }
 
-/// What the role needs from outside, and leaves for the next one.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct RoleCarryover {
-    /// A sync with the leader of this epoch showed that only a snapshot will do.
-    pub wants_snapshot_of: Option<Epoch>,
-    /// Held connections last had a leader in this epoch.
-    pub suspended_in: Option<Epoch>,
-    pub all_voters_are_ringkeepers: bool,
-    /// The leader of this epoch cannot be asked about its digests, and a refill has not ended their mismatch.
-    pub ignores_digests_of: Option<Epoch>,
-    /// We may have accepted this epoch before we lost data, so a new one must be above it.
-    pub forgotten_epoch: Epoch,
-    /// We have accepted a later epoch than the leader's, which only the leader can do something about.
-    pub is_ahead_of_leader: bool,
+/// The leader, or the follower that serves an observer.
+pub(crate) struct SyncSource {
+    pub id: ServerId,
+    pub addresses: Vec<Address>,
 }
 
-impl RoleCarryover {
-    /// Only a higher epoch shows what became of a write in flight, and only if no Java server has
-    /// led meanwhile: its history would not show that a session had moved.
-    pub fn may_keep_suspended(&self, epoch: Epoch) -> bool {
-        self.suspended_in
-            .is_some_and(|old| epoch > old && (epoch.0 == old.0 + 1 || self.all_voters_are_ringkeepers))
-    }
+/// A request that a refilling member sends, to learn when it has caught up.
+#[derive(Clone, Copy)]
+struct RefillProbe {
+    session: SessionId,
+    /// `None` until the leader has proposed it.
+    zxid: Option<Zxid>,
+}
+
+#[derive(Clone, Copy)]
+struct DigestAt {
+    zxid: Zxid,
+    digest: u64,
 }
 
 pub(crate) struct Learner {
@@ -105,28 +101,21 @@ pub(crate) struct Learner {
     /// For each SYNC that waits for a slow txn to be applied, what was committed before it.
     syncs: VecDeque<Zxid>,
     /// The leader's digest at the end of the sync, until ours has been compared with it.
-    sync_digest: Option<(Zxid, u64)>,
+    sync_digest: Option<DigestAt>,
     /// The version of the password policy that the leader knows us to have stored.
     passwords_reported: Option<PolicyVersion>,
     unacked: VecDeque<Zxid>,
     /// The membership that NEWLEADER named.
     offered_members: Option<Membership>,
     pub forwarder: Forwarder,
-    /// While refilling: a request of ours, and the zxid that it was given.
-    probe: Option<(SessionId, Option<Zxid>)>,
-}
-
-impl From<DecodeError> for RoleExit {
-    fn from(error: DecodeError) -> Self {
-        Self::Election(format!("the leader sent a bad packet: {error}"))
-    }
+    probe: Option<RefillProbe>,
 }
 
 impl Learner {
     pub fn new(
         peer: &mut PeerState,
         ElectionResult { leader, is_refill }: ElectionResult,
-        (source, addresses): (ServerId, Vec<Address>),
+        SyncSource { id: source, addresses }: SyncSource,
         timeout: Millis,
         carryover: RoleCarryover,
     ) -> Self {
@@ -139,7 +128,7 @@ impl Learner {
             began: peer.now,
             has_redialled: false,
             stage: LearnerStage::Introduced,
-            is_observer: peer.is_observer() || is_refill,
+            is_observer: peer.members.is_observer() || is_refill,
             is_refill,
             upstream: LeaderInfo { epoch: Epoch(0), is_ringkeeper: false, member: None },
             heard_at: peer.now,
@@ -171,9 +160,9 @@ impl Learner {
             id: if self.is_refill { ServerId(1 << 62 | peer.id().0 & ((1 << 62) - 1)) } else { peer.id() },
             is_observer: self.is_observer,
             is_ringkeeper: true,
-            member: Some(peer.member_state()),
-            accepted_epoch: peer.accepted_epoch.max(self.carryover.forgotten_epoch),
-            config_version: peer.members.version,
+            member: Some(peer.history.member_state()),
+            accepted_epoch: peer.history.accepted_epoch().max(self.carryover.forgotten_epoch),
+            config_version: peer.members.current().version,
         };
         info.put_packet(peer.links.output(link));
         self.link = Some(link);
@@ -301,7 +290,7 @@ impl Learner {
                 self.apply_committed(peer, app)
             }
             Some(Kind::Refill) if is_up_to_date => {
-                peer.distrust_tree("a quorum has another tree");
+                peer.history.distrust_tree("a quorum has another tree");
                 Err(RoleExit::election("our tree is wrong"))
             }
             Some(Kind::Passwords) if self.stage >= LearnerStage::Synced => {
@@ -311,12 +300,9 @@ impl Learner {
                 }
                 Ok(())
             }
-            Some(Kind::Revalidate) if is_up_to_date => self.forwarder.on_revalidate(
-                peer,
-                self.committed,
-                (SessionId(data.i64()?), data.bool()?),
-                app,
-            ),
+            Some(Kind::Revalidate) if is_up_to_date => {
+                self.forwarder.on_revalidate(peer, self.committed, SessionId(data.i64()?), data.bool()?, app)
+            }
             Some(Kind::HandOver) if is_up_to_date => {
                 self.apply_committed(peer, app)?;
                 Err(RoleExit::HandOverTo(ServerId(data.i64()?)))
@@ -328,7 +314,7 @@ impl Learner {
                 if self.stage == LearnerStage::EpochAcked =>
             {
                 if self.is_extended() {
-                    self.sync_digest = Some((Zxid(data.i64()?), data.i64()? as u64));
+                    self.sync_digest = Some(DigestAt { zxid: Zxid(data.i64()?), digest: data.i64()? as u64 });
                 }
                 self.begin_sync(peer, kind, zxid, app)
             }
@@ -345,17 +331,17 @@ impl Learner {
     }
 
     fn last_proposed(&self, peer: &PeerState) -> Zxid {
-        self.pending_snapshot.as_ref().map_or_else(|| peer.log.last(), PendingSnapshot::last)
+        self.pending_snapshot.as_ref().map_or_else(|| peer.history.last(), PendingSnapshot::last)
     }
 
     fn on_proposal(&mut self, peer: &mut PeerState, txn: &[u8]) -> RoleResult {
         let header = Txn::decode(txn)?.header;
-        if let Some((_, zxid)) = self.probe.as_mut().filter(|(session, _)| *session == header.session) {
-            *zxid = Some(header.zxid);
+        if let Some(probe) = self.probe.as_mut().filter(|probe| probe.session == header.session) {
+            probe.zxid = Some(header.zxid);
         }
         let last = self.last_proposed(peer);
         if header.zxid <= last {
-            let ours = peer.log.find(header.zxid).filter(|_| self.pending_snapshot.is_none());
+            let ours = peer.history.log().find(header.zxid).filter(|_| self.pending_snapshot.is_none());
             return match ours.map(|entry| TxnHeader::decode(&mut Reader::new(&entry.txn))) {
                 Some(ours) if ours != Ok(header) => {
                     self.refuse(peer, &format!("its txn {} is not ours", header.zxid))
@@ -392,7 +378,7 @@ impl Learner {
     }
 
     fn has_its_role(&self, peer: &PeerState) -> bool {
-        self.is_refill || peer.is_observer() == self.is_observer
+        self.is_refill || peer.members.is_observer() == self.is_observer
     }
 
     fn on_reconfig(
@@ -402,15 +388,15 @@ impl Learner {
         designated: ServerId,
         app: &mut dyn Application,
     ) -> RoleResult {
-        peer.log.designate(zxid, designated);
-        let leader_before = peer.members.member(self.leader).map(|leader| leader.addresses.clone());
-        let Some(members) = peer.next_members.clone().filter(|next| next.version == zxid) else {
+        peer.history.designate(zxid, designated);
+        let leader_before = peer.members.current().member(self.leader).map(|leader| leader.addresses.clone());
+        let Some(members) = peer.members.next().cloned().filter(|next| next.version == zxid) else {
             return Ok(());
         };
         peer.activate_members(members);
         self.apply_committed(peer, app)?;
         let leader_stays =
-            peer.members.member(designated).map(|leader| leader.addresses.clone()) == leader_before;
+            peer.members.current().member(designated).map(|leader| leader.addresses.clone()) == leader_before;
         if designated == self.leader && leader_stays && self.has_its_role(peer) {
             return Ok(());
         }
@@ -418,7 +404,7 @@ impl Learner {
         Err(RoleExit::HandOverTo(designated))
     }
 
-    fn exchange_passwords(&mut self, peer: &mut PeerState, app: &mut dyn Application) {
+    fn exchange_passwords(&mut self, peer: &mut PeerState, app: &mut dyn Sessions) {
         let upstream = self.link.filter(|_| self.is_extended());
         passwords::distribute(peer, &mut self.forwarder.observers, upstream, app);
         let (passwords, _) = app.passwords();
@@ -456,9 +442,9 @@ impl Learner {
         }
         if let Some(link) = self.link.filter(|_| self.stage == LearnerStage::Serving) {
             self.forwarder.observers.confirmed_at = self.confirmed_at();
-            self.forwarder.poll(peer, link, (self.upstream.epoch, app.applied()), app);
+            self.forwarder.poll(peer, link, self.upstream.epoch, app);
         }
-        if peer.log.bytes_after(peer.durable) > LAG_BYTES_MAX {
+        if peer.history.log().bytes_after(peer.history.durable()) > LAG_BYTES_MAX {
             return Err(RoleExit::election("our log's disk has fallen too far behind"));
         }
         if peer.now >= self.heard_at + self.silence_limit(peer) {
@@ -476,13 +462,13 @@ impl Learner {
         app: &mut dyn Application,
     ) {
         if let Some(upstream) = self.link {
-            self.forwarder.on_packet(peer, (link, upstream), packet, app);
+            self.forwarder.on_packet(peer, link, upstream, packet, app);
         }
     }
 
     fn acknowledge(&mut self, peer: &mut PeerState) {
         // A proposed membership is on disk before its ACK, too.
-        let durable = if peer.is_saved() { peer.durable } else { return };
+        let durable = if peer.is_saved() { peer.history.durable() } else { return };
         while let Some(zxid) = self.unacked.pop_front_if(|proposed| *proposed <= durable) {
             if !self.upstream.is_ringkeeper || self.unacked.front().is_none_or(|&next| next > durable) {
                 put_bare(self.output(peer), Kind::Ack, zxid);
@@ -498,7 +484,7 @@ impl Learner {
                 peer.settings.silence_max()
             }
             LearnerStage::UpToDate | LearnerStage::Serving => {
-                peer.settings.silence_max().max(peer.shared.tick).min(peer.settings.sync_limit)
+                peer.settings.silence_max().max(peer.server.tick).min(peer.settings.sync_limit)
             }
             _ => peer.settings.init_limit,
         }

@@ -9,10 +9,9 @@ use proto::{DecodeError, Reader, Zxid};
 use state::tree::Tree;
 use state::tree::serialize::TreeDecoder;
 
-use crate::application::Application;
-use crate::peer_state::recent_log::RecentLog;
-use crate::peer_state::{PeerState, RoleExit};
-use crate::storage_commands::{Command, Loss};
+use crate::application::StateMachine;
+use crate::peer_state::PeerState;
+use crate::role::RoleExit;
 
 /// The bytes that follow SNAP.
 pub(crate) struct SnapshotReceiver {
@@ -22,7 +21,7 @@ pub(crate) struct SnapshotReceiver {
 
 impl SnapshotReceiver {
     pub fn new(peer: &PeerState, zxid: Zxid) -> Self {
-        Self { decoder: TreeDecoder::new(peer.shared.tree_options, peer.shared.field_limit), zxid }
+        Self { decoder: TreeDecoder::new(peer.server.tree_options, peer.server.field_limit), zxid }
     }
 
     /// Takes what it can off `input`, and returns whether that was the end.
@@ -75,12 +74,12 @@ impl PendingSnapshot {
     }
 
     /// What we know to be committed and it lacks, if anything.
-    pub fn missing_commit(&self, peer: &PeerState, app: &dyn Application) -> Option<String> {
-        let (committed, last) = (peer.committed, self.tree.zxid());
-        if committed.is_txn() && self.last() < committed || last.epoch() < peer.history.restored_epoch {
+    pub fn missing_commit(&self, peer: &PeerState, app: &dyn StateMachine) -> Option<String> {
+        let (committed, last) = (peer.history.committed(), self.tree.zxid());
+        if committed.is_txn() && self.last() < committed || last.epoch() < peer.history.id().restored_epoch {
             return Some(format!("its history ends at {last}, but {committed} was committed"));
         }
-        let is_sound = peer.loss.as_ref().is_none_or(|loss| loss.is_tree_sound);
+        let is_sound = peer.history.loss().is_none_or(|loss| loss.is_tree_sound);
         let through = committed.min(app.applied()).min(last);
         let undone =
             (is_sound && through > Zxid::ZERO).then(|| app.tree().find_divergence(&self.tree, through))?;
@@ -88,19 +87,11 @@ impl PendingSnapshot {
     }
 
     /// Makes it our history, on disk and in memory.
-    pub fn install(mut self, peer: &mut PeerState, app: &mut dyn Application) {
+    pub fn install(mut self, peer: &mut PeerState, app: &mut dyn StateMachine) {
         if let Err(error) = self.tree.finish_replay() {
             tracing::error!("in the leader's snapshot {error}; only a superuser can use that node");
         }
-        peer.log = RecentLog::starting_after(self.tree.zxid());
-        peer.oldest_state = self.tree.zxid();
-        if let Some(loss) = peer.loss.take() {
-            peer.loss = Some(Loss::beyond(self.tree.zxid(), loss.cause));
-            peer.store(Command::ReplaceHistory(self.tree.freeze()));
-        } else {
-            peer.store(Command::InstallSnapshot(self.tree.freeze()));
-        }
-        peer.recall_proposed_members(&self.tree);
+        peer.install(&mut self.tree);
         app.replace_tree(self.tree);
         self.uncommitted.into_iter().for_each(|(zxid, txn)| peer.append(zxid, txn));
     }

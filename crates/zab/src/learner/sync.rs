@@ -6,47 +6,43 @@ use proto::quorum::{EpochAck, Kind, LeaderInfo, Packet, put_bare};
 use state::session::PasswordMessage;
 use state::tree::Tree;
 
-use crate::Application;
+use crate::application::{Sessions, StateMachine};
 use crate::learner::snapshot::{PendingSnapshot, SnapshotReceiver};
 use crate::learner::{Learner, LearnerStage};
 use crate::learner_master::passwords;
-use crate::peer_state::{PeerState, RoleExit, RoleResult};
-use crate::storage_commands::Command;
+use crate::peer_state::PeerState;
+use crate::peer_state::history::Rank;
+use crate::role::{RoleExit, RoleResult};
 
 impl Learner {
     pub(crate) fn on_leader_info(&mut self, peer: &mut PeerState, info: LeaderInfo) -> RoleResult {
-        self.carryover.is_ahead_of_leader = peer.accepted_epoch > info.epoch;
-        if info.epoch < peer.accepted_epoch {
+        self.carryover.is_ahead_of_leader = peer.history.accepted_epoch() > info.epoch;
+        if info.epoch < peer.history.accepted_epoch() {
             return Err(RoleExit::election(format_args!(
                 "the leader's epoch {} is below {}, which we accepted",
-                info.epoch, peer.accepted_epoch
+                info.epoch,
+                peer.history.accepted_epoch()
             )));
         }
-        let is_new = info.epoch > peer.accepted_epoch;
+        let is_new = info.epoch > peer.history.accepted_epoch();
         if is_new {
-            peer.accept_epoch(info.epoch);
+            peer.history.accept_epoch(info.epoch);
         }
         (self.upstream, self.stage) = (info, LearnerStage::AcceptingEpoch { is_new });
         Ok(())
     }
 
-    pub(crate) fn acknowledge_epoch(
-        &mut self,
-        peer: &mut PeerState,
-        is_new: bool,
-        app: &mut dyn Application,
-    ) {
+    pub(crate) fn acknowledge_epoch(&mut self, peer: &mut PeerState, is_new: bool, app: &mut dyn Sessions) {
         // After a loss we have checked the leader's rank ourselves, or else we do not count.
-        let (epoch, last) = if peer.loss.is_some() { Default::default() } else { peer.rank() };
+        let Rank { epoch, last } =
+            if peer.history.has_loss() { Rank::default() } else { peer.history.rank() };
         let ack = EpochAck {
             current_epoch: is_new.then_some(epoch),
             last: if self.claims_to_be_empty(peer) { Zxid::ZERO } else { last },
-            applied: match self.carryover.wants_snapshot_of.is_some() || peer.loss.is_some() {
-                true => Zxid(i64::MAX),
-                false => peer.oldest_state,
-            },
+            oldest_state: peer.history.oldest_state(),
+            wants_snapshot: self.carryover.wants_snapshot_of.is_some() || peer.history.has_loss(),
         };
-        if self.is_extended() && peer.member_state().last > Zxid::ZERO {
+        if self.is_extended() && peer.history.member_state().last > Zxid::ZERO {
             passwords::send(self.output(peer), &PasswordMessage::Policy(app.passwords().0.policy()));
         }
         ack.put_packet(self.output(peer));
@@ -57,13 +53,15 @@ impl Learner {
     /// epoch that we had accepted before: our answer then counts for nothing in choosing a history.
     fn claims_to_be_empty(&self, peer: &PeerState) -> bool {
         !self.upstream.is_ringkeeper
-            && (peer.loss.is_some() || self.carryover.wants_snapshot_of == Some(self.upstream.epoch))
+            && (peer.history.has_loss() || self.carryover.wants_snapshot_of == Some(self.upstream.epoch))
     }
 
     /// A commit is for ever, whatever a leader says.
     pub(crate) fn refuse(&self, peer: &mut PeerState, reason: &str) -> RoleResult {
-        peer.conflict =
-            Some(format!("server {} leads epoch {}, but {reason}", self.leader, self.upstream.epoch));
+        peer.history.note_conflict(format!(
+            "server {} leads epoch {}, but {reason}",
+            self.leader, self.upstream.epoch
+        ));
         Err(RoleExit::Refuse)
     }
 
@@ -77,11 +75,11 @@ impl Learner {
         peer: &mut PeerState,
         kind: Kind,
         zxid: Zxid,
-        app: &mut dyn Application,
+        app: &mut dyn StateMachine,
     ) -> RoleResult {
-        tracing::info!("syncing from {} by {kind:?} {zxid} with server {}", peer.log.last(), self.source);
+        tracing::info!("syncing from {} by {kind:?} {zxid} with server {}", peer.history.last(), self.source);
         self.stage = LearnerStage::Syncing;
-        let is_fresh_backup = peer.history.is_restored() && peer.has_no_txns();
+        let is_fresh_backup = peer.history.id().is_restored() && peer.history.has_no_txns();
         match kind {
             _ if zxid < Zxid::ZERO || zxid.epoch() > self.upstream.epoch => {
                 return Err(RoleExit::election("the leader's sync names no point in its history"));
@@ -89,23 +87,23 @@ impl Learner {
             Kind::Snap => (self.snapshot, self.committed) = (Some(SnapshotReceiver::new(peer, zxid)), zxid),
             // We said that we have nothing, and a Java leader's history is short enough to send whole.
             Kind::Diff if self.claims_to_be_empty(peer) => {
-                self.pending_snapshot = Some(PendingSnapshot::of(Tree::new(peer.shared.tree_options)))
+                self.pending_snapshot = Some(PendingSnapshot::of(Tree::new(peer.server.tree_options)))
             }
-            _ if peer.loss.is_some() => {
+            _ if peer.history.has_loss() => {
                 return Err(RoleExit::election("the leader did not send the snapshot that we asked for"));
             }
             // Without a history id, such a leader takes a backup's zxid for the start of one of its own epochs.
-            _ if is_fresh_backup && !self.is_extended() && zxid != peer.log.last() => {
+            _ if is_fresh_backup && !self.is_extended() && zxid != peer.history.last() => {
                 return self.ask_for_snapshot("the leader may not have begun from our backup");
             }
-            Kind::Diff => self.committed = peer.log.last(),
+            Kind::Diff => self.committed = peer.history.last(),
             _ => return self.truncate(peer, zxid, app),
         }
         Ok(())
     }
 
-    fn truncate(&mut self, peer: &mut PeerState, keep: Zxid, app: &mut dyn Application) -> RoleResult {
-        let last = peer.log.last();
+    fn truncate(&mut self, peer: &mut PeerState, keep: Zxid, app: &mut dyn StateMachine) -> RoleResult {
+        let last = peer.history.last();
         // The start of an epoch stands for the same history as the last txn before it.
         let cut = keep.max(Zxid::new(last.epoch(), 0));
         self.committed = cut;
@@ -114,23 +112,23 @@ impl Learner {
             // counts our old ACKs for them, so they must stay on our disk.
             return Ok(());
         }
-        if cut < peer.committed && peer.committed.is_txn() {
+        if cut < peer.history.committed() && peer.history.committed().is_txn() {
             return self.refuse(
                 peer,
-                &format!("its history leaves ours at {keep}, and {} was committed", peer.committed),
+                &format!("its history leaves ours at {keep}, and {} was committed", peer.history.committed()),
             );
         }
-        if cut < peer.oldest_state {
+        if cut < peer.history.oldest_state() {
             return self.ask_for_snapshot("our snapshot holds txns that were never committed");
         }
         peer.truncate(cut);
         if cut < app.applied() {
-            peer.store(Command::Reload);
+            peer.history.reload();
             return Err(RoleExit::election(
                 "our tree holds txns that were never committed, so it is loaded again without them",
             ));
         }
-        let left = peer.log.last();
+        let left = peer.history.last();
         self.committed = left;
         if left == keep || left.max(keep).counter() == 0 {
             Ok(())
@@ -143,7 +141,7 @@ impl Learner {
         &mut self,
         peer: &mut PeerState,
         packet: &Packet<'_>,
-        app: &mut dyn Application,
+        app: &mut dyn StateMachine,
     ) -> RoleResult {
         if packet.zxid != Zxid::new(self.upstream.epoch, 0) {
             return Err(RoleExit::election("NEWLEADER names another epoch"));
@@ -156,7 +154,7 @@ impl Learner {
                 Err(RoleExit::election(reason))
             };
         }
-        peer.adopt_history(self.upstream.member.unwrap_or_default().history);
+        peer.history.adopt_id(self.upstream.member.unwrap_or_default().history);
         if let Some(pending_snapshot) = self.pending_snapshot.take() {
             pending_snapshot.install(peer, app);
         }
@@ -164,28 +162,27 @@ impl Learner {
         let is_settled = |members: &Membership| members.version <= self.committed.max(packet.zxid);
         self.offered_members =
             Membership::parse(&String::from_utf8_lossy(packet.data)).ok().filter(is_settled);
-        self.offered_members.iter().for_each(|members| peer.propose_members(members.clone()));
-        peer.enter_epoch(self.upstream.epoch);
-        if peer.loss.is_some() && !self.is_refill {
-            peer.end_refill();
+        self.offered_members.iter().for_each(|members| peer.members.propose(members.clone()));
+        peer.history.enter_epoch(self.upstream.epoch);
+        if peer.history.has_loss() && !self.is_refill {
+            peer.history.end_refill();
         }
         (self.stage, self.carryover.wants_snapshot_of) = (LearnerStage::Saving, None);
         Ok(())
     }
 
-    pub(crate) fn on_up_to_date(&mut self, peer: &mut PeerState, app: &mut dyn Application) -> RoleResult {
+    pub(crate) fn on_up_to_date(&mut self, peer: &mut PeerState, app: &mut dyn Sessions) -> RoleResult {
         if !self.is_extended() {
             let (passwords, tree) = app.passwords();
             passwords.make_public(self.upstream.epoch, tree);
         }
         put_bare(self.output(peer), Kind::Ack, Zxid::new(self.upstream.epoch, 0));
         self.stage = LearnerStage::UpToDate;
-        let start = Zxid::new(self.upstream.epoch, 0);
+
         if let Some(members) = self.offered_members.take() {
             peer.activate_members(members);
         }
-        // What an earlier epoch proposed is in force by now, or never will be.
-        peer.next_members.take_if(|next| next.version < start);
+        peer.members.withdraw_before(self.upstream.epoch);
         if !self.has_its_role(peer) {
             Err(RoleExit::election("the membership gives us another role"))
         } else {

@@ -31,9 +31,12 @@ pub(crate) fn resolve_disputes(peer: &mut PeerState, learners: &LearnerMaster) -
         let agrees = |handler: &LearnerHandler| {
             !handler.is_extended() || handler.digest.error == 0 && handler.digest.zxid >= zxid
         };
-        if peer.is_quorum(|id| id == peer.id() || follower(id).is_some_and(agrees)) {
+        if peer.members.is_quorum(|id| id == peer.id() || follower(id).is_some_and(agrees)) {
             put_bare(peer.links.output(disputing.link), Kind::Refill, zxid);
-        } else if peer.is_quorum(|id| follower(id).is_some_and(|handler| handler.digest.error == error)) {
+        } else if peer
+            .members
+            .is_quorum(|id| follower(id).is_some_and(|handler| handler.digest.error == error))
+        {
             return true;
         }
     }

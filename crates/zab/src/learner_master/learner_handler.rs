@@ -1,5 +1,5 @@
-//! What one learner has been sent, and what it is sent next. A feed is only a position in the
-//! shared tail, so a slow learner holds up nobody and has no queue of its own.
+//! What one learner has been sent, and what it is sent next. A handler is only a position in the
+//! shared recent log, so a slow learner delays nobody and has no queue of its own.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -13,7 +13,7 @@ use state::session::PolicyVersion;
 use state::tree::serialize::TreeEncoder;
 
 use super::digests::DigestReport;
-use crate::heartbeat::RoundTrip;
+use crate::heartbeat::{Nonce, RoundTrip};
 use crate::links::{Link, LinkId};
 use crate::peer_state::recent_log::{LAG_BYTES_MAX, LogPosition, RecentLog};
 
@@ -62,8 +62,9 @@ pub(crate) struct LearnerHandler {
     pub info: LearnerInfo,
     pub stage: HandlerStage,
     pub heard_at: Moment,
-    /// When it last answered a PING, and the nonce that it echoed.
-    pub pong: (Moment, i64),
+    /// When the learner last answered a PING, and which one.
+    pub echoed_at: Moment,
+    pub echoed: Nonce,
     /// Starts from nothing on each link: it may have thrown away what it acknowledged before.
     pub acked: Zxid,
     /// The end of its sync, which it has without acknowledging each txn.
@@ -96,7 +97,8 @@ impl LearnerHandler {
             info,
             stage: HandlerStage::Introduced,
             heard_at: now,
-            pong: (now, 0),
+            echoed_at: now,
+            echoed: Nonce::default(),
             acked: Zxid::ZERO,
             synced_to: Zxid::ZERO,
             owing_since: None,

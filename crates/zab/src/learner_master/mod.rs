@@ -1,4 +1,4 @@
-//! The learners of a leader, or the observers of a follower.
+//! The sending end of learners' links: the learners of a leader, or the observers of a follower.
 
 pub mod digests;
 pub mod learner_handler;
@@ -17,15 +17,15 @@ use proto::{DecodeError, Epoch, Identity, Reader, ServerId, SessionId, Zxid};
 use state::session::PasswordMessage;
 use state::tree::serialize::TreeEncoder;
 
-use crate::application::{Application, Overdue};
-use crate::heartbeat::{heartbeat_gap, ping_gap};
+use crate::application::{CommitStream, Overdue, Sessions, StateMachine};
+use crate::heartbeat::{Nonce, heartbeat_gap, ping_gap};
 use crate::learner_master::learner_handler::{CatchUp, HandlerStage, LearnerAnswer, LearnerHandler, LogDiff};
 use crate::learner_master::sync_plan::SyncPlan;
 use crate::links::LinkId;
 use crate::peer_state::PeerState;
 use crate::peer_state::recent_log::{LAG_BYTES_MAX, LogPosition};
 use crate::status::LearnerStatus;
-use crate::storage_commands::{Command, LogRead};
+use crate::storage_commands::LogRead;
 
 /// Answers that a learner has asked for and is not reading.
 const UNSENT_ANSWERS_MAX: usize = 1 << 20;
@@ -45,7 +45,7 @@ pub(crate) enum LearnerError {
 /// What a learner wants of the leader.
 pub(crate) enum LearnerRequest<'a> {
     Request(Forwarded<'a>, Vec<Identity>),
-    Revalidate(SessionId, i32),
+    Revalidate { session: SessionId, timeout_ms: i32 },
 }
 
 /// The history that learners are brought to.
@@ -53,6 +53,20 @@ pub(crate) struct SyncTarget {
     pub epoch: Epoch,
     pub committed: Zxid,
     pub config: String,
+}
+
+/// A learner that has accepted the epoch, and waits for its sync.
+#[derive(Clone, Copy)]
+pub(crate) struct AwaitingSync {
+    pub link: LinkId,
+    pub info: LearnerInfo,
+    pub last: Zxid,
+}
+
+/// A link whose learner has not sent FOLLOWERINFO or OBSERVERINFO.
+struct Unintroduced {
+    link: LinkId,
+    deadline: Moment,
 }
 
 /// A learner whose link has gone. It may not know, and go on serving for a lease.
@@ -65,9 +79,8 @@ struct Departed {
 #[derive(Default)]
 pub(crate) struct LearnerMaster {
     pub handlers: Vec<LearnerHandler>,
-    /// Links that have not introduced themselves, with when they must have.
-    silent: Vec<(LinkId, Moment)>,
-    nonce: i64,
+    unintroduced: Vec<Unintroduced>,
+    nonce: Nonce,
     departed: VecDeque<Departed>,
     pub ping_at: Moment,
     /// For those that take no heartbeats.
@@ -80,11 +93,11 @@ pub(crate) struct LearnerMaster {
 
 impl LearnerMaster {
     pub fn admit(&mut self, peer: &PeerState, link: LinkId) {
-        self.silent.push((link, peer.now + peer.settings.init_limit));
+        self.unintroduced.push(Unintroduced { link, deadline: peer.now + peer.settings.init_limit });
     }
 
     pub fn is_empty(&self) -> bool {
-        self.handlers.is_empty() && self.silent.is_empty()
+        self.handlers.is_empty() && self.unintroduced.is_empty()
     }
 
     pub fn handler_mut(&mut self, link: LinkId) -> Option<&mut LearnerHandler> {
@@ -102,12 +115,12 @@ impl LearnerMaster {
     pub fn remove(&mut self, peer: &mut PeerState, link: LinkId, reason: &dyn std::fmt::Display) {
         if let Some(handler) = self.handler(link) {
             tracing::warn!("dropped the link from server {}: {reason}", handler.info.id);
-            let departed = Departed { link, reported_at: handler.pong.0, left_at: peer.now };
+            let departed = Departed { link, reported_at: handler.echoed_at, left_at: peer.now };
             self.departed.extend((handler.stage == HandlerStage::Live).then_some(departed));
             self.departed.drain(..self.departed.len().saturating_sub(DEPARTED_MAX));
         }
         self.handlers.retain(|handler| handler.link != link);
-        self.silent.retain(|&(other, _)| other != link);
+        self.unintroduced.retain(|other| other.link != link);
         peer.links.close(link);
     }
 
@@ -116,7 +129,7 @@ impl LearnerMaster {
         peer: &mut PeerState,
         link: LinkId,
         packet: Packet<'a>,
-        app: &mut dyn Application,
+        app: &mut dyn Sessions,
     ) -> Result<Option<LearnerRequest<'a>>, LearnerError> {
         let Some(handler) = self.handler_mut(link) else {
             return self.introduce(peer, link, &packet).map(|()| None);
@@ -129,18 +142,18 @@ impl LearnerMaster {
             }
             (Some(Kind::Revalidate), HandlerStage::Live) => {
                 let (session, timeout_ms) = quorum::decode_session_and_timeout(data)?;
-                return Ok(Some(LearnerRequest::Revalidate(session, timeout_ms)));
+                return Ok(Some(LearnerRequest::Revalidate { session, timeout_ms }));
             }
             (Some(Kind::AckEpoch), HandlerStage::EpochSent) => {
                 handler.stage = HandlerStage::EpochAcked(EpochAck::decode(&packet)?);
             }
             (Some(Kind::Ack), HandlerStage::NewLeaderSent)
-                if packet.zxid == Zxid::new(peer.accepted_epoch, 0) =>
+                if packet.zxid == Zxid::new(peer.history.accepted_epoch(), 0) =>
             {
                 handler.stage = HandlerStage::Synced;
             }
             (Some(Kind::Ack), HandlerStage::Live) if packet.zxid.counter() != 0 => {
-                let proposed = handler.last_proposed(&peer.log);
+                let proposed = handler.last_proposed(peer.history.log());
                 if packet.zxid > proposed {
                     return Err(LearnerError::Protocol("it acknowledged what it was not sent"));
                 }
@@ -149,8 +162,9 @@ impl LearnerMaster {
                     handler.owing_since.filter(|_| handler.acked < proposed).map(|_| peer.now);
             }
             (Some(Kind::Ping), HandlerStage::Live) => {
-                handler.pong = (peer.now, packet.zxid.0);
-                handler.round_trip.on_echo(packet.zxid.0, peer.now);
+                handler.echoed_at = peer.now;
+                handler.echoed = Nonce::from_field(packet.zxid);
+                handler.round_trip.on_echo(handler.echoed, peer.now);
                 while !data.is_empty() {
                     let (session, timeout_ms) = quorum::decode_session_and_timeout(data)?;
                     app.touch(session, timeout_ms);
@@ -165,8 +179,8 @@ impl LearnerMaster {
                     PasswordMessage::Stored(version) => handler.passwords_stored = Some(version),
                     // A new leader takes the latest policy in its quorum.
                     PasswordMessage::Policy(policy) => {
-                        let is_new_leader =
-                            peer.current_epoch < peer.accepted_epoch && stage == HandlerStage::EpochSent;
+                        let is_new_leader = peer.history.current_epoch() < peer.history.accepted_epoch()
+                            && stage == HandlerStage::EpochSent;
                         if is_new_leader && policy.version > passwords.policy().version {
                             passwords.adopt(policy);
                         }
@@ -192,11 +206,11 @@ impl LearnerMaster {
             return Err(LearnerError::Protocol("its first packet is no introduction"));
         }
         let info = LearnerInfo::decode(packet)?;
-        let newest_config = peer.next_members.as_ref().unwrap_or(&peer.members).version;
-        if info.id == peer.id() || peer.shared.reconfig_enabled && info.config_version > newest_config {
+        let newest_config = peer.members.next().unwrap_or(peer.members.current()).version;
+        if info.id == peer.id() || peer.server.reconfig_enabled && info.config_version > newest_config {
             return Err(LearnerError::Protocol("it has our id, or a newer membership than ours"));
         }
-        if info.member.is_some_and(|theirs| theirs.is_foreign_to(peer.leader_state())) {
+        if info.member.is_some_and(|theirs| theirs.is_foreign_to(peer.history.leader_state())) {
             return Err(LearnerError::Protocol("it holds another history"));
         }
         // The old link's ACKs go with it, or they would count for txns that it is about to discard.
@@ -205,13 +219,13 @@ impl LearnerMaster {
         {
             self.remove(peer, old, &"it has connected again");
         }
-        self.silent.retain(|&(other, _)| other != link);
+        self.unintroduced.retain(|other| other.link != link);
         self.handlers.push(LearnerHandler::new(link, info, peer.now));
         Ok(())
     }
 
     /// Observers wait until the leader is established, so that none accepts an epoch which comes to nothing.
-    pub fn send_epoch(&mut self, peer: &mut PeerState, is_established: bool, app: &mut dyn Application) {
+    pub fn send_epoch(&mut self, peer: &mut PeerState, is_established: bool, app: &mut dyn Sessions) {
         for handler in self.handlers.iter_mut().filter(|handler| handler.stage == HandlerStage::Introduced) {
             let (passwords, tree) = app.passwords();
             // It would end the session of a client that came to it with a secret password.
@@ -219,9 +233,9 @@ impl LearnerMaster {
             let is_due = if is_established { !must_wait() } else { !handler.info.is_observer };
             if is_due {
                 let leader = LeaderInfo {
-                    epoch: peer.accepted_epoch,
+                    epoch: peer.history.accepted_epoch(),
                     is_ringkeeper: true,
-                    member: Some(peer.leader_state()),
+                    member: Some(peer.history.leader_state()),
                 };
                 leader.put_packet(peer.links.output(handler.link));
                 handler.stage = HandlerStage::EpochSent;
@@ -229,11 +243,10 @@ impl LearnerMaster {
         }
     }
 
-    /// A learner that waits for its sync.
-    pub fn next_to_sync(&self) -> Option<(LinkId, LearnerInfo, EpochAck)> {
+    pub fn next_to_sync(&self) -> Option<AwaitingSync> {
         self.handlers.iter().find_map(|handler| match handler.stage {
             HandlerStage::EpochAcked(ack) if !matches!(handler.log_diff, LogDiff::Reading) => {
-                Some((handler.link, handler.info, ack))
+                Some(AwaitingSync { link: handler.link, info: handler.info, last: ack.last })
             }
             _ => None,
         })
@@ -252,23 +265,30 @@ impl LearnerMaster {
     pub fn plan_for(
         &mut self,
         peer: &mut PeerState,
-        app: &dyn Application,
+        app: &dyn StateMachine,
         target: &SyncTarget,
         link: LinkId,
     ) -> Option<SyncPlan> {
         let handler = self.handler_mut(link).expect("it waits for its sync");
         let HandlerStage::EpochAcked(ack) = handler.stage else { unreachable!("it waits for its sync") };
-        let is_before_recent = ack.last > Zxid::ZERO && ack.applied <= ack.last && ack.last < peer.log.base();
+        let is_before_recent =
+            ack.last > Zxid::ZERO && !ack.needs_snapshot() && ack.last < peer.history.log().base();
         match &handler.log_diff {
             LogDiff::Read(txns) if !txns.is_empty() => return Some(SyncPlan::Diff),
             LogDiff::Untried if is_before_recent => {
                 let range = &peer.settings.log_diff_bytes;
                 let worth = app.tree().approximate_snapshot_bytes().clamp(*range.start(), *range.end());
-                if let bytes_max @ 1.. = worth.saturating_sub(peer.log.bytes_from(peer.log.start())) {
-                    let read =
-                        LogRead { token: link.0, after: ack.last, through: peer.log.base(), bytes_max };
-                    peer.storage.push(Command::ReadLog(read));
-                    handler.await_log(peer.log.start());
+                if let bytes_max @ 1.. =
+                    worth.saturating_sub(peer.history.log().bytes_from(peer.history.log().start()))
+                {
+                    let read = LogRead {
+                        token: link.0,
+                        after: ack.last,
+                        through: peer.history.log().base(),
+                        bytes_max,
+                    };
+                    peer.history.read_log(read);
+                    handler.await_log(peer.history.log().start());
                     return None;
                 }
             }
@@ -283,10 +303,18 @@ impl LearnerMaster {
         info: LearnerInfo,
         ack: EpochAck,
     ) -> SyncPlan {
-        match sync_plan::plan(&peer.log, target.committed, target.epoch, ack.last, info.is_ringkeeper) {
-            _ if ack.applied > ack.last => SyncPlan::Snap,
+        match sync_plan::plan(
+            peer.history.log(),
+            target.committed,
+            target.epoch,
+            ack.last,
+            info.is_ringkeeper,
+        ) {
+            _ if ack.needs_snapshot() => SyncPlan::Snap,
             // It keeps the records of our own epoch, so only those of others have to be undone.
-            SyncPlan::Trunc(keep) if keep < ack.applied && ack.last.epoch() != target.epoch => SyncPlan::Snap,
+            SyncPlan::Trunc(keep) if keep < ack.oldest_state && ack.last.epoch() != target.epoch => {
+                SyncPlan::Snap
+            }
             plan => plan,
         }
     }
@@ -295,9 +323,10 @@ impl LearnerMaster {
     pub fn begin_sync(
         &mut self,
         peer: &mut PeerState,
-        app: &mut dyn Application,
-        (link, last): (LinkId, Zxid),
-        (plan, snap_zxid): (SyncPlan, Zxid),
+        app: &mut dyn CommitStream,
+        AwaitingSync { link, last, .. }: AwaitingSync,
+        plan: SyncPlan,
+        snap_zxid: Zxid,
         target: SyncTarget,
     ) {
         let Some(handler) = self.handler_mut(link) else { return };
@@ -321,23 +350,27 @@ impl LearnerMaster {
             _ => Vec::new(),
         };
         let older_bytes = older.iter().map(|(_, txn)| txn.len() as u64).sum();
-        handler.sync_bytes = peer.log.bytes_after(has)
+        handler.sync_bytes = peer.history.log().bytes_after(has)
             + if plan == SyncPlan::Snap { view.approximate_snapshot_bytes() } else { older_bytes };
         // On a link that can keep up at all, less than that much is written while it is sent.
         handler.lag_bytes_max = LAG_BYTES_MAX + handler.sync_bytes;
         let snapshot = (plan == SyncPlan::Snap).then(|| TreeEncoder::new(view));
-        *if snapshot.is_some() { &mut peer.counts.snaps_sent } else { &mut peer.counts.diffs_sent } += 1;
-        let until = peer.log.position_after(target.committed);
+        if snapshot.is_some() {
+            peer.counts.snaps_sent += 1;
+        } else {
+            peer.counts.diffs_sent += 1;
+        }
+        let until = peer.history.log().position_after(target.committed);
         let catch_up =
             CatchUp { snapshot, older: older.into(), until, epoch: target.epoch, config: target.config };
         handler.synced_to = target.committed;
-        handler.begin_sync(peer.log.position_after(has).min(until), catch_up);
+        handler.begin_sync(peer.history.log().position_after(has).min(until), catch_up);
     }
 
     pub fn let_synced_serve(&mut self, peer: &mut PeerState) {
         for handler in self.handlers.iter_mut().filter(|handler| handler.stage == HandlerStage::Synced) {
             put_bare(peer.links.output(handler.link), Kind::UpToDate, Zxid::NONE);
-            (handler.stage, handler.heard_at, handler.pong.0) = (HandlerStage::Live, peer.now, peer.now);
+            (handler.stage, handler.heard_at, handler.echoed_at) = (HandlerStage::Live, peer.now, peer.now);
             // It watches us only from its first heartbeat on.
             self.ping_at = peer.now;
         }
@@ -350,18 +383,18 @@ impl LearnerMaster {
     }
 
     pub fn send_pending(&mut self, peer: &mut PeerState, committed: Zxid) {
-        let committed = peer.log.position_after(committed);
+        let committed = peer.history.log().position_after(committed);
         for handler in &mut self.handlers {
-            handler.send_pending(peer.links.open_mut(handler.link), &peer.log, committed, peer.now);
+            handler.send_pending(peer.links.open_mut(handler.link), peer.history.log(), committed, peer.now);
         }
     }
 
     /// The nonce of the next PING. An echo of it shows that the learner followed us after now.
-    pub fn next_nonce(&self) -> i64 {
-        self.nonce + 1
+    pub fn next_nonce(&self) -> Nonce {
+        self.nonce.next()
     }
 
-    pub fn last_nonce(&self) -> i64 {
+    pub fn last_nonce(&self) -> Nonce {
         self.nonce
     }
 
@@ -371,12 +404,12 @@ impl LearnerMaster {
     }
 
     fn ping(&mut self, peer: &mut PeerState, is_due: impl Fn(&LearnerHandler) -> bool) {
-        self.nonce += 1;
+        self.nonce = self.nonce.next();
         let (now, gap) = (peer.now, heartbeat_gap(peer));
         for handler in self.handlers.iter_mut().filter(|handler| is_due(handler)) {
             let out = peer.links.output(handler.link);
             if !handler.is_extended() {
-                put_bare(out, Kind::Ping, Zxid(self.nonce));
+                put_bare(out, Kind::Ping, self.nonce.to_field());
                 continue;
             }
             if handler.stage == HandlerStage::Live {
@@ -391,7 +424,7 @@ impl LearnerMaster {
                 }),
                 unconfirmed_ms: as_field(now - self.confirmed_at.min(handler.heard_at) - gap),
             };
-            put_packet(out, Kind::Ping, Zxid(self.nonce), |out| heartbeat.encode(out));
+            put_packet(out, Kind::Ping, self.nonce.to_field(), |out| heartbeat.encode(out));
         }
     }
 
@@ -401,9 +434,9 @@ impl LearnerMaster {
         // A ringkeeper that we do not hear ends its leases by itself. ZooKeeper reports only twice a tick, which would delay each expiry.
         let is_late = |handler: &LearnerHandler| {
             if handler.is_extended() {
-                handler.pong.0 < deadline && peer.now < handler.heard_at + lease + LEASE_MARGIN
+                handler.echoed_at < deadline && peer.now < handler.heard_at + lease + LEASE_MARGIN
             } else {
-                peer.now > handler.pong.0 + peer.shared.tick
+                peer.now > handler.echoed_at + peer.server.tick
             }
         };
         let mut recent = self
@@ -435,7 +468,7 @@ impl LearnerMaster {
         for handler in self.handlers.iter_mut().filter(|handler| handler.stage == HandlerStage::Live) {
             handler.lag_bytes_max = handler.lag_bytes_max.min(LAG_BYTES_MAX + lag_bytes(peer, handler));
         }
-        let silent = self.silent.iter().filter(|&&(_, until)| peer.now >= until).map(|&(link, _)| (link, ""));
+        let silent = self.unintroduced.iter().filter(|it| peer.now >= it.deadline).map(|it| (it.link, ""));
         let failing =
             self.handlers.iter().filter_map(|handler| Some((handler.link, reason_to_drop(peer, handler)?)));
         for (link, reason) in silent.chain(failing).collect::<Vec<_>>() {
@@ -446,19 +479,19 @@ impl LearnerMaster {
 
     /// Forgets what neither a learner nor the tree needs of the tail.
     pub fn trim_log(&self, peer: &mut PeerState, needed_after: Zxid) {
-        let own = peer.log.position_after(needed_after.min(peer.durable));
+        let own = peer.history.log().position_after(needed_after.min(peer.history.durable()));
         let needed = self.handlers.iter().filter_map(LearnerHandler::needs).fold(own, LogPosition::min);
-        peer.log.trim(needed, peer.settings.recent_txns);
+        peer.history.trim(needed, peer.settings.recent_txns);
     }
 
     pub fn status(&self, peer: &PeerState) -> Vec<LearnerStatus> {
         let status = |handler: &LearnerHandler| LearnerStatus {
             id: handler.info.id,
             is_observer: handler.info.is_observer,
-            is_voter: !handler.info.is_observer && peer.members.is_voter(handler.info.id),
+            is_voter: !handler.info.is_observer && peer.members.current().is_voter(handler.info.id),
             is_synced: handler.stage == HandlerStage::Live,
             is_ringkeeper: handler.info.is_ringkeeper,
-            lag: handler.lag(&peer.log),
+            lag: handler.lag(peer.history.log()),
             owing_for: handler.owing_since.map_or(Millis::ZERO, |since| peer.now - since),
             silent_for: peer.now - handler.heard_at,
             unsent_bytes: peer.links.get(handler.link).map_or(0, |link| link.unsent()),
@@ -468,7 +501,7 @@ impl LearnerMaster {
 }
 
 fn lag_bytes(peer: &PeerState, handler: &LearnerHandler) -> u64 {
-    handler.needs().map_or(0, |from| peer.log.bytes_from(from))
+    handler.needs().map_or(0, |from| peer.history.log().bytes_from(from))
 }
 
 fn reason_to_drop(peer: &PeerState, handler: &LearnerHandler) -> Option<&'static str> {

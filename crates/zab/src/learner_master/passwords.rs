@@ -5,7 +5,7 @@ use proto::quorum::{Kind, put_packet};
 use proto::time::Millis;
 use state::session::PasswordMessage;
 
-use crate::application::Application;
+use crate::application::Sessions;
 use crate::learner_master::LearnerMaster;
 use crate::learner_master::learner_handler::{HandlerStage, LearnerHandler};
 use crate::links::LinkId;
@@ -20,8 +20,8 @@ pub(crate) fn send(out: &mut Vec<u8>, message: &PasswordMessage) {
 
 /// For an established leader. Passwords are secret only while every server can check them.
 #[inline]
-pub(crate) fn decide(peer: &PeerState, learners: &LearnerMaster, app: &mut dyn Application) {
-    let ((passwords, tree), epoch) = (app.passwords(), peer.current_epoch);
+pub(crate) fn decide(peer: &PeerState, learners: &LearnerMaster, app: &mut dyn Sessions) {
+    let ((passwords, tree), epoch) = (app.passwords(), peer.history.current_epoch());
     passwords.grant_wanted(epoch, tree);
     if !learners.handlers.iter().all(LearnerHandler::is_extended) {
         passwords.make_public(epoch, tree);
@@ -31,7 +31,7 @@ pub(crate) fn decide(peer: &PeerState, learners: &LearnerMaster, app: &mut dyn A
             id == peer.id()
                 || learners.follower(id).is_some_and(|handler| handler.passwords_stored == Some(version))
         };
-        if peer.members.voters().all(has_stored) && peer.next_members.is_none() {
+        if peer.members.current().voters().all(has_stored) && peer.members.next().is_none() {
             passwords.make_secret(epoch, tree);
         }
     }
@@ -43,7 +43,7 @@ pub(crate) fn distribute(
     peer: &mut PeerState,
     learners: &mut LearnerMaster,
     upstream: Option<LinkId>,
-    app: &mut dyn Application,
+    app: &mut dyn Sessions,
 ) {
     let (passwords, _) = app.passwords();
     let (policy, messages) = (passwords.policy(), passwords.take_messages());

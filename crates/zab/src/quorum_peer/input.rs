@@ -11,8 +11,8 @@ use crate::Application;
 use crate::leader::handshake::HandshakePhase;
 use crate::learner::LearnerStage;
 use crate::links::{LinkId, LinkKind, Port};
-use crate::peer_state::RoleExit;
 use crate::quorum_peer::{ActiveRole, QuorumPeer, WAITING_MAX};
+use crate::role::RoleExit;
 
 const GREETING_MAX: Millis = Millis(5000);
 /// For all peer ports together.
@@ -91,7 +91,7 @@ impl QuorumPeer {
         }
         let mut input = Reader::with_field_limit(
             if kept.is_empty() { bytes } else { &kept },
-            self.state.shared.field_limit,
+            self.state.server.field_limit,
         );
         loop {
             match self.consume(link, &mut input, app) {
@@ -125,7 +125,7 @@ impl QuorumPeer {
             Some(LinkKind::Election(_) | LinkKind::Upstream) | None => true,
         };
         if is_introduced {
-            self.state.shared.field_limit + PACKET_OVERHEAD_MAX
+            self.state.server.field_limit + PACKET_OVERHEAD_MAX
         } else {
             INTRODUCTION_BYTES_MAX
         }
@@ -165,7 +165,7 @@ impl QuorumPeer {
                 Some(ElectionMessage::Notification(notification)) => {
                     self.on_notification(from, notification, app)
                 }
-                _ if peer.member(from).is_none()
+                _ if peer.members.member(from).is_none()
                     || self.election.eligibility.foreign().contains_key(&from) => {}
                 Some(ElectionMessage::Fetch { after, through }) => {
                     self.patch_source.on_fetch(peer, link, after, through)
@@ -190,9 +190,9 @@ impl QuorumPeer {
         }
         let (peer, election) = (&self.state, &self.election);
         let has_later_epoch = matches!(notification.state, ServerState::Leading | ServerState::Following)
-            && notification.vote.epoch > peer.accepted_epoch.0.into()
+            && notification.vote.epoch > peer.history.accepted_epoch().0.into()
             && notification.member.is_some()
-            && peer.is_voter(from);
+            && peer.members.is_voter(from);
         let result = match &self.role {
             ActiveRole::Leading(leader)
                 if leader.handshake.phase == HandshakePhase::Gathering

@@ -3,12 +3,13 @@
 use proto::time::{Millis, Moment};
 
 use crate::Application;
+use crate::application::{RoleChange, Sessions};
 use crate::heartbeat::heartbeat_gap;
 use crate::learner::LearnerStage;
 use crate::learner_master::learner_handler::LearnerHandler;
-use crate::peer_state::RoleExit;
 use crate::quorum_peer::{ActiveRole, QuorumPeer, READ_ONLY_AFTER};
 use crate::repair::trouble;
+use crate::role::RoleExit;
 
 const REMINDER_GAP: Millis = Millis(10_000);
 
@@ -28,7 +29,7 @@ impl QuorumPeer {
     }
 
     /// A client whose pings are answered takes its session, and its locks, to be safe.
-    pub(crate) fn end_leases(&mut self, app: &mut dyn Application) {
+    pub(crate) fn end_leases(&mut self, app: &mut dyn Sessions) {
         let (confirmed_at, has_heartbeats) = match &self.role {
             ActiveRole::Leading(leader) if leader.is_established() => (
                 leader.learners.confirmed_at,
@@ -41,8 +42,8 @@ impl QuorumPeer {
         };
         app.set_confirmed_at(confirmed_at);
         // ZooKeeper's PINGs are half a tick apart, however short a session is.
-        let least = if has_heartbeats { Millis::ZERO } else { self.state.shared.tick };
-        let first_end = |app: &dyn Application| confirmed_at + app.shortest_lease().max(least);
+        let least = if has_heartbeats { Millis::ZERO } else { self.state.server.tick };
+        let first_end = |app: &dyn Sessions| confirmed_at + app.shortest_lease().max(least);
         if let Some(noticed_at) = self.lease.check(self.state.now, first_end(app)) {
             app.end_leases_within(noticed_at - confirmed_at);
         }
@@ -55,15 +56,10 @@ impl QuorumPeer {
         }
         let peer = &self.state;
         if peer.now >= self.read_only_at() {
-            match app.serve_read_only() {
-                true => tracing::warn!("there is no quorum, so only read-only clients are served"),
-                false => {
-                    tracing::warn!("read-only clients are not served, as no state is known to be committed")
-                }
-            }
+            app.on_role_change(RoleChange::ReadOnly);
             self.leaderless_since = None;
-        } else if peer.loss.is_some() && self.leaderless_since.is_none() {
-            app.suspend(None);
+        } else if peer.history.has_loss() && self.leaderless_since.is_none() {
+            app.on_role_change(RoleChange::Down);
             self.leaderless_since = Some(peer.now);
         }
         if peer.now >= self.remind_at {
@@ -84,8 +80,8 @@ impl QuorumPeer {
     }
 
     pub(crate) fn read_only_at(&self) -> Moment {
-        let may_serve = self.state.settings.read_only_enabled && self.state.loss.is_none();
+        let may_serve = self.state.settings.read_only_enabled && !self.state.history.has_loss();
         let since = self.leaderless_since.filter(|_| may_serve);
-        since.map_or(Moment::NEVER, |since| since + READ_ONLY_AFTER.max(self.state.shared.tick))
+        since.map_or(Moment::NEVER, |since| since + READ_ONLY_AFTER.max(self.state.server.tick))
     }
 }

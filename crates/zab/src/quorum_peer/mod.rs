@@ -8,18 +8,20 @@ use proto::membership::Address;
 use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId, Zxid};
 
-use crate::application::Application;
+use crate::application::{Application, CommitStream, RoleChange};
 use crate::election::{Election, ElectionResult};
 use crate::heartbeat::ConfirmedDeadline;
 use crate::leader::Leader;
 use crate::leader::handshake::HandshakePhase;
-use crate::learner::{Learner, LearnerStage, RoleCarryover};
+use crate::learner::{Learner, LearnerStage, SyncSource};
 use crate::learner_master::LearnerMaster;
 use crate::links::{LinkKind, NetCommand};
-use crate::peer_state::{PeerState, RoleExit, RoleResult, SaveMembers, ServerSettings};
+use crate::peer_state::PeerState;
+use crate::peer_state::members::SaveMembers;
 use crate::repair::log_copy::LogCopy;
 use crate::repair::patch::{Patch, PatchSource};
-use crate::settings::Settings;
+use crate::role::{RoleCarryover, RoleExit, RoleResult};
+use crate::settings::{ServerSettings, Settings};
 use crate::status::{PeerStatus, ZabState};
 use crate::storage_commands::{Command, LogRead, Recovered};
 
@@ -68,11 +70,9 @@ pub struct QuorumPeer {
 }
 
 impl QuorumPeer {
-    pub fn new(settings: Settings, shared: ServerSettings, recovered: &Recovered, now: Moment) -> Self {
-        let mut peer = PeerState::new(settings, shared, recovered);
-        peer.now = now;
+    pub fn new(settings: Settings, server: ServerSettings, recovered: &Recovered, now: Moment) -> Self {
         Self {
-            state: peer,
+            state: PeerState::new(settings, server, recovered, now),
             election: Election::new(),
             role: ActiveRole::Pausing { next: None, until: now },
             carryover: RoleCarryover::default(),
@@ -95,16 +95,15 @@ impl QuorumPeer {
     }
 
     pub fn on_logged(&mut self, zxid: Zxid) {
-        self.state.durable = zxid;
+        self.state.history.on_logged(zxid);
     }
 
     pub fn on_stored(&mut self) {
-        self.state.on_stored();
+        self.state.history.on_stored();
     }
 
     pub fn on_reloaded(&mut self, recovered: &Recovered) {
-        self.state.on_stored();
-        self.state.load(recovered);
+        self.state.on_reloaded(recovered);
     }
 
     pub fn on_log_read(&mut self, read: LogRead, txns: Vec<(Zxid, Bytes)>) {
@@ -128,7 +127,7 @@ impl QuorumPeer {
     }
 
     pub fn on_members_saved(&mut self) {
-        self.state.on_members_saved();
+        self.state.members.on_saved();
     }
 
     /// Does all that the events since the last call allow.
@@ -142,9 +141,10 @@ impl QuorumPeer {
         self.state.links.flush();
     }
 
-    fn note_commits(&mut self, app: &dyn Application) {
-        let published = app.published().filter(|zxid| zxid.is_txn());
-        self.state.committed = self.state.committed.max(published.unwrap_or_default());
+    fn note_commits(&mut self, stream: &dyn CommitStream) {
+        self.state
+            .history
+            .note_committed(stream.last_committed().filter(|zxid| zxid.is_txn()).unwrap_or_default());
     }
 
     /// Returns whether the role changed.
@@ -154,7 +154,7 @@ impl QuorumPeer {
         let result = match &mut self.role {
             ActiveRole::Stopped => return false,
             ActiveRole::Pausing { until, .. } if peer.now < *until || !peer.is_flushed() => return false,
-            &mut ActiveRole::Pausing { next: Some(leader), .. } if peer.loss.is_none() => {
+            &mut ActiveRole::Pausing { next: Some(leader), .. } if !peer.history.has_loss() => {
                 self.take_role(ElectionResult { leader, is_refill: false }, app);
                 return true;
             }
@@ -189,9 +189,9 @@ impl QuorumPeer {
         };
         if !was_serving && self.role.is_serving() {
             (self.failures, self.leaderless_since, self.carryover.suspended_in) = (0, None, None);
-            peer.is_disputed = false;
+            peer.history.set_disputed(false);
             self.election.eligibility.on_serving();
-            self.election.announce_epoch(peer, peer.current_epoch);
+            self.election.announce_epoch(peer, peer.history.current_epoch());
         }
         self.end_role_on_exit(result, app)
     }
@@ -202,7 +202,7 @@ impl QuorumPeer {
         app: &mut dyn Application,
     ) {
         if self.leaderless_since.is_none() {
-            app.suspend(None);
+            app.on_role_change(RoleChange::Down);
             self.leaderless_since = Some(self.state.now);
         }
         self.carryover.all_voters_are_ringkeepers =
@@ -221,7 +221,7 @@ impl QuorumPeer {
                 ActiveRole::Learning(Box::new(Learner::new(peer, choice, source, timeout, self.carryover)));
             return;
         }
-        peer.name_history();
+        peer.history.choose_id(peer.settings.seed);
         let floor = self.epoch_floor.max(self.carryover.forgotten_epoch);
         let mut role = Box::new(Leader::new(peer, timeout, floor, self.carryover));
         let waiting: Vec<_> =
@@ -235,7 +235,7 @@ impl QuorumPeer {
     }
 
     fn voters_are(&self, test: impl Fn(Option<bool>) -> bool) -> bool {
-        self.state.other_voters().into_iter().all(|id| test(self.election.links.is_ringkeeper(id)))
+        self.state.members.other_voters().into_iter().all(|id| test(self.election.links.is_ringkeeper(id)))
     }
 
     /// Ends the role if `result` says so, and returns whether it did.
@@ -255,7 +255,7 @@ impl QuorumPeer {
                 // The tree has part of a txn that will never be logged.
                 let has_partial_txn = was_serving && app.is_mid_txn();
                 if has_partial_txn && !self.is_stopping {
-                    self.state.store(Command::Reload);
+                    self.state.history.reload();
                 }
                 (leader.learners.confirmed_at, !has_partial_txn)
             }
@@ -279,22 +279,26 @@ impl QuorumPeer {
         };
         if was_serving {
             let keeps_connections = may_suspend
-                && self.state.loss.is_none()
+                && !self.state.history.has_loss()
                 && !self.is_stopping
                 && self.voters_are(|is_ringkeeper| is_ringkeeper != Some(false));
-            self.carryover.suspended_in = keeps_connections.then_some(self.state.current_epoch);
+            self.carryover.suspended_in = keeps_connections.then_some(self.state.history.current_epoch());
             self.leaderless_since = Some(self.state.now);
             self.remind_at = self.state.now + READ_ONLY_AFTER;
-            app.suspend(keeps_connections.then_some(last_heard));
+            app.on_role_change(if keeps_connections {
+                RoleChange::Suspended { leader_heard_at: last_heard }
+            } else {
+                RoleChange::Down
+            });
         }
         self.state.links.close_where(|kind| matches!(kind, LinkKind::Learner | LinkKind::Upstream));
         self.election.stop_voting();
         let (next, reason) = match &exit {
             &RoleExit::HandOverTo(leader) => {
-                (Some(leader).filter(|&leader| self.state.is_voter(leader)), None)
+                (Some(leader).filter(|&leader| self.state.members.is_voter(leader)), None)
             }
             RoleExit::Election(reason) => (None, Some(&**reason)),
-            RoleExit::Refuse => (None, self.state.conflict.as_deref()),
+            RoleExit::Refuse => (None, self.state.history.conflict()),
             RoleExit::Depose => (None, Some("a quorum has missed the leader's heartbeats")),
             RoleExit::Dispute => (None, Some("our tree differs from the leader's")),
         };
@@ -315,6 +319,7 @@ impl QuorumPeer {
             ActiveRole::Leading(leader) if leader.is_established() => {
                 let mut followers = self
                     .state
+                    .members
                     .other_voters()
                     .into_iter()
                     .filter(|&id| successor.is_none_or(|wanted| wanted == id));
@@ -338,7 +343,7 @@ impl QuorumPeer {
             _ => {
                 self.state.links.close_where(|_| true);
                 self.role = ActiveRole::Stopped;
-                app.suspend(None);
+                app.on_role_change(RoleChange::Down);
             }
         }
     }
@@ -374,11 +379,7 @@ impl QuorumPeer {
         net: &mut Vec<NetCommand>,
         saves: &mut Vec<SaveMembers>,
     ) {
-        if !self.state.is_activating_members() {
-            storage.append(&mut self.state.storage);
-        }
-        net.append(&mut self.state.links.commands);
-        saves.append(&mut self.state.member_saves);
+        self.state.take_effects(storage, net, saves);
     }
 
     pub fn zab_state(&self) -> ZabState {
@@ -405,11 +406,11 @@ impl QuorumPeer {
         };
         PeerStatus {
             state: format!("{state} - {:?}", self.zab_state()).to_lowercase(),
-            epoch: peer.current_epoch,
+            epoch: peer.history.current_epoch(),
             leader,
-            members: peer.members.clone(),
-            is_observer: peer.is_observer(),
-            refilling: peer.loss.is_some(),
+            members: peer.members.current().clone(),
+            is_observer: peer.members.is_observer(),
+            refilling: peer.history.has_loss(),
             trouble: self.trouble(),
             leading: match &self.role {
                 ActiveRole::Leading(leader) if leader.is_established() => Some(leader.status(peer)),
@@ -444,15 +445,15 @@ fn source_for(
     ElectionResult { leader, is_refill }: ElectionResult,
     carryover: RoleCarryover,
     attempt: u32,
-) -> (ServerId, Vec<Address>) {
-    let followers: Vec<_> = peer.other_voters().into_iter().filter(|&id| id != leader).collect();
+) -> SyncSource {
+    let followers: Vec<_> = peer.members.other_voters().into_iter().filter(|&id| id != leader).collect();
     let master_port = peer.settings.observer_master_port.filter(|_| {
-        peer.is_observer() && !is_refill && !carryover.is_ahead_of_leader && !followers.is_empty()
+        peer.members.is_observer() && !is_refill && !carryover.is_ahead_of_leader && !followers.is_empty()
     });
     let turn = (peer.id().0 as usize).wrapping_add(attempt as usize);
     let source = if master_port.is_some() { followers[turn % followers.len()] } else { leader };
-    let addresses = peer.member(source).into_iter().flat_map(|member| &member.addresses);
+    let addresses = peer.members.member(source).into_iter().flat_map(|member| &member.addresses);
     let address =
         |quorum: &Address| Address { host: quorum.host.clone(), port: master_port.unwrap_or(quorum.port) };
-    (source, addresses.map(|addresses| address(&addresses.quorum)).collect())
+    SyncSource { id: source, addresses: addresses.map(|addresses| address(&addresses.quorum)).collect() }
 }

@@ -35,26 +35,26 @@ impl LogCopy {
         }
         self.ask_at = peer.now + ASK_GAP;
         // With no txn, nothing shows that the other's history is ours.
-        let is_sound = peer.loss.is_none() && !peer.is_new && peer.log.last() > Zxid::ZERO;
-        let may_copy = is_sound && peer.may_vote() && self.bytes < LAG_BYTES_MAX;
+        let is_sound = !peer.history.has_loss() && !peer.history.is_new() && peer.history.last() > Zxid::ZERO;
+        let may_copy = is_sound && peer.members.may_vote() && self.bytes < LAG_BYTES_MAX;
         // They take turns, as the damage may be in the very txns that we need.
         let ahead = Vec::from_iter(election.eligibility.abstainers_ahead(peer).filter(|_| may_copy));
         let source = ahead.iter().find(|&&(id, _)| Some(id) > self.asked).or(ahead.first());
         self.asked = source.map(|&(id, _)| id);
         if let Some(&(to, through)) = source {
-            election.links.send(peer, to, &ElectionMessage::Fetch { after: peer.log.last(), through });
+            election.links.send(peer, to, &ElectionMessage::Fetch { after: peer.history.last(), through });
         }
     }
 
     pub fn on_txns(&mut self, peer: &mut PeerState, from: ServerId, after: Zxid, txns: &[&[u8]]) {
-        if self.asked != Some(from) || after != peer.log.last() || peer.loss.is_some() {
+        if self.asked != Some(from) || after != peer.history.last() || peer.history.has_loss() {
             return;
         }
         tracing::warn!("copying {} txns after {after} from the log of server {from}", txns.len());
         for &txn in txns {
-            let Some(zxid) = zxid_if_follows(txn, peer.log.last()) else { return };
-            if zxid.epoch() > peer.accepted_epoch {
-                peer.accept_epoch(zxid.epoch());
+            let Some(zxid) = zxid_if_follows(txn, peer.history.last()) else { return };
+            if zxid.epoch() > peer.history.accepted_epoch() {
+                peer.history.accept_epoch(zxid.epoch());
             }
             peer.append(zxid, Bytes::copy_from_slice(txn));
             (self.bytes, self.ask_at) = (self.bytes + txn.len() as u64, peer.now);

@@ -13,7 +13,7 @@ use crate::election::Election;
 use crate::links::LinkId;
 use crate::peer_state::PeerState;
 use crate::peer_state::recent_log::LAG_BYTES_MAX;
-use crate::storage_commands::{Command, Hole, LogRead};
+use crate::storage_commands::{Hole, LogRead};
 
 const FIRST_ASK_GAP: Millis = Millis(100);
 const LONGEST_ASK_GAP: Millis = Millis(5000);
@@ -46,7 +46,7 @@ impl Patch {
 
     /// Returns whether storage has been told to fill the hole, and to load the files again.
     pub fn poll(&mut self, peer: &mut PeerState, election: &mut Election) -> bool {
-        let found = peer.loss.as_ref().and_then(|loss| loss.hole);
+        let found = peer.history.loss().and_then(|loss| loss.hole);
         if found != self.hole {
             *self = Self { hole: found, ask_gap: FIRST_ASK_GAP, ..Self::default() };
         }
@@ -59,9 +59,7 @@ impl Patch {
                 self.txns.len()
             );
             self.is_finished = true;
-            peer.mark_unknown_loss();
-            peer.store(Command::Patch { after: hole.after, txns: std::mem::take(&mut self.txns) });
-            peer.store(Command::Reload);
+            peer.history.patch(hole.after, std::mem::take(&mut self.txns));
             return true;
         }
         if peer.now >= self.ask_at {
@@ -115,10 +113,10 @@ pub(crate) struct PatchSource {
 impl PatchSource {
     pub fn on_fetch(&mut self, peer: &mut PeerState, link: LinkId, after: Zxid, through: Zxid) {
         let has_room = peer.links.open_mut(link).has_room();
-        if has_room && peer.member_state().last > Zxid::ZERO && self.reading_for.insert(link) {
+        if has_room && peer.history.member_state().last > Zxid::ZERO && self.reading_for.insert(link) {
             let bytes_max =
                 if after.epoch() == through.epoch() { ANSWER_BYTES as u64 } else { LAG_BYTES_MAX };
-            peer.storage.push(Command::ReadLog(LogRead { token: link.0, after, through, bytes_max }));
+            peer.history.read_log(LogRead { token: link.0, after, through, bytes_max });
         }
     }
 

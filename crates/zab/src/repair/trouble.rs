@@ -13,8 +13,8 @@ fn of_dispute() -> String {
 }
 
 pub(crate) fn of_absence(peer: &PeerState, eligibility: &Eligibility) -> Option<String> {
-    let ours = peer.member_state();
-    if let Some(conflict) = &peer.conflict {
+    let ours = peer.history.member_state();
+    if let Some(conflict) = peer.history.conflict() {
         return Some(format!(
             "{conflict}. This member keeps its files, of {} up to zxid {}, and stays out. To give up those writes, \
              {GIVE_WAY}. To keep them, do that on the other members instead",
@@ -31,14 +31,14 @@ pub(crate) fn of_absence(peer: &PeerState, eligibility: &Eligibility) -> Option<
     let unheard =
         Vec::from_iter(eligibility.unheard(peer).iter().map(|id| format!("server {id}"))).join(" and ");
     let start = if unheard.is_empty() { String::new() } else { format!(" Start {unheard}.") };
-    match &peer.loss {
+    match peer.history.loss() {
         Some(loss) => Some(format!(
             "this member may lack acknowledged writes: {}. It waits for a quorum of sound members, or for their logs, to \
              refill it.{start} If a disk is only missing, put it back and restart. As a last resort, stop this member and \
              run `ringkeeper repair overrule --config <zoo.cfg>`, which may lose acknowledged writes",
             loss.cause
         )),
-        None if peer.is_disputed => Some(of_dispute()),
+        None if peer.history.is_disputed() => Some(of_dispute()),
         None => eligibility.awaits_restored_quorum(peer).then(|| {
             format!(
                 "this member holds {}, and waits for a quorum that was restored from the same backup.{start} To join an \

@@ -1,0 +1,65 @@
+//! On a learner: sending this server's requests to the leader. In any role: answering their syncs.
+
+use proto::quorum::Forwarded;
+use proto::{OpCode, SessionId};
+use state::messages::{CloseReason, Item};
+use zab::{Forwarding, UpstreamMessage};
+
+use super::ReplicaState;
+use crate::clients::{RequestKind, ResumeOutcome, SessionPhase, Synced};
+
+/// The body of a sync of `/`.
+const SYNC_BODY: &[u8] = b"\0\0\0\x01/";
+
+impl Forwarding for ReplicaState {
+    fn forward(&mut self, send: &mut dyn FnMut(UpstreamMessage<'_>)) {
+        while let Some(request) = self.clients.next_unsent() {
+            let session = request.session;
+            let forwarded =
+                |opcode: OpCode, body| Forwarded { session, cxid: request.cxid, opcode: opcode as i32, body };
+            match &request.kind {
+                RequestKind::Write { opcode, body, identities, .. } => {
+                    send(UpstreamMessage::Request(forwarded(*opcode, body), identities.as_slice()))
+                }
+                RequestKind::Open { timeout_ms, .. } => {
+                    let open = Forwarded {
+                        body: &timeout_ms.to_be_bytes(),
+                        ..forwarded(OpCode::CreateSession, &[])
+                    };
+                    send(UpstreamMessage::Request(open, &[]));
+                }
+                kind => {
+                    if let RequestKind::Resume { timeout_ms } = kind
+                        && !self.local_sessions.contains(session)
+                    {
+                        send(UpstreamMessage::Revalidate { session, timeout_ms: *timeout_ms });
+                    }
+                    // After a resume, the sync lets all that the old connection sent come out first.
+                    send(UpstreamMessage::Request(forwarded(OpCode::Sync, SYNC_BODY), &[]));
+                }
+            }
+            self.clients.mark_sent(request);
+        }
+    }
+
+    fn on_synced(&mut self) {
+        match self.clients.take_synced() {
+            Synced::Request(request) => {
+                if let Some(view) = self.stream.committed().filter(|_| request.follows_read).cloned() {
+                    self.stream.announce(Item::View(view));
+                }
+                self.answer_sync(&request).into_iter().flatten().for_each(|item| self.stream.announce(item));
+            }
+            Synced::OutOfOrder(session) => self.close_now(session, CloseReason::NotServing),
+            Synced::NobodyWaits => {}
+        }
+    }
+
+    fn on_session_invalid(&mut self, session: SessionId) {
+        if let Some(SessionPhase::Resuming(outcome)) =
+            self.clients.get_mut(session).map(|client| &mut client.phase)
+        {
+            *outcome = ResumeOutcome::Expired;
+        }
+    }
+}
