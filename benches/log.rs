@@ -10,9 +10,7 @@ use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::{Acl, Identity, Perms, Zxid};
 use ringkeeper::disk::RealDisk;
 use state::tree::{Tree, TreeOptions, TreeView};
-use storage::{
-    Compression, Files, Settings, SnapshotFormat, Store, load_snapshot, write_snapshot, {self},
-};
+use storage::{Compression, Files, Settings, SnapshotFormat, Store, load_snapshot, write_snapshot};
 use tempfile::TempDir;
 use zab::storage_commands::Command;
 
@@ -45,7 +43,7 @@ fn encoded(zxid: i64) -> Bytes {
     bytes.into()
 }
 
-fn large_root() -> TreeView {
+fn large_view() -> TreeView {
     let mut tree = Tree::new(TreeOptions::default());
     (1..=ZNODES).for_each(|zxid| tree.apply(&create(zxid), &mut ()));
     tree.freeze()
@@ -112,16 +110,16 @@ fn replay(bencher: Bencher) {
 
 #[divan::bench(sample_count = 5)]
 fn encode_snapshot(bencher: Bencher) {
-    let root = large_root();
+    let view = large_view();
     bencher
         .counter(ItemsCount::new(ZNODES as u64))
-        .bench_local(|| write_snapshot(root.clone(), FORMAT, std::io::sink()).unwrap());
+        .bench_local(|| write_snapshot(view.clone(), FORMAT, std::io::sink()).unwrap());
 }
 
 #[divan::bench(sample_count = 5)]
 fn decode_snapshot(bencher: Bencher) {
     let mut file = Vec::new();
-    write_snapshot(large_root(), FORMAT, &mut file).unwrap();
+    write_snapshot(large_view(), FORMAT, &mut file).unwrap();
     bencher.counter(ItemsCount::new(ZNODES as u64)).bench_local(|| {
         load_snapshot(Path::new("snapshot"), &file, Zxid(ZNODES), TreeOptions::default()).unwrap()
     });

@@ -13,7 +13,7 @@ static ALLOCATOR: Allocator = Allocator;
 const SIZES: [usize; 2] = [10_000, 1_000_000];
 const FOLDER_SIZE: usize = 1000;
 const DATA: Option<&[u8]> = Some(&[7; 100]);
-/// Writes between two roots on a busy server.
+/// Writes between two views on a busy server.
 const BATCH: usize = 64;
 
 fn main() {
@@ -30,20 +30,20 @@ fn path_of(number: usize) -> String {
 
 struct Fixture {
     tree: Tree,
-    /// Held as a shard holds it, so that a write has to copy what this root shares.
-    root: TreeView,
+    /// Held as a shard holds it, so that a write has to copy what this view shares.
+    view: TreeView,
 }
 
 impl Fixture {
     fn with_nodes(size: usize) -> Self {
         fastrand::seed(1);
         let mut tree = Tree::new(TreeOptions::default());
-        let mut fixture = Self { root: tree.freeze(), tree };
-        let built_in = fixture.root.node_count();
+        let mut fixture = Self { view: tree.freeze(), tree };
+        let built_in = fixture.view.node_count();
         (0..size / FOLDER_SIZE).for_each(|folder| fixture.create(&format!("/folder-{folder}")));
         (0..size).for_each(|number| fixture.create(&path_of(number)));
-        fixture.publish();
-        assert_eq!(fixture.root.node_count(), built_in + size / FOLDER_SIZE + size);
+        fixture.freeze();
+        assert_eq!(fixture.view.node_count(), built_in + size / FOLDER_SIZE + size);
         fixture
     }
 
@@ -61,12 +61,12 @@ impl Fixture {
         self.apply(Change::SetData { path: path.into(), data: DATA, version: 1 });
     }
 
-    fn publish(&mut self) {
-        self.root = self.tree.freeze();
+    fn freeze(&mut self) {
+        self.view = self.tree.freeze();
     }
 }
 
-/// Publishing is part of each figure, since it is what makes the next write copy.
+/// Freezing is part of each figure, since it is what makes the next write copy.
 fn bench_batches(
     bencher: Bencher<'_, '_>,
     size: usize,
@@ -78,7 +78,7 @@ fn bench_batches(
     let paths = || (0..batch).map(|_| path()).collect::<Vec<_>>();
     bencher.counter(ItemsCount::new(batch)).with_inputs(paths).bench_local_refs(|paths| {
         paths.iter().for_each(|path| write(&mut fixture, path));
-        fixture.publish();
+        fixture.freeze();
     });
 }
 
@@ -86,13 +86,13 @@ fn bench_batches(
 fn lookup(bencher: Bencher<'_, '_>, size: usize) {
     let fixture = Fixture::with_nodes(size);
     bencher.with_inputs(|| random_path(size)).bench_local_refs(|path| {
-        let node = fixture.root.get(path).unwrap();
+        let node = fixture.view.get(path).unwrap();
         black_box((node.data().and_then(<[u8]>::last).copied(), node.stat()));
     });
 }
 
 #[divan::bench(args = SIZES, sample_size = 1000)]
-fn set_data_and_publish_each(bencher: Bencher<'_, '_>, size: usize) {
+fn set_data_and_freeze_each(bencher: Bencher<'_, '_>, size: usize) {
     bench_batches(bencher, size, 1, || random_path(size), Fixture::set_data);
 }
 
@@ -109,7 +109,7 @@ fn create_in_batches(bencher: Bencher<'_, '_>, size: usize) {
 }
 
 #[divan::bench(args = SIZES)]
-fn publish_unchanged(bencher: Bencher<'_, '_>, size: usize) {
+fn freeze_unchanged(bencher: Bencher<'_, '_>, size: usize) {
     let mut fixture = Fixture::with_nodes(size);
-    bencher.bench_local(|| fixture.publish());
+    bencher.bench_local(|| fixture.freeze());
 }

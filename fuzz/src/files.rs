@@ -1,4 +1,4 @@
-//! The log and snapshots. A fuzzer seldom guesses a checksum, so each input is also read as what
+//! The log and snapshots. A fuzzer seldom finds a checksum, so each input is also read as what
 //! a checksum would cover.
 
 use std::path::Path;
@@ -9,12 +9,12 @@ use state::tree::serialize::{TreeDecoder, TreeEncoder};
 use state::tree::{Tree, TreeOptions};
 use storage::{Compression, LogReader, SnapshotFormat, load_snapshot, write_snapshot};
 
-use crate::{Target, encoded, messages};
+use crate::{FuzzTarget, encoded, messages};
 
 /// An input is a file, or txns behind their lengths.
-pub const LOG: Target = Target { name: "log", seeds: logs, understands: log };
-/// An input is a file, or the image inside one.
-pub const SNAPSHOT: Target = Target { name: "snapshot", seeds: snapshots, understands: snapshot };
+pub const LOG: FuzzTarget = FuzzTarget { name: "log", seeds: logs, accepts: log };
+/// An input is a file, or the serialized tree inside one.
+pub const SNAPSHOT: FuzzTarget = FuzzTarget { name: "snapshot", seeds: snapshots, accepts: snapshot };
 
 const OPTIONS: TreeOptions = TreeOptions { extended_types: true, emulate_353_ttl: false };
 const PLAIN: NewKind = NewKind::Plain { ephemeral: false, with_stat: false };
@@ -91,9 +91,9 @@ fn saved(tree: &mut Tree, compression: Compression) -> Vec<u8> {
 
 fn snapshots() -> Vec<Vec<u8>> {
     let mut tree = replay(txns().iter().take(8).map(Vec::as_slice)).expect("the seeds are sound");
-    let image = encoded(|out| assert!(TreeEncoder::new(tree.freeze()).fill(out, 1 << 20)));
+    let serialized = encoded(|out| assert!(TreeEncoder::new(tree.freeze()).fill(out, 1 << 20)));
     let files = [Compression::None, Compression::Gzip, Compression::Snappy].map(|it| saved(&mut tree, it));
-    files.into_iter().chain([image]).collect()
+    files.into_iter().chain([serialized]).collect()
 }
 
 fn load(file: &[u8]) -> Option<Tree> {
@@ -102,9 +102,9 @@ fn load(file: &[u8]) -> Option<Tree> {
 }
 
 fn snapshot(input: &[u8]) -> bool {
-    let mut image = TreeDecoder::new(OPTIONS, i32::MAX as usize);
-    let is_image = image.feed(input).is_ok() && image.is_done();
-    load(input).or_else(|| is_image.then(|| image.finish(Zxid(1)))).is_some_and(survives_a_snapshot)
+    let mut serialized = TreeDecoder::new(OPTIONS, i32::MAX as usize);
+    let is_serialized = serialized.feed(input).is_ok() && serialized.is_done();
+    load(input).or_else(|| is_serialized.then(|| serialized.finish(Zxid(1)))).is_some_and(survives_a_snapshot)
 }
 
 /// A server that has accepted this tree must be able to start from its own snapshot of it.

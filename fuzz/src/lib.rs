@@ -14,15 +14,15 @@ pub use files::{LOG, SNAPSHOT};
 pub use logins::{JAAS, SASL};
 pub use messages::{CLIENT_FRAMES, PEER_PACKETS};
 
-pub struct Target {
+pub struct FuzzTarget {
     name: &'static str,
     /// Sound inputs to start from.
     seeds: fn() -> Vec<Vec<u8>>,
-    /// Says whether the input was understood. Only a panic, a hang or a flood of memory is a finding.
-    understands: fn(&[u8]) -> bool,
+    /// Returns whether the input was accepted. Only a panic, a hang or a flood of memory is a finding.
+    accepts: fn(&[u8]) -> bool,
 }
 
-impl Target {
+impl FuzzTarget {
     /// Puts the seeds where cargo-fuzz keeps the corpus.
     pub fn write_seeds(&self) {
         let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(self.name);
@@ -33,7 +33,7 @@ impl Target {
     }
 
     pub fn check(&self, input: &[u8]) {
-        (self.understands)(input);
+        (self.accepts)(input);
     }
 }
 

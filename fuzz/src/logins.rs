@@ -1,8 +1,6 @@
 //! SASL tokens and JAAS files. Kerberos tickets are read by the system's library, not by us.
 
-use std::io::{
-    Read, Write, {self},
-};
+use std::io::{self, Read, Write};
 
 use proto::Put;
 use ringkeeper::security::sasl::{
@@ -10,12 +8,12 @@ use ringkeeper::security::sasl::{
     SaslStep,
 };
 
-use crate::Target;
+use crate::FuzzTarget;
 
 /// An input is a DIGEST-MD5 response or challenge, or all that a calling server sends.
-pub const SASL: Target = Target { name: "sasl", seeds: tokens, understands: token };
+pub const SASL: FuzzTarget = FuzzTarget { name: "sasl", seeds: tokens, accepts: token };
 /// An input is a JAAS file, or `auth_to_local` rules.
-pub const JAAS: Target = Target { name: "jaas", seeds: files, understands: file };
+pub const JAAS: FuzzTarget = FuzzTarget { name: "jaas", seeds: files, accepts: file };
 
 const USERS: &str = r#"Server { x.DigestLoginModule required user_ann="${key}\101\"" // a
     username=ann password="other"; /* b */ PlainLoginModule optional; };"#;
@@ -55,15 +53,15 @@ fn tokens() -> Vec<Vec<u8>> {
     vec![challenge, response, call]
 }
 
-struct Caller<'a>(&'a [u8]);
+struct ScriptedCaller<'a>(&'a [u8]);
 
-impl Read for Caller<'_> {
+impl Read for ScriptedCaller<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer)
     }
 }
 
-impl Write for Caller<'_> {
+impl Write for ScriptedCaller<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         Ok(bytes.len())
     }
@@ -85,8 +83,9 @@ fn token(input: &[u8]) -> bool {
         Err(_) => input.to_vec(),
     };
     let refusal = acceptor.step(exchange, &response).err().expect("no input knows the password");
-    let call =
-        QuorumAuth::new(acceptor, true, None).accept(&mut Caller(input)).expect_err("nor does a caller");
+    let call = QuorumAuth::new(acceptor, true, None)
+        .accept(&mut ScriptedCaller(input))
+        .expect_err("nor does a caller");
     matches!(refusal, SaslError::WrongPassword(_))
         | (call.downcast_ref() == Some(&SaslError::WrongNonce))
         | respond(&initiator, input).is_some()

@@ -4,7 +4,7 @@ use proto::connect::ConnectRequest;
 use proto::election::{ElectionMessage, InitialMessage, Notification, ServerState, Vote};
 use proto::membership::Membership;
 use proto::quorum::{
-    EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, MemberState, Packet, {self},
+    self, EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, MemberState, Packet,
 };
 use proto::read::{Auth, Read, SetWatches};
 use proto::write::{Create, Write};
@@ -12,14 +12,14 @@ use proto::{Acl, Epoch, HistoryId, Identity, OpCode, Perms, Put, Reader, ServerI
 use state::acl::{AclPolicy, Identities};
 use state::session::PasswordMessage;
 
-use crate::{Target, encoded, files};
+use crate::{FuzzTarget, encoded, files};
 
 /// An input is a handshake, or an opcode and its body.
-pub const CLIENT_FRAMES: Target =
-    Target { name: "client_frames", seeds: client_frames, understands: client_frame };
+pub const CLIENT_FRAMES: FuzzTarget =
+    FuzzTarget { name: "client_frames", seeds: client_frames, accepts: client_frame };
 /// An input is one message of the election port or of the quorum port.
-pub const PEER_PACKETS: Target =
-    Target { name: "peer_packets", seeds: peer_packets, understands: peer_packet };
+pub const PEER_PACKETS: FuzzTarget =
+    FuzzTarget { name: "peer_packets", seeds: peer_packets, accepts: peer_packet };
 
 const MEMBERS: &str = "server.1=a:1:2:participant;0.0.0.0:3\nserver.2=[::1]:4:5|b:6:7\nserver.3=c:8:9:observer\n\
                        group.1=1:2\nweight.1=2\nversion=100000000";

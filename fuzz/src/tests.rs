@@ -24,18 +24,18 @@ fn damage(input: &mut Vec<u8>, rng: &mut Rng) {
 }
 
 #[test]
-fn seeds_are_understood_and_damage_to_them_causes_no_panic() {
+fn seeds_are_accepted_and_damage_to_them_causes_no_panic() {
     let rounds = std::env::var("FUZZ_ROUNDS").map_or(ROUNDS, |text| text.parse().unwrap());
-    for Target { name, seeds, understands } in [CLIENT_FRAMES, PEER_PACKETS, LOG, SNAPSHOT, SASL, JAAS] {
+    for FuzzTarget { name, seeds, accepts } in [CLIENT_FRAMES, PEER_PACKETS, LOG, SNAPSHOT, SASL, JAAS] {
         let (seeds, mut refused) = (seeds(), 0);
-        seeds.iter().for_each(|seed| assert!(understands(seed), "{name}: {}", seed.escape_ascii()));
+        seeds.iter().for_each(|seed| assert!(accepts(seed), "{name}: {}", seed.escape_ascii()));
         for round in 0..rounds {
             let rng = &mut Rng::with_seed(round);
             let mut input = seeds[rng.usize(..seeds.len())].clone();
             (0..rng.u8(1..5)).for_each(|_| damage(&mut input, rng));
-            let outcome = panic::catch_unwind(|| understands(&input));
+            let outcome = panic::catch_unwind(|| accepts(&input));
             refused += u64::from(!outcome.unwrap_or_else(|_| panic!("{name}: {}", input.escape_ascii())));
         }
-        assert!(refused > 0, "{name} understands anything");
+        assert!(refused > 0, "{name} accepts anything");
     }
 }

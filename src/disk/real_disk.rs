@@ -1,11 +1,7 @@
 //! The machine's own file system.
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    IoSlice, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -103,7 +99,7 @@ impl Disk for RealDisk {
         Ok(Arc::new(RealFile { file, block_size }))
     }
 
-    fn settle(&self, path: &Path, len: Option<u64>) -> io::Result<()> {
+    fn truncate_and_sync(&self, path: &Path, len: Option<u64>) -> io::Result<()> {
         let file = File::options().read(true).write(len.is_some()).open(path)?;
         if let Some(len) = len {
             file.set_len(len)?;

@@ -1,8 +1,6 @@
 //! The threads that run a store's jobs, one for each lane, and the log writes that a ring cannot do.
 
-use std::panic::{
-    AssertUnwindSafe, {self},
-};
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::{io, thread};
 

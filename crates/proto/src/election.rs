@@ -16,7 +16,7 @@ const GREETING_ADDRESS_MAX: usize = 2048;
 const FETCH: i32 = 1001;
 const TXNS: i32 = 1002;
 
-/// What the dialler of an election port says first.
+/// The first message from the server that connects to an election port.
 #[derive(Clone, Debug, PartialEq)]
 pub struct InitialMessage<'a> {
     pub id: ServerId,
@@ -55,8 +55,7 @@ fn take_frame<'a>(input: &mut Reader<'a>, limit: usize) -> Result<&'a [u8], Deco
 }
 
 super::codes::wire_enum! {
-    /// What a server says it is doing. ZooKeeper skips the last, which a ringkeeper says while it still
-    /// follows a leader that has fallen silent.
+    /// A server's state in a notification. Only a ringkeeper sends `Suspecting`, while it still follows a leader
     ServerState {
         Looking = 0,
         Following = 1,
@@ -117,7 +116,7 @@ impl Notification {
     }
 }
 
-/// All that follows the greeting.
+/// Every message after the [`InitialMessage`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum ElectionMessage<'a> {
     Notification(Notification),
@@ -126,7 +125,7 @@ pub enum ElectionMessage<'a> {
         after: Zxid,
         through: Zxid,
     },
-    /// The first of those.
+    /// The answer to `Fetch`: as many of its first txns as fit.
     Txns {
         after: Zxid,
         txns: Vec<&'a [u8]>,

@@ -15,12 +15,12 @@ pub struct HistoryId {
     restored_digest: u64,
     /// Chosen at random by the server that wrote the first txn, or 0.
     pub nonce: u64,
-    /// Where a standalone server went on from a member's files, until it is a member again. Otherwise 0.
+    /// The zxid at which a standalone server began to write on a member's files. 0 once it is a member again.
     pub forked_at: Zxid,
 }
 
 impl HistoryId {
-    /// A restore skips so many epochs, to cover the elections since its source was copied.
+    /// A restore skips this many epochs, to cover the elections since its source was copied.
     pub const RESTORE_EPOCHS: u32 = 1000;
 
     pub fn restored(epoch: Epoch, digest: u64) -> Self {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A leader's term of office.
+/// The period of one leader. Each new leader takes a higher epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Epoch(pub u32);
 
@@ -21,7 +21,7 @@ impl Zxid {
         Self(i64::from(epoch.0) << 32 | i64::from(counter))
     }
 
-    /// Of an epoch's first txn. `initial_counter` is 0, except to test the counter's running out.
+    /// The zxid of an epoch's first txn. `initial_counter` is 0, except in tests of counter rollover.
     pub fn first_of(epoch: Epoch, initial_counter: u32) -> Self {
         Self::new(epoch, initial_counter.saturating_add(1))
     }

@@ -9,7 +9,7 @@ use super::{DecodeError, Epoch, HistoryId, Identity, Put, Reader, ServerId, Sess
 /// says that the sender takes all of [`Kind`], and measured heartbeats.
 pub const RINGKEEPER_MARK: &[u8] = b"ringkeeper\x01";
 const LEARNER_PROTOCOL: i32 = 0x10000;
-/// Follows the tree's image after a SNAP.
+/// Follows the serialized tree after a SNAP.
 pub const SNAP_SIGNATURE: &str = "BenWasHere";
 
 super::codes::wire_enum! {

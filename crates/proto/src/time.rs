@@ -1,4 +1,4 @@
-//! Time, as the crates without a clock are told it. Sums and differences saturate.
+//! Time, for the crates that read no clock. Sums and differences saturate.
 
 use std::ops::{Add, Sub};
 

@@ -7,31 +7,29 @@ mod map;
 
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
-use loom::thread::{
-    JoinHandle, {self},
-};
+use loom::thread::{self, JoinHandle};
 use map::Map;
 
 /// loom sees each read of it, and its end as a write. It also reports one that leaks.
-struct Head {
+struct CheckedHead {
     value: UnsafeCell<u32>,
     _tracked: loom::alloc::Track<()>,
 }
 
 // SAFETY: the value is written only through `&mut self`.
-unsafe impl Sync for Head {}
+unsafe impl Sync for CheckedHead {}
 
-impl Drop for Head {
+impl Drop for CheckedHead {
     fn drop(&mut self) {
         self.value.with_mut(|_| ());
     }
 }
 
-fn head(value: u32) -> Head {
-    Head { value: UnsafeCell::new(value), _tracked: loom::alloc::Track::new(()) }
+fn head(value: u32) -> CheckedHead {
+    CheckedHead { value: UnsafeCell::new(value), _tracked: loom::alloc::Track::new(()) }
 }
 
-fn read_elsewhere(copy: Map<Head>, expected: &'static [u32]) -> JoinHandle<()> {
+fn read_elsewhere(copy: Map<CheckedHead>, expected: &'static [u32]) -> JoinHandle<()> {
     thread::spawn(move || {
         // SAFETY: the pointer is to a live value, and loom checks that nothing races with the read.
         let values = copy.iter_from(0).map(|(_, entry)| entry.head().value.with(|value| unsafe { *value }));

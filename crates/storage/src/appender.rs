@@ -8,7 +8,7 @@ use std::{io, mem};
 use proto::Zxid;
 
 use super::disk::{AlignedBuffer, DiskFile};
-use super::error::{Doing, Result};
+use super::error::{IoContext, Result};
 use super::log_format::{
     END_OF_RECORD, FILE_HEADER, MAX_WRITE, PREFIX_LEN, file_header, record_len, record_prefix,
 };
@@ -164,7 +164,7 @@ impl Appender {
 
     /// Gives the last record that the write completed.
     pub(super) fn on_written(&mut self, write: LogWrite, result: io::Result<usize>) -> Result<Option<Zxid>> {
-        let written = result.doing("write to", &self.log.path)?;
+        let written = result.io_context("write to", &self.log.path)?;
         assert_eq!(written, write.buffer.len(), "the driver repeats a short write");
         self.idle = Some(write.buffer);
         Ok(write.through)

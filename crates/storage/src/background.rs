@@ -1,8 +1,6 @@
 //! Writing snapshots and blank logs, and purging, without getting in the log's way.
 
-use std::io::{
-    BufWriter, Write, {self},
-};
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,19 +11,19 @@ use state::tree::TreeView;
 
 use super::appender::NewLog;
 use super::disk::{Access, AlignedBuffer, Disk, DiskFile};
-use super::error::{Doing, Result};
+use super::error::{IoContext, Result};
 use super::files::{Files, HistoryFile, LOG_DRAFT, SNAPSHOT_DRAFT, SPARE_LOG};
 use super::log_format::FILE_HEADER;
 use super::snapshot::{is_sealed, write_snapshot};
 
 /// The most that one of the log's writes can find queued ahead of it, for each background job.
-const STEP_LEN: usize = 512 << 10;
+const CHUNK_LEN: usize = 512 << 10;
 
 /// Tells a job that is under way to give up.
 #[derive(Clone, Default)]
-pub(super) struct Cancel(Arc<AtomicBool>);
+pub(super) struct CancelFlag(Arc<AtomicBool>);
 
-impl Cancel {
+impl CancelFlag {
     pub(super) fn set(&self) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -37,10 +35,10 @@ impl Cancel {
 
 #[derive(Clone, Copy)]
 pub(super) enum Pace<'a> {
-    /// Somebody is waiting.
-    Urgent,
-    /// Flushes each step, and then leaves the device alone for as long as the step took.
-    Gentle(&'a Cancel),
+    /// A command is waiting for the file.
+    Unthrottled,
+    /// Flushes each chunk, and then leaves the device alone for as long as the chunk took.
+    Throttled(&'a CancelFlag),
 }
 
 struct PacedWriter<'a> {
@@ -52,18 +50,18 @@ struct PacedWriter<'a> {
 
 impl Write for PacedWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let step = &bytes[..bytes.len().min(STEP_LEN)];
+        let chunk = &bytes[..bytes.len().min(CHUNK_LEN)];
         match self.pace {
-            Pace::Urgent => self.file.write_at(step, self.offset, false)?,
-            Pace::Gentle(cancel) if cancel.is_set() => return Err(io::Error::other("cancelled")),
-            Pace::Gentle(_) => {
+            Pace::Unthrottled => self.file.write_at(chunk, self.offset, false)?,
+            Pace::Throttled(cancel) if cancel.is_set() => return Err(io::Error::other("cancelled")),
+            Pace::Throttled(_) => {
                 let start = Instant::now();
-                self.file.write_at(step, self.offset, true)?;
+                self.file.write_at(chunk, self.offset, true)?;
                 self.disk.pause(start.elapsed());
             }
         }
-        self.offset += step.len() as u64;
-        Ok(step.len())
+        self.offset += chunk.len() as u64;
+        Ok(chunk.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -73,45 +71,45 @@ impl Write for PacedWriter<'_> {
 
 impl Files {
     /// Writes and flushes a snapshot under a name that nothing loads.
-    pub(super) fn draft_snapshot(&self, root: TreeView, pace: Pace<'_>) -> Result<()> {
+    pub(super) fn draft_snapshot(&self, view: TreeView, pace: Pace<'_>) -> Result<()> {
         let path = self.snapshot_dir.join(SNAPSHOT_DRAFT);
-        let file = self.disk.create(&path, Access::Cached).doing("create", &path)?;
+        let file = self.disk.create(&path, Access::Cached).io_context("create", &path)?;
         let out = PacedWriter { disk: &*self.disk, file: &*file, offset: 0, pace };
-        write_snapshot(root, self.snapshot_format(), BufWriter::with_capacity(STEP_LEN, out))
-            .doing("write to", &path)
+        write_snapshot(view, self.snapshot_format(), BufWriter::with_capacity(CHUNK_LEN, out))
+            .io_context("write to", &path)
     }
 
-    pub(super) fn publish_snapshot(&self, zxid: Zxid) -> Result<HistoryFile> {
+    pub(super) fn rename_draft_snapshot(&self, zxid: Zxid) -> Result<HistoryFile> {
         let path = self.snapshot_path(zxid);
         self.rename(&self.snapshot_dir.join(SNAPSHOT_DRAFT), &path)?;
         Ok(HistoryFile { zxid, path })
     }
 
-    /// `None` if it was cancelled or did not fit. The log must be durable through the root.
-    pub(super) fn take_snapshot(&self, root: TreeView, cancel: &Cancel) -> Result<Option<HistoryFile>> {
-        let zxid = root.zxid();
-        let drafted = self.draft_snapshot(root, Pace::Gentle(cancel));
+    /// `None` if it was cancelled or did not fit. The log must be durable through the view.
+    pub(super) fn take_snapshot(&self, view: TreeView, cancel: &CancelFlag) -> Result<Option<HistoryFile>> {
+        let zxid = view.zxid();
+        let drafted = self.draft_snapshot(view, Pace::Throttled(cancel));
         let kept = self.keep_draft(drafted, &self.snapshot_dir.join(SNAPSHOT_DRAFT), cancel)?;
-        self.age_set_aside(None)?;
+        self.purge_set_aside(None)?;
         let Some(()) = kept else { return Ok(None) };
-        // A start must be able to rebuild the state that the record calls committed.
+        // Recovery must be able to rebuild the state at the progress record's committed zxid.
         self.update_progress(|progress| progress.advance(progress.durable.max(zxid), zxid))?;
-        self.publish_snapshot(zxid).map(Some)
+        self.rename_draft_snapshot(zxid).map(Some)
     }
 
     /// A log full of zeros: a durable write into it changes no metadata, which makes it much quicker.
-    pub(super) fn fill_spare(&self, cancel: &Cancel) -> Result<Option<Arc<dyn DiskFile>>> {
+    pub(super) fn fill_spare(&self, cancel: &CancelFlag) -> Result<Option<Arc<dyn DiskFile>>> {
         let path = self.log_dir.join(SPARE_LOG);
         let capacity = self.settings.log_capacity();
         // A spare must never take the room that the log in use needs.
-        if self.disk.free_bytes(&self.log_dir).doing("measure", &self.log_dir)? / 2 < capacity {
+        if self.disk.free_bytes(&self.log_dir).io_context("measure", &self.log_dir)? / 2 < capacity {
             tracing::warn!("{:?} has no room for a spare log: writes will be slower", self.log_dir);
             return Ok(None);
         }
-        self.keep_draft(self.write_blank_log(&path, capacity, Pace::Gentle(cancel)), &path, cancel)
+        self.keep_draft(self.write_blank_log(&path, capacity, Pace::Throttled(cancel)), &path, cancel)
     }
 
-    fn keep_draft<T>(&self, drafted: Result<T>, path: &Path, cancel: &Cancel) -> Result<Option<T>> {
+    fn keep_draft<T>(&self, drafted: Result<T>, path: &Path, cancel: &CancelFlag) -> Result<Option<T>> {
         match drafted {
             _ if cancel.is_set() => {}
             Ok(draft) => return Ok(Some(draft)),
@@ -123,17 +121,17 @@ impl Files {
 
     /// A header and zeros, durable.
     fn write_blank_log(&self, path: &Path, len: u64, pace: Pace<'_>) -> Result<Arc<dyn DiskFile>> {
-        let file = self.disk.create(path, Access::Direct).doing("create", path)?;
+        let file = self.disk.create(path, Access::Direct).io_context("create", path)?;
         let len = len.max(1).next_multiple_of(file.block_size() as u64);
         let mut out = PacedWriter { disk: &*self.disk, file: &*file, offset: 0, pace };
-        let mut step = AlignedBuffer::new(STEP_LEN, file.block_size());
-        step.push(FILE_HEADER);
+        let mut chunk = AlignedBuffer::new(CHUNK_LEN, file.block_size());
+        chunk.push(FILE_HEADER);
         while out.offset < len {
-            step.resize((len - out.offset).min(STEP_LEN as u64) as usize);
-            out.write_all(step.bytes()).doing("write to", path)?;
-            step.resize(0);
+            chunk.resize((len - out.offset).min(CHUNK_LEN as u64) as usize);
+            out.write_all(chunk.bytes()).io_context("write to", path)?;
+            chunk.resize(0);
         }
-        out.flush().doing("flush", path)?;
+        out.flush().io_context("flush", path)?;
         Ok(file)
     }
 
@@ -146,7 +144,7 @@ impl Files {
     ) -> Result<NewLog> {
         let zero_filled = spare.is_some();
         let draft = self.log_dir.join(if zero_filled { SPARE_LOG } else { LOG_DRAFT });
-        let file = spare.map_or_else(|| self.write_blank_log(&draft, 0, Pace::Urgent), Ok)?;
+        let file = spare.map_or_else(|| self.write_blank_log(&draft, 0, Pace::Unthrottled), Ok)?;
         let path = self.log_path(first);
         self.rename(&draft, &path)?;
         self.update_progress(|progress| {
@@ -161,7 +159,7 @@ impl Files {
     }
 
     /// Keeps the newest sound snapshots and the logs that they need. Gives the number removed.
-    pub(super) fn purge(&self, cancel: &Cancel) -> Result<usize> {
+    pub(super) fn purge(&self, cancel: &CancelFlag) -> Result<usize> {
         let snapshots = self.snapshots()?;
         let mut sound = Vec::new();
         for snapshot in snapshots.iter().rev() {
@@ -177,7 +175,7 @@ impl Files {
         }
         let Some(&&HistoryFile { zxid: oldest, ref path }) = sound.last() else { return Ok(0) };
         let has_enough = sound.len() >= self.settings.snap_retain_count;
-        let set_aside = self.age_set_aside(has_enough.then_some(self.metadata(path)?.modified))?;
+        let set_aside = self.purge_set_aside(has_enough.then_some(self.metadata(path)?.modified))?;
         let logs = self.logs()?;
         let old_snapshots = &snapshots[..snapshots.partition_point(|snapshot| snapshot.zxid < oldest)];
         let old_logs = &logs[..logs.iter().rposition(|log| log.zxid <= oldest).unwrap_or(0)];

@@ -1,8 +1,6 @@
-//! The containers of a snapshot.
+//! The compression formats of a snapshot.
 
-use std::io::{
-    Read, Write, {self},
-};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
@@ -89,13 +87,13 @@ impl<W: Write> Compressor<W> {
 }
 
 /// A file's uncompressed content, piece by piece.
-pub(super) enum Expander<'a> {
+pub(super) enum Decompressor<'a> {
     None(&'a [u8]),
     Gzip(Box<MultiGzDecoder<&'a [u8]>>, Vec<u8>),
     Snappy(Reader<'a>, Vec<u8>),
 }
 
-impl<'a> Expander<'a> {
+impl<'a> Decompressor<'a> {
     pub(super) fn new(compression: Compression, file: &'a [u8]) -> Self {
         match compression {
             Compression::None => Self::None(file),
@@ -110,12 +108,12 @@ impl<'a> Expander<'a> {
             Self::None(rest) => Ok(Some(std::mem::take(rest)).filter(|piece| !piece.is_empty())),
             Self::Gzip(input, piece) => input.read(piece).map(|len| (len > 0).then(|| &piece[..len])),
             Self::Snappy(input, _) if input.is_empty() => Ok(None),
-            Self::Snappy(input, piece) => expand_snappy_block(input, piece).map(|()| Some(&piece[..])),
+            Self::Snappy(input, piece) => decompress_snappy_block(input, piece).map(|()| Some(&piece[..])),
         }
     }
 }
 
-fn expand_snappy_block(input: &mut Reader<'_>, piece: &mut Vec<u8>) -> io::Result<()> {
+fn decompress_snappy_block(input: &mut Reader<'_>, piece: &mut Vec<u8>) -> io::Result<()> {
     let cut_short = |_| io::Error::from(io::ErrorKind::UnexpectedEof);
     piece.clear();
     if input.rest().starts_with(&SNAPPY_HEADER[..8]) {

@@ -33,8 +33,8 @@ pub trait Disk: Send + Sync {
     fn metadata(&self, path: &Path) -> io::Result<Metadata>;
     /// Makes an empty file, or empties the one that is there.
     fn create(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>>;
-    /// Flushes a file that is not open, first cutting it to `len` if that is given.
-    fn settle(&self, path: &Path, len: Option<u64>) -> io::Result<()>;
+    /// Flushes a file that is not open, first truncating it to `len` if that is given.
+    fn truncate_and_sync(&self, path: &Path, len: Option<u64>) -> io::Result<()>;
     /// Within one directory. Replaces `to` atomically.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;

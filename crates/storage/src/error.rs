@@ -51,7 +51,7 @@ pub enum Damage {
     #[error("there are logs, such as {0:?}, but no snapshot")]
     NoSnapshot(PathBuf),
     #[error("{0:?} holds no history, and nothing shows that this member is new")]
-    Vanished(PathBuf),
+    NoHistory(PathBuf),
     #[error("the history reached zxid {had}, but the snapshots and the logs in {dir:?} end at {found}")]
     Missing { dir: PathBuf, found: Zxid, had: Zxid },
     #[error("the newest log, {0:?}, is missing")]
@@ -63,7 +63,7 @@ pub enum Damage {
     #[error("it began to copy the leader's history, and has not finished")]
     Refilling,
     #[error("it was told to give up its history for the leader's")]
-    Distrusted,
+    RefillRequested,
 }
 
 impl StorageError {
@@ -81,13 +81,13 @@ impl Damage {
 
 pub(super) type Result<T, E = StorageError> = std::result::Result<T, E>;
 
-pub(super) trait Doing<T> {
+pub(super) trait IoContext<T> {
     /// Names the operation that failed, and its file.
-    fn doing(self, action: &'static str, path: &Path) -> Result<T>;
+    fn io_context(self, action: &'static str, path: &Path) -> Result<T>;
 }
 
-impl<T> Doing<T> for io::Result<T> {
-    fn doing(self, action: &'static str, path: &Path) -> Result<T> {
+impl<T> IoContext<T> for io::Result<T> {
+    fn io_context(self, action: &'static str, path: &Path) -> Result<T> {
         self.map_err(|cause| StorageError::Io { action, path: path.into(), cause })
     }
 }

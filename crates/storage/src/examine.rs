@@ -1,4 +1,4 @@
-//! Judges what the files hold against what the server is known to have had. Changes nothing.
+//! Compares what the files hold with what the server is known to have had. Changes no file.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use zab::storage_commands::{Hole, Loss};
 
 use super::error::{Damage, Result, StorageError};
 use super::files::{ACCEPTED_EPOCH, CURRENT_EPOCH, Files, REFILLING, SETTING_ASIDE};
-use super::progress::Progress;
+use super::progress::ProgressRecord;
 use super::{Disk, Settings};
 use crate::replay::LoadedHistory;
 
@@ -16,8 +16,8 @@ pub struct Examined {
     /// All of the history or, after a loss, as much of its beginning as is sound.
     pub history: LoadedHistory,
     pub loss: Option<Loss>,
-    /// Without what ZooKeeper may have made untrue since.
-    pub(super) progress: Option<Progress>,
+    /// Without the fields that are stale if ZooKeeper has used these files since.
+    pub(super) progress: Option<ProgressRecord>,
     /// `None` if the server has never been a member.
     pub(super) epochs: Option<Epochs>,
 }
@@ -43,7 +43,7 @@ impl Files {
         if self.settings.ensemble { Ok(examined) } else { Err(StorageError::Lost(loss.cause.clone())) }
     }
 
-    /// A member must not take a wrong directory for damage, and refill into it.
+    /// A member must not mistake a wrong directory for damage, and refill into that directory.
     fn mistake_in_settings(&self, examined: &Examined) -> Result<Option<StorageError>> {
         if self.has_marker(SETTING_ASIDE)? || self.has_marker(REFILLING)? {
             return Ok(None);
@@ -61,7 +61,7 @@ impl Files {
         })
     }
 
-    fn lacks_newest_log(&self, progress: &Progress) -> Result<bool> {
+    fn lacks_newest_log(&self, progress: &ProgressRecord) -> Result<bool> {
         Ok(self.logs()?.last().is_none_or(|log| log.zxid < progress.newest_log))
     }
 
@@ -71,9 +71,12 @@ impl Files {
         let epochs = self.read_epochs(recorded.as_ref())?;
         // ZooKeeper has followed another leader since, and may have been told to truncate.
         let progress = recorded.map(|progress| match epochs {
-            Some(epochs) if epochs.current > progress.current_epoch => {
-                Progress { durable: progress.committed, newest_log: Zxid::ZERO, is_clean: false, ..progress }
-            }
+            Some(epochs) if epochs.current > progress.current_epoch => ProgressRecord {
+                durable: progress.committed,
+                newest_log: Zxid::ZERO,
+                is_clean: false,
+                ..progress
+            },
             _ => progress,
         });
         let committed = progress.as_ref().map(|progress| progress.committed);
@@ -86,7 +89,7 @@ impl Files {
     fn find_loss(&self, examined: &Examined, damage: Option<Damage>) -> Result<Option<Loss>> {
         let (last, progress) = (examined.history.tree.zxid(), examined.progress.clone().unwrap_or_default());
         if self.has_marker(SETTING_ASIDE)? {
-            return Ok(Some(Loss::of_all(Damage::Distrusted.to_string())));
+            return Ok(Some(Loss::of_all(Damage::RefillRequested.to_string())));
         }
         let is_marked = self.has_marker(REFILLING)?;
         if is_marked
@@ -100,24 +103,24 @@ impl Files {
             );
             return Ok(Some(Loss { had, ..Loss::of_all(cause) }));
         }
-        let damage = damage.map_or_else(|| self.find_shortfall(examined), |damage| Ok(Some(damage)))?;
+        let damage = damage.map_or_else(|| self.find_missing_history(examined), |damage| Ok(Some(damage)))?;
         let Some(damage) = damage.or(is_marked.then_some(Damage::Refilling)) else { return Ok(None) };
 
-        let remains = self.remains_after(last)?;
+        let surviving = self.surviving_records_after(last)?;
         let newest_snapshot = self.snapshots()?.pop().map(|snapshot| snapshot.zxid).unwrap_or_default();
         let newest_log = self.logs()?.pop().map(|log| log.zxid).unwrap_or_default();
-        let had = last.max(remains.last).max(progress.durable).max(newest_snapshot);
+        let had = last.max(surviving.last).max(progress.durable).max(newest_snapshot);
         let is_recorded = progress.is_clean && had.max(newest_log) == progress.durable;
         let is_tree_sound = !matches!(damage, Damage::Digest { .. });
         if is_recorded && last == had && is_tree_sound && !is_marked {
             tracing::warn!("{damage}; no txn is missing");
             return Ok(None);
         }
-        let has_end = last.max(remains.last) == had
-            && !remains.ends_in_damage
+        let has_end = last.max(surviving.last) == had
+            && !surviving.ends_in_damage
             && !self.lacks_newest_log(&progress)?
             && examined.progress.is_some();
-        let hole = match remains.first {
+        let hole = match surviving.first {
             Some((next, ..)) => Hole { after: last, next, holds_next: true },
             None => Hole { after: last, next: had, holds_next: false },
         };
@@ -136,13 +139,13 @@ impl Files {
         let mut last = None;
         for round in self.set_aside_histories()? {
             let newest_snapshot = round.snapshots()?.pop().map(|snapshot| snapshot.zxid).unwrap_or_default();
-            last = last.max(Some(newest_snapshot.max(round.remains_after(newest_snapshot)?.last)));
+            last = last.max(Some(newest_snapshot.max(round.surviving_records_after(newest_snapshot)?.last)));
         }
         Ok(last)
     }
 
-    /// For files that load without complaint.
-    fn find_shortfall(
+    /// For files that load without an error.
+    fn find_missing_history(
         &self,
         Examined { history, progress, epochs, .. }: &Examined,
     ) -> Result<Option<Damage>> {
@@ -166,7 +169,7 @@ impl Files {
             _ if history.is_empty()
                 && (was_member || self.settings.ensemble && !self.settings.db_autocreate) =>
             {
-                Some(Damage::Vanished(self.snapshot_dir.clone()))
+                Some(Damage::NoHistory(self.snapshot_dir.clone()))
             }
             None if was_member && !self.exists(&self.log_dir)? => no_logs(),
             // One snapshot alone may be a backup. Between two, something must have been logged.
@@ -176,15 +179,15 @@ impl Files {
             }
             _ => None,
         })
-        .map(|shortfall| shortfall.or(history.unmatched_digest.map(|zxid| Damage::Digest { zxid })))
+        .map(|missing| missing.or(history.unmatched_digest.map(|zxid| Damage::Digest { zxid })))
     }
 
     pub(super) fn is_told_to_initialize(&self) -> Result<bool> {
         self.exists(&self.initialize_path())
     }
 
-    /// The record stands in for an epoch file that is lost or damaged.
-    fn read_epochs(&self, progress: Option<&Progress>) -> Result<Option<Epochs>> {
+    /// The progress record replaces an epoch file that is lost or damaged.
+    fn read_epochs(&self, progress: Option<&ProgressRecord>) -> Result<Option<Epochs>> {
         let recorded = progress.filter(|progress| progress.accepted_epoch > Epoch(0));
         let read = |name| match self.read_epoch(name) {
             Err(error @ StorageError::BadEpoch(_)) if progress.is_some() || !self.settings.ensemble => {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use proto::{Epoch, Zxid};
 
 use super::disk::{Access, DirLock, Disk, DiskFile, Metadata};
-use super::error::{Doing, Result, StorageError};
+use super::error::{IoContext, Result, StorageError};
 use super::progress::ProgressFile;
 use super::{Settings, SnapshotFormat};
 
@@ -128,7 +128,7 @@ impl Files {
                 dirs.push(dir.as_path());
             }
         }
-        if dirs.len() == 2 && self.disk.is_same_dir(dirs[0], dirs[1]).doing("examine", &self.log_dir)? {
+        if dirs.len() == 2 && self.disk.is_same_dir(dirs[0], dirs[1]).io_context("examine", &self.log_dir)? {
             dirs.pop();
         }
         Ok(dirs)
@@ -172,7 +172,7 @@ impl Files {
         for _ in 0..LOCK_ATTEMPTS {
             match self.disk.lock_dir(dir) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.disk.pause(LOCK_INTERVAL),
-                result => return result.doing("write to the directory", dir),
+                result => return result.io_context("write to the directory", dir),
             }
         }
         Err(StorageError::InUse(dir.into()))
@@ -189,11 +189,11 @@ impl Files {
                 {
                     Ok(())
                 }
-                result => result.doing("flush", parent(dir)),
+                result => result.io_context("flush", parent(dir)),
             };
         }
         self.create_dirs(parent(dir))?;
-        self.disk.create_dir(dir).doing("create the directory", dir)?;
+        self.disk.create_dir(dir).io_context("create the directory", dir)?;
         self.sync_dir(parent(dir))
     }
 
@@ -225,12 +225,12 @@ impl Files {
         pieces: &[&[u8]],
         access: Access,
     ) -> Result<Arc<dyn DiskFile>> {
-        let (file, mut offset) = (self.disk.create(path, access).doing("create", path)?, 0);
+        let (file, mut offset) = (self.disk.create(path, access).io_context("create", path)?, 0);
         for piece in pieces {
-            file.write_at(piece, offset, false).doing("write to", path)?;
+            file.write_at(piece, offset, false).io_context("write to", path)?;
             offset += piece.len() as u64;
         }
-        file.sync().doing("flush", path).map(|()| file)
+        file.sync().io_context("flush", path).map(|()| file)
     }
 
     pub(super) fn has_marker(&self, name: &str) -> Result<bool> {
@@ -240,44 +240,44 @@ impl Files {
     /// A marker is empty, so that a full disk is likely to take it.
     pub(super) fn set_marker(&self, name: &str) -> Result<()> {
         let path = self.snapshot_dir.join(name);
-        self.disk.create(&path, Access::Cached).and_then(|file| file.sync()).doing("create", &path)?;
+        self.disk.create(&path, Access::Cached).and_then(|file| file.sync()).io_context("create", &path)?;
         self.sync_dir(&self.snapshot_dir)
     }
 
     pub(super) fn exists(&self, path: &Path) -> Result<bool> {
-        self.disk.exists(path).doing("look for", path)
+        self.disk.exists(path).io_context("look for", path)
     }
 
     pub(super) fn list(&self, dir: &Path) -> Result<Vec<String>> {
         match self.disk.list(dir) {
             Err(error) if self.may_lack_dirs && error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            result => result.doing("list", dir),
+            result => result.io_context("list", dir),
         }
     }
 
     pub(super) fn metadata(&self, path: &Path) -> Result<Metadata> {
-        self.disk.metadata(path).doing("examine", path)
+        self.disk.metadata(path).io_context("examine", path)
     }
 
     pub(super) fn read_copy(&self, path: &Path) -> Result<Bytes> {
-        self.disk.read_copy(path).doing("read", path)
+        self.disk.read_copy(path).io_context("read", path)
     }
 
     pub fn read(&self, path: &Path) -> Result<Bytes> {
-        self.disk.read(path).doing("read", path)
+        self.disk.read(path).io_context("read", path)
     }
 
-    pub(super) fn settle(&self, path: &Path, len: Option<usize>) -> Result<()> {
-        self.disk.settle(path, len.map(|len| len as u64)).doing("flush", path)
+    pub(super) fn truncate_and_sync(&self, path: &Path, len: Option<usize>) -> Result<()> {
+        self.disk.truncate_and_sync(path, len.map(|len| len as u64)).io_context("flush", path)
     }
 
     pub(super) fn sync_dir(&self, dir: &Path) -> Result<()> {
-        self.disk.sync_dir(dir).doing("flush", dir)
+        self.disk.sync_dir(dir).io_context("flush", dir)
     }
 
     /// Durably.
     pub(super) fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        self.disk.rename(from, to).doing("rename", from)?;
+        self.disk.rename(from, to).io_context("rename", from)?;
         self.sync_dir(parent(to))
     }
 
@@ -285,7 +285,7 @@ impl Files {
     pub(super) fn remove(&self, path: &Path) -> Result<()> {
         match self.disk.remove(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            result => result.doing("remove", path).and_then(|()| self.sync_dir(parent(path))),
+            result => result.io_context("remove", path).and_then(|()| self.sync_dir(parent(path))),
         }
     }
 
@@ -293,7 +293,7 @@ impl Files {
     pub(super) fn remove_all<'a>(&self, files: impl IntoIterator<Item = &'a HistoryFile>) -> Result<()> {
         let mut dir = None;
         for file in files {
-            self.disk.remove(&file.path).doing("remove", &file.path)?;
+            self.disk.remove(&file.path).io_context("remove", &file.path)?;
             dir = Some(parent(&file.path));
         }
         dir.map_or(Ok(()), |dir| self.sync_dir(dir))

@@ -8,11 +8,11 @@ use state::tree::TreeView;
 use zab::storage_commands::{Completion, LogRead, Recovered};
 
 use super::appender::NewLog;
-use super::background::Cancel;
+use super::background::CancelFlag;
 use super::disk::{Access, DiskFile};
 use super::error::Result;
 use super::files::{Files, HistoryFile, PASSWORDS, REFILLING};
-use super::recovery::Position;
+use super::recovery::RecoveredPosition;
 
 /// A store has at most one job out in each lane. Lanes may run in any order, or at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,24 +35,24 @@ impl Lane {
 
 pub struct Job {
     pub(super) files: Arc<Files>,
-    pub(super) work: Work,
+    pub(super) kind: JobKind,
 }
 
 pub struct JobDone {
     pub(super) lane: Lane,
-    pub(super) outcome: Result<Outcome>,
+    pub(super) outcome: Result<JobOutcome>,
 }
 
-/// How far the history reaches at one moment.
+/// What the store writes to the progress record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Reach {
+pub(super) struct ProgressUpdate {
     pub durable: Zxid,
     pub committed: Zxid,
     /// Nothing more will be logged.
     pub is_final: bool,
 }
 
-pub(super) enum Work {
+pub(super) enum JobKind {
     StartLog { first: Zxid, previous: Zxid, spare: Option<Arc<dyn DiskFile>> },
     AcceptEpoch(Epoch),
     EnterEpoch { epoch: Epoch, history: HistoryId, durable: Zxid },
@@ -64,27 +64,27 @@ pub(super) enum Work {
     Patch { after: Zxid, txns: Vec<(Zxid, Bytes)> },
     Reload,
     SavePasswords(Bytes),
-    Snapshot(TreeView, Cancel),
-    Purge(Cancel),
-    FillSpare(Cancel),
-    Record(Reach),
+    Snapshot(TreeView, CancelFlag),
+    Purge(CancelFlag),
+    FillSpare(CancelFlag),
+    Record(ProgressUpdate),
     Read(LogRead),
 }
 
-pub(super) enum Outcome {
+pub(super) enum JobOutcome {
     LogStarted(NewLog),
     Completed(Completion),
     Truncated(Zxid),
     /// This snapshot is now the whole history.
     Replaced(HistoryFile),
-    Reloaded(Box<(Recovered, Position)>),
+    Reloaded(Box<(Recovered, RecoveredPosition)>),
     Snapshot(Option<HistoryFile>),
     Purged(usize),
     Spare(Option<Arc<dyn DiskFile>>),
     Recorded,
 }
 
-impl Work {
+impl JobKind {
     pub(super) fn lane(&self) -> Lane {
         match self {
             Self::Snapshot(..) | Self::Purge(_) => Lane::Background,
@@ -98,51 +98,53 @@ impl Work {
 
 impl Job {
     pub fn lane(&self) -> Lane {
-        self.work.lane()
+        self.kind.lane()
     }
 
     /// Blocks.
     pub fn run(self) -> JobDone {
         let (lane, files) = (self.lane(), self.files);
-        let done = |()| Outcome::Completed(Completion::Done);
-        let outcome = match self.work {
-            Work::StartLog { first, previous, spare } => {
-                files.start_log(first, previous, spare).map(Outcome::LogStarted)
+        let done = |()| JobOutcome::Completed(Completion::Done);
+        let outcome = match self.kind {
+            JobKind::StartLog { first, previous, spare } => {
+                files.start_log(first, previous, spare).map(JobOutcome::LogStarted)
             }
-            Work::AcceptEpoch(epoch) => files.accept_epoch(epoch).map(done),
-            Work::EnterEpoch { epoch, history, durable } => {
+            JobKind::AcceptEpoch(epoch) => files.accept_epoch(epoch).map(done),
+            JobKind::EnterEpoch { epoch, history, durable } => {
                 files.enter_epoch(epoch, history, durable).map(done)
             }
-            Work::Truncate { keep } => files.truncate(keep).map(Outcome::Truncated),
-            Work::InstallSnapshot(root) => files.install_snapshot(root).map(Outcome::Replaced),
-            Work::MarkLoss => files.prepare_dirs().and_then(|()| files.set_marker(REFILLING)).map(done),
-            Work::ReplaceHistory(root) => files.replace_history(root).map(Outcome::Replaced),
-            Work::Refilled => files.end_refill().map(done),
-            Work::Patch { after, txns } => files.patch(after, &txns).map(done),
-            Work::Reload => files.reload().map(|reloaded| Outcome::Reloaded(Box::new(reloaded))),
-            Work::SavePasswords(bytes) => files
+            JobKind::Truncate { keep } => files.truncate(keep).map(JobOutcome::Truncated),
+            JobKind::InstallSnapshot(view) => files.install_snapshot(view).map(JobOutcome::Replaced),
+            JobKind::MarkLoss => files.prepare_dirs().and_then(|()| files.set_marker(REFILLING)).map(done),
+            JobKind::ReplaceHistory(view) => files.replace_history(view).map(JobOutcome::Replaced),
+            JobKind::Refilled => files.end_refill().map(done),
+            JobKind::Patch { after, txns } => files.patch(after, &txns).map(done),
+            JobKind::Reload => files.reload().map(|reloaded| JobOutcome::Reloaded(Box::new(reloaded))),
+            JobKind::SavePasswords(bytes) => files
                 .replace(PASSWORDS, &bytes, Access::Private)
-                .map(|_| Outcome::Completed(Completion::PasswordsSaved)),
-            Work::Snapshot(root, cancel) => files.take_snapshot(root, &cancel).map(Outcome::Snapshot),
-            Work::FillSpare(cancel) => files.fill_spare(&cancel).map(Outcome::Spare),
-            Work::Record(Reach { durable, committed, is_final }) => files
+                .map(|_| JobOutcome::Completed(Completion::PasswordsSaved)),
+            JobKind::Snapshot(view, cancel) => files.take_snapshot(view, &cancel).map(JobOutcome::Snapshot),
+            JobKind::FillSpare(cancel) => files.fill_spare(&cancel).map(JobOutcome::Spare),
+            JobKind::Record(ProgressUpdate { durable, committed, is_final }) => files
                 .update_progress(|progress| {
                     progress.advance(durable.max(progress.durable), committed);
                     progress.is_clean = is_final;
                 })
-                .map(|()| Outcome::Recorded),
+                .map(|()| JobOutcome::Recorded),
             // Nothing depends on a purge.
-            Work::Purge(cancel) => Ok(Outcome::Purged(files.purge(&cancel).unwrap_or_else(|error| {
+            JobKind::Purge(cancel) => Ok(JobOutcome::Purged(files.purge(&cancel).unwrap_or_else(|error| {
                 tracing::error!("old files were not purged: {error}");
                 0
             }))),
-            // A purge may have taken a log away meanwhile. The asker then gets a snapshot, or asks another.
-            Work::Read(read) => {
-                let txns = files.read_run(read.after, read.through, read.bytes_max).unwrap_or_else(|error| {
-                    tracing::warn!("the logs were not read for another member: {error}");
-                    Vec::new()
-                });
-                Ok(Outcome::Completed(Completion::Read(read, txns)))
+            // A purge may have taken a log away meanwhile. The other member then gets a snapshot, or asks a third.
+            JobKind::Read(read) => {
+                let txns = files.read_consecutive(read.after, read.through, read.bytes_max).unwrap_or_else(
+                    |error| {
+                        tracing::warn!("the logs were not read for another member: {error}");
+                        Vec::new()
+                    },
+                );
+                Ok(JobOutcome::Completed(Completion::Read(read, txns)))
             }
         };
         JobDone { lane, outcome }

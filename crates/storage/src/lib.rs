@@ -15,7 +15,6 @@ mod patch;
 mod progress;
 mod recovery;
 mod replay;
-mod rewrite;
 mod set_aside;
 mod settings;
 #[cfg(any(test, feature = "sim-disk"))]
@@ -25,6 +24,7 @@ mod snapshot_policy;
 mod store;
 #[cfg(test)]
 mod tests;
+mod truncate;
 
 pub use appender::LogWrite;
 pub use compression::Compression;

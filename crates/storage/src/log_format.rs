@@ -68,7 +68,7 @@ pub enum LogTail {
     Torn,
 }
 
-/// Yields a log's records as far as they are sound. [`LogReader::tail`] then judges the rest.
+/// Yields a log's records as far as they are sound. [`LogReader::tail`] then classifies the rest.
 #[derive(Clone)]
 pub struct LogReader<'a> {
     path: &'a Path,

@@ -10,7 +10,7 @@ use super::log_format::{END_OF_RECORD, LogReader, file_header, len_without_zeros
 
 /// What the logs hold beyond a point.
 #[derive(Default)]
-pub(super) struct Remains {
+pub(super) struct SurvivingRecords {
     /// The first sound record, with its log and offset.
     pub first: Option<(Zxid, HistoryFile, usize)>,
     /// The last sound record, or the name of a later log that is not blank.
@@ -26,26 +26,31 @@ impl Files {
         Ok(logs.split_off(logs.iter().rposition(|log| log.zxid.0 - 1 <= after.0).unwrap_or(0)))
     }
 
-    pub(super) fn remains_after(&self, after: Zxid) -> Result<Remains> {
-        let mut remains = Remains::default();
+    pub(super) fn surviving_records_after(&self, after: Zxid) -> Result<SurvivingRecords> {
+        let mut surviving = SurvivingRecords::default();
         for log in self.logs_after(after)? {
             let file = self.read(&log.path)?;
             let mut reader = LogReader::past_header(&log.path, &file);
             for record in reader.sound_records().filter(|record| record.zxid > after) {
-                remains.first.get_or_insert_with(|| (record.zxid, log.clone(), record.offset));
-                remains.last = remains.last.max(record.zxid);
+                surviving.first.get_or_insert_with(|| (record.zxid, log.clone(), record.offset));
+                surviving.last = surviving.last.max(record.zxid);
             }
-            remains.ends_in_damage = reader.tail().is_err();
-            if remains.ends_in_damage {
-                remains.last = remains.last.max(log.zxid);
+            surviving.ends_in_damage = reader.tail().is_err();
+            if surviving.ends_in_damage {
+                surviving.last = surviving.last.max(log.zxid);
             }
         }
-        Ok(remains)
+        Ok(surviving)
     }
 
     /// The txns that certainly follow `after` one by one, up to `through` or about `bytes_max`.
     /// The logs may be written meanwhile.
-    pub(super) fn read_run(&self, after: Zxid, through: Zxid, bytes_max: u64) -> Result<Vec<(Zxid, Bytes)>> {
+    pub(super) fn read_consecutive(
+        &self,
+        after: Zxid,
+        through: Zxid,
+        bytes_max: u64,
+    ) -> Result<Vec<(Zxid, Bytes)>> {
         let (mut run, mut last, mut bytes) = (Vec::new(), after, 0);
         for log in self.logs_after(after)?.iter().take_while(|log| log.zxid <= through) {
             let file = self.read_copy(&log.path)?;
@@ -76,7 +81,7 @@ impl Files {
         for (_, txn) in txns {
             pieces.push([&record_prefix(txn)[..], txn, &[END_OF_RECORD]].concat().into());
         }
-        let next = self.remains_after(after)?.first;
+        let next = self.surviving_records_after(after)?.first;
         if let Some((_, log, offset)) = &next {
             let rest = self.read_copy(&log.path)?.slice(offset..);
             pieces.push(rest.slice(..len_without_zeros(&rest)));

@@ -7,7 +7,7 @@ use bytes::BufMut;
 use proto::{DecodeError, Epoch, HistoryId, Put, Reader, Zxid};
 
 use super::disk::{Access, DiskFile, SECTOR};
-use super::error::{Doing, Result};
+use super::error::{IoContext, Result};
 use super::files::{Files, PROGRESS};
 
 const MAGIC: &[u8; 8] = b"RKPROG\0\x01";
@@ -15,7 +15,7 @@ const MAGIC: &[u8; 8] = b"RKPROG\0\x01";
 const PATH_BYTES_MAX: usize = 400;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Progress {
+pub(super) struct ProgressRecord {
     /// The log was on disk through here.
     pub durable: Zxid,
     /// At most `durable`.
@@ -35,13 +35,13 @@ pub(super) struct Progress {
 
 #[derive(Default)]
 pub(super) struct ProgressFile {
-    /// `None` while a member that has lost data has no record. One made then would vouch for the loss.
-    state: Option<Progress>,
+    /// `None` while a member that has lost data has no record. A new record would hide the loss.
+    state: Option<ProgressRecord>,
     /// Overwriting in place changes no metadata, and needs no free space.
     file: Option<Arc<dyn DiskFile>>,
 }
 
-impl Progress {
+impl ProgressRecord {
     fn encode(&self) -> Vec<u8> {
         let mut sector = MAGIC.to_vec();
         [self.durable, self.committed, self.newest_log].iter().for_each(|zxid| sector.put_i64(zxid.0));
@@ -76,7 +76,7 @@ impl Progress {
         })
     }
 
-    /// The start of an epoch stands for a history of unknown length, so it says less than a txn does.
+    /// The start of an epoch stands for a history of unknown length, so only a txn can count as committed.
     pub fn advance(&mut self, durable: Zxid, committed: Zxid) {
         self.durable = durable;
         self.committed =
@@ -84,19 +84,19 @@ impl Progress {
     }
 
     /// Call this before the history above `last` is taken away.
-    pub fn cut_back(&mut self, last: Zxid) {
+    pub fn truncate(&mut self, last: Zxid) {
         self.durable = self.durable.min(last);
         (self.newest_log, self.is_clean) = (Zxid::ZERO, false);
     }
 }
 
 impl Files {
-    pub(super) fn read_progress(&self) -> Result<Option<Progress>> {
+    pub(super) fn read_progress(&self) -> Result<Option<ProgressRecord>> {
         let path = self.snapshot_dir.join(PROGRESS);
         if !self.exists(&path)? {
             return Ok(None);
         }
-        let progress = self.read_copy(&path)?.chunks(SECTOR).find_map(Progress::from_sector);
+        let progress = self.read_copy(&path)?.chunks(SECTOR).find_map(ProgressRecord::from_sector);
         if progress.is_none() {
             tracing::warn!(
                 "both copies in {path:?} are damaged, so a missing end of the log would go unnoticed"
@@ -105,22 +105,22 @@ impl Files {
         Ok(progress)
     }
 
-    /// Says what later updates start from. Writes nothing.
-    pub(super) fn assume_progress(&self, progress: Option<Progress>) {
+    /// Sets the record that later updates start from. Writes nothing.
+    pub(super) fn set_progress(&self, progress: Option<ProgressRecord>) {
         self.progress.lock().expect("a panic ends the process").state = progress;
     }
 
-    pub(super) fn write_progress(&self, progress: Progress) -> Result<()> {
-        self.assume_progress(Some(progress));
+    pub(super) fn write_progress(&self, progress: ProgressRecord) -> Result<()> {
+        self.set_progress(Some(progress));
         self.update_progress(|_| {})
     }
 
-    pub(super) fn progress(&self) -> Option<Progress> {
+    pub(super) fn progress(&self) -> Option<ProgressRecord> {
         self.progress.lock().expect("a panic ends the process").state.clone()
     }
 
     /// Durably, unless there is no record to change.
-    pub(super) fn update_progress(&self, change: impl FnOnce(&mut Progress)) -> Result<()> {
+    pub(super) fn update_progress(&self, change: impl FnOnce(&mut ProgressRecord)) -> Result<()> {
         let ProgressFile { state, file } = &mut *self.progress.lock().expect("a panic ends the process");
         let Some(progress) = state else { return Ok(()) };
         change(progress);
@@ -128,7 +128,7 @@ impl Files {
         let copies = progress.encode().repeat(2);
         match file {
             Some(file) => {
-                file.write_at(&copies, 0, true).doing("write to", &self.snapshot_dir.join(PROGRESS))
+                file.write_at(&copies, 0, true).io_context("write to", &self.snapshot_dir.join(PROGRESS))
             }
             None => self.replace(PROGRESS, &copies, Access::Cached).map(|written| *file = Some(written)),
         }

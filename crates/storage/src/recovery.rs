@@ -13,13 +13,13 @@ use super::examine::{Epochs, Examined};
 use super::files::{
     ACCEPTED_EPOCH, CURRENT_EPOCH, Files, LOG_DRAFT, PASSWORDS, SETTING_ASIDE, SNAPSHOT_DRAFT, SPARE_LOG,
 };
-use super::progress::Progress;
+use super::progress::ProgressRecord;
 use super::{Disk, HistoryFile, Settings, Store};
 use crate::replay::{LoadTimes, LoadedHistory};
 
-/// What the store must know of a recovery.
+/// Where the store continues after a recovery.
 #[derive(Default)]
-pub(super) struct Position {
+pub(super) struct RecoveredPosition {
     pub(super) last_zxid: Zxid,
     pub(super) snapshot: Option<HistoryFile>,
     pub(super) txns_since_snapshot: u64,
@@ -61,7 +61,7 @@ pub fn overrule_loss(disk: Arc<dyn Disk>, settings: Settings) -> Result<Option<Z
     // Elections rank by this epoch first, so with its old one the member could beat those that have more.
     let is_whole = loss.is_had_exact && loss.had == last;
     let current = if is_whole { epochs.current } else { last.epoch() };
-    files.assume_progress(progress);
+    files.set_progress(progress);
     files.replace_history(history.tree.freeze())?;
     if files.settings.ensemble {
         // An epoch that was accepted shows that this member is not new.
@@ -74,7 +74,7 @@ pub fn overrule_loss(disk: Arc<dyn Disk>, settings: Settings) -> Result<Option<Z
 }
 
 impl Files {
-    pub(super) fn reload(&self) -> Result<(Recovered, Position)> {
+    pub(super) fn reload(&self) -> Result<(Recovered, RecoveredPosition)> {
         let examined = self.examine()?;
         if examined.loss.is_none() {
             self.prepare_dirs()?;
@@ -85,13 +85,13 @@ impl Files {
     fn recover(
         &self,
         Examined { mut history, loss, progress, epochs }: Examined,
-    ) -> Result<(Recovered, Position)> {
+    ) -> Result<(Recovered, RecoveredPosition)> {
         let last = history.tree.zxid();
         let current = epochs.unwrap_or_default().current.max(last.epoch());
         let raised = Epochs { accepted: epochs.unwrap_or_default().accepted.max(current), current };
         let mut known = progress.clone().unwrap_or_else(|| first_progress(&history.tree, epochs));
-        let gives_way = self.has_marker(SETTING_ASIDE)?;
-        if gives_way || history.is_empty() && loss.is_none() {
+        let is_refill_requested = self.has_marker(SETTING_ASIDE)?;
+        if is_refill_requested || history.is_empty() && loss.is_none() {
             (known.history, known.committed) = Default::default();
         } else if !known.is_member && loss.is_none() {
             // A standalone server commits all that it logs.
@@ -101,11 +101,11 @@ impl Files {
         match &loss {
             Some(loss) => {
                 tracing::error!("this member has lost data: {}", loss.cause);
-                self.assume_progress(progress.map(|_| known.clone()));
+                self.set_progress(progress.map(|_| known.clone()));
             }
-            None => self.settle_all(&mut history, known.clone(), has_epochs.then_some(raised))?,
+            None => self.make_durable(&mut history, known.clone(), has_epochs.then_some(raised))?,
         }
-        let position = Position {
+        let position = RecoveredPosition {
             last_zxid: last,
             snapshot: history.snapshot.clone(),
             txns_since_snapshot: history.replayed_txns,
@@ -113,7 +113,7 @@ impl Files {
             load_times: history.load_times,
         };
         // The epochs of a history that is given up could keep the member out of the leader's.
-        let epochs = if self.settings.ensemble && !gives_way { raised } else { Epochs::default() };
+        let epochs = if self.settings.ensemble && !is_refill_requested { raised } else { Epochs::default() };
         let passwords = self.snapshot_dir.join(PASSWORDS);
         let recovered = Recovered {
             committed_view: if known.committed >= last {
@@ -143,31 +143,36 @@ impl Files {
     }
 
     /// Makes all that was loaded durable, and cuts off what follows the records, torn or blank.
-    fn settle_all(&self, history: &mut LoadedHistory, known: Progress, epochs: Option<Epochs>) -> Result<()> {
+    fn make_durable(
+        &self,
+        history: &mut LoadedHistory,
+        known: ProgressRecord,
+        epochs: Option<Epochs>,
+    ) -> Result<()> {
         let last = history.tree.zxid();
         let round = self.new_round()?;
         // An interrupted patch leaves logs that repeat an earlier one. A truncation would cut only one of the two.
         let mut end = None;
-        let (written, needless): (Vec<_>, Vec<_>) = history.logs.iter().partition(|log| {
+        let (written, redundant): (Vec<_>, Vec<_>) = history.logs.iter().partition(|log| {
             let adds_txns = log.last > end;
             end = end.max(log.last);
             adds_txns
         });
         for log in &written {
             self.save_rest(&self.read(&log.file.path)?[log.len..], log.last.unwrap_or_default(), &round)?;
-            self.settle(&log.file.path, Some(log.len))?;
+            self.truncate_and_sync(&log.file.path, Some(log.len))?;
         }
         // An unfinished snapshot ahead of the logs would later pass for a txn that they lack.
         round.take(self.snapshots()?.iter().filter(|file| file.zxid > last))?;
         match &history.snapshot {
-            Some(snapshot) => self.settle(&snapshot.path, None)?,
+            Some(snapshot) => self.truncate_and_sync(&snapshot.path, None)?,
             None => {
-                self.draft_snapshot(Tree::new(self.settings.tree).freeze(), Pace::Urgent)?;
-                history.snapshot = Some(self.publish_snapshot(Zxid::ZERO)?);
+                self.draft_snapshot(Tree::new(self.settings.tree).freeze(), Pace::Unthrottled)?;
+                history.snapshot = Some(self.rename_draft_snapshot(Zxid::ZERO)?);
             }
         }
         let Epochs { accepted, current } = epochs.unwrap_or_default();
-        self.write_progress(Progress {
+        self.write_progress(ProgressRecord {
             durable: last,
             committed: known.committed.min(last),
             newest_log: written.last().map_or(Zxid::ZERO, |log| log.file.zxid),
@@ -178,7 +183,7 @@ impl Files {
             log_dir: self.log_dir_name(),
             ..known
         })?;
-        for log in needless {
+        for log in redundant {
             if log.last.is_none() && log.is_blank {
                 self.remove(&log.file.path)?
             } else {
@@ -194,7 +199,7 @@ impl Files {
         if accepted > Epoch(0) || !self.settings.ensemble {
             self.remove(&self.initialize_path())?;
         }
-        self.age_set_aside(None)?;
+        self.purge_set_aside(None)?;
         if let Some(snapshot) = &history.snapshot {
             tracing::info!(
                 "loaded {:?} and {} txns, up to zxid {last}",
@@ -221,10 +226,10 @@ impl Files {
 }
 
 /// For files from ZooKeeper, from a release that kept no record, or from `ringkeeper restore`.
-fn first_progress(tree: &Tree, epochs: Option<Epochs>) -> Progress {
+fn first_progress(tree: &Tree, epochs: Option<Epochs>) -> ProgressRecord {
     let last = tree.zxid();
     let is_restored = epochs.is_none() && !last.is_txn() && last.epoch().0 >= HistoryId::RESTORE_EPOCHS;
-    Progress {
+    ProgressRecord {
         // A leader proposes nothing until all of the earlier epochs is committed.
         committed: if last.is_txn() || is_restored { Zxid::new(last.epoch(), 0) } else { Zxid::ZERO },
         is_member: epochs.is_some() || last.epoch() > Epoch(0),
@@ -233,6 +238,6 @@ fn first_progress(tree: &Tree, epochs: Option<Epochs>) -> Progress {
         } else {
             HistoryId::default()
         },
-        ..Progress::default()
+        ..ProgressRecord::default()
     }
 }

@@ -35,7 +35,7 @@ pub struct LoadedHistory {
     /// The first state that is no longer fuzzy.
     pub(super) oldest_state: Zxid,
     pub(super) committed_view: Option<TreeView>,
-    /// No digest from this txn on has matched, and nothing excuses that.
+    /// No digest from this txn on has matched, and no non-ASCII path explains that.
     pub(super) unmatched_digest: Option<Zxid>,
 }
 
@@ -118,19 +118,19 @@ impl Files {
     }
 
     fn load_newest_snapshot(&self, limit: Zxid) -> Result<Replay<'_>> {
-        let mut refused = Vec::new();
+        let mut unloadable = Vec::new();
         let candidates = self.snapshots()?.into_iter().rev().filter(|file| file.zxid <= limit);
         for file in candidates.take(MAX_SNAPSHOTS_TRIED) {
             match load_snapshot(&file.path, &self.read(&file.path)?, file.zxid, self.settings.tree) {
-                Ok(snapshot) => return Ok(Replay::new(&self.settings, snapshot, Some(file), refused)),
+                Ok(snapshot) => return Ok(Replay::new(&self.settings, snapshot, Some(file), unloadable)),
                 Err(damage) => {
                     tracing::warn!("a snapshot does not load: {damage}");
-                    refused.push((file.zxid, damage));
+                    unloadable.push((file.zxid, damage));
                 }
             }
         }
         let empty = Snapshot { tree: Tree::new(self.settings.tree), digest: None };
-        Ok(Replay::new(&self.settings, empty, None, refused))
+        Ok(Replay::new(&self.settings, empty, None, unloadable))
     }
 }
 
@@ -143,7 +143,7 @@ fn has_wrapped_counter(change: &Change<'_>) -> bool {
     }
 }
 
-struct Mismatch {
+struct DigestMismatch {
     zxid: Zxid,
     expected: u64,
     actual: u64,
@@ -157,12 +157,12 @@ struct Replay<'a> {
     awaited_digest: Option<ZxidDigest>,
     /// The snapshot's digest did not match. ZooKeeper may have taken it half way through the next
     /// txn, so that txn's digest decides.
-    suspected: Option<Mismatch>,
-    /// Newer snapshots that did not load, newest first. The logs must stand in for them.
-    refused: Vec<(Zxid, Damage)>,
+    unconfirmed_mismatch: Option<DigestMismatch>,
+    /// Newer snapshots that did not load, newest first. The logs must cover their txns.
+    unloadable: Vec<(Zxid, Damage)>,
     recent_bytes: usize,
     /// Damage at the end of an older log. It is harmless if the next txn certainly follows the last.
-    suspect_end: Option<Damage>,
+    damaged_end: Option<Damage>,
     committed: Option<Zxid>,
     is_from_empty: bool,
     matched_at: Zxid,
@@ -173,7 +173,7 @@ impl<'a> Replay<'a> {
         settings: &'a Settings,
         Snapshot { tree, digest }: Snapshot,
         snapshot: Option<HistoryFile>,
-        refused: Vec<(Zxid, Damage)>,
+        unloadable: Vec<(Zxid, Damage)>,
     ) -> Self {
         let base = tree.zxid();
         let history = LoadedHistory {
@@ -196,10 +196,10 @@ impl<'a> Replay<'a> {
             history,
             base,
             awaited_digest: digest,
-            suspected: None,
-            refused,
+            unconfirmed_mismatch: None,
+            unloadable,
             recent_bytes: 0,
-            suspect_end: None,
+            damaged_end: None,
             committed: None,
             is_from_empty: false,
             matched_at: Zxid::NONE,
@@ -208,15 +208,15 @@ impl<'a> Replay<'a> {
         replay
     }
 
-    /// Logs cannot stand in for snapshots of which none loads, unless they go back to the empty tree.
+    /// If snapshots exist and none loads, the logs are enough only if they go back to the empty tree.
     fn check_start(&mut self, is_from_empty: bool) -> Result<(), Damage> {
         self.is_from_empty = is_from_empty;
         let is_stuck = self.history.snapshot.is_none() && !is_from_empty;
-        let newest = self.refused.drain(..usize::from(is_stuck).min(self.refused.len()));
+        let newest = self.unloadable.drain(..usize::from(is_stuck).min(self.unloadable.len()));
         newest.map(|(_, damage)| damage).try_for_each(Err)
     }
 
-    /// Whether a log says that it begins the history, and the digest of its first txn bears that out.
+    /// Whether a log says that it begins the history, and the digest of its first txn confirms that.
     fn begins_history(&self, log: &HistoryFile, file: &[u8]) -> bool {
         let (mut reader, mut tree) = (LogReader::past_header(&log.path, file), Tree::new(self.settings.tree));
         reader.predecessor(log.zxid) == Some(Zxid::ZERO)
@@ -245,7 +245,7 @@ impl<'a> Replay<'a> {
                 // under the zxid before them, and txns that it was sent twice.
                 if record.zxid > self.history.tree.zxid() {
                     self.apply(path, record, previous, last.is_none())?;
-                    self.remember(record.zxid, file.slice_ref(record.txn));
+                    self.keep_recent(record.zxid, file.slice_ref(record.txn));
                 }
                 (previous, last) = (None, Some(record.zxid));
             }
@@ -277,7 +277,7 @@ impl<'a> Replay<'a> {
             }
             Err(damage) => damage,
         };
-        self.suspect_end.get_or_insert(damage);
+        self.damaged_end.get_or_insert(damage);
         Ok(())
     }
 
@@ -295,7 +295,7 @@ impl<'a> Replay<'a> {
             return Err(Damage::NoSnapshot(path.into()));
         }
         let is_next = found.0 - 1 == after.0 || previous == Some(after);
-        if let Some(damage) = self.suspect_end.take().filter(|_| !is_next) {
+        if let Some(damage) = self.damaged_end.take().filter(|_| !is_next) {
             return Err(damage);
         }
         // ZooKeeper may have named a snapshot for the start of an epoch, which stands for the txn before.
@@ -306,7 +306,7 @@ impl<'a> Replay<'a> {
         // Where zxids cannot show whether txns are missing, the digest decides. An epoch may start
         // at any counter, but hardly ever does.
         let mut in_doubt = !is_next && (begins_log || found.counter() > 1);
-        while let Some((zxid, damage)) = self.refused.pop_if(|(zxid, _)| *zxid < found) {
+        while let Some((zxid, damage)) = self.unloadable.pop_if(|(zxid, _)| *zxid < found) {
             // The start of an epoch is no txn; any other zxid was one, and the logs lack it.
             if zxid > after && zxid.is_txn() {
                 return Err(damage);
@@ -314,23 +314,24 @@ impl<'a> Replay<'a> {
             in_doubt |= zxid > after;
         }
         let txn = Txn::decode(record.txn).map_err(|error| Damage::corrupt(path, record.offset, error))?;
-        self.keep_committed_root(found);
+        self.keep_committed_view(found);
         self.history.tree.apply(&txn, &mut ());
         self.history.replayed_txns += 1;
         self.history.replayed_bytes += record_len(record.txn) as u64;
         let has_matched = self.history.unmatched_digest.is_none();
         let is_wrong =
             !self.check_digest(txn.digest.filter(|_| !has_wrapped_counter(&txn.change))) && has_matched;
-        if is_wrong && in_doubt && !self.is_digest_excused() { Err(gap()) } else { Ok(()) }
+        if is_wrong && in_doubt && !self.has_unverified_non_ascii_path() { Err(gap()) } else { Ok(()) }
     }
 
-    /// A digest that matched with such a path in the tree shows that the writer took it as we do.
-    fn is_digest_excused(&self) -> bool {
+    /// ZooKeeper hashes a non-ASCII path in its JVM's character set, which may explain a mismatch. It does not
+    /// if a digest has matched since that path was created.
+    fn has_unverified_non_ascii_path(&self) -> bool {
         self.history.tree.oldest_non_ascii_czxid().is_some_and(|created| created > self.matched_at)
     }
 
     /// Call this before `next` is applied.
-    fn keep_committed_root(&mut self, next: Zxid) {
+    fn keep_committed_view(&mut self, next: Zxid) {
         let last = self.history.tree.zxid();
         // A leader proposes nothing until all of the earlier epochs is committed.
         let committed = self.committed.unwrap_or_default().max(Zxid::new(next.epoch(), 0));
@@ -355,24 +356,24 @@ impl<'a> Replay<'a> {
         let Some(expected) = of_snapshot.or(of_txn).filter(|_| self.settings.digest_enabled) else {
             return true;
         };
-        let suspected = self.suspected.take();
-        let mismatch = Mismatch { zxid, expected, actual };
+        let unconfirmed_mismatch = self.unconfirmed_mismatch.take();
+        let mismatch = DigestMismatch { zxid, expected, actual };
         match of_snapshot {
             _ if expected == actual => {
                 // A tree that matches now is right, whatever was said of it before.
                 (self.history.unmatched_digest, self.matched_at) = (None, zxid);
                 return true;
             }
-            Some(_) => self.suspected = Some(mismatch),
+            Some(_) => self.unconfirmed_mismatch = Some(mismatch),
             None => {
                 self.history.unmatched_digest.get_or_insert(zxid);
-                suspected.into_iter().chain([mismatch]).for_each(|mismatch| self.report(mismatch));
+                unconfirmed_mismatch.into_iter().chain([mismatch]).for_each(|mismatch| self.report(mismatch));
             }
         }
         false
     }
 
-    fn report(&mut self, Mismatch { zxid, expected, actual }: Mismatch) {
+    fn report(&mut self, DigestMismatch { zxid, expected, actual }: DigestMismatch) {
         if self.history.digest_mismatches == 0 {
             tracing::error!(
                 "DIGEST MISMATCH at zxid {zxid}: the files say {expected:#x}, but the tree gives {actual:#x}"
@@ -381,7 +382,7 @@ impl<'a> Replay<'a> {
         self.history.digest_mismatches += 1;
     }
 
-    fn remember(&mut self, zxid: Zxid, txn: Bytes) {
+    fn keep_recent(&mut self, zxid: Zxid, txn: Bytes) {
         self.recent_bytes += txn.len();
         let LoadedHistory { recent, before_recent, .. } = &mut self.history;
         recent.push_back((zxid, txn));
@@ -394,12 +395,12 @@ impl<'a> Replay<'a> {
     }
 
     fn finish(&mut self, snapshot_dir: &Path) -> Result<(), Damage> {
-        if let Some(mismatch) = self.suspected.take() {
+        if let Some(mismatch) = self.unconfirmed_mismatch.take() {
             self.report(mismatch);
         }
         let history = &mut self.history;
         let last = history.tree.zxid();
-        // Let go of the mapped files.
+        // These are slices of whole log files, which can then be released.
         history.recent.iter_mut().for_each(|(_, txn)| *txn = Bytes::copy_from_slice(txn));
         history.unmatched_digest.take_if(|_| history.tree.oldest_non_ascii_czxid().is_some());
         if let Some(ZxidDigest { zxid, .. }) = self.awaited_digest {
@@ -412,9 +413,9 @@ impl<'a> Replay<'a> {
         let source = history.snapshot.as_ref().map_or(snapshot_dir, |file| &file.path);
         let undefined_acl = history.tree.finish_replay().err().map(|error| Damage::corrupt(source, 0, error));
         // ZooKeeper writes snapshots in place, so an unfinished one promises nothing.
-        let mut refused = self.refused.drain(..);
+        let mut unloadable = self.unloadable.drain(..);
         let uncovered =
-            refused.find(|(zxid, damage)| *zxid > last && !matches!(damage, Damage::Unfinished { .. }));
-        self.suspect_end.take().or(uncovered.map(|(_, damage)| damage)).or(undefined_acl).map_or(Ok(()), Err)
+            unloadable.find(|(zxid, damage)| *zxid > last && !matches!(damage, Damage::Unfinished { .. }));
+        self.damaged_end.take().or(uncovered.map(|(_, damage)| damage)).or(undefined_acl).map_or(Ok(()), Err)
     }
 }

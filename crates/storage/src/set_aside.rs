@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::disk::{Access, Metadata};
-use super::error::{Doing, Result};
+use super::error::{IoContext, Result};
 use super::files::{Files, HistoryFile, parent};
 
 const PREFIX: &str = "set-aside.";
@@ -14,12 +14,12 @@ const PREFIX: &str = "set-aside.";
 pub(super) const ROUNDS_MAX: usize = 64;
 
 /// A round that is being filled.
-pub(super) struct Round<'a> {
+pub(super) struct SetAsideRound<'a> {
     files: &'a Files,
     prefix: String,
 }
 
-impl Round<'_> {
+impl SetAsideRound<'_> {
     fn path_for(&self, path: &Path) -> PathBuf {
         parent(path).join(format!("{}{}", self.prefix, path.file_name().unwrap_or_default().display()))
     }
@@ -60,9 +60,9 @@ impl Files {
         Ok(rounds)
     }
 
-    pub(super) fn new_round(&self) -> Result<Round<'_>> {
+    pub(super) fn new_round(&self) -> Result<SetAsideRound<'_>> {
         let last = self.rounds()?.last_key_value().map_or(0, |(&round, _)| round);
-        Ok(Round { files: self, prefix: prefix_of(last + 1) })
+        Ok(SetAsideRound { files: self, prefix: prefix_of(last + 1) })
     }
 
     /// Each round as a history of its own, newest first.
@@ -72,7 +72,7 @@ impl Files {
 
     /// Deletes the oldest rounds while there are too many, or while they take more room than is free,
     /// and any that was last written before `superseded_before`. The history in use must be sound.
-    pub(super) fn age_set_aside(&self, superseded_before: Option<SystemTime>) -> Result<usize> {
+    pub(super) fn purge_set_aside(&self, superseded_before: Option<SystemTime>) -> Result<usize> {
         let mut rounds = Vec::new();
         for paths in self.rounds()?.into_values() {
             let described = paths.into_iter().map(|path| Ok((self.metadata(&path)?, path)));
@@ -82,7 +82,7 @@ impl Files {
         for (index, round) in rounds.iter().enumerate() {
             let left = &rounds[index..];
             let is_superseded = round.iter().all(|(file, _)| Some(file.modified) < superseded_before);
-            if left.len() > ROUNDS_MAX || is_superseded || self.is_crowded_by(left)? {
+            if left.len() > ROUNDS_MAX || is_superseded || self.exceeds_free_space(left)? {
                 for (_, path) in round {
                     tracing::info!("deleting {path:?}");
                     self.remove(path)?;
@@ -93,11 +93,11 @@ impl Files {
         Ok(removed)
     }
 
-    fn is_crowded_by(&self, rounds: &[Vec<(Metadata, PathBuf)>]) -> Result<bool> {
+    fn exceeds_free_space(&self, rounds: &[Vec<(Metadata, PathBuf)>]) -> Result<bool> {
         for dir in self.distinct_dirs()? {
             let inside = rounds.iter().flatten().filter(|(_, path)| parent(path) == dir);
             let taken: u64 = inside.map(|(file, _)| file.len).sum();
-            if taken > self.disk.free_bytes(dir).doing("measure", dir)? {
+            if taken > self.disk.free_bytes(dir).io_context("measure", dir)? {
                 return Ok(true);
             }
         }

@@ -1,9 +1,7 @@
 //! A disk in memory that forgets, fails and fills up as a real one may, all from a seed.
 
 use std::collections::BTreeMap;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
@@ -17,26 +15,26 @@ use super::disk::{Access, DirLock, Disk, DiskFile, Metadata, SECTOR};
 /// Paths must be absolute. Clones are handles to the same disk. Faults are counted in
 /// operations that change or flush something.
 #[derive(Clone)]
-pub struct SimDisk(Arc<Mutex<State>>);
+pub struct SimDisk(Arc<Mutex<SimDiskState>>);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Entry {
+enum DirEntry {
     Dir,
     File(usize),
 }
 
 /// One atomic change to a directory.
 #[derive(Clone)]
-struct Change {
+struct DirChange {
     dir: PathBuf,
     remove: Option<PathBuf>,
-    add: Option<(PathBuf, Entry)>,
+    add: Option<(PathBuf, DirEntry)>,
 }
 
-type Names = BTreeMap<PathBuf, Entry>;
+type Names = BTreeMap<PathBuf, DirEntry>;
 
 #[derive(Clone, Default)]
-struct Content {
+struct FileContent {
     cached: Vec<u8>,
     durable: Vec<u8>,
     /// The count of operations at the last write.
@@ -44,22 +42,22 @@ struct Content {
 }
 
 #[derive(Clone, Copy)]
-enum Fault {
+enum DiskFault {
     Error,
     Crash,
 }
 
 #[derive(Clone)]
-struct State {
+struct SimDiskState {
     random: fastrand::Rng,
     names: Names,
     durable_names: Names,
-    unflushed: Vec<Change>,
-    contents: BTreeMap<usize, Content>,
+    unflushed: Vec<DirChange>,
+    contents: BTreeMap<usize, FileContent>,
     next_file: usize,
     capacity: u64,
     operations: u64,
-    fault: Option<(u64, Fault)>,
+    fault: Option<(u64, DiskFault)>,
     crashed: bool,
 }
 
@@ -71,8 +69,8 @@ struct SimFile {
 
 impl SimDisk {
     pub fn new(seed: u64) -> Self {
-        let names = Names::from([("/".into(), Entry::Dir)]);
-        Self(Arc::new(Mutex::new(State {
+        let names = Names::from([("/".into(), DirEntry::Dir)]);
+        Self(Arc::new(Mutex::new(SimDiskState {
             random: fastrand::Rng::with_seed(seed),
             durable_names: names.clone(),
             names,
@@ -93,22 +91,22 @@ impl SimDisk {
 
     /// An independent copy, unflushed changes included, that makes other random choices.
     pub fn fork(&self, seed: u64) -> Self {
-        let state = State { random: fastrand::Rng::with_seed(seed), ..self.state().clone() };
+        let state = SimDiskState { random: fastrand::Rng::with_seed(seed), ..self.state().clone() };
         Self(Arc::new(Mutex::new(state)))
     }
 
     /// Lets `count` operations pass, and fails the next, which may have had its effect.
     pub fn fail_after(&self, count: u64) {
-        self.plan(count, Fault::Error);
+        self.plan(count, DiskFault::Error);
     }
 
     /// The same, but then everything fails until a restart or a power cut. With a count of 0, this
     /// is how to interrupt a write that is in flight.
     pub fn crash_after(&self, count: u64) {
-        self.plan(count, Fault::Crash);
+        self.plan(count, DiskFault::Crash);
     }
 
-    fn plan(&self, count: u64, fault: Fault) {
+    fn plan(&self, count: u64, fault: DiskFault) {
         let mut state = self.state();
         state.fault = Some((state.operations + count, fault));
     }
@@ -135,7 +133,7 @@ impl SimDisk {
     /// As a restart, but any subset of the unflushed sectors and directory changes is lost.
     pub fn power_cut(&self) {
         self.restart();
-        let State { random, names, durable_names, unflushed, contents, .. } = &mut *self.state();
+        let SimDiskState { random, names, durable_names, unflushed, contents, .. } = &mut *self.state();
         // All and nothing are likely in life, and would be rare by chance.
         let odds = [0, 4, 4, 7, 8][random.usize(..5)];
         let mut survives = || random.u8(..8) < odds;
@@ -147,7 +145,7 @@ impl SimDisk {
             }
         }
         durable_names.clone_from(names);
-        contents.retain(|id, _| names.values().any(|entry| *entry == Entry::File(*id)));
+        contents.retain(|id, _| names.values().any(|entry| *entry == DirEntry::File(*id)));
         contents.values_mut().for_each(|content| content.lose_some(&mut survives));
     }
 
@@ -156,7 +154,7 @@ impl SimDisk {
         self.state()
             .names
             .iter()
-            .filter(|(_, entry)| **entry != Entry::Dir)
+            .filter(|(_, entry)| **entry != DirEntry::Dir)
             .map(|(path, _)| path.clone())
             .collect()
     }
@@ -171,7 +169,7 @@ impl SimDisk {
 
     /// Takes a file away behind the server's back, durably.
     pub fn lose(&self, path: &Path) {
-        let State { names, durable_names, unflushed, .. } = &mut *self.state();
+        let SimDiskState { names, durable_names, unflushed, .. } = &mut *self.state();
         unflushed.drain(..).for_each(|change| change.apply(durable_names));
         names.remove(path);
         durable_names.remove(path);
@@ -183,16 +181,16 @@ impl SimDisk {
         self.edit(path, |bytes| bytes[offset] ^= flipped);
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, SimDiskState> {
         self.0.lock().unwrap()
     }
 
-    fn running(&self) -> io::Result<MutexGuard<'_, State>> {
+    fn running(&self) -> io::Result<MutexGuard<'_, SimDiskState>> {
         Some(self.state()).filter(|state| !state.crashed).ok_or_else(fault)
     }
 
     /// Counts an operation. One that fails has its whole effect or none.
-    fn operate<T>(&self, effect: impl FnOnce(&mut State) -> io::Result<T>) -> io::Result<T> {
+    fn operate<T>(&self, effect: impl FnOnce(&mut SimDiskState) -> io::Result<T>) -> io::Result<T> {
         let mut state = self.running()?;
         if !state.fails_now() {
             return effect(&mut state);
@@ -208,7 +206,7 @@ fn fault() -> io::Error {
     io::Error::other("simulated disk fault")
 }
 
-impl Change {
+impl DirChange {
     fn apply(&self, names: &mut Names) {
         if let Some(path) = &self.remove {
             names.remove(path);
@@ -217,7 +215,7 @@ impl Change {
     }
 }
 
-impl Content {
+impl FileContent {
     fn flush(&mut self) {
         self.durable.clone_from(&self.cached);
     }
@@ -248,43 +246,43 @@ impl Content {
     }
 }
 
-impl State {
+impl SimDiskState {
     fn fails_now(&mut self) -> bool {
         let fault = self.fault.take_if(|(at, _)| *at == self.operations);
         self.operations += 1;
-        self.crashed = matches!(fault, Some((_, Fault::Crash)));
+        self.crashed = matches!(fault, Some((_, DiskFault::Crash)));
         fault.is_some()
     }
 
-    fn entry(&self, path: &Path) -> io::Result<Entry> {
+    fn entry(&self, path: &Path) -> io::Result<DirEntry> {
         self.names.get(path).copied().ok_or(ErrorKind::NotFound.into())
     }
 
-    fn content(&mut self, path: &Path) -> io::Result<&mut Content> {
+    fn content(&mut self, path: &Path) -> io::Result<&mut FileContent> {
         match self.entry(path)? {
-            Entry::File(id) => self.content_of(id),
-            Entry::Dir => Err(ErrorKind::IsADirectory.into()),
+            DirEntry::File(id) => self.content_of(id),
+            DirEntry::Dir => Err(ErrorKind::IsADirectory.into()),
         }
     }
 
-    fn content_of(&mut self, id: usize) -> io::Result<&mut Content> {
+    fn content_of(&mut self, id: usize) -> io::Result<&mut FileContent> {
         self.contents.get_mut(&id).ok_or(ErrorKind::StaleNetworkFileHandle.into())
     }
 
-    fn change(&mut self, remove: Option<&Path>, add: Option<(&Path, Entry)>) -> io::Result<()> {
+    fn change(&mut self, remove: Option<&Path>, add: Option<(&Path, DirEntry)>) -> io::Result<()> {
         let dir = remove.or(add.map(|(path, _)| path)).and_then(Path::parent).expect("the path is absolute");
         self.entry(dir)?;
         let add = add.map(|(path, entry)| (path.into(), entry));
-        let change = Change { dir: dir.into(), remove: remove.map(Into::into), add };
+        let change = DirChange { dir: dir.into(), remove: remove.map(Into::into), add };
         change.apply(&mut self.names);
         self.unflushed.push(change);
         Ok(())
     }
 
     fn used_bytes(&self) -> u64 {
-        let len = |entry: &Entry| match entry {
-            Entry::File(id) => self.contents[id].cached.len() as u64,
-            Entry::Dir => 0,
+        let len = |entry: &DirEntry| match entry {
+            DirEntry::File(id) => self.contents[id].cached.len() as u64,
+            DirEntry::Dir => 0,
         };
         self.names.values().map(len).sum()
     }
@@ -300,7 +298,7 @@ impl Disk for SimDisk {
     }
 
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        self.operate(|state| state.change(None, Some((dir, Entry::Dir))))
+        self.operate(|state| state.change(None, Some((dir, DirEntry::Dir))))
     }
 
     fn is_same_dir(&self, one: &Path, other: &Path) -> io::Result<bool> {
@@ -313,7 +311,7 @@ impl Disk for SimDisk {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.operate(|State { unflushed, durable_names, .. }| {
+        self.operate(|SimDiskState { unflushed, durable_names, .. }| {
             unflushed
                 .extract_if(.., |change| change.dir == dir)
                 .for_each(|change| change.apply(durable_names));
@@ -349,24 +347,24 @@ impl Disk for SimDisk {
 
     fn create(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>> {
         let id = self.operate(|state| {
-            if let Ok(Entry::File(id)) = state.entry(path) {
+            if let Ok(DirEntry::File(id)) = state.entry(path) {
                 state.content_of(id)?.cached.clear();
                 return Ok(id);
             }
             let id = state.next_file;
-            state.change(None, Some((path, Entry::File(id))))?;
-            state.contents.insert(id, Content::default());
+            state.change(None, Some((path, DirEntry::File(id))))?;
+            state.contents.insert(id, FileContent::default());
             state.next_file += 1;
             Ok(id)
         })?;
         Ok(Arc::new(SimFile { disk: self.clone(), id, access }))
     }
 
-    fn settle(&self, path: &Path, len: Option<u64>) -> io::Result<()> {
+    fn truncate_and_sync(&self, path: &Path, len: Option<u64>) -> io::Result<()> {
         if let Some(len) = len {
             self.operate(|state| state.content(path).map(|content| content.cached.resize(len as usize, 0)))?;
         }
-        self.operate(|state| state.content(path).map(Content::flush))
+        self.operate(|state| state.content(path).map(FileContent::flush))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -412,7 +410,7 @@ impl DiskFile for SimFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.disk.operate(|state| state.content_of(self.id).map(Content::flush))
+        self.disk.operate(|state| state.content_of(self.id).map(FileContent::flush))
     }
 
     fn block_size(&self) -> usize {

@@ -1,8 +1,7 @@
-//! ZooKeeper's snapshot file: a header, the tree's image, and sealed trailers.
+//! ZooKeeper's snapshot file: a header, the serialized tree, and trailers. A seal (an Adler-32 of all
+//! earlier bytes, and a `/`) follows the tree and each trailer.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::path::Path;
 
 use bytes::BufMut;
@@ -12,7 +11,7 @@ use simd_adler32::Adler32;
 use state::tree::serialize::{TreeDecoder, TreeEncoder};
 use state::tree::{Tree, TreeOptions, TreeView, ZxidDigest};
 
-use super::compression::{Compression, Compressor, Expander};
+use super::compression::{Compression, Compressor, Decompressor};
 use super::error::Damage;
 
 const FILE_HEADER: &[u8; 16] = b"ZKSN\0\0\0\x02\xff\xff\xff\xff\xff\xff\xff\xff";
@@ -44,8 +43,8 @@ fn seal(sum: &Adler32) -> [u8; SEAL_LEN] {
     seal
 }
 
-pub fn write_snapshot(root: TreeView, format: SnapshotFormat, out: impl Write) -> io::Result<()> {
-    let (zxid, digest) = (root.zxid(), root.digest());
+pub fn write_snapshot(view: TreeView, format: SnapshotFormat, out: impl Write) -> io::Result<()> {
+    let (zxid, digest) = (view.zxid(), view.digest());
     let mut out = Compressor::new(format.compression, out)?;
     let mut sum = Adler32::new();
     let mut emit = |piece: &mut Vec<u8>, sealed: bool| {
@@ -58,7 +57,7 @@ pub fn write_snapshot(root: TreeView, format: SnapshotFormat, out: impl Write) -
         out.write(piece).map(|()| piece.clear())
     };
     let mut piece = FILE_HEADER.to_vec();
-    let mut encoder = TreeEncoder::new(root);
+    let mut encoder = TreeEncoder::new(view);
     while !encoder.fill(&mut piece, PIECE_LEN) {
         emit(&mut piece, false)?;
     }
@@ -80,8 +79,8 @@ pub fn write_snapshot(root: TreeView, format: SnapshotFormat, out: impl Write) -
 pub fn load_snapshot(path: &Path, file: &[u8], zxid: Zxid, options: TreeOptions) -> Result<Snapshot, Damage> {
     // Whatever was once written must load, even if jute.maxbuffer has been lowered since.
     let decoder = TreeDecoder::new(options, i32::MAX as usize);
-    let mut loader = Loader { path, file, decoder, sum: Adler32::new(), offset: 0 };
-    let mut pieces = Expander::new(Compression::of_file(path), file);
+    let mut loader = SnapshotLoader { path, file, decoder, sum: Adler32::new(), offset: 0 };
+    let mut pieces = Decompressor::new(Compression::of_file(path), file);
     let mut rest = Vec::new();
     while let Some(piece) = pieces.next_piece().map_err(|error| loader.bad_container(&error))? {
         if rest.is_empty() {
@@ -102,7 +101,7 @@ pub(super) fn is_sealed(path: &Path, file: &[u8]) -> bool {
 
 /// The bytes where the last seal belongs, and the sum of all before them.
 fn ending(path: &Path, file: &[u8]) -> Option<(Vec<u8>, Adler32)> {
-    let mut pieces = Expander::new(Compression::of_file(path), file);
+    let mut pieces = Decompressor::new(Compression::of_file(path), file);
     let (mut sum, mut last) = (Adler32::new(), Vec::new());
     loop {
         match pieces.next_piece() {
@@ -119,7 +118,7 @@ fn ending(path: &Path, file: &[u8]) -> Option<(Vec<u8>, Adler32)> {
     }
 }
 
-struct Loader<'a> {
+struct SnapshotLoader<'a> {
     path: &'a Path,
     file: &'a [u8],
     decoder: TreeDecoder,
@@ -127,7 +126,7 @@ struct Loader<'a> {
     offset: usize,
 }
 
-impl Loader<'_> {
+impl SnapshotLoader<'_> {
     /// Gives the number of bytes used.
     fn feed(&mut self, bytes: &[u8]) -> Result<usize, Damage> {
         let start = self.offset;

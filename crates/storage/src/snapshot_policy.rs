@@ -1,4 +1,4 @@
-//! When a snapshot is taken, and of which root.
+//! When a snapshot is taken, and of which view.
 
 use proto::Zxid;
 use state::tree::TreeView;
@@ -10,7 +10,7 @@ const SMALL_TREE_BYTES: u64 = 8 << 20;
 /// Beyond that, at most this many bytes of snapshot are written for each byte of log.
 const SNAPSHOT_BYTES_PER_LOG_BYTE: u64 = 4;
 
-pub(super) struct Schedule {
+pub(super) struct SnapshotPolicy {
     random: fastrand::Rng,
     snap_count: u64,
     size_limit: u64,
@@ -21,11 +21,11 @@ pub(super) struct Schedule {
     due_bytes: u64,
     requested: bool,
     newest: Option<TreeView>,
-    /// Fixed once a snapshot is due: a follower's log may never catch up with the newest root.
+    /// Fixed once a snapshot is due: a follower's log may never catch up with the newest view.
     chosen: Option<TreeView>,
 }
 
-impl Schedule {
+impl SnapshotPolicy {
     pub(super) fn new(settings: &Settings) -> Self {
         Self {
             random: fastrand::Rng::with_seed(settings.seed),
@@ -54,31 +54,31 @@ impl Schedule {
         self.bytes += bytes;
     }
 
-    pub(super) fn on_committed(&mut self, root: TreeView) {
-        self.newest = Some(root);
+    pub(super) fn on_committed(&mut self, view: TreeView) {
+        self.newest = Some(view);
     }
 
     pub(super) fn request(&mut self) {
         self.requested = true;
     }
 
-    pub(super) fn forget_roots(&mut self) {
+    pub(super) fn forget_views(&mut self) {
         (self.newest, self.chosen) = (None, None);
     }
 
-    /// The root to write now, if one is due and the log is durable through it.
+    /// The view to write now, if one is due and the log is durable through it.
     pub(super) fn take_due(&mut self, logged: Zxid) -> Option<TreeView> {
-        if self.chosen.is_none() && self.newest.as_ref().is_some_and(|root| self.is_due(root)) {
+        if self.chosen.is_none() && self.newest.as_ref().is_some_and(|view| self.is_due(view)) {
             self.chosen = self.newest.clone();
             self.requested = false;
             self.restart(0, 0);
         }
-        self.chosen.take_if(|root| root.zxid() <= logged)
+        self.chosen.take_if(|view| view.zxid() <= logged)
     }
 
-    fn is_due(&self, root: &TreeView) -> bool {
+    fn is_due(&self, view: &TreeView) -> bool {
         let in_proportion = || {
-            let size = root.approximate_snapshot_bytes();
+            let size = view.approximate_snapshot_bytes();
             self.bytes >= size.saturating_sub(SMALL_TREE_BYTES) / SNAPSHOT_BYTES_PER_LOG_BYTE
         };
         self.requested || self.bytes >= self.due_bytes || (self.txns >= self.due_txns && in_proportion())

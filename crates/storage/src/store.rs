@@ -9,15 +9,15 @@ use proto::time::{Millis, Moment};
 use zab::storage_commands::{Command, Completion, LogRead};
 
 use super::appender::{Appender, LogWrite};
-use super::background::Cancel;
+use super::background::CancelFlag;
 use super::disk::DiskFile;
 use super::error::Result;
 use super::files::{Files, HistoryFile};
-use super::job::{Job, JobDone, Lane, Outcome, Reach, Work};
+use super::job::{Job, JobDone, JobKind, JobOutcome, Lane, ProgressUpdate};
 use super::log_format::record_len;
-use super::recovery::Position;
+use super::recovery::RecoveredPosition;
 use crate::replay::LoadTimes;
-use crate::snapshot_policy::Schedule;
+use crate::snapshot_policy::SnapshotPolicy;
 
 /// The progress record is at most this far behind, and the time of one write.
 pub const PROGRESS_INTERVAL: Millis = Millis(200);
@@ -41,8 +41,8 @@ pub struct StorageStats {
     pub files_purged: u64,
 }
 
-enum Spare {
-    /// One is made when the log in use calls for it.
+enum SpareLog {
+    /// One is made when the log in use needs a successor.
     Absent,
     Ready(Arc<dyn DiskFile>),
     /// There was no room. It is tried again for the next log.
@@ -59,12 +59,12 @@ pub struct Store {
     jobs: VecDeque<Job>,
     busy: [bool; Lane::ALL.len()],
     appender: Option<Appender>,
-    spare: Spare,
+    spare: SpareLog,
     appended: Zxid,
     logged: Zxid,
     committed: Zxid,
     /// What the progress record was last given, and when it may next be.
-    recorded: Reach,
+    recorded: ProgressUpdate,
     record_at: Moment,
     is_closing: bool,
     /// False from finding a loss until the history is replaced. The files are then left alone.
@@ -75,28 +75,28 @@ pub struct Store {
     waiting_bytes: usize,
     buffered_bytes: usize,
     in_flight_bytes: usize,
-    schedule: Schedule,
+    snapshot_policy: SnapshotPolicy,
     purge_requested: bool,
-    cancel_background: Cancel,
-    stopping: Cancel,
+    cancel_background: CancelFlag,
+    stopping: CancelFlag,
     stats: StorageStats,
 }
 
 impl Store {
-    pub(super) fn new(files: Files, position: Position, is_whole: bool) -> Self {
+    pub(super) fn new(files: Files, position: RecoveredPosition, is_whole: bool) -> Self {
         let mut store = Self {
-            schedule: Schedule::new(&files.settings),
+            snapshot_policy: SnapshotPolicy::new(&files.settings),
             files: Arc::new(files),
             waiting: VecDeque::new(),
             completions: VecDeque::new(),
             jobs: VecDeque::new(),
             busy: Default::default(),
             appender: None,
-            spare: Spare::Absent,
+            spare: SpareLog::Absent,
             appended: Zxid::ZERO,
             logged: Zxid::ZERO,
             committed: Zxid::ZERO,
-            recorded: Reach::default(),
+            recorded: ProgressUpdate::default(),
             record_at: Moment::ZERO,
             is_closing: false,
             is_whole,
@@ -105,8 +105,8 @@ impl Store {
             buffered_bytes: 0,
             in_flight_bytes: 0,
             purge_requested: false,
-            cancel_background: Cancel::default(),
-            stopping: Cancel::default(),
+            cancel_background: CancelFlag::default(),
+            stopping: CancelFlag::default(),
             stats: StorageStats {
                 txns_replayed: position.txns_since_snapshot,
                 load_times: position.load_times,
@@ -158,7 +158,7 @@ impl Store {
             self.plan_spare();
             self.plan_background();
             if let Some(read) = self.reads.pop_front_if(|_| !self.busy[Lane::Read as usize]) {
-                self.start(Work::Read(read));
+                self.start(JobKind::Read(read));
             }
         }
         self.jobs.pop_front()
@@ -168,25 +168,25 @@ impl Store {
     /// something else happens first.
     #[inline]
     pub fn record_progress(&mut self, now: Moment) -> Moment {
-        let reach = self.reach();
-        if reach == self.recorded
+        let progress = self.progress();
+        if progress == self.recorded
             || !self.is_whole
             || self.is_busy(Lane::Progress)
             || self.is_busy(Lane::Ordered)
         {
             return Moment::NEVER;
         }
-        if now < self.record_at && !reach.is_final {
+        if now < self.record_at && !progress.is_final {
             return self.record_at;
         }
-        (self.recorded, self.record_at) = (reach, now + PROGRESS_INTERVAL);
-        self.start(Work::Record(reach));
+        (self.recorded, self.record_at) = (progress, now + PROGRESS_INTERVAL);
+        self.start(JobKind::Record(progress));
         Moment::NEVER
     }
 
-    fn reach(&self) -> Reach {
+    fn progress(&self) -> ProgressUpdate {
         let is_final = self.is_closing && self.waiting.is_empty() && self.is_drained();
-        Reach { durable: self.logged, committed: self.committed, is_final }
+        ProgressUpdate { durable: self.logged, committed: self.committed, is_final }
     }
 
     /// For a clean stop, once no more commands will come. Returns whether the record says so yet.
@@ -199,40 +199,40 @@ impl Store {
         let outcome = outcome?;
         self.busy[lane as usize] = false;
         match outcome {
-            Outcome::LogStarted(log) => {
+            JobOutcome::LogStarted(log) => {
                 self.appender = Some(Appender::new(log));
                 self.stats.logs_started += 1;
             }
-            Outcome::Completed(completion) => self.completions.push_back(completion),
-            Outcome::Recorded => {}
-            Outcome::Truncated(keep) => {
+            JobOutcome::Completed(completion) => self.completions.push_back(completion),
+            JobOutcome::Recorded => {}
+            JobOutcome::Truncated(keep) => {
                 self.appended = self.appended.min(keep);
                 self.logged = self.appended;
                 self.stats.last_snapshot.take_if(|snapshot| snapshot.zxid > keep);
                 self.completions.push_back(Completion::Done);
             }
-            Outcome::Replaced(snapshot) => {
+            JobOutcome::Replaced(snapshot) => {
                 self.is_whole = true;
-                self.move_to(Position {
+                self.move_to(RecoveredPosition {
                     last_zxid: snapshot.zxid,
                     snapshot: Some(snapshot),
-                    ..Position::default()
+                    ..RecoveredPosition::default()
                 });
                 self.completions.push_back(Completion::Done);
             }
-            Outcome::Reloaded(reloaded) => {
+            JobOutcome::Reloaded(reloaded) => {
                 let (recovered, position) = *reloaded;
                 self.is_whole = recovered.loss.is_none();
                 self.move_to(position);
                 self.completions.push_back(Completion::Reloaded(Box::new(recovered)));
             }
-            Outcome::Snapshot(None) => self.stats.snapshots_abandoned += 1,
-            Outcome::Snapshot(written) => {
+            JobOutcome::Snapshot(None) => self.stats.snapshots_abandoned += 1,
+            JobOutcome::Snapshot(written) => {
                 self.stats.snapshots_written += 1;
                 self.stats.last_snapshot = written;
             }
-            Outcome::Purged(count) => self.stats.files_purged += count as u64,
-            Outcome::Spare(file) => self.spare = file.map_or(Spare::Refused, Spare::Ready),
+            JobOutcome::Purged(count) => self.stats.files_purged += count as u64,
+            JobOutcome::Spare(file) => self.spare = file.map_or(SpareLog::Refused, SpareLog::Ready),
         }
         self.advance();
         Ok(())
@@ -251,9 +251,9 @@ impl Store {
         self.purge_requested = true;
     }
 
-    /// Of the newest committed root, or of the next if there is none.
+    /// Of the newest committed view, or of the next if there is none.
     pub fn request_snapshot(&mut self) {
-        self.schedule.request();
+        self.snapshot_policy.request();
     }
 
     /// For a shutdown: snapshots, purges and spares give up, and no more begin. Commands go on.
@@ -266,12 +266,12 @@ impl Store {
         &self.stats
     }
 
-    fn move_to(&mut self, position: Position) {
+    fn move_to(&mut self, position: RecoveredPosition) {
         (self.appended, self.logged) = (position.last_zxid, position.last_zxid);
-        self.schedule.restart(position.txns_since_snapshot, position.bytes_since_snapshot);
+        self.snapshot_policy.restart(position.txns_since_snapshot, position.bytes_since_snapshot);
         self.stats.last_snapshot = position.snapshot;
         self.committed = Zxid::ZERO;
-        self.recorded = Reach { durable: position.last_zxid, ..Reach::default() };
+        self.recorded = ProgressUpdate { durable: position.last_zxid, ..ProgressUpdate::default() };
     }
 
     fn advance(&mut self) {
@@ -288,37 +288,37 @@ impl Store {
         if self.is_busy(Lane::Ordered) {
             return Some(command);
         }
-        let work = match command {
+        let kind = match command {
             Command::Append { zxid, ref txn } => return (!self.append(zxid, txn)).then_some(command),
-            Command::Committed(root) => {
-                self.committed = root.zxid();
-                self.schedule.on_committed(root);
+            Command::Committed(view) => {
+                self.committed = view.zxid();
+                self.snapshot_policy.on_committed(view);
                 return None;
             }
             _ if !self.is_drained() => return Some(command),
             Command::ReadLog(_) => unreachable!("reads do not queue"),
-            Command::SetAcceptedEpoch(epoch) => Work::AcceptEpoch(epoch),
+            Command::SetAcceptedEpoch(epoch) => JobKind::AcceptEpoch(epoch),
             Command::SetCurrentEpoch(epoch, history) => {
-                Work::EnterEpoch { epoch, history, durable: self.logged }
+                JobKind::EnterEpoch { epoch, history, durable: self.logged }
             }
-            Command::SavePasswords(saved) => Work::SavePasswords(saved.0),
-            Command::MarkLoss => Work::MarkLoss,
+            Command::SavePasswords(saved) => JobKind::SavePasswords(saved.0),
+            Command::MarkLoss => JobKind::MarkLoss,
             _ if !self.release_history() => return Some(command),
-            Command::Refilled => Work::Refilled,
-            Command::Truncate { keep } => Work::Truncate { keep },
-            Command::InstallSnapshot(root) => Work::InstallSnapshot(root),
-            Command::ReplaceHistory(root) => Work::ReplaceHistory(root),
-            Command::Patch { after, txns } => Work::Patch { after, txns },
-            Command::Reload => Work::Reload,
+            Command::Refilled => JobKind::Refilled,
+            Command::Truncate { keep } => JobKind::Truncate { keep },
+            Command::InstallSnapshot(view) => JobKind::InstallSnapshot(view),
+            Command::ReplaceHistory(view) => JobKind::ReplaceHistory(view),
+            Command::Patch { after, txns } => JobKind::Patch { after, txns },
+            Command::Reload => JobKind::Reload,
         };
-        self.start(work);
+        self.start(kind);
         None
     }
 
     /// Lets go of the log, and stops all work on the old history. False until that has stopped.
     fn release_history(&mut self) -> bool {
         self.appender = None;
-        self.schedule.forget_roots();
+        self.snapshot_policy.forget_views();
         self.cancel_background.set();
         !self.is_busy(Lane::Background) && !self.is_busy(Lane::Progress)
     }
@@ -329,7 +329,7 @@ impl Store {
         assert!(zxid > self.appended, "txn {zxid} would be logged after {}", self.appended);
         let len = record_len(txn) as u64;
         let capacity = self.files.settings.log_capacity();
-        let has_spare = matches!(self.spare, Spare::Ready(_));
+        let has_spare = matches!(self.spare, SpareLog::Ready(_));
         let is_finished = |log: &Appender| {
             log.may_end_here() && (log.len() + len > capacity || (has_spare && !log.is_zero_filled()))
         };
@@ -343,7 +343,7 @@ impl Store {
         self.appended = zxid;
         self.waiting_bytes -= txn.len();
         self.buffered_bytes += txn.len();
-        self.schedule.on_appended(len);
+        self.snapshot_policy.on_appended(len);
         self.stats.txns_appended += 1;
         true
     }
@@ -352,23 +352,23 @@ impl Store {
         assert!(self.is_whole, "txn {first} would be logged after a loss");
         if self.is_drained() {
             self.appender = None;
-            let spare = match mem::replace(&mut self.spare, Spare::Absent) {
-                Spare::Ready(file) => Some(file),
-                Spare::Absent | Spare::Refused => None,
+            let spare = match mem::replace(&mut self.spare, SpareLog::Absent) {
+                SpareLog::Ready(file) => Some(file),
+                SpareLog::Absent | SpareLog::Refused => None,
             };
-            self.start(Work::StartLog { first, previous: self.appended, spare });
+            self.start(JobKind::StartLog { first, previous: self.appended, spare });
         }
     }
 
-    /// A quiet server never needs a second file of zeros, so that waits until the first is in use.
+    /// An idle server never needs a second zero-filled log, so none is made until the first is a quarter full.
     fn plan_spare(&mut self) {
-        let calls_for_one =
+        let needs_spare =
             |log: &Appender| !log.is_zero_filled() || log.len() >= self.files.settings.log_capacity() / 4;
-        if matches!(self.spare, Spare::Absent)
+        if matches!(self.spare, SpareLog::Absent)
             && !self.is_busy(Lane::Spare)
-            && self.appender.as_ref().is_some_and(calls_for_one)
+            && self.appender.as_ref().is_some_and(needs_spare)
         {
-            self.start(Work::FillSpare(self.stopping.clone()));
+            self.start(JobKind::FillSpare(self.stopping.clone()));
         }
     }
 
@@ -377,18 +377,18 @@ impl Store {
             return;
         }
         if self.cancel_background.is_set() {
-            self.cancel_background = Cancel::default();
+            self.cancel_background = CancelFlag::default();
         }
         if mem::take(&mut self.purge_requested) {
-            self.start(Work::Purge(self.cancel_background.clone()));
-        } else if let Some(root) = self.schedule.take_due(self.logged) {
-            self.start(Work::Snapshot(root, self.cancel_background.clone()));
+            self.start(JobKind::Purge(self.cancel_background.clone()));
+        } else if let Some(view) = self.snapshot_policy.take_due(self.logged) {
+            self.start(JobKind::Snapshot(view, self.cancel_background.clone()));
         }
     }
 
-    fn start(&mut self, work: Work) {
-        assert!(!mem::replace(&mut self.busy[work.lane() as usize], true), "a lane takes one job at a time");
-        self.jobs.push_back(Job { files: self.files.clone(), work });
+    fn start(&mut self, kind: JobKind) {
+        assert!(!mem::replace(&mut self.busy[kind.lane() as usize], true), "a lane takes one job at a time");
+        self.jobs.push_back(Job { files: self.files.clone(), kind });
     }
 
     fn is_busy(&self, lane: Lane) -> bool {

@@ -139,7 +139,7 @@ impl Membership {
         }
     }
 
-    /// Whether the voters for which `has` is true make a quorum. It is asked about voters only.
+    /// Whether the voters for which `has` is true make a quorum. `has` is called for voters only.
     pub fn is_quorum(&self, has: impl Fn(ServerId) -> bool) -> bool {
         if let Some(hierarchy) = &self.hierarchy {
             return hierarchy.is_quorum(|id| self.is_voter(id) && has(id));

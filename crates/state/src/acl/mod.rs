@@ -16,11 +16,11 @@ use proto::{Acl, ErrorCode, Identity, Perms};
 
 pub type AclList = Arc<[Acl]>;
 
-/// Each is sent to the leader with every write, so a connection may not pile them up without end.
+/// A connection's identities are sent to the leader with every write, so they are bounded.
 const IDENTITIES_MAX: usize = 1024;
 const IDENTITY_BYTES_MAX: usize = 256 * 1024;
 
-/// Who a connection has shown itself to be.
+/// The identities that a connection has authenticated as.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Identities(Vec<Identity>);
 
@@ -130,7 +130,7 @@ impl AclPolicy {
             || who.is_super()
     }
 
-    /// Whether entries that single `who` out give every permission. `skipACL` and entries for
+    /// Whether the entries that name `who` give every permission. `skipACL` and entries for
     /// everybody give none.
     pub fn grants_all_by_name(&self, acl: &[Acl], who: &Identities) -> bool {
         let is_everybody = |subject: &Identity| {
@@ -196,7 +196,7 @@ impl AclPolicy {
     }
 
     /// The identities that an `auth` entry stands for.
-    pub fn proven<'a>(&'a self, who: &'a Identities) -> impl Iterator<Item = &'a Identity> {
+    pub fn authenticated<'a>(&'a self, who: &'a Identities) -> impl Iterator<Item = &'a Identity> {
         who.iter().filter(|identity| identity.scheme != "ip" && self.is_registered(&identity.scheme))
     }
 
@@ -209,8 +209,8 @@ impl AclPolicy {
         for entry in acl.iter().filter(|&entry| seen.insert(entry)) {
             let before = fixed.len();
             if entry.who.scheme == "auth" {
-                let proven = self.proven(who);
-                fixed.extend(proven.map(|identity| Acl { perms: entry.perms, who: identity.clone() }));
+                let authenticated = self.authenticated(who);
+                fixed.extend(authenticated.map(|identity| Acl { perms: entry.perms, who: identity.clone() }));
             } else if self.is_valid_subject(&entry.who) {
                 fixed.push(entry.clone());
             }

@@ -32,8 +32,8 @@ fn auth_stands_for_proven_identities_and_only_admins_see_their_hashes() {
     let fixed = policy.fix_up(&[auth.clone(), auth.clone()], &who).unwrap();
     assert_eq!(*fixed, [entry(Perms::READ, "digest", "alice:aYXlLOpEooaV1cRAvUL1fp9Qt7E=")]);
     assert_eq!(*policy.shown_to(&fixed, &who), [entry(Perms::READ, "digest", "alice:x")]);
-    let stranger = Identities::of_address([10, 1, 2, 3].into());
-    assert_eq!(policy.fix_up(&[auth], &stranger), Err(ErrorCode::InvalidAcl));
+    let anonymous = Identities::of_address([10, 1, 2, 3].into());
+    assert_eq!(policy.fix_up(&[auth], &anonymous), Err(ErrorCode::InvalidAcl));
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn entries_for_everybody_grant_nothing_by_name() {
 }
 
 #[test]
-fn identities_cannot_pile_up() {
+fn a_connection_has_a_limited_number_of_identities() {
     let (policy, mut who) = (AclPolicy::default(), Identities::default());
     let refused =
         (0..2000).position(|n| policy.authenticate("digest", format!("{n}:x").as_bytes(), &mut who).is_err());

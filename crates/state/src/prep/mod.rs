@@ -1,7 +1,7 @@
-//! Judges a write, and turns it into a txn's change or an error. No I/O.
+//! Checks a write, and turns it into a txn's change or an error. No I/O.
 //!
-//! A leader applies each txn to its tree as it proposes it, and publishes it only at commit. So the
-//! tree that a write is judged against already holds every earlier uncommitted change.
+//! A leader applies each txn to its tree when it proposes the txn, and clients see the result only after the
+//! commit. So the tree that a write is checked against already holds every earlier uncommitted change.
 
 mod eager;
 mod multi_overlay;
@@ -19,7 +19,7 @@ use proto::{ErrorCode, OpCode, Perms, SessionId};
 pub use size::longest_txn;
 
 use crate::acl::{AclPolicy, Identities};
-use crate::prep::multi_overlay::{Facts, View};
+use crate::prep::multi_overlay::{MultiOverlay, NodeInfo};
 use crate::tree::quota::QuotaViolation;
 use crate::tree::{TTL_MAX_MS, Tree, path};
 
@@ -53,42 +53,48 @@ pub struct Requester<'a> {
 pub type Reconfigure<'a> = &'a dyn Fn(&Reconfig<'_>) -> Result<String, ErrorCode>;
 
 pub struct Prep<'t> {
-    view: View<'t>,
-    rules: &'t PrepConfig,
-    caller: Requester<'t>,
-    /// The last quota that was passed, for the log.
+    overlay: MultiOverlay<'t>,
+    config: &'t PrepConfig,
+    requester: Requester<'t>,
+    /// The last quota that was exceeded, for the server's log.
     pub quota_warning: Option<String>,
     /// The top-level znode under which a hard quota refused the write.
     pub refused_by_quota: Option<String>,
 }
 
-type Judged<'a> = Result<Change<'a>, ErrorCode>;
+type PrepResult<'a> = Result<Change<'a>, ErrorCode>;
 
 impl<'t> Prep<'t> {
-    pub fn new(tree: &'t Tree, rules: &'t PrepConfig, caller: Requester<'t>) -> Self {
-        Self { view: View::new(tree), rules, caller, quota_warning: None, refused_by_quota: None }
+    pub fn new(tree: &'t Tree, config: &'t PrepConfig, requester: Requester<'t>) -> Self {
+        Self {
+            overlay: MultiOverlay::new(tree),
+            config,
+            requester,
+            quota_warning: None,
+            refused_by_quota: None,
+        }
     }
 
-    /// `config` receives the data of a reconfig, which the change borrows.
+    /// `members_text` receives the data of a reconfig, which the change borrows.
     pub fn prepare<'a>(
         &mut self,
         write: Write<'a>,
         reconfigure: Reconfigure<'_>,
-        config: &'a mut String,
+        members_text: &'a mut String,
     ) -> Change<'a> {
-        let longest = longest_txn(&write, &self.rules.policy, self.caller.identities);
-        let judged = match write {
-            _ if longest > self.rules.txn_limit => Err(ErrorCode::BadArguments),
+        let longest = longest_txn(&write, &self.config.policy, self.requester.identities);
+        let result = match write {
+            _ if longest > self.config.txn_limit => Err(ErrorCode::BadArguments),
             Write::Multi(parts) => Ok(self.multi(parts)),
-            Write::Reconfig(request) => self.reconfig(&request, reconfigure, config),
+            Write::Reconfig(request) => self.reconfig(&request, reconfigure, members_text),
             Write::CreateSession { timeout_ms } => Ok(Change::CreateSession { timeout_ms }),
             Write::CloseSession => Ok(self.close_session()),
             write => self.node_write(write),
         };
-        judged.unwrap_or_else(|error| Change::Error(error as i32))
+        result.unwrap_or_else(|error| Change::Error(error as i32))
     }
 
-    fn node_write<'a>(&mut self, write: Write<'a>) -> Judged<'a> {
+    fn node_write<'a>(&mut self, write: Write<'a>) -> PrepResult<'a> {
         match write {
             Write::Create(create) => self.create(create),
             Write::Delete { path, version } => self.delete(path, version),
@@ -100,7 +106,7 @@ impl<'t> Prep<'t> {
             }
             Write::SetAcl { path, acl, version } => {
                 self.check_session_and_path(&path)?;
-                let acl = self.rules.policy.fix_up(&acl, self.caller.identities)?;
+                let acl = self.config.policy.fix_up(&acl, self.requester.identities)?;
                 let version = next_version(self.permitted(&path, Perms::ADMIN)?.aversion, version)?;
                 Ok(Change::SetAcl { path, acl, version })
             }
@@ -124,7 +130,7 @@ impl<'t> Prep<'t> {
                         *with_stat = false;
                     }
                     if changes.len() + 1 < count {
-                        self.view.assume(&change);
+                        self.overlay.record(&change);
                     }
                     changes.push(change);
                 }
@@ -138,13 +144,13 @@ impl<'t> Prep<'t> {
         Change::Multi(changes)
     }
 
-    fn create<'a>(&mut self, create: Create<'a>) -> Judged<'a> {
+    fn create<'a>(&mut self, create: Create<'a>) -> PrepResult<'a> {
         let kind = self.kind_of(&create)?;
-        if self.caller.scope? == SessionScope::Local && create.is_ephemeral() {
+        if self.requester.scope? == SessionScope::Local && create.is_ephemeral() {
             return Err(ErrorCode::EphemeralOnLocalSession);
         }
         let parent_path = parent_of(&create.path)?;
-        let acl = self.rules.policy.fix_up(&create.acl, self.caller.identities)?;
+        let acl = self.config.policy.fix_up(&create.acl, self.requester.identities)?;
         let parent = self.permitted(parent_path, Perms::CREATE)?;
         let (sequence, parent_is_ephemeral) = (parent.children_created, parent.is_ephemeral);
         let path = if create.is_sequential() {
@@ -155,7 +161,7 @@ impl<'t> Prep<'t> {
         if !path::is_valid(&path) {
             return Err(ErrorCode::BadArguments);
         }
-        if self.view.facts(&path).is_some() {
+        if self.overlay.info(&path).is_some() {
             return Err(ErrorCode::NodeExists);
         }
         if parent_is_ephemeral {
@@ -173,7 +179,7 @@ impl<'t> Prep<'t> {
 
     fn kind_of(&self, create: &Create<'_>) -> Result<NewKind, ErrorCode> {
         if create.has_ttl_flags() {
-            if !self.view.tree.options().extended_types {
+            if !self.overlay.tree.options().extended_types {
                 return Err(ErrorCode::Unimplemented);
             }
             let is_valid = (1..=TTL_MAX_MS).contains(&create.ttl_ms);
@@ -192,13 +198,13 @@ impl<'t> Prep<'t> {
         }
     }
 
-    fn delete<'a>(&mut self, path: Cow<'a, str>, version: i32) -> Judged<'a> {
-        self.caller.scope?;
+    fn delete<'a>(&mut self, path: Cow<'a, str>, version: i32) -> PrepResult<'a> {
+        self.requester.scope?;
         if ["/", path::SYSTEM, path::QUOTA, path::CONFIG].contains(&&*path) {
             return Err(ErrorCode::BadArguments);
         }
         self.permitted(parent_of(&path)?, Perms::DELETE)?;
-        let node = self.view.facts(&path).ok_or(ErrorCode::NoNode)?;
+        let node = self.overlay.info(&path).ok_or(ErrorCode::NoNode)?;
         next_version(node.version, version)?;
         if node.children > 0 {
             return Err(ErrorCode::NotEmpty);
@@ -210,53 +216,54 @@ impl<'t> Prep<'t> {
         &self,
         request: &Reconfig<'_>,
         reconfigure: Reconfigure<'_>,
-        config: &'a mut String,
-    ) -> Judged<'a> {
-        if !self.rules.reconfig_enabled {
+        members_text: &'a mut String,
+    ) -> PrepResult<'a> {
+        if !self.config.reconfig_enabled {
             return Err(ErrorCode::ReconfigDisabled);
         }
-        self.caller.scope?;
-        *config = reconfigure(request)?;
+        self.requester.scope?;
+        *members_text = reconfigure(request)?;
         self.permitted(path::CONFIG, Perms::WRITE)?;
-        Ok(Change::Reconfig { path: path::CONFIG.into(), data: Some(config.as_bytes()), version: -1 })
+        Ok(Change::Reconfig { path: path::CONFIG.into(), data: Some(members_text.as_bytes()), version: -1 })
     }
 
     /// Applying it removes all that the session owns, listed or not, here and in ZooKeeper. The list
     /// only helps a replay over a fuzzy snapshot, so it stops where the record would grow too long.
     fn close_session(&self) -> Change<'static> {
-        let mut room = self.rules.txn_limit / 2;
-        let owned = self.view.tree.ephemerals_of(self.caller.session);
+        let mut room = self.config.txn_limit / 2;
+        let owned = self.overlay.tree.ephemerals_of(self.requester.session);
         let listed =
             owned.take_while(|path| room.checked_sub(4 + path.len()).map(|left| room = left).is_some());
         let ephemerals =
-            self.rules.list_closed_ephemerals.then(|| listed.map(|path| path.to_owned().into()).collect());
+            self.config.list_closed_ephemerals.then(|| listed.map(|path| path.to_owned().into()).collect());
         Change::CloseSession { ephemerals }
     }
 
     fn check_session_and_path(&self, path: &str) -> Result<(), ErrorCode> {
-        self.caller.scope?;
+        self.requester.scope?;
         if path::is_valid(path) { Ok(()) } else { Err(ErrorCode::BadArguments) }
     }
 
-    fn existing(&self, path: &str, wanted: Perms) -> Result<Facts<'_>, ErrorCode> {
+    fn existing(&self, path: &str, wanted: Perms) -> Result<NodeInfo<'_>, ErrorCode> {
         self.check_session_and_path(path)?;
         self.permitted(path, wanted)
     }
 
-    fn permitted(&self, path: &str, wanted: Perms) -> Result<Facts<'_>, ErrorCode> {
-        let node = self.view.facts(path).ok_or(ErrorCode::NoNode)?;
-        let allowed = self.rules.policy.allows(&node.acl, wanted, self.caller.identities);
+    fn permitted(&self, path: &str, wanted: Perms) -> Result<NodeInfo<'_>, ErrorCode> {
+        let node = self.overlay.info(path).ok_or(ErrorCode::NoNode)?;
+        let allowed = self.config.policy.allows(&node.acl, wanted, self.requester.identities);
         if allowed { Ok(node) } else { Err(ErrorCode::NoAuth) }
     }
 
     fn check_quota(&mut self, path: &str, count: i64, bytes: i64) -> Result<(), ErrorCode> {
-        let excess = self.rules.enforce_quota.then(|| self.view.tree.quota_excess(path, count, bytes));
-        let Some(QuotaViolation { quota_path, figure, limit, is_hard }) = excess.flatten() else {
+        let violation =
+            self.config.enforce_quota.then(|| self.overlay.tree.quota_violation(path, count, bytes));
+        let Some(QuotaViolation { quota_path, stat, limit, is_hard }) = violation.flatten() else {
             return Ok(());
         };
         let kind = if is_hard { "hard" } else { "soft" };
         self.quota_warning =
-            Some(format!("Quota exceeded: {quota_path:?} has a {kind} {figure} limit of {limit}"));
+            Some(format!("Quota exceeded: {quota_path:?} has a {kind} {stat} limit of {limit}"));
         self.refused_by_quota = is_hard.then(|| path::namespace(quota_path).to_owned());
         if is_hard { Err(ErrorCode::QuotaExceeded) } else { Ok(()) }
     }

@@ -9,7 +9,7 @@ use proto::txn::{Change, NewKind};
 use crate::tree::{Lifetime, Tree, path};
 
 /// What Prep needs to know of a node.
-pub(super) struct Facts<'a> {
+pub(super) struct NodeInfo<'a> {
     pub acl: Cow<'a, [Acl]>,
     pub version: i32,
     pub aversion: i32,
@@ -19,31 +19,31 @@ pub(super) struct Facts<'a> {
     pub is_ephemeral: bool,
 }
 
-pub(super) struct View<'t> {
+pub(super) struct MultiOverlay<'t> {
     pub tree: &'t Tree,
     /// `None` marks a deleted node.
-    assumed: BTreeMap<String, Option<Facts<'t>>>,
+    changed: BTreeMap<String, Option<NodeInfo<'t>>>,
 }
 
-impl<'t> View<'t> {
+impl<'t> MultiOverlay<'t> {
     pub fn new(tree: &'t Tree) -> Self {
-        Self { tree, assumed: BTreeMap::new() }
+        Self { tree, changed: BTreeMap::new() }
     }
 
-    pub fn facts(&self, path: &str) -> Option<Facts<'_>> {
-        match self.assumed.get(path::stored(path)) {
-            Some(assumed) => assumed.as_ref().map(|facts| Facts { acl: Cow::Borrowed(&facts.acl), ..*facts }),
-            None => stored_facts(self.tree, path),
+    pub fn info(&self, path: &str) -> Option<NodeInfo<'_>> {
+        match self.changed.get(path::stored(path)) {
+            Some(changed) => changed.as_ref().map(|info| NodeInfo { acl: Cow::Borrowed(&info.acl), ..*info }),
+            None => stored_info(self.tree, path),
         }
     }
 
-    /// Takes in a change that has just passed its checks.
-    pub fn assume(&mut self, change: &Change<'_>) {
+    /// Adds a change that has just passed its checks.
+    pub fn record(&mut self, change: &Change<'_>) {
         match change {
             Change::Create(node) => {
                 let parent = self.parent_mut(&node.path);
                 (parent.children, parent.children_created) = (parent.children + 1, node.parent_cversion);
-                let facts = Facts {
+                let info = NodeInfo {
                     acl: node.acl.clone(),
                     version: 0,
                     aversion: 0,
@@ -52,38 +52,36 @@ impl<'t> View<'t> {
                     data_len: node.data.map_or(0, <[u8]>::len),
                     is_ephemeral: matches!(node.kind, NewKind::Plain { ephemeral: true, .. }),
                 };
-                self.assumed.insert(node.path.to_string(), Some(facts));
+                self.changed.insert(node.path.to_string(), Some(info));
             }
             Change::Delete { path, .. } => {
                 self.parent_mut(path).children -= 1;
-                self.assumed.insert(path.to_string(), None);
+                self.changed.insert(path.to_string(), None);
             }
             Change::SetData { path, data, version } => {
-                let node = self.facts_mut(path);
+                let node = self.info_mut(path);
                 (node.version, node.data_len) = (*version, data.map_or(0, <[u8]>::len));
             }
             _ => {}
         }
     }
 
-    fn parent_mut(&mut self, path: &str) -> &mut Facts<'t> {
-        self.facts_mut(path::split(path).expect("a checked path has a parent").0)
+    fn parent_mut(&mut self, path: &str) -> &mut NodeInfo<'t> {
+        self.info_mut(path::split(path).expect("a checked path has a parent").0)
     }
 
-    fn facts_mut(&mut self, path: &str) -> &mut Facts<'t> {
-        let assumed = self
-            .assumed
-            .entry(path::stored(path).to_owned())
-            .or_insert_with(|| stored_facts(self.tree, path));
-        assumed.as_mut().expect("a checked node exists")
+    fn info_mut(&mut self, path: &str) -> &mut NodeInfo<'t> {
+        let changed =
+            self.changed.entry(path::stored(path).to_owned()).or_insert_with(|| stored_info(self.tree, path));
+        changed.as_mut().expect("a checked node exists")
     }
 }
 
 #[inline]
-fn stored_facts<'t>(tree: &'t Tree, path: &str) -> Option<Facts<'t>> {
+fn stored_info<'t>(tree: &'t Tree, path: &str) -> Option<NodeInfo<'t>> {
     let node = tree.get(path)?;
     let stat = node.stat();
-    Some(Facts {
+    Some(NodeInfo {
         acl: Cow::Borrowed(tree.acl_of(node)),
         version: stat.version,
         aversion: stat.aversion,

@@ -39,7 +39,7 @@ pub fn longest_txn(write: &Write<'_>, policy: &AclPolicy, who: &Identities) -> u
 fn acl_len(acl: &[Acl], policy: &AclPolicy, who: &Identities) -> usize {
     let mut expanded = None;
     let entries = acl.iter().map(|entry| match entry.who.scheme == "auth" {
-        true => *expanded.get_or_insert_with(|| policy.proven(who).map(entry_len).sum()),
+        true => *expanded.get_or_insert_with(|| policy.authenticated(who).map(entry_len).sum()),
         false => entry_len(&entry.who),
     });
     LENGTH + entries.sum::<usize>()

@@ -20,9 +20,9 @@ struct ModelNode {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Model(BTreeMap<String, ModelNode>);
+struct TreeModel(BTreeMap<String, ModelNode>);
 
-impl Model {
+impl TreeModel {
     fn of(state: &TreeData) -> Self {
         let node = |node: crate::tree::Node<'_>| {
             let model = ModelNode {
@@ -153,7 +153,7 @@ fn writes() -> impl Strategy<Value = Vec<(i64, Write<'static>)>> {
     prop::collection::vec((1..3i64, write), 0..120)
 }
 
-fn rules() -> PrepConfig {
+fn config() -> PrepConfig {
     PrepConfig {
         policy: Arc::default(),
         enforce_quota: true,
@@ -163,16 +163,16 @@ fn rules() -> PrepConfig {
     }
 }
 
-/// Judges and applies a write. Returns its encoded txn, and the first error in it.
+/// Prepares and applies a write. Returns its encoded txn, and the first error in it.
 fn perform(tree: &mut Tree, session: i64, write: Write<'_>) -> (Vec<u8>, Result<(), ErrorCode>) {
     let header = header_after(tree, session);
-    let caller = Requester {
+    let requester = Requester {
         session: header.session,
         scope: Ok(SessionScope::Global),
         identities: &Identities::default(),
     };
-    let (mut config, mut encoded) = (String::new(), Vec::new());
-    let change = Prep::new(tree, &rules(), caller).prepare(write, &|_| unreachable!(), &mut config);
+    let (mut members_text, mut encoded) = (String::new(), Vec::new());
+    let change = Prep::new(tree, &config(), requester).prepare(write, &|_| unreachable!(), &mut members_text);
     let parts = if let Change::Multi(parts) = &change { &parts[..] } else { std::slice::from_ref(&change) };
     let outcome = parts.iter().try_for_each(|part| {
         if let Change::Error(code) = part { Err(ErrorCode::from_code(*code).unwrap()) } else { Ok(()) }
@@ -192,9 +192,9 @@ fn header_after(tree: &Tree, session: i64) -> TxnHeader {
     }
 }
 
-fn through_image(root: &TreeView, piece: usize) -> Tree {
+fn serialized_and_loaded(view: &TreeView, piece: usize) -> Tree {
     let (mut encoder, mut decoder) =
-        (TreeEncoder::new(root.clone()), TreeDecoder::new(TreeOptions::default(), usize::MAX));
+        (TreeEncoder::new(view.clone()), TreeDecoder::new(TreeOptions::default(), usize::MAX));
     let mut bytes = Vec::new();
     while !decoder.is_done() {
         let is_complete = encoder.fill(&mut bytes, piece);
@@ -202,26 +202,26 @@ fn through_image(root: &TreeView, piece: usize) -> Tree {
         let used = decoder.feed(&bytes[..offered]).unwrap();
         bytes.drain(..used);
     }
-    decoder.finish(root.zxid())
+    decoder.finish(view.zxid())
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn every_write_and_every_published_root_agrees_with_the_model(writes in writes()) {
+    fn every_write_and_every_view_agrees_with_the_model(writes in writes()) {
         let mut tree = Tree::new(TreeOptions::default());
-        let (mut model, mut roots) = (Model::of(&tree), Vec::new());
+        let (mut model, mut views) = (TreeModel::of(&tree), Vec::new());
         for (session, write) in writes {
             let expected = model.write(&write, header_after(&tree, session));
             prop_assert_eq!(perform(&mut tree, session, write).1, expected);
-            roots.push((tree.freeze(), model.clone()));
+            views.push((tree.freeze(), model.clone()));
         }
-        for (root, model) in roots {
-            prop_assert_eq!(&Model::of(&root), &model);
-            prop_assert_eq!(root.node_count(), model.0.len() + 1);
+        for (view, model) in views {
+            prop_assert_eq!(&TreeModel::of(&view), &model);
+            prop_assert_eq!(view.node_count(), model.0.len() + 1);
             let owned = model.0.iter().filter(|(_, node)| node.stat.ephemeral_owner == 1).map(|(path, _)| &**path);
-            let mut listed: Vec<_> = root.ephemerals_of(SessionId(1)).collect();
+            let mut listed: Vec<_> = view.ephemerals_of(SessionId(1)).collect();
             listed.sort_unstable();
             prop_assert_eq!(listed, owned.collect::<Vec<_>>());
         }
@@ -229,19 +229,19 @@ proptest! {
 
     /// A snapshot that already holds the txns which are replayed over it is as fuzzy as any can be.
     #[test]
-    fn an_image_and_the_log_give_the_same_tree_however_they_overlap(writes in writes(), piece in 1..400usize, cuts in [0..120usize, 0..120]) {
+    fn a_snapshot_and_the_log_give_the_same_tree_however_they_overlap(writes in writes(), piece in 1..400usize, cuts in [0..120usize, 0..120]) {
         let mut tree = Tree::new(TreeOptions::default());
-        let (mut log, mut roots) = (Vec::new(), vec![tree.freeze()]);
+        let (mut log, mut views) = (Vec::new(), vec![tree.freeze()]);
         for (session, write) in writes {
             log.push(perform(&mut tree, session, write).0);
-            roots.push(tree.freeze());
+            views.push(tree.freeze());
         }
         let (replay_from, taken_at) = (cuts[0].min(cuts[1]).min(log.len()), cuts[0].max(cuts[1]).min(log.len()));
-        let mut loaded = through_image(&roots[taken_at], piece);
-        prop_assert_eq!(loaded.digest(), roots[taken_at].digest());
+        let mut loaded = serialized_and_loaded(&views[taken_at], piece);
+        prop_assert_eq!(loaded.digest(), views[taken_at].digest());
         log[replay_from..].iter().for_each(|txn| loaded.apply(&Txn::decode(txn).unwrap(), &mut ()));
         loaded.finish_replay().unwrap();
-        prop_assert_eq!(Model::of(&loaded), Model::of(&tree));
+        prop_assert_eq!(TreeModel::of(&loaded), TreeModel::of(&tree));
         let totals = |tree: &Tree| (tree.digest(), tree.approximate_data_size(), tree.ephemeral_count(), tree.node_count());
         prop_assert_eq!(totals(&loaded), totals(&tree));
     }
@@ -263,7 +263,7 @@ fn a_session_with_more_ephemerals_than_a_record_holds_closes_in_one_short_txn() 
     let mut tree = Tree::new(TreeOptions::default());
     (0..2000).for_each(|_| perform(&mut tree, 1, create("/ephemeral-", 3)).1.unwrap());
     let (txn, _) = perform(&mut tree, 1, Write::CloseSession);
-    assert!(txn.len() < rules().txn_limit, "{} bytes", txn.len());
+    assert!(txn.len() < config().txn_limit, "{} bytes", txn.len());
     assert_eq!((tree.ephemeral_count(), tree.node_count()), (0, 5));
 }
 

@@ -1,4 +1,4 @@
-//! When sessions run out. Deadlines are rounded up to a tick: never early, and cheap to renew.
+//! When sessions expire. Deadlines are rounded up to a tick: never early, and cheap to renew.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use proto::time::{Millis, Moment};
 /// Live sessions, each with an owner of type `O`.
 pub struct SessionTracker<O> {
     tick: Millis,
-    sessions: HashMap<SessionId, Tracked<O>>,
+    sessions: HashMap<SessionId, TrackedSession<O>>,
     buckets: BTreeMap<Moment, BTreeSet<SessionId>>,
 }
 
@@ -18,7 +18,7 @@ pub struct SessionExpiry {
     pub timeout_ms: i32,
 }
 
-struct Tracked<O> {
+struct TrackedSession<O> {
     deadline: Moment,
     owner: O,
     timeout_ms: i32,
@@ -35,7 +35,7 @@ impl<O> SessionTracker<O> {
 
     pub fn insert(&mut self, session: SessionId, timeout_ms: i32, owner: O, now: Moment) {
         self.remove(session);
-        self.sessions.insert(session, Tracked { deadline: Moment::ZERO, owner, timeout_ms });
+        self.sessions.insert(session, TrackedSession { deadline: Moment::ZERO, owner, timeout_ms });
         self.touch(session, None, now);
     }
 
@@ -51,7 +51,7 @@ impl<O> SessionTracker<O> {
         }
     }
 
-    /// Starts a session's time afresh under a timeout that may be shorter than before.
+    /// Restarts a session's timeout, which may be shorter than before. False if the session is unknown.
     pub fn resume(&mut self, session: SessionId, timeout_ms: i32, owner: O, now: Moment) -> bool {
         let is_live = self.contains(session);
         if is_live {
@@ -96,7 +96,7 @@ impl<O> SessionTracker<O> {
             .flat_map(|(&deadline, bucket)| bucket.iter().map(move |&session| (deadline, session)))
     }
 
-    /// The sessions that have run out, given that all activity through `heard_through` is known.
+    /// The sessions that have expired, given that all activity through `heard_through` is known.
     pub fn due(&self, heard_through: Moment) -> Vec<SessionId> {
         self.deadlines()
             .take_while(|&(deadline, _)| deadline <= heard_through)
@@ -110,7 +110,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_session_runs_out_after_its_timeout_and_within_a_tick_more() {
+    fn a_session_expires_after_its_timeout_and_within_a_tick_more() {
         let (mut tracker, session) = (SessionTracker::new(Millis(100)), SessionId(7));
         tracker.insert(session, 250, (), Moment(1000));
         assert_eq!(tracker.due(Moment(1299)), []);

@@ -12,7 +12,7 @@ pub use password_policy::{IssuedPassword, PasswordSettings, Passwords};
 use proto::time::Millis;
 use proto::{ServerId, SessionId};
 
-/// How long a member may answer a session's pings without word from a leader that has a quorum. No leader
+/// How long a member may answer a session's pings without hearing from a leader that has a quorum. No leader
 /// expires the session sooner.
 pub fn lease_of(timeout_ms: i32) -> Millis {
     let timeout = Millis::of_timeout(timeout_ms).0;

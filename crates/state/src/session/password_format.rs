@@ -40,7 +40,7 @@ impl PasswordPolicy {
 /// The data of a `Passwords` packet.
 #[derive(Clone, PartialEq)]
 pub enum PasswordMessage {
-    /// From a leader, or to one that has yet to begin.
+    /// From a leader, or to a leader that is not established yet.
     Policy(PasswordPolicy),
     /// To the leader: this version is on disk.
     Stored(PolicyVersion),

@@ -22,9 +22,9 @@ use crate::tree::TreeData;
 const PUBLIC_DELAY: Millis = Millis(1000);
 /// Time for the connected clients to resume after that.
 const RESUME_TIME: Millis = Millis(2500);
-/// Clients that still hold public passwords are made to resume after this, when a swap has settled.
+/// Clients that still hold public passwords are made to resume after this delay, by which time a migration from ZooKeeper is over.
 const SECRET_DELAY: Millis = Millis(60_000);
-/// A pace that does not crowd out other work.
+/// Slow enough to leave time for other work.
 const RESUMES_PER_MS: u64 = 4;
 const RESUME_GAP: Millis = Millis(250);
 const SAVE_GAP: Millis = Millis(1000);
@@ -121,7 +121,7 @@ impl Passwords {
         self.policy.tag == 0 || tag_of(session) == self.policy.tag || self.changed.contains(&session)
     }
 
-    /// Whether it is the secret password, or `None` if it is refused.
+    /// Whether `offered` is the secret password rather than the public one. `None` if it is neither, or outdated.
     pub fn check(&self, session: SessionId, offered: Password) -> Option<bool> {
         if self.secret_password(session) == Some(offered) {
             return Some(true);
@@ -143,9 +143,9 @@ impl Passwords {
 
     /// The password for a connect reply. `had_secret` is `None` for a new session.
     pub fn issue(&mut self, session: SessionId, had_secret: Option<bool>) -> IssuedPassword {
-        let is_settled =
+        let may_switch =
             self.is_stored() && self.public_since.is_none_or(|since| self.now >= since + PUBLIC_DELAY);
-        let is_secret = had_secret.filter(|_| !is_settled).unwrap_or(self.are_secret());
+        let is_secret = had_secret.filter(|_| !may_switch).unwrap_or(self.are_secret());
         if is_secret != self.are_secret() {
             self.plan_resume();
         }
@@ -192,7 +192,7 @@ impl Passwords {
         }
     }
 
-    fn revise(&mut self, epoch: Epoch, policy: PasswordPolicy) {
+    fn issue_policy(&mut self, epoch: Epoch, policy: PasswordPolicy) {
         let version = self.policy.version.next_in(epoch);
         let secret = if self.policy.has_secret() { policy.secret } else { self.settings.new_secret };
         self.adopt(PasswordPolicy { version, secret, ..policy });
@@ -209,21 +209,24 @@ impl Passwords {
     /// left on a minority cannot come back.
     pub fn begin_leading(&mut self, epoch: Epoch) {
         if !self.policy.is_secret {
-            self.revise(epoch, self.policy);
+            self.issue_policy(epoch, self.policy);
         }
     }
 
     /// For a leader whose every voter has the policy on disk, and for a standalone server.
     pub fn make_secret(&mut self, epoch: Epoch, tree: &TreeData) {
         if !self.are_secret() && self.wall_ms >= self.policy.public_until_ms {
-            self.revise(epoch, PasswordPolicy { is_secret: true, tag: self.unused_tag(tree), ..self.policy });
+            self.issue_policy(
+                epoch,
+                PasswordPolicy { is_secret: true, tag: self.unused_tag(tree), ..self.policy },
+            );
         }
     }
 
     /// A server that knows only public passwords has joined, or leads.
     pub fn make_public(&mut self, epoch: Epoch, tree: &TreeData) {
         if self.policy.is_secret && self.settings.configured.is_none() {
-            self.revise(
+            self.issue_policy(
                 epoch,
                 PasswordPolicy { is_secret: false, tag: self.unused_tag(tree), ..self.policy },
             );
@@ -256,14 +259,14 @@ impl Passwords {
             self.public_wanted_until_ms.take().filter(|&until| until > self.policy.public_until_ms)
         {
             let tag = if self.are_secret() { self.unused_tag(tree) } else { self.policy.tag };
-            self.revise(
+            self.issue_policy(
                 epoch,
                 PasswordPolicy { is_secret: false, tag, public_until_ms: until, ..self.policy },
             );
         }
     }
 
-    /// Takes what may come from either side of a link.
+    /// Handles the messages that either a leader or a learner may send.
     pub fn on_message(&mut self, message: &PasswordMessage) {
         match message {
             PasswordMessage::Changed { tag, sessions } if *tag == self.policy.tag => {
@@ -284,8 +287,8 @@ impl Passwords {
 
     /// For the leader and for every learner of this server.
     pub fn take_messages(&mut self) -> Vec<PasswordMessage> {
-        let news = mem::take(&mut self.newly_changed);
-        self.as_messages(&news)
+        let sessions = mem::take(&mut self.newly_changed);
+        self.as_messages(&sessions)
     }
 
     fn as_messages(&self, sessions: &[SessionId]) -> Vec<PasswordMessage> {
@@ -315,7 +318,7 @@ impl Passwords {
             self.resume_at.min(self.now + if self.are_secret() { SECRET_DELAY } else { PUBLIC_DELAY });
     }
 
-    /// How many clients with the other kind of password to disconnect now. If there were so many, call
+    /// How many clients with the other kind of password to disconnect now. If that limit was reached, call
     /// [`Passwords::resume_more`].
     pub fn take_resumes(&mut self) -> Option<usize> {
         let is_due = self.now >= self.resume_at && self.is_stored();

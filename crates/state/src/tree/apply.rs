@@ -8,7 +8,7 @@ use super::node::{Lifetime, Meta};
 use super::{Tree, path};
 use crate::acl::AclList;
 
-/// Hears what a txn does, as it does it.
+/// Is told each effect of a txn, as the txn is applied.
 pub trait ApplyListener {
     /// `acl` says who may be told, and is `None` for anyone.
     fn event(&mut self, kind: EventKind, path: &str, acl: Option<&AclList>);
@@ -62,7 +62,7 @@ impl Tree {
         listener.applied(change, stat);
     }
 
-    /// Does part of a closeSession ahead of it. Until that txn is applied, the tree is no state of the history.
+    /// Does part of a closeSession in advance. The tree must not be read by clients until that txn is applied.
     pub fn delete_ephemerals(&mut self, close: &TxnHeader, count: usize, listener: &mut impl ApplyListener) {
         for path in self.ephemerals_of(close.session).take(count).map(str::to_owned).collect::<Vec<_>>() {
             self.delete(&path, close.zxid, listener);
@@ -131,17 +131,17 @@ impl Tree {
 
     fn delete(&mut self, path: &str, zxid: Zxid, listener: &mut impl ApplyListener) {
         let Some((parent, _)) = path::split(path).filter(|(_, name)| !name.is_empty()) else { return };
-        let doomed = self.get(path).map(|node| (node.meta().acl, node.meta().children));
+        let deleted = self.get(path).map(|node| (node.meta().acl, node.meta().children));
         let parent_acl = self.edit(parent, |parent| {
-            parent.children -= u32::from(doomed.is_some());
+            parent.children -= u32::from(deleted.is_some());
             parent.pzxid = parent.pzxid.max(zxid);
             parent.acl
         });
-        let (Some((acl, children)), Some(parent_acl)) = (doomed, parent_acl) else { return };
+        let (Some((acl, children)), Some(parent_acl)) = (deleted, parent_acl) else { return };
         listener.event(EventKind::Deleted, path, self.acl_list(acl));
         listener.event(EventKind::ChildrenChanged, path::shown(parent), self.acl_list(parent_acl));
         if children > 0 {
-            // Only in a replay: these belong to a later life of the node, and the log creates them again.
+            // Only in a replay: the children belong to a later znode of this path, and the log creates them again.
             for below in self.subtree(path).skip(1).map(|node| node.path().to_owned()).collect::<Vec<_>>() {
                 self.remove(&below);
             }
@@ -160,7 +160,7 @@ impl Tree {
         listener: &mut impl ApplyListener,
     ) -> Option<Stat> {
         let (data_len, options) = (data.map_or(0, <[u8]>::len), self.options);
-        let (old_len, (stat, acl)) = self.rewrite(path, data, |meta| {
+        let (old_len, (stat, acl)) = self.replace_data(path, data, |meta| {
             (meta.version, meta.mzxid, meta.mtime) = (version, zxid, time);
             (meta.stat(data_len, options), meta.acl)
         })?;

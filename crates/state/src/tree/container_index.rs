@@ -8,14 +8,14 @@ use super::{Tree, TreeOptions};
 type ByTime = BTreeSet<(i64, Box<str>)>;
 
 #[derive(Default)]
-pub(super) struct Reapable {
+pub(super) struct ContainerIndex {
     /// By the last wall-clock millisecond that they must live through.
     expiring: ByTime,
     /// Containers that never had a child, by mtime.
     never_used: ByTime,
 }
 
-impl Reapable {
+impl ContainerIndex {
     #[inline]
     fn place(&mut self, meta: &Meta, options: TreeOptions) -> Option<(&mut ByTime, i64)> {
         match Lifetime::of_owner(meta.owner, options) {
@@ -44,8 +44,8 @@ impl Tree {
     /// The paths that may be removed at wall-clock time `now`.
     pub fn due_for_reaping(&self, now: i64, never_used_after_ms: Option<i64>) -> impl Iterator<Item = &str> {
         let unused_before = never_used_after_ms.map_or(i64::MIN, |interval| now.saturating_sub(interval));
-        let expired = self.reapable.expiring.iter().take_while(move |(time, _)| *time < now);
-        let unused = self.reapable.never_used.iter().take_while(move |(time, _)| *time < unused_before);
+        let expired = self.containers.expiring.iter().take_while(move |(time, _)| *time < now);
+        let unused = self.containers.never_used.iter().take_while(move |(time, _)| *time < unused_before);
         expired.chain(unused).map(|(_, path)| &**path)
     }
 }

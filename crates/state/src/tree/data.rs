@@ -8,11 +8,11 @@ use std::sync::Arc;
 use proto::{Acl, SessionId, Zxid};
 
 use super::acl_table::AclId;
-use super::map::{Entry, Map, WARM_MAX};
+use super::map::{Map, PREFETCH_MAX, RecordRef};
 use super::node::Node;
 use super::{TreeOptions, path};
 use crate::acl::AclList;
-use crate::tree::packed_stat::Head;
+use crate::tree::packed_stat::PackedStat;
 
 const DIGEST_LOG_INTERVAL: i64 = 128;
 const DIGEST_LOG_LENGTH: usize = 1024;
@@ -26,7 +26,7 @@ pub struct ZxidDigest {
 
 #[derive(Default)]
 pub struct TreeData {
-    pub(super) nodes: Map<Head>,
+    pub(super) nodes: Map<PackedStat>,
     /// Timeouts, keyed by session id.
     pub(super) sessions: Map<i32>,
     /// Named by path, and grouped by owner.
@@ -39,7 +39,7 @@ pub struct TreeData {
     pub(super) options: TreeOptions,
 }
 
-/// A published state. It never changes, and keeps alive only what it can see.
+/// A frozen tree. A view never changes, and keeps allocated only the memory that it can reach.
 #[derive(Clone, Debug)]
 pub struct TreeView(Arc<TreeData>);
 
@@ -54,12 +54,12 @@ impl Deref for TreeView {
 
 /// The znode that a lookup will probably find, if any.
 #[derive(Clone, Copy, Default)]
-pub struct LookupHint<'a>(Option<Entry<'a, Head>>);
+pub struct LookupHint<'a>(Option<RecordRef<'a, PackedStat>>);
 
-/// One for each path that was warmed.
+/// One hint for each path that was prefetched.
 #[derive(Default)]
 pub struct LookupHints<'a> {
-    entries: [Option<Entry<'a, Head>>; WARM_MAX],
+    entries: [Option<RecordRef<'a, PackedStat>>; PREFETCH_MAX],
     left: Range<usize>,
 }
 
@@ -101,7 +101,7 @@ impl TreeData {
         self.digest
     }
 
-    /// The digest at recent round zxids, by which operators compare servers.
+    /// The digest at recent zxids that are multiples of 128, by which operators compare servers.
     pub fn digest_log(&self) -> impl Iterator<Item = ZxidDigest> {
         self.digest_log.iter().copied()
     }
@@ -161,15 +161,15 @@ impl TreeData {
 
     /// Makes it quicker to look up the first of these paths, which need not be valid, soon after.
     pub fn prefetch<'a>(&self, paths: impl Iterator<Item = &'a [u8]>) -> LookupHints<'_> {
-        let mut keys = [0; WARM_MAX];
+        let mut keys = [0; PREFETCH_MAX];
         let count = keys.iter_mut().zip(paths).map(|(key, path)| *key = path::key_of_bytes(path)).count();
         LookupHints { entries: self.nodes.prefetch(&keys[..count]), left: 0..count }
     }
 
-    /// As `get`, and quicker if the guess, which must come from this state, is right.
+    /// As `get`, and quicker if the hint is right. The hint must come from this tree.
     #[inline]
-    pub fn get_hinted<'a>(&'a self, path: &str, LookupHint(guess): LookupHint<'a>) -> Option<Node<'a>> {
-        match guess {
+    pub fn get_hinted<'a>(&'a self, path: &str, LookupHint(hint): LookupHint<'a>) -> Option<Node<'a>> {
+        match hint {
             Some(entry) if entry.name() == path => Some(Node { entry, options: &self.options }),
             _ => self.get(path),
         }
@@ -250,7 +250,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_digest_log_has_the_latest_round_zxids_and_a_root_keeps_its_own() {
+    fn the_digest_log_has_every_128th_zxid_and_a_view_keeps_its_own() {
         let mut state = TreeData::default();
         let mut log_through = |zxids: Range<i64>| {
             for zxid in zxids {

@@ -4,7 +4,7 @@ mod acl_table;
 mod apply;
 mod container_index;
 mod data;
-mod lineage;
+mod divergence;
 mod map;
 mod node;
 mod packed_stat;
@@ -24,8 +24,8 @@ pub use node::{Lifetime, Node, TTL_MAX_MS};
 use proto::{Acl, Identity, Perms, Zxid};
 use quota::QuotaPaths;
 
-use crate::tree::container_index::Reapable;
-use crate::tree::packed_stat::{Content, Head};
+use crate::tree::container_index::ContainerIndex;
+use crate::tree::packed_stat::{NodeContent, PackedStat};
 
 /// How to read the owner field of a znode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,10 +38,10 @@ pub struct TreeOptions {
 pub struct Tree {
     state: TreeData,
     acl_usage: AclUsage,
-    /// Stands in for ACLs that a fuzzy snapshot uses without defining them.
+    /// A placeholder for ACLs that a fuzzy snapshot uses without defining them.
     undefined_acl: Option<AclId>,
     quotas: QuotaPaths,
-    reapable: Reapable,
+    containers: ContainerIndex,
 }
 
 impl Deref for Tree {
@@ -76,7 +76,7 @@ impl Tree {
             acl_usage: AclUsage::default(),
             undefined_acl: None,
             quotas: QuotaPaths::default(),
-            reapable: Reapable::default(),
+            containers: ContainerIndex::default(),
         }
     }
 
@@ -93,7 +93,7 @@ impl Tree {
         self.add_built_in(path::CONFIG, Meta { acl, aversion: -1, ..Meta::default() });
     }
 
-    /// Shows a membership in `/zookeeper/config`, without a txn. The digest leaves that node out.
+    /// Stores a membership in `/zookeeper/config`, without a txn. The digest leaves that node out.
     pub fn set_config(&mut self, text: &str, version: Zxid, time: i64, listener: &mut impl ApplyListener) {
         match self.get(path::CONFIG) {
             Some(node) if node.data() == Some(text.as_bytes()) && node.meta().mzxid == version => return,
@@ -115,8 +115,8 @@ impl Tree {
         self.state.zxid = zxid;
     }
 
-    /// Frees some of what only dropped roots could see. Writes do so too, so this is for quiet
-    /// times. Returns whether there is more.
+    /// Frees some of the memory that only dropped views could reach. Writes do so too, so call this when idle.
+    /// Returns whether there is more to free.
     pub fn reclaim(&mut self) -> bool {
         const PER_CALL: usize = 4096;
         let TreeData { nodes, sessions, ephemerals, acls, .. } = &mut self.state;
@@ -144,23 +144,23 @@ impl Tree {
 
     /// Adds a node that is not there.
     fn insert(&mut self, path: &str, meta: Meta, data: Option<&[u8]>) {
-        let (content, body) = Content::of(path, data);
+        let (content, body) = NodeContent::of(path, data);
         let state = &mut self.state;
         state.digest = state.digest.wrapping_add(meta.digest(path, content.crc));
         state.data_size += (path.len() + data.map_or(0, <[u8]>::len)) as u64;
-        self.reapable.add(path, &meta, state.options);
+        self.containers.add(path, &meta, state.options);
         if let Lifetime::Ephemeral(owner) = Lifetime::of_owner(meta.owner, state.options) {
             state.ephemerals.put(path::ephemeral_key(owner, path), path, owner, None);
         }
-        state.nodes.put(path::node_key(path), path, Head::new(meta, content), body);
+        state.nodes.put(path::node_key(path), path, PackedStat::new(meta, content), body);
     }
 
-    /// Returns the length of the data that went.
+    /// Returns the length of the removed data.
     fn remove(&mut self, path: &str) -> Option<usize> {
         let (key, state) = (path::node_key(path), &mut self.state);
         let node = state.get_keyed(key, path)?;
         let (meta, crc, data_len) = (node.meta(), node.crc(), node.data_len());
-        self.reapable.remove(path, &meta, state.options);
+        self.containers.remove(path, &meta, state.options);
         state.digest = state.digest.wrapping_sub(meta.digest(path, crc));
         state.data_size -= (path.len() + data_len) as u64;
         if let Lifetime::Ephemeral(owner) = Lifetime::of_owner(meta.owner, state.options) {
@@ -174,43 +174,43 @@ impl Tree {
     /// Changes anything but a node's data and owner.
     fn edit<R>(&mut self, path: &str, change: impl FnOnce(&mut Meta) -> R) -> Option<R> {
         let key = path::node_key(path);
-        let (head, result) = self.revise(key, path, None, |meta, _| change(meta))?;
+        let (head, result) = self.account_for_change(key, path, None, |meta, _| change(meta))?;
         self.state.nodes.set_head(key, path, head);
         Some(result)
     }
 
     /// Like `edit`, with new data. Returns the length of the old data too.
-    fn rewrite<R>(
+    fn replace_data<R>(
         &mut self,
         path: &str,
         data: Option<&[u8]>,
         change: impl FnOnce(&mut Meta) -> R,
     ) -> Option<(usize, R)> {
-        let (key, (content, body)) = (path::node_key(path), Content::of(path, data));
+        let (key, (content, body)) = (path::node_key(path), NodeContent::of(path, data));
         let (head, (old_len, result)) =
-            self.revise(key, path, Some(content), |meta, old_len| (old_len, change(meta)))?;
+            self.account_for_change(key, path, Some(content), |meta, old_len| (old_len, change(meta)))?;
         self.state.data_size = self.state.data_size - old_len as u64 + data.map_or(0, <[u8]>::len) as u64;
         self.state.nodes.put(key, path, head, body);
         Some((old_len, result))
     }
 
     /// Accounts for a changed copy of a node's head, which the caller then stores.
-    fn revise<R>(
+    fn account_for_change<R>(
         &mut self,
         key: u64,
         path: &str,
-        new_content: Option<Content>,
+        new_content: Option<NodeContent>,
         change: impl FnOnce(&mut Meta, usize) -> R,
-    ) -> Option<(Head, R)> {
+    ) -> Option<(PackedStat, R)> {
         let state = &mut self.state;
         let node = state.get_keyed(key, path)?;
         let (mut meta, old_crc) = (node.meta(), node.crc());
         let old_digest = meta.digest(path, old_crc);
-        self.reapable.remove(path, &meta, state.options);
+        self.containers.remove(path, &meta, state.options);
         let result = change(&mut meta, node.data_len());
-        self.reapable.add(path, &meta, state.options);
+        self.containers.add(path, &meta, state.options);
         let content = new_content.unwrap_or_else(|| node.entry.head().content(old_crc));
         state.digest = state.digest.wrapping_sub(old_digest).wrapping_add(meta.digest(path, content.crc));
-        Some((Head::new(meta, content), result))
+        Some((PackedStat::new(meta, content), result))
     }
 }

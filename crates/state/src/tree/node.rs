@@ -4,9 +4,9 @@ use bytes::Bytes;
 use proto::{SessionId, Stat, Zxid};
 
 use super::acl_table::AclId;
-use super::map::Entry;
+use super::map::RecordRef;
 use super::{TreeOptions, path};
-use crate::tree::packed_stat::Head;
+use crate::tree::packed_stat::PackedStat;
 
 const CONTAINER_OWNER: i64 = i64::MIN;
 const TTL_MARK: i64 = 0xFF << 56;
@@ -107,10 +107,10 @@ impl Meta {
     }
 }
 
-/// A znode, borrowed from a tree or a root.
+/// A znode, borrowed from a tree or a view.
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
-    pub(super) entry: Entry<'a, Head>,
+    pub(super) entry: RecordRef<'a, PackedStat>,
     /// By reference, so that a node is two words and travels in registers.
     pub(super) options: &'a TreeOptions,
 }

@@ -12,13 +12,13 @@ use super::node::Meta;
 const INLINE_DATA_MAX: usize = 1024;
 
 /// What is known of a znode's path and data, besides the bytes in its record.
-pub(super) struct Content {
+pub(super) struct NodeContent {
     /// The digest continues from this.
     pub crc: u32,
     long_data: Option<Arc<Bytes>>,
 }
 
-impl Content {
+impl NodeContent {
     /// Also returns what of the data belongs in the record.
     pub fn of<'a>(path: &str, data: Option<&'a [u8]>) -> (Self, Option<&'a [u8]>) {
         let mut crc = crc32fast::Hasher::new();
@@ -30,18 +30,18 @@ impl Content {
     }
 }
 
-pub(super) struct Head {
+pub(super) struct PackedStat {
     czxid: Zxid,
     mzxid: Zxid,
     ctime: i64,
     mtime: i64,
     version: i32,
     acl: AclId,
-    extra: Option<Box<Extra>>,
+    extra: Option<Box<ExtraFields>>,
 }
 
 /// For a znode that has had children or a new ACL, or has an owner or long data.
-struct Extra {
+struct ExtraFields {
     pzxid: Zxid,
     owner: i64,
     cversion: i32,
@@ -51,15 +51,15 @@ struct Extra {
     long_data: Option<Arc<Bytes>>,
 }
 
-impl Head {
+impl PackedStat {
     #[inline]
-    pub fn new(meta: Meta, Content { crc, long_data }: Content) -> Self {
+    pub fn new(meta: Meta, NodeContent { crc, long_data }: NodeContent) -> Self {
         let Meta { czxid, mzxid, pzxid, ctime, mtime, owner, version, cversion, aversion, children, acl } =
             meta;
         let is_plain =
             (pzxid, owner, cversion, aversion, children) == (czxid, 0, 0, 0, 0) && long_data.is_none();
         let extra = (!is_plain)
-            .then(|| Box::new(Extra { pzxid, owner, cversion, aversion, children, crc, long_data }));
+            .then(|| Box::new(ExtraFields { pzxid, owner, cversion, aversion, children, crc, long_data }));
         Self { czxid, mzxid, ctime, mtime, version, acl, extra }
     }
 
@@ -69,7 +69,7 @@ impl Head {
         let plain = Meta { czxid, mzxid, pzxid: czxid, ctime, mtime, version, acl, ..Meta::default() };
         match self.extra.as_deref() {
             None => plain,
-            Some(&Extra { pzxid, owner, cversion, aversion, children, .. }) => {
+            Some(&ExtraFields { pzxid, owner, cversion, aversion, children, .. }) => {
                 Meta { pzxid, owner, cversion, aversion, children, ..plain }
             }
         }
@@ -81,8 +81,8 @@ impl Head {
     }
 
     /// For a new head over the same path and data, which have this CRC.
-    pub fn content(&self, crc: u32) -> Content {
-        Content { crc, long_data: self.extra.as_ref().and_then(|extra| extra.long_data.clone()) }
+    pub fn content(&self, crc: u32) -> NodeContent {
+        NodeContent { crc, long_data: self.extra.as_ref().and_then(|extra| extra.long_data.clone()) }
     }
 
     #[inline]
@@ -115,14 +115,14 @@ mod tests {
             Meta { children: 9, ..leaf },
         ];
         for meta in others.into_iter().chain([leaf]) {
-            let head = Head::new(meta, Content::of("/a", Some(&[1; INLINE_DATA_MAX])).0);
+            let head = PackedStat::new(meta, NodeContent::of("/a", Some(&[1; INLINE_DATA_MAX])).0);
             assert_eq!((head.meta(), head.extra.is_none()), (meta, meta == leaf));
         }
-        assert_eq!(size_of::<Head>(), 48);
+        assert_eq!(size_of::<PackedStat>(), 48);
 
         let long = [1; INLINE_DATA_MAX + 1];
-        let (content, body) = Content::of("/a", Some(&long));
-        let head = Head::new(leaf, content);
+        let (content, body) = NodeContent::of("/a", Some(&long));
+        let head = PackedStat::new(leaf, content);
         assert_eq!(
             (head.meta(), head.long_data().map(|data| &data[..]), body),
             (leaf, Some(&long[..]), None)

@@ -53,11 +53,11 @@ impl fmt::Display for QuotaStats {
     }
 }
 
-/// A limit that a write would pass.
+/// A limit that a write would exceed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QuotaViolation<'a> {
     pub quota_path: &'a str,
-    pub figure: &'static str,
+    pub stat: &'static str,
     pub limit: i64,
     pub is_hard: bool,
 }
@@ -77,7 +77,7 @@ impl QuotaPaths {
     }
 
     #[inline]
-    fn deepest_over<'a>(&self, path: &'a str) -> Option<&'a str> {
+    fn deepest_covering<'a>(&self, path: &'a str) -> Option<&'a str> {
         if self.paths.is_empty() {
             return None;
         }
@@ -87,58 +87,58 @@ impl QuotaPaths {
 }
 
 /// For `/zookeeper/quota/a/name`, gives `/a` and `name`.
-fn subject_of(path: &str) -> Option<(&str, &str)> {
+fn split_quota_node(path: &str) -> Option<(&str, &str)> {
     path::split(path.strip_prefix(path::QUOTA).filter(|rest| rest.starts_with('/'))?)
 }
 
-pub fn limits_path(subject: &str) -> String {
-    format!("{}{subject}/{LIMITS}", path::QUOTA)
+pub fn limits_path(quota_path: &str) -> String {
+    format!("{}{quota_path}/{LIMITS}", path::QUOTA)
 }
 
-pub fn usage_path(subject: &str) -> String {
-    format!("{}{subject}/{USAGE}", path::QUOTA)
+pub fn usage_path(quota_path: &str) -> String {
+    format!("{}{quota_path}/{USAGE}", path::QUOTA)
 }
 
 impl Tree {
-    /// The limit, a hard one if any, that growing `path` by this much would pass.
-    pub fn quota_excess<'a>(&self, path: &'a str, count: i64, bytes: i64) -> Option<QuotaViolation<'a>> {
-        let quota_path = self.quotas.deepest_over(path)?;
+    /// The limit, a hard one if any, that growing `path` by this much would exceed.
+    pub fn quota_violation<'a>(&self, path: &'a str, count: i64, bytes: i64) -> Option<QuotaViolation<'a>> {
+        let quota_path = self.quotas.deepest_covering(path)?;
         let limits = QuotaStats::parse(self.get(&limits_path(quota_path))?.data());
         let usage = QuotaStats::parse(self.get(&usage_path(quota_path))?.data());
         let changes = [
             (QuotaStats::COUNT, QuotaStats::HARD_COUNT, count),
             (QuotaStats::BYTES, QuotaStats::HARD_BYTES, bytes),
         ];
-        let excesses = changes.into_iter().filter_map(|(figure, hard, change)| {
+        let violations = changes.into_iter().filter_map(|(stat, hard, change)| {
             let is_hard = limits.get(hard) > -1;
-            let limit = limits.get(if is_hard { hard } else { figure });
-            (change != 0 && limit > -1 && usage.get(figure).saturating_add(change) > limit)
-                .then_some(QuotaViolation { quota_path, figure, limit, is_hard })
+            let limit = limits.get(if is_hard { hard } else { stat });
+            (change != 0 && limit > -1 && usage.get(stat).saturating_add(change) > limit)
+                .then_some(QuotaViolation { quota_path, stat, limit, is_hard })
         });
-        excesses.min_by_key(|excess| !excess.is_hard)
+        violations.min_by_key(|violation| !violation.is_hard)
     }
 
     #[inline]
     pub(super) fn charge_quota(&mut self, path: &str, count: i64, bytes: i64) {
-        let Some(subject) = self.quotas.deepest_over(path) else { return };
-        let usage_path = usage_path(subject);
+        let Some(quota_path) = self.quotas.deepest_covering(path) else { return };
+        let usage_path = usage_path(quota_path);
         let Some(node) = self.get(&usage_path) else { return };
         let mut usage = QuotaStats::parse(node.data());
-        for (figure, change) in [(QuotaStats::COUNT, count), (QuotaStats::BYTES, bytes)] {
-            usage.set(figure, usage.get(figure).wrapping_add(change));
+        for (stat, change) in [(QuotaStats::COUNT, count), (QuotaStats::BYTES, bytes)] {
+            usage.set(stat, usage.get(stat).wrapping_add(change));
         }
         self.store_usage(&usage_path, &usage);
     }
 
     pub(super) fn on_quota_node_created(&mut self, path: &str) {
-        match subject_of(path) {
-            Some((subject, LIMITS)) => self.quotas.add(subject),
-            Some((subject, USAGE)) => self.recount(subject),
+        match split_quota_node(path) {
+            Some((quota_path, LIMITS)) => self.quotas.add(quota_path),
+            Some((quota_path, USAGE)) => self.recount(quota_path),
             _ => {}
         }
     }
 
-    /// Whether this request may set a quota on so many znodes that counting them holds up heartbeats.
+    /// Whether this request may set a quota on so many znodes that counting them delays heartbeats.
     #[inline]
     pub fn may_start_long_quota_count(&self, opcode: i32, body: &[u8]) -> bool {
         const QUICK_COUNT: usize = if cfg!(test) { 100 } else { 100_000 };
@@ -148,34 +148,35 @@ impl Tree {
     }
 
     pub(super) fn on_quota_node_deleted(&mut self, path: &str) {
-        if let Some((subject, LIMITS)) = subject_of(path) {
-            self.quotas.paths.remove(subject);
+        if let Some((quota_path, LIMITS)) = split_quota_node(path) {
+            self.quotas.paths.remove(quota_path);
         }
     }
 
     pub(super) fn recount_quotas(&mut self) {
         let limits = self
             .subtree(path::QUOTA)
-            .filter_map(|node| subject_of(node.path()).filter(|found| found.1 == LIMITS));
-        let subjects: Vec<String> = limits.map(|(subject, _)| subject.to_owned()).collect();
+            .filter_map(|node| split_quota_node(node.path()).filter(|found| found.1 == LIMITS));
+        let quota_paths: Vec<String> = limits.map(|(quota_path, _)| quota_path.to_owned()).collect();
         self.quotas = QuotaPaths::default();
-        for subject in subjects {
-            self.quotas.add(&subject);
-            self.recount(&subject);
+        for quota_path in quota_paths {
+            self.quotas.add(&quota_path);
+            self.recount(&quota_path);
         }
     }
 
-    fn recount(&mut self, subject: &str) {
-        let (count, bytes) =
-            self.subtree(subject).fold((0, 0), |(count, bytes), node| (count + 1, bytes + node.data_len()));
+    fn recount(&mut self, quota_path: &str) {
+        let (count, bytes) = self
+            .subtree(quota_path)
+            .fold((0, 0), |(count, bytes), node| (count + 1, bytes + node.data_len()));
         let mut usage = QuotaStats::default();
         usage.set(QuotaStats::COUNT, count);
         usage.set(QuotaStats::BYTES, bytes as i64);
-        self.store_usage(&usage_path(subject), &usage);
+        self.store_usage(&usage_path(quota_path), &usage);
     }
 
     /// In place: no version, zxid or event.
     fn store_usage(&mut self, usage_path: &str, usage: &QuotaStats) {
-        self.rewrite(usage_path, Some(usage.to_string().as_bytes()), |_| ());
+        self.replace_data(usage_path, Some(usage.to_string().as_bytes()), |_| ());
     }
 }

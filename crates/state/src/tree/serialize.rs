@@ -6,7 +6,7 @@ use bytes::BufMut;
 use proto::{Acl, DecodeError, Identity, Perms, Put, Reader, SessionId, Zxid};
 
 use super::acl_table::AclId;
-use super::map::{Entry, Map};
+use super::map::{Map, RecordRef};
 use super::node::{Meta, Node};
 use super::{Tree, TreeOptions, TreeView, path};
 
@@ -29,15 +29,15 @@ pub enum TreeDecodeError {
 }
 
 pub struct TreeEncoder {
-    root: TreeView,
-    stage: Stage,
+    view: TreeView,
+    phase: EncoderPhase,
     /// Where to go on in the map that is being written.
     next_key: u64,
     /// Nodes that are written, while their children are not yet.
     parents: Vec<Box<str>>,
 }
 
-enum Stage {
+enum EncoderPhase {
     Start,
     Sessions,
     Acls,
@@ -65,38 +65,40 @@ fn write_some<T>(
 }
 
 impl TreeEncoder {
-    pub fn new(root: TreeView) -> Self {
-        Self { root, stage: Stage::Start, next_key: 0, parents: Vec::new() }
+    pub fn new(view: TreeView) -> Self {
+        Self { view, phase: EncoderPhase::Start, next_key: 0, parents: Vec::new() }
     }
 
-    /// Appends `about` bytes, or one node more. Returns whether the image is complete.
+    /// Appends `about` bytes, or one node more. Returns whether the whole tree has been written.
     pub fn fill(&mut self, out: &mut Vec<u8>, about: usize) -> bool {
         let until = out.len().saturating_add(about.max(1));
-        while out.len() < until && !matches!(self.stage, Stage::Done) {
-            match self.continue_stage(out, until) {
+        while out.len() < until && !matches!(self.phase, EncoderPhase::Done) {
+            match self.continue_phase(out, until) {
                 Some(key) => self.next_key = key,
-                None => self.begin_next_stage(out),
+                None => self.begin_next_phase(out),
             }
         }
-        matches!(self.stage, Stage::Done)
+        matches!(self.phase, EncoderPhase::Done)
     }
 
-    fn continue_stage(&mut self, out: &mut Vec<u8>, until: usize) -> Option<u64> {
-        let (root, from) = (&self.root, self.next_key);
-        match &self.stage {
-            Stage::Start | Stage::Done => None,
-            Stage::Sessions => write_some(root.sessions.iter_from(from), out, until, |id, timeout, out| {
-                out.put_u64(id);
-                out.put_i32(*timeout.head());
-            }),
-            Stage::Acls => {
-                write_some(root.acls.iter_from(from), out, until, |key, list: Entry<'_, _>, out| {
+    fn continue_phase(&mut self, out: &mut Vec<u8>, until: usize) -> Option<u64> {
+        let (view, from) = (&self.view, self.next_key);
+        match &self.phase {
+            EncoderPhase::Start | EncoderPhase::Done => None,
+            EncoderPhase::Sessions => {
+                write_some(view.sessions.iter_from(from), out, until, |id, timeout, out| {
+                    out.put_u64(id);
+                    out.put_i32(*timeout.head());
+                })
+            }
+            EncoderPhase::Acls => {
+                write_some(view.acls.iter_from(from), out, until, |key, list: RecordRef<'_, _>, out| {
                     out.put_u64(key);
                     Acl::encode_list(list.head(), out);
                 })
             }
-            Stage::ChildrenOf(parent) => {
-                write_some(root.children_from(parent, from), out, until, |_, node, out| {
+            EncoderPhase::ChildrenOf(parent) => {
+                write_some(view.children_from(parent, from), out, until, |_, node, out| {
                     encode_node(node, out);
                     if node.meta().children > 0 {
                         self.parents.push(node.path().into());
@@ -106,25 +108,25 @@ impl TreeEncoder {
         }
     }
 
-    fn begin_next_stage(&mut self, out: &mut Vec<u8>) {
-        fn announce<H>(map: &Map<H>, stage: Stage, out: &mut Vec<u8>) -> (Stage, u64) {
+    fn begin_next_phase(&mut self, out: &mut Vec<u8>) {
+        fn put_count<H>(map: &Map<H>, phase: EncoderPhase, out: &mut Vec<u8>) -> (EncoderPhase, u64) {
             out.put_len(map.len());
-            (stage, 0)
+            (phase, 0)
         }
-        if matches!(self.stage, Stage::Acls) {
-            encode_node(self.root.get("").expect("every tree has a root"), out);
+        if matches!(self.phase, EncoderPhase::Acls) {
+            encode_node(self.view.get("").expect("every tree has a root"), out);
             self.parents.push("".into());
         }
-        (self.stage, self.next_key) = match (&self.stage, self.parents.pop()) {
-            (Stage::Start, _) => announce(&self.root.sessions, Stage::Sessions, out),
-            (Stage::Sessions, _) => announce(&self.root.acls, Stage::Acls, out),
+        (self.phase, self.next_key) = match (&self.phase, self.parents.pop()) {
+            (EncoderPhase::Start, _) => put_count(&self.view.sessions, EncoderPhase::Sessions, out),
+            (EncoderPhase::Sessions, _) => put_count(&self.view.acls, EncoderPhase::Acls, out),
             (_, Some(parent)) => {
                 let first = path::first_child_key(&parent);
-                (Stage::ChildrenOf(parent), first)
+                (EncoderPhase::ChildrenOf(parent), first)
             }
             (_, None) => {
                 out.put_text(END_OF_NODES);
-                (Stage::Done, 0)
+                (EncoderPhase::Done, 0)
             }
         };
     }
@@ -195,7 +197,7 @@ impl TreeDecoder {
 
     /// The tree may be fuzzy: replay what follows, then call [`Tree::finish_replay`].
     pub fn finish(mut self, zxid: Zxid) -> Tree {
-        assert!(self.is_done(), "the image is incomplete");
+        assert!(self.is_done(), "the serialized tree is incomplete");
         for id in self.acl_ids.into_values() {
             self.tree.acl_usage.release(&mut self.tree.state.acls, id);
         }

@@ -50,7 +50,7 @@ fn a_log_may_be_cut_short_at_any_byte() {
             disk.edit(&log, |bytes| bytes.resize(4096, 0));
         }
         let whole = (1..=3).filter(|count| offset_of(&chain, *count) <= len).count();
-        assert_recovers(&disk, &standalone(), &chain.roots[whole]);
+        assert_recovers(&disk, &standalone(), &chain.views[whole]);
         let left = disk.read(&log).ok().map(|file| file.len());
         assert_eq!(left, (whole > 0).then(|| offset_of(&chain, whole)));
     }
@@ -74,7 +74,7 @@ fn every_subset_of_the_last_writes_sectors_recovers() {
             });
             let (torn, sound) = (disk.read(&log).unwrap(), log_file(&chain.txns));
             let whole = (1..=4).rfind(|count| torn.starts_with(&sound[..offset_of(&chain, *count)])).unwrap();
-            assert_recovers(&disk, &standalone(), &chain.roots[whole]);
+            assert_recovers(&disk, &standalone(), &chain.views[whole]);
         }
     }
 }
@@ -94,16 +94,16 @@ fn an_older_log_may_end_early_only_if_nothing_is_missing() {
     chain.put_snapshot(&disk, 0);
     let (older, newer) = (chain.put_log(&disk, 0..4), chain.put_log(&disk, 3..6));
     let fourth = offset_of(&chain, 3);
-    assert_recovers(&disk.fork(0), &standalone(), &chain.root());
+    assert_recovers(&disk.fork(0), &standalone(), &chain.view());
 
     let holed = disk.fork(0);
     holed.edit(&older, |bytes| bytes[fourth.next_multiple_of(512)..][..512].fill(0));
-    assert_recovers(&holed.fork(0), &standalone(), &chain.root());
+    assert_recovers(&holed.fork(0), &standalone(), &chain.view());
     holed.edit(&older, |bytes| bytes[fourth - 512..fourth].fill(0));
     assert!(matches!(damage_of(&holed), Damage::Corrupt { path, .. } if path == older));
 
     disk.edit(&older, |bytes| bytes.truncate(fourth + 50));
-    assert_recovers(&disk.fork(0), &standalone(), &chain.root());
+    assert_recovers(&disk.fork(0), &standalone(), &chain.view());
     disk.edit(&older, |bytes| bytes.truncate(fourth - 1));
     assert!(matches!(damage_of(&disk), Damage::Gap { path, offset: 16, .. } if path == newer));
     assert_eq!(disk.read(&older).unwrap().len(), fourth - 1, "evidence is kept");
@@ -121,7 +121,7 @@ fn a_gap_after_the_snapshot_is_found_even_across_epochs() {
         assert!(matches!(damage_of(&disk), Damage::Gap { .. }));
     }
     chain.push(zxid(3, 70), b"an epoch that really starts late");
-    assert_recovers(&disk_with(&chain).0, &standalone(), &chain.root());
+    assert_recovers(&disk_with(&chain).0, &standalone(), &chain.view());
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_jump_from_an_epochs_start_is_a_gap_unless_epochs_are_set_to_start_there() {
     for counter in [0, 68] {
         assert!(recover(&disk.fork(0), &starting_at(counter)).is_err());
     }
-    assert_recovers(&disk, &starting_at(69), &chain.root());
+    assert_recovers(&disk, &starting_at(69), &chain.view());
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn a_refusal_logged_under_the_previous_zxid_is_passed_over() {
     Txn { header, change: Change::Error(-5), digest: None }.encode(&mut refusal);
     let (disk, log) = disk_with(&chain);
     put(&disk, &log, &log_file([&chain.txns[0], &refusal.into(), &chain.txns[1]]));
-    let recovered = assert_recovers(&disk, &standalone(), &chain.root());
+    let recovered = assert_recovers(&disk, &standalone(), &chain.view());
     assert_eq!(recovered.recent, [(zxid(1, 1), chain.txns[0].clone()), (zxid(1, 2), chain.txns[1].clone())]);
 }
 
@@ -158,10 +158,10 @@ fn a_snapshot_at_an_epochs_start_hides_the_branch_below_it() {
     chain.tree.set_zxid(zxid(2, 0));
     let mut chain = Chain::after(chain.tree);
     let snapshot = chain.put_snapshot(&disk, 0);
-    assert_eq!(assert_recovers(&disk, &member(), &chain.root()).before_recent, zxid(2, 0));
+    assert_eq!(assert_recovers(&disk, &member(), &chain.view()).before_recent, zxid(2, 0));
     chain.push_next(b"");
     chain.put_log(&disk, 0..1);
-    assert_recovers(&disk, &member(), &chain.root());
+    assert_recovers(&disk, &member(), &chain.view());
     disk.corrupt(&snapshot, 0);
     assert!(matches!(damage_of(&disk), Damage::Gap { .. }));
 }
@@ -170,14 +170,14 @@ fn a_snapshot_at_an_epochs_start_hides_the_branch_below_it() {
 fn a_fuzzy_snapshot_is_compared_only_from_its_digest_on() {
     let chain = Chain::of(6, 5);
     let (disk, _) = disk_with(&chain);
-    put(&disk, &in_data("snapshot.100000002"), &snapshot_file(&chain.roots[4], PLAIN));
-    assert_eq!(assert_recovers(&disk, &standalone(), &chain.root()).before_recent, zxid(1, 2));
+    put(&disk, &in_data("snapshot.100000002"), &snapshot_file(&chain.views[4], PLAIN));
+    assert_eq!(assert_recovers(&disk, &standalone(), &chain.view()).before_recent, zxid(1, 2));
 }
 
 #[test]
 fn a_snapshot_that_caught_the_next_txn_before_its_digest_did_is_no_mismatch() {
     let chain = Chain::of(4, 5);
-    let (behind, ahead) = (chain.prefix(2).root(), chain.prefix(3).root());
+    let (behind, ahead) = (chain.prefix(2).view(), chain.prefix(3).view());
     let mut file =
         snapshot_file(&ahead, SnapshotFormat { with_digest: false, with_last_zxid: false, ..PLAIN });
     file.put_i64(behind.zxid().0);
@@ -203,7 +203,7 @@ fn digest_mismatches_are_counted_and_not_fatal() {
 
 #[test]
 fn every_format_of_snapshot_loads_and_no_damaged_one_does() {
-    let (large, small) = (Chain::of(5, 150_000).root(), Chain::of(1, 5).root());
+    let (large, small) = (Chain::of(5, 150_000).view(), Chain::of(1, 5).view());
     for compression in [Compression::None, Compression::Gzip, Compression::Snappy] {
         let path = in_data(&format!("snapshot.1{}", compression.suffix()));
         let load = |file: &[u8]| load_snapshot(&path, file, Zxid(1), Default::default());
@@ -234,7 +234,7 @@ fn every_format_of_snapshot_loads_and_no_damaged_one_does() {
 #[test]
 fn a_flipped_bit_in_a_snapshot_does_not_pass_for_a_cut_nor_a_cut_for_damage() {
     let load = |file: &[u8]| load_snapshot(&in_data("snapshot.1"), file, Zxid(1), Default::default());
-    let file = snapshot_file(&Chain::of(2, 5).root(), PLAIN);
+    let file = snapshot_file(&Chain::of(2, 5).view(), PLAIN);
     for offset in 0..file.len() {
         let is_damage = matches!(load(&file[..offset]), Err(Damage::Corrupt { .. }));
         // This one cut leaves as much of the digest's trailer as the last zxid's would take.
@@ -248,7 +248,7 @@ fn a_flipped_bit_in_a_snapshot_does_not_pass_for_a_cut_nor_a_cut_for_damage() {
 }
 
 #[test]
-fn an_older_snapshot_stands_in_only_if_the_logs_cover_the_damaged_one() {
+fn an_older_snapshot_is_used_only_if_the_logs_cover_the_damaged_one() {
     let chain = Chain::of(6, 5);
     let with_logs = |logs: &[(usize, usize)]| {
         let disk = SimDisk::new(0);
@@ -258,28 +258,28 @@ fn an_older_snapshot_stands_in_only_if_the_logs_cover_the_damaged_one() {
         disk.edit(&newest, |bytes| *bytes.last_mut().unwrap() ^= 1);
         (disk, newest)
     };
-    assert_recovers(&with_logs(&[(0, 3), (3, 6)]).0, &member(), &chain.root());
+    assert_recovers(&with_logs(&[(0, 3), (3, 6)]).0, &member(), &chain.view());
     assert!(matches!(damage_of(&with_logs(&[(0, 3), (4, 6)]).0), Damage::Gap { .. }));
     let (disk, newest) = with_logs(&[(0, 3)]);
     assert!(matches!(damage_of(&disk), Damage::Corrupt { path, .. } if path == newest));
 
     // ZooKeeper leaves this when it is killed while it writes a leader's snapshot.
     disk.edit(&newest, |bytes| bytes.truncate(100));
-    assert_recovers(&disk, &member(), &chain.roots[3]);
+    assert_recovers(&disk, &member(), &chain.views[3]);
     assert_eq!(names(&disk, "snapshot."), ["snapshot.100000001"]);
 }
 
 #[test]
-fn logs_without_a_snapshot_need_trust() {
+fn logs_without_a_snapshot_need_snapshot_trust_empty() {
     let (chain, disk) = (Chain::of(2, 5), SimDisk::new(0));
     chain.put_log(&disk, 0..2);
     assert!(matches!(damage_of(&disk), Damage::NoSnapshot(_)));
-    assert_recovers(&disk, &Settings { trust_empty_snapshot: true, ..standalone() }, &chain.root());
-    assert_recovers(&disk, &standalone(), &chain.root());
+    assert_recovers(&disk, &Settings { trust_empty_snapshot: true, ..standalone() }, &chain.view());
+    assert_recovers(&disk, &standalone(), &chain.view());
 }
 
 #[test]
-fn epochs_are_raised_to_the_history_but_never_guessed() {
+fn epochs_are_raised_to_the_history_and_a_damaged_one_is_refused() {
     let (disk, _) = disk_with(&Chain::of(1, 5));
     put(&disk, &in_data("currentEpoch"), b"0");
     put(&disk, &in_data("acceptedEpoch"), b"0");

@@ -7,15 +7,15 @@ use super::super::set_aside::ROUNDS_MAX;
 use super::*;
 
 /// A server that has logged and committed all of `chain`.
-fn running(settings: &Settings, chain: &Chain) -> (SimDisk, Driver) {
+fn running(settings: &Settings, chain: &Chain) -> (SimDisk, TestDriver) {
     let disk = SimDisk::new(0);
-    let (mut driver, _) = Driver::open(&disk, settings).unwrap();
+    let (mut driver, _) = TestDriver::open(&disk, settings).unwrap();
     if settings.ensemble {
         let epoch = chain.tree.zxid().epoch();
         driver.run([Command::SetAcceptedEpoch(epoch), Command::SetCurrentEpoch(epoch, Default::default())]);
     }
     for index in 0..chain.txns.len() {
-        driver.run([chain.append(index), Command::Committed(chain.roots[index + 1].clone())]);
+        driver.run([chain.append(index), Command::Committed(chain.views[index + 1].clone())]);
     }
     (disk, driver)
 }
@@ -44,7 +44,7 @@ fn logs(disk: &SimDisk) -> Vec<PathBuf> {
 }
 
 /// Copies of the disk, each with one sector of a log zeroed or one log lost.
-fn each_harm(disk: &SimDisk) -> Vec<SimDisk> {
+fn each_damaged_copy(disk: &SimDisk) -> Vec<SimDisk> {
     let mut harmed = Vec::new();
     for log in logs(disk) {
         for sector in 0..disk.read(&log).unwrap().len() / 512 {
@@ -61,7 +61,7 @@ fn each_harm(disk: &SimDisk) -> Vec<SimDisk> {
 fn a_standalone_server_serves_all_or_changes_nothing() {
     let chain = two_epochs();
     let mut refusals = 0;
-    for disk in each_harm(&stopped(&standalone(), &chain)) {
+    for disk in each_damaged_copy(&stopped(&standalone(), &chain)) {
         let before = contents(&disk);
         match recover(&disk, &standalone()) {
             Ok(recovered) => assert_eq!(fingerprint(&recovered.tree), fingerprint(&chain.tree)),
@@ -92,16 +92,16 @@ fn a_member_keeps_its_files_until_the_hole_is_filled_wherever_the_power_fails() 
     let chain = two_epochs();
     let peer = Files::new(stopped(&member(), &chain).shared(), member());
     let mend = |disk: &SimDisk| -> Result<(), StorageError> {
-        let (mut driver, recovered) = Driver::open(disk, &member())?;
+        let (mut driver, recovered) = TestDriver::open(disk, &member())?;
         let Some(loss) = recovered.loss else { return Ok(()) };
         assert_eq!((loss.had, loss.is_had_exact), (chain.tree.zxid(), true));
         let Hole { after, next, holds_next } = loss.hole.unwrap();
-        let mut txns = peer.read_run(after, next, u64::MAX).unwrap();
+        let mut txns = peer.read_consecutive(after, next, u64::MAX).unwrap();
         txns.pop_if(|_| holds_next);
         driver.store.submit(Command::Patch { after, txns });
         driver.finish()
     };
-    for disk in each_harm(&stopped(&member(), &chain)) {
+    for disk in each_damaged_copy(&stopped(&member(), &chain)) {
         let (before, probe) = (contents(&disk), disk.fork(0));
         if recover(&probe, &member()).unwrap().loss.is_none() {
             continue;
@@ -114,10 +114,10 @@ fn a_member_keeps_its_files_until_the_hole_is_filled_wherever_the_power_fails() 
             drop(mend(&disk));
             disk.power_cut();
             mend(&disk).unwrap();
-            assert_recovers(&disk, &member(), &chain.root());
+            assert_recovers(&disk, &member(), &chain.view());
             // No second copy of a log brings back what is cut off.
-            for keep in chain.roots[1..].iter().rev().map(|root| root.zxid()) {
-                let (mut driver, _) = Driver::open(&disk, &member()).unwrap();
+            for keep in chain.views[1..].iter().rev().map(|view| view.zxid()) {
+                let (mut driver, _) = TestDriver::open(&disk, &member()).unwrap();
                 driver.run([Command::Truncate { keep }]);
                 driver.close();
                 assert_eq!(recover(&disk, &member()).unwrap().tree.zxid(), keep);
@@ -135,7 +135,7 @@ fn overruling_goes_on_from_the_sound_beginning() {
         disk.lose(&logs(&disk)[2]);
         assert_eq!(overrule_loss(disk.shared(), settings.clone()).unwrap(), Some(zxid(1, 4)));
         disk.power_cut();
-        let recovered = assert_recovers(&disk, &settings, &chain.roots[4]);
+        let recovered = assert_recovers(&disk, &settings, &chain.views[4]);
         assert_eq!((recovered.current_epoch, recovered.is_new), (Epoch(settings.ensemble.into()), false));
         assert_eq!(names(&disk, "set-aside.1.log.").len(), 3);
     }
@@ -149,12 +149,12 @@ fn a_wrong_log_dir_is_named_and_can_be_corrected() {
         let refusal = recover(&disk, &Settings { log_dir: "/lgo".into(), ..settings.clone() }).unwrap_err();
         assert!(matches!(refusal, StorageError::LogDirChanged { was, .. } if was == "/log"));
         assert!(!disk.exists(Path::new("/lgo")).unwrap());
-        assert_recovers(&disk, &settings, &chain.root());
+        assert_recovers(&disk, &settings, &chain.view());
     }
 }
 
 #[test]
-fn a_record_that_zookeeper_has_made_stale_is_no_alarm() {
+fn a_record_that_zookeeper_has_made_stale_reports_no_loss() {
     let chain = Chain::of(6, 5);
     let (disk, mut driver) = running(&member(), &chain.prefix(4));
     driver.run([chain.append(4), chain.append(5)]);
@@ -164,7 +164,7 @@ fn a_record_that_zookeeper_has_made_stale_is_no_alarm() {
     assert!(recover(&disk.fork(0), &member()).unwrap().loss.is_some());
     // It has followed a leader of epoch 2, which lacked the last two.
     ["acceptedEpoch", "currentEpoch"].iter().for_each(|name| put(&disk, &in_data(name), b"2"));
-    assert_eq!(assert_recovers(&disk, &member(), &chain.roots[4]).committed, zxid(1, 4));
+    assert_eq!(assert_recovers(&disk, &member(), &chain.views[4]).committed, zxid(1, 4));
 }
 
 #[test]
@@ -173,8 +173,8 @@ fn only_the_committed_part_of_the_log_is_offered_for_reading() {
     let (disk, mut driver) = running(&member(), &chain.prefix(4));
     driver.run([chain.append(4), chain.append(5)]);
     driver.close();
-    let recovered = assert_recovers(&disk, &member(), &chain.root());
-    assert_eq!(fingerprint(&recovered.committed_view.unwrap()), fingerprint(&chain.roots[4]));
+    let recovered = assert_recovers(&disk, &member(), &chain.view());
+    assert_eq!(fingerprint(&recovered.committed_view.unwrap()), fingerprint(&chain.views[4]));
 }
 
 #[test]
@@ -204,7 +204,7 @@ fn a_missing_log_device_is_noticed_in_files_without_a_record() {
     let (chain, disk) = (Chain::of(4, 5), SimDisk::new(0));
     chain.put_snapshot(&disk, 2);
     assert!(recover(&disk.fork(0), &member()).unwrap().loss.is_none(), "a backup has no epoch files");
-    assert_recovers(&disk.fork(0), &standalone(), &chain.roots[2]);
+    assert_recovers(&disk.fork(0), &standalone(), &chain.views[2]);
     chain.put_snapshot(&disk, 3);
     assert!(matches!(recover(&disk, &standalone()), Err(StorageError::Lost(_))));
     put(&disk, &in_data("currentEpoch"), b"1");
@@ -218,18 +218,18 @@ fn a_truncation_and_a_leaders_snapshot_keep_the_old_txns_readable() {
     let (disk, mut driver) = running(&member(), &chain.prefix(3));
     driver.run((3..6).map(|index| chain.append(index)).chain([Command::Truncate { keep: zxid(1, 4) }]));
     assert_eq!(disk.read(&in_log("set-aside.1.log.100000005")).unwrap(), log_file(&chain.txns[4..]));
-    driver.run([Command::InstallSnapshot(chain.root())]);
+    driver.run([Command::InstallSnapshot(chain.view())]);
     let rounds = Files::new(disk.shared(), member()).set_aside_histories().unwrap();
-    assert_eq!(fingerprint(&rounds[0].load(zxid(1, 2)).unwrap().tree), fingerprint(&chain.roots[2]));
+    assert_eq!(fingerprint(&rounds[0].load(zxid(1, 2)).unwrap().tree), fingerprint(&chain.views[2]));
 }
 
 #[test]
 fn what_is_set_aside_is_bounded_in_rounds_and_room_and_ages_out() {
     let mut chain = Chain::of(1, 5);
     let (disk, mut driver) = running(&member(), &chain);
-    let mut install = |driver: &mut Driver| {
+    let mut install = |driver: &mut TestDriver| {
         chain.push_next(b"");
-        driver.run([Command::InstallSnapshot(chain.root())]);
+        driver.run([Command::InstallSnapshot(chain.view())]);
     };
     (0..ROUNDS_MAX + 5).for_each(|_| install(&mut driver));
     assert_eq!(names(&disk, "set-aside.").len(), ROUNDS_MAX);
@@ -246,14 +246,14 @@ fn what_is_set_aside_is_bounded_in_rounds_and_room_and_ages_out() {
         driver.store.request_purge();
         driver.finish().unwrap();
         assert_eq!(names(&disk, "set-aside.").is_empty(), snapshots == member().snap_retain_count);
-        driver.run([chain.push_next(b""), Command::Committed(chain.root())]);
+        driver.run([chain.push_next(b""), Command::Committed(chain.view())]);
         driver.store.request_snapshot();
         driver.finish().unwrap();
     }
 }
 
 #[test]
-fn a_member_that_the_first_release_left_waiting_knows_what_it_had() {
+fn a_refill_begun_by_the_first_release_finds_the_last_zxid_in_the_set_aside_files() {
     let (chain, disk) = (Chain::of(4, 5), SimDisk::new(0));
     chain.put_snapshot(&disk, 0);
     put(&disk, &in_log("set-aside.1.log.100000001"), &log_file(&chain.txns));
@@ -266,7 +266,7 @@ fn a_member_that_the_first_release_left_waiting_knows_what_it_had() {
 fn what_a_member_writes_while_it_is_standalone_is_another_history() {
     let mut chain = Chain::of(4, 5);
     let disk = stopped(&member(), &chain);
-    Driver::open(&disk, &standalone()).unwrap().0.run([chain.push_next(b"alone")]);
+    TestDriver::open(&disk, &standalone()).unwrap().0.run([chain.push_next(b"alone")]);
     let state = |history, counter| MemberState {
         history,
         epoch: Epoch(1),
@@ -281,7 +281,7 @@ fn what_a_member_writes_while_it_is_standalone_is_another_history() {
 }
 
 #[test]
-fn a_path_outside_ascii_excuses_a_digest_only_if_none_has_matched_with_it() {
+fn a_non_ascii_path_allows_a_mismatch_only_if_no_digest_has_matched_with_it() {
     let mut chain = Chain::new();
     chain.push_named(zxid(1, 1), "/é".into(), b"");
     [zxid(1, 2), zxid(2, 1)].into_iter().for_each(|zxid| drop(chain.push(zxid, b"")));

@@ -64,9 +64,9 @@ fn log_file<'a>(txns: impl IntoIterator<Item = &'a Bytes>) -> Vec<u8> {
 const PLAIN: SnapshotFormat =
     SnapshotFormat { compression: Compression::None, with_digest: true, with_last_zxid: true };
 
-fn snapshot_file(root: &TreeView, format: SnapshotFormat) -> Vec<u8> {
+fn snapshot_file(view: &TreeView, format: SnapshotFormat) -> Vec<u8> {
     let mut file = Vec::new();
-    write_snapshot(root.clone(), format, &mut file).unwrap();
+    write_snapshot(view.clone(), format, &mut file).unwrap();
     file
 }
 
@@ -77,11 +77,11 @@ fn fingerprint(tree: &state::tree::TreeData) -> Fingerprint {
     (tree.zxid(), tree.digest())
 }
 
-/// A history in which each txn creates a znode. `roots[n]` is the state after `n` txns.
+/// A history in which each txn creates a znode. `views[n]` is the state after `n` txns.
 struct Chain {
     tree: Tree,
     txns: Vec<Bytes>,
-    roots: Vec<TreeView>,
+    views: Vec<TreeView>,
 }
 
 impl Chain {
@@ -90,7 +90,7 @@ impl Chain {
     }
 
     fn after(mut tree: Tree) -> Self {
-        Self { roots: vec![tree.freeze()], tree, txns: Vec::new() }
+        Self { views: vec![tree.freeze()], tree, txns: Vec::new() }
     }
 
     /// `count` txns of epoch 1.
@@ -122,7 +122,7 @@ impl Chain {
         let mut encoded = Vec::new();
         txn.encode(&mut encoded);
         self.txns.push(encoded.into());
-        self.roots.push(self.tree.freeze());
+        self.views.push(self.tree.freeze());
         self.append(self.txns.len() - 1)
     }
 
@@ -131,35 +131,35 @@ impl Chain {
     }
 
     fn append(&self, index: usize) -> Command {
-        Command::Append { zxid: self.roots[index + 1].zxid(), txn: self.txns[index].clone() }
+        Command::Append { zxid: self.views[index + 1].zxid(), txn: self.txns[index].clone() }
     }
 
     fn prefix(&self, count: usize) -> Self {
         let mut tree = Tree::new(Default::default());
         self.txns[..count].iter().for_each(|txn| tree.apply(&Txn::decode(txn).unwrap(), &mut ()));
-        Self { tree, txns: self.txns[..count].to_vec(), roots: self.roots[..=count].to_vec() }
+        Self { tree, txns: self.txns[..count].to_vec(), views: self.views[..=count].to_vec() }
     }
 
-    fn root(&self) -> TreeView {
-        self.roots.last().unwrap().clone()
+    fn view(&self) -> TreeView {
+        self.views.last().unwrap().clone()
     }
 
     /// A snapshot of the first `count` txns.
     fn put_snapshot(&self, disk: &SimDisk, count: usize) -> PathBuf {
-        let path = in_data(&format!("snapshot.{:x}", self.roots[count].zxid().0));
-        put(disk, &path, &snapshot_file(&self.roots[count], PLAIN));
+        let path = in_data(&format!("snapshot.{:x}", self.views[count].zxid().0));
+        put(disk, &path, &snapshot_file(&self.views[count], PLAIN));
         path
     }
 
     fn put_log(&self, disk: &SimDisk, txns: std::ops::Range<usize>) -> PathBuf {
-        let path = in_log(&format!("log.{:x}", self.roots[txns.start + 1].zxid().0));
+        let path = in_log(&format!("log.{:x}", self.views[txns.start + 1].zxid().0));
         put(disk, &path, &log_file(&self.txns[txns]));
         path
     }
 }
 
 /// Carries out a store's writes and jobs in a random order.
-struct Driver {
+struct TestDriver {
     store: Store,
     random: fastrand::Rng,
     write: Option<LogWrite>,
@@ -168,7 +168,7 @@ struct Driver {
     now: Moment,
 }
 
-impl Driver {
+impl TestDriver {
     fn open(disk: &SimDisk, settings: &Settings) -> Result<(Self, Recovered), StorageError> {
         let (store, recovered) = open(disk.shared(), settings.clone())?;
         let random = fastrand::Rng::with_seed(settings.seed);
@@ -231,9 +231,9 @@ fn recover(disk: &SimDisk, settings: &Settings) -> Result<Recovered, StorageErro
 }
 
 #[track_caller]
-fn assert_recovers(disk: &SimDisk, settings: &Settings, root: &TreeView) -> Recovered {
+fn assert_recovers(disk: &SimDisk, settings: &Settings, view: &TreeView) -> Recovered {
     let recovered = recover(disk, settings).unwrap();
-    assert_eq!(fingerprint(&recovered.tree), fingerprint(root));
+    assert_eq!(fingerprint(&recovered.tree), fingerprint(view));
     assert_eq!((recovered.digest_mismatches, recovered.loss.is_some()), (0, false));
     recovered
 }

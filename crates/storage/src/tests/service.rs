@@ -4,20 +4,20 @@ use zab::storage_commands::{Command, Completion};
 
 use super::*;
 
-fn start(settings: &Settings) -> (SimDisk, Driver, Chain) {
+fn start(settings: &Settings) -> (SimDisk, TestDriver, Chain) {
     let disk = SimDisk::new(0);
-    let (driver, _) = Driver::open(&disk, settings).unwrap();
+    let (driver, _) = TestDriver::open(&disk, settings).unwrap();
     (disk, driver, Chain::new())
 }
 
-fn commit(driver: &mut Driver, chain: &mut Chain, count: usize, data_len: usize) {
+fn commit(driver: &mut TestDriver, chain: &mut Chain, count: usize, data_len: usize) {
     for _ in 0..count {
-        driver.run([chain.push_next(&vec![7; data_len]), Command::Committed(chain.root())]);
+        driver.run([chain.push_next(&vec![7; data_len]), Command::Committed(chain.view())]);
     }
 }
 
 /// Leaves a snapshot's job waiting in the driver.
-fn begin_snapshot(driver: &mut Driver) -> Job {
+fn begin_snapshot(driver: &mut TestDriver) -> Job {
     driver.store.request_snapshot();
     driver.store.next_job().filter(|job| job.lane() == Lane::Background).unwrap()
 }
@@ -64,7 +64,7 @@ fn a_write_that_lengthens_the_log_survives_a_power_cut() {
         commit(&mut driver, &mut chain, 3, 600);
         let disk = disk.fork(seed);
         disk.power_cut();
-        assert_recovers(&disk, &standalone(), &chain.root());
+        assert_recovers(&disk, &standalone(), &chain.view());
     }
 }
 
@@ -90,7 +90,7 @@ fn a_disk_without_room_for_spares_or_snapshots_still_logs() {
     assert_eq!(names(&disk, "ringkeeper"), ["ringkeeper.progress"]);
     commit(&mut driver, &mut chain, 4, 1000);
     disk.power_cut();
-    assert_recovers(&disk, &settings, &chain.root());
+    assert_recovers(&disk, &settings, &chain.view());
 }
 
 #[test]
@@ -106,12 +106,12 @@ fn a_small_tree_is_written_as_often_as_the_settings_say() {
 #[test]
 fn a_large_tree_waits_for_the_log_to_grow_in_proportion() {
     let settings = Settings { snap_count: 2, ..standalone() };
-    let mut schedule = snapshot_policy::Schedule::new(&settings);
-    schedule.restart(1000, 900_000);
-    schedule.on_committed(Chain::of(12, 1 << 20).root());
-    assert!(schedule.take_due(zxid(2, 0)).is_none());
-    schedule.on_appended(200_000);
-    assert!(schedule.take_due(zxid(2, 0)).is_some());
+    let mut snapshot_policy = snapshot_policy::SnapshotPolicy::new(&settings);
+    snapshot_policy.restart(1000, 900_000);
+    snapshot_policy.on_committed(Chain::of(12, 1 << 20).view());
+    assert!(snapshot_policy.take_due(zxid(2, 0)).is_none());
+    snapshot_policy.on_appended(200_000);
+    assert!(snapshot_policy.take_due(zxid(2, 0)).is_some());
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn a_snapshot_waits_for_the_log() {
     commit(&mut driver, &mut chain, 2, 5);
     driver.store.request_snapshot();
     driver.store.submit(chain.push_next(b""));
-    driver.store.submit(Command::Committed(chain.root()));
+    driver.store.submit(Command::Committed(chain.view()));
     assert!(driver.store.next_job().is_none());
     driver.finish().unwrap();
     assert_eq!(driver.store.stats().last_snapshot.as_ref().unwrap().path, in_data("snapshot.3"));
@@ -145,7 +145,7 @@ fn a_snapshot_under_way_cannot_outlive_its_history() {
         driver.store.on_job_done(done).unwrap();
         driver.finish().unwrap();
         assert_eq!(names(&disk, "snapshot."), ["snapshot.0"]);
-        assert_recovers(&disk, &member(), &chain.roots[2]);
+        assert_recovers(&disk, &member(), &chain.views[2]);
     }
 }
 
@@ -165,7 +165,7 @@ fn a_shutdown_abandons_the_snapshot_and_leaves_no_draft() {
 fn a_leaders_snapshot_is_all_that_is_left() {
     let (disk, mut driver, mut chain) = start(&Settings { snap_count: 2, ..member() });
     commit(&mut driver, &mut chain, 8, 900);
-    driver.run([Command::InstallSnapshot(chain.roots[5].clone())]);
+    driver.run([Command::InstallSnapshot(chain.views[5].clone())]);
     disk.power_cut();
     assert_eq!((names(&disk, "snapshot."), names(&disk, "log.")), (vec!["snapshot.5".to_owned()], vec![]));
 }
@@ -176,14 +176,14 @@ fn purge_keeps_sound_snapshots_and_the_logs_that_they_need() {
     let snapshots = [0, 2, 4, 5, 7, 8].map(|count| chain.put_snapshot(&disk, count));
     [0..2, 2..6, 6..9].into_iter().for_each(|txns| drop(chain.put_log(&disk, txns)));
     disk.corrupt(&snapshots[4], 100);
-    let (mut driver, _) = Driver::open(&disk, &standalone()).unwrap();
+    let (mut driver, _) = TestDriver::open(&disk, &standalone()).unwrap();
     driver.store.request_purge();
     driver.finish().unwrap();
     assert_eq!(driver.store.stats().files_purged, 3);
     assert_eq!(names(&disk, "log."), ["log.100000003", "log.100000007"]);
     disk.corrupt(&snapshots[5], 100);
     disk.corrupt(&snapshots[3], 100);
-    assert_recovers(&disk, &standalone(), &chain.root());
+    assert_recovers(&disk, &standalone(), &chain.view());
 }
 
 #[test]
@@ -194,7 +194,7 @@ fn recent_txns_are_bounded_in_number_and_size() {
         [(4, 1 << 20, 4), (4, 2500, 2), (0, 1 << 20, 0), (50, 1 << 20, 9)]
     {
         let recovered = recover(&disk, &Settings { recent_txns, recent_bytes, ..standalone() }).unwrap();
-        assert_eq!(recovered.before_recent, chain.roots[9 - kept].zxid());
+        assert_eq!(recovered.before_recent, chain.views[9 - kept].zxid());
         assert!(recovered.recent.iter().map(|(_, txn)| txn).eq(&chain.txns[9 - kept..]));
     }
 }

@@ -13,9 +13,9 @@ mod tests;
 use std::ptr::NonNull;
 
 use page::{CAPACITY, Page, Slot};
-use reclaim::{Garbage, Hold, Reclaimer};
-pub use record::Entry;
+use reclaim::{Garbage, GenerationGuard, Reclaimer};
 use record::Record;
+pub use record::RecordRef;
 
 // From the parent, so that the model check can supply its own.
 use super::Arc;
@@ -23,20 +23,20 @@ use super::Arc;
 /// A znode with a short path and 100 bytes of data, however it lies across cache lines.
 const USUAL_RECORD_LEN: usize = 256;
 /// The most keys that are warmed at once. Their pages and records fit the first-level cache.
-pub const WARM_MAX: usize = 16;
+pub const PREFETCH_MAX: usize = 16;
 
 pub struct Map<H> {
-    top: Slot,
+    root: Slot,
     len: usize,
-    role: Role<H>,
+    mode: MapMode<H>,
 }
 
-enum Role<H> {
-    Writer(Box<Writer<H>>),
-    Frozen { _hold: Arc<Hold<H>> },
+enum MapMode<H> {
+    Writer(Box<MapWriter<H>>),
+    Frozen { _guard: Arc<GenerationGuard<H>> },
 }
 
-struct Writer<H> {
+struct MapWriter<H> {
     reclaimer: Reclaimer<H>,
     changed: bool,
 }
@@ -65,8 +65,8 @@ fn prefetch(start: Slot, len: usize) {
 
 impl<H> Default for Map<H> {
     fn default() -> Self {
-        let writer = Writer { reclaimer: Reclaimer::new(), changed: true };
-        Self { top: boxed(Page::new(0, true)), len: 0, role: Role::Writer(Box::new(writer)) }
+        let writer = MapWriter { reclaimer: Reclaimer::new(), changed: true };
+        Self { root: boxed(Page::new(0, true)), len: 0, mode: MapMode::Writer(Box::new(writer)) }
     }
 }
 
@@ -75,21 +75,21 @@ impl<H> Map<H> {
         self.len
     }
 
-    /// `slot` is `top` or comes from a page above the leaves.
+    /// `slot` is `root` or comes from a page above the leaves.
     fn page(&self, slot: Slot) -> &Page {
         // SAFETY: what a map can reach stays allocated and unchanged while that map is borrowed.
         unsafe { slot.cast().as_ref() }
     }
 
     /// `slot` comes from a leaf.
-    fn entry(&self, slot: Slot) -> Entry<'_, H> {
+    fn entry(&self, slot: Slot) -> RecordRef<'_, H> {
         // SAFETY: as for pages.
-        unsafe { Entry::new(slot.cast()) }
+        unsafe { RecordRef::new(slot.cast()) }
     }
 
     #[inline]
-    pub fn get(&self, key: u64, name: &str) -> Option<Entry<'_, H>> {
-        let mut page = self.page(self.top);
+    pub fn get(&self, key: u64, name: &str) -> Option<RecordRef<'_, H>> {
+        let mut page = self.page(self.root);
         while !page.is_leaf {
             let below = page.slots()[page.child_for(key)];
             prefetch(below, size_of::<Page>());
@@ -102,8 +102,8 @@ impl<H> Map<H> {
     /// Starts to fetch what looking up these keys will touch. They descend together, a level at a
     /// time, so their cache misses overlap. Each gives the entry that it will probably find.
     #[inline]
-    pub fn prefetch(&self, keys: &[u64]) -> [Option<Entry<'_, H>>; WARM_MAX] {
-        let mut slots = [self.top; WARM_MAX];
+    pub fn prefetch(&self, keys: &[u64]) -> [Option<RecordRef<'_, H>>; PREFETCH_MAX] {
+        let mut slots = [self.root; PREFETCH_MAX];
         // All leaves are equally deep.
         while !keys.is_empty() && !self.page(slots[0]).is_leaf {
             for (slot, &key) in slots.iter_mut().zip(keys) {
@@ -112,23 +112,23 @@ impl<H> Map<H> {
                 prefetch(*slot, size_of::<Page>());
             }
         }
-        let mut guesses = [None; WARM_MAX];
-        for ((&slot, &key), guess) in slots.iter().zip(keys).zip(&mut guesses) {
+        let mut hints = [None; PREFETCH_MAX];
+        for ((&slot, &key), hint) in slots.iter().zip(keys).zip(&mut hints) {
             let leaf = self.page(slot);
             if let Some(&record) = leaf.slots().get(leaf.first_at_least(key)) {
                 prefetch(record, USUAL_RECORD_LEN);
-                *guess = Some(self.entry(record));
+                *hint = Some(self.entry(record));
             }
         }
-        guesses
+        hints
     }
 
     /// Entries with their keys, in key order, beginning with the first at or above `first`.
-    pub fn iter_from(&self, first: u64) -> impl Iterator<Item = (u64, Entry<'_, H>)> {
+    pub fn iter_from(&self, first: u64) -> impl Iterator<Item = (u64, RecordRef<'_, H>)> {
         let mut next_leaf = Some(first);
         let leaves = std::iter::from_fn(move || {
             let from = next_leaf.take()?;
-            let mut page = self.page(self.top);
+            let mut page = self.page(self.root);
             while !page.is_leaf {
                 let index = page.child_for(from);
                 next_leaf = page.keys().get(index + 1).copied().or(next_leaf);
@@ -140,18 +140,18 @@ impl<H> Map<H> {
         leaves.flatten().map(|(&key, &slot)| (key, self.entry(slot)))
     }
 
-    fn writer(&mut self) -> (&mut Writer<H>, &mut Slot) {
-        match &mut self.role {
-            Role::Writer(writer) => (writer, &mut self.top),
-            Role::Frozen { .. } => panic!("a frozen map cannot be changed"),
+    fn writer(&mut self) -> (&mut MapWriter<H>, &mut Slot) {
+        match &mut self.mode {
+            MapMode::Writer(writer) => (writer, &mut self.root),
+            MapMode::Frozen { .. } => panic!("a frozen map cannot be changed"),
         }
     }
 
     /// Adds an entry, or replaces the one with this key and name.
     pub fn put(&mut self, key: u64, name: &str, head: H, body: Option<&[u8]>) {
-        let (writer, top) = self.writer();
+        let (writer, root) = self.writer();
         let record = writer.reclaimer.record(head, name, body).cast();
-        let added = writer.update(top, key, name, |writer, leaf, found| {
+        let added = writer.update(root, key, name, |writer, leaf, found| {
             match found {
                 Some(index) => writer.retire_record(std::mem::replace(leaf.slot_mut(index), record)),
                 None => leaf.insert(leaf.first_at_least(key), key, record),
@@ -162,8 +162,8 @@ impl<H> Map<H> {
     }
 
     pub fn remove(&mut self, key: u64, name: &str) {
-        let (writer, top) = self.writer();
-        let removed = writer.update(top, key, name, |writer, leaf, found| {
+        let (writer, root) = self.writer();
+        let removed = writer.update(root, key, name, |writer, leaf, found| {
             found.map(|index| writer.retire_record(leaf.remove(index)))
         });
         self.len -= usize::from(removed.is_some());
@@ -171,13 +171,13 @@ impl<H> Map<H> {
 
     /// Replaces the head of an entry, if there is one, and keeps its body.
     pub fn set_head(&mut self, key: u64, name: &str, head: H) {
-        let (writer, top) = self.writer();
-        writer.update(top, key, name, |writer, leaf, found| {
+        let (writer, root) = self.writer();
+        writer.update(root, key, name, |writer, leaf, found| {
             let Some(index) = found else { return };
             let slot = leaf.slot_mut(index);
             // SAFETY: the record is live, and is changed or retired only after the last use of `old`.
-            let old = unsafe { Entry::<H>::new(slot.cast()) };
-            if old.born() == writer.reclaimer.current {
+            let old = unsafe { RecordRef::<H>::new(slot.cast()) };
+            if old.created_in() == writer.reclaimer.current {
                 // SAFETY: no frozen copy sees a record of this generation, and the map is borrowed mutably.
                 unsafe { slot.cast::<Record<H>>().as_mut().head = head };
             } else {
@@ -190,8 +190,8 @@ impl<H> Map<H> {
     /// A copy that later changes do not touch.
     pub fn freeze(&mut self) -> Self {
         let (writer, _) = self.writer();
-        let hold = writer.reclaimer.freeze(std::mem::take(&mut writer.changed));
-        Self { top: self.top, len: self.len, role: Role::Frozen { _hold: hold } }
+        let guard = writer.reclaimer.freeze(std::mem::take(&mut writer.changed));
+        Self { root: self.root, len: self.len, mode: MapMode::Frozen { _guard: guard } }
     }
 
     /// Frees up to `at_most` allocations that no copy sees. Returns whether there are more.
@@ -214,32 +214,32 @@ unsafe fn position<H>(leaf: &Page, key: u64, name: &str) -> Option<usize> {
         .take_while(|&index| leaf.keys()[index] == key)
         .inspect(|&index| prefetch(leaf.slots()[index], USUAL_RECORD_LEN))
         // SAFETY: by the caller's promise.
-        .find(|&index| unsafe { Entry::<H>::new(leaf.slots()[index].cast()) }.name() == name)
+        .find(|&index| unsafe { RecordRef::<H>::new(leaf.slots()[index].cast()) }.name() == name)
 }
 
-impl<H> Writer<H> {
+impl<H> MapWriter<H> {
     /// Lets `edit` add, replace or remove one record in the leaf for `key`, given the index of the
     /// one with that name, and then restores the tree's shape.
     fn update<R>(
         &mut self,
-        top: &mut Slot,
+        root: &mut Slot,
         key: u64,
         name: &str,
         edit: impl FnOnce(&mut Self, &mut Page, Option<usize>) -> R,
     ) -> R {
         self.changed = true;
-        let result = self.update_below(top, key, name, edit);
+        let result = self.update_below(root, key, name, edit);
         loop {
-            let page = self.own(top);
+            let page = self.make_writable(root);
             if page.len() == CAPACITY {
                 let upper = page.split();
-                let mut above = Page::new(page.born, false);
-                above.insert(0, 0, *top);
+                let mut above = Page::new(page.created_in, false);
+                above.insert(0, 0, *root);
                 above.insert(1, upper.keys()[0], boxed(upper));
-                *top = boxed(above);
+                *root = boxed(above);
             } else if !page.is_leaf && page.len() == 1 {
                 let only_child = page.slots()[0];
-                self.retire_page(std::mem::replace(top, only_child));
+                self.retire_page(std::mem::replace(root, only_child));
             } else {
                 return result;
             }
@@ -253,7 +253,7 @@ impl<H> Writer<H> {
         name: &str,
         edit: impl FnOnce(&mut Self, &mut Page, Option<usize>) -> R,
     ) -> R {
-        let page = self.own(slot);
+        let page = self.make_writable(slot);
         if page.is_leaf {
             // SAFETY: the leaf is part of the live tree.
             let found = unsafe { position::<H>(page, key, name) };
@@ -261,7 +261,7 @@ impl<H> Writer<H> {
         }
         let index = page.child_for(key);
         let result = self.update_below(page.slot_mut(index), key, name, edit);
-        let child = self.own(page.slot_mut(index));
+        let child = self.make_writable(page.slot_mut(index));
         match child.len() {
             CAPACITY => {
                 let upper = child.split();
@@ -281,17 +281,17 @@ impl<H> Writer<H> {
             [upper - 1, upper].map(|index| unsafe { parent.slots()[index].cast::<Page>().as_ref() });
         if first.len() + second.len() < CAPACITY - 3 {
             let least = parent.keys()[upper];
-            self.own(parent.slot_mut(upper - 1)).absorb(second, least);
+            self.make_writable(parent.slot_mut(upper - 1)).merge_next(second, least);
             self.retire_page(parent.remove(upper));
         }
     }
 
     /// The live page in `slot`, copied first if a frozen copy may see it.
     #[inline]
-    fn own<'a>(&mut self, slot: &'a mut Slot) -> &'a mut Page {
+    fn make_writable<'a>(&mut self, slot: &'a mut Slot) -> &'a mut Page {
         // SAFETY: the page is live, and readers only read it.
         let page = unsafe { slot.cast::<Page>().as_ref() };
-        if page.born != self.reclaimer.current {
+        if page.created_in != self.reclaimer.current {
             let copy = self.reclaimer.copy(page).cast();
             self.retire_page(std::mem::replace(slot, copy));
         }
@@ -302,24 +302,24 @@ impl<H> Writer<H> {
     /// `slot` has just been unlinked from the live tree.
     fn retire_page(&mut self, slot: Slot) {
         // SAFETY: it was live until now.
-        let born = unsafe { slot.cast::<Page>().as_ref() }.born;
-        self.reclaimer.retire(born, Garbage::Page(slot.cast()));
+        let created_in = unsafe { slot.cast::<Page>().as_ref() }.created_in;
+        self.reclaimer.retire(created_in, Garbage::Page(slot.cast()));
     }
 
     /// `slot` has just been unlinked from the live tree.
     fn retire_record(&mut self, slot: Slot) {
         // SAFETY: it was live until now.
-        let born = unsafe { Entry::<H>::new(slot.cast()) }.born();
-        self.reclaimer.retire(born, Garbage::Record(slot.cast()));
+        let created_in = unsafe { RecordRef::<H>::new(slot.cast()) }.created_in();
+        self.reclaimer.retire(created_in, Garbage::Record(slot.cast()));
     }
 }
 
 impl<H> Drop for Map<H> {
     fn drop(&mut self) {
-        if matches!(self.role, Role::Frozen { .. }) {
+        if matches!(self.mode, MapMode::Frozen { .. }) {
             return;
         }
-        let (mut live, mut unvisited) = (Vec::new(), vec![self.top]);
+        let (mut live, mut unvisited) = (Vec::new(), vec![self.root]);
         while let Some(slot) = unvisited.pop() {
             let page = self.page(slot);
             if page.is_leaf {
@@ -329,6 +329,6 @@ impl<H> Drop for Map<H> {
             }
             live.push(Garbage::Page(slot.cast()));
         }
-        self.writer().0.reclaimer.bequeath(live);
+        self.writer().0.reclaimer.hand_to_readers(live);
     }
 }

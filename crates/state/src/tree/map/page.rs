@@ -17,7 +17,7 @@ pub(super) type Slot = NonNull<()>;
 /// Above, it is the least key that belongs to child i; the first child also takes all lesser ones.
 #[repr(C, align(64))]
 pub(super) struct Page {
-    pub born: u64,
+    pub created_in: u64,
     len: u32,
     pub is_leaf: bool,
     keys: [u64; CAPACITY],
@@ -25,8 +25,8 @@ pub(super) struct Page {
 }
 
 impl Page {
-    pub fn new(born: u64, is_leaf: bool) -> Self {
-        Self { born, len: 0, is_leaf, keys: [UNUSED; CAPACITY], slots: [NonNull::dangling(); CAPACITY] }
+    pub fn new(created_in: u64, is_leaf: bool) -> Self {
+        Self { created_in, len: 0, is_leaf, keys: [UNUSED; CAPACITY], slots: [NonNull::dangling(); CAPACITY] }
     }
 
     pub fn len(&self) -> usize {
@@ -78,14 +78,14 @@ impl Page {
             .filter(|&at| !self.is_leaf || keys[at - 1] != keys[at])
             .min_by_key(|at| at.abs_diff(keys.len() / 2))
             .expect("a keyed 64-bit hash does not collide 31 times");
-        let mut upper = Self::new(self.born, self.is_leaf);
+        let mut upper = Self::new(self.created_in, self.is_leaf);
         upper.append(&keys[at..], &self.slots()[at..]);
         self.truncate(at);
         upper
     }
 
     /// Takes in the next page, whose key in the parent is `least`.
-    pub fn absorb(&mut self, next: &Self, least: u64) {
+    pub fn merge_next(&mut self, next: &Self, least: u64) {
         let first = self.len();
         self.append(next.keys(), next.slots());
         if !self.is_leaf {

@@ -5,9 +5,7 @@
 //! older copy still in use if that one can see it too, and is freed if not. So a slow reader keeps
 //! only its own view alive, and nothing is counted per record.
 
-use std::mem::{
-    ManuallyDrop, {self},
-};
+use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
@@ -50,14 +48,14 @@ unsafe impl<H: Send> Send for Garbage<H> {}
 unsafe impl<H: Send> Sync for Garbage<H> {}
 
 /// Keeps one generation readable.
-pub(super) struct Hold<H> {
+pub(super) struct GenerationGuard<H> {
     /// Receives all the map's memory if the writer goes before its readers.
-    _estate: Arc<OnceLock<Vec<Garbage<H>>>>,
+    _orphaned: Arc<OnceLock<Vec<Garbage<H>>>>,
 }
 
 struct Generation<H> {
     number: u64,
-    hold: Arc<Hold<H>>,
+    guard: Arc<GenerationGuard<H>>,
     /// With the generation in which each was born.
     replaced: Vec<(u64, Garbage<H>)>,
 }
@@ -72,7 +70,7 @@ pub(super) struct Reclaimer<H> {
     unreachable: Vec<Garbage<H>>,
     spare_pages: Vec<Garbage<H>>,
     spare_lists: Vec<Vec<(u64, Garbage<H>)>>,
-    estate: Arc<OnceLock<Vec<Garbage<H>>>>,
+    orphaned: Arc<OnceLock<Vec<Garbage<H>>>>,
 }
 
 /// How far ahead of being freed or reused garbage is fetched.
@@ -92,13 +90,17 @@ impl<H> Reclaimer<H> {
             unreachable: Vec::new(),
             spare_pages: Vec::new(),
             spare_lists: Vec::new(),
-            estate: Arc::default(),
+            orphaned: Arc::default(),
         }
     }
 
-    pub fn retire(&mut self, born: u64, garbage: Garbage<H>) {
-        if born < self.current {
-            self.frozen.last_mut().expect("an earlier generation was frozen").replaced.push((born, garbage));
+    pub fn retire(&mut self, created_in: u64, garbage: Garbage<H>) {
+        if created_in < self.current {
+            self.frozen
+                .last_mut()
+                .expect("an earlier generation was frozen")
+                .replaced
+                .push((created_in, garbage));
             // Two for one: a backlog shrinks while work goes on.
             if self.unreachable.len() > SPARES {
                 self.free(2);
@@ -134,40 +136,40 @@ impl<H> Reclaimer<H> {
         // data, and is copied whole here because a move would go by way of the stack.
         unsafe {
             copy.copy_from_nonoverlapping(NonNull::from(page), 1);
-            copy.as_mut().born = self.current;
+            copy.as_mut().created_in = self.current;
         }
         copy
     }
 
     /// Ends the current generation, unless nothing has changed in it.
-    pub fn freeze(&mut self, changed: bool) -> Arc<Hold<H>> {
+    pub fn freeze(&mut self, changed: bool) -> Arc<GenerationGuard<H>> {
         if changed || self.frozen.is_empty() {
-            let hold = Arc::new(Hold { _estate: self.estate.clone() });
+            let guard = Arc::new(GenerationGuard { _orphaned: self.orphaned.clone() });
             let replaced = self.spare_lists.pop().unwrap_or_default();
-            self.frozen.push(Generation { number: self.current, hold, replaced });
+            self.frozen.push(Generation { number: self.current, guard, replaced });
             self.current += 1;
             if self.frozen.len() >= self.sweep_at {
                 self.sweep();
             }
         }
-        self.frozen.last().expect("one was just pushed").hold.clone()
+        self.frozen.last().expect("one was just pushed").guard.clone()
     }
 
     pub fn sweep(&mut self) {
         let mut kept = 0;
         for index in 0..self.frozen.len() {
             let is_last = index + 1 == self.frozen.len();
-            let hold = &mut self.frozen[index].hold;
+            let guard = &mut self.frozen[index].guard;
             // `get_mut` also orders the readers' last accesses before what follows.
-            if is_last || Arc::strong_count(hold) > 1 || Arc::get_mut(hold).is_none() {
+            if is_last || Arc::strong_count(guard) > 1 || Arc::get_mut(guard).is_none() {
                 self.frozen.swap(kept, index);
                 kept += 1;
                 continue;
             }
             let mut replaced = mem::take(&mut self.frozen[index].replaced);
-            for (born, garbage) in replaced.drain(..) {
+            for (created_in, garbage) in replaced.drain(..) {
                 match self.frozen[..kept].last_mut() {
-                    Some(older) if born <= older.number => older.replaced.push((born, garbage)),
+                    Some(older) if created_in <= older.number => older.replaced.push((created_in, garbage)),
                     _ if matches!(garbage, Garbage::Page(_)) && self.spare_pages.len() < SPARES => {
                         self.spare_pages.push(garbage);
                     }
@@ -193,9 +195,9 @@ impl<H> Reclaimer<H> {
     }
 
     /// Leaves `live` and all that is still visible to whoever lets go of this map last.
-    pub fn bequeath(&mut self, mut live: Vec<Garbage<H>>) {
+    pub fn hand_to_readers(&mut self, mut live: Vec<Garbage<H>>) {
         let replaced = self.frozen.drain(..).flat_map(|generation| generation.replaced);
         live.extend(replaced.map(|(_, garbage)| garbage));
-        self.estate.get_or_init(|| live);
+        self.orphaned.get_or_init(|| live);
     }
 }

@@ -1,12 +1,8 @@
 //! One entry of a map, packed into one allocation: a fixed head, then a name, then a body.
 
-use std::alloc::{
-    Layout, {self},
-};
+use std::alloc::{self, Layout};
 use std::marker::PhantomData;
-use std::ptr::{
-    NonNull, {self},
-};
+use std::ptr::{self, NonNull};
 use std::slice;
 
 const NO_BODY: u32 = u32::MAX;
@@ -14,7 +10,7 @@ const NO_BODY: u32 = u32::MAX;
 #[repr(C)]
 pub(super) struct Record<H> {
     /// The generation of the map in which this was made.
-    pub born: u64,
+    pub created_in: u64,
     name_len: u32,
     body_len: u32,
     pub head: H,
@@ -33,7 +29,7 @@ impl<H> Record<H> {
     #[inline]
     pub unsafe fn allocate(
         spare: Option<NonNull<Self>>,
-        born: u64,
+        created_in: u64,
         head: H,
         name: &str,
         body: Option<&[u8]>,
@@ -56,7 +52,7 @@ impl<H> Record<H> {
                         .unwrap_or_else(|| alloc::handle_alloc_error(layout))
                 }
             };
-            record.write(Self { born, name_len, body_len, head });
+            record.write(Self { created_in, name_len, body_len, head });
             let tail = record.add(1).cast::<u8>().as_ptr();
             ptr::copy_nonoverlapping(name.as_ptr(), tail, name.len());
             ptr::copy_nonoverlapping(body.as_ptr(), tail.add(name.len()), body.len());
@@ -76,20 +72,20 @@ impl<H> Record<H> {
 }
 
 /// A record, borrowed from the map that keeps it alive.
-pub struct Entry<'a, H> {
+pub struct RecordRef<'a, H> {
     record: NonNull<Record<H>>,
     map: PhantomData<&'a H>,
 }
 
-impl<H> Clone for Entry<'_, H> {
+impl<H> Clone for RecordRef<'_, H> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<H> Copy for Entry<'_, H> {}
+impl<H> Copy for RecordRef<'_, H> {}
 
-impl<'a, H> Entry<'a, H> {
+impl<'a, H> RecordRef<'a, H> {
     /// # Safety
     /// `record` came from `Record::allocate`, and is neither changed nor freed during `'a`.
     pub(super) unsafe fn new(record: NonNull<Record<H>>) -> Self {
@@ -108,8 +104,8 @@ impl<'a, H> Entry<'a, H> {
         }
     }
 
-    pub(super) fn born(self) -> u64 {
-        self.fixed().born
+    pub(super) fn created_in(self) -> u64 {
+        self.fixed().created_in
     }
 
     pub fn head(self) -> &'a H {

@@ -3,11 +3,11 @@ use std::sync::Arc;
 
 use super::Map;
 
-type Model = BTreeMap<(u64, String), (u32, Option<Vec<u8>>)>;
+type MapModel = BTreeMap<(u64, String), (u32, Option<Vec<u8>>)>;
 /// The `Arc` counts the records that are alive.
 type Counted = Map<(u32, Arc<()>)>;
 
-fn contents(map: &Counted) -> Model {
+fn contents(map: &Counted) -> MapModel {
     assert!(map.iter_from(0).is_sorted_by_key(|(key, _)| key));
     let all = map.iter_from(0);
     all.map(|(key, e)| ((key, e.name().to_owned()), (e.head().0, e.body().map(<[u8]>::to_vec)))).collect()
@@ -19,7 +19,7 @@ fn frozen_copies_keep_their_contents_and_all_memory_is_freed() {
     for seed in 0..seeds {
         let mut rng = fastrand::Rng::with_seed(seed);
         let alive = Arc::new(());
-        let (mut map, mut model, mut copies) = (Counted::default(), Model::new(), Vec::new());
+        let (mut map, mut model, mut copies) = (Counted::default(), MapModel::new(), Vec::new());
         let keys = [600, 40, 3000][seed as usize % 3];
         // The greatest key is also what fills the unused part of a page.
         let keys = if seed % 2 == 0 { u64::MAX - keys..=u64::MAX } else { 0..=keys };
@@ -53,9 +53,9 @@ fn frozen_copies_keep_their_contents_and_all_memory_is_freed() {
             }
             let from = rng.u64(keys.clone());
             let asked = &[from, 0, u64::MAX][..step as usize % 4];
-            for (&key, guess) in asked.iter().zip(map.prefetch(asked)) {
+            for (&key, hint) in asked.iter().zip(map.prefetch(asked)) {
                 if let Some((_, entry)) = map.iter_from(key).next().filter(|&(found, _)| found == key) {
-                    assert!(std::ptr::eq(guess.unwrap().head(), entry.head()));
+                    assert!(std::ptr::eq(hint.unwrap().head(), entry.head()));
                 }
             }
             let first = model.range((from, String::new())..).next().map(|entry| entry.0.0);

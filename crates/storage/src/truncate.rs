@@ -8,8 +8,8 @@ use super::background::Pace;
 use super::error::Result;
 use super::files::{CURRENT_EPOCH, Files, HistoryFile, REFILLING, SETTING_ASIDE};
 use super::log_format::{FILE_HEADER, LogReader, len_without_zeros};
-use super::progress::Progress;
-use super::set_aside::Round;
+use super::progress::ProgressRecord;
+use super::set_aside::SetAsideRound;
 
 impl Files {
     /// Gives the end of what is left.
@@ -18,7 +18,7 @@ impl Files {
         let round = self.new_round()?;
         self.cut_logs(keep, &round)?;
         round.take(self.snapshots()?.iter().rev().filter(|snapshot| snapshot.zxid > keep))?;
-        self.age_set_aside(None).map(|_| last)
+        self.purge_set_aside(None).map(|_| last)
     }
 
     /// Lowers the progress record to where the history will end without all above `keep`, and gives that.
@@ -34,11 +34,11 @@ impl Files {
                 .filter(|&zxid| zxid <= keep)
                 .fold(last, Zxid::max);
         }
-        self.update_progress(|progress| progress.cut_back(last)).map(|()| last)
+        self.update_progress(|progress| progress.truncate(last)).map(|()| last)
     }
 
     /// Newest first, so that no gap ever opens.
-    fn cut_logs(&self, keep: Zxid, round: &Round<'_>) -> Result<()> {
+    fn cut_logs(&self, keep: Zxid, round: &SetAsideRound<'_>) -> Result<()> {
         for log in self.logs()?.iter().rev() {
             if log.zxid <= keep {
                 return self.cut_log_after(log, keep, round);
@@ -49,7 +49,12 @@ impl Files {
     }
 
     /// Leaves the log's last sound record at or below `keep` as its last bytes.
-    pub(super) fn cut_log_after(&self, log: &HistoryFile, keep: Zxid, round: &Round<'_>) -> Result<()> {
+    pub(super) fn cut_log_after(
+        &self,
+        log: &HistoryFile,
+        keep: Zxid,
+        round: &SetAsideRound<'_>,
+    ) -> Result<()> {
         let file = self.read(&log.path)?;
         let mut reader = LogReader::past_header(&log.path, &file);
         let kept = reader.sound_records().take_while(|record| record.zxid <= keep).last();
@@ -57,20 +62,20 @@ impl Files {
         let (end, last) = (last.end(), last.zxid);
         self.save_rest(&file[end..], last, round)?;
         drop(file);
-        self.settle(&log.path, Some(end))
+        self.truncate_and_sync(&log.path, Some(end))
     }
 
     /// Keeps what follows the record `last` in its log, as a log of its own.
-    pub(super) fn save_rest(&self, rest: &[u8], last: Zxid, round: &Round<'_>) -> Result<()> {
+    pub(super) fn save_rest(&self, rest: &[u8], last: Zxid, round: &SetAsideRound<'_>) -> Result<()> {
         match &rest[..len_without_zeros(rest)] {
             [] => Ok(()),
             written => round.save(&self.log_path(Zxid(last.0 + 1)), &[FILE_HEADER, written]),
         }
     }
 
-    pub(super) fn install_snapshot(&self, root: TreeView) -> Result<HistoryFile> {
-        let zxid = root.zxid();
-        self.draft_snapshot(root, Pace::Urgent)?;
+    pub(super) fn install_snapshot(&self, view: TreeView) -> Result<HistoryFile> {
+        let zxid = view.zxid();
+        self.draft_snapshot(view, Pace::Unthrottled)?;
         let (round, blank) = (self.new_round()?, self.blank_snapshot()?);
         self.record_cut(zxid)?;
         // Records above the snapshot would be replayed on top of it.
@@ -79,33 +84,33 @@ impl Files {
         if self.exists(&path)? && blank.is_none() {
             round.save(&path, &[&self.read(&path)?])?;
         }
-        let installed = self.publish_snapshot(zxid)?;
+        let installed = self.rename_draft_snapshot(zxid)?;
         self.remove_all(blank.iter().filter(|snapshot| **snapshot != installed))?;
         // Newest first: an older one of the old history must not win over a newer one.
         round.take(self.snapshots()?.iter().rev().filter(|snapshot| **snapshot != installed))?;
         round.take(&self.logs()?)?;
         self.update_progress(|progress| progress.durable = zxid)?;
-        self.age_set_aside(None)?;
+        self.purge_set_aside(None)?;
         Ok(installed)
     }
 
     /// For a member that has lost data, whose files may be damaged or missing. It stays marked.
-    pub(super) fn replace_history(&self, root: TreeView) -> Result<HistoryFile> {
-        let zxid = root.zxid();
+    pub(super) fn replace_history(&self, view: TreeView) -> Result<HistoryFile> {
+        let zxid = view.zxid();
         self.prepare_dirs()?;
-        self.draft_snapshot(root, Pace::Urgent)?;
+        self.draft_snapshot(view, Pace::Unthrottled)?;
         self.set_marker(REFILLING)?;
         let round = self.new_round()?;
         self.remove_all(&self.blank_snapshot()?)?;
         round.take(self.logs()?.iter().rev())?;
         round.take(self.snapshots()?.iter().rev())?;
-        let installed = self.publish_snapshot(zxid)?;
+        let installed = self.rename_draft_snapshot(zxid)?;
         let mut old = self.progress().unwrap_or_default();
         if self.has_marker(SETTING_ASIDE)? {
             self.remove(&self.snapshot_dir.join(CURRENT_EPOCH))?;
             old.current_epoch = Epoch(0);
         }
-        self.write_progress(Progress {
+        self.write_progress(ProgressRecord {
             durable: zxid,
             committed: if old.committed <= zxid { old.committed } else { Zxid::ZERO },
             newest_log: Zxid::ZERO,
@@ -129,6 +134,6 @@ impl Files {
 
     pub(super) fn end_refill(&self) -> Result<()> {
         self.remove(&self.snapshot_dir.join(REFILLING))?;
-        self.age_set_aside(None).map(drop)
+        self.purge_set_aside(None).map(drop)
     }
 }

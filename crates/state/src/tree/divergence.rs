@@ -1,4 +1,4 @@
-//! Whether one tree can have grown out of another. Zxids cannot say, as two histories may use the same.
+//! Whether one tree continues the history of another. Zxids cannot tell, as two histories may share them.
 
 use proto::Zxid;
 
@@ -6,8 +6,8 @@ use super::node::{Lifetime, Meta, Node};
 use super::{TreeData, path};
 
 impl TreeData {
-    /// A znode whose state through `committed` cannot have led to `later`, if there is one. This tree may
-    /// hold txns above `committed`, and what they touched is passed over.
+    /// The path of a znode that shows that `later` lacks some of this tree's txns through `committed`.
+    /// Znodes that this tree changed after `committed` are skipped.
     pub fn find_divergence(&self, later: &Self, committed: Zxid) -> Option<String> {
         let mut unvisited = vec![(self.get("")?, later.get("")?)];
         while let Some((ours, theirs)) = unvisited.pop() {
@@ -19,22 +19,24 @@ impl TreeData {
             if old.mzxid <= committed && has_older_data(&old, &new) || is_counted && has_lost_creates {
                 return Some(path::shown(path).to_owned());
             }
-            // One that was there all along cannot be missing here.
-            let is_revived = |child: &Node<'_>| {
+            // A znode that was created by `committed` and never deleted must be in this tree too.
+            let is_missing_here = |child: &Node<'_>| {
                 old.pzxid <= committed
                     && child.meta().czxid <= committed
                     && is_logged(child)
                     && self.get(child.path()).is_none()
             };
-            if let Some(child) = later.children(path).find(is_revived) {
+            if let Some(child) = later.children(path).find(is_missing_here) {
                 return Some(child.path().to_owned());
             }
             for child in
                 self.children(path).filter(|child| child.meta().czxid <= committed && is_logged(child))
             {
-                let born = |meta: Meta| (meta.czxid, meta.ctime);
+                let creation = |meta: Meta| (meta.czxid, meta.ctime);
                 match later.get(child.path()) {
-                    Some(found) if born(found.meta()) == born(child.meta()) => unvisited.push((child, found)),
+                    Some(found) if creation(found.meta()) == creation(child.meta()) => {
+                        unvisited.push((child, found))
+                    }
                     found if new.pzxid > committed && found.is_none_or(|it| it.meta().czxid > committed) => {}
                     _ => return Some(child.path().to_owned()),
                 }
@@ -44,7 +46,7 @@ impl TreeData {
     }
 }
 
-/// ZooKeeper changes the others without a txn.
+/// ZooKeeper changes `/zookeeper` and ephemerals without a txn of their own.
 fn is_logged(node: &Node<'_>) -> bool {
     node.path() != path::SYSTEM && !matches!(node.lifetime(), Lifetime::Ephemeral(_))
 }
