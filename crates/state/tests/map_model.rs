@@ -4,9 +4,11 @@
 #[allow(dead_code, unused_imports)]
 #[path = "../src/tree/map/mod.rs"]
 mod map;
+mod map_config {
+    pub use loom::sync::Arc;
+}
 
 use loom::cell::UnsafeCell;
-use loom::sync::Arc;
 use loom::thread::{self, JoinHandle};
 use map::Map;
 

@@ -7,9 +7,9 @@ use zab::storage_commands::{Hole, Loss};
 
 use super::error::{Damage, Result, StorageError};
 use super::files::{ACCEPTED_EPOCH, CURRENT_EPOCH, Files, REFILLING, SETTING_ASIDE};
-use super::progress::ProgressRecord;
+use super::progress_record::ProgressRecord;
+use super::replay::LoadedHistory;
 use super::{Disk, Settings};
-use crate::replay::LoadedHistory;
 
 /// What a start would find.
 pub struct Examined {

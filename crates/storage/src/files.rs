@@ -10,7 +10,7 @@ use proto::{Epoch, Zxid};
 
 use super::disk::{Access, DirLock, Disk, DiskFile, Metadata};
 use super::error::{IoContext, Result, StorageError};
-use super::progress::ProgressFile;
+use super::progress_record::ProgressFile;
 use super::{Settings, SnapshotFormat};
 
 // ZooKeeper loads whatever begins `log.` or `snapshot.`, and ignores the rest.

@@ -13,9 +13,9 @@ use super::examine::{Epochs, Examined};
 use super::files::{
     ACCEPTED_EPOCH, CURRENT_EPOCH, Files, LOG_DRAFT, PASSWORDS, SETTING_ASIDE, SNAPSHOT_DRAFT, SPARE_LOG,
 };
-use super::progress::ProgressRecord;
-use super::{Disk, HistoryFile, Settings, Store};
-use crate::replay::{LoadTimes, LoadedHistory};
+use super::progress_record::ProgressRecord;
+use super::replay::{LoadTimes, LoadedHistory};
+use super::{Disk, HistoryFile, Settings};
 
 /// Where the store continues after a recovery.
 #[derive(Default)]
@@ -25,20 +25,6 @@ pub(super) struct RecoveredPosition {
     pub(super) txns_since_snapshot: u64,
     pub(super) bytes_since_snapshot: u64,
     pub(super) load_times: LoadTimes,
-}
-
-pub fn open(disk: Arc<dyn Disk>, settings: Settings) -> Result<(Store, Recovered)> {
-    let files = Files::new(disk, settings);
-    files.lock_existing_dirs()?;
-    let examined = files.examine_for_start()?;
-    if examined.loss.is_none() {
-        files.prepare_dirs()?;
-        files.remove(&files.snapshot_dir.join(SNAPSHOT_DRAFT))?;
-        files.remove(&files.log_dir.join(LOG_DRAFT))?;
-        files.remove(&files.log_dir.join(SPARE_LOG))?;
-    }
-    let (recovered, position) = files.recover(examined)?;
-    Ok((Store::new(files, position, recovered.loss.is_none()), recovered))
 }
 
 /// Tells a stopped member to give up its history for the leader's. Its files stay until it has that.
@@ -74,6 +60,19 @@ pub fn overrule_loss(disk: Arc<dyn Disk>, settings: Settings) -> Result<Option<Z
 }
 
 impl Files {
+    /// Locks the directories, loads them, and removes what an interrupted job left.
+    pub(super) fn recover_at_start(&self) -> Result<(Recovered, RecoveredPosition)> {
+        self.lock_existing_dirs()?;
+        let examined = self.examine_for_start()?;
+        if examined.loss.is_none() {
+            self.prepare_dirs()?;
+            self.remove(&self.snapshot_dir.join(SNAPSHOT_DRAFT))?;
+            self.remove(&self.log_dir.join(LOG_DRAFT))?;
+            self.remove(&self.log_dir.join(SPARE_LOG))?;
+        }
+        self.recover(examined)
+    }
+
     pub(super) fn reload(&self) -> Result<(Recovered, RecoveredPosition)> {
         let examined = self.examine()?;
         if examined.loss.is_none() {

@@ -6,18 +6,19 @@ use std::{io, mem};
 
 use proto::Zxid;
 use proto::time::{Millis, Moment};
-use zab::storage_commands::{Command, Completion, LogRead};
+use zab::storage_commands::{Command, Completion, LogRead, Recovered};
 
 use super::appender::{Appender, LogWrite};
 use super::background::CancelFlag;
-use super::disk::DiskFile;
+use super::disk::{Disk, DiskFile};
 use super::error::Result;
 use super::files::{Files, HistoryFile};
 use super::job::{Job, JobDone, JobKind, JobOutcome, Lane, ProgressUpdate};
 use super::log_format::record_len;
 use super::recovery::RecoveredPosition;
-use crate::replay::LoadTimes;
-use crate::snapshot_policy::SnapshotPolicy;
+use super::replay::LoadTimes;
+use super::settings::Settings;
+use super::snapshot_policy::SnapshotPolicy;
 
 /// The progress record is at most this far behind, and the time of one write.
 pub const PROGRESS_INTERVAL: Millis = Millis(200);
@@ -82,8 +83,15 @@ pub struct Store {
     stats: StorageStats,
 }
 
+/// Recovers a server's files, whose directories stay locked until the store and its jobs are dropped.
+pub fn open(disk: Arc<dyn Disk>, settings: Settings) -> Result<(Store, Recovered)> {
+    let files = Files::new(disk, settings);
+    let (recovered, position) = files.recover_at_start()?;
+    Ok((Store::new(files, position, recovered.loss.is_none()), recovered))
+}
+
 impl Store {
-    pub(super) fn new(files: Files, position: RecoveredPosition, is_whole: bool) -> Self {
+    fn new(files: Files, position: RecoveredPosition, is_whole: bool) -> Self {
         let mut store = Self {
             snapshot_policy: SnapshotPolicy::new(&files.settings),
             files: Arc::new(files),

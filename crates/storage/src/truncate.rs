@@ -8,7 +8,7 @@ use super::background::Pace;
 use super::error::Result;
 use super::files::{CURRENT_EPOCH, Files, HistoryFile, REFILLING, SETTING_ASIDE};
 use super::log_format::{FILE_HEADER, LogReader, len_without_zeros};
-use super::progress::ProgressRecord;
+use super::progress_record::ProgressRecord;
 use super::set_aside::SetAsideRound;
 
 impl Files {

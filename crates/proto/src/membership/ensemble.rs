@@ -3,33 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use super::error::{MAX_MEMBERS, MembershipError};
 use super::hierarchy::Hierarchy;
 use super::member::Member;
 use crate::write::Reconfig;
 use crate::{ErrorCode, ServerId, Zxid};
 
-/// The most members, and the most ids in groups, that a membership may have.
-const MAX_MEMBERS: usize = 1024;
 /// Each vote carries the membership's text, and ZooKeeper reads no vote of over twice this.
 const MAX_TEXT_BYTES: usize = 256 << 10;
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum MembershipError {
-    #[error("server.{id}={value:?}: {reason}")]
-    BadServer { id: ServerId, value: String, reason: &'static str },
-    #[error("{key:?}={value:?}: {expected}")]
-    BadNumber { key: String, value: String, expected: &'static str },
-    #[error("{0:?} is not a membership key; those are server.N, group.N and weight.N")]
-    UnknownKey(String),
-    #[error("server {0} is in more than one group")]
-    InSeveralGroups(ServerId),
-    #[error("server {0} votes, so it must be in a group")]
-    InNoGroup(ServerId),
-    #[error("server {0} is in a group, but is not a voter")]
-    GroupedNonVoter(ServerId),
-    #[error("a membership may have {MAX_MEMBERS} servers at most")]
-    TooLarge,
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Membership {

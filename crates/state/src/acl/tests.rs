@@ -1,3 +1,6 @@
+use proto::{Acl, ErrorCode, Identity, Perms};
+
+use super::policy::IDENTITIES_MAX;
 use super::*;
 
 fn entry(perms: Perms, scheme: &'static str, id: &str) -> Acl {

@@ -1,16 +1,19 @@
 //! Prep and the tree, against a model that is too plain to share their mistakes.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use proto::txn::{Txn, TxnHeader};
-use proto::{Acl, Identity, Stat, Zxid};
+use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
+use proto::write::{Create, Write};
+use proto::{Acl, ErrorCode, Identity, OpCode, Perms, SessionId, Stat, Zxid};
 
 use super::*;
+use crate::acl::Identities;
 use crate::tree::serialize::{TreeDecoder, TreeEncoder};
-use crate::tree::{TreeData, TreeOptions, TreeView};
+use crate::tree::{Tree, TreeData, TreeOptions, TreeView};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct ModelNode {

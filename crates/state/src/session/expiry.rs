@@ -6,6 +6,14 @@ use ahash::HashMap;
 use proto::SessionId;
 use proto::time::{Millis, Moment};
 
+/// How long a member may answer a session's pings without hearing from a leader that has a quorum. No leader
+/// expires the session sooner.
+pub fn lease_of(timeout_ms: i32) -> Millis {
+    let timeout = Millis::of_timeout(timeout_ms).0;
+    // Half of a very short timeout would be no more than a busy machine's pauses.
+    Millis((timeout / 2).max((timeout * 9 / 10).min(1000)))
+}
+
 /// Live sessions, each with an owner of type `O`.
 pub struct SessionTracker<O> {
     tick: Millis,

@@ -11,11 +11,12 @@ use bytes::Bytes;
 use proto::time::{Millis, Moment};
 use proto::{Epoch, SessionId};
 
+use super::ids::tag_of;
+use super::password::{Password, SecretKey};
 use super::password_format::{
     PasswordMessage, PasswordPolicy, PolicyVersion, SECRET_BYTES, TAGS, copies_differ, decode_file,
     encode_file,
 };
-use super::{Password, SecretKey, tag_of};
 use crate::tree::TreeData;
 
 /// Every member should accept public passwords again before any gives one out.

@@ -4,7 +4,7 @@
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::{Acl, EventKind, SessionId, Stat, Zxid};
 
-use super::node::{Lifetime, Meta};
+use super::meta::{Lifetime, Meta};
 use super::{Tree, path};
 use crate::acl::AclList;
 
@@ -67,6 +67,16 @@ impl Tree {
         for path in self.ephemerals_of(close.session).take(count).map(str::to_owned).collect::<Vec<_>>() {
             self.delete(&path, close.zxid, listener);
         }
+    }
+
+    /// Stores a membership in `/zookeeper/config`, without a txn. The digest leaves that node out.
+    pub fn set_config(&mut self, text: &str, version: Zxid, time: i64, listener: &mut impl ApplyListener) {
+        match self.get(path::CONFIG) {
+            Some(node) if node.data() == Some(text.as_bytes()) && node.meta().mzxid == version => return,
+            Some(_) => {}
+            None => self.add_config_node(),
+        }
+        self.set_data(path::CONFIG, Some(text.as_bytes()), -1, (version, time), listener);
     }
 
     pub(super) fn add_session(&mut self, session: SessionId, timeout_ms: i32) {

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::node::{Lifetime, Meta};
-use super::{Tree, TreeOptions};
+use super::meta::{Lifetime, Meta, TreeOptions};
 
 type ByTime = BTreeSet<(i64, Box<str>)>;
 
@@ -38,14 +37,12 @@ impl ContainerIndex {
             set.remove(&(time, path.into()));
         }
     }
-}
 
-impl Tree {
     /// The paths that may be removed at wall-clock time `now`.
-    pub fn due_for_reaping(&self, now: i64, never_used_after_ms: Option<i64>) -> impl Iterator<Item = &str> {
+    pub fn due(&self, now: i64, never_used_after_ms: Option<i64>) -> impl Iterator<Item = &str> {
         let unused_before = never_used_after_ms.map_or(i64::MIN, |interval| now.saturating_sub(interval));
-        let expired = self.containers.expiring.iter().take_while(move |(time, _)| *time < now);
-        let unused = self.containers.never_used.iter().take_while(move |(time, _)| *time < unused_before);
+        let expired = self.expiring.iter().take_while(move |(time, _)| *time < now);
+        let unused = self.never_used.iter().take_while(move |(time, _)| *time < unused_before);
         expired.chain(unused).map(|(_, path)| &**path)
     }
 }

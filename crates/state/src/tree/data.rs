@@ -10,9 +10,9 @@ use proto::{Acl, SessionId, Zxid};
 use super::acl_table::AclId;
 use super::map::{Map, PREFETCH_MAX, RecordRef};
 use super::node::Node;
+use super::packed_stat::PackedStat;
 use super::{TreeOptions, path};
 use crate::acl::AclList;
-use crate::tree::packed_stat::PackedStat;
 
 const DIGEST_LOG_INTERVAL: i64 = 128;
 const DIGEST_LOG_LENGTH: usize = 1024;

@@ -2,7 +2,8 @@
 
 use proto::Zxid;
 
-use super::node::{Lifetime, Meta, Node};
+use super::meta::{Lifetime, Meta};
+use super::node::Node;
 use super::{TreeData, path};
 
 impl TreeData {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use proto::Zxid;
 
 use super::acl_table::AclId;
-use super::node::Meta;
+use super::meta::Meta;
 
 /// Longer values live outside the record, so that a new child or ACL does not copy them.
 const INLINE_DATA_MAX: usize = 1024;

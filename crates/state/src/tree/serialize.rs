@@ -7,7 +7,8 @@ use proto::{Acl, DecodeError, Identity, Perms, Put, Reader, SessionId, Zxid};
 
 use super::acl_table::AclId;
 use super::map::{Map, RecordRef};
-use super::node::{Meta, Node};
+use super::meta::Meta;
+use super::node::Node;
 use super::{Tree, TreeOptions, TreeView, path};
 
 const OPEN_ACL_KEY: i64 = -1;
@@ -285,5 +286,20 @@ impl TreeDecoder {
         });
         acl_usage.share(id);
         id
+    }
+}
+
+impl Tree {
+    /// Ends the replay over a snapshot, from which point the tree is exact.
+    pub fn finish_replay(&mut self) -> Result<(), TreeDecodeError> {
+        self.recount_quotas();
+        // Over a fuzzy snapshot, the digests along the way were not those of their zxids.
+        self.state.digest_log = Default::default();
+        let Some(undefined) = self.undefined_acl.take() else { return Ok(()) };
+        self.acl_usage.release(&mut self.state.acls, undefined);
+        match self.subtree("/").find(|node| node.meta().acl == undefined) {
+            Some(node) => Err(TreeDecodeError::UndefinedAcl(path::shown(node.path()).to_owned())),
+            None => Ok(()),
+        }
     }
 }

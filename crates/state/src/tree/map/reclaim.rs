@@ -9,9 +9,10 @@ use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
+use super::super::map_config::Arc;
 use super::page::Page;
+use super::prefetch::{USUAL_RECORD_LEN, prefetch};
 use super::record::Record;
-use super::{Arc, USUAL_RECORD_LEN, prefetch};
 
 /// Owns a page, without its slots, or a record.
 pub(super) enum Garbage<H> {

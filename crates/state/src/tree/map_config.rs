@@ -1,0 +1,3 @@
+//! What the model check of the map, `tests/map_model.rs`, replaces.
+
+pub(super) use std::sync::Arc;
