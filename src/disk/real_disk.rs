@@ -140,7 +140,10 @@ impl DiskFile for RealFile {
             let write = || rustix::io::pwritev2(&self.file, &[IoSlice::new(bytes)], offset, flags);
             match rustix::io::retry_on_intr(write)? {
                 0 => return Err(io::ErrorKind::WriteZero.into()),
-                written => (bytes, offset) = (&bytes[written..], offset + written as u64),
+                written => {
+                    bytes = &bytes[written..];
+                    offset += written as u64;
+                }
             }
         }
         Ok(())

@@ -65,7 +65,7 @@ super::codes::wire_enum! {
     }
 }
 
-/// A candidate. Field order matters: votes rank by epoch, then zxid, then id.
+/// A vote for `leader`. Field order matters: votes rank by epoch, then zxid, then id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Vote {
     pub epoch: i64,

@@ -35,9 +35,9 @@ impl HistoryId {
         Self { nonce: 0, forked_at: Zxid::ZERO, ..self }
     }
 
-    /// Whether a member of this history certainly shares none with a member of `other`, which has
+    /// Whether a member of this history certainly shares no txn with a member of `other`, which has
     /// reached `other_epoch`. ZooKeeper does not say that it was restored, but its epoch shows if it was not.
-    pub fn excludes(self, other: Self, other_epoch: Epoch) -> bool {
+    pub(crate) fn excludes(self, other: Self, other_epoch: Epoch) -> bool {
         if self.is_restored() && !other.is_restored() {
             return other_epoch < self.restored_epoch;
         }

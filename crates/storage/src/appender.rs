@@ -139,7 +139,8 @@ impl Appender {
         self.has_unwritten = true;
         let whole = self.taken == record_len(txn);
         if whole {
-            (self.taken, self.through) = (0, Some(zxid));
+            self.taken = 0;
+            self.through = Some(zxid);
         }
         whole
     }

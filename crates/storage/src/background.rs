@@ -148,11 +148,13 @@ impl Files {
         let path = self.log_path(first);
         self.rename(&draft, &path)?;
         self.update_progress(|progress| {
-            (progress.newest_log, progress.is_clean) = (first, false);
+            progress.newest_log = Some(first);
+            progress.is_clean = false;
             // What a server writes alone, from nothing or from a member's files, is a history of its own.
             if !self.settings.ensemble && (std::mem::take(&mut progress.is_member) || previous == Zxid::ZERO)
             {
-                (progress.history.nonce, progress.history.forked_at) = (self.settings.seed.max(1), previous);
+                progress.history.nonce = self.settings.seed.max(1);
+                progress.history.forked_at = previous;
             }
         })?;
         Ok(NewLog { len: self.metadata(&path)?.len, path, file, zero_filled, previous })

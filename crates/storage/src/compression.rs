@@ -22,7 +22,7 @@ pub enum Compression {
 }
 
 impl Compression {
-    pub fn of_file(path: &Path) -> Self {
+    pub(super) fn of_file(path: &Path) -> Self {
         match path.extension().and_then(|extension| extension.to_str()) {
             Some("gz") => Self::Gzip,
             Some("snappy") => Self::Snappy,

@@ -8,7 +8,7 @@ use zab::storage_commands::{Hole, Loss};
 use super::error::{Damage, Result, StorageError};
 use super::files::{ACCEPTED_EPOCH, CURRENT_EPOCH, Files, REFILLING, SETTING_ASIDE};
 use super::progress_record::ProgressRecord;
-use super::replay::LoadedHistory;
+use super::replay::{LoadedHistory, Replayed};
 use super::{Disk, Settings};
 
 /// What a start would find.
@@ -28,9 +28,11 @@ pub(super) struct Epochs {
     pub current: Epoch,
 }
 
-/// An error is one that would stop the start. Takes no lock.
+/// What a start would find. An error is one that would stop the start. Takes no lock and maps no file, so a
+/// server may be using the files.
 pub fn examine(disk: Arc<dyn Disk>, settings: Settings) -> Result<Examined> {
-    Files::new(disk, settings).examine_for_start()
+    // Each recent txn would keep the copy of its whole log in memory.
+    Files::new(disk, Settings { recent_txns: 0, ..settings }).examine_for_start()
 }
 
 impl Files {
@@ -62,7 +64,7 @@ impl Files {
     }
 
     fn lacks_newest_log(&self, progress: &ProgressRecord) -> Result<bool> {
-        Ok(self.logs()?.last().is_none_or(|log| log.zxid < progress.newest_log))
+        Ok(self.logs()?.last().is_none_or(|log| Some(log.zxid) < progress.newest_log))
     }
 
     pub(super) fn examine(&self) -> Result<Examined> {
@@ -71,16 +73,13 @@ impl Files {
         let epochs = self.read_epochs(recorded.as_ref())?;
         // ZooKeeper has followed another leader since, and may have been told to truncate.
         let progress = recorded.map(|progress| match epochs {
-            Some(epochs) if epochs.current > progress.current_epoch => ProgressRecord {
-                durable: progress.committed,
-                newest_log: Zxid::ZERO,
-                is_clean: false,
-                ..progress
-            },
+            Some(epochs) if epochs.current > progress.current_epoch => {
+                ProgressRecord { durable: progress.committed, newest_log: None, is_clean: false, ..progress }
+            }
             _ => progress,
         });
         let committed = progress.as_ref().map(|progress| progress.committed);
-        let (history, damage) = self.load_sound_prefix(committed)?;
+        let Replayed { history, damage } = self.load_sound_prefix(committed)?;
         let mut examined = Examined { history, loss: None, progress, epochs };
         examined.loss = self.find_loss(&examined, damage)?;
         Ok(examined)
@@ -121,7 +120,7 @@ impl Files {
             && !self.lacks_newest_log(&progress)?
             && examined.progress.is_some();
         let hole = match surviving.first {
-            Some((next, ..)) => Hole { after: last, next, holds_next: true },
+            Some(first) => Hole { after: last, next: first.zxid, holds_next: true },
             None => Hole { after: last, next: had, holds_next: false },
         };
         let can_patch = is_tree_sound && !examined.history.is_empty() && hole.next > last;
@@ -159,12 +158,10 @@ impl Files {
             Some(progress) if found < progress.durable => {
                 Some(Damage::Missing { dir: self.log_dir.clone(), found, had: progress.durable })
             }
-            Some(progress)
-                if !progress.is_clean
-                    && progress.newest_log > Zxid::ZERO
-                    && self.lacks_newest_log(progress)? =>
+            Some(progress @ ProgressRecord { newest_log: Some(newest), is_clean: false, .. })
+                if self.lacks_newest_log(progress)? =>
             {
-                Some(Damage::LogGone(self.log_path(progress.newest_log)))
+                Some(Damage::LogGone(self.log_path(*newest)))
             }
             _ if history.is_empty()
                 && (was_member || self.settings.ensemble && !self.settings.db_autocreate) =>

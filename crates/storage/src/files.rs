@@ -43,7 +43,7 @@ pub struct Files {
     pub(super) settings: Settings,
     pub(super) snapshot_dir: PathBuf,
     pub(super) log_dir: PathBuf,
-    pub(super) progress: Mutex<ProgressFile>,
+    pub(super) progress: ProgressFile,
     /// What the names of the snapshots and logs begin with.
     prefix: String,
     /// A server makes its directories only once it has found nothing wrong.

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use proto::{Epoch, HistoryId, Zxid};
 use state::tree::TreeView;
-use zab::storage_commands::{Completion, LogRead, Recovered};
+use zab::storage_commands::{Completion, LogRead};
 
 use super::appender::NewLog;
 use super::background::CancelFlag;
 use super::disk::{Access, DiskFile};
 use super::error::Result;
 use super::files::{Files, HistoryFile, PASSWORDS, REFILLING};
-use super::recovery::RecoveredPosition;
+use super::recovery::Recovery;
 
 /// A store has at most one job out in each lane. Lanes may run in any order, or at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +77,7 @@ pub(super) enum JobOutcome {
     Truncated(Zxid),
     /// This snapshot is now the whole history.
     Replaced(HistoryFile),
-    Reloaded(Box<(Recovered, RecoveredPosition)>),
+    Reloaded(Box<Recovery>),
     Snapshot(Option<HistoryFile>),
     Purged(usize),
     Spare(Option<Arc<dyn DiskFile>>),

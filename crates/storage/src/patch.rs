@@ -1,5 +1,7 @@
 //! Reading sound records out of logs that may be damaged, and filling a hole with another member's.
 
+use std::path::PathBuf;
+
 use bytes::Bytes;
 use proto::Zxid;
 
@@ -11,12 +13,18 @@ use super::log_format::{END_OF_RECORD, LogReader, file_header, len_without_zeros
 /// What the logs hold beyond a point.
 #[derive(Default)]
 pub(super) struct SurvivingRecords {
-    /// The first sound record, with its log and offset.
-    pub first: Option<(Zxid, HistoryFile, usize)>,
+    /// The first sound record.
+    pub first: Option<RecordLocation>,
     /// The last sound record, or the name of a later log that is not blank.
     pub last: Zxid,
     /// Whether damage follows the last sound record, so that there may have been more.
     pub ends_in_damage: bool,
+}
+
+pub(super) struct RecordLocation {
+    pub zxid: Zxid,
+    log: PathBuf,
+    offset: usize,
 }
 
 impl Files {
@@ -32,7 +40,11 @@ impl Files {
             let file = self.read(&log.path)?;
             let mut reader = LogReader::past_header(&log.path, &file);
             for record in reader.sound_records().filter(|record| record.zxid > after) {
-                surviving.first.get_or_insert_with(|| (record.zxid, log.clone(), record.offset));
+                surviving.first.get_or_insert_with(|| RecordLocation {
+                    zxid: record.zxid,
+                    log: log.path.clone(),
+                    offset: record.offset,
+                });
                 surviving.last = surviving.last.max(record.zxid);
             }
             surviving.ends_in_damage = reader.tail().is_err();
@@ -51,7 +63,7 @@ impl Files {
         through: Zxid,
         bytes_max: u64,
     ) -> Result<Vec<(Zxid, Bytes)>> {
-        let (mut run, mut last, mut bytes) = (Vec::new(), after, 0);
+        let (mut txns, mut last, mut bytes) = (Vec::new(), after, 0);
         for log in self.logs_after(after)?.iter().take_while(|log| log.zxid <= through) {
             let file = self.read_copy(&log.path)?;
             let mut reader = LogReader::past_header(&log.path, &file);
@@ -60,18 +72,19 @@ impl Files {
             for record in reader.sound_records() {
                 if record.zxid > last {
                     if record.zxid.0 - 1 != last.0 && previous != Some((last, record.offset)) {
-                        return Ok(run);
+                        return Ok(txns);
                     }
-                    run.push((record.zxid, Bytes::copy_from_slice(record.txn)));
-                    (last, bytes) = (record.zxid, bytes + record.txn.len() as u64);
+                    txns.push((record.zxid, Bytes::copy_from_slice(record.txn)));
+                    last = record.zxid;
+                    bytes += record.txn.len() as u64;
                     if last >= through || bytes > bytes_max {
-                        return Ok(run);
+                        return Ok(txns);
                     }
                 }
                 previous = previous.map(|_| (record.zxid, record.end()));
             }
         }
-        Ok(run)
+        Ok(txns)
     }
 
     /// Makes one log of `txns`, which follow `after`, and of the sound records that come next.
@@ -82,11 +95,11 @@ impl Files {
             pieces.push([&record_prefix(txn)[..], txn, &[END_OF_RECORD]].concat().into());
         }
         let next = self.surviving_records_after(after)?.first;
-        if let Some((_, log, offset)) = &next {
-            let rest = self.read_copy(&log.path)?.slice(offset..);
+        if let Some(next) = &next {
+            let rest = self.read_copy(&next.log)?.slice(next.offset..);
             pieces.push(rest.slice(..len_without_zeros(&rest)));
         }
-        let (fetched, held) = (txns.iter().map(|&(zxid, _)| zxid), next.map(|(zxid, ..)| zxid));
+        let (fetched, held) = (txns.iter().map(|&(zxid, _)| zxid), next.map(|next| next.zxid));
         let mut zxids = fetched.chain(held);
         let Some(first) = zxids.next() else { return Ok(()) };
         let (last, path, draft) =

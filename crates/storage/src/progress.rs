@@ -1,9 +1,9 @@
 //! Reading and updating `ringkeeper.progress`.
 
 use super::disk::{Access, SECTOR};
-use super::error::{IoContext, Result};
+use super::error::Result;
 use super::files::{Files, PROGRESS};
-use super::progress_record::{ProgressFile, ProgressRecord};
+use super::progress_record::ProgressRecord;
 
 /// So that the record fits a sector, which a power cut leaves whole.
 const PATH_BYTES_MAX: usize = 400;
@@ -23,33 +23,15 @@ impl Files {
         Ok(progress)
     }
 
-    /// Sets the record that later updates start from. Writes nothing.
-    pub(super) fn set_progress(&self, progress: Option<ProgressRecord>) {
-        self.progress.lock().expect("a panic ends the process").state = progress;
-    }
-
     pub(super) fn write_progress(&self, progress: ProgressRecord) -> Result<()> {
-        self.set_progress(Some(progress));
+        self.progress.set(Some(progress));
         self.update_progress(|_| {})
-    }
-
-    pub(super) fn progress(&self) -> Option<ProgressRecord> {
-        self.progress.lock().expect("a panic ends the process").state.clone()
     }
 
     /// Durably, unless there is no record to change.
     pub(super) fn update_progress(&self, change: impl FnOnce(&mut ProgressRecord)) -> Result<()> {
-        let ProgressFile { state, file } = &mut *self.progress.lock().expect("a panic ends the process");
-        let Some(progress) = state else { return Ok(()) };
-        change(progress);
-        // Twice, so that one damaged sector loses nothing.
-        let copies = progress.encode().repeat(2);
-        match file {
-            Some(file) => {
-                file.write_at(&copies, 0, true).io_context("write to", &self.snapshot_dir.join(PROGRESS))
-            }
-            None => self.replace(PROGRESS, &copies, Access::Cached).map(|written| *file = Some(written)),
-        }
+        let create = |bytes: &[u8]| self.replace(PROGRESS, bytes, Access::Cached);
+        self.progress.update(&self.snapshot_dir.join(PROGRESS), change, create)
     }
 
     /// `dataLogDir`, or the end of a very long one.

@@ -1,12 +1,14 @@
 //! `ringkeeper.progress`: how far this server's history is known to reach. Without it, a lost end of
 //! the log could not be told from one that was never written.
 
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::BufMut;
 use proto::{DecodeError, Epoch, HistoryId, Put, Reader, Zxid};
 
 use super::disk::{DiskFile, SECTOR};
+use super::error::{IoContext, Result};
 
 const MAGIC: &[u8; 8] = b"RKPROG\0\x01";
 
@@ -16,8 +18,8 @@ pub(super) struct ProgressRecord {
     pub durable: Zxid,
     /// At most `durable`.
     pub committed: Zxid,
-    /// The name of the last log that was begun, or 0.
-    pub newest_log: Zxid,
+    /// The name of the last log that was begun.
+    pub newest_log: Option<Zxid>,
     /// The server stopped in good order, so nothing was logged after `durable`.
     pub is_clean: bool,
     pub is_member: bool,
@@ -29,18 +31,57 @@ pub(super) struct ProgressRecord {
     pub log_dir: String,
 }
 
+/// The record and its open file, which jobs on several threads update.
 #[derive(Default)]
-pub(super) struct ProgressFile {
+pub(super) struct ProgressFile(Mutex<ProgressFileState>);
+
+#[derive(Default)]
+struct ProgressFileState {
     /// `None` while a member that has lost data has no record. A new record would hide the loss.
-    pub state: Option<ProgressRecord>,
+    record: Option<ProgressRecord>,
     /// Overwriting in place changes no metadata, and needs no free space.
-    pub file: Option<Arc<dyn DiskFile>>,
+    file: Option<Arc<dyn DiskFile>>,
+}
+
+impl ProgressFile {
+    fn state(&self) -> MutexGuard<'_, ProgressFileState> {
+        self.0.lock().expect("a panic ends the process")
+    }
+
+    pub fn get(&self) -> Option<ProgressRecord> {
+        self.state().record.clone()
+    }
+
+    /// Sets the record that later updates start from. Writes nothing.
+    pub fn set(&self, record: Option<ProgressRecord>) {
+        self.state().record = record;
+    }
+
+    /// Durably, unless there is no record to change. The first update has `create` make the file at `path`.
+    pub fn update(
+        &self,
+        path: &Path,
+        change: impl FnOnce(&mut ProgressRecord),
+        create: impl FnOnce(&[u8]) -> Result<Arc<dyn DiskFile>>,
+    ) -> Result<()> {
+        let ProgressFileState { record, file } = &mut *self.state();
+        let Some(record) = record else { return Ok(()) };
+        change(record);
+        // Twice, so that one damaged sector loses nothing.
+        let copies = record.encode().repeat(2);
+        match file {
+            Some(file) => file.write_at(&copies, 0, true).io_context("write to", path),
+            None => create(&copies).map(|created| *file = Some(created)),
+        }
+    }
 }
 
 impl ProgressRecord {
-    pub fn encode(&self) -> Vec<u8> {
+    fn encode(&self) -> Vec<u8> {
         let mut sector = MAGIC.to_vec();
-        [self.durable, self.committed, self.newest_log].iter().for_each(|zxid| sector.put_i64(zxid.0));
+        [self.durable, self.committed, self.newest_log.unwrap_or_default()]
+            .iter()
+            .for_each(|zxid| sector.put_i64(zxid.0));
         sector.put_bool(self.is_clean);
         sector.put_bool(self.is_member);
         sector.put_u32(self.accepted_epoch.0);
@@ -62,7 +103,7 @@ impl ProgressRecord {
         Ok(Self {
             durable: Zxid(input.i64()?),
             committed: Zxid(input.i64()?),
-            newest_log: Zxid(input.i64()?),
+            newest_log: Some(Zxid(input.i64()?)).filter(|&zxid| zxid > Zxid::ZERO),
             is_clean: input.bool()?,
             is_member: input.bool()?,
             accepted_epoch: Epoch(input.i32()? as u32),
@@ -82,6 +123,7 @@ impl ProgressRecord {
     /// Call this before the history above `last` is taken away.
     pub fn truncate(&mut self, last: Zxid) {
         self.durable = self.durable.min(last);
-        (self.newest_log, self.is_clean) = (Zxid::ZERO, false);
+        self.newest_log = None;
+        self.is_clean = false;
     }
 }

@@ -27,6 +27,13 @@ pub(super) struct RecoveredPosition {
     pub(super) load_times: LoadTimes,
 }
 
+pub(super) struct Recovery {
+    /// For the replica.
+    pub recovered: Recovered,
+    /// For the store.
+    pub position: RecoveredPosition,
+}
+
 /// Tells a stopped member to give up its history for the leader's. Its files stay until it has that.
 pub fn request_refill(disk: Arc<dyn Disk>, settings: Settings) -> Result<()> {
     let files = Files::new(disk, settings);
@@ -47,7 +54,7 @@ pub fn overrule_loss(disk: Arc<dyn Disk>, settings: Settings) -> Result<Option<Z
     // Elections rank by this epoch first, so with its old one the member could beat those that have more.
     let is_whole = loss.is_had_exact && loss.had == last;
     let current = if is_whole { epochs.current } else { last.epoch() };
-    files.set_progress(progress);
+    files.progress.set(progress);
     files.replace_history(history.tree.freeze())?;
     if files.settings.ensemble {
         // An epoch that was accepted shows that this member is not new.
@@ -61,7 +68,7 @@ pub fn overrule_loss(disk: Arc<dyn Disk>, settings: Settings) -> Result<Option<Z
 
 impl Files {
     /// Locks the directories, loads them, and removes what an interrupted job left.
-    pub(super) fn recover_at_start(&self) -> Result<(Recovered, RecoveredPosition)> {
+    pub(super) fn recover_at_start(&self) -> Result<Recovery> {
         self.lock_existing_dirs()?;
         let examined = self.examine_for_start()?;
         if examined.loss.is_none() {
@@ -73,7 +80,7 @@ impl Files {
         self.recover(examined)
     }
 
-    pub(super) fn reload(&self) -> Result<(Recovered, RecoveredPosition)> {
+    pub(super) fn reload(&self) -> Result<Recovery> {
         let examined = self.examine()?;
         if examined.loss.is_none() {
             self.prepare_dirs()?;
@@ -81,17 +88,15 @@ impl Files {
         self.recover(examined)
     }
 
-    fn recover(
-        &self,
-        Examined { mut history, loss, progress, epochs }: Examined,
-    ) -> Result<(Recovered, RecoveredPosition)> {
+    fn recover(&self, Examined { mut history, loss, progress, epochs }: Examined) -> Result<Recovery> {
         let last = history.tree.zxid();
         let current = epochs.unwrap_or_default().current.max(last.epoch());
         let raised = Epochs { accepted: epochs.unwrap_or_default().accepted.max(current), current };
         let mut known = progress.clone().unwrap_or_else(|| first_progress(&history.tree, epochs));
         let is_refill_requested = self.has_marker(SETTING_ASIDE)?;
         if is_refill_requested || history.is_empty() && loss.is_none() {
-            (known.history, known.committed) = Default::default();
+            known.history = HistoryId::default();
+            known.committed = Zxid::ZERO;
         } else if !known.is_member && loss.is_none() {
             // A standalone server commits all that it logs.
             known.advance(last, last);
@@ -100,7 +105,7 @@ impl Files {
         match &loss {
             Some(loss) => {
                 tracing::error!("this member has lost data: {}", loss.cause);
-                self.set_progress(progress.map(|_| known.clone()));
+                self.progress.set(progress.map(|_| known.clone()));
             }
             None => self.make_durable(&mut history, known.clone(), has_epochs.then_some(raised))?,
         }
@@ -133,7 +138,7 @@ impl Files {
             digest_mismatches: history.digest_mismatches,
             passwords: self.exists(&passwords)?.then(|| self.read_copy(&passwords)).transpose()?,
         };
-        Ok((recovered, position))
+        Ok(Recovery { recovered, position })
     }
 
     /// Whether nothing shows that this server has taken part in an ensemble, or that it may at once.
@@ -174,7 +179,7 @@ impl Files {
         self.write_progress(ProgressRecord {
             durable: last,
             committed: known.committed.min(last),
-            newest_log: written.last().map_or(Zxid::ZERO, |log| log.file.zxid),
+            newest_log: written.last().map(|log| log.file.zxid),
             is_clean: false,
             is_member: known.is_member || self.settings.ensemble,
             accepted_epoch: accepted,
@@ -218,7 +223,9 @@ impl Files {
     pub(super) fn enter_epoch(&self, epoch: Epoch, history: HistoryId, durable: Zxid) -> Result<()> {
         self.update_progress(|progress| {
             progress.accepted_epoch = progress.accepted_epoch.max(epoch);
-            (progress.current_epoch, progress.history, progress.durable) = (epoch, history, durable);
+            progress.current_epoch = epoch;
+            progress.history = history;
+            progress.durable = durable;
         })?;
         self.write_epoch(CURRENT_EPOCH, epoch)
     }

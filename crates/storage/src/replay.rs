@@ -23,9 +23,9 @@ pub struct LoadedHistory {
     /// The snapshot that was loaded.
     pub snapshot: Option<HistoryFile>,
     pub replayed_txns: u64,
-    pub replayed_bytes: u64,
+    pub(super) replayed_bytes: u64,
     pub digest_mismatches: u64,
-    pub load_times: LoadTimes,
+    pub(super) load_times: LoadTimes,
     /// The snapshot has parts of txns up to this one, which the replay did not reach.
     pub fuzzy_until: Option<Zxid>,
     pub(super) recent: VecDeque<(Zxid, Bytes)>,
@@ -43,6 +43,12 @@ pub struct LoadedHistory {
 pub struct LoadTimes {
     pub snapshot: Duration,
     pub logs: Duration,
+}
+
+/// A history as far as it is sound, and the damage that ends it early, if any.
+pub(super) struct Replayed {
+    pub history: LoadedHistory,
+    pub damage: Option<Damage>,
 }
 
 pub(super) struct ReadLog {
@@ -69,31 +75,25 @@ impl Files {
 
     /// Like [`Files::load`], from a snapshot no newer than `start`.
     pub fn load_from(&self, start: Zxid, limit: Zxid) -> Result<LoadedHistory> {
-        let (history, damage) = self.replay(start, limit, None)?;
+        let Replayed { history, damage } = self.replay(start, limit, None)?;
         damage.map_or(Ok(history), |damage| Err(damage.into()))
     }
 
     /// The history up to its first damage. `committed` is what the progress record says, if there is one.
-    pub(super) fn load_sound_prefix(
-        &self,
-        committed: Option<Zxid>,
-    ) -> Result<(LoadedHistory, Option<Damage>)> {
+    pub(super) fn load_sound_prefix(&self, committed: Option<Zxid>) -> Result<Replayed> {
         match self.replay(Zxid::MAX, Zxid::MAX, committed)? {
             // Only the digest of the txn after the gap has shown it.
-            (history, Some(gap @ Damage::Gap { after, .. })) if history.tree.zxid() > after => {
+            Replayed { history, damage: Some(gap @ Damage::Gap { after, .. }) }
+                if history.tree.zxid() > after =>
+            {
                 drop(history);
-                Ok((self.replay(after, after, committed)?.0, Some(gap)))
+                Ok(Replayed { damage: Some(gap), ..self.replay(after, after, committed)? })
             }
             loaded => Ok(loaded),
         }
     }
 
-    fn replay(
-        &self,
-        start: Zxid,
-        limit: Zxid,
-        committed: Option<Zxid>,
-    ) -> Result<(LoadedHistory, Option<Damage>)> {
+    fn replay(&self, start: Zxid, limit: Zxid, committed: Option<Zxid>) -> Result<Replayed> {
         let began = Instant::now();
         let mut replay = self.load_newest_snapshot(start)?;
         replay.committed = committed;
@@ -114,7 +114,7 @@ impl Files {
         replay.history.load_times =
             LoadTimes { snapshot: snapshot_time, logs: began.elapsed() - snapshot_time };
         let finished = replay.finish(&self.snapshot_dir);
-        Ok((replay.history, read.and(finished).err()))
+        Ok(Replayed { history: replay.history, damage: read.and(finished).err() })
     }
 
     fn load_newest_snapshot(&self, limit: Zxid) -> Result<Replay<'_>> {
@@ -125,7 +125,7 @@ impl Files {
                 Ok(snapshot) => return Ok(Replay::new(&self.settings, snapshot, Some(file), unloadable)),
                 Err(damage) => {
                     tracing::warn!("a snapshot does not load: {damage}");
-                    unloadable.push((file.zxid, damage));
+                    unloadable.push(UnloadableSnapshot { zxid: file.zxid, damage });
                 }
             }
         }
@@ -149,6 +149,11 @@ struct DigestMismatch {
     actual: u64,
 }
 
+struct UnloadableSnapshot {
+    zxid: Zxid,
+    damage: Damage,
+}
+
 struct Replay<'a> {
     settings: &'a Settings,
     history: LoadedHistory,
@@ -159,13 +164,14 @@ struct Replay<'a> {
     /// txn, so that txn's digest decides.
     unconfirmed_mismatch: Option<DigestMismatch>,
     /// Newer snapshots that did not load, newest first. The logs must cover their txns.
-    unloadable: Vec<(Zxid, Damage)>,
+    unloadable: Vec<UnloadableSnapshot>,
     recent_bytes: usize,
     /// Damage at the end of an older log. It is harmless if the next txn certainly follows the last.
     damaged_end: Option<Damage>,
     committed: Option<Zxid>,
     is_from_empty: bool,
-    matched_at: Zxid,
+    /// The last txn whose digest matched.
+    matched_at: Option<Zxid>,
 }
 
 impl<'a> Replay<'a> {
@@ -173,7 +179,7 @@ impl<'a> Replay<'a> {
         settings: &'a Settings,
         Snapshot { tree, digest }: Snapshot,
         snapshot: Option<HistoryFile>,
-        unloadable: Vec<(Zxid, Damage)>,
+        unloadable: Vec<UnloadableSnapshot>,
     ) -> Self {
         let base = tree.zxid();
         let history = LoadedHistory {
@@ -202,7 +208,7 @@ impl<'a> Replay<'a> {
             damaged_end: None,
             committed: None,
             is_from_empty: false,
-            matched_at: Zxid::NONE,
+            matched_at: None,
         };
         replay.check_digest(None);
         replay
@@ -211,9 +217,9 @@ impl<'a> Replay<'a> {
     /// If snapshots exist and none loads, the logs are enough only if they go back to the empty tree.
     fn check_start(&mut self, is_from_empty: bool) -> Result<(), Damage> {
         self.is_from_empty = is_from_empty;
-        let is_stuck = self.history.snapshot.is_none() && !is_from_empty;
-        let newest = self.unloadable.drain(..usize::from(is_stuck).min(self.unloadable.len()));
-        newest.map(|(_, damage)| damage).try_for_each(Err)
+        let has_no_start = self.history.snapshot.is_none() && !is_from_empty;
+        let newest = self.unloadable.drain(..usize::from(has_no_start).min(self.unloadable.len()));
+        newest.map(|snapshot| snapshot.damage).try_for_each(Err)
     }
 
     /// Whether a log says that it begins the history, and the digest of its first txn confirms that.
@@ -247,7 +253,8 @@ impl<'a> Replay<'a> {
                     self.apply(path, record, previous, last.is_none())?;
                     self.keep_recent(record.zxid, file.slice_ref(record.txn));
                 }
-                (previous, last) = (None, Some(record.zxid));
+                previous = None;
+                last = Some(record.zxid);
             }
             let (tail, mut beyond) = (reader.tail(), reader.clone());
             match beyond.skip_damage().filter(|_| self.history.replayed_txns == 0) {
@@ -258,7 +265,8 @@ impl<'a> Replay<'a> {
                         "{path:?} is damaged at offset {}, where a snapshot covers it",
                         reader.offset()
                     );
-                    (reader, previous) = (beyond, None);
+                    reader = beyond;
+                    previous = None;
                 }
                 _ => break tail,
             }
@@ -306,7 +314,9 @@ impl<'a> Replay<'a> {
         // Where zxids cannot show whether txns are missing, the digest decides. An epoch may start
         // at any counter, but hardly ever does.
         let mut in_doubt = !is_next && (begins_log || found.counter() > 1);
-        while let Some((zxid, damage)) = self.unloadable.pop_if(|(zxid, _)| *zxid < found) {
+        while let Some(UnloadableSnapshot { zxid, damage }) =
+            self.unloadable.pop_if(|snapshot| snapshot.zxid < found)
+        {
             // The start of an epoch is no txn; any other zxid was one, and the logs lack it.
             if zxid > after && zxid.is_txn() {
                 return Err(damage);
@@ -327,7 +337,7 @@ impl<'a> Replay<'a> {
     /// ZooKeeper hashes a non-ASCII path in its JVM's character set, which may explain a mismatch. It does not
     /// if a digest has matched since that path was created.
     fn has_unverified_non_ascii_path(&self) -> bool {
-        self.history.tree.oldest_non_ascii_czxid().is_some_and(|created| created > self.matched_at)
+        self.history.tree.oldest_non_ascii_czxid().is_some_and(|created| Some(created) > self.matched_at)
     }
 
     /// Call this before `next` is applied.
@@ -361,7 +371,8 @@ impl<'a> Replay<'a> {
         match of_snapshot {
             _ if expected == actual => {
                 // A tree that matches now is right, whatever was said of it before.
-                (self.history.unmatched_digest, self.matched_at) = (None, zxid);
+                self.history.unmatched_digest = None;
+                self.matched_at = Some(zxid);
                 return true;
             }
             Some(_) => self.unconfirmed_mismatch = Some(mismatch),
@@ -414,8 +425,13 @@ impl<'a> Replay<'a> {
         let undefined_acl = history.tree.finish_replay().err().map(|error| Damage::corrupt(source, 0, error));
         // ZooKeeper writes snapshots in place, so an unfinished one promises nothing.
         let mut unloadable = self.unloadable.drain(..);
-        let uncovered =
-            unloadable.find(|(zxid, damage)| *zxid > last && !matches!(damage, Damage::Unfinished { .. }));
-        self.damaged_end.take().or(uncovered.map(|(_, damage)| damage)).or(undefined_acl).map_or(Ok(()), Err)
+        let uncovered = unloadable.find(|UnloadableSnapshot { zxid, damage }| {
+            *zxid > last && !matches!(damage, Damage::Unfinished { .. })
+        });
+        self.damaged_end
+            .take()
+            .or(uncovered.map(|snapshot| snapshot.damage))
+            .or(undefined_acl)
+            .map_or(Ok(()), Err)
     }
 }

@@ -47,6 +47,12 @@ enum DiskFault {
     Crash,
 }
 
+#[derive(Clone, Copy)]
+struct PlannedFault {
+    at_operation: u64,
+    kind: DiskFault,
+}
+
 #[derive(Clone)]
 struct SimDiskState {
     random: fastrand::Rng,
@@ -57,7 +63,7 @@ struct SimDiskState {
     next_file: usize,
     capacity: u64,
     operations: u64,
-    fault: Option<(u64, DiskFault)>,
+    fault: Option<PlannedFault>,
     crashed: bool,
 }
 
@@ -108,7 +114,7 @@ impl SimDisk {
 
     fn plan(&self, count: u64, fault: DiskFault) {
         let mut state = self.state();
-        state.fault = Some((state.operations + count, fault));
+        state.fault = Some(PlannedFault { at_operation: state.operations + count, kind: fault });
     }
 
     pub fn operations(&self) -> u64 {
@@ -127,7 +133,8 @@ impl SimDisk {
     /// The process has ended, and its store and jobs are dropped. The cache survives.
     pub fn restart(&self) {
         let mut state = self.state();
-        (state.fault, state.crashed) = (None, false);
+        state.fault = None;
+        state.crashed = false;
     }
 
     /// As a restart, but any subset of the unflushed sectors and directory changes is lost.
@@ -248,9 +255,9 @@ impl FileContent {
 
 impl SimDiskState {
     fn fails_now(&mut self) -> bool {
-        let fault = self.fault.take_if(|(at, _)| *at == self.operations);
+        let fault = self.fault.take_if(|fault| fault.at_operation == self.operations);
         self.operations += 1;
-        self.crashed = matches!(fault, Some((_, DiskFault::Crash)));
+        self.crashed = matches!(fault, Some(PlannedFault { kind: DiskFault::Crash, .. }));
         fault.is_some()
     }
 

@@ -43,7 +43,8 @@ impl SnapshotPolicy {
 
     /// Starts counting towards the next snapshot, with this much logged already.
     pub(super) fn restart(&mut self, txns: u64, bytes: u64) {
-        (self.txns, self.bytes) = (txns, bytes);
+        self.txns = txns;
+        self.bytes = bytes;
         self.due_txns = self.random.u64(self.snap_count / 2..=self.snap_count);
         self.due_bytes = self.random.u64(self.size_limit / 2..=self.size_limit);
     }
@@ -63,7 +64,8 @@ impl SnapshotPolicy {
     }
 
     pub(super) fn forget_views(&mut self) {
-        (self.newest, self.chosen) = (None, None);
+        self.newest = None;
+        self.chosen = None;
     }
 
     /// The view to write now, if one is due and the log is durable through it.

@@ -15,7 +15,7 @@ use super::error::Result;
 use super::files::{Files, HistoryFile};
 use super::job::{Job, JobDone, JobKind, JobOutcome, Lane, ProgressUpdate};
 use super::log_format::record_len;
-use super::recovery::RecoveredPosition;
+use super::recovery::{RecoveredPosition, Recovery};
 use super::replay::LoadTimes;
 use super::settings::Settings;
 use super::snapshot_policy::SnapshotPolicy;
@@ -36,8 +36,6 @@ pub struct StorageStats {
     /// Cancelled, or too large for the disk.
     pub snapshots_abandoned: u64,
     pub txns_appended: u64,
-    pub log_writes: u64,
-    pub log_bytes_written: u64,
     pub logs_started: u64,
     pub files_purged: u64,
 }
@@ -86,7 +84,7 @@ pub struct Store {
 /// Recovers a server's files, whose directories stay locked until the store and its jobs are dropped.
 pub fn open(disk: Arc<dyn Disk>, settings: Settings) -> Result<(Store, Recovered)> {
     let files = Files::new(disk, settings);
-    let (recovered, position) = files.recover_at_start()?;
+    let Recovery { recovered, position } = files.recover_at_start()?;
     Ok((Store::new(files, position, recovered.loss.is_none()), recovered))
 }
 
@@ -144,8 +142,6 @@ impl Store {
     pub fn next_write(&mut self) -> Option<LogWrite> {
         let write = self.appender.as_mut()?.next_write(self.files.settings.force_sync)?;
         self.in_flight_bytes = mem::take(&mut self.buffered_bytes);
-        self.stats.log_writes += 1;
-        self.stats.log_bytes_written += write.bytes().len() as u64;
         self.advance();
         Some(write)
     }
@@ -187,7 +183,8 @@ impl Store {
         if now < self.record_at && !progress.is_final {
             return self.record_at;
         }
-        (self.recorded, self.record_at) = (progress, now + PROGRESS_INTERVAL);
+        self.recorded = progress;
+        self.record_at = now + PROGRESS_INTERVAL;
         self.start(JobKind::Record(progress));
         Moment::NEVER
     }
@@ -229,7 +226,7 @@ impl Store {
                 self.completions.push_back(Completion::Done);
             }
             JobOutcome::Reloaded(reloaded) => {
-                let (recovered, position) = *reloaded;
+                let Recovery { recovered, position } = *reloaded;
                 self.is_whole = recovered.loss.is_none();
                 self.move_to(position);
                 self.completions.push_back(Completion::Reloaded(Box::new(recovered)));
@@ -275,7 +272,8 @@ impl Store {
     }
 
     fn move_to(&mut self, position: RecoveredPosition) {
-        (self.appended, self.logged) = (position.last_zxid, position.last_zxid);
+        self.appended = position.last_zxid;
+        self.logged = position.last_zxid;
         self.snapshot_policy.restart(position.txns_since_snapshot, position.bytes_since_snapshot);
         self.stats.last_snapshot = position.snapshot;
         self.committed = Zxid::ZERO;

@@ -105,7 +105,7 @@ impl Files {
         round.take(self.logs()?.iter().rev())?;
         round.take(self.snapshots()?.iter().rev())?;
         let installed = self.rename_draft_snapshot(zxid)?;
-        let mut old = self.progress().unwrap_or_default();
+        let mut old = self.progress.get().unwrap_or_default();
         if self.has_marker(SETTING_ASIDE)? {
             self.remove(&self.snapshot_dir.join(CURRENT_EPOCH))?;
             old.current_epoch = Epoch(0);
@@ -113,7 +113,7 @@ impl Files {
         self.write_progress(ProgressRecord {
             durable: zxid,
             committed: if old.committed <= zxid { old.committed } else { Zxid::ZERO },
-            newest_log: Zxid::ZERO,
+            newest_log: None,
             is_clean: false,
             is_member: self.settings.ensemble,
             log_dir: self.log_dir_name(),

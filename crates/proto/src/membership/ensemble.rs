@@ -133,11 +133,6 @@ impl Membership {
         present > voters / 2
     }
 
-    /// Equality, the version aside.
-    pub fn same_members(&self, other: &Self) -> bool {
-        self.members == other.members && self.hierarchy == other.hierarchy
-    }
-
     /// Whether some member has several addresses, which needs `multiAddress.enabled`.
     pub fn uses_multi_address(&self) -> bool {
         self.members().any(|member| member.addresses.len() > 1)

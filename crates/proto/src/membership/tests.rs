@@ -109,13 +109,6 @@ fn a_hierarchy_needs_most_weight_in_most_weighted_groups() {
 }
 
 #[test]
-fn same_members_ignores_only_the_version() {
-    let parse = |text: &str| Membership::parse(text).unwrap();
-    assert!(parse(THREE).same_members(&parse(&THREE.replace("=100000000", "=5"))));
-    assert!(!parse(THREE).same_members(&parse(&THREE.replace("2181", "2182"))));
-}
-
-#[test]
 fn reconfig_applies_leavers_then_joiners() {
     let joining = "server.4=10.0.0.1:2888:3888;2181, server.3=10.0.0.3:1:2:observer;3";
     let voters = reconfigure(THREE, [Some(joining), Some(" 1,9,"), None], true);

@@ -154,7 +154,7 @@ impl AclPolicy {
     }
 
     /// The identities that an `auth` entry stands for.
-    pub fn authenticated<'a>(&'a self, who: &'a Identities) -> impl Iterator<Item = &'a Identity> {
+    pub(crate) fn authenticated<'a>(&'a self, who: &'a Identities) -> impl Iterator<Item = &'a Identity> {
         who.iter().filter(|identity| identity.scheme != "ip" && self.is_registered(&identity.scheme))
     }
 

@@ -42,7 +42,8 @@ impl<'t> MultiOverlay<'t> {
         match change {
             Change::Create(node) => {
                 let parent = self.parent_mut(&node.path);
-                (parent.children, parent.children_created) = (parent.children + 1, node.parent_cversion);
+                parent.children = parent.children + 1;
+                parent.children_created = node.parent_cversion;
                 let info = NodeInfo {
                     acl: node.acl.clone(),
                     version: 0,
@@ -60,7 +61,8 @@ impl<'t> MultiOverlay<'t> {
             }
             Change::SetData { path, data, version } => {
                 let node = self.info_mut(path);
-                (node.version, node.data_len) = (*version, data.map_or(0, <[u8]>::len));
+                node.version = *version;
+                node.data_len = data.map_or(0, <[u8]>::len);
             }
             _ => {}
         }

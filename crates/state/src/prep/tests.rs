@@ -45,8 +45,9 @@ impl TreeModel {
 
     fn count_child(&mut self, path: &str, change: i32, zxid: Zxid) {
         let parent = &mut self.0.get_mut(path.rsplit_once('/').unwrap().0).unwrap().stat;
-        (parent.num_children, parent.cversion, parent.pzxid) =
-            (parent.num_children + change, parent.cversion + 1, zxid);
+        parent.num_children = parent.num_children + change;
+        parent.cversion = parent.cversion + 1;
+        parent.pzxid = zxid;
     }
 
     fn write(&mut self, write: &Write<'_>, at: TxnHeader) -> Result<(), ErrorCode> {
@@ -108,7 +109,8 @@ impl TreeModel {
             Write::SetAcl { path, acl, version } => {
                 let node = self.permitted(path, Perms::ADMIN)?;
                 expect(node.stat.aversion, *version)?;
-                (node.acl, node.stat.aversion) = (acl.to_vec(), node.stat.aversion + 1);
+                node.acl = acl.to_vec();
+                node.stat.aversion = node.stat.aversion + 1;
             }
             Write::Check { path, version } => {
                 expect(self.permitted(path, Perms::READ)?.stat.version, *version)?

@@ -92,7 +92,8 @@ impl Passwords {
     }
 
     pub fn set_time(&mut self, now: Moment, wall_ms: i64) {
-        (self.now, self.wall_ms) = (now, wall_ms);
+        self.now = now;
+        self.wall_ms = wall_ms;
     }
 
     pub fn policy(&self) -> PasswordPolicy {
@@ -182,13 +183,15 @@ impl Passwords {
             self.changed.clear();
             self.newly_changed.clear();
         }
-        (self.policy, self.save_at) = (policy, self.now);
+        self.policy = policy;
+        self.save_at = self.now;
         if was_secret != self.are_secret() {
             tracing::info!(
                 "sessions now get {} passwords",
                 if was_secret { "ZooKeeper's public" } else { "secret" }
             );
-            (self.public_since, self.resume_at) = (was_secret.then_some(self.now), Moment::NEVER);
+            self.public_since = was_secret.then_some(self.now);
+            self.resume_at = Moment::NEVER;
             self.plan_resume();
         }
     }
@@ -345,7 +348,8 @@ impl Passwords {
         if self.now < self.save_at || self.saving_version.is_some() {
             return None;
         }
-        (self.save_at, self.saving_version) = (Moment::NEVER, Some(self.policy.version));
+        self.save_at = Moment::NEVER;
+        self.saving_version = Some(self.policy.version);
         self.changed.retain(|&session| tree.session_timeout(session).is_some());
         Some(encode_file(&self.describe()))
     }

@@ -72,7 +72,7 @@ impl AclUsage {
         }
     }
 
-    pub fn is_used(&self, id: AclId) -> bool {
+    fn is_used(&self, id: AclId) -> bool {
         self.users.contains_key(&id)
     }
 }

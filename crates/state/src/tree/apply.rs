@@ -2,7 +2,7 @@
 //! the same rules replay a log over a fuzzy snapshot.
 
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
-use proto::{Acl, EventKind, SessionId, Stat, Zxid};
+use proto::{Acl, EventKind, Stat, Zxid};
 
 use super::meta::{Lifetime, Meta};
 use super::{Tree, path};
@@ -26,8 +26,7 @@ impl ApplyListener for () {
 impl Tree {
     pub fn apply(&mut self, txn: &Txn<'_>, listener: &mut impl ApplyListener) {
         self.apply_change(&txn.header, &txn.change, listener);
-        self.state.zxid = self.state.zxid.max(txn.header.zxid);
-        self.state.log_digest(txn.header.zxid);
+        self.finish_txn(txn.header.zxid);
     }
 
     fn apply_change(&mut self, header: &TxnHeader, change: &Change<'_>, listener: &mut impl ApplyListener) {
@@ -42,8 +41,7 @@ impl Tree {
             Change::Create(node) => stat = self.create(header, node, listener),
             Change::Delete { path, .. } => self.delete(path, header.zxid, listener),
             Change::SetData { path, data, version } | Change::Reconfig { path, data, version } => {
-                stat =
-                    self.set_data(path::stored(path), *data, *version, (header.zxid, header.time), listener);
+                stat = self.set_data(path::stored(path), *data, *version, header, listener);
             }
             Change::SetAcl { path, acl, version } => {
                 self.set_acl(path::stored(path), acl, Some(*version));
@@ -55,7 +53,7 @@ impl Tree {
                     self.delete(path, header.zxid, listener);
                 }
                 self.delete_ephemerals(header, usize::MAX, listener);
-                self.state.sessions.remove(header.session.0 as u64, "");
+                self.remove_session(header.session);
             }
             Change::Error(_) | Change::Check { .. } => {}
         }
@@ -76,11 +74,8 @@ impl Tree {
             Some(_) => {}
             None => self.add_config_node(),
         }
-        self.set_data(path::CONFIG, Some(text.as_bytes()), -1, (version, time), listener);
-    }
-
-    pub(super) fn add_session(&mut self, session: SessionId, timeout_ms: i32) {
-        self.state.sessions.put(session.0 as u64, "", timeout_ms, None);
+        let header = TxnHeader { zxid: version, time, ..TxnHeader::default() };
+        self.set_data(path::CONFIG, Some(text.as_bytes()), -1, &header, listener);
     }
 
     fn create(
@@ -97,7 +92,8 @@ impl Tree {
                 cversion => cversion,
             };
             if cversion > parent.cversion {
-                (parent.cversion, parent.pzxid) = (cversion, zxid);
+                parent.cversion = cversion;
+                parent.pzxid = zxid;
             }
         };
         if self.get(path).is_some() {
@@ -118,7 +114,7 @@ impl Tree {
             NewKind::Container => Lifetime::Container,
             NewKind::Ttl { ttl_ms } => Lifetime::Ttl { ttl_ms },
         };
-        let acl = self.acl_usage.acquire(&mut self.state.acls, &new.acl);
+        let acl = self.acquire_acl(&new.acl);
         let meta = Meta {
             czxid: zxid,
             mzxid: zxid,
@@ -161,18 +157,20 @@ impl Tree {
         self.charge_quota(path, -1, -(data_len as i64));
     }
 
-    pub(super) fn set_data(
+    fn set_data(
         &mut self,
         path: &str,
         data: Option<&[u8]>,
         version: i32,
-        (zxid, time): (Zxid, i64),
+        header: &TxnHeader,
         listener: &mut impl ApplyListener,
     ) -> Option<Stat> {
         let (data_len, options) = (data.map_or(0, <[u8]>::len), self.options);
-        let (old_len, (stat, acl)) = self.replace_data(path, data, |meta| {
-            (meta.version, meta.mzxid, meta.mtime) = (version, zxid, time);
-            (meta.stat(data_len, options), meta.acl)
+        let (old_len, stat, acl) = self.replace_data(path, data, |meta, old_len| {
+            meta.version = version;
+            meta.mzxid = header.zxid;
+            meta.mtime = header.time;
+            (old_len, meta.stat(data_len, options), meta.acl)
         })?;
         self.charge_quota(path, 0, data_len as i64 - old_len as i64);
         listener.event(EventKind::DataChanged, path::shown(path), self.acl_list(acl));
@@ -180,11 +178,11 @@ impl Tree {
     }
 
     fn set_acl(&mut self, path: &str, acl: &[Acl], aversion: Option<i32>) {
-        let new = self.acl_usage.acquire(&mut self.state.acls, acl);
+        let new = self.acquire_acl(acl);
         let old = self.edit(path, |meta| {
             meta.aversion = aversion.unwrap_or(meta.aversion);
             std::mem::replace(&mut meta.acl, new)
         });
-        self.acl_usage.release(&mut self.state.acls, old.unwrap_or(new));
+        self.release_acl(old.unwrap_or(new));
     }
 }

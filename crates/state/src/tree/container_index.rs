@@ -8,7 +8,7 @@ type ByTime = BTreeSet<(i64, Box<str>)>;
 
 #[derive(Default)]
 pub(super) struct ContainerIndex {
-    /// By the last wall-clock millisecond that they must live through.
+    /// By the last wall-clock millisecond at which the znode must still exist.
     expiring: ByTime,
     /// Containers that never had a child, by mtime.
     never_used: ByTime,

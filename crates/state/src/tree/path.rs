@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use ahash::RandomState;
 use proto::SessionId;
 
-pub const SYSTEM: &str = "/zookeeper";
+pub(crate) const SYSTEM: &str = "/zookeeper";
 pub const QUOTA: &str = "/zookeeper/quota";
 pub const CONFIG: &str = "/zookeeper/config";
 
@@ -47,10 +47,11 @@ pub fn shown(path: &str) -> &str {
     if path.is_empty() { "/" } else { path }
 }
 
-/// Keyed, because clients choose the paths.
+/// Has a secret key, because clients choose the paths and could otherwise make them collide.
 static HASHER: OnceLock<RandomState> = OnceLock::new();
 
 #[inline]
+#[expect(clippy::disallowed_methods, reason = "the key orders siblings only, and seeded tests fix it")]
 fn hasher() -> &'static RandomState {
     HASHER.get_or_init(|| if cfg!(test) { fixed_hasher() } else { RandomState::new() })
 }

@@ -9,7 +9,12 @@ use super::{Tree, path};
 
 impl Tree {
     /// The limit, a hard one if any, that growing `path` by this much would exceed.
-    pub fn quota_violation<'a>(&self, path: &'a str, count: i64, bytes: i64) -> Option<QuotaViolation<'a>> {
+    pub(crate) fn quota_violation<'a>(
+        &self,
+        path: &'a str,
+        count: i64,
+        bytes: i64,
+    ) -> Option<QuotaViolation<'a>> {
         let quota_path = self.quotas.deepest_covering(path)?;
         let limits = QuotaStats::parse(self.get(&limits_path(quota_path))?.data());
         let usage = QuotaStats::parse(self.get(&usage_path(quota_path))?.data());
@@ -64,7 +69,7 @@ impl Tree {
     pub(super) fn recount_quotas(&mut self) {
         let limits = self
             .subtree(path::QUOTA)
-            .filter_map(|node| split_quota_node(node.path()).filter(|found| found.1 == LIMITS));
+            .filter_map(|node| split_quota_node(node.path()).filter(|&(_, name)| name == LIMITS));
         let quota_paths: Vec<String> = limits.map(|(quota_path, _)| quota_path.to_owned()).collect();
         self.quotas = QuotaPaths::default();
         for quota_path in quota_paths {
@@ -85,6 +90,6 @@ impl Tree {
 
     /// In place: no version, zxid or event.
     fn store_usage(&mut self, usage_path: &str, usage: &QuotaStats) {
-        self.replace_data(usage_path, Some(usage.to_string().as_bytes()), |_| ());
+        self.replace_data(usage_path, Some(usage.to_string().as_bytes()), |_, _| ());
     }
 }

@@ -3,10 +3,10 @@
 
 use ahash::HashMap;
 use bytes::BufMut;
-use proto::{Acl, DecodeError, Identity, Perms, Put, Reader, SessionId, Zxid};
+use proto::{Acl, DecodeError, Put, Reader, SessionId, Zxid};
 
 use super::acl_table::AclId;
-use super::map::{Map, RecordRef};
+use super::map::RecordRef;
 use super::meta::Meta;
 use super::node::Node;
 use super::{Tree, TreeOptions, TreeView, path};
@@ -110,24 +110,27 @@ impl TreeEncoder {
     }
 
     fn begin_next_phase(&mut self, out: &mut Vec<u8>) {
-        fn put_count<H>(map: &Map<H>, phase: EncoderPhase, out: &mut Vec<u8>) -> (EncoderPhase, u64) {
-            out.put_len(map.len());
-            (phase, 0)
-        }
         if matches!(self.phase, EncoderPhase::Acls) {
             encode_node(self.view.get("").expect("every tree has a root"), out);
             self.parents.push("".into());
         }
-        (self.phase, self.next_key) = match (&self.phase, self.parents.pop()) {
-            (EncoderPhase::Start, _) => put_count(&self.view.sessions, EncoderPhase::Sessions, out),
-            (EncoderPhase::Sessions, _) => put_count(&self.view.acls, EncoderPhase::Acls, out),
+        self.next_key = 0;
+        self.phase = match (&self.phase, self.parents.pop()) {
+            (EncoderPhase::Start, _) => {
+                out.put_len(self.view.sessions.len());
+                EncoderPhase::Sessions
+            }
+            (EncoderPhase::Sessions, _) => {
+                out.put_len(self.view.acls.len());
+                EncoderPhase::Acls
+            }
             (_, Some(parent)) => {
-                let first = path::first_child_key(&parent);
-                (EncoderPhase::ChildrenOf(parent), first)
+                self.next_key = path::first_child_key(&parent);
+                EncoderPhase::ChildrenOf(parent)
             }
             (_, None) => {
                 out.put_text(END_OF_NODES);
-                (EncoderPhase::Done, 0)
+                EncoderPhase::Done
             }
         };
     }
@@ -154,8 +157,10 @@ pub struct TreeDecoder {
     field_limit: usize,
     expecting: Expecting,
     acl_ids: HashMap<i64, AclId>,
-    /// The parent of the latest nodes, and how many of them its count still lacks.
-    parent: (String, u32),
+    /// The parent of the latest nodes.
+    parent: String,
+    /// How many of those nodes are not yet counted among its children.
+    uncounted_children: u32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -174,7 +179,8 @@ impl TreeDecoder {
             field_limit,
             expecting: Expecting::SessionCount,
             acl_ids: HashMap::default(),
-            parent: (String::new(), 0),
+            parent: String::new(),
+            uncounted_children: 0,
         }
     }
 
@@ -184,7 +190,10 @@ impl TreeDecoder {
         while !self.is_done() {
             let mut attempt = input.clone();
             match self.read_item(&mut attempt) {
-                Ok(next) => (input, self.expecting) = (attempt, next),
+                Ok(next) => {
+                    input = attempt;
+                    self.expecting = next;
+                }
                 Err(TreeDecodeError::Decode(DecodeError::Truncated)) => break,
                 Err(error) => return Err(error),
             }
@@ -200,7 +209,7 @@ impl TreeDecoder {
     pub fn finish(mut self, zxid: Zxid) -> Tree {
         assert!(self.is_done(), "the serialized tree is incomplete");
         for id in self.acl_ids.into_values() {
-            self.tree.acl_usage.release(&mut self.tree.state.acls, id);
+            self.tree.release_acl(id);
         }
         self.tree.set_zxid(zxid);
         self.tree
@@ -218,8 +227,8 @@ impl TreeDecoder {
             Expecting::Acls(..=0) => Expecting::Nodes,
             Expecting::Acls(left) => {
                 let (key, acl) = (input.i64()?, Acl::decode_list(input)?.ok_or(DecodeError::Null)?);
-                let tree = &mut self.tree;
-                self.acl_ids.entry(key).or_insert_with(|| tree.acl_usage.acquire(&mut tree.state.acls, &acl));
+
+                self.acl_ids.entry(key).or_insert_with(|| self.tree.acquire_acl(&acl));
                 Expecting::Acls(left - 1)
             }
             Expecting::Nodes => self.read_node(input)?,
@@ -261,31 +270,25 @@ impl TreeDecoder {
     fn attach_to_parent(&mut self, path: &str) -> Result<(), TreeDecodeError> {
         let orphan = || TreeDecodeError::Orphan(path.to_owned());
         let (parent, _) = path::split(path).filter(|(parent, _)| *parent != "/").ok_or_else(orphan)?;
-        if self.parent.1 == 0 || self.parent.0 != parent {
+        if self.uncounted_children == 0 || self.parent != parent {
             self.count_children();
             self.tree.get(parent).ok_or_else(orphan)?;
-            parent.clone_into(&mut self.parent.0);
+            parent.clone_into(&mut self.parent);
         }
-        self.parent.1 += 1;
+        self.uncounted_children += 1;
         Ok(())
     }
 
     fn count_children(&mut self) {
-        let added = std::mem::take(&mut self.parent.1);
-        self.tree.edit(&self.parent.0, |parent| parent.children += added);
+        let added = std::mem::take(&mut self.uncounted_children);
+        self.tree.edit(&self.parent, |parent| parent.children += added);
     }
 
     fn acl_for(&mut self, key: i64) -> AclId {
         if key == OPEN_ACL_KEY {
             return AclId::OPEN;
         }
-        let Tree { acl_usage, undefined_acl, state, .. } = &mut self.tree;
-        let id = self.acl_ids.get(&key).copied().unwrap_or_else(|| {
-            let nobody = [Acl { perms: Perms(0), who: Identity::ANYONE }];
-            *undefined_acl.get_or_insert_with(|| acl_usage.add(&mut state.acls, nobody.into()))
-        });
-        acl_usage.share(id);
-        id
+        self.tree.share_acl(self.acl_ids.get(&key).copied())
     }
 }
 
@@ -294,9 +297,9 @@ impl Tree {
     pub fn finish_replay(&mut self) -> Result<(), TreeDecodeError> {
         self.recount_quotas();
         // Over a fuzzy snapshot, the digests along the way were not those of their zxids.
-        self.state.digest_log = Default::default();
-        let Some(undefined) = self.undefined_acl.take() else { return Ok(()) };
-        self.acl_usage.release(&mut self.state.acls, undefined);
+        self.clear_digest_log();
+        let Some(undefined) = self.release_undefined_acl() else { return Ok(()) };
+
         match self.subtree("/").find(|node| node.meta().acl == undefined) {
             Some(node) => Err(TreeDecodeError::UndefinedAcl(path::shown(node.path()).to_owned())),
             None => Ok(()),

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::ops::Deref;
 
-use proto::{Acl, Identity, Perms, Zxid};
+use proto::{Acl, Identity, Perms, SessionId, Zxid};
 
 use super::acl_table::{AclId, AclUsage};
 use super::container_index::ContainerIndex;
@@ -14,12 +14,12 @@ use super::packed_stat::{NodeContent, PackedStat};
 use super::path;
 use super::quota::QuotaPaths;
 
-/// The state that is being written, with the indexes that only its writer needs.
+/// The tree that is being written, with the indexes that only its writer needs.
 pub struct Tree {
-    pub(super) state: TreeData,
-    pub(super) acl_usage: AclUsage,
+    contents: TreeData,
+    acl_usage: AclUsage,
     /// A placeholder for ACLs that a fuzzy snapshot uses without defining them.
-    pub(super) undefined_acl: Option<AclId>,
+    undefined_acl: Option<AclId>,
     pub(super) quotas: QuotaPaths,
     containers: ContainerIndex,
 }
@@ -29,13 +29,13 @@ impl Deref for Tree {
 
     #[inline]
     fn deref(&self) -> &TreeData {
-        &self.state
+        &self.contents
     }
 }
 
 impl fmt::Debug for Tree {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.state.fmt(f)
+        self.contents.fmt(f)
     }
 }
 
@@ -52,7 +52,7 @@ impl Tree {
 
     pub(super) fn without_nodes(options: TreeOptions) -> Self {
         Self {
-            state: TreeData { options, ..TreeData::default() },
+            contents: TreeData { options, ..TreeData::default() },
             acl_usage: AclUsage::default(),
             undefined_acl: None,
             quotas: QuotaPaths::default(),
@@ -69,27 +69,27 @@ impl Tree {
 
     pub(super) fn add_config_node(&mut self) {
         let read_only = [Acl { perms: Perms::READ, who: Identity::ANYONE }];
-        let acl = self.acl_usage.acquire(&mut self.state.acls, &read_only);
+        let acl = self.acquire_acl(&read_only);
         self.add_built_in(path::CONFIG, Meta { acl, aversion: -1, ..Meta::default() });
     }
 
     pub fn freeze(&mut self) -> TreeView {
-        self.state.freeze()
+        self.contents.freeze()
     }
 
     pub fn options(&self) -> TreeOptions {
-        self.state.options
+        self.contents.options
     }
 
     pub fn set_zxid(&mut self, zxid: Zxid) {
-        self.state.zxid = zxid;
+        self.contents.zxid = zxid;
     }
 
     /// Frees some of the memory that only dropped views could reach. Writes do so too, so call this when idle.
     /// Returns whether there is more to free.
     pub fn reclaim(&mut self) -> bool {
         const PER_CALL: usize = 4096;
-        let TreeData { nodes, sessions, ephemerals, acls, .. } = &mut self.state;
+        let TreeData { nodes, sessions, ephemerals, acls, .. } = &mut self.contents;
         nodes.reclaim(PER_CALL)
             | sessions.reclaim(PER_CALL)
             | ephemerals.reclaim(PER_CALL)
@@ -101,35 +101,81 @@ impl Tree {
         self.containers.due(now, never_used_after_ms)
     }
 
+    /// Call this after each txn's changes.
+    #[inline]
+    pub(super) fn finish_txn(&mut self, zxid: Zxid) {
+        self.contents.zxid = self.contents.zxid.max(zxid);
+        self.contents.log_digest(zxid);
+    }
+
+    pub(super) fn clear_digest_log(&mut self) {
+        self.contents.digest_log = Default::default();
+    }
+
+    pub(super) fn add_session(&mut self, session: SessionId, timeout_ms: i32) {
+        self.contents.sessions.put(session.0 as u64, "", timeout_ms, None);
+    }
+
+    pub(super) fn remove_session(&mut self, session: SessionId) {
+        self.contents.sessions.remove(session.0 as u64, "");
+    }
+
+    /// Counts one more user of this ACL. Removing a znode releases its ACL.
+    #[inline]
+    pub(super) fn acquire_acl(&mut self, acl: &[Acl]) -> AclId {
+        self.acl_usage.acquire(&mut self.contents.acls, acl)
+    }
+
+    pub(super) fn release_acl(&mut self, id: AclId) {
+        self.acl_usage.release(&mut self.contents.acls, id);
+    }
+
+    /// Counts one more user of an ACL that is in use, or for `None`, of the placeholder.
+    pub(super) fn share_acl(&mut self, id: Option<AclId>) -> AclId {
+        let id = id.unwrap_or_else(|| {
+            let nobody = [Acl { perms: Perms(0), who: Identity::ANYONE }];
+            *self
+                .undefined_acl
+                .get_or_insert_with(|| self.acl_usage.add(&mut self.contents.acls, nobody.into()))
+        });
+        self.acl_usage.share(id);
+        id
+    }
+
+    /// Returns the placeholder's id, if a snapshot needed one.
+    pub(super) fn release_undefined_acl(&mut self) -> Option<AclId> {
+        self.undefined_acl.take().inspect(|&id| self.release_acl(id))
+    }
+
     // Every change to a node goes through the four functions below, which keep the totals and
     // indexes true. Paths are in their stored form.
 
     /// Adds a node that is not there.
     pub(super) fn insert(&mut self, path: &str, meta: Meta, data: Option<&[u8]>) {
         let (content, body) = NodeContent::of(path, data);
-        let state = &mut self.state;
-        state.digest = state.digest.wrapping_add(meta.digest(path, content.crc));
-        state.data_size += (path.len() + data.map_or(0, <[u8]>::len)) as u64;
-        self.containers.add(path, &meta, state.options);
-        if let Lifetime::Ephemeral(owner) = Lifetime::of_owner(meta.owner, state.options) {
-            state.ephemerals.put(path::ephemeral_key(owner, path), path, owner, None);
+        let contents = &mut self.contents;
+        contents.digest = contents.digest.wrapping_add(meta.digest(path, content.crc));
+        contents.data_size += (path.len() + data.map_or(0, <[u8]>::len)) as u64;
+        self.containers.add(path, &meta, contents.options);
+        if let Lifetime::Ephemeral(owner) = Lifetime::of_owner(meta.owner, contents.options) {
+            contents.ephemerals.put(path::ephemeral_key(owner, path), path, owner, None);
         }
-        state.nodes.put(path::node_key(path), path, PackedStat::new(meta, content), body);
+        contents.nodes.put(path::node_key(path), path, PackedStat::new(meta, content), body);
     }
 
     /// Returns the length of the removed data.
     pub(super) fn remove(&mut self, path: &str) -> Option<usize> {
-        let (key, state) = (path::node_key(path), &mut self.state);
-        let node = state.get_keyed(key, path)?;
+        let (key, contents) = (path::node_key(path), &mut self.contents);
+        let node = contents.get_keyed(key, path)?;
         let (meta, crc, data_len) = (node.meta(), node.crc(), node.data_len());
-        self.containers.remove(path, &meta, state.options);
-        state.digest = state.digest.wrapping_sub(meta.digest(path, crc));
-        state.data_size -= (path.len() + data_len) as u64;
-        if let Lifetime::Ephemeral(owner) = Lifetime::of_owner(meta.owner, state.options) {
-            state.ephemerals.remove(path::ephemeral_key(owner, path), path);
+        self.containers.remove(path, &meta, contents.options);
+        contents.digest = contents.digest.wrapping_sub(meta.digest(path, crc));
+        contents.data_size -= (path.len() + data_len) as u64;
+        if let Lifetime::Ephemeral(owner) = Lifetime::of_owner(meta.owner, contents.options) {
+            contents.ephemerals.remove(path::ephemeral_key(owner, path), path);
         }
-        self.acl_usage.release(&mut state.acls, meta.acl);
-        state.nodes.remove(key, path);
+        self.acl_usage.release(&mut contents.acls, meta.acl);
+        contents.nodes.remove(key, path);
         Some(data_len)
     }
 
@@ -137,23 +183,28 @@ impl Tree {
     pub(super) fn edit<R>(&mut self, path: &str, change: impl FnOnce(&mut Meta) -> R) -> Option<R> {
         let key = path::node_key(path);
         let (head, result) = self.account_for_change(key, path, None, |meta, _| change(meta))?;
-        self.state.nodes.set_head(key, path, head);
+        self.contents.nodes.set_head(key, path, head);
         Some(result)
     }
 
-    /// Like `edit`, with new data. Returns the length of the old data too.
+    /// Like `edit`, with new data. `change` is also given the length of the old data.
     pub(super) fn replace_data<R>(
         &mut self,
         path: &str,
         data: Option<&[u8]>,
-        change: impl FnOnce(&mut Meta) -> R,
-    ) -> Option<(usize, R)> {
-        let (key, (content, body)) = (path::node_key(path), NodeContent::of(path, data));
-        let (head, (old_len, result)) =
-            self.account_for_change(key, path, Some(content), |meta, old_len| (old_len, change(meta)))?;
-        self.state.data_size = self.state.data_size - old_len as u64 + data.map_or(0, <[u8]>::len) as u64;
-        self.state.nodes.put(key, path, head, body);
-        Some((old_len, result))
+        change: impl FnOnce(&mut Meta, usize) -> R,
+    ) -> Option<R> {
+        let key = path::node_key(path);
+        let (content, body) = NodeContent::of(path, data);
+        let mut old_len = 0;
+        let (head, result) = self.account_for_change(key, path, Some(content), |meta, len| {
+            old_len = len;
+            change(meta, len)
+        })?;
+        self.contents.data_size =
+            self.contents.data_size - old_len as u64 + data.map_or(0, <[u8]>::len) as u64;
+        self.contents.nodes.put(key, path, head, body);
+        Some(result)
     }
 
     /// Accounts for a changed copy of a node's head, which the caller then stores.
@@ -164,15 +215,16 @@ impl Tree {
         new_content: Option<NodeContent>,
         change: impl FnOnce(&mut Meta, usize) -> R,
     ) -> Option<(PackedStat, R)> {
-        let state = &mut self.state;
-        let node = state.get_keyed(key, path)?;
+        let contents = &mut self.contents;
+        let node = contents.get_keyed(key, path)?;
         let (mut meta, old_crc) = (node.meta(), node.crc());
         let old_digest = meta.digest(path, old_crc);
-        self.containers.remove(path, &meta, state.options);
+        self.containers.remove(path, &meta, contents.options);
         let result = change(&mut meta, node.data_len());
-        self.containers.add(path, &meta, state.options);
+        self.containers.add(path, &meta, contents.options);
         let content = new_content.unwrap_or_else(|| node.entry.head().content(old_crc));
-        state.digest = state.digest.wrapping_sub(old_digest).wrapping_add(meta.digest(path, content.crc));
+        contents.digest =
+            contents.digest.wrapping_sub(old_digest).wrapping_add(meta.digest(path, content.crc));
         Some((PackedStat::new(meta, content), result))
     }
 }

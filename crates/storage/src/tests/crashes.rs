@@ -20,6 +20,15 @@ struct ScriptStep {
     current: Epoch,
 }
 
+/// A step whose command the store has been given.
+struct SubmittedStep {
+    /// The txn, if the command is an append.
+    logged: Option<Zxid>,
+    passing: Vec<RecoveredState>,
+    after: RecoveredState,
+    current: Epoch,
+}
+
 struct CrashScript {
     random: fastrand::Rng,
     chain: Chain,
@@ -106,7 +115,7 @@ fn play(disk: &SimDisk, settings: &Settings, script: CrashScript) -> (Vec<Recove
     let result = script.steps.into_iter().try_for_each(|ScriptStep { command, passing, after, current }| {
         let logged = if let Command::Append { zxid, .. } = command { Some(zxid) } else { None };
         if !matches!(command, Command::Committed(_)) {
-            submitted.push((logged, passing, after, current));
+            submitted.push(SubmittedStep { logged, passing, after, current });
         }
         driver.store.submit(command);
         if driver.random.u8(..8) == 0 {
@@ -118,19 +127,21 @@ fn play(disk: &SimDisk, settings: &Settings, script: CrashScript) -> (Vec<Recove
     let mut answered = 0;
     for completion in &driver.completions {
         let logged = if let Completion::Logged(zxid) = completion { Some(*zxid) } else { None };
-        let skipped = submitted[answered..].iter().position(|step| step.0 == logged).unwrap();
+        let skipped = submitted[answered..].iter().position(|step| step.logged == logged).unwrap();
         assert!(
-            submitted[answered..][..skipped].iter().all(|step| logged.and(step.0).is_some()),
+            submitted[answered..][..skipped].iter().all(|step| logged.and(step.logged).is_some()),
             "out of order"
         );
         answered += skipped + 1;
     }
     assert!(failed || answered == submitted.len());
-    let (last, current) = submitted[..answered].last().map_or((first, Epoch(0)), |step| (step.2, step.3));
+    let (last, current) =
+        submitted[..answered].last().map_or((first, Epoch(0)), |step| (step.after, step.current));
     // Only a run of appends, or one other command, can be under way.
     let open = &submitted[answered..];
-    let under_way = open.iter().take_while(|step| step.0.is_some()).count().max(1);
-    let states = open.iter().take(under_way).flat_map(|step| step.1.iter().copied().chain([step.2]));
+    let under_way = open.iter().take_while(|step| step.logged.is_some()).count().max(1);
+    let states =
+        open.iter().take(under_way).flat_map(|step| step.passing.iter().copied().chain([step.after]));
     (states.chain([last]).collect(), current, failed)
 }
 

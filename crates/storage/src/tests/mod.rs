@@ -11,17 +11,26 @@ use bytes::Bytes;
 use proto::time::{Millis, Moment};
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::{Acl, Epoch, Identity, Perms, Zxid};
+use state::tree::path::use_fixed_hash_key;
 use state::tree::{Tree, TreeView};
 use zab::storage_commands::{Command, Completion, Recovered};
 
 use super::log_format::{END_OF_RECORD, FILE_HEADER, record_prefix};
 use super::*;
 
+/// Every test gets its trees from here or from a recovery with [`standalone`]'s settings.
+fn empty_tree() -> Tree {
+    use_fixed_hash_key();
+    Tree::new(Default::default())
+}
+
 fn zxid(epoch: u32, counter: u32) -> Zxid {
     Zxid::new(Epoch(epoch), counter)
 }
 
 fn standalone() -> Settings {
+    // Seeds replay only if snapshots list siblings in the same order each time.
+    use_fixed_hash_key();
     Settings { pre_alloc_bytes: 4096, seed: 1, ..Settings::new("/data", "/log") }
 }
 
@@ -86,7 +95,7 @@ struct Chain {
 
 impl Chain {
     fn new() -> Self {
-        Self::after(Tree::new(Default::default()))
+        Self::after(empty_tree())
     }
 
     fn after(mut tree: Tree) -> Self {
@@ -135,7 +144,7 @@ impl Chain {
     }
 
     fn prefix(&self, count: usize) -> Self {
-        let mut tree = Tree::new(Default::default());
+        let mut tree = empty_tree();
         self.txns[..count].iter().for_each(|txn| tree.apply(&Txn::decode(txn).unwrap(), &mut ()));
         Self { tree, txns: self.txns[..count].to_vec(), views: self.views[..=count].to_vec() }
     }
@@ -242,7 +251,7 @@ fn assert_recovers(disk: &SimDisk, settings: &Settings, view: &TreeView) -> Reco
 fn damage_of(disk: &SimDisk) -> Damage {
     let refusal = recover(disk, &standalone());
     assert!(matches!(refusal, Err(StorageError::Lost(_) | StorageError::NoSnapshot { .. })), "{refusal:?}");
-    match Files::new(disk.shared(), standalone()).load(Zxid(i64::MAX)) {
+    match Files::new(disk.shared(), standalone()).load(Zxid::MAX) {
         Err(StorageError::Damage(damage)) => damage,
         _ => panic!("the tools see no damage in {refusal:?}"),
     }

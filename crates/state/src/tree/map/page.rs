@@ -59,7 +59,8 @@ impl Page {
         let len = self.len();
         self.keys.copy_within(index..len, index + 1);
         self.slots.copy_within(index..len, index + 1);
-        (self.keys[index], self.slots[index]) = (key, slot);
+        self.keys[index] = key;
+        self.slots[index] = slot;
         self.len += 1;
     }
 
