@@ -1,5 +1,6 @@
 //! The machine's own file system, and the threads that wait for it.
 
+mod locked_dir;
 mod real_disk;
 #[cfg(test)]
 mod tests;

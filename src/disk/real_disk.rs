@@ -4,15 +4,16 @@ use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
-use std::sync::{Arc, Once};
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Once};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use memmap2::{Advice, Mmap};
-use rustix::fs::{AtFlags, FlockOperation, OFlags, StatxFlags};
+use rustix::fs::{AtFlags, OFlags, StatxFlags};
 use rustix::io::{Errno, ReadWriteFlags};
-use storage::{Access, DirLock, Disk, DiskFile, Metadata};
+use storage::{Access, Disk, DiskFile, LockedDir, Metadata};
+
+use super::locked_dir::FlockedDir;
 
 /// File systems serve writes below their own block size, which is this, on a slow path.
 const MIN_BLOCK_SIZE: usize = 4096;
@@ -30,6 +31,10 @@ impl Disk for RealDisk {
         path.try_exists()
     }
 
+    fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
+        std::path::absolute(path)
+    }
+
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
         match fs::create_dir(dir) {
             // Servers that start together may share a parent.
@@ -43,11 +48,8 @@ impl Disk for RealDisk {
         Ok((one.dev(), one.ino()) == (other.dev(), other.ino()))
     }
 
-    fn lock_dir(&self, dir: &Path) -> io::Result<DirLock> {
-        rustix::fs::access(dir, rustix::fs::Access::WRITE_OK | rustix::fs::Access::EXEC_OK)?;
-        let handle = File::open(dir)?;
-        rustix::fs::flock(&handle, FlockOperation::NonBlockingLockExclusive)?;
-        Ok(Box::new(handle))
+    fn lock_dir(&self, dir: &Path) -> io::Result<Arc<dyn LockedDir>> {
+        Ok(Arc::new(FlockedDir::lock(dir)?))
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
@@ -64,18 +66,6 @@ impl Disk for RealDisk {
     }
 
     fn read(&self, path: &Path) -> io::Result<Bytes> {
-        let file = File::open(path)?;
-        // SAFETY: a mapped file must not change. The directory's lock keeps other ringkeepers out,
-        // and this one changes no file while it reads it.
-        let map = unsafe { Mmap::map(&file) }?;
-        // An unreadable sector is an error here, but would be SIGBUS later. Linux can tell from 5.14.
-        match map.advise(Advice::PopulateRead) {
-            Err(error) if !map.is_empty() && error.kind() != io::ErrorKind::InvalidInput => Err(error),
-            _ => Ok(Bytes::from_owner(map)),
-        }
-    }
-
-    fn read_copy(&self, path: &Path) -> io::Result<Bytes> {
         fs::read(path).map(Bytes::from)
     }
 
@@ -117,6 +107,11 @@ impl Disk for RealDisk {
 
     fn pause(&self, time: Duration) {
         std::thread::sleep(time);
+    }
+
+    fn now(&self) -> Duration {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        START.elapsed()
     }
 }
 

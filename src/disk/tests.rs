@@ -1,12 +1,14 @@
 //! The real disk and the real threads.
 
+use std::io::ErrorKind;
 use std::os::unix::fs::symlink;
+use std::path::Path;
 use std::sync::Arc;
 
 use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
 use proto::{Acl, Epoch, Zxid};
 use state::tree::{Tree, TreeOptions};
-use storage::{Compression, Settings, open};
+use storage::{Compression, Disk, Files, Settings, open};
 use zab::storage_commands::{Command, Completion};
 
 use crate::disk::real_disk::RealDisk;
@@ -91,4 +93,34 @@ fn a_directory_that_cannot_be_made_is_named() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let error = open(Arc::new(RealDisk), Settings::new(file.path(), file.path())).map(drop).unwrap_err();
     assert!(error.to_string().contains(file.path().to_str().unwrap()), "{error}");
+}
+
+fn is_mapped(path: &Path) -> bool {
+    std::fs::read_to_string("/proc/self/maps")
+        .unwrap()
+        .contains(path.canonicalize().unwrap().to_str().unwrap())
+}
+
+#[test]
+fn what_a_tool_has_read_survives_the_server_truncating_the_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let settings = Settings::new(dir.path(), dir.path());
+    let _server = open(Arc::new(RealDisk), settings.clone()).unwrap();
+    let (path, content) = (dir.path().join("version-2/log.1"), vec![7; 1 << 20]);
+    std::fs::write(&path, &content).unwrap();
+    let read = [RealDisk.read(&path).unwrap(), Files::new(Arc::new(RealDisk), settings).read(&path).unwrap()];
+    assert!(!is_mapped(&path));
+    RealDisk.truncate_and_sync(&path, Some(0)).unwrap();
+    // With a mapping, this would be SIGBUS.
+    assert!(read.iter().all(|bytes| *bytes == content));
+}
+
+#[test]
+fn a_mapping_keeps_its_directory_locked() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("log.1");
+    std::fs::write(&path, b"txns").unwrap();
+    let mapped = RealDisk.lock_dir(dir.path()).unwrap().map("log.1".as_ref()).unwrap();
+    assert!(is_mapped(&path) && mapped == b"txns"[..]);
+    assert_eq!(RealDisk.lock_dir(dir.path()).map(drop).unwrap_err().kind(), ErrorKind::WouldBlock);
 }

@@ -1,5 +1,7 @@
 //! ZooKeeper's formats: requests, replies, txns, peer packets and memberships, and the ids and times in them.
 
+#![forbid(unsafe_code)]
+
 mod codec;
 mod codes;
 pub mod connect;

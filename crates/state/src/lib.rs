@@ -1,5 +1,7 @@
 //! What is replicated, and how a request changes it: the tree, ACLs, sessions and Prep.
 
+#![deny(unsafe_code)]
+
 pub mod acl;
 pub mod messages;
 pub mod prep;

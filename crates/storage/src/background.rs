@@ -4,7 +4,6 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use proto::Zxid;
 use state::tree::TreeView;
@@ -55,9 +54,9 @@ impl Write for PacedWriter<'_> {
             Pace::Unthrottled => self.file.write_at(chunk, self.offset, false)?,
             Pace::Throttled(cancel) if cancel.is_set() => return Err(io::Error::other("cancelled")),
             Pace::Throttled(_) => {
-                let start = Instant::now();
+                let start = self.disk.now();
                 self.file.write_at(chunk, self.offset, true)?;
-                self.disk.pause(start.elapsed());
+                self.disk.pause(self.disk.now() - start);
             }
         }
         self.offset += chunk.len() as u64;

@@ -1,9 +1,9 @@
 //! The file operations that storage needs, so that tests can replace the disk.
 
-use std::any::Any;
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::RawFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -12,24 +12,30 @@ use bytes::Bytes;
 /// The unit that a power cut leaves either as it was or as it was written.
 pub(super) const SECTOR: usize = 512;
 
-/// Holds a directory until it is dropped.
-pub type DirLock = Box<dyn Any + Send + Sync>;
+/// A directory that no other ringkeeper may write to. Only the holder of this lock can map a file: a mapped
+/// file that somebody else shortened would end the process with SIGBUS.
+pub trait LockedDir: Send + Sync {
+    /// The whole of a file in this directory, without copying it. The lock is held for as long as the bytes
+    /// live, and the caller must not write to the file or shorten it meanwhile.
+    fn map(&self, name: &OsStr) -> io::Result<Bytes>;
+}
 
 /// Every call blocks. A change to a directory is durable only after [`Disk::sync_dir`].
 pub trait Disk: Send + Sync {
     fn exists(&self, path: &Path) -> io::Result<bool>;
+    /// Resolves a relative path against the working directory.
+    fn absolute(&self, path: &Path) -> io::Result<PathBuf>;
     /// The parent must exist.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
     fn is_same_dir(&self, one: &Path, other: &Path) -> io::Result<bool>;
     /// Fails if the directory cannot be written, and with `WouldBlock` if somebody holds it.
-    fn lock_dir(&self, dir: &Path) -> io::Result<DirLock>;
+    fn lock_dir(&self, dir: &Path) -> io::Result<Arc<dyn LockedDir>>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
-    /// The whole file. It must not be changed or shortened while the result is in use.
+    /// A copy of the whole file, which may be changing.
     fn read(&self, path: &Path) -> io::Result<Bytes>;
-    /// The same, for a file that may change.
-    fn read_copy(&self, path: &Path) -> io::Result<Bytes>;
+
     fn metadata(&self, path: &Path) -> io::Result<Metadata>;
     /// Makes an empty file, or empties the one that is there.
     fn create(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>>;
@@ -40,6 +46,9 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Leaves the device to others for a while.
     fn pause(&self, time: Duration);
+
+    /// A monotonic clock, for timing file operations. It starts anywhere.
+    fn now(&self) -> Duration;
 }
 
 #[derive(Clone, Copy, Debug)]

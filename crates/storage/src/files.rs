@@ -1,5 +1,6 @@
 //! The two directories, and the names in them.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -8,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use proto::{Epoch, Zxid};
 
-use super::disk::{Access, DirLock, Disk, DiskFile, Metadata};
+use super::disk::{Access, Disk, DiskFile, LockedDir, Metadata};
 use super::error::{IoContext, Result, StorageError};
 use super::progress_record::ProgressFile;
 use super::{Settings, SnapshotFormat};
@@ -48,7 +49,8 @@ pub struct Files {
     prefix: String,
     /// A server makes its directories only once it has found nothing wrong.
     may_lack_dirs: bool,
-    locks: Mutex<Vec<(PathBuf, DirLock)>>,
+    /// The directories that this process holds, by each of their names. Empty in a tool that only reads.
+    locks: Arc<Mutex<BTreeMap<PathBuf, Arc<dyn LockedDir>>>>,
 }
 
 impl Files {
@@ -70,6 +72,7 @@ impl Files {
         Self {
             prefix,
             may_lack_dirs: self.may_lack_dirs,
+            locks: self.locks.clone(),
             ..Self::in_dirs(self.disk.clone(), self.settings.clone(), snapshot_dir, log_dir)
         }
     }
@@ -134,6 +137,13 @@ impl Files {
         Ok(dirs)
     }
 
+    /// Whether both exist and are the same directory.
+    fn has_one_dir(&self) -> Result<bool> {
+        Ok(self.exists(&self.snapshot_dir)?
+            && self.exists(&self.log_dir)?
+            && self.distinct_dirs()?.len() == 1)
+    }
+
     pub(super) fn lock_existing_dirs(&self) -> Result<()> {
         for dir in [&self.snapshot_dir, &self.log_dir] {
             if !self.settings.datadir_autocreate && !self.exists(dir)? {
@@ -142,9 +152,15 @@ impl Files {
         }
         let mut locks = self.locks.lock().expect("a panic ends the process");
         for dir in self.distinct_dirs()? {
-            if locks.iter().all(|(locked, _)| locked != dir) {
-                locks.push((dir.into(), self.lock(dir)?));
+            if !locks.contains_key(dir) {
+                locks.insert(dir.into(), self.lock(dir)?);
             }
+        }
+        // One directory under two names has one lock.
+        if self.has_one_dir()?
+            && let Some(lock) = locks.get(&self.snapshot_dir).cloned()
+        {
+            locks.insert(self.log_dir.clone(), lock);
         }
         Ok(())
     }
@@ -159,8 +175,7 @@ impl Files {
     }
 
     pub(super) fn refuse_misplaced(&self) -> Result<()> {
-        let has_both = self.exists(&self.snapshot_dir)? && self.exists(&self.log_dir)?;
-        if has_both && self.distinct_dirs()?.len() == 1 {
+        if self.has_one_dir()? {
             return Ok(());
         }
         let mut misplaced = self.history_files(&self.snapshot_dir, "log")?;
@@ -168,7 +183,7 @@ impl Files {
         misplaced.pop().map_or(Ok(()), |file| Err(StorageError::Misplaced(file.path)))
     }
 
-    fn lock(&self, dir: &Path) -> Result<DirLock> {
+    fn lock(&self, dir: &Path) -> Result<Arc<dyn LockedDir>> {
         for _ in 0..LOCK_ATTEMPTS {
             match self.disk.lock_dir(dir) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.disk.pause(LOCK_INTERVAL),
@@ -259,12 +274,18 @@ impl Files {
         self.disk.metadata(path).io_context("examine", path)
     }
 
+    /// For a file that may change while the bytes are in use.
     pub(super) fn read_copy(&self, path: &Path) -> Result<Bytes> {
-        self.disk.read_copy(path).io_context("read", path)
+        self.disk.read(path).io_context("read", path)
     }
 
+    /// The whole file: mapped if this process holds its directory, and copied if a server elsewhere may.
     pub fn read(&self, path: &Path) -> Result<Bytes> {
-        self.disk.read(path).io_context("read", path)
+        let lock = self.locks.lock().expect("a panic ends the process").get(parent(path)).cloned();
+        match lock.zip(path.file_name()) {
+            Some((dir, name)) => dir.map(name).io_context("read", path),
+            None => self.read_copy(path),
+        }
     }
 
     pub(super) fn truncate_and_sync(&self, path: &Path, len: Option<usize>) -> Result<()> {

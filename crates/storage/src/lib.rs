@@ -2,6 +2,8 @@
 //! can replace. [`open`] recovers and gives a [`Store`], whose driver carries out its [`LogWrite`]s
 //! and [`Job`]s. Tools read the same files through [`Files`].
 
+#![forbid(unsafe_code)]
+
 mod appender;
 mod background;
 mod compression;
@@ -29,7 +31,7 @@ mod truncate;
 
 pub use appender::LogWrite;
 pub use compression::Compression;
-pub use disk::{Access, DirLock, Disk, DiskFile, Metadata};
+pub use disk::{Access, Disk, DiskFile, LockedDir, Metadata};
 pub use error::{Damage, StorageError};
 pub use examine::{Examined, examine};
 pub use files::{Files, HistoryFile};

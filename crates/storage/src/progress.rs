@@ -36,7 +36,7 @@ impl Files {
 
     /// `dataLogDir`, or the end of a very long one.
     pub(super) fn log_dir_name(&self) -> String {
-        let path = std::path::absolute(&self.settings.log_dir).unwrap_or_default();
+        let path = self.disk.absolute(&self.settings.log_dir).unwrap_or_default();
         let name = path.components().collect::<std::path::PathBuf>().display().to_string();
         name[name.ceil_char_boundary(name.len().saturating_sub(PATH_BYTES_MAX))..].to_owned()
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use proto::Zxid;
@@ -94,10 +94,10 @@ impl Files {
     }
 
     fn replay(&self, start: Zxid, limit: Zxid, committed: Option<Zxid>) -> Result<Replayed> {
-        let began = Instant::now();
+        let began = self.disk.now();
         let mut replay = self.load_newest_snapshot(start)?;
         replay.committed = committed;
-        let snapshot_time = began.elapsed();
+        let snapshot_time = self.disk.now() - began;
         let logs = self.logs_after(replay.base)?;
         // The record shows that dataDir is the right one.
         let is_from_empty =
@@ -112,7 +112,7 @@ impl Files {
             }
         }
         replay.history.load_times =
-            LoadTimes { snapshot: snapshot_time, logs: began.elapsed() - snapshot_time };
+            LoadTimes { snapshot: snapshot_time, logs: self.disk.now() - began - snapshot_time };
         let finished = replay.finish(&self.snapshot_dir);
         Ok(Replayed { history: replay.history, damage: read.and(finished).err() })
     }

@@ -1,6 +1,7 @@
 //! A disk in memory that forgets, fails and fills up as a real one may, all from a seed.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::RawFd;
@@ -10,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use super::disk::{Access, DirLock, Disk, DiskFile, Metadata, SECTOR};
+use super::disk::{Access, Disk, DiskFile, LockedDir, Metadata, SECTOR};
 
 /// Paths must be absolute. Clones are handles to the same disk. Faults are counted in
 /// operations that change or flush something.
@@ -71,6 +72,12 @@ struct SimFile {
     disk: SimDisk,
     id: usize,
     access: Access,
+}
+
+/// Keeps nobody out.
+struct SimLockedDir {
+    disk: SimDisk,
+    dir: PathBuf,
 }
 
 impl SimDisk {
@@ -304,6 +311,10 @@ impl Disk for SimDisk {
         Ok(self.running()?.names.contains_key(path))
     }
 
+    fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(path.into())
+    }
+
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
         self.operate(|state| state.change(None, Some((dir, DirEntry::Dir))))
     }
@@ -312,9 +323,9 @@ impl Disk for SimDisk {
         Ok(one == other)
     }
 
-    fn lock_dir(&self, dir: &Path) -> io::Result<DirLock> {
+    fn lock_dir(&self, dir: &Path) -> io::Result<Arc<dyn LockedDir>> {
         self.running()?.entry(dir)?;
-        Ok(Box::new(()))
+        Ok(Arc::new(SimLockedDir { disk: self.clone(), dir: dir.into() }))
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
@@ -339,10 +350,6 @@ impl Disk for SimDisk {
 
     fn read(&self, path: &Path) -> io::Result<Bytes> {
         Ok(self.running()?.content(path)?.cached.clone().into())
-    }
-
-    fn read_copy(&self, path: &Path) -> io::Result<Bytes> {
-        self.read(path)
     }
 
     fn metadata(&self, path: &Path) -> io::Result<Metadata> {
@@ -385,6 +392,16 @@ impl Disk for SimDisk {
     }
 
     fn pause(&self, _: Duration) {}
+
+    fn now(&self) -> Duration {
+        Duration::ZERO
+    }
+}
+
+impl LockedDir for SimLockedDir {
+    fn map(&self, name: &OsStr) -> io::Result<Bytes> {
+        self.disk.read(&self.dir.join(name))
+    }
 }
 
 impl DiskFile for SimFile {

@@ -8,6 +8,7 @@ mod apply;
 mod container_index;
 mod data;
 mod divergence;
+#[expect(unsafe_code, reason = "scripts/check-unsafe runs it under Miri and loom")]
 mod map;
 mod map_config;
 mod meta;

@@ -88,6 +88,7 @@ fn a_slow_reader_keeps_only_what_it_can_see() {
 }
 
 #[test]
+#[expect(clippy::disallowed_methods, reason = "it tests the map across threads")]
 fn readers_on_other_threads_see_whole_generations() {
     let mut map = Map::<u32>::default();
     std::thread::scope(|scope| {
