@@ -1,20 +1,62 @@
-//! A model check of the tree's map, built here on loom's `Arc`: in no interleaving is a record
-//! changed or freed without its readers being ordered before that.
+//! Model checks of the tree's map, which is built here on loom's `Arc` and with small pages. In no
+//! interleaving does a frozen copy change, and no record is changed or freed before its readers have finished.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../src/tree/map/mod.rs"]
 mod map;
+
 mod map_config {
     pub use loom::sync::Arc;
+
+    /// The least with which pages merge.
+    pub const PAGE_CAPACITY: usize = 11;
 }
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use loom::cell::UnsafeCell;
 use loom::thread::{self, JoinHandle};
 use map::Map;
+use map_config::PAGE_CAPACITY;
 
-/// loom sees each read of it, and its end as a write. It also reports one that leaks.
+/// loom does not see pages. So this counts them, and zeroes each freed one and never reuses it: a reader that
+/// still follows such a page panics.
+struct PageChecker;
+
+#[global_allocator]
+static ALLOCATOR: PageChecker = PageChecker;
+static PAGES: AtomicUsize = AtomicUsize::new(0);
+
+fn is_page(layout: Layout) -> bool {
+    layout.align() == 64 && layout.size() == 16 + 16 * PAGE_CAPACITY
+}
+
+// SAFETY: the system allocator does the work, and is merely not given pages back.
+unsafe impl GlobalAlloc for PageChecker {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        PAGES.fetch_add(is_page(layout).into(), Ordering::Relaxed);
+        // SAFETY: the contract is the caller's.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        PAGES.fetch_sub(is_page(layout).into(), Ordering::Relaxed);
+        // SAFETY: the caller gives up this memory, which has this layout.
+        unsafe {
+            if is_page(layout) {
+                memory.write_bytes(0, layout.size())
+            } else {
+                System.dealloc(memory, layout)
+            }
+        }
+    }
+}
+
+/// loom sees each read of it, and sees its drop as a write. loom also reports one that leaks.
 struct CheckedHead {
-    value: UnsafeCell<u32>,
+    value: UnsafeCell<u64>,
     _tracked: loom::alloc::Track<()>,
 }
 
@@ -27,33 +69,111 @@ impl Drop for CheckedHead {
     }
 }
 
-fn head(value: u32) -> CheckedHead {
+fn head(value: u64) -> CheckedHead {
     CheckedHead { value: UnsafeCell::new(value), _tracked: loom::alloc::Track::new(()) }
 }
 
-fn read_elsewhere(copy: Map<CheckedHead>, expected: &'static [u32]) -> JoinHandle<()> {
+/// Makes loom try the threads' `pass` calls in every order. It is relaxed, so it hides no race.
+#[derive(Clone, Default)]
+struct Checkpoint(std::sync::Arc<loom::sync::atomic::AtomicUsize>);
+
+impl Checkpoint {
+    fn pass(&self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// The reader pauses in its first leaf, so that the writer may run while the reader points into a page.
+fn read_elsewhere(copy: Map<CheckedHead>, expected: Vec<u64>, checkpoint: &Checkpoint) -> JoinHandle<()> {
+    let checkpoint = checkpoint.clone();
     thread::spawn(move || {
         // SAFETY: the pointer is to a live value, and loom checks that nothing races with the read.
-        let values = copy.iter_from(0).map(|(_, entry)| entry.head().value.with(|value| unsafe { *value }));
-        assert_eq!(values.collect::<Vec<_>>(), expected);
+        let mut values =
+            copy.iter_from(0).map(|(_, entry)| entry.head().value.with(|value| unsafe { *value }));
+        let first = values.next();
+        checkpoint.pass();
+        assert_eq!(Vec::from_iter(first.into_iter().chain(values)), expected);
     })
 }
 
+/// Each key is its own value.
+fn map_of(keys: Range<u64>) -> Map<CheckedHead> {
+    let mut map = Map::default();
+    keys.for_each(|key| map.put(key, "", head(key), None));
+    assert!(PAGES.load(Ordering::Relaxed) > 0, "`is_page` must match the layout of a page");
+    map
+}
+
+/// Frees all that it may, and drops the writer while the readers may still be running.
+fn finish(mut map: Map<CheckedHead>, readers: [JoinHandle<()>; 2]) {
+    drop(map.freeze());
+    map.reclaim(usize::MAX);
+    drop(map);
+    readers.into_iter().for_each(|reader| reader.join().unwrap());
+    assert_eq!(PAGES.load(Ordering::Relaxed), 0, "pages have leaked");
+}
+
+const FULL: u64 = PAGE_CAPACITY as u64;
+
+fn records_are_replaced() {
+    let (mut map, checkpoint) = (map_of(1..3), Checkpoint::default());
+    let older = read_elsewhere(map.freeze(), vec![1, 2], &checkpoint);
+    map.set_head(1, "", head(11));
+    let newer = read_elsewhere(map.freeze(), vec![11, 2], &checkpoint);
+    checkpoint.pass();
+    map.remove(2, "");
+    map.put(1, "", head(12), None);
+    finish(map, [older, newer]);
+}
+
+fn a_page_splits() {
+    let (mut map, checkpoint) = (map_of(1..FULL), Checkpoint::default());
+    let before = read_elsewhere(map.freeze(), Vec::from_iter(1..FULL), &checkpoint);
+    checkpoint.pass();
+    assert_eq!(map.height(), 1);
+    map.put(0, "", head(0), None);
+    assert_eq!(map.height(), 2);
+    let after = read_elsewhere(map.freeze(), Vec::from_iter(0..FULL), &checkpoint);
+    // One record in each half.
+    map.set_head(0, "", head(100));
+    map.remove(FULL - 1, "");
+    finish(map, [before, after]);
+}
+
+/// The leaves hold 0..5 and 5..11. One shrinks to a single record, and the other is untouched until the merge.
+fn pages_merge(removed: Range<u64>) {
+    let (mut map, checkpoint) = (map_of(0..FULL), Checkpoint::default());
+    let before = read_elsewhere(map.freeze(), Vec::from_iter(0..FULL), &checkpoint);
+    checkpoint.pass();
+    for key in removed.clone() {
+        assert_eq!(map.height(), 2);
+        map.remove(key, "");
+    }
+    assert_eq!(map.height(), 1);
+    let left = Vec::from_iter((0..FULL).filter(|key| !removed.contains(key)));
+    let after = read_elsewhere(map.freeze(), left, &checkpoint);
+    map.remove(0, "");
+    map.set_head(FULL - 1, "", head(100));
+    finish(map, [before, after]);
+}
+
 fn main() {
-    loom::model(|| {
-        let mut map = Map::default();
-        map.put(1, "", head(10), None);
-        map.put(2, "", head(20), None);
-        let older = read_elsewhere(map.freeze(), &[10, 20]);
-        map.set_head(1, "", head(11));
-        let newer = read_elsewhere(map.freeze(), &[11, 20]);
-        map.remove(2, "");
-        map.put(1, "", head(12), None);
-        drop(map.freeze());
-        map.reclaim(usize::MAX);
-        drop(map);
-        older.join().unwrap();
-        newer.join().unwrap();
-    });
-    println!("the map's model check passed");
+    let checks: [(&str, fn()); 4] = [
+        ("records_are_replaced", records_are_replaced),
+        ("a_page_splits", a_page_splits),
+        ("the_lower_page_shrinks_and_merges", || pages_merge(1..5)),
+        ("the_upper_page_shrinks_and_merges", || pages_merge(5..10)),
+    ];
+    let mut model = loom::model::Builder::new();
+    // A bound keeps the run short. LOOM_MAX_PREEMPTIONS raises it.
+    model.preemption_bound.get_or_insert(3);
+    // As with the usual harness, arguments choose tests by name.
+    let filters = Vec::from_iter(std::env::args().skip(1).filter(|arg| !arg.starts_with('-')));
+    for (name, check) in checks {
+        if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
+            print!("test {name} ... ");
+            model.check(check);
+            println!("ok");
+        }
+    }
 }

@@ -6,7 +6,7 @@ use super::acl_table::AclId;
 
 const CONTAINER_OWNER: i64 = i64::MIN;
 const TTL_MARK: i64 = 0xFF << 56;
-pub(crate) const TTL_MAX_MS: i64 = (1 << 40) - 1;
+pub const TTL_MAX_MS: i64 = (1 << 40) - 1;
 
 /// How to read the owner field of a znode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

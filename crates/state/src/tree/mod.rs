@@ -22,7 +22,6 @@ mod writable;
 
 pub use apply::ApplyListener;
 pub use data::{LookupHint, LookupHints, TreeData, TreeView, ZxidDigest};
-pub(crate) use meta::TTL_MAX_MS;
-pub use meta::{Lifetime, TreeOptions};
+pub use meta::{Lifetime, TTL_MAX_MS, TreeOptions};
 pub use node::Node;
 pub use writable::Tree;

@@ -1,8 +1,11 @@
 //! An ordered map with one writer, which can be frozen in constant time for readers on other cores.
 //!
-//! It is a copy-on-write B+tree. The writer changes in place what was born in the current
-//! generation, and copies anything older. So all that a frozen copy can reach never changes, and
+//! It is a copy-on-write B+tree. Each freeze ends a generation. The writer changes in place what was created in
+//! the current generation, and copies anything older. So all that a frozen copy can reach never changes, and
 //! reading it writes to no memory at all. An entry is identified by its key and its name together.
+//!
+//! A page or record is *live* while the writer's root page leads to it. After changing this folder, run
+//! `scripts/check-unsafe`.
 
 mod btree;
 mod page;

@@ -2,11 +2,12 @@
 
 use std::ptr::NonNull;
 
-/// Makes a page 512 bytes.
-pub(super) const CAPACITY: usize = 31;
+use super::super::map_config::PAGE_CAPACITY;
 
 /// A search first picks a group of this many keys.
 const GROUP: usize = 4;
+const _: () =
+    assert!(PAGE_CAPACITY % GROUP == GROUP - 1, "`rank` never reads the last key of the last group");
 /// Fills the keys past the end, so that a search need not know the length.
 const UNUSED: u64 = u64::MAX;
 
@@ -20,13 +21,19 @@ pub(super) struct Page {
     pub created_in: u64,
     len: u32,
     pub is_leaf: bool,
-    keys: [u64; CAPACITY],
-    slots: [Slot; CAPACITY],
+    keys: [u64; PAGE_CAPACITY],
+    slots: [Slot; PAGE_CAPACITY],
 }
 
 impl Page {
     pub fn new(created_in: u64, is_leaf: bool) -> Self {
-        Self { created_in, len: 0, is_leaf, keys: [UNUSED; CAPACITY], slots: [NonNull::dangling(); CAPACITY] }
+        Self {
+            created_in,
+            len: 0,
+            is_leaf,
+            keys: [UNUSED; PAGE_CAPACITY],
+            slots: [NonNull::dangling(); PAGE_CAPACITY],
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -78,14 +85,14 @@ impl Page {
         let at = (1..keys.len())
             .filter(|&at| !self.is_leaf || keys[at - 1] != keys[at])
             .min_by_key(|at| at.abs_diff(keys.len() / 2))
-            .expect("a keyed 64-bit hash does not collide 31 times");
+            .expect("a keyed 64-bit hash does not collide often enough to fill a page");
         let mut upper = Self::new(self.created_in, self.is_leaf);
         upper.append(&keys[at..], &self.slots()[at..]);
         self.truncate(at);
         upper
     }
 
-    /// Takes in the next page, whose key in the parent is `least`.
+    /// Appends the entries of the next page, whose key in the parent is `least`.
     pub fn merge_next(&mut self, next: &Self, least: u64) {
         let first = self.len();
         self.append(next.keys(), next.slots());
@@ -111,7 +118,7 @@ impl Page {
 /// where a binary search takes five that wait for one another.
 #[inline]
 fn rank(is_before: impl Fn(usize) -> bool) -> usize {
-    let group_ends = (0..CAPACITY / GROUP).map(|group| group * GROUP + GROUP - 1);
+    let group_ends = (0..PAGE_CAPACITY / GROUP).map(|group| group * GROUP + GROUP - 1);
     let first = GROUP * group_ends.filter(|&at| is_before(at)).count();
     first + (0..GROUP - 1).filter(|offset| is_before(first + offset)).count()
 }

@@ -1,9 +1,9 @@
 //! Frees what a map has replaced, once no frozen copy can see it.
 //!
-//! Something born in generation b and replaced in generation r is visible to the copies frozen in
-//! b..r. It is listed under the newest of those. When that copy is dropped, it moves to the next
-//! older copy still in use if that one can see it too, and is freed if not. So a slow reader keeps
-//! only its own view alive, and nothing is counted per record.
+//! A page or record that was created in generation c and replaced in generation r is visible to the copies frozen
+//! in c..r. It is listed under the newest of those generations. When that generation's copies are dropped, it moves
+//! to the next older generation still in use if that one can see it too, and is freed if not. So a slow reader keeps
+//! only its own view allocated, and nothing is counted per record.
 
 use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
@@ -12,10 +12,11 @@ use std::sync::OnceLock;
 use super::super::map_config::Arc;
 use super::page::Page;
 use super::prefetch::{USUAL_RECORD_LEN, prefetch};
-use super::record::Record;
+use super::record::{Record, RecordRef};
 
-/// Owns a page, without its slots, or a record.
-pub(super) enum Garbage<H> {
+/// Owns a page, without its slots, or a record, and frees it when dropped. Only the `unsafe` methods of
+/// [`Reclaimer`] make one.
+enum Garbage<H> {
     Page(NonNull<Page>),
     Record(NonNull<Record<H>>),
 }
@@ -48,29 +49,34 @@ unsafe impl<H: Send> Send for Garbage<H> {}
 // SAFETY: a shared reference to it allows nothing.
 unsafe impl<H: Send> Sync for Garbage<H> {}
 
+struct Replaced<H> {
+    created_in: u64,
+    garbage: Garbage<H>,
+}
+
 /// Keeps one generation readable.
 pub(super) struct GenerationGuard<H> {
-    /// Receives all the map's memory if the writer goes before its readers.
+    /// Receives all the map's memory if the writer is dropped before its readers.
     _orphaned: Arc<OnceLock<Vec<Garbage<H>>>>,
 }
 
 struct Generation<H> {
     number: u64,
     guard: Arc<GenerationGuard<H>>,
-    /// With the generation in which each was born.
-    replaced: Vec<(u64, Garbage<H>)>,
+
+    replaced: Vec<Replaced<H>>,
 }
 
 pub(super) struct Reclaimer<H> {
-    /// What is born in this generation is seen by the writer alone.
-    pub current: u64,
+    /// What is created in this generation is seen by the writer alone.
+    current: u64,
     /// Oldest first. The last is kept even without readers, to list what is replaced.
     frozen: Vec<Generation<H>>,
     sweep_at: usize,
-    /// Freed a little at a time, so that the end of a long snapshot pauses nobody.
+    /// Freed a little at a time, so that the end of a long snapshot causes no pause.
     unreachable: Vec<Garbage<H>>,
     spare_pages: Vec<Garbage<H>>,
-    spare_lists: Vec<Vec<(u64, Garbage<H>)>>,
+    spare_lists: Vec<Vec<Replaced<H>>>,
     orphaned: Arc<OnceLock<Vec<Garbage<H>>>>,
 }
 
@@ -95,14 +101,35 @@ impl<H> Reclaimer<H> {
         }
     }
 
-    pub fn retire(&mut self, created_in: u64, garbage: Garbage<H>) {
+    #[inline]
+    pub fn current(&self) -> u64 {
+        self.current
+    }
+
+    /// # Safety
+    /// The page was live until now, and is retired once. The caller does not use it again.
+    #[inline]
+    pub unsafe fn retire_page(&mut self, page: NonNull<Page>) {
+        // SAFETY: the page is still allocated.
+        let created_in = unsafe { page.as_ref() }.created_in;
+        self.retire(created_in, Garbage::Page(page));
+    }
+
+    /// # Safety
+    /// As for [`Self::retire_page`].
+    #[inline]
+    pub unsafe fn retire_record(&mut self, record: NonNull<Record<H>>) {
+        // SAFETY: the record is still allocated.
+        let created_in = unsafe { RecordRef::new(record) }.created_in();
+        self.retire(created_in, Garbage::Record(record));
+    }
+
+    /// What no frozen copy has seen is freed at once.
+    fn retire(&mut self, created_in: u64, garbage: Garbage<H>) {
         if created_in < self.current {
-            self.frozen
-                .last_mut()
-                .expect("an earlier generation was frozen")
-                .replaced
-                .push((created_in, garbage));
-            // Two for one: a backlog shrinks while work goes on.
+            let newest = self.frozen.last_mut().expect("an earlier generation was frozen");
+            newest.replaced.push(Replaced { created_in, garbage });
+            // Freeing two for each one retired makes a backlog shrink.
             if self.unreachable.len() > SPARES {
                 self.free(2);
                 self.unreachable.iter().rev().skip(FETCH_AHEAD).take(2).for_each(Garbage::prefetch);
@@ -168,9 +195,11 @@ impl<H> Reclaimer<H> {
                 continue;
             }
             let mut replaced = mem::take(&mut self.frozen[index].replaced);
-            for (created_in, garbage) in replaced.drain(..) {
+            for Replaced { created_in, garbage } in replaced.drain(..) {
                 match self.frozen[..kept].last_mut() {
-                    Some(older) if created_in <= older.number => older.replaced.push((created_in, garbage)),
+                    Some(older) if created_in <= older.number => {
+                        older.replaced.push(Replaced { created_in, garbage })
+                    }
                     _ if matches!(garbage, Garbage::Page(_)) && self.spare_pages.len() < SPARES => {
                         self.spare_pages.push(garbage);
                     }
@@ -195,10 +224,21 @@ impl<H> Reclaimer<H> {
         self.unreachable.shrink_to(SPARE_LIST_CAPACITY);
     }
 
-    /// Leaves `live` and all that is still visible to whoever lets go of this map last.
-    pub fn hand_to_readers(&mut self, mut live: Vec<Garbage<H>>) {
+    /// Leaves all the map's memory to be freed with the last frozen copy, or with `self` if there is none.
+    ///
+    /// # Safety
+    /// These are the live pages, each once, and the writer does not use them again.
+    pub unsafe fn hand_to_readers(&mut self, pages: Vec<NonNull<Page>>) {
         let replaced = self.frozen.drain(..).flat_map(|generation| generation.replaced);
-        live.extend(replaced.map(|(_, garbage)| garbage));
-        self.orphaned.get_or_init(|| live);
+        let mut all = Vec::from_iter(replaced.map(|replaced| replaced.garbage));
+        for pointer in pages {
+            // SAFETY: the page is live.
+            let page = unsafe { pointer.as_ref() };
+            if page.is_leaf {
+                all.extend(page.slots().iter().map(|record| Garbage::Record(record.cast())));
+            }
+            all.push(Garbage::Page(pointer));
+        }
+        self.orphaned.get_or_init(|| all);
     }
 }

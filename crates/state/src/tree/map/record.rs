@@ -10,7 +10,7 @@ const NO_BODY: u32 = u32::MAX;
 #[repr(C)]
 pub(super) struct Record<H> {
     /// The generation of the map in which this was made.
-    pub created_in: u64,
+    created_in: u64,
     name_len: u32,
     body_len: u32,
     pub head: H,
@@ -93,12 +93,14 @@ impl<'a, H> RecordRef<'a, H> {
     }
 
     fn fixed(self) -> &'a Record<H> {
-        // SAFETY: by the promise made to `new`.
+        // SAFETY: the contract of `new` keeps the record allocated and unchanged.
         unsafe { self.record.as_ref() }
     }
 
-    fn tail(self, offset: u32, len: u32) -> &'a [u8] {
-        // SAFETY: all callers stay within the lengths that `allocate` stored and filled.
+    /// # Safety
+    /// The range lies within the name and the body.
+    unsafe fn tail(self, offset: u32, len: u32) -> &'a [u8] {
+        // SAFETY: `allocate` filled the name and the body, which follow the fixed part.
         unsafe {
             slice::from_raw_parts(self.record.add(1).cast::<u8>().add(offset as usize).as_ptr(), len as usize)
         }
@@ -113,16 +115,19 @@ impl<'a, H> RecordRef<'a, H> {
     }
 
     pub fn name(self) -> &'a str {
-        // SAFETY: these bytes were copied from a `str`.
+        // SAFETY: the name comes first, and was copied from a `str`.
         unsafe { str::from_utf8_unchecked(self.tail(0, self.fixed().name_len)) }
     }
 
     pub fn name_and_body(self) -> &'a [u8] {
-        self.tail(0, self.fixed().name_len + self.body().map_or(0, |body| body.len() as u32))
+        let len = self.fixed().name_len + self.body().map_or(0, |body| body.len() as u32);
+        // SAFETY: the body follows the name.
+        unsafe { self.tail(0, len) }
     }
 
     pub fn body(self) -> Option<&'a [u8]> {
         let Record { name_len, body_len, .. } = *self.fixed();
-        (body_len != NO_BODY).then(|| self.tail(name_len, body_len))
+        // SAFETY: the body follows the name.
+        (body_len != NO_BODY).then(|| unsafe { self.tail(name_len, body_len) })
     }
 }

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::super::map_config::PAGE_CAPACITY;
 use super::Map;
 
 type MapModel = BTreeMap<(u64, String), (u32, Option<Vec<u8>>)>;
@@ -15,7 +16,7 @@ fn contents(map: &Counted) -> MapModel {
 
 #[test]
 fn frozen_copies_keep_their_contents_and_all_memory_is_freed() {
-    let (seeds, steps) = if cfg!(miri) { (1, 1500) } else { (12, 12_000) };
+    let (seeds, steps) = if cfg!(miri) { (2, 500) } else { (12, 12_000) };
     for seed in 0..seeds {
         let mut rng = fastrand::Rng::with_seed(seed);
         let alive = Arc::new(());
@@ -107,4 +108,29 @@ fn readers_on_other_threads_see_whole_generations() {
         }
         drop(map);
     });
+}
+
+#[test]
+fn pages_split_and_merge_on_every_level_while_copies_are_in_use() {
+    let count = (PAGE_CAPACITY * PAGE_CAPACITY) as u64;
+    let mut map = Map::<u64>::default();
+    let mut copies = Vec::new();
+    let mut keys = Vec::from_iter(0..count);
+    for &key in &keys {
+        map.put(key, "", key, None);
+        copies.extend((key % (count / 5) == 0).then(|| (map.freeze(), Vec::from_iter(0..=key))));
+    }
+    assert_eq!(map.height(), 3);
+    fastrand::Rng::with_seed(1).shuffle(&mut keys);
+    while let Some(key) = keys.pop() {
+        map.remove(key, "");
+        copies.extend((key % (count / 5) == 0).then(|| (map.freeze(), keys.clone())));
+    }
+    assert_eq!(map.height(), 1);
+    for (copy, mut expected) in copies {
+        expected.sort_unstable();
+        assert!(copy.iter_from(0).map(|(_, entry)| *entry.head()).eq(expected));
+        drop(copy);
+        map.reclaim(usize::MAX);
+    }
 }
