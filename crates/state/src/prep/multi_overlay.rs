@@ -42,7 +42,7 @@ impl<'t> MultiOverlay<'t> {
         match change {
             Change::Create(node) => {
                 let parent = self.parent_mut(&node.path);
-                parent.children = parent.children + 1;
+                parent.children += 1;
                 parent.children_created = node.parent_cversion;
                 let info = NodeInfo {
                     acl: node.acl.clone(),

@@ -45,8 +45,8 @@ impl TreeModel {
 
     fn count_child(&mut self, path: &str, change: i32, zxid: Zxid) {
         let parent = &mut self.0.get_mut(path.rsplit_once('/').unwrap().0).unwrap().stat;
-        parent.num_children = parent.num_children + change;
-        parent.cversion = parent.cversion + 1;
+        parent.num_children += change;
+        parent.cversion += 1;
         parent.pzxid = zxid;
     }
 
@@ -110,7 +110,7 @@ impl TreeModel {
                 let node = self.permitted(path, Perms::ADMIN)?;
                 expect(node.stat.aversion, *version)?;
                 node.acl = acl.to_vec();
-                node.stat.aversion = node.stat.aversion + 1;
+                node.stat.aversion += 1;
             }
             Write::Check { path, version } => {
                 expect(self.permitted(path, Perms::READ)?.stat.version, *version)?
