@@ -118,7 +118,10 @@ fn peer_packets() -> Vec<Vec<u8>> {
         encoded(|out| quorum::put_packet(out, Kind::Passwords, zxid, |out| changed.encode(out))),
         encoded(|out| learner.put_packet(out)),
         encoded(|out| LeaderInfo { epoch, is_ringkeeper: true, member }.put_packet(out)),
-        encoded(|out| EpochAck { current_epoch: Some(epoch), last: zxid, applied: zxid }.put_packet(out)),
+        encoded(|out| {
+            EpochAck { current_epoch: Some(epoch), last: zxid, oldest_state: zxid, wants_snapshot: false }
+                .put_packet(out)
+        }),
         encoded(|out| forwarded.put_packet(&[Identity::new("ip", "10.0.0.1")], out)),
         encoded(|out| quorum::put_packet(out, Kind::NewLeader, zxid, |out| out.extend(MEMBERS.bytes()))),
     ];
