@@ -3,19 +3,19 @@
 #![doc(hidden)]
 
 mod admin;
-pub mod bench;
+mod bench;
 pub mod cli;
-pub mod client;
-pub mod config;
+mod client;
+mod config;
 pub mod disk;
 mod doctor;
 pub mod host;
-pub mod logging;
-pub mod runtime;
+mod logging;
+mod runtime;
 pub mod security;
 mod server;
 #[path = "../crates/shard/src/lib.rs"]
-pub mod shard;
-pub mod shell;
+mod shard;
+mod shell;
 mod terminal;
-pub mod tools;
+mod tools;

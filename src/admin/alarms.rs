@@ -18,7 +18,8 @@ const REPEAT: Millis = Millis(60_000);
 const SLOW_ACK: Millis = Millis(1000);
 const FAR_BEHIND_TXNS: u64 = 100_000;
 /// A disk is nearly full with less than a tenth left, within these bounds.
-const LOW_SPACE: (u64, u64) = (128 << 20, 10 << 30);
+const MIN_LOW_SPACE: u64 = 128 << 20;
+const MAX_LOW_SPACE: u64 = 10 << 30;
 
 pub(super) struct Alarm {
     pub topic: &'static str,
@@ -87,7 +88,7 @@ fn slowness(learner: &LearnerStatus, threshold: Millis) -> Option<String> {
 }
 
 fn shortage(key: &str, DiskSpace { free, size }: DiskSpace) -> Option<String> {
-    (free < (size / 10).clamp(LOW_SPACE.0, LOW_SPACE.1)).then(|| {
+    (free < (size / 10).clamp(MIN_LOW_SPACE, MAX_LOW_SPACE)).then(|| {
         let remedy = "the server stops when its log finds no room. Make some, or set autopurge.purgeInterval";
         format!("{key} has {} MiB left of {}, and {remedy}", free >> 20, size >> 20)
     })

@@ -10,15 +10,26 @@ pub(super) const QUANTILE_PERIOD: Millis = Millis(300_000);
 
 /// Earlier states of each distribution, so that its quantiles are those of the last few minutes.
 #[derive(Default)]
-pub(super) struct QuantileBaselines(HashMap<&'static str, (Moment, [Distribution; 2])>);
+pub(super) struct QuantileBaselines(HashMap<&'static str, Baseline>);
+
+struct Baseline {
+    /// Quantiles count what has been recorded since this copy.
+    older: Distribution,
+    /// Becomes `older` after `QUANTILE_PERIOD`.
+    newer: Distribution,
+    newer_taken: Moment,
+}
 
 impl QuantileBaselines {
     pub fn recent(&mut self, name: &'static str, all: &Distribution, now: Moment) -> Distribution {
-        let (taken, [older, newer]) = self.0.entry(name).or_insert_with(|| (now, Default::default()));
-        if now - *taken >= QUANTILE_PERIOD {
-            (*taken, *older) = (now, std::mem::replace(newer, all.clone()));
+        let empty =
+            || Baseline { older: Distribution::default(), newer: Distribution::default(), newer_taken: now };
+        let baseline = self.0.entry(name).or_insert_with(empty);
+        if now - baseline.newer_taken >= QUANTILE_PERIOD {
+            baseline.older = std::mem::replace(&mut baseline.newer, all.clone());
+            baseline.newer_taken = now;
         }
-        all.since(older)
+        all.since(&baseline.older)
     }
 }
 
@@ -28,7 +39,8 @@ mod tests {
 
     #[test]
     fn quantiles_forget_what_is_two_periods_old() {
-        let (mut baselines, mut all) = (QuantileBaselines::default(), Distribution::of(100));
+        let mut baselines = QuantileBaselines::default();
+        let mut all = Distribution::of(100);
         let mut worst = |all: &Distribution, periods: u64| {
             baselines.recent("name", all, Moment(periods * QUANTILE_PERIOD.0)).quantile(1.0)
         };

@@ -22,8 +22,14 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 /// Removes the socket's file when dropped.
 pub struct SocketFile {
     path: PathBuf,
-    /// The device and the inode, since the path may come to name another server's socket.
-    identity: (u64, u64),
+    /// The path may later name another server's socket, which must not be removed.
+    identity: FileId,
+}
+
+#[derive(PartialEq)]
+struct FileId {
+    device: u64,
+    inode: u64,
 }
 
 pub fn path(data_dir: &Path) -> PathBuf {
@@ -61,7 +67,8 @@ pub fn is_absent(error: &io::Error) -> bool {
 }
 
 fn remove_stale(data_dir: &Path) -> io::Result<()> {
-    let (path, deadline) = (path(data_dir), Instant::now() + STALE_TIMEOUT);
+    let path = path(data_dir);
+    let deadline = Instant::now() + STALE_TIMEOUT;
     loop {
         match path.symlink_metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
@@ -95,8 +102,8 @@ fn with_address(data_dir: &Path, act: impl FnOnce(&SockAddr) -> io::Result<()>) 
     act(&SockAddr::unix(format!("/proc/self/fd/{}/{NAME}", dir.as_raw_fd()))?)
 }
 
-fn identity(path: &Path) -> io::Result<(u64, u64)> {
-    path.symlink_metadata().map(|found| (found.dev(), found.ino()))
+fn identity(path: &Path) -> io::Result<FileId> {
+    path.symlink_metadata().map(|found| FileId { device: found.dev(), inode: found.ino() })
 }
 
 impl Drop for SocketFile {

@@ -17,5 +17,5 @@ mod text;
 pub use alarms::watch as watch_alarms;
 pub use four_letter::{TROUBLE_PREFIX, TROUBLE_WORD, spawn as serve_four_letter_words};
 pub use http::{PortKind, PortSecurity, serve_control_socket, serve_port};
-pub use monitor::{Monitor, Settings};
+pub use monitor::{EnsembleLimits, Monitor, Settings};
 pub use summary::ServerSummary;

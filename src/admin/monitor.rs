@@ -51,8 +51,8 @@ pub struct Settings {
     pub sessionless_timeout: Millis,
     pub local_sessions: bool,
     pub id: ServerId,
-    /// `initLimit` and `syncLimit`, in an ensemble.
-    pub limits: Option<[u64; 2]>,
+    /// `None` on a standalone server.
+    pub ensemble: Option<EnsembleLimits>,
     pub http: HttpSettings,
     /// It changes the form of `mntr`, as in ZooKeeper.
     pub has_prometheus_provider: bool,
@@ -60,6 +60,13 @@ pub struct Settings {
     /// These two hold no secrets.
     pub file_keys: BTreeMap<String, String>,
     pub properties: BTreeMap<String, String>,
+}
+
+/// In ticks.
+#[derive(Clone, Copy, Debug)]
+pub struct EnsembleLimits {
+    pub init_limit: u64,
+    pub sync_limit: u64,
 }
 
 impl Settings {
@@ -81,6 +88,20 @@ type AdviceSource = Box<dyn Fn() -> serde_json::Value + Send + Sync>;
 pub(super) struct DiskSpace {
     pub free: u64,
     pub size: u64,
+}
+
+/// A `version-2` directory, and the size of its files.
+pub(super) struct DirectoryUsage {
+    pub path: PathBuf,
+    pub bytes: u64,
+}
+
+impl DirectoryUsage {
+    fn of(parent: &Path) -> Self {
+        let dir = parent.join("version-2");
+        let bytes = directory_size(&dir);
+        Self { path: std::path::absolute(&dir).unwrap_or(dir), bytes }
+    }
 }
 
 pub struct Monitor {
@@ -152,13 +173,12 @@ impl Monitor {
         Some(Overview { mode: status.mode?, status, view: self.shards.view()?, stats: self.shards.stats() })
     }
 
-    /// The directories of snapshots and of logs, each with the bytes that it holds.
-    pub(super) fn directories(&self) -> [(PathBuf, u64); 2] {
-        [&self.settings.data_dir, &self.settings.log_dir].map(|dir| {
-            let dir = dir.join("version-2");
-            let size = directory_size(&dir);
-            (std::path::absolute(&dir).unwrap_or(dir), size)
-        })
+    pub(super) fn snapshot_dir(&self) -> DirectoryUsage {
+        DirectoryUsage::of(&self.settings.data_dir)
+    }
+
+    pub(super) fn log_dir(&self) -> DirectoryUsage {
+        DirectoryUsage::of(&self.settings.log_dir)
     }
 
     /// Every watch but those on children, once for each session and path, a session's together.

@@ -33,10 +33,10 @@ pub struct ServingSummary {
 
 impl ServerSummary {
     pub(super) fn take(monitor: &Monitor) -> Self {
-        let (Readings { overview, status, stats, .. }, settings) =
-            (Readings::take(monitor), &monitor.settings);
+        let Readings { overview, status, stats, .. } = Readings::take(monitor);
+        let settings = &monitor.settings;
         Self {
-            id: settings.limits.map(|_| settings.id.0),
+            id: settings.ensemble.map(|_| settings.id.0),
             client_address: settings.client_address().map(|address| address.to_string()),
             secure_port: settings.secure_port.try_into().ok(),
             serving: overview.map(|overview| ServingSummary {

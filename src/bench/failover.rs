@@ -68,9 +68,19 @@ struct FailoverWriter<'a> {
 pub(super) fn write_steadily(run: &BenchRun<'_>, number: usize, mut clients: Vec<ZkClient>) -> Measurements {
     // There is none if the run was stopped while connecting.
     let Some(client) = clients.pop() else { return Measurements::default() };
-    let (path, value) = (run.keyspace.paths().of(number as u64).to_owned(), run.plan.value());
-    let (expected, measurements) = Default::default();
-    let mut writer = FailoverWriter { run, number, client, path, value, serial: 0, expected, measurements };
+    let path = run.keyspace.paths().of(number as u64).to_owned();
+    let value = run.plan.value();
+
+    let mut writer = FailoverWriter {
+        run,
+        number,
+        client,
+        path,
+        value,
+        serial: 0,
+        expected: ExpectedZnode::default(),
+        measurements: Measurements::default(),
+    };
     let outcome = writer.write_until_end();
     writer.measurements.measured = Instant::now().saturating_duration_since(run.measure_from());
     match outcome.and_then(|()| writer.audit().or_else(|error| writer.recover(&error))) {

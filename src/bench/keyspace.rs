@@ -62,7 +62,8 @@ impl Keyspace {
         stop: &AtomicBool,
     ) -> anyhow::Result<()> {
         let bar = progress_bar("creating znodes", plan.keys);
-        let (value, mut paths) = (plan.value(), self.paths());
+        let value = plan.value();
+        let mut paths = self.paths();
         let refusal = std::cell::Cell::new(None);
         let creates = (0..plan.keys)
             .take_while(|_| refusal.get().is_none() && !stop.load(Ordering::Relaxed))
@@ -106,7 +107,8 @@ impl Keyspace {
 
 /// Lists only the znodes that turn out to have children.
 fn remove_below(client: &mut ZkClient, parents: &[String]) -> Result<(), Error> {
-    let (mut children, mut occupied) = (Vec::new(), Vec::new());
+    let mut children = Vec::new();
+    let mut occupied = Vec::new();
     for path in parents {
         client.call(&ZkRequest::GetChildren { path, watch: false }, |body| {
             (0..body.i32()?).try_for_each(|_| body.text().map(|name| children.push(format!("{path}/{name}"))))

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::keyspace::KeyPaths;
 use super::measurements::{Measurements, TimedOperation};
 use super::plan::{BenchPlan, Workload};
-use super::pool::ConnectionPool;
+use super::pool::{ConnectionPool, PendingOperation};
 use super::schedule::SendSchedule;
 use super::shared::BenchRun;
 use crate::client::{ZkClient, ZkRequest};
@@ -64,7 +64,7 @@ impl RequestGenerator<'_> {
                 (TimedOperation::Write, ZkRequest::set(path, &self.value))
             }
         };
-        pool.send(index, &request, Some((operation, since)));
+        pool.send(index, &request, Some(PendingOperation { operation, since }));
     }
 }
 

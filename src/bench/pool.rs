@@ -22,8 +22,12 @@ use crate::client::{Error, ServerMessage, ZkClient, ZkConnection, ZkRequest};
 
 const TIMER: u64 = u64::MAX;
 
-/// An operation and the moment from which its latency counts.
-pub(super) type PendingOperation = (TimedOperation, Instant);
+#[derive(Clone, Copy)]
+pub(super) struct PendingOperation {
+    pub operation: TimedOperation,
+    /// The latency counts from here.
+    pub since: Instant,
+}
 
 struct PooledConnection {
     connection: ZkConnection,
@@ -53,7 +57,7 @@ impl MeasurementWindow {
     /// An answer after the end adds nothing to the rate, but its latency counts: to leave it out
     /// would hide a stall.
     #[inline]
-    fn complete(&mut self, (operation, since): PendingOperation, now: Instant) {
+    fn complete(&mut self, PendingOperation { operation, since }: PendingOperation, now: Instant) {
         if now >= self.from {
             self.measurements.record(operation, now - since);
             self.measurements.operations += u64::from(now < self.until);
@@ -63,7 +67,7 @@ impl MeasurementWindow {
     #[inline]
     fn check(&mut self, pending: PendingOperation, body: &[u8], now: Instant) -> Result<(), Error> {
         let body = &mut Reader::new(body);
-        match pending.0 {
+        match pending.operation {
             TimedOperation::Read if body.buffer()?.unwrap_or_default().len() != self.value_size => {
                 self.measurements.count(BenchFault::WrongValueSize, 1);
                 return Ok(());
@@ -95,8 +99,15 @@ pub(super) struct ConnectionPool<'a> {
     next_sweep: Instant,
     window: MeasurementWindow,
     published: u64,
-    /// The wall clock and this thread's CPU clock, early in the measurement.
-    cpu_mark: Option<(Instant, Duration)>,
+    /// Taken early in the measurement.
+    cpu_mark: Option<CpuMark>,
+}
+
+/// The wall clock and this thread's CPU clock, read together.
+#[derive(Clone, Copy)]
+struct CpuMark {
+    wall: Instant,
+    cpu: Duration,
 }
 
 impl<'a> ConnectionPool<'a> {
@@ -124,7 +135,9 @@ impl<'a> ConnectionPool<'a> {
             };
             connections.push(Some(pooled));
         }
-        let (from, until, value_size) = (run.measure_from(), run.end(), run.plan.value_size);
+        let from = run.measure_from();
+        let until = run.end();
+        let value_size = run.plan.value_size;
         Ok(Self {
             run,
             open_count: connections.len(),
@@ -185,7 +198,8 @@ impl<'a> ConnectionPool<'a> {
 
     pub(super) fn expect_event(&mut self, index: usize) {
         if let Some(pooled) = &mut self.connections[index] {
-            pooled.awaited_event = Some((TimedOperation::Event, self.now));
+            pooled.awaited_event =
+                Some(PendingOperation { operation: TimedOperation::Event, since: self.now });
             pooled.silent_since = self.now;
             self.owed += 1;
         }
@@ -206,7 +220,8 @@ impl<'a> ConnectionPool<'a> {
         for position in 0..self.ready.len() {
             let epoll::Event { flags, data, .. } = self.ready[position];
             if data.u64() == TIMER {
-                (self.timer_due, self.now) = (None, Instant::now());
+                self.timer_due = None;
+                self.now = Instant::now();
                 continue;
             }
             let index = data.u64() as usize;
@@ -234,7 +249,7 @@ impl<'a> ConnectionPool<'a> {
     pub(super) fn finish(mut self) -> io::Result<Measurements> {
         self.window.until = self.window.until.min(self.now);
         self.window.measurements.measured = self.window.until.saturating_duration_since(self.window.from);
-        if let Some((wall, cpu)) = self.cpu_mark.filter(|(wall, _)| wall.elapsed() >= TICK) {
+        if let Some(CpuMark { wall, cpu }) = self.cpu_mark.filter(|mark| mark.wall.elapsed() >= TICK) {
             self.window.measurements.cpu_share = (cpu_time() - cpu).div_duration_f64(wall.elapsed());
         }
         self.settle()?;
@@ -269,7 +284,8 @@ impl<'a> ConnectionPool<'a> {
             match message {
                 ServerMessage::Reply(reply) => {
                     let pending = pooled.in_flight.pop_front().expect("the connection checks the order");
-                    (self.owed, pooled.silent_since) = (self.owed - 1, now);
+                    self.owed = self.owed - 1;
+                    pooled.silent_since = now;
                     match (reply.outcome, pending) {
                         (Ok(body), Some(pending)) => self.window.check(pending, body, now)?,
                         (Ok(_), None) => {}
@@ -326,7 +342,7 @@ impl<'a> ConnectionPool<'a> {
         self.run.progress.fetch_add(operations - self.published, Ordering::Relaxed);
         self.published = operations;
         if self.now >= self.window.from {
-            self.cpu_mark.get_or_insert_with(|| (Instant::now(), cpu_time()));
+            self.cpu_mark.get_or_insert_with(|| CpuMark { wall: Instant::now(), cpu: cpu_time() });
         }
         if self.now >= self.next_sweep {
             self.sweep();

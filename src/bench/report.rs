@@ -182,7 +182,8 @@ impl fmt::Display for BenchReport {
             f,
             "threads {threads}, connections {connections}, depth {depth}, keys {keys}, {value_size} B values"
         )?;
-        let (rate, operations) = (HumanCount(self.rate.round() as u64), HumanCount(self.operations));
+        let rate = HumanCount(self.rate.round() as u64);
+        let operations = HumanCount(self.operations);
         writeln!(f, "\n{rate} operations/s ({operations} in {seconds:.1} s)\n")?;
         self.write_latencies(f)?;
         writeln!(f)?;

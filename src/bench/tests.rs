@@ -136,14 +136,16 @@ fn exactly_once_is_claimed_only_after_the_final_read() {
 type ReplyFault = fn(xid: i32, reply: &mut Vec<u8>);
 
 fn serve(mut stream: TcpStream, fault: ReplyFault) -> std::io::Result<()> {
-    let (mut data, mut version) = (vec![0; 8], 0);
+    let mut data = vec![0; 8];
+    let mut version = 0;
     for is_handshake in std::iter::once(true).chain(std::iter::repeat(false)) {
         let mut prefix = [0; 4];
         stream.read_exact(&mut prefix)?;
         let mut request = vec![0; u32::from_be_bytes(prefix) as usize];
         stream.read_exact(&mut request)?;
         let mut input = Reader::new(&request);
-        let (xid, opcode) = (input.i32().unwrap(), OpCode::from_code(input.i32().unwrap()));
+        let xid = input.i32().unwrap();
+        let opcode = OpCode::from_code(input.i32().unwrap());
         let mut reply = xid.to_be_bytes().to_vec();
         if is_handshake {
             reply.put_i32(30_000);
@@ -154,7 +156,8 @@ fn serve(mut stream: TcpStream, fault: ReplyFault) -> std::io::Result<()> {
                 reply.put_buffer(Some(&data));
             } else {
                 input.text().unwrap();
-                (data, version) = (input.buffer().unwrap().unwrap().to_vec(), version + 1);
+                data = input.buffer().unwrap().unwrap().to_vec();
+                version = version + 1;
             }
             Stat { version, ..Stat::default() }.encode(&mut reply);
             fault(xid, &mut reply);

@@ -50,7 +50,8 @@ fn completions(shell: Shell, mut command: clap::Command) -> Vec<u8> {
 fn manual(command: clap::Command) -> io::Result<Vec<u8>> {
     let mut command = command.disable_help_subcommand(true);
     command.build();
-    let (page, mut text) = (Man::new(command.clone()), Vec::new());
+    let page = Man::new(command.clone());
+    let mut text = Vec::new();
     page.render_title(&mut text)?;
     page.render_name_section(&mut text)?;
     page.render_synopsis_section(&mut text)?;
@@ -61,7 +62,9 @@ fn manual(command: clap::Command) -> io::Result<Vec<u8>> {
 
 fn describe_subcommands(parent: &mut clap::Command, text: &mut Vec<u8>) -> io::Result<()> {
     for command in parent.get_subcommands_mut().filter(|command| !command.is_hide_set()) {
-        let (mut head, mut options, mut examples) = (Roff::new(), Vec::new(), Roff::new());
+        let mut head = Roff::new();
+        let mut options = Vec::new();
+        let mut examples = Roff::new();
         head.control("SH", [command.get_bin_name().unwrap_or_default().to_uppercase().as_str()]);
         head.text([command.get_about().map(ToString::to_string).unwrap_or_default().into()]);
         head.control("PP", []).text([command.render_usage().to_string().into()]).to_writer(text)?;

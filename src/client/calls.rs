@@ -48,7 +48,7 @@ impl ZkClient {
         step_timeout: Duration,
     ) -> Result<Self, Error> {
         let (stream, tls) = host.open(options.tls(), step_timeout)?.into_parts()?;
-        let connection = ZkConnection::handshake_within(stream, tls, session.clone())?;
+        let connection = ZkConnection::handshake(stream, tls, session.clone())?;
         let timeout = Some(connection.session().timeout);
         connection.stream().set_read_timeout(timeout)?;
         connection.stream().set_write_timeout(timeout)?;

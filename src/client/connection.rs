@@ -1,8 +1,7 @@
 //! One connection's buffers and the order of its replies.
 
-use std::io::{
-    ErrorKind, Read, Write, {self},
-};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
 
 use bytes::BufMut;
 use proto::{OpCode, Put};
@@ -10,14 +9,13 @@ use proto::{OpCode, Put};
 use super::error::Error;
 use super::frame_reader::FrameReader;
 use super::message::{ClientSession, PING_XID, ServerMessage, ZkRequest};
-use super::options::Stream;
 use crate::security::tls::Records;
 
 /// What one read may bring over TLS.
 const CIPHER_BYTES: usize = 32 << 10;
 
 /// Any number of requests may be in flight. Only `flush` and `fill` touch the stream.
-pub struct ZkConnection<S = Stream> {
+pub struct ZkConnection<S = TcpStream> {
     stream: S,
     tls: Option<Box<Records>>,
     session: ClientSession,
@@ -46,18 +44,15 @@ fn open(tls: &mut Records, stream: &mut impl Read, frames: &mut FrameReader) -> 
 
 impl<S: Read + Write> ZkConnection<S> {
     /// Opens or resumes `session` over a blocking stream.
-    pub fn handshake(stream: S, session: ClientSession) -> Result<Self, Error> {
-        Self::handshake_within(stream, None, session)
-    }
-
-    pub(super) fn handshake_within(
+    pub(super) fn handshake(
         stream: S,
         tls: Option<Box<Records>>,
         session: ClientSession,
     ) -> Result<Self, Error> {
         let mut outbox = Vec::new();
         outbox.put_framed(|out| session.encode_connect_request(out));
-        let (frames, sealed) = (FrameReader::new(), Vec::new());
+        let frames = FrameReader::new();
+        let sealed = Vec::new();
         let mut this =
             Self { stream, tls, session, frames, outbox, sealed, written: 0, last_sent: 0, last_answered: 0 };
         this.await_frame()?;

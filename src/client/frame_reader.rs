@@ -31,7 +31,8 @@ impl FrameReader {
         }
         if self.start > 0 {
             self.bytes.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+            self.end -= self.start;
+            self.start = 0;
         }
         let count = stream.read(&mut self.bytes[self.end..])?;
         self.end += count;

@@ -77,7 +77,8 @@ impl LoginArgs {
             ..tls::Settings::default()
         };
         let log_in = |path: PathBuf| {
-            let (text, name) = (config::read_text(&path)?, &self.jaas_section);
+            let text = config::read_text(&path)?;
+            let name = &self.jaas_section;
             let read = || {
                 let jaas = Jaas::parse(&text, config::jvm_property)?;
                 let section = jaas.section(name).with_context(|| format!("it has no section {name:?}"))?;

@@ -114,7 +114,8 @@ impl<'a> ZkRequest<'a> {
     /// A persistent znode that is open to all.
     #[inline]
     pub fn create(path: impl Into<Cow<'a, str>>, data: &'a [u8]) -> Self {
-        let (opcode, acl) = (OpCode::Create, Cow::Borrowed(Acl::OPEN));
+        let opcode = OpCode::Create;
+        let acl = Cow::Borrowed(Acl::OPEN);
         let create = Create { opcode, path: path.into(), data: Some(data), acl, flags: 0, ttl_ms: -1 };
         Self::Write(Write::Create(create))
     }
@@ -214,11 +215,14 @@ impl<'a> ServerMessage<'a> {
     #[inline]
     pub(super) fn decode(frame: &'a [u8]) -> Result<Self, DecodeError> {
         let mut input = Reader::new(frame);
-        let (xid, zxid, code) = (input.i32()?, Zxid(input.i64()?), input.i32()?);
+        let xid = input.i32()?;
+        let zxid = Zxid(input.i64()?);
+        let code = input.i32()?;
         Ok(match (xid, code) {
             (PING_XID, _) => Self::Pong,
             (EVENT_XID, _) => {
-                let (code, _state) = (input.i32()?, input.i32()?);
+                let code = input.i32()?;
+                let _state = input.i32()?;
                 let unknown = DecodeError::BadValue("the type of an event", code.into());
                 Self::Event(WatchedEvent {
                     kind: EventKind::from_code(code).ok_or(unknown)?,

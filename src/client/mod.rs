@@ -1,7 +1,7 @@
 //! A small client for any server that speaks ZooKeeper's protocol, for ringkeeper's own commands.
 //!
 //! [`ZkConnection`] frames and orders messages over any stream, blocking or not. [`ZkClient`] adds
-//! dialling and blocking, typed calls.
+//! connecting, and blocking typed calls.
 
 mod calls;
 mod connection;
@@ -17,7 +17,7 @@ mod tests;
 pub use calls::ZkClient;
 pub use connection::ZkConnection;
 pub use error::Error;
-pub use hosts::{Host, Hosts};
+pub use hosts::Host;
 pub use login::{Credential, Login};
-pub use message::{ClientSession, ServerMessage, WatchedEvent, ZkReply, ZkRequest};
-pub use options::{ConnectOptions, Stream};
+pub use message::{ClientSession, ServerMessage, ZkRequest};
+pub use options::ConnectOptions;

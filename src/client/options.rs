@@ -1,7 +1,6 @@
-//! How to reach servers: the one place for the stream and the options that commands share.
+//! How to reach servers: the options that commands share.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::time::Duration;
 
 use super::error::Error;
@@ -11,8 +10,6 @@ use crate::security::tls::TlsContext;
 
 /// Far above the answer to any word that we send.
 const MAX_WORD_ANSWER: u64 = 16 << 20;
-
-pub type Stream = TcpStream;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "connection")]
@@ -28,6 +25,7 @@ pub struct ConnectOptions {
 }
 
 impl ConnectOptions {
+    #[cfg(test)]
     pub fn new(servers: Hosts) -> Self {
         Self { servers, login: Login::default(), stays_plain: false }
     }
@@ -43,7 +41,8 @@ impl ConnectOptions {
 
     /// Sends a four-letter word, and gives the answer.
     pub fn ask(&self, host: &Host, word: &str, step_timeout: Duration) -> Result<String, Error> {
-        let (mut stream, mut answer) = (host.open(self.tls(), step_timeout)?, Vec::new());
+        let mut stream = host.open(self.tls(), step_timeout)?;
+        let mut answer = Vec::new();
         stream.write_all(word.as_bytes())?;
         stream.take(MAX_WORD_ANSWER).read_to_end(&mut answer)?;
         Ok(String::from_utf8_lossy(&answer).into_owned())

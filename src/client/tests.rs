@@ -7,6 +7,8 @@ use std::time::Duration;
 use bytes::BufMut;
 use proto::{ErrorCode, EventKind, Put, SessionId, Stat, Zxid};
 
+use super::hosts::Hosts;
+use super::message::{WatchedEvent, ZkReply};
 use super::*;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -63,6 +65,7 @@ fn scripted(
 ) -> Result<ZkConnection<ScriptedServer>, Error> {
     ZkConnection::handshake(
         ScriptedServer { lines: Cursor::new(lines.concat()), heard: Vec::new(), step },
+        None,
         session,
     )
 }

@@ -52,7 +52,7 @@ impl DynamicFiles {
             let is_client_address = key == "clientPort" || key == "clientPortAddress";
             !(Membership::owns_key(key) || key == "peerType" || is_client_address && has_client_address)
         });
-        let dynamic = fs::canonicalize(&dynamic).map_err(|error| naming(&dynamic, error))?;
+        let dynamic = fs::canonicalize(&dynamic).map_err(|error| write_error(&dynamic, error))?;
         let dynamic = dynamic.to_str();
         let dynamic = dynamic.ok_or_else(|| io::Error::other("zoo.cfg's path is not UTF-8"))?;
         properties.insert("dynamicConfigFile".to_owned(), dynamic.to_owned());
@@ -63,7 +63,7 @@ impl DynamicFiles {
         if next.is_some_and(|next| next.version <= membership.version) {
             let path = self.next_path();
             let removed = fs::remove_file(&path).and_then(|()| sync_parent(&path));
-            removed.map_err(|error| naming(&path, error))?;
+            removed.map_err(|error| write_error(&path, error))?;
         }
         Ok(())
     }
@@ -95,7 +95,7 @@ impl DynamicFiles {
             fs::rename(&temporary, path)?;
             sync_parent(path)
         };
-        write().map_err(|error| naming(path, error))
+        write().map_err(|error| write_error(path, error))
     }
 }
 
@@ -153,6 +153,6 @@ fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(path.parent().unwrap_or(&path))?.sync_all()
 }
 
-fn naming(path: &Path, error: io::Error) -> io::Error {
+fn write_error(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot write {path:?}: {error}"))
 }

@@ -73,8 +73,8 @@ impl MemberConfig {
 fn membership(source: &mut ConfigSource, dynamic_file: Option<&Path>) -> Result<Membership, ConfigError> {
     let is_membership = |key: &str| Membership::owns_key(key) || key == "version" && dynamic_file.is_none();
     let all = std::mem::take(&mut source.file).into_iter();
-    let inline: Properties;
-    (inline, source.file) = all.partition(|(key, _)| is_membership(key));
+    let (inline, others): (Properties, Properties) = all.partition(|(key, _)| is_membership(key));
+    source.file = others;
     match (dynamic_file, inline.keys().next()) {
         (Some(_), Some(key)) => {
             Err(ConfigError::Invalid(format!("{key:?} must be in the dynamicConfigFile, since there is one")))

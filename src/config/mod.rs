@@ -22,7 +22,6 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use cores::{CoreConfig, parse_list as parse_core_list};
-pub use dynamic::DynamicFiles;
 pub use error::ConfigError;
 pub use file::{read_properties, read_text};
 pub use members::EnsembleConfig;
@@ -73,7 +72,7 @@ impl Config {
     pub fn load(zoo_cfg: Option<&Path>, flags: &[String]) -> Result<Self, ConfigError> {
         let mut source = open(zoo_cfg, flags)?;
         let shown_keys = monitoring::redacted(&source.file);
-        security::refuse_what_is_missing(&mut source)?;
+        security::refuse_unsupported(&mut source)?;
         let jaas = sasl::JaasFile::open(&mut source)?;
         let data_dir = source.key("dataDir").path()?;
         let data_dir = data_dir.ok_or(ConfigError::Missing("dataDir"))?;
@@ -114,7 +113,7 @@ impl Config {
             shown_properties: monitoring::redacted(&source.properties),
             warnings: ignored::finish(source),
         };
-        jaas.inspect(|jaas| jaas.hide_what_it_uses(&mut config.shown_keys, &mut config.shown_properties));
+        jaas.inspect(|jaas| jaas.hide_used_properties(&mut config.shown_keys, &mut config.shown_properties));
         Ok(config)
     }
 

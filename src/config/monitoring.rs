@@ -103,10 +103,10 @@ fn http(source: &mut ConfigSource, has_file: bool) -> Result<HttpSettings, Confi
 
 fn logs(source: &mut ConfigSource) -> Result<LogConfig, ConfigError> {
     let format = source.ours("ringkeeper.logFormat").parsed("text or json", |format| {
-        ["text", "json"].iter().position(|known| format.eq_ignore_ascii_case(known))
+        ["text", "json"].into_iter().find(|known| format.eq_ignore_ascii_case(known))
     })?;
     let logs = LogConfig {
-        is_json: format == Some(1),
+        is_json: format == Some("json"),
         file: source.ours("ringkeeper.logFile").path()?,
         has_audit: source.property("audit.enable").boolean(false)?,
         audit_file: source.ours("ringkeeper.auditFile").path()?,

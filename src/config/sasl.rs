@@ -74,7 +74,7 @@ impl JaasFile {
     }
 
     /// Whatever a flag or key is called, it may be a password if this file takes it in.
-    pub fn hide_what_it_uses(&self, keys: &mut Properties, properties: &mut Properties) {
+    pub fn hide_used_properties(&self, keys: &mut Properties, properties: &mut Properties) {
         for name in &self.used {
             properties.remove(name);
             name.strip_prefix("zookeeper.").and_then(|key| keys.remove(key));

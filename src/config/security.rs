@@ -10,13 +10,9 @@ use super::source::ConfigSource;
 const PROVIDER_PACKAGE: &str = "org.apache.zookeeper.server.auth.";
 const MIN_SECRET_BYTES: usize = 16;
 
-pub(super) fn refuse_what_is_missing(source: &mut ConfigSource) -> Result<(), ConfigError> {
-    let missing = |key: &str, feature| {
-        let key = key.to_owned();
-        Err(ConfigError::Unsupported { key, feature })
-    };
+pub(super) fn refuse_unsupported(source: &mut ConfigSource) -> Result<(), ConfigError> {
     if source.key("oraclePath").text().is_some() {
-        return missing("oraclePath", "a quorum oracle");
+        return Err(ConfigError::Unsupported { key: "oraclePath".into(), feature: "a quorum oracle" });
     }
     Ok(())
 }

@@ -225,8 +225,9 @@ pub(super) fn open(zoo_cfg: Option<&Path>, flags: &[String]) -> Result<ConfigSou
     let file = match zoo_cfg {
         Some(path) => file::read_properties(path)?,
         None => {
-            let keys: Properties;
-            (flags, keys) = flags.into_iter().partition(|(name, _)| is_flag_name(name));
+            let (true_flags, keys): (Properties, Properties) =
+                flags.into_iter().partition(|(name, _)| is_flag_name(name));
+            flags = true_flags;
             WITHOUT_A_FILE.map(pair).into_iter().chain(keys).collect()
         }
     };

@@ -17,7 +17,7 @@ const QUORUM: &str = "ssl.quorum.";
 #[derive(Default)]
 pub struct TlsConfig {
     /// `secureClientPort`
-    pub secure: Option<(Address, TlsListenerConfig)>,
+    pub secure: Option<SecurePort>,
     /// Present if `clientPort` takes TLS as well.
     pub unified: Option<TlsListenerConfig>,
     /// For the ports on which other servers call.
@@ -25,6 +25,16 @@ pub struct TlsConfig {
     /// Present if we call other servers with TLS.
     pub to_peers: Option<Arc<TlsContext>>,
     pub admin: Option<TlsListenerConfig>,
+}
+
+pub struct SecurePort {
+    pub address: Address,
+    pub tls: TlsListenerConfig,
+}
+
+struct AdminHttps {
+    allows_plain: bool,
+    client_auth: ClientAuth,
 }
 
 impl TlsConfig {
@@ -36,14 +46,15 @@ impl TlsConfig {
         let is_unified = source.property("client.portUnification").boolean(false)?;
         if secure_address.is_some() || is_unified {
             if source.property("ssl.authProvider").text().is_some_and(|scheme| scheme != "x509") {
-                let (key, feature) = ("ssl.authProvider".into(), "a Java plug-in");
+                let key = "ssl.authProvider".into();
+                let feature = "a Java plug-in";
                 return Err(ConfigError::Unsupported { key, feature });
             }
             let reloads = source.property("client.certReload").boolean(false)?;
             let context =
                 context(CLIENTS, Settings { reloads, ..settings(source, CLIENTS, &crl_file)? }, false)?;
             let listener = |allows_plain| TlsListenerConfig { context: context.clone(), allows_plain };
-            tls.secure = secure_address.map(|address| (address, listener(false)));
+            tls.secure = secure_address.map(|address| SecurePort { address, tls: listener(false) });
             tls.unified = is_unified.then(|| listener(true));
         }
 
@@ -55,7 +66,7 @@ impl TlsConfig {
         }
         let reloads = source.key("sslQuorumReloadCertFiles").boolean(false)?;
         let settings = Settings { reloads, ..settings(source, QUORUM, &crl_file)? };
-        if let Some((allows_plain, client_auth)) = admin {
+        if let Some(AdminHttps { allows_plain, client_auth }) = admin {
             let settings = Settings { client_auth, checks_client_name: false, ..settings.clone() };
             tls.admin = Some(TlsListenerConfig { context: context(QUORUM, settings, false)?, allows_plain });
         }
@@ -72,22 +83,22 @@ impl TlsConfig {
     }
 }
 
-/// Whether the admin server also takes plain HTTP, and what it asks of a client, if it has HTTPS.
-fn admin_https(
-    source: &mut ConfigSource,
-    has_admin: bool,
-) -> Result<Option<(bool, ClientAuth)>, ConfigError> {
+/// `None` unless the admin server has HTTPS.
+fn admin_https(source: &mut ConfigSource, has_admin: bool) -> Result<Option<AdminHttps>, ConfigError> {
     let keys = ["admin.forceHttps", "admin.portUnification", "admin.needClientAuth"];
     let [is_forced, is_unified, needs_certificate] =
         keys.map(|key| source.property(key).strict_boolean(false));
-    let (is_forced, is_unified, needs_certificate) = (is_forced?, is_unified?, needs_certificate?);
+    let is_forced = is_forced?;
+    let is_unified = is_unified?;
+    let needs_certificate = needs_certificate?;
     if has_admin && needs_certificate && !is_forced && !is_unified {
         return Err(ConfigError::Invalid(
             "admin.needClientAuth does nothing without admin.forceHttps".into(),
         ));
     }
     let client_auth = if needs_certificate { ClientAuth::Need } else { ClientAuth::None };
-    Ok((has_admin && (is_forced || is_unified)).then_some((!is_forced, client_auth)))
+    Ok((has_admin && (is_forced || is_unified))
+        .then_some(AdminHttps { allows_plain: !is_forced, client_auth }))
 }
 
 pub(super) fn secure_address(source: &mut ConfigSource) -> Result<Option<Address>, ConfigError> {
@@ -155,7 +166,9 @@ fn settings(
 
 fn suites(source: &mut ConfigSource, prefix: &str) -> Suites {
     let mut list = |name: &str| source.property(&format!("{prefix}{name}")).list();
-    let (one, enabled, ciphers) = (list("protocol"), list("enabledProtocols"), list("ciphersuites"));
+    let one = list("protocol");
+    let enabled = list("enabledProtocols");
+    let ciphers = list("ciphersuites");
     let suites = Suites { protocols: if enabled.is_empty() { one } else { enabled }, ciphers };
     if let names @ [_, ..] = &suites.unsupported()[..] {
         source

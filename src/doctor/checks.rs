@@ -6,7 +6,7 @@ use super::diagnosis::{Diagnosis, Finding, Severity};
 use super::{data, disks, machine, running, settings};
 use crate::config::{Config, ConfigError};
 use crate::host::kernel_files::KernelFiles;
-use crate::host::preflight::preflight;
+use crate::host::preflight::{Preflight, preflight};
 
 /// With fewer descriptors than this, a modest fleet of clients is turned away.
 const AMPLE_CLIENTS: usize = 10_000;
@@ -22,19 +22,19 @@ pub fn examine(config: Result<&Config, &ConfigError>, root: &Path, with_data: bo
         }
     };
     let hot_cores = match preflight(config) {
-        Ok((hot_cores, room)) => {
+        Ok(Preflight { layout, max_clients }) => {
             diagnosis.add(Severity::Ok, "io_uring", "it works, and the limit on locked memory suffices");
             let remedy = "raise `ulimit -n` or systemd's LimitNOFILE=";
             diagnosis.advise_unless(
                 "open files",
-                room >= AMPLE_CLIENTS,
-                format!("the limit leaves room for {room} clients"),
+                max_clients >= AMPLE_CLIENTS,
+                format!("the limit leaves room for {max_clients} clients"),
                 remedy,
             );
-            hot_cores
+            layout.hot_cores()
         }
-        Err(reason) => {
-            diagnosis.add(Severity::Problem, "start-up", reason);
+        Err(error) => {
+            diagnosis.add(Severity::Problem, "start-up", error.to_string());
             Vec::new()
         }
     };
@@ -49,7 +49,8 @@ pub fn examine(config: Result<&Config, &ConfigError>, root: &Path, with_data: bo
 
 /// The checks that only read a few small files, which a running server can afford.
 fn quick_checks(config: &Config, root: &Path, hot_cores: &[usize]) -> Vec<Finding> {
-    let (mut diagnosis, kernel) = (Diagnosis::default(), KernelFiles(root));
+    let mut diagnosis = Diagnosis::default();
+    let kernel = KernelFiles(root);
     settings::check(config, &mut diagnosis);
     machine::check(&kernel, hot_cores, &mut diagnosis);
     disks::check(&config.storage, &kernel, &mut diagnosis);

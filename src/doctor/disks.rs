@@ -21,6 +21,13 @@ const SLOW_MEDIAN: Duration = Duration::from_millis(2);
 const SLOW_WORST: Duration = Duration::from_millis(100);
 const AMPLE_FREE_BYTES: u64 = 1 << 30;
 
+struct FlushTimes {
+    /// Whether the file system allowed O_DIRECT.
+    is_direct: bool,
+    /// Sorted, and never empty.
+    times: Vec<Duration>,
+}
+
 /// Where the files go or, if that is yet to be made, its nearest ancestor.
 fn existing_dir(dir: &Path) -> PathBuf {
     dir.join("version-2").ancestors().find(|dir| dir.exists()).unwrap_or(Path::new(".")).to_owned()
@@ -43,7 +50,8 @@ fn file_system(kernel: &KernelFiles<'_>, device: &str) -> Option<String> {
 }
 
 pub(super) fn check(settings: &Settings, kernel: &KernelFiles<'_>, diagnosis: &mut Diagnosis) {
-    let (snapshots, logs) = (existing_dir(&settings.data_dir), existing_dir(&settings.log_dir));
+    let snapshots = existing_dir(&settings.data_dir);
+    let logs = existing_dir(&settings.log_dir);
     if let Some((of_snapshots, of_logs)) = device(&snapshots).zip(device(&logs)) {
         let disk = whole_disk(kernel, &of_logs);
         let is_apart = whole_disk(kernel, &of_snapshots) != disk;
@@ -87,14 +95,14 @@ pub(super) fn check(settings: &Settings, kernel: &KernelFiles<'_>, diagnosis: &m
 
 pub(super) fn check_writes(settings: &Settings, diagnosis: &mut Diagnosis) {
     for (key, dir) in [("dataDir", &settings.data_dir), ("dataLogDir", &settings.log_dir)] {
-        let existing_dir = existing_dir(dir);
-        if let Err(error) = rustix::fs::access(existing_dir.join("."), Access::WRITE_OK | Access::EXEC_OK)
-            .and(rustix::fs::statvfs(existing_dir.join(".")))
+        let existing = existing_dir(dir);
+        if let Err(error) = rustix::fs::access(existing.join("."), Access::WRITE_OK | Access::EXEC_OK)
+            .and(rustix::fs::statvfs(existing.join(".")))
         {
             diagnosis.add(
                 Severity::Problem,
                 "directories",
-                format!("this user cannot write to {existing_dir:?}, for {key}: {error}"),
+                format!("this user cannot write to {existing:?}, for {key}: {error}"),
             );
         } else if !settings.datadir_autocreate && !dir.join("version-2").exists() {
             diagnosis.add(
@@ -111,7 +119,7 @@ pub(super) fn check_writes(settings: &Settings, diagnosis: &mut Diagnosis) {
             "flush",
             format!("it cannot be timed without leaving a file: {error}"),
         ),
-        Ok((is_direct, times)) => {
+        Ok(FlushTimes { is_direct, times }) => {
             let fact = format!("the log's file system {} it", if is_direct { "has" } else { "lacks" });
             diagnosis.advise_unless(
                 "O_DIRECT",
@@ -119,7 +127,8 @@ pub(super) fn check_writes(settings: &Settings, diagnosis: &mut Diagnosis) {
                 fact,
                 "flushes go through the page cache; prefer ext4 or XFS",
             );
-            let (median, worst) = (times[times.len() / 2], times[times.len() - 1]);
+            let median = times[times.len() / 2];
+            let worst = times[times.len() - 1];
             let fact = format!("{} took {median:.2?} at the median and {worst:.2?} at worst", times.len());
             let remedy =
                 "every write waits for one; put dataLogDir on an idle SSD with power-loss protection";
@@ -128,20 +137,21 @@ pub(super) fn check_writes(settings: &Settings, diagnosis: &mut Diagnosis) {
     }
 }
 
-/// Writes as the log does, over blocks that exist, to a file that never has a name. The times are sorted.
-fn time_flushes(dir: &Path) -> io::Result<(bool, Vec<Duration>)> {
+/// Writes as the log does, over blocks that exist, to a file that never has a name.
+fn time_flushes(dir: &Path) -> io::Result<FlushTimes> {
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::DSYNC | OFlags::CLOEXEC;
     let file = std::fs::File::from(rustix::fs::open(dir, flags, Mode::WUSR)?);
     let is_direct = rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).is_ok();
     let mut aligned = MmapMut::map_anon(BLOCK * FLUSHES)?;
     file.write_all_at(&aligned, 0)?;
     fastrand::fill(&mut aligned[..BLOCK]);
-    let (mut times, start) = (Vec::new(), Instant::now());
+    let mut times = Vec::new();
+    let start = Instant::now();
     while times.is_empty() || times.len() < FLUSHES && start.elapsed() < MAX_FLUSH_TIME {
         let before = Instant::now();
         file.write_all_at(&aligned[..BLOCK], (times.len() * BLOCK) as u64)?;
         times.push(before.elapsed());
     }
     times.sort();
-    Ok((is_direct, times))
+    Ok(FlushTimes { is_direct, times })
 }

@@ -1,11 +1,11 @@
 //! The machine: its clocks, memory, cores and limits.
 
 pub mod allocator;
-pub mod clock;
-pub mod cpu_layout;
-pub mod huge_pages;
-pub mod interrupts;
-pub mod kernel_files;
-pub mod preflight;
-pub mod requirements;
-pub mod time_slice;
+pub(crate) mod clock;
+pub(crate) mod cpu_layout;
+pub(crate) mod huge_pages;
+pub(crate) mod interrupts;
+pub(crate) mod kernel_files;
+pub(crate) mod preflight;
+pub(crate) mod requirements;
+pub(crate) mod time_slice;

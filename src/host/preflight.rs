@@ -1,16 +1,34 @@
 //! The checks of the machine that come before serving, for the server and for `ringkeeper doctor`.
 
+use std::io;
+
 use super::cpu_layout::{AvailableCores, CpuLayout};
 use super::requirements;
-use crate::config::Config;
+use crate::config::{Config, ConfigError};
 
-/// Makes the checks of the machine that serving begins with. Gives the cores of the pinned threads,
-/// the sequencer's first, and how many clients there are descriptors for.
-pub fn preflight(config: &Config) -> Result<(Vec<usize>, usize), String> {
-    let available = AvailableCores::probe(config).map_err(|error| error.to_string())?;
-    let layout =
-        CpuLayout::plan(&config.cores, &available, config.id()).map_err(|error| error.to_string())?;
+/// What this machine can give a server.
+pub struct Preflight {
+    pub layout: CpuLayout,
+    /// How many clients there are file descriptors for.
+    pub max_clients: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PreflightError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The kernel or a resource limit falls short. The text includes the remedy.
+    #[error("{0}")]
+    Requirement(String),
+}
+
+/// Also raises this process's soft limits to the hard ones.
+pub fn preflight(config: &Config) -> Result<Preflight, PreflightError> {
+    let layout = CpuLayout::plan(&config.cores, &AvailableCores::probe(config)?, config.id())?;
     let members = config.ensemble.as_ref().map_or(0, |ensemble| ensemble.membership.members().len());
-    let room = requirements::prepare(layout.shards.len(), members)?;
-    Ok((layout.hot_cores(), room))
+    let max_clients =
+        requirements::prepare(layout.shards.len(), members).map_err(PreflightError::Requirement)?;
+    Ok(Preflight { layout, max_clients })
 }

@@ -1,4 +1,4 @@
 //! How clients and peers prove who they are.
 
 pub mod sasl;
-pub mod tls;
+pub(crate) mod tls;

@@ -36,7 +36,9 @@ impl ClientPort {
             Ok(resolved) => resolved,
             Err(error) => return tracing::error!("cannot move the client port to {wanted}: {error}"),
         };
-        let (address, backlog, wanted) = (self.address.clone(), self.backlog, wanted.clone());
+        let address = self.address.clone();
+        let backlog = self.backlog;
+        let wanted = wanted.clone();
         let rebind = move |old: TcpListener| {
             let was = old.local_addr()?;
             // The two may be one port on different interfaces.

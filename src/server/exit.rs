@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io;
 
 use crate::config::ConfigError;
+use crate::host::preflight::PreflightError;
 use crate::host::requirements;
 
 /// ZooKeeper's exit codes, on which supervisors' rules may depend.
@@ -17,22 +18,39 @@ pub(super) enum ServerExit {
     PeerPortTaken = 14,
 }
 
-pub(super) struct ServerFailure(pub ServerExit, pub String);
+pub(super) struct ServerFailure {
+    pub exit: ServerExit,
+    pub reason: String,
+}
 
 impl ServerFailure {
+    pub fn new(exit: ServerExit, reason: String) -> Self {
+        Self { exit, reason }
+    }
+
     pub fn unexpected(reason: impl Display) -> Self {
-        Self(ServerExit::Unexpected, format!("{reason:#}"))
+        Self::new(ServerExit::Unexpected, format!("{reason:#}"))
     }
 }
 
 impl From<ConfigError> for ServerFailure {
     fn from(error: ConfigError) -> Self {
-        Self(ServerExit::BadConfiguration, error.to_string())
+        Self::new(ServerExit::BadConfiguration, error.to_string())
     }
 }
 
 impl From<io::Error> for ServerFailure {
     fn from(error: io::Error) -> Self {
         Self::unexpected(format!("cannot start: {}", requirements::explain(&error)))
+    }
+}
+
+impl From<PreflightError> for ServerFailure {
+    fn from(error: PreflightError) -> Self {
+        match error {
+            PreflightError::Config(error) => error.into(),
+            PreflightError::Io(error) => error.into(),
+            PreflightError::Requirement(reason) => Self::unexpected(reason),
+        }
     }
 }

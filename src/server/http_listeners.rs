@@ -18,8 +18,14 @@ use crate::admin::{
 use crate::config::Config;
 
 pub struct HttpListeners {
-    ports: Vec<(PortKind, PortSecurity, TcpListener)>,
+    ports: Vec<BoundPort>,
     control: Option<UnixListener>,
+}
+
+struct BoundPort {
+    kind: PortKind,
+    security: PortSecurity,
+    listener: TcpListener,
 }
 
 impl HttpListeners {
@@ -37,14 +43,14 @@ impl HttpListeners {
             };
             match bound.map_err(explain) {
                 Ok(listener) => {
-                    let (tls, sasl) = (config.tls.admin.clone(), config.sasl.clients.clone());
-                    ports.push((
-                        PortKind::Admin,
-                        PortSecurity { tls, sasl, ..security(config, address, &listener)? },
-                        listener,
-                    ));
+                    let tls = config.tls.admin.clone();
+                    let sasl = config.sasl.clients.clone();
+                    let security = PortSecurity { tls, sasl, ..port_security(config, address, &listener)? };
+                    ports.push(BoundPort { kind: PortKind::Admin, security, listener });
                 }
-                Err(reason) if is_needed => return Err(ServerFailure(ServerExit::AdminPortTaken, reason)),
+                Err(reason) if is_needed => {
+                    return Err(ServerFailure::new(ServerExit::AdminPortTaken, reason));
+                }
                 Err(reason) => tracing::warn!("{reason}. Going on without it"),
             }
         }
@@ -54,7 +60,8 @@ impl HttpListeners {
                     "cannot listen on {address}: {error}; see metricsProvider.httpPort"
                 ))
             })?;
-            ports.push((PortKind::Prometheus, security(config, address, &listener)?, listener));
+            let security = port_security(config, address, &listener)?;
+            ports.push(BoundPort { kind: PortKind::Prometheus, security, listener });
         }
         let (control, file) = bind_control_socket(config).unzip();
         Ok((Self { ports, control }, file))
@@ -63,7 +70,7 @@ impl HttpListeners {
     /// Returns lines for the banner.
     pub fn serve(self, monitor: &Arc<Monitor>) -> std::io::Result<String> {
         let mut lines = String::new();
-        for (kind, security, listener) in self.ports {
+        for BoundPort { kind, security, listener } in self.ports {
             let address = listener.local_addr()?;
             let scheme = if security.tls.is_some() { "https" } else { "http" };
             match kind {
@@ -80,7 +87,11 @@ impl HttpListeners {
     }
 }
 
-fn security(config: &Config, address: &Address, listener: &TcpListener) -> std::io::Result<PortSecurity> {
+fn port_security(
+    config: &Config,
+    address: &Address,
+    listener: &TcpListener,
+) -> std::io::Result<PortSecurity> {
     let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let mut host_names = vec![machine, address.host.clone()];
     let own = config.ensemble.iter().filter_map(|ensemble| ensemble.membership.member(ensemble.id));

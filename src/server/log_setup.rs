@@ -20,13 +20,19 @@ use crate::logging::file::LogFile;
 /// Lines that may wait to be written. Further ones are dropped.
 const QUEUE_LINES: usize = 1024;
 
-static WRITER: Mutex<Option<(WorkerGuard, LogFile)>> = Mutex::new(None);
+static WRITER: Mutex<Option<RunningLog>> = Mutex::new(None);
+
+struct RunningLog {
+    /// Dropping the guard writes out the queued lines.
+    guard: WorkerGuard,
+    file: LogFile,
+}
 
 /// Returns the audit log, if there is to be one.
 pub fn start(level: Level, config: &Config) -> Result<Option<AuditLog>, ServerFailure> {
     let logs = &config.monitoring.logs;
     let open = |key, path| {
-        let refusal = |error| ServerFailure(ServerExit::BadConfiguration, format!("{key}: {error}"));
+        let refusal = |error| ServerFailure::new(ServerExit::BadConfiguration, format!("{key}: {error}"));
         LogFile::open(path, logs.is_json).map_err(refusal)
     };
     let log = open("ringkeeper.logFile", logs.file.as_deref())?;
@@ -34,11 +40,11 @@ pub fn start(level: Level, config: &Config) -> Result<Option<AuditLog>, ServerFa
         Some(path) if logs.has_audit => open("ringkeeper.auditFile", Some(path))?,
         _ => log.clone(),
     };
-    let (queue, writer) = NonBlockingBuilder::default()
+    let (queue, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(QUEUE_LINES)
         .thread_name("log")
         .finish(log.clone());
-    *WRITER.lock().expect("a panic ends the process") = Some((writer, log.clone()));
+    *WRITER.lock().expect("a panic ends the process") = Some(RunningLog { guard, file: log.clone() });
     let format = tracing_subscriber::fmt()
         .with_writer(queue)
         .with_max_level(level)
@@ -69,7 +75,10 @@ fn reopen_on_hangup(files: [LogFile; 2]) -> io::Result<()> {
 pub fn exit(code: u8, reason: Option<&str>) -> ! {
     // Held to the end: a second thread that fails must not cut the first one's message short.
     let mut writer = WRITER.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-    let log = writer.take().map(|(_flushed_when_dropped, log)| log);
+    let log = writer.take().map(|RunningLog { guard, file }| {
+        drop(guard);
+        file
+    });
     if let Some(reason) = reason {
         // There is nowhere else to report a failure to.
         if !log.as_ref().is_some_and(|log| log.is_stderr() && log.is_json()) {

@@ -24,8 +24,9 @@ use self::exit::{ServerExit, ServerFailure};
 use self::http_listeners::HttpListeners;
 use crate::config::Config;
 use crate::disk::RealDisk;
-use crate::host::cpu_layout::{AvailableCores, CpuLayout};
-use crate::host::{huge_pages, requirements};
+use crate::host::cpu_layout::CpuLayout;
+use crate::host::huge_pages;
+use crate::host::preflight::{Preflight, preflight};
 use crate::logging::audit::AuditLog;
 use crate::runtime::{bus, client_io, sequencer};
 use crate::{admin, doctor, shard};
@@ -40,7 +41,7 @@ pub fn run(
     log_setup::exit_on_panic();
     match serve(zoo_cfg, flags, log_level, defers_huge_pages) {
         Ok(()) => log_setup::exit(ServerExit::Clean as u8, None),
-        Err(ServerFailure(code, reason)) => log_setup::exit(code as u8, Some(&reason)),
+        Err(ServerFailure { exit, reason }) => log_setup::exit(exit as u8, Some(&reason)),
     }
 }
 
@@ -51,10 +52,8 @@ fn serve(
     defers_huge_pages: bool,
 ) -> Result<(), ServerFailure> {
     let mut config = Config::load(zoo_cfg, flags)?;
-    let layout = CpuLayout::plan(&config.cores, &AvailableCores::probe(&config)?, config.id())?;
-    let members = config.ensemble.as_ref().map_or(0, |ensemble| ensemble.membership.members().len());
-    let room = requirements::prepare(layout.shards.len(), members).map_err(ServerFailure::unexpected)?;
-    limit_connections(&mut config, room);
+    let Preflight { layout, max_clients } = preflight(&config)?;
+    limit_connections(&mut config, max_clients);
     layout.move_to_spare_cores()?;
     let audit = log_setup::start(log_level, &config)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -65,7 +64,8 @@ fn serve(
 
     let listeners = listen(&config)?;
     let mut banner = banner(&config, &listeners, &layout)?;
-    let (store, recovered) = storage::open(Arc::new(RealDisk), config.storage.clone()).map_err(unusable)?;
+    let (store, recovered) =
+        storage::open(Arc::new(RealDisk), config.storage.clone()).map_err(storage_failure)?;
     let (http_ports, socket_file) = HttpListeners::bind(&config, zoo_cfg.is_some())?;
     let (sequencer_end, shard_ends) = bus::connect(layout.shards.len())?;
     let shards = start_shards(&config, listeners, shard_ends, &layout, audit.clone())?;
@@ -76,14 +76,17 @@ fn serve(
         recovered,
         sequencer_end,
     )?;
-    let (watched, handle) = (settings::admin(&config, &client_port), running.get_or_init(|| handle).clone());
+    let is_standalone = config.ensemble.is_none();
+    let admin_settings = settings::admin(&config, &client_port);
+    let handle = running.get_or_init(|| handle);
     let advice = Box::new(move || serde_json::json!(doctor::advice(&config, &layout.hot_cores())));
-    let monitor = admin::Monitor::new(watched, shards.inspector.clone(), handle, audit.clone(), advice);
+    let monitor =
+        admin::Monitor::new(admin_settings, shards.inspector.clone(), handle.clone(), audit.clone(), advice);
     let monitor = Arc::new(monitor);
     banner += &http_ports.serve(&monitor)?;
     admin::watch_alarms(monitor.clone())?;
     admin::serve_four_letter_words(monitor, shards.words)?;
-    systemd::await_start(running.get().expect("it was just filled"), &shards.inspector, members == 0);
+    systemd::await_start(handle, &shards.inspector, is_standalone);
     systemd::report_ready();
     // A server whose standard output is closed still serves.
     let _ = io::stdout().write_all(banner.as_bytes());
@@ -99,31 +102,32 @@ fn serve(
     Ok(())
 }
 
-fn limit_connections(config: &mut Config, room: usize) {
+fn limit_connections(config: &mut Config, max_clients: usize) {
     let limit = &mut config.clients.max_connections;
-    if *limit > room {
-        let warning = format!("maxCnxns={limit} is more than the limit on open files allows; using {room}");
+    if *limit > max_clients {
+        let warning =
+            format!("maxCnxns={limit} is more than the limit on open files allows; using {max_clients}");
         config.warnings.push(warning);
     }
-    if *limit == 0 || *limit > room {
-        *limit = room;
+    if *limit == 0 || *limit > max_clients {
+        *limit = max_clients;
     }
 }
 
 fn sequencer_failure(error: anyhow::Error) -> ServerFailure {
     match error.downcast_ref::<io::Error>().map(io::Error::kind) {
-        Some(io::ErrorKind::AddrInUse) => ServerFailure(ServerExit::PeerPortTaken, format!("{error:#}")),
+        Some(io::ErrorKind::AddrInUse) => ServerFailure::new(ServerExit::PeerPortTaken, format!("{error:#}")),
         _ => ServerFailure::unexpected(error),
     }
 }
 
-fn unusable(error: StorageError) -> ServerFailure {
+fn storage_failure(error: StorageError) -> ServerFailure {
     match error {
         StorageError::Io { .. }
         | StorageError::InUse(_)
         | StorageError::MissingDirectory(_)
         | StorageError::LogDirChanged { .. }
-        | StorageError::Misplaced(_) => ServerFailure(ServerExit::UnusableDirectory, error.to_string()),
+        | StorageError::Misplaced(_) => ServerFailure::new(ServerExit::UnusableDirectory, error.to_string()),
         _ => ServerFailure::unexpected(error),
     }
 }
@@ -151,7 +155,7 @@ fn watch_signals() -> io::Result<Arc<OnceLock<sequencer::Handle>>> {
 }
 
 fn listen(config: &Config) -> Result<Vec<client_io::Listener>, ServerFailure> {
-    let bind = |(address, tls)| {
+    let bind = |address, tls| {
         listen::bind(address, config.listen_backlog)
             .map(|socket| client_io::Listener { socket, tls })
             .map_err(|error| {
@@ -165,9 +169,9 @@ fn listen(config: &Config) -> Result<Vec<client_io::Listener>, ServerFailure> {
                 ServerFailure::unexpected(format!("cannot listen on {address}: {error}{advice}"))
             })
     };
-    let plain = config.client_address.iter().map(|address| (address, config.tls.unified.clone()));
-    let secure = config.tls.secure.iter().map(|(address, tls)| (address, Some(tls.clone())));
-    plain.chain(secure).map(bind).collect()
+    let plain = config.client_address.iter().map(|address| bind(address, config.tls.unified.clone()));
+    let secure = config.tls.secure.iter().map(|port| bind(&port.address, Some(port.tls.clone())));
+    plain.chain(secure).collect()
 }
 
 fn start_shards(

@@ -52,7 +52,9 @@ fn network(config: &Config, ensemble: &EnsembleConfig) -> Network {
 }
 
 fn members_writer(config: &Config, ensemble: &EnsembleConfig, client_port: &ClientPort) -> MembersWriter {
-    let (id, files, mut client_port) = (ensemble.id, ensemble.files.clone(), client_port.clone());
+    let id = ensemble.id;
+    let files = ensemble.files.clone();
+    let mut client_port = client_port.clone();
     let sasl = config.sasl.peers.clone();
     Box::new(move |save| match save {
         SaveMembers::Proposed(membership) => files.write_next(membership),
@@ -120,11 +122,12 @@ fn zab(config: &Config, ensemble: &EnsembleConfig) -> zab::Settings {
 }
 
 pub fn admin(config: &Config, client_port: &ClientPort) -> admin::Settings {
-    let (clients, replication) = (&config.clients, &config.replication);
+    let clients = &config.clients;
+    let replication = &config.replication;
     admin::Settings {
         whitelist: config.whitelist.clone(),
         client_address: client_port.address.clone(),
-        secure_port: config.tls.secure.as_ref().map_or(-1, |(address, _)| address.port.into()),
+        secure_port: config.tls.secure.as_ref().map_or(-1, |secure| secure.address.port.into()),
         listen_backlog: config.listen_backlog.unwrap_or(-1),
         data_dir: config.storage.data_dir.clone(),
         log_dir: config.storage.log_dir.clone(),
@@ -135,7 +138,10 @@ pub fn admin(config: &Config, client_port: &ClientPort) -> admin::Settings {
         sessionless_timeout: clients.sessionless_timeout,
         local_sessions: replication.local_sessions,
         id: config.id(),
-        limits: config.ensemble.as_ref().map(|_| [replication.init_limit, replication.sync_limit]),
+        ensemble: config.ensemble.as_ref().map(|_| admin::EnsembleLimits {
+            init_limit: replication.init_limit,
+            sync_limit: replication.sync_limit,
+        }),
         http: config.monitoring.http.clone(),
         has_prometheus_provider: config.monitoring.prometheus_address.is_some(),
         policy: config.policy.clone(),

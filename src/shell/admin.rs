@@ -90,7 +90,8 @@ fn client_addresses(membership: &Membership) -> String {
 pub(super) fn reconfig(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
     let list =
         |option| line.has(option).then(|| line.values(option).collect::<Vec<_>>().join(",").to_lowercase());
-    let (joining, leaving) = (list("add"), list("remove"));
+    let joining = list("add");
+    let leaving = list("remove");
     let new_members = match (list("members"), line.value("file"), joining.is_some() || leaving.is_some()) {
         (None, None, true) => None,
         (Some(members), None, false) => Some(members),

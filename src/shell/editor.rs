@@ -55,7 +55,8 @@ impl Completer for Completions {
 
 /// Where the last word begins. It may be quoted and hold blanks.
 fn start_of_word(line: &str) -> usize {
-    let (mut start, mut quote) = (0, None);
+    let mut start = 0;
+    let mut quote = None;
     for (index, c) in line.char_indices() {
         match (quote, c) {
             (None, ' ') => start = index + 1,

@@ -83,7 +83,8 @@ impl ShellSession {
 
     /// Gives the path that was made.
     pub fn create(&mut self, mut create: Create<'_>) -> CallResult<String> {
-        let (path, suffix) = (create.path.to_string(), if create.is_sequential() { "0" } else { "" });
+        let path = create.path.to_string();
+        let suffix = if create.is_sequential() { "0" } else { "" };
         let full = self.resolve(&format!("{path}{suffix}"))?;
         create.path = full[..full.len() - suffix.len()].to_owned().into();
         let made =
@@ -194,8 +195,9 @@ pub(super) fn create(session: &mut ShellSession, line: &CommandLine<'_>) -> Shel
     if let Some(acl) = line.operands.get(2) {
         create.acl = parse_acl(acl)?.into();
     }
-    let (ephemeral, sequential) = (line.has("e"), line.has("s"));
-    (create.opcode, create.flags, create.ttl_ms) = match (line.has("c"), line.number::<i64>("t")?) {
+    let ephemeral = line.has("e");
+    let sequential = line.has("s");
+    match (line.has("c"), line.number::<i64>("t")?) {
         (true, _) if ephemeral || sequential => {
             return Err(
                 "-c cannot be combined with -s or -e. Containers cannot be ephemeral or sequential.".into()
@@ -203,17 +205,23 @@ pub(super) fn create(session: &mut ShellSession, line: &CommandLine<'_>) -> Shel
         }
         (true, Some(_)) => return Err("TTLs cannot be used with Container znodes".into()),
         (_, Some(_)) if ephemeral => return Err("TTLs cannot be used with Ephemeral znodes".into()),
-        (_, Some(ttl @ 1..=TTL_MAX_MS)) => (OpCode::CreateTtl, Create::TTL + i32::from(sequential), ttl),
+        (_, Some(ttl @ 1..=TTL_MAX_MS)) => {
+            create.opcode = OpCode::CreateTtl;
+            create.flags = Create::TTL + i32::from(sequential);
+            create.ttl_ms = ttl;
+        }
         (_, Some(_)) => {
             return Err(format!("ttl must be positive and cannot be larger than: {TTL_MAX_MS}").into());
         }
-        (true, None) => (OpCode::CreateContainer, Create::CONTAINER, -1),
-        (false, None) => (
-            OpCode::Create,
-            i32::from(ephemeral) * Create::EPHEMERAL + i32::from(sequential) * Create::SEQUENTIAL,
-            -1,
-        ),
-    };
+        (true, None) => {
+            create.opcode = OpCode::CreateContainer;
+            create.flags = Create::CONTAINER;
+        }
+        (false, None) => {
+            create.flags =
+                i32::from(ephemeral) * Create::EPHEMERAL + i32::from(sequential) * Create::SEQUENTIAL;
+        }
+    }
     let made = session.create(create);
     if let Err(CallError::Refused(code @ ErrorCode::InvalidAcl, path)) = &made {
         print_error(keeper_error(*code, path));
@@ -233,7 +241,8 @@ pub(super) fn delete(session: &mut ShellSession, line: &CommandLine<'_>) -> Shel
 
 pub(super) fn delete_all(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
     let wanted = line.number::<i32>("b")?.unwrap_or(1000).max(1) as usize;
-    let (mut paths, listing) = (Vec::new(), progress::spinner("listing"));
+    let mut paths = Vec::new();
+    let listing = progress::spinner("listing");
     session.walk(line.path(), false, |session, path| {
         paths.push(session.server_path(path));
         Ok(())
@@ -282,7 +291,8 @@ pub(super) fn get_acl(session: &mut ShellSession, line: &CommandLine<'_>) -> She
 }
 
 pub(super) fn set_acl(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
-    let (acl, version) = (parse_acl(line.operands[1])?, version(line, 2)?);
+    let acl = parse_acl(line.operands[1])?;
+    let version = version(line, 2)?;
     let set = |session: &mut ShellSession, path: &str| {
         let write = Write::SetAcl { path: session.resolve(path)?.into(), acl: acl.clone().into(), version };
         session.call(path, &ZkRequest::Write(write), Stat::decode)

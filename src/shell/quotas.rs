@@ -38,7 +38,8 @@ fn ancestors(top: &str) -> impl Iterator<Item = &str> {
 }
 
 pub(super) fn list(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
-    let (path, quota_node) = (line.path(), quota_node_of(line.path())?);
+    let path = line.path();
+    let quota_node = quota_node_of(line.path())?;
     print_error(format_args!("absolute path is {quota_node}/{LIMITS}"));
     match read(session, &quota_node, LIMITS)?.zip(read(session, &quota_node, USAGE)?) {
         Some((limits, usage)) => {
@@ -50,7 +51,9 @@ pub(super) fn list(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellR
 }
 
 pub(super) fn set(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {
-    let (path, quota_node, wanted) = (line.path(), quota_node_of(line.path())?, wanted_limits(line)?);
+    let path = line.path();
+    let quota_node = quota_node_of(line.path())?;
+    let wanted = wanted_limits(line)?;
     if path.starts_with(QUOTA) {
         return Err(format!("cannot set a quota under the path: {QUOTA}").into());
     }
@@ -63,7 +66,8 @@ pub(super) fn set(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellRe
         none
     });
     wanted.iter().for_each(|&(figure, value)| limits.set(figure, value));
-    let (limits_path, data) = (child_of(&quota_node, LIMITS), limits.to_string());
+    let limits_path = child_of(&quota_node, LIMITS);
+    let data = limits.to_string();
     if existing.is_some() {
         session.set(&limits_path, data.as_bytes(), ANY_VERSION)?;
     } else {

@@ -60,12 +60,11 @@ pub(super) struct ShellSession {
 
 impl ShellSession {
     pub fn new(target: ConnectTarget) -> Self {
-        let (credentials, watches) = Default::default();
         Self {
             target,
             state: ShellSessionState::Closed,
-            credentials,
-            watches,
+            credentials: Vec::new(),
+            watches: WatchRegistry::default(),
             prints_watches: true,
             print_event: Box::new(print),
         }
@@ -84,7 +83,8 @@ impl ShellSession {
     pub fn open(&mut self) -> ShellResult {
         let mut session = ClientSession::request(self.target.timeout);
         session.accepts_read_only = self.target.read_only;
-        (self.credentials, self.watches) = Default::default();
+        self.credentials.clear();
+        self.watches = WatchRegistry::default();
         let servers = self.target.client.servers.clone();
         let deadline = Instant::now() + ELECTION_TIMEOUT.min(self.target.timeout);
         loop {

@@ -8,7 +8,8 @@ use super::failure::ShellResult;
 
 /// A quote counts only at the start of a word, and nothing is an escape.
 pub(super) fn split(line: &str) -> ShellResult<Vec<String>> {
-    let (mut words, mut rest) = (Vec::new(), line.trim_ascii_start());
+    let mut words = Vec::new();
+    let mut rest = line.trim_ascii_start();
     while let Some(first) = rest.chars().next() {
         let (word, after) = match first {
             '"' | '\'' => rest[1..].split_once(first).ok_or(format!("The quote {first} is never closed"))?,
@@ -74,7 +75,8 @@ impl<'a> CommandLine<'a> {
             let named = |option: &&str| rest.starts_with(option.trim_end_matches('='));
             let option = self.command.options.split_whitespace().find(named);
             let option = option.ok_or(format!("Unrecognized option: -{word}"))?;
-            let (name, mut value) = (option.trim_end_matches('='), "");
+            let name = option.trim_end_matches('=');
+            let mut value = "";
             rest = &rest[name.len()..];
             if option.ends_with('=') {
                 value = match std::mem::take(&mut rest) {

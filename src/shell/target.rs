@@ -21,7 +21,9 @@ impl ConnectTarget {
     /// Takes `host:port,host:port/chroot`.
     pub fn set_connect_string(&mut self, connect_string: &str) -> Result<(), String> {
         let (hosts, root) = connect_string.split_at(connect_string.find('/').unwrap_or(connect_string.len()));
-        (self.client.servers, self.chroot) = (hosts.parse()?, chroot(root)?);
+        let servers = hosts.parse()?;
+        self.chroot = chroot(root)?;
+        self.client.servers = servers;
         Ok(())
     }
 }

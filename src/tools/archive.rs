@@ -66,7 +66,8 @@ impl Archive {
         let logs_in = log_dir.map_or(dir.clone(), files_dir);
         let settings = Settings { tree: TREE_OPTIONS, recent_txns: 0, ..Settings::new(&dir, &logs_in) };
         let files = Files::in_dirs(Arc::new(RealDisk), settings, dir, logs_in);
-        let (mut snapshots, mut logs) = (files.snapshots()?, files.logs()?);
+        let mut snapshots = files.snapshots()?;
+        let mut logs = files.logs()?;
         if is_file {
             let is_meant = |file: &HistoryFile| file.path.file_name() == source.file_name();
             snapshots.retain(is_meant);
@@ -180,7 +181,8 @@ impl Archive {
 
     /// The txn before the first that is later than `time`. Leaders' clocks differ, so times may go back.
     fn last_zxid_by(&self, time: i64) -> Result<Zxid> {
-        let (mut last, bar) = (None::<TxnHeader>, progress::count("searching the logs", self.logs.len()));
+        let mut last = None::<TxnHeader>;
+        let bar = progress::count("searching the logs", self.logs.len());
         for log in bar.wrap_iter(self.logs.iter()) {
             for record in LogReader::new(&log.path, &self.files.read(&log.path)?)? {
                 let header = TxnHeader::decode(&mut Reader::new(record.txn))?;
@@ -211,7 +213,8 @@ impl Archive {
     }
 
     fn last_zxid(&self) -> Result<Zxid> {
-        let (snapshots, logs) = (self.files.snapshots()?, self.files.logs()?);
+        let snapshots = self.files.snapshots()?;
+        let logs = self.files.logs()?;
         let mut last = snapshots.iter().chain(&logs).map(|file| file.zxid).max().unwrap_or_default();
         if let Some(log) = logs.last()
             && let Ok(records) = LogReader::new(&log.path, &self.files.read(&log.path)?)

@@ -45,7 +45,8 @@ pub fn backup(admin: &AdminClient, dir: &Path) -> Result<BackupReport> {
     let snapshot = load_snapshot(&path, &content, zxid, TREE_OPTIONS).context("the download was not kept")?;
     let has_digest = snapshot.digest.is_some();
     let LoadedTree { tree, digest_mismatches, fuzzy_until, .. } = LoadedTree::of_snapshot(snapshot, &path)?;
-    let (digest, znodes) = (tree.digest(), tree.descendant_count("/") + 1);
+    let digest = tree.digest();
+    let znodes = tree.descendant_count("/") + 1;
     drop(tree);
     let unchanged = match draft.persist_noclobber(&path) {
         Ok(_) => false,

@@ -60,7 +60,8 @@ pub fn restore(archive: &Archive, plan: &RestorePlan<'_>) -> Result<RestoreRepor
     let epoch = archive.last_epoch()?.max(seen.epoch()).0.saturating_add(HistoryId::RESTORE_EPOCHS);
     ensure!(epoch < i32::MAX as u32, "there is no room for zxids above epoch {epoch}");
     let new_zxid = Zxid::new(Epoch(epoch), 0);
-    let (dropped_sessions, ephemerals) = (tree.session_count(), tree.ephemeral_count());
+    let dropped_sessions = tree.session_count();
+    let ephemerals = tree.ephemeral_count();
     close_sessions(&mut tree, new_zxid);
     let file = write(&mut tree, &dir).with_context(|| format!("cannot write to {dir:?}"))?;
     Ok(RestoreReport {

@@ -172,7 +172,8 @@ pub fn list(
             if !filter.admits(txn) {
                 return Ok(());
             }
-            let (header, action) = (txn.header, ListedChange::new(&txn.change, with_data));
+            let header = txn.header;
+            let action = ListedChange::new(&txn.change, with_data);
             show(&ListedTxn {
                 zxid: header.zxid,
                 time: text::time(header.time),

@@ -86,7 +86,9 @@ fn check_snapshot(archive: &Archive, file: &HistoryFile) -> CheckResult {
 
 /// `last` is the zxid at which the logs before this one end, if they were sound.
 fn check_log(archive: &Archive, file: &HistoryFile, last: &mut Option<Zxid>) -> CheckResult {
-    let (mut count, mut gap, mut reached) = (0u64, None, last.take());
+    let mut count = 0u64;
+    let mut gap = None;
+    let mut reached = last.take();
     let tail = txns::read(&file.path, &archive.files.read(&file.path)?, |txn| {
         let zxid = txn.header.zxid;
         // A member that was sent a snapshot has no log of what that held.
@@ -101,7 +103,8 @@ fn check_log(archive: &Archive, file: &HistoryFile, last: &mut Option<Zxid>) -> 
         {
             gap.get_or_insert_with(|| format!("txns are missing: {zxid} comes after {before}"));
         }
-        (count, reached) = (count + 1, reached.max(Some(zxid)));
+        count = count + 1;
+        reached = reached.max(Some(zxid));
         Ok(())
     })?;
     *last = reached;
@@ -119,8 +122,9 @@ fn check_log(archive: &Archive, file: &HistoryFile, last: &mut Option<Zxid>) -> 
 
 fn check_history(archive: &Archive, state: &LoadedTree) -> CheckResult {
     ensure!(state.digest_mismatches == 0, "{} digests do not match the tree", state.digest_mismatches);
-    let (znodes, zxid, digest) =
-        (state.tree.descendant_count("/") + 1, state.tree.zxid(), state.tree.digest());
+    let znodes = state.tree.descendant_count("/") + 1;
+    let zxid = state.tree.zxid();
+    let digest = state.tree.digest();
     let logs = if archive.logs.is_empty() {
         "no logs (see --log-dir)".into()
     } else {

@@ -7,15 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use proto::membership::{Member, Membership, PeerAddress};
 use replica::status::Mode;
+use state::tree::ZxidDigest;
 
 use super::context::WordContext;
 use super::listings;
 use crate::admin::java;
 use crate::admin::metrics::collect::{ZnodeNames, request_latency};
 use crate::admin::metrics::mntr::{MntrValue, figures};
-use crate::admin::monitor::{
-    Monitor, Overview, {self},
-};
+use crate::admin::monitor::{self, EnsembleLimits, Monitor, Overview};
 use crate::admin::text::{NOT_SERVING, one_line};
 use crate::runtime::client_io::admin_queries::WordRequest;
 
@@ -179,41 +178,43 @@ fn crst(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
 }
 
 fn hash(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
-    for state::tree::ZxidDigest { zxid, digest } in context.overview.view.digest_log() {
+    for ZxidDigest { zxid, digest } in context.overview.view.digest_log() {
         writeln!(out, "{:x}: {}", zxid.0, digest as i64)?;
     }
     Ok(())
 }
 
 fn dirs(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
-    let [(_, data_size), (_, log_size)] = context.monitor.directories();
-    writeln!(out, "datadir_size: {data_size}\nlogdir_size: {log_size}")
+    let snapshots = context.monitor.snapshot_dir();
+    let logs = context.monitor.log_dir();
+    writeln!(out, "datadir_size: {}\nlogdir_size: {}", snapshots.bytes, logs.bytes)
 }
 
 fn conf(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
     let settings = &context.monitor.settings;
-    let [(data_dir, data_size), (log_dir, log_size)] = context.monitor.directories();
+    let snapshots = context.monitor.snapshot_dir();
+    let logs = context.monitor.log_dir();
     writeln!(out, "clientPort={}", settings.client_port())?;
     writeln!(out, "secureClientPort={}", settings.secure_port)?;
-    writeln!(out, "dataDir={}", one_line(&data_dir.to_string_lossy()))?;
-    writeln!(out, "dataDirSize={data_size}")?;
-    writeln!(out, "dataLogDir={}", one_line(&log_dir.to_string_lossy()))?;
-    writeln!(out, "dataLogSize={log_size}")?;
+    writeln!(out, "dataDir={}", one_line(&snapshots.path.to_string_lossy()))?;
+    writeln!(out, "dataDirSize={}", snapshots.bytes)?;
+    writeln!(out, "dataLogDir={}", one_line(&logs.path.to_string_lossy()))?;
+    writeln!(out, "dataLogSize={}", logs.bytes)?;
     writeln!(out, "tickTime={}", settings.tick_ms)?;
     writeln!(out, "maxClientCnxns={}", settings.max_connections_per_address)?;
     writeln!(out, "minSessionTimeout={}", settings.min_session_timeout_ms)?;
     writeln!(out, "maxSessionTimeout={}", settings.max_session_timeout_ms)?;
     writeln!(out, "clientPortListenBacklog={}", settings.listen_backlog)?;
     writeln!(out, "serverId={}", settings.id)?;
-    match settings.limits {
+    match settings.ensemble {
         Some(limits) => ensemble_conf(context, limits, out),
         None => Ok(()),
     }
 }
 
-fn ensemble_conf(context: &WordContext<'_>, [init, sync]: [u64; 2], out: &mut dyn Write) -> io::Result<()> {
+fn ensemble_conf(context: &WordContext<'_>, limits: EnsembleLimits, out: &mut dyn Write) -> io::Result<()> {
     let status = &context.overview.status;
-    writeln!(out, "initLimit={init}\nsyncLimit={sync}\nelectionAlg=3")?;
+    writeln!(out, "initLimit={}\nsyncLimit={}\nelectionAlg=3", limits.init_limit, limits.sync_limit)?;
     let membership = Membership::parse(&status.membership).map_err(io::Error::other)?;
     if let Some(member) = membership.member(context.monitor.settings.id) {
         writeln!(out, "electionPort={}", ports(member, |peer| peer.election.port))?;

@@ -58,7 +58,10 @@ fn session_details(session: SessionId, connection: &ConnectionInfo, out: &mut dy
         write!(out, ",lcxid={xid:#x}")?;
     }
     let latency = connection.traffic.latency_ms;
-    let (last, min, mean, max) = (latency.last, latency.min, latency.mean() as u64, latency.max);
+    let last = latency.last;
+    let min = latency.min;
+    let mean = latency.mean() as u64;
+    let max = latency.max;
     write!(out, ",lzxid={zxid},lresp={replied},llat={last},minlat={min},avglat={mean},maxlat={max}")
 }
 

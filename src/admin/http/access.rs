@@ -45,14 +45,14 @@ pub(super) fn check(
         AccessLevel::Listing => OPEN_THE_LISTINGS,
         AccessLevel::Privileged => USE_THE_SOCKET,
     };
-    check_credential(monitor, request, address).map_err(|CommandError(status, cause)| {
-        CommandError(status, format!("{cause}. {WHO_QUALIFIES}. {other_way}"))
+    check_credential(monitor, request, address).map_err(|CommandError { status, message: cause }| {
+        CommandError::new(status, format!("{cause}. {WHO_QUALIFIES}. {other_way}"))
     })
 }
 
 fn check_credential(monitor: &Monitor, request: &HttpRequest, address: IpAddr) -> Result<(), CommandError> {
-    let (policy, unknown) =
-        (&monitor.settings.policy, |cause: &str| CommandError(StatusCode::UNAUTHORIZED, cause.into()));
+    let policy = &monitor.settings.policy;
+    let unknown = |cause: &str| CommandError::new(StatusCode::UNAUTHORIZED, cause.into());
     // The Prometheus port has no TLS, and so would be a way round admin.needClientAuth.
     let header = request.header(AUTHORIZATION).filter(|_| request.kind == PortKind::Admin).ok_or_else(|| {
         unknown("Auth info is missing for the command: send a header such as `Authorization: digest user:password`")
@@ -75,7 +75,7 @@ fn check_credential(monitor: &Monitor, request: &HttpRequest, address: IpAddr) -
         return Ok(());
     }
     warn_throttled(format_args!("refused the credential of {} on the admin port", request.peer));
-    Err(CommandError(StatusCode::FORBIDDEN, "Not authorized".into()))
+    Err(CommandError::new(StatusCode::FORBIDDEN, "Not authorized".into()))
 }
 
 /// Metrics are never refused, but those that name a znode are a listing.

@@ -30,86 +30,93 @@ enum HttpHandler {
     Snapshot,
 }
 
-/// The first name is the one that replies give.
-type HttpCommand = (&'static [&'static str], AccessLevel, HttpHandler);
+struct HttpCommand {
+    /// The first name is the one that replies give.
+    names: &'static [&'static str],
+    level: AccessLevel,
+    handler: HttpHandler,
+}
+
+const fn command(names: &'static [&'static str], level: AccessLevel, handler: HttpHandler) -> HttpCommand {
+    HttpCommand { names, level, handler }
+}
 
 static COMMANDS: &[HttpCommand] = {
     use AccessLevel::*;
     use HttpHandler::*;
     &[
-        (&["configuration", "conf", "config"], Listing, WhileServing(reports::configuration)),
-        (&["connection_stat_reset", "crst"], Privileged, Change(reset_connections)),
-        (&["connections", "cons"], Listing, Long(reports::connections)),
-        (&["dirs"], Public, WhileServing(reports::dirs)),
-        (&["dump"], Listing, Long(reports::dump)),
-        (&["environment", "env", "envi"], Listing, Always(reports::environment)),
-        (&["get_trace_mask", "gtmk"], Public, Always(trace_mask)),
-        (&["hand_over"], Privileged, Post(hand_over)),
-        (&["swap_back"], Privileged, Post(swap_back)),
+        command(&["configuration", "conf", "config"], Listing, WhileServing(reports::configuration)),
+        command(&["connection_stat_reset", "crst"], Privileged, Change(reset_connections)),
+        command(&["connections", "cons"], Listing, Long(reports::connections)),
+        command(&["dirs"], Public, WhileServing(reports::dirs)),
+        command(&["dump"], Listing, Long(reports::dump)),
+        command(&["environment", "env", "envi"], Listing, Always(reports::environment)),
+        command(&["get_trace_mask", "gtmk"], Public, Always(trace_mask)),
+        command(&["hand_over"], Privileged, Post(hand_over)),
+        command(&["swap_back"], Privileged, Post(swap_back)),
         // A digest is a sum of checksums of paths and data, against which guesses can be tried.
-        (&["hash"], Listing, WhileServing(reports::hash)),
-        (&["initial_configuration", "icfg"], Listing, WhileServing(reports::initial_configuration)),
-        (&["is_read_only", "isro"], Public, WhileServing(reports::is_read_only)),
-        (&["last_snapshot", "lsnp"], Public, WhileServing(reports::last_snapshot)),
-        (&["leader", "lead"], Public, WhileServing(reports::leader)),
-        (&["monitor", "mntr"], Public, Metrics),
+        command(&["hash"], Listing, WhileServing(reports::hash)),
+        command(&["initial_configuration", "icfg"], Listing, WhileServing(reports::initial_configuration)),
+        command(&["is_read_only", "isro"], Public, WhileServing(reports::is_read_only)),
+        command(&["last_snapshot", "lsnp"], Public, WhileServing(reports::last_snapshot)),
+        command(&["leader", "lead"], Public, WhileServing(reports::leader)),
+        command(&["monitor", "mntr"], Public, Metrics),
         // No counts are kept for each observer, so there is nothing to reset.
-        (&["observer_connection_stat_reset", "orst"], Privileged, Change(|_, _| Ok(Vec::new()))),
-        (&["observers", "obsr"], Public, WhileServing(reports::observers)),
-        (&["restore", "rest"], Privileged, Post(restore)),
-        (&["ruok"], Public, WhileServing(|_, _| Ok(Vec::new()))),
-        (&["server_stats", "srvr"], Public, WhileServing(reports::server_stats)),
-        (&["set_trace_mask", "stmk"], Privileged, Change(set_trace_mask)),
-        (&["snapshot", "snap"], Privileged, Snapshot),
-        (&["stat_reset", "srst"], Privileged, Change(reset_stats)),
-        (&["stats", "stat"], Listing, Long(reports::stats)),
-        (&["summary"], Public, Always(|monitor| fields(json!(ServerSummary::take(monitor))))),
-        (&["system_properties", "sysp"], Listing, Always(reports::system_properties)),
-        (&["voting_view"], Public, WhileServing(reports::voting_view)),
-        (&["watch_summary", "wchs"], Public, Long(reports::watch_summary)),
-        (&["watches", "wchc"], Listing, Long(reports::watches)),
-        (&["watches_by_path", "wchp"], Listing, Long(reports::watches_by_path)),
-        (&["zabstate"], Public, Always(reports::zab_state)),
+        command(&["observer_connection_stat_reset", "orst"], Privileged, Change(|_, _| Ok(Vec::new()))),
+        command(&["observers", "obsr"], Public, WhileServing(reports::observers)),
+        command(&["restore", "rest"], Privileged, Post(restore)),
+        command(&["ruok"], Public, WhileServing(|_, _| Ok(Vec::new()))),
+        command(&["server_stats", "srvr"], Public, WhileServing(reports::server_stats)),
+        command(&["set_trace_mask", "stmk"], Privileged, Change(set_trace_mask)),
+        command(&["snapshot", "snap"], Privileged, Snapshot),
+        command(&["stat_reset", "srst"], Privileged, Change(reset_stats)),
+        command(&["stats", "stat"], Listing, Long(reports::stats)),
+        command(&["summary"], Public, Always(|monitor| fields(json!(ServerSummary::take(monitor))))),
+        command(&["system_properties", "sysp"], Listing, Always(reports::system_properties)),
+        command(&["voting_view"], Public, WhileServing(reports::voting_view)),
+        command(&["watch_summary", "wchs"], Public, Long(reports::watch_summary)),
+        command(&["watches", "wchc"], Listing, Long(reports::watches)),
+        command(&["watches_by_path", "wchp"], Listing, Long(reports::watches_by_path)),
+        command(&["zabstate"], Public, Always(reports::zab_state)),
     ]
 };
 
 fn find(name: &str) -> Option<&'static HttpCommand> {
-    COMMANDS.iter().find(|(names, ..)| names.contains(&name))
+    COMMANDS.iter().find(|command| command.names.contains(&name))
 }
 
 pub(super) fn is_long(name: &str) -> bool {
-    matches!(find(name), Some((.., HttpHandler::Long(_))))
+    matches!(find(name), Some(HttpCommand { handler: HttpHandler::Long(_), .. }))
 }
 
 pub(super) fn index(url: &str) -> HttpReply<'_> {
     HttpReply::new("text/html; charset=utf-8", move |out| {
-        let mut names = COMMANDS.iter().map(|(names, ..)| names[0]);
+        let mut names = COMMANDS.iter().map(|command| command.names[0]);
         names.try_for_each(|name| writeln!(out, "<a href=\"{url}/{name}\">{name}</a>\n<br/>"))
     })
 }
 
 pub(super) fn run<'a>(monitor: &'a Monitor, name: &'a str, request: &HttpRequest) -> HttpReply<'a> {
     match find(name) {
-        Some(command) => {
-            perform(monitor, command, request).unwrap_or_else(|no| command_reply(command.0[0], Err(no)))
-        }
+        Some(command) => perform(monitor, command, request)
+            .unwrap_or_else(|error| command_reply(command.names[0], Err(error))),
         None => command_reply(name, Err(CommandError::plain(format!("Unknown command: {name}")))),
     }
 }
 
 fn perform<'a>(
     monitor: &'a Monitor,
-    (names, level, action): &HttpCommand,
+    HttpCommand { names, level, handler }: &HttpCommand,
     request: &HttpRequest,
 ) -> Result<HttpReply<'a>, CommandError> {
     let name = names[0];
-    if matches!(action, HttpHandler::Post(_)) && request.head.method != Method::POST {
-        let refusal = CommandError(StatusCode::METHOD_NOT_ALLOWED, format!("{name} needs POST"));
+    if matches!(handler, HttpHandler::Post(_)) && request.head.method != Method::POST {
+        let refusal = CommandError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{name} needs POST"));
         return Ok(command_reply(name, Err(refusal)).with_header("allow", "POST"));
     }
     access::check(monitor, request, *level)?;
     let serving = || monitor.overview().ok_or_else(|| CommandError::plain(NOT_SERVING));
-    let outcome = match action {
+    let outcome = match handler {
         HttpHandler::Always(report) => Ok(report(monitor)),
         HttpHandler::WhileServing(report) | HttpHandler::Long(report) => report(monitor, &serving()?),
         HttpHandler::Change(change) => serving().map(drop).and_then(|()| change(monitor, request)),
@@ -144,7 +151,8 @@ fn set_trace_mask<'a>(monitor: &'a Monitor, request: &HttpRequest) -> CommandRes
 
 fn hand_over<'a>(monitor: &'a Monitor, request: &HttpRequest) -> CommandResult<'a> {
     let parse = |text: String| {
-        let refusal = |_| CommandError(StatusCode::BAD_REQUEST, format!("to={text:?} is not a server's id"));
+        let refusal =
+            |_| CommandError::new(StatusCode::BAD_REQUEST, format!("to={text:?} is not a server's id"));
         text.parse().map(ServerId).map_err(refusal)
     };
     monitor
@@ -164,5 +172,5 @@ fn restore<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
     monitor.snapshots.restores_refused.fetch_add(1, Relaxed);
     let advice = "A running server cannot be restored safely. Run `ringkeeper restore` to make a new data \
                   directory from the snapshot, and start the server on that";
-    Err(CommandError(StatusCode::SERVICE_UNAVAILABLE, advice.into()))
+    Err(CommandError::new(StatusCode::SERVICE_UNAVAILABLE, advice.into()))
 }

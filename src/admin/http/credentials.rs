@@ -15,8 +15,8 @@ use crate::security::sasl::{Exchange, SaslStep};
 /// Takes the token in `Authorization: sasl <base64>`, and returns the `WWW-Authenticate` that answers
 /// it. Only the request with the last token gains the identity, as a proxy may share a connection.
 pub(super) fn take_sasl(request: &mut HttpRequest, exchange: &mut Exchange) -> Option<String> {
-    let (server, token) =
-        (request.security.sasl.clone()?, request.header(AUTHORIZATION)?.strip_prefix(b"sasl")?);
+    let server = request.security.sasl.clone()?;
+    let token = request.header(AUTHORIZATION)?.strip_prefix(b"sasl")?;
     let token = BASE64_STANDARD.decode(token.trim_ascii()).ok()?;
     let step = server.acceptor.step(mem::take(exchange), &token);
     let failure =

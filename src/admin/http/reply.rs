@@ -34,11 +34,18 @@ impl<'a> HttpReply<'a> {
 }
 
 /// Most of ZooKeeper's errors come with status 200.
-pub(super) struct CommandError(pub StatusCode, pub String);
+pub(super) struct CommandError {
+    pub status: StatusCode,
+    pub message: String,
+}
 
 impl CommandError {
+    pub fn new(status: StatusCode, message: String) -> Self {
+        Self { status, message }
+    }
+
     pub fn plain(error: impl Into<String>) -> Self {
-        Self(StatusCode::OK, error.into())
+        Self::new(StatusCode::OK, error.into())
     }
 }
 
@@ -47,7 +54,7 @@ pub(super) type CommandResult<'a> = Result<JsonFields<'a>, CommandError>;
 pub(super) fn command_reply<'a>(name: &str, outcome: CommandResult<'a>) -> HttpReply<'a> {
     let (status, mut fields, error) = match outcome {
         Ok(fields) => (StatusCode::OK, fields, None),
-        Err(CommandError(status, error)) => (status, Vec::new(), Some(error)),
+        Err(CommandError { status, message }) => (status, Vec::new(), Some(message)),
     };
     fields.extend([("command".into(), Json::of(name)), ("error".into(), Json::of(error))]);
     HttpReply { status, ..HttpReply::new("application/json", |out| Json::map(fields.into_iter()).write(out)) }

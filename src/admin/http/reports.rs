@@ -28,11 +28,12 @@ use crate::shard::stats::ConnectionInfo;
 
 pub(super) fn configuration<'a>(monitor: &'a Monitor, _: &Overview) -> CommandResult<'a> {
     let settings = &monitor.settings;
-    let [(data_dir, _), (log_dir, _)] = monitor.directories();
+    let snapshots = monitor.snapshot_dir();
+    let logs = monitor.log_dir();
     Ok(fields(json!({
         "client_port": settings.client_port(),
-        "data_dir": data_dir.to_string_lossy(),
-        "data_log_dir": log_dir.to_string_lossy(),
+        "data_dir": snapshots.path.to_string_lossy(),
+        "data_log_dir": logs.path.to_string_lossy(),
         "tick_time": settings.tick_ms,
         "max_client_cnxns": settings.max_connections_per_address,
         "min_session_timeout": settings.min_session_timeout_ms,
@@ -72,8 +73,11 @@ pub(super) fn monitor(monitor: &Monitor, names: ZnodeNames) -> JsonFields<'_> {
 
 pub(super) fn server_stats<'a>(monitor: &'a Monitor, overview: &Overview) -> CommandResult<'a> {
     let sizes = |[last, min, max]: [i64; 3]| json!({ "last_buffer_size": last, "min_buffer_size": min, "max_buffer_size": max });
-    let (stats, [(_, data_size), (_, log_size)]) = (&overview.stats, monitor.directories());
-    let (latency, responses) = (request_latency(&stats.counters), sizes(stats.counters.response_sizes()));
+    let stats = &overview.stats;
+    let snapshots = monitor.snapshot_dir();
+    let logs = monitor.log_dir();
+    let latency = request_latency(&stats.counters);
+    let responses = sizes(stats.counters.response_sizes());
     let mut report = fields(json!({
         "version": java::version(),
         "read_only": overview.mode == Mode::ReadOnly,
@@ -83,8 +87,8 @@ pub(super) fn server_stats<'a>(monitor: &'a Monitor, overview: &Overview) -> Com
             "fsync_threshold_exceed_count": monitor.sequencer.timings().unwrap_or_default().slow_flushes,
             "client_response_stats": responses,
             "provider_null": false,
-            "data_dir_size": data_size,
-            "log_dir_size": log_size,
+            "data_dir_size": snapshots.bytes,
+            "log_dir_size": logs.bytes,
             "last_processed_zxid": overview.status.zxid.0,
             "outstanding_requests": stats.outstanding,
             "server_state": overview.mode_name(),
@@ -134,7 +138,8 @@ fn connection_in_brief(connection: &ConnectionInfo) -> Value {
 }
 
 fn connection_in_full(connection: &ConnectionInfo) -> Value {
-    let (last, latency) = (connection.traffic.last_reply, connection.traffic.latency_ms);
+    let last = connection.traffic.last_reply;
+    let latency = connection.traffic.latency_ms;
     let mut report = connection_in_brief(connection);
     report["session_id"] = connection.session.map_or(0, |session| session.0).into();
     report["last_operation"] = last.map_or("NA", |(opcode, ..)| abbreviation(opcode)).into();
@@ -155,8 +160,9 @@ pub(super) fn is_read_only<'a>(_: &'a Monitor, overview: &Overview) -> CommandRe
 }
 
 pub(super) fn dirs<'a>(monitor: &'a Monitor, _: &Overview) -> CommandResult<'a> {
-    let [(_, data_size), (_, log_size)] = monitor.directories();
-    Ok(fields(json!({ "datadir_size": data_size, "logdir_size": log_size })))
+    let snapshots = monitor.snapshot_dir();
+    let logs = monitor.log_dir();
+    Ok(fields(json!({ "datadir_size": snapshots.bytes, "logdir_size": logs.bytes })))
 }
 
 pub(super) fn hash<'a>(_: &'a Monitor, overview: &Overview) -> CommandResult<'a> {

@@ -22,7 +22,7 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpR
     let Some(gap) = gap else {
         let reason =
             "admin.snapshot.enabled is false; run `ringkeeper backup --config` on the server's machine";
-        return Err(CommandError(StatusCode::SERVICE_UNAVAILABLE, reason.into()));
+        return Err(CommandError::new(StatusCode::SERVICE_UNAVAILABLE, reason.into()));
     };
     let limiter = &monitor.snapshots;
     let permit =
@@ -30,13 +30,13 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpR
     let Some(mut began) = permit else {
         limiter.rate_limited.fetch_add(1, Relaxed);
         let reason = "another snapshot is under way, or has only just been taken";
-        return Err(CommandError(StatusCode::TOO_MANY_REQUESTS, reason.into()));
+        return Err(CommandError::new(StatusCode::TOO_MANY_REQUESTS, reason.into()));
     };
     *began = Some(Instant::now());
     let (zxid, mut file, size) = write(monitor).map_err(|error| {
         limiter.errors.fetch_add(1, Relaxed);
         tracing::warn!("the snapshot that {} asked for failed: {error:#}", request.peer);
-        CommandError(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+        CommandError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
     })?;
     let reply = if request.argument("streaming").is_none_or(|value| value.eq_ignore_ascii_case("true")) {
         HttpReply::new("application/octet-stream", move |out| io::copy(&mut file, out).map(drop))

@@ -108,8 +108,9 @@ impl HttpPort {
     }
 
     async fn accept_owners(self: Arc<Self>, listener: tokio::net::UnixListener) {
-        let (room, own_uid) = (Arc::new(Semaphore::new(MAX_CONTROL_CONNECTIONS)), geteuid().as_raw());
-        while let Ok(permit) = room.clone().acquire_owned().await {
+        let permits = Arc::new(Semaphore::new(MAX_CONTROL_CONNECTIONS));
+        let own_uid = geteuid().as_raw();
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             match listener.accept().await.and_then(|(stream, _)| Ok((stream.peer_cred()?.uid(), stream))) {
                 Ok((uid, stream)) if uid == own_uid || uid == 0 => {
                     let served = self.clone().serve(stream, HttpPeer::Owner { uid }, None);
@@ -131,9 +132,10 @@ impl HttpPort {
     }
 
     async fn accept(self: Arc<Self>, listener: tokio::net::TcpListener) {
-        let (room, mut throttle) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), LogThrottle::default());
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let mut throttle = LogThrottle::default();
         loop {
-            let cause = match (listener.accept().await, room.clone().try_acquire_owned()) {
+            let cause = match (listener.accept().await, permits.clone().try_acquire_owned()) {
                 (Ok((stream, peer)), Ok(permit)) => {
                     // A socket that refuses this is broken, which its first read will show.
                     let _ = stream.set_nodelay(true);
@@ -160,7 +162,8 @@ impl HttpPort {
 
     /// Fails only for want of TLS.
     async fn accept_tls(self: Arc<Self>, stream: TcpStream, peer: IpAddr) -> io::Result<()> {
-        let (idle_timeout, mut first) = (self.monitor.settings.http.idle_timeout, [0]);
+        let idle_timeout = self.monitor.settings.http.idle_timeout;
+        let mut first = [0];
         match &self.security.tls {
             // A check that the port is open.
             Some(_) if timeout(idle_timeout, stream.peek(&mut first)).await?? == 0 => {}
@@ -182,11 +185,11 @@ impl HttpPort {
         peer: HttpPeer,
         subject: Option<String>,
     ) {
-        let caller = Arc::new(HttpConnection { peer, subject, exchange: Mutex::default() });
+        let connection = Arc::new(HttpConnection { peer, subject, exchange: Mutex::default() });
         let idle_timeout = self.monitor.settings.http.idle_timeout;
         let mut stream = TimeoutWriter::new(stream);
         stream.set_timeout(Some(idle_timeout));
-        let service = service_fn(|request| self.clone().answer(request, caller.clone()));
+        let service = service_fn(|request| self.clone().answer(request, connection.clone()));
         let served = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(idle_timeout)
@@ -202,11 +205,13 @@ impl HttpPort {
     async fn answer(
         self: Arc<Self>,
         request: hyper::Request<Incoming>,
-        from: Arc<HttpConnection>,
+        connection: Arc<HttpConnection>,
     ) -> io::Result<HyperResponse> {
-        let (head, subject) = (request.into_parts().0, from.subject.clone());
-        let (kind, security) = (self.kind, self.security.clone());
-        let mut request = HttpRequest { head, kind, security, peer: from.peer, subject, by_sasl: None };
+        let head = request.into_parts().0;
+        let subject = connection.subject.clone();
+        let kind = self.kind;
+        let security = self.security.clone();
+        let mut request = HttpRequest { head, kind, security, peer: connection.peer, subject, by_sasl: None };
         let long_reply_permit = match routes::is_long(&self.monitor, &request) {
             true => Some(self.long_replies.clone().acquire_owned().await.map_err(io::Error::other)?),
             false => None,
@@ -218,7 +223,7 @@ impl HttpPort {
             let _context = runtime.enter();
             let challenge = credentials::take_sasl(
                 &mut request,
-                &mut from.exchange.lock().expect("a panic ends the process"),
+                &mut connection.exchange.lock().expect("a panic ends the process"),
             );
             let reply = routes::answer(&self.monitor, &request);
             deliver(
@@ -241,11 +246,13 @@ impl HttpPort {
 /// Sends a short body whole, with its length, and a long one as fast as the caller takes it.
 fn deliver(HttpReply { status, headers, body }: HttpReply<'_>, caller: oneshot::Sender<HyperResponse>) {
     let mut head = hyper::Response::new(());
-    (*head.status_mut(), *head.headers_mut()) = (status, headers);
+    *head.status_mut() = status;
+    *head.headers_mut() = headers;
     let (chunks, stream) = Channel::new(1);
-    let mut out = BodyWriter { unsent: Some((head, stream, caller)), chunks, buffer: Vec::new() };
+    let mut out =
+        BodyWriter { unsent: Some(UnsentHead { head, stream, caller }), chunks, buffer: Vec::new() };
     match (body(&mut out), out.unsent.take()) {
-        (Ok(()), Some((head, _, caller))) => {
+        (Ok(()), Some(UnsentHead { head, caller, .. })) => {
             drop(caller.send(head.map(|()| Either::Left(out.buffer.into()))))
         }
         (Ok(()), None) => drop(out.flush()),
@@ -255,9 +262,16 @@ fn deliver(HttpReply { status, headers, body }: HttpReply<'_>, caller: oneshot::
 }
 
 struct BodyWriter {
-    unsent: Option<(hyper::Response<()>, BodyStream, oneshot::Sender<HyperResponse>)>,
+    unsent: Option<UnsentHead>,
     chunks: Sender<Bytes, io::Error>,
     buffer: Vec<u8>,
+}
+
+/// The head waits until the body is complete or outgrows one chunk, which decides its length header.
+struct UnsentHead {
+    head: hyper::Response<()>,
+    stream: BodyStream,
+    caller: oneshot::Sender<HyperResponse>,
 }
 
 impl Write for BodyWriter {
@@ -269,7 +283,7 @@ impl Write for BodyWriter {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        if let Some((head, stream, caller)) = self.unsent.take() {
+        if let Some(UnsentHead { head, stream, caller }) = self.unsent.take() {
             // If the caller has gone, so has the stream, and the send below fails.
             drop(caller.send(head.map(|()| Either::Right(stream))));
         }

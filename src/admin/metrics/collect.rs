@@ -24,7 +24,10 @@ pub enum MetricValue {
     /// Without a distribution there is no median to give.
     Totals(Summary),
     /// Each measurement is divided by the number, to give ZooKeeper's unit.
-    Summary(Distribution, u64),
+    Summary {
+        all: Distribution,
+        divisor: u64,
+    },
     Percentiles(Distribution),
 }
 
@@ -54,7 +57,7 @@ impl MetricList {
         metrics.add_replica_counters(&readings.status);
         metrics.add_timings(readings);
         metrics.add_namespaces(readings);
-        if monitor.settings.limits.is_some() {
+        if monitor.settings.ensemble.is_some() {
             metrics.gauge("quorum_size", readings.status.voters);
         }
         let Some(overview) = &readings.overview else { return metrics };
@@ -108,7 +111,8 @@ impl MetricList {
     }
 
     fn add_data(&mut self, overview: &Overview) {
-        let (view, watches) = (&overview.view, overview.stats.watches);
+        let view = &overview.view;
+        let watches = overview.stats.watches;
         self.gauge("znode_count", view.node_count());
         self.gauge("watch_count", watches.data + watches.child);
         self.gauge("ephemerals_count", view.ephemeral_count());
@@ -174,7 +178,7 @@ impl MetricList {
     }
 
     fn add_timings(&mut self, Readings { timings, storage, read_ms, write_ms, .. }: &Readings) {
-        self.add("fsynctime", MetricValue::Summary(timings.log_us.clone(), 1000));
+        self.add("fsynctime", MetricValue::Summary { all: timings.log_us.clone(), divisor: 1000 });
         let [snapshot_load, replay] =
             [storage.load_times.snapshot, storage.load_times.logs].map(|time| time.as_millis() as u64);
         let summaries = [
@@ -189,7 +193,9 @@ impl MetricList {
             ("startup_txns_load_time", &Distribution::of(replay)),
             ("startup_txns_loaded", &Distribution::of(storage.txns_replayed)),
         ];
-        summaries.into_iter().for_each(|(name, all)| self.add(name, MetricValue::Summary(all.clone(), 1)));
+        summaries
+            .into_iter()
+            .for_each(|(name, all)| self.add(name, MetricValue::Summary { all: all.clone(), divisor: 1 }));
         let percentiles = [
             ("readlatency", read_ms),
             ("updatelatency", write_ms),

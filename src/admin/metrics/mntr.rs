@@ -40,7 +40,7 @@ pub fn append_mntr_lines(Metric { name, key, value }: Metric, all: &mut Vec<(Str
         MetricValue::Counter(count) => return all.push((name, MntrValue::Integer(*count as i64))),
         MetricValue::Decimal(number) => return all.push((name, MntrValue::Decimal(*number))),
         MetricValue::Totals(summary) => (*summary, 1),
-        MetricValue::Summary(distribution, divisor) => (distribution.summary, *divisor),
+        MetricValue::Summary { all: distribution, divisor } => (distribution.summary, *divisor),
         MetricValue::Percentiles(distribution) => (distribution.summary, 1),
     };
     all.push((format!("avg_{name}"), MntrValue::Decimal(summary.mean() / divisor as f64)));

@@ -14,17 +14,30 @@ use crate::admin::java;
 use crate::admin::monitor::{Monitor, wall_offset_ms};
 use crate::host::clock;
 
-const TIME_BOUNDS_US: [u64; 19] = [
-    10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
-    1_000_000, 2_500_000, 5_000_000, 10_000_000,
-];
-const TXN_BOUNDS: [u64; 11] = [1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096];
-const BYTE_BOUNDS: [u64; 7] = [4 << 10, 8 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20];
+const TIME_BUCKETS: Buckets = Buckets {
+    bounds: &[
+        10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
+        1_000_000, 2_500_000, 5_000_000, 10_000_000,
+    ],
+    divisor: 1e6,
+};
+const TXN_BUCKETS: Buckets =
+    Buckets { bounds: &[1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096], divisor: 1.0 };
+const BYTE_BUCKETS: Buckets =
+    Buckets { bounds: &[4 << 10, 8 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20], divisor: 1.0 };
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
+struct Buckets {
+    /// Upper bounds, in the unit that is recorded.
+    bounds: &'static [u64],
+    /// Converts the recorded unit to the exported one, such as µs to seconds.
+    divisor: f64,
+}
+
 pub fn text(monitor: &Monitor, names: ZnodeNames) -> String {
-    let (readings, mut families) = (Readings::take(monitor), MetricFamilies::default());
+    let readings = Readings::take(monitor);
+    let mut families = MetricFamilies::default();
     let mut metrics = MetricList::gather(monitor, &readings);
     let help = "Metrics left out because they name a znode. ringkeeper.openZnodeMetrics=true shows them.";
     families.gauge("ringkeeper_hidden_znode_metrics", help, &[], metrics.hide_znode_metrics(names) as f64);
@@ -100,7 +113,7 @@ impl MetricFamilies {
         help: &str,
         labels: Labels<'_>,
         all: &Distribution,
-        (bounds, divisor): (&[u64], f64),
+        Buckets { bounds, divisor }: Buckets,
     ) {
         let bucket = |&bound: &u64| {
             let mut bucket = model::Bucket::default();
@@ -118,8 +131,8 @@ impl MetricFamilies {
     fn add_zookeepers(&mut self, monitor: &Monitor, metrics: MetricList) {
         let mut baselines = monitor.baselines.lock().expect("a panic ends the process");
         for metric in metrics.0 {
-            let (name, labels) =
-                (metric.name, &Vec::from_iter(metric.key.as_deref().map(|key| ("key", key))));
+            let name = metric.name;
+            let labels = &Vec::from_iter(metric.key.as_deref().map(|key| ("key", key)));
             let mut summarise = |all: &Distribution, ranks, divisor| {
                 summary(all.summary, &baselines.recent(name, all, clock::now()), ranks, divisor)
             };
@@ -130,7 +143,7 @@ impl MetricFamilies {
                 MetricValue::Totals(all) => {
                     self.summary(name, labels, summary(all, &Distribution::default(), &[], 1.0))
                 }
-                MetricValue::Summary(all, divisor) => {
+                MetricValue::Summary { all, divisor } => {
                     self.summary(name, labels, summarise(&all, &[0.5], divisor as f64))
                 }
                 MetricValue::Percentiles(all) => {
@@ -141,7 +154,8 @@ impl MetricFamilies {
     }
 
     fn add_state(&mut self, monitor: &Monitor, Readings { overview, status, .. }: &Readings) {
-        let (version, id) = (env!("CARGO_PKG_VERSION"), monitor.settings.id.to_string());
+        let version = env!("CARGO_PKG_VERSION");
+        let id = monitor.settings.id.to_string();
         self.gauge("ringkeeper_info", "Always 1.", &[("server_id", &id), ("version", version)], 1.0);
         let current = overview.as_ref().map_or("none", |overview| overview.mode_name());
         for role in ["standalone", "leader", "follower", "observer", "read-only", "none"] {
@@ -175,25 +189,20 @@ impl MetricFamilies {
 
     fn add_writes(&mut self, readings: &Readings) {
         for (stage, times) in readings.stages() {
-            let (name, help) =
-                ("ringkeeper_write_stage_seconds", "The time of a batch of writes in each stage.");
-            self.histogram(name, help, &[("stage", stage)], times, (&TIME_BOUNDS_US, 1e6));
+            let name = "ringkeeper_write_stage_seconds";
+            let help = "The time of a batch of writes in each stage.";
+            self.histogram(name, help, &[("stage", stage)], times, TIME_BUCKETS);
         }
         let timings = &readings.timings;
-        let (txns, bytes) = (&timings.txns_per_write, &timings.bytes_per_write);
-        self.histogram(
-            "ringkeeper_log_batch_txns",
-            "Txns in one write of the log.",
-            &[],
-            txns,
-            (&TXN_BOUNDS, 1.0),
-        );
+        let txns = &timings.txns_per_write;
+        let bytes = &timings.bytes_per_write;
+        self.histogram("ringkeeper_log_batch_txns", "Txns in one write of the log.", &[], txns, TXN_BUCKETS);
         self.histogram(
             "ringkeeper_log_batch_bytes",
             "Bytes in one write of the log.",
             &[],
             bytes,
-            (&BYTE_BOUNDS, 1.0),
+            BYTE_BUCKETS,
         );
         let help = "Writes of the log that took longer than fsync.warningthresholdms.";
         self.counter("ringkeeper_slow_flushes_total", help, &[], timings.slow_flushes as f64);

@@ -31,16 +31,19 @@ impl Readings {
         status.counters =
             status.counters.since(*monitor.counters_at_reset.lock().expect("a panic ends the process"));
         let shards = monitor.shards.readings();
-        let (mut stats, [mut read_ms, mut write_ms, mut reply_us]) =
-            (Stats::default(), <[Distribution; 3]>::default());
+        let mut stats = Stats::default();
+        let mut read_ms = Distribution::default();
+        let mut write_ms = Distribution::default();
+        let mut reply_us = Distribution::default();
+
         for (part, sampler, _) in &shards {
             stats.merge(part);
             read_ms.spread.merge(&sampler.read_ms);
             write_ms.spread.merge(&sampler.write_ms);
             reply_us.merge(&sampler.reply_us);
         }
-        (read_ms.summary, write_ms.summary) =
-            (stats.counters.read_latency_ms, stats.counters.write_latency_ms);
+        read_ms.summary = stats.counters.read_latency_ms;
+        write_ms.summary = stats.counters.write_latency_ms;
         let serving = status.mode.zip(monitor.shards.view());
         Self {
             overview: serving.map(|(mode, view)| Overview { mode, status: status.clone(), view, stats }),

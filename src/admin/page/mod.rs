@@ -40,8 +40,10 @@ pub(super) fn content(
 }
 
 fn figures(monitor: &Monitor, may_list: bool) -> Value {
-    let (readings, now) = (Readings::take(monitor), clock::now());
-    let (Readings { status, stats, timings, overview, .. }, id) = (&readings, monitor.settings.id);
+    let readings = Readings::take(monitor);
+    let now = clock::now();
+    let Readings { status, stats, timings, overview, .. } = &readings;
+    let id = monitor.settings.id;
     let samplers = || readings.shards.iter().map(|(_, sampler, _)| sampler);
     let clients =
         busiest(samplers().flat_map(|sampler| sampler.clients.rates(now))).map(|((peer, session), rate)| {
@@ -60,7 +62,7 @@ fn figures(monitor: &Monitor, may_list: bool) -> Value {
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "host": environment().into_iter().find(|(key, _)| *key == "host.name").and_then(|(_, name)| name),
-        "id": monitor.settings.limits.map(|_| id.to_string()),
+        "id": monitor.settings.ensemble.map(|_| id.to_string()),
         "role": role,
         "uptime": (now - monitor.started).0,
         "zxid": status.zxid.to_string(),

@@ -21,7 +21,8 @@ const DATA: &[u8] = b"PBUF";
 
 /// The first client is the master.
 pub(super) fn play(timer: &mut PhaseTimer<'_>, clients: &mut [ZkClient]) -> Result<(), Error> {
-    let (plan, root) = (timer.run.plan, timer.run.keyspace.root());
+    let plan = timer.run.plan;
+    let root = timer.run.keyspace.root();
     let (master, servers) = clients.split_first_mut().expect("there is a master");
     let locations = ["hbaseid", "master", "meta-region-server"].map(|name| format!("{root}/{name}"));
     let queues = [0, 1].map(|number| queue(format!("{root}/queue-{number}")));

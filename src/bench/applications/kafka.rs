@@ -44,8 +44,10 @@ struct Controller<'a> {
 }
 
 pub(super) fn play(timer: &mut PhaseTimer<'_>, client: &mut ZkClient) -> Result<(), Error> {
-    let (plan, root) = (timer.run.plan, timer.run.keyspace.root());
-    let (controller_path, epoch_path) = (format!("{root}/controller"), format!("{root}/controller_epoch"));
+    let plan = timer.run.plan;
+    let root = timer.run.keyspace.root();
+    let controller_path = format!("{root}/controller");
+    let epoch_path = format!("{root}/controller_epoch");
     client.create(&epoch_path, b"")?;
     let mut controller =
         Controller { client, controller_path, epoch_path, epoch: 0, topics: Vec::new(), state_version: 0 };

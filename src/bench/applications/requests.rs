@@ -6,7 +6,8 @@ use proto::{Acl, ErrorCode, OpCode};
 use crate::client::{Error, ZkClient, ZkRequest};
 
 pub(super) fn create<'a>(path: &'a str, data: &'a [u8], flags: i32) -> Write<'a> {
-    let (opcode, acl) = (OpCode::Create, Acl::OPEN.into());
+    let opcode = OpCode::Create;
+    let acl = Acl::OPEN.into();
     Write::Create(Create { opcode, path: path.into(), data: Some(data), acl, flags, ttl_ms: -1 })
 }
 

@@ -28,8 +28,13 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct AuditLog {
-    events: Sender<(i64, AuditEvent)>,
+    events: Sender<TimedEvent>,
     counters: Arc<QueueCounters>,
+}
+
+struct TimedEvent {
+    wall_ms: i64,
+    event: AuditEvent,
 }
 
 #[derive(Default)]
@@ -61,7 +66,9 @@ impl AuditLog {
             return;
         }
         self.counters.queued_bytes.fetch_add(event.size(), Relaxed);
-        self.events.send((clock::wall_ms(), event)).expect("the writer lives as long as the process");
+        self.events
+            .send(TimedEvent { wall_ms: clock::wall_ms(), event })
+            .expect("the writer lives as long as the process");
     }
 
     /// Events that found the queue full, or could not be written.
@@ -88,7 +95,7 @@ pub fn user_name() -> String {
 }
 
 struct AuditWriter {
-    queue: Receiver<(i64, AuditEvent)>,
+    queue: Receiver<TimedEvent>,
     counters: Arc<QueueCounters>,
     formatter: AuditFormatter,
     file: LogFile,
@@ -98,10 +105,12 @@ impl AuditWriter {
     fn run(self) {
         let mut throttle = LogThrottle::default();
         while let Ok(first) = self.queue.recv() {
-            let (mut lines, mut taken, mut stop) = (self.file.lines(), 0, None);
+            let mut lines = self.file.lines();
+            let mut taken = 0;
+            let mut stop = None;
             let mut events = iter::once(first).chain(self.queue.try_iter());
             while lines.size() < WRITE_BYTES
-                && let Some((wall_ms, event)) = events.next()
+                && let Some(TimedEvent { wall_ms, event }) = events.next()
             {
                 self.counters.queued_bytes.fetch_sub(event.size(), Relaxed);
                 self.format(wall_ms, &event, &mut lines);

@@ -46,6 +46,6 @@ impl SaslInitiator {
 
 impl fmt::Debug for SaslInitiator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Initiator").finish_non_exhaustive()
+        f.debug_struct("SaslInitiator").finish_non_exhaustive()
     }
 }

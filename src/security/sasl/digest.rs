@@ -28,7 +28,8 @@ impl DigestChallenge {
     }
 
     pub fn token(&self) -> Vec<u8> {
-        let (realm, nonce) = (self.service.realm, &self.nonce);
+        let realm = self.service.realm;
+        let nonce = &self.nonce;
         format!("realm=\"{realm}\",nonce=\"{nonce}\",charset=utf-8,algorithm=md5-sess").into()
     }
 
@@ -38,7 +39,8 @@ impl DigestChallenge {
         if fields.get("nonce") != Some(self.nonce.as_bytes()) {
             return Err(SaslError::WrongNonce);
         }
-        let (user, uri) = (fields.need("username")?, fields.need("digest-uri")?);
+        let user = fields.need("username")?;
+        let uri = fields.need("digest-uri")?;
         if fields.need("realm")? != self.service.realm.as_bytes()
             || !uri.eq_ignore_ascii_case(self.service.uri.as_bytes())
         {
@@ -79,7 +81,8 @@ impl DigestResponse {
         password: &str,
         challenge: &[u8],
     ) -> Result<Self, SaslError> {
-        let (fields, client_nonce) = (DigestFields::parse(challenge)?, nonce());
+        let fields = DigestFields::parse(challenge)?;
+        let client_nonce = nonce();
         let proof = Proof {
             secret: secret(user, service.realm, password),
             nonce: fields.need("nonce")?,
@@ -143,7 +146,8 @@ impl Proof<'_> {
         let hex = |parts: &[&[u8]]| format!("{:032x}", u128::from_be_bytes(hash(parts)));
         let mut session = vec![&self.secret, self.nonce, self.client_nonce];
         session.extend(self.acting_as);
-        let (session, request) = (hex(&session), hex(&[method, self.uri]));
+        let session = hex(&session);
+        let request = hex(&[method, self.uri]);
         let count = FIRST_USE.as_bytes();
         hex(&[session.as_bytes(), self.nonce, count, self.client_nonce, b"auth", request.as_bytes()])
     }
@@ -157,7 +161,8 @@ impl DigestFields {
         if token.len() > MESSAGE_LIMIT {
             return Err(SaslError::Malformed("it is too long for DIGEST-MD5"));
         }
-        let (mut fields, mut rest) = (BTreeMap::new(), token.trim_ascii());
+        let mut fields = BTreeMap::new();
+        let mut rest = token.trim_ascii();
         while !rest.is_empty() {
             if let Some(after) = rest.strip_prefix(b",") {
                 rest = after.trim_ascii_start();
@@ -189,7 +194,8 @@ fn take_field(rest: &mut &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
         let end = rest.iter().position(|&byte| byte == b',').unwrap_or(rest.len());
         return Some((key, rest.split_off(..end)?.trim_ascii().to_vec()));
     };
-    let (mut bytes, mut value) = (quoted.iter(), Vec::new());
+    let mut bytes = quoted.iter();
+    let mut value = Vec::new();
     loop {
         match *bytes.next()? {
             b'"' => break,

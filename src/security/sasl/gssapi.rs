@@ -33,24 +33,43 @@ const SERVICE_NAME: Oid = Oid::new(b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x01\x04");
 type GssHandle = *mut c_void;
 
 #[repr(C)]
-struct Oid(u32, *const u8);
+struct Oid {
+    len: u32,
+    bytes: *const u8,
+}
 
 #[repr(C)]
-struct OidSet(usize, *const Oid);
+struct OidSet {
+    count: usize,
+    elements: *const Oid,
+}
 
 #[repr(C)]
-struct KeyValue(*const c_char, *const c_char);
+struct KeyValue {
+    key: *const c_char,
+    value: *const c_char,
+}
 
 #[repr(C)]
-struct KeyValueSet(u32, *const KeyValue);
+struct KeyValueSet {
+    count: u32,
+    elements: *const KeyValue,
+}
 
 /// Bytes that the library only reads.
 #[repr(C)]
-struct GssInput<'a>(usize, *const u8, PhantomData<&'a [u8]>);
+struct GssInput<'a> {
+    len: usize,
+    bytes: *const u8,
+    borrow: PhantomData<&'a [u8]>,
+}
 
 /// Bytes that the library allocates.
 #[repr(C)]
-struct GssOutput(usize, *mut u8);
+struct GssOutput {
+    len: usize,
+    bytes: *mut u8,
+}
 
 /// Each function also takes a place for the minor status first, and returns the major status.
 macro_rules! api {
@@ -96,7 +115,8 @@ static API: LazyLock<Result<Api, libloading::Error>> = LazyLock::new(load);
 /// Calls the library, and gives whether the call is complete.
 macro_rules! call {
     ($name:ident($($argument:expr),*)) => {{
-        let (api, mut minor) = (api()?, 0);
+let api = api()?;
+let mut minor = 0;
         // SAFETY: references outlive the call. Each handle is null or owned by a value of this
         // module that is borrowed meanwhile, and each raw pointer is null where RFC 2744 allows it.
         match unsafe { (api.$name)(&mut minor, $($argument),*) } {
@@ -122,7 +142,7 @@ macro_rules! release {
     };
 }
 
-release!(GssOutput, 1, |it| gss_release_buffer(it));
+release!(GssOutput, bytes, |it| gss_release_buffer(it));
 release!(GssName, 0, |it| gss_release_name(&mut it.0));
 release!(GssCredential, 0, |it| gss_release_cred(&mut it.0));
 release!(GssContext, 0, |it| gss_delete_sec_context(&mut it.0, null_mut()));
@@ -158,24 +178,24 @@ pub fn use_krb5_conf(path: &Path) -> std::io::Result<()> {
 
 impl Oid {
     const fn new(bytes: &'static [u8]) -> Self {
-        Self(bytes.len() as u32, bytes.as_ptr())
+        Self { len: bytes.len() as u32, bytes: bytes.as_ptr() }
     }
 }
 
 impl<'a> GssInput<'a> {
     fn new(bytes: &'a [u8]) -> Self {
-        Self(bytes.len(), bytes.as_ptr(), PhantomData)
+        Self { len: bytes.len(), bytes: bytes.as_ptr(), borrow: PhantomData }
     }
 }
 
 impl GssOutput {
     fn new() -> Self {
-        Self(0, null_mut())
+        Self { len: 0, bytes: null_mut() }
     }
 
     fn bytes(&self) -> &[u8] {
         // SAFETY: the library has put that many bytes there, and they last until `self` is dropped.
-        if self.1.is_null() { &[] } else { unsafe { slice::from_raw_parts(self.1, self.0) } }
+        if self.bytes.is_null() { &[] } else { unsafe { slice::from_raw_parts(self.bytes, self.len) } }
     }
 }
 
@@ -184,7 +204,8 @@ pub struct GssName(GssHandle);
 impl GssName {
     /// `first[/host][@realm]`, in the default realm if it names none.
     pub fn principal(text: &str) -> Result<Self, SaslError> {
-        let (given, mut whole) = (Self::import(text, &PRINCIPAL_NAME)?, Self(null_mut()));
+        let given = Self::import(text, &PRINCIPAL_NAME)?;
+        let mut whole = Self(null_mut());
         call!(gss_canonicalize_name(given.0, &KERBEROS, &mut whole.0))?;
         Ok(whole)
     }
@@ -223,13 +244,14 @@ impl GssCredential {
         usage: CredentialUsage,
         store: &[(&CStr, CString)],
     ) -> Result<Self, SaslError> {
-        let settings: Vec<_> =
-            store.iter().map(|(key, value)| KeyValue(key.as_ptr(), value.as_ptr())).collect();
-        let settings = KeyValueSet(settings.len() as u32, settings.as_ptr());
+        let elements: Vec<_> =
+            store.iter().map(|(key, value)| KeyValue { key: key.as_ptr(), value: value.as_ptr() }).collect();
+        let settings = KeyValueSet { count: elements.len() as u32, elements: elements.as_ptr() };
         let store = if store.is_empty() { null() } else { &raw const settings };
-        let (name, mut credential) = (name.map_or(null_mut(), |name| name.0), Self(null_mut()));
+        let name = name.map_or(null_mut(), |name| name.0);
+        let mut credential = Self(null_mut());
         let kerberos = KERBEROS;
-        let only_kerberos = OidSet(1, &raw const kerberos);
+        let only_kerberos = OidSet { count: 1, elements: &raw const kerberos };
         call!(gss_acquire_cred_from(
             name,
             INDEFINITE,
@@ -252,8 +274,10 @@ unsafe impl Send for GssContext {}
 impl GssContext {
     /// Checks a client's ticket. Returns the context, the client's name and the reply, which may be empty.
     pub fn accept(credential: &GssCredential, token: &[u8]) -> Result<(Self, GssName, Vec<u8>), SaslError> {
-        let (mut context, mut client) = (Self(null_mut()), GssName(null_mut()));
-        let (mut reply, mut flags) = (GssOutput::new(), 0);
+        let mut context = Self(null_mut());
+        let mut client = GssName(null_mut());
+        let mut reply = GssOutput::new();
+        let mut flags = 0;
         let is_complete = call!(gss_accept_sec_context(
             &mut context.0,
             credential.0,
@@ -298,7 +322,8 @@ impl GssContext {
         server: &GssName,
         token: &[u8],
     ) -> Result<(bool, Vec<u8>), SaslError> {
-        let (mut reply, mut flags) = (GssOutput::new(), 0);
+        let mut reply = GssOutput::new();
+        let mut flags = 0;
         let is_complete = call!(gss_init_sec_context(
             ours.0,
             &mut self.0,

@@ -6,7 +6,8 @@ use regex_lite::{Captures, Regex};
 
 static RULE: LazyLock<Regex> = LazyLock::new(|| {
     let selector = r"RULE:\[(?<parts>\d+):(?<format>[^\]]*)\]";
-    let (filter, edit) = (r"\((?<filter>[^)]*)\)", "s/(?<from>[^/]*)/(?<to>[^/]*)/(?<all>g)?");
+    let filter = r"\((?<filter>[^)]*)\)";
+    let edit = "s/(?<from>[^/]*)/(?<to>[^/]*)/(?<all>g)?";
     Regex::new(&format!(r"^(?:DEFAULT|{selector}(?:{filter})?(?:{edit})?)\s*")).expect("it is valid")
 });
 
@@ -92,7 +93,8 @@ impl Default for NameRules {
 
 impl NameRules {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let (mut rules, mut rest) = (Vec::new(), text.trim());
+        let mut rules = Vec::new();
+        let mut rest = text.trim();
         while !rest.is_empty() {
             let failure = |cause: &str| format!("rule {} {cause}", rules.len() + 1);
             let found = RULE.captures(rest);
@@ -140,7 +142,8 @@ impl Rule {
 
 impl Template {
     fn parse(text: &str, last_value: usize) -> Result<Self, String> {
-        let (mut pieces, mut chars) = (Vec::new(), text.chars());
+        let mut pieces = Vec::new();
+        let mut chars = text.chars();
         while let Some(c) = chars.next() {
             pieces.push(match c {
                 '\\' => Piece::Text(chars.next().ok_or("ends a text with a backslash")?),

@@ -33,6 +33,12 @@ pub struct QuorumAuth {
     hosts: Mutex<BTreeSet<String>>,
 }
 
+/// ZooKeeper's `QuorumAuthPacket`, after its magic number.
+struct AuthPacket {
+    status: i32,
+    token: Vec<u8>,
+}
+
 impl QuorumAuth {
     pub fn new(acceptor: SaslAcceptor, is_required: bool, initiator: Option<SaslInitiator>) -> Self {
         Self { acceptor, is_required, initiator, hosts: Mutex::default() }
@@ -50,11 +56,10 @@ impl QuorumAuth {
         let mut status = GO_ON;
         initiator.authenticate(SaslService::QUORUM, host, |token| {
             send(stream, GO_ON, Some(token))?;
-            let reply;
-            (status, reply) =
-                receive(stream).context("it gave no answer; is quorum.auth.enableSasl set there?")?;
+            let reply = receive(stream).context("it gave no answer; is quorum.auth.enableSasl set there?")?;
+            status = reply.status;
             ensure!(status != FAILED, "it refused our SASL login; its log says why");
-            Ok(reply)
+            Ok(reply.token)
         })?;
         ensure!(status == DONE, "it did not accept our SASL login");
         Ok(())
@@ -75,12 +80,13 @@ impl QuorumAuth {
 
     fn exchange(&self, stream: &mut (impl Read + Write)) -> Result<()> {
         let mut exchange = Exchange::default();
-        let (_, mut token) = receive(&mut Read::chain(&MAGIC[..], &mut *stream))?;
+        let mut token = receive(&mut Read::chain(&MAGIC[..], &mut *stream))?.token;
         loop {
             match self.acceptor.step(exchange, &token)? {
                 SaslStep::Challenge(next, challenge) => {
                     send(stream, GO_ON, Some(&challenge))?;
-                    (exchange, (_, token)) = (next, receive(stream)?);
+                    exchange = next;
+                    token = receive(stream)?.token;
                 }
                 SaslStep::Done { name, .. } if self.acceptor.is_kerberos() && !self.is_of_a_member(&name) => {
                     bail!("the principal {name:?} does not name a member's host")
@@ -100,7 +106,7 @@ impl QuorumAuth {
 
 impl fmt::Debug for QuorumAuth {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Quorum").finish_non_exhaustive()
+        f.debug_struct("QuorumAuth").finish_non_exhaustive()
     }
 }
 
@@ -111,14 +117,15 @@ fn send(stream: &mut impl Write, status: i32, token: Option<&[u8]>) -> io::Resul
     stream.write_all(&message)
 }
 
-fn receive(stream: &mut impl Read) -> Result<(i32, Vec<u8>)> {
+fn receive(stream: &mut impl Read) -> Result<AuthPacket> {
     let mut head = [0; 16];
     stream.read_exact(&mut head)?;
     let head = &mut Reader::new(head.strip_prefix(&MAGIC).context("a message is not one of SASL")?);
     // A null token has a negative length.
-    let (status, len) = (head.i32()?, head.i32()?.max(0) as usize);
+    let status = head.i32()?;
+    let len = head.i32()?.max(0) as usize;
     ensure!(len <= TOKEN_LIMIT, SaslError::TooLong);
     let mut token = vec![0; len];
     stream.read_exact(&mut token)?;
-    Ok((status, token))
+    Ok(AuthPacket { status, token })
 }

@@ -14,8 +14,8 @@ const CRL_NUMBER_ZERO: &[u8] = &[0x30, 12, 0x30, 10, 0x06, 3, 0x55, 0x1d, 20, 0x
 
 pub struct RewrittenDer {
     pub der: Vec<u8>,
-    shown: Vec<u8>,
-    signed: Vec<u8>,
+    rewritten_body: Vec<u8>,
+    signed_body: Vec<u8>,
 }
 
 pub fn element(tag: Tag, content: &[u8]) -> Result<Vec<u8>> {
@@ -30,47 +30,50 @@ impl RewrittenDer {
     /// Says version 3, and does not claim to be an authority, which a peer's own certificate may.
     pub fn for_end_entity(der: &[u8]) -> Result<Self> {
         Self::new(der, |fields| {
-            let mut shown = element(tagged(0), &2u8.to_der()?)?;
+            let mut rewritten_body = element(tagged(0), &2u8.to_der()?)?;
             for field in
                 fields.iter().skip(fields.first().is_some_and(|first| first.tag() == tagged(0)).into())
             {
                 if field.tag() == tagged(3) {
                     let mut extensions = Vec::<AnyRef<'_>>::from_der(field.value())?;
                     extensions.retain(|extension| !extension.value().starts_with(BASIC_CONSTRAINTS));
-                    shown.extend(element(tagged(3), &extensions.to_der()?)?);
+                    rewritten_body.extend(element(tagged(3), &extensions.to_der()?)?);
                 } else {
-                    shown.extend(field.to_der()?);
+                    rewritten_body.extend(field.to_der()?);
                 }
             }
-            Ok(shown)
+            Ok(rewritten_body)
         })
     }
 
     /// Says version 2, and has an extension.
     pub fn for_revocation_list(der: &[u8]) -> Result<Self> {
         Self::new(der, |fields| {
-            let mut shown = Vec::new();
+            let mut rewritten_body = Vec::new();
             if fields.first().is_some_and(|first| first.tag() != Tag::Integer) {
-                shown.extend(1u8.to_der()?);
+                rewritten_body.extend(1u8.to_der()?);
             }
             for field in fields {
-                shown.extend(field.to_der()?);
+                rewritten_body.extend(field.to_der()?);
             }
             if fields.last().is_some_and(|last| last.tag() != tagged(0)) {
-                shown.extend(element(tagged(0), CRL_NUMBER_ZERO)?);
+                rewritten_body.extend(element(tagged(0), CRL_NUMBER_ZERO)?);
             }
-            Ok(shown)
+            Ok(rewritten_body)
         })
     }
 
     fn new(der: &[u8], rewrite: impl FnOnce(&[AnyRef<'_>]) -> Result<Vec<u8>>) -> Result<Self> {
-        let [signed, algorithm, signature] = Vec::<AnyRef<'_>>::from_der(der)?[..] else {
+        let [signed_body, algorithm, signature] = Vec::<AnyRef<'_>>::from_der(der)?[..] else {
             return Err(ErrorKind::Failed.into());
         };
-        let signed = signed.to_der()?;
-        let shown = element(Tag::Sequence, &rewrite(&Vec::from_der(&signed)?)?)?;
-        let der = element(Tag::Sequence, &[&shown[..], &algorithm.to_der()?, &signature.to_der()?].concat())?;
-        Ok(Self { der, shown, signed })
+        let signed_body = signed_body.to_der()?;
+        let rewritten_body = element(Tag::Sequence, &rewrite(&Vec::from_der(&signed_body)?)?)?;
+        let der = element(
+            Tag::Sequence,
+            &[&rewritten_body[..], &algorithm.to_der()?, &signature.to_der()?].concat(),
+        )?;
+        Ok(Self { der, rewritten_body, signed_body })
     }
 }
 
@@ -87,10 +90,10 @@ impl SignatureVerificationAlgorithm for OriginalBytesVerifier<'_> {
         message: &[u8],
         signature: &[u8],
     ) -> std::result::Result<(), InvalidSignature> {
-        let rewritten = self.rewritten.iter().find(|rewritten| rewritten.shown == message);
+        let rewritten = self.rewritten.iter().find(|rewritten| rewritten.rewritten_body == message);
         self.algorithm.verify_signature(
             key,
-            rewritten.map_or(message, |rewritten| &rewritten.signed),
+            rewritten.map_or(message, |rewritten| &rewritten.signed_body),
             signature,
         )
     }

@@ -63,11 +63,23 @@ pub struct TlsListenerConfig {
 /// is not for the hot cores.
 pub struct TlsContext {
     settings: Settings,
-    current: Mutex<(Vec<Option<FileStamp>>, RustlsConfigs)>,
+    current: Mutex<LoadedStores>,
 }
 
-/// A file's inode, length and time of change.
-type FileStamp = (u64, u64, i64, i64);
+struct LoadedStores {
+    /// Of each store and password file at the last attempt to load them. `None` if it was unreadable.
+    stamps: Vec<Option<FileStamp>>,
+    configs: RustlsConfigs,
+}
+
+/// Changes when the file is written or replaced.
+#[derive(PartialEq)]
+struct FileStamp {
+    inode: u64,
+    len: u64,
+    ctime: i64,
+    ctime_nsec: i64,
+}
 
 #[derive(Clone)]
 struct RustlsConfigs {
@@ -77,7 +89,7 @@ struct RustlsConfigs {
 
 impl TlsContext {
     pub fn new(settings: Settings) -> anyhow::Result<Arc<Self>> {
-        let current = Mutex::new((settings.stamps(), settings.load()?));
+        let current = Mutex::new(LoadedStores { stamps: settings.stamps(), configs: settings.load()? });
         Ok(Arc::new(Self { settings, current }))
     }
 
@@ -120,7 +132,7 @@ impl TlsContext {
     }
 
     fn configs(&self) -> RustlsConfigs {
-        let (stamps, configs) = &mut *self.current.lock().expect("a panic ends the process");
+        let LoadedStores { stamps, configs } = &mut *self.current.lock().expect("a panic ends the process");
         if let Some(changed) =
             self.settings.reloads.then(|| self.settings.stamps()).filter(|now| now != stamps)
         {
@@ -139,14 +151,19 @@ impl TlsContext {
 
 impl fmt::Debug for TlsContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Context").finish_non_exhaustive()
+        f.debug_struct("TlsContext").finish_non_exhaustive()
     }
 }
 
 impl Settings {
     fn stamps(&self) -> Vec<Option<FileStamp>> {
         let files = self.key_store.iter().chain(&self.trust_store).flat_map(StoreFile::files);
-        let stamp = |file: fs::Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
+        let stamp = |file: fs::Metadata| FileStamp {
+            inode: file.ino(),
+            len: file.len(),
+            ctime: file.ctime(),
+            ctime_nsec: file.ctime_nsec(),
+        };
         files.map(|path| fs::metadata(path).ok().map(stamp)).collect()
     }
 

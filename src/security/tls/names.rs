@@ -29,7 +29,8 @@ pub fn rfc2253(name: &X509Name<'_>) -> String {
 }
 
 fn attribute(attribute: &AttributeTypeAndValue<'_>) -> String {
-    let (number, value) = (attribute.attr_type().to_id_string(), attribute.attr_value());
+    let number = attribute.attr_type().to_id_string();
+    let value = attribute.attr_value();
     let keyword = KEYWORDS.iter().find(|(known, _)| *known == number).map(|(_, keyword)| *keyword);
     match keyword.zip(text(value)) {
         Some((keyword, text)) => format!("{keyword}={}", escape(&text)),
@@ -76,7 +77,8 @@ pub fn is_for_host(
     may_look_up: bool,
 ) -> bool {
     let Ok(alternatives) = certificate.subject_alternative_name() else { return false };
-    let (mut names, mut addresses) = (Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut addresses = Vec::new();
     for name in alternatives.iter().flat_map(|names| &names.value.general_names) {
         match *name {
             GeneralName::DNSName(name) => names.push(name.to_owned()),

@@ -17,7 +17,7 @@ const WEB_LIFETIME: Duration = Duration::from_secs(30);
 const FILE_LIFETIME: Duration = Duration::from_secs(1);
 const FETCH_SECONDS: u64 = 3;
 /// Places whose answers are kept. Only an authority that we trust can name one.
-const PLACES_MAX: usize = 256;
+const MAX_CACHED_LOCATIONS: usize = 256;
 
 pub struct RevocationList {
     pub rewritten: RewrittenDer,
@@ -28,8 +28,13 @@ type RevocationLists = Vec<Arc<RevocationList>>;
 
 pub struct Revocation {
     file: Option<PathBuf>,
-    /// Each with the end of its life.
-    answers: Mutex<HashMap<String, (Instant, RevocationLists)>>,
+    /// By path or URL.
+    answers: Mutex<HashMap<String, CachedLists>>,
+}
+
+struct CachedLists {
+    expires: Instant,
+    lists: RevocationLists,
 }
 
 impl Revocation {
@@ -45,7 +50,7 @@ impl Revocation {
         let own = self
             .file
             .iter()
-            .flat_map(|path| self.ask(&path.to_string_lossy(), FILE_LIFETIME, || read_lists(path)));
+            .flat_map(|path| self.cached_or(&path.to_string_lossy(), FILE_LIFETIME, || read_lists(path)));
         let mut lists: RevocationLists = own.collect();
         for der in chain {
             let Ok((_, certificate)) = x509_parser::parse_x509_certificate(der) else { continue };
@@ -58,8 +63,8 @@ impl Revocation {
                     .strip_prefix("file:")
                     .map(|path| path.strip_prefix("//").unwrap_or(path))
                 {
-                    Some(path) => self.ask(url, FILE_LIFETIME, || read_lists(Path::new(path))),
-                    None => self.ask(url, WEB_LIFETIME, || fetch_lists(url)),
+                    Some(path) => self.cached_or(url, FILE_LIFETIME, || read_lists(Path::new(path))),
+                    None => self.cached_or(url, WEB_LIFETIME, || fetch_lists(url)),
                 });
             lists.extend(answers.find(|lists| !lists.is_empty()).unwrap_or_default());
         }
@@ -67,22 +72,25 @@ impl Revocation {
     }
 
     /// A place that fails has no lists, and a certificate without one is refused.
-    fn ask(
+    fn cached_or(
         &self,
-        place: &str,
+        location: &str,
         lifetime: Duration,
         get: impl FnOnce() -> Result<RevocationLists>,
     ) -> RevocationLists {
         let mut answers = self.answers.lock().expect("a panic ends the process");
-        answers.retain(|_, (until, _)| Instant::now() < *until);
-        if let Some((_, lists)) = answers.get(place) {
-            return lists.clone();
+        answers.retain(|_, cached| Instant::now() < cached.expires);
+        if let Some(cached) = answers.get(location) {
+            return cached.lists.clone();
         }
-        let lists =
-            get().inspect_err(|error| tracing::warn!("cannot get the revocation list {place:?}: {error:#}"));
+        let lists = get()
+            .inspect_err(|error| tracing::warn!("cannot get the revocation list {location:?}: {error:#}"));
         let lists = lists.unwrap_or_default();
-        if answers.len() < PLACES_MAX {
-            answers.insert(place.to_owned(), (Instant::now() + lifetime, lists.clone()));
+        if answers.len() < MAX_CACHED_LOCATIONS {
+            answers.insert(
+                location.to_owned(),
+                CachedLists { expires: Instant::now() + lifetime, lists: lists.clone() },
+            );
         }
         lists
     }

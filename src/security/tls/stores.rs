@@ -32,9 +32,15 @@ pub struct StoreFile {
 
 #[derive(Default)]
 struct StoreContents {
-    /// Each with its chain, which begins with its own certificate.
-    keys: Vec<(Vec<u8>, Vec<Vec<u8>>)>,
+    keys: Vec<StoredKey>,
     trusted: Vec<Vec<u8>>,
+}
+
+/// All in DER.
+struct StoredKey {
+    key: Vec<u8>,
+    /// Includes the key's own certificate.
+    chain: Vec<Vec<u8>>,
 }
 
 pub(super) fn read_file(path: &Path) -> Result<Vec<u8>> {
@@ -75,7 +81,7 @@ impl StoreFile {
     /// Of several keys, the first that is usable and has not expired.
     pub(super) fn key(&self, provider: &CryptoProvider) -> Result<CertifiedKey> {
         let read = || {
-            let keys = self.read(true)?.keys.into_iter().map(|(key, chain)| certify(key, chain, provider));
+            let keys = self.read(true)?.keys.into_iter().map(|key| certify(key, provider));
             let best = keys.min_by_key(|key| key.as_ref().map_or(2, |(_, is_current)| u8::from(!is_current)));
             best.context("it holds no private key")?.map(|(key, _)| key)
         };
@@ -84,7 +90,8 @@ impl StoreFile {
 
     /// The content tells the format: keytool writes PKCS12 into files named `.jks`, and Java reads them.
     fn read(&self, wants_keys: bool) -> Result<StoreContents> {
-        let (bytes, password) = (read_file(&self.path)?, self.password.text()?);
+        let bytes = read_file(&self.path)?;
+        let password = self.password.text()?;
         match bytes[..] {
             [0xfe, 0xed, 0xfe, 0xed, ..] => read_jks(&bytes, &password, wants_keys),
             [0x30, 0x80..=0x84, ..] => read_pkcs12(&bytes, &password, wants_keys),
@@ -95,7 +102,7 @@ impl StoreFile {
 
 /// Also returns whether the certificate is valid today. rustls's own check that a key fits its
 /// certificate cannot read X.509 v1.
-fn certify(key: Vec<u8>, chain: Vec<Vec<u8>>, provider: &CryptoProvider) -> Result<(CertifiedKey, bool)> {
+fn certify(StoredKey { key, chain }: StoredKey, provider: &CryptoProvider) -> Result<(CertifiedKey, bool)> {
     let key =
         PrivateKeyDer::try_from(key).ok().and_then(|key| provider.key_provider.load_private_key(key).ok());
     let key = key.context("its key is not RSA of 2048 to 4096 bits, EC on P-256 or P-384, or Ed25519")?;
@@ -119,7 +126,9 @@ fn read_jks(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreConte
     check.verify_digest().ok().context(WRONG_PASSWORD)?;
 
     let mut decoder = jks::decoder::Decoder::new(&mut body);
-    let (_magic, version, count) = (decoder.read_u32()?, decoder.read_u32()?, decoder.read_u32()?);
+    let _magic = decoder.read_u32()?;
+    let version = decoder.read_u32()?;
+    let count = decoder.read_u32()?;
     let mut contents = StoreContents::default();
     for _ in 0..count {
         match decoder.read_entry(version)?.1 {
@@ -127,9 +136,8 @@ fn read_jks(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreConte
             jks::Entry::PrivateKey(entry) if wants_keys => {
                 let key = jks::keyprotector::decrypt(&entry.private_key, &password, <[u8]>::to_vec);
                 let key = key.ok().context("a key's password differs from the store's")?;
-                contents
-                    .keys
-                    .push((key, entry.certificate_chain.into_iter().map(|link| link.content).collect()));
+                let chain = entry.certificate_chain.into_iter().map(|link| link.content).collect();
+                contents.keys.push(StoredKey { key, chain });
             }
             jks::Entry::PrivateKey(_) => {}
         }
@@ -146,7 +154,7 @@ fn read_pkcs12(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreCo
         {
             if let KeyStoreEntry::PrivateKeyChain(entry) = entry {
                 let chain = entry.certs().iter().map(|link| link.as_der().to_vec());
-                contents.keys.push((entry.key().as_der().to_vec(), chain.collect()));
+                contents.keys.push(StoredKey { key: entry.key().as_der().to_vec(), chain: chain.collect() });
             }
         }
     } else {
@@ -174,7 +182,7 @@ fn read_pem(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreConte
             "ENCRYPTED PRIVATE KEY" => decrypt_pkcs8(block.contents(), password)?,
             _ => block.contents().to_vec(),
         };
-        keys.push((key, trusted.clone()));
+        keys.push(StoredKey { key, chain: trusted.clone() });
     }
     Ok(StoreContents { keys, trusted })
 }

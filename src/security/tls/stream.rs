@@ -103,7 +103,8 @@ impl Read for BlockingStream {
 impl Write for BlockingStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Some(tls) = &mut self.tls else { return self.socket.write(bytes) };
-        let (plain, mut cipher) = (&bytes[..bytes.len().min(64 << 10)], Vec::new());
+        let plain = &bytes[..bytes.len().min(64 << 10)];
+        let mut cipher = Vec::new();
         tls.seal(plain, &mut cipher);
         self.socket.write_all(&cipher).map(|()| plain.len())
     }

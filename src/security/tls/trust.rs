@@ -47,7 +47,8 @@ impl TrustVerifier {
         client_auth: ClientAuth,
         algorithms: WebPkiSupportedAlgorithms,
     ) -> anyhow::Result<Self> {
-        let (mut authorities, mut hints) = (Vec::new(), Vec::new());
+        let mut authorities = Vec::new();
+        let mut hints = Vec::new();
         for der in &certificates {
             let (_, certificate) = parse_x509_certificate(der)?;
             hints.push(DistinguishedName::from(certificate.subject().as_raw().to_vec()));
@@ -125,7 +126,8 @@ fn check_trusted(
     role: TlsSide,
     now: UnixTime,
 ) -> Result<(), CertificateError> {
-    let (validity, now) = (certificate.validity(), now.as_secs() as i64);
+    let validity = certificate.validity();
+    let now = now.as_secs() as i64;
     let usage =
         certificate.extended_key_usage().map_err(|_| CertificateError::BadEncoding)?.map(|usage| usage.value);
     if now < validity.not_before.timestamp() {
@@ -229,7 +231,7 @@ impl ServerCertVerifier for TrustVerifier {
 
 impl fmt::Debug for TrustVerifier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Trust").finish_non_exhaustive()
+        f.debug_struct("TrustVerifier").finish_non_exhaustive()
     }
 }
 

@@ -105,7 +105,8 @@ impl AdminClient {
             anyhow::Ok(self.agent.run(request)?)
         };
         let Some(sasl) = &self.sasl else { return send(self.authorization.as_deref()) };
-        let (uri, mut last) = (url.parse::<Uri>()?, None::<Response<Body>>);
+        let uri = url.parse::<Uri>()?;
+        let mut last = None::<Response<Body>>;
         sasl.authenticate(SaslService::CLIENTS, uri.host().unwrap_or_default(), |token| {
             // The exchange belongs to a connection, which is free again once its answer has been read.
             last.take().map(check);

@@ -63,16 +63,19 @@ fn await_successor(
     old: &MemberRow,
     wanted: Option<i64>,
 ) -> Result<EnsembleStatus> {
-    let (deadline, _spinner) = (Instant::now() + TIMEOUT, progress::spinner("waiting for the new leader"));
+    let deadline = Instant::now() + TIMEOUT;
+    let _spinner = progress::spinner("waiting for the new leader");
     loop {
-        let (now, is_late) = (query.ask_all(), Instant::now() > deadline);
+        let status = query.ask_all();
+        let is_late = Instant::now() > deadline;
         // A server that was asked for its id a moment too early is listed twice.
-        let has_settled = now.serving() >= before.serving() && now.members.len() <= before.members.len();
-        match now.leader().filter(|new| new.address != old.address) {
+        let has_settled =
+            status.serving() >= before.serving() && status.members.len() <= before.members.len();
+        match status.leader().filter(|new| new.address != old.address) {
             Some(new) if is_late || has_settled => {
                 let wrong = format!("{} leads now, not the member that was asked for", new.name());
                 ensure!(wanted.is_none_or(|id| Some(id) == new.id), wrong);
-                return Ok(now);
+                return Ok(status);
             }
             _ => ensure!(!is_late, "the leader agreed, but no other member was seen to lead in {TIMEOUT:?}"),
         }

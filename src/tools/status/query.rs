@@ -157,7 +157,8 @@ impl StatusQuery<'_> {
     fn read_config_znode(&self, host: &Host) -> Result<(i64, String)> {
         let options = self.client.with_servers(host.clone().into());
         let mut client = ZkClient::connect(&options, 0, &ClientSession::request(self.timeout), self.timeout)?;
-        let (low_byte, read) = (client.session().id.0 >> 56 & 0xFF, client.get(CONFIG, false));
+        let low_byte = client.session().id.0 >> 56 & 0xFF;
+        let read = client.get(CONFIG, false);
         client.close()?;
         let members = String::from_utf8_lossy(&read?.0.unwrap_or_default()).into_owned();
         let ids = Membership::parse(&members).ok();
