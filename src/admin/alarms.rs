@@ -23,7 +23,7 @@ const MAX_LOW_SPACE: u64 = 10 << 30;
 
 pub(super) struct Alarm {
     pub topic: &'static str,
-    /// With the topic, this names the alarm while its text changes.
+    /// The topic and the subject identify an alarm, whose text may change.
     subject: String,
     pub text: String,
 }
@@ -56,13 +56,14 @@ pub(super) fn current(monitor: &Monitor, status: &Status, timings: &Timings) -> 
     let stalled =
         |age| format!("a write of the log has taken {age:.1?} so far; see the device of dataLogDir");
     raise("stalled flush", &"", timings.stalled_flush.map(stalled));
-    // In a tick it has been pinged, which tells a slow disk from a silent server.
+    // Within a tick the leader has pinged the learner. The answer distinguishes a slow disk from a
+    // silent server.
     let threshold = SLOW_ACK.max(Millis(monitor.settings.tick_ms));
     for learner in status.leading.iter().flat_map(|leading| &leading.learners) {
-        raise("slow follower", &learner.id, slowness(learner, threshold));
+        raise("slow follower", &learner.id, slow_learner_text(learner, threshold));
     }
     for (key, space) in monitor.disk_space() {
-        raise("disk nearly full", &key, shortage(key, space));
+        raise("disk nearly full", &key, low_space_text(key, space));
     }
     let lost = monitor.audit.as_ref().map(|audit_log| audit_log.lost()).filter(|&lost| lost > 0);
     let gap = |lost| format!("{lost} events are missing since the start; its file was too slow, or full");
@@ -70,7 +71,7 @@ pub(super) fn current(monitor: &Monitor, status: &Status, timings: &Timings) -> 
     all
 }
 
-fn slowness(learner: &LearnerStatus, threshold: Millis) -> Option<String> {
+fn slow_learner_text(learner: &LearnerStatus, threshold: Millis) -> Option<String> {
     if !learner.is_synced || learner.owing_for < threshold && learner.lag < FAR_BEHIND_TXNS {
         return None;
     }
@@ -87,7 +88,7 @@ fn slowness(learner: &LearnerStatus, threshold: Millis) -> Option<String> {
     Some(format!("server {} is {} txns behind: {cause}", learner.id, learner.lag))
 }
 
-fn shortage(key: &str, DiskSpace { free, size }: DiskSpace) -> Option<String> {
+fn low_space_text(key: &str, DiskSpace { free, size }: DiskSpace) -> Option<String> {
     (free < (size / 10).clamp(MIN_LOW_SPACE, MAX_LOW_SPACE)).then(|| {
         let remedy = "the server stops when its log finds no room. Make some, or set autopurge.purgeInterval";
         format!("{key} has {} MiB left of {}, and {remedy}", free >> 20, size >> 20)
@@ -114,7 +115,7 @@ mod tests {
                 silent_for: Millis(silent_for),
                 unsent_bytes,
             };
-            slowness(&learner, SLOW_ACK).unwrap_or_default()
+            slow_learner_text(&learner, SLOW_ACK).unwrap_or_default()
         };
         assert_eq!(cause(500, 999, 999, 10), "");
         assert!(cause(5, 1500, 1500, 10).contains("cut off"));
@@ -124,8 +125,9 @@ mod tests {
 
     #[test]
     fn a_disk_is_short_below_a_tenth_within_bounds() {
-        let is_short =
-            |free: u64, size: u64| shortage("", DiskSpace { free: free << 20, size: size << 20 }).is_some();
+        let is_short = |free: u64, size: u64| {
+            low_space_text("", DiskSpace { free: free << 20, size: size << 20 }).is_some()
+        };
         let cases = [(999, 10_000), (1000, 10_000), (100, 200), (20_000, 4_000_000)];
         assert_eq!(cases.map(|(free, size)| is_short(free, size)), [true, false, true, false]);
     }

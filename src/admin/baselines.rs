@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use measure::Distribution;
 use proto::time::{Millis, Moment};
 
-/// Quantiles look back between one and two of these.
+/// Quantiles cover the last one to two such periods.
 pub(super) const QUANTILE_PERIOD: Millis = Millis(300_000);
 
 /// Earlier states of each distribution, so that its quantiles are those of the last few minutes.

@@ -15,7 +15,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 const NAME: &str = "ringkeeper.sock";
 const BACKLOG: i32 = 128;
-/// A server that is stopping lets go of its data a moment before its socket.
+/// A stopping server unlocks its data directory a moment before it closes its socket.
 const STALE_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -41,7 +41,7 @@ pub fn bind(data_dir: &Path) -> io::Result<(UnixListener, SocketFile)> {
     let path = path(data_dir);
     remove_stale(data_dir)?;
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-    // Linux gives the file this mode as it makes it, so it is never open to others.
+    // Linux creates the socket's file with this mode, so the file is never open to other users.
     rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
     with_address(data_dir, |address| socket.bind(address))?;
     let file = SocketFile { identity: identity(&path)?, path };
@@ -80,7 +80,7 @@ fn remove_stale(data_dir: &Path) -> io::Result<()> {
         match connect(data_dir, RETRY_INTERVAL) {
             Ok(_) => {}
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::NotFound) => {}
-            // A socket that is closed to us was left by another user, such as root on a trial run.
+            // A socket that denies access was left by another user, such as root on a trial run.
             Err(error) if is_absent(&error) || error.kind() == ErrorKind::PermissionDenied => {
                 return fs::remove_file(&path);
             }
@@ -93,7 +93,7 @@ fn remove_stale(data_dir: &Path) -> io::Result<()> {
     }
 }
 
-/// An address holds 107 bytes of path. A longer one goes through a descriptor of the directory.
+/// A socket address holds 107 bytes of path. A longer path goes through a descriptor of the directory.
 fn with_address(data_dir: &Path, act: impl FnOnce(&SockAddr) -> io::Result<()>) -> io::Result<()> {
     if let Ok(address) = SockAddr::unix(path(data_dir)) {
         return act(&address);
@@ -109,7 +109,7 @@ fn identity(path: &Path) -> io::Result<FileId> {
 impl Drop for SocketFile {
     fn drop(&mut self) {
         if identity(&self.path).is_ok_and(|found| found == self.identity) {
-            // The next start removes a file that stays.
+            // If this fails, the next start removes the file.
             let _ = fs::remove_file(&self.path);
         }
     }

@@ -1,16 +1,16 @@
-//! Values spelt as Java spells them, since tools parse them so.
+//! Values formatted as Java formats them, because monitoring tools parse that form.
 
 use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
 
-/// Tools take the release from the front, so it begins with the one whose behaviour we have.
+/// Begins with the ZooKeeper release whose behaviour ringkeeper has, because tools parse the start.
 pub fn version() -> String {
     let built = utc(env!("RINGKEEPER_BUILT_AT").parse().unwrap_or(0));
     format!("3.9.5-ringkeeper-{}, built on {}", env!("CARGO_PKG_VERSION"), built.strftime("%F %R UTC"))
 }
 
-/// To four places.
+/// Rounds to four decimal places.
 pub fn rounded(number: f64) -> f64 {
     (number * 1e4).round() / 1e4
 }
@@ -47,7 +47,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn values_are_spelt_as_in_java() {
+    fn values_are_formatted_as_in_java() {
         let decimals = [0.0, 1.45214, 3.0, 0.0002, 1e7, 12_345_678.0].map(decimal);
         assert_eq!(decimals, ["0.0", "1.4521", "3.0", "2.0E-4", "1.0E7", "1.2345678E7"]);
         assert_eq!(date(1_000_000_000_999), "Sun Sep 09 01:46:40 UTC 2001");

@@ -54,10 +54,10 @@ pub struct Settings {
     /// `None` on a standalone server.
     pub ensemble: Option<EnsembleLimits>,
     pub http: HttpSettings,
-    /// It changes the form of `mntr`, as in ZooKeeper.
+    /// The Prometheus provider changes the format of `mntr`, as in ZooKeeper.
     pub has_prometheus_provider: bool,
     pub policy: AclPolicy,
-    /// These two hold no secrets.
+    /// The keys of zoo.cfg, and the system properties, with their secrets redacted.
     pub file_keys: BTreeMap<String, String>,
     pub properties: BTreeMap<String, String>,
 }
@@ -108,7 +108,7 @@ pub struct Monitor {
     pub(super) settings: Settings,
     pub(super) shards: Inspector,
     pub(super) sequencer: sequencer::Handle,
-    /// Kept for `gtmk` and `stmk`. It turns nothing on.
+    /// Stored for `gtmk` and `stmk`, and without any other effect.
     pub(super) trace_mask: AtomicI64,
     pub(super) started: Moment,
     pub(super) snapshots: SnapshotLimiter,
@@ -181,7 +181,7 @@ impl Monitor {
         DirectoryUsage::of(&self.settings.log_dir)
     }
 
-    /// Every watch but those on children, once for each session and path, a session's together.
+    /// Lists all watches except child watches, once for each session and path, grouped by session.
     pub(super) fn data_watches(&self) -> impl Iterator<Item = (SessionId, String)> {
         let watches = self.shards.watches();
         let watches = watches.filter(|watch| watch.kind != WatchKind::Child);
@@ -193,8 +193,8 @@ impl Monitor {
         })
     }
 
-    /// Shards list watches by connection. To regroup them without a copy of them all, this reads
-    /// them several times and keeps a share of the paths each time.
+    /// Shards list watches by connection. To group them by path without copying them all, this makes
+    /// several passes and keeps a share of the paths in each.
     pub(super) fn data_watches_by_path(
         &self,
         counts: WatchCounts,
@@ -252,7 +252,7 @@ impl Overview {
     }
 }
 
-/// Groups things by their deadline, as a time of day.
+/// Groups items by their deadline, in wall-clock milliseconds.
 pub(super) fn by_deadline<T>(items: impl IntoIterator<Item = (Moment, T)>) -> BTreeMap<i64, Vec<T>> {
     let offset = wall_offset_ms();
     let mut groups: BTreeMap<i64, Vec<T>> = BTreeMap::new();
@@ -267,7 +267,7 @@ pub(super) fn wall_offset_ms() -> i64 {
     clock::wall_ms() - clock::now().0 as i64
 }
 
-/// ZooKeeper's keys, in its order. There is no JVM, so its keys have no value.
+/// ZooKeeper's keys, in ZooKeeper's order. The keys that describe a JVM have no value.
 pub(super) fn environment() -> [(&'static str, Option<String>); 18] {
     let system = rustix::system::uname();
     let text = |field: &std::ffi::CStr| Some(field.to_string_lossy().into_owned());

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 #[derive(Default)]
 pub struct SnapshotLimiter {
-    /// When the last one began. Locked while one is being written.
+    /// When the last snapshot began. Locked while a snapshot is being written.
     pub began: Mutex<Option<Instant>>,
     pub errors: AtomicU64,
     pub rate_limited: AtomicU64,

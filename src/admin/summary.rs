@@ -14,7 +14,7 @@ pub struct ServerSummary {
     /// The plain client port, as `host:port`.
     pub client_address: Option<String>,
     pub secure_port: Option<u16>,
-    /// Why the member stays out, and what to do.
+    /// Why the member cannot join its ensemble, and what the operator should do.
     pub trouble: Option<String>,
     pub serving: Option<ServingSummary>,
 }

@@ -4,7 +4,7 @@ use proto::OpCode;
 
 pub(super) const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests";
 
-/// Users choose these texts, and must not add lines of their own to a reply.
+/// Replaces control characters, so that a path or a setting cannot add lines to a reply.
 pub(super) fn one_line(text: &str) -> String {
     text.replace(char::is_control, "?")
 }

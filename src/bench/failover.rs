@@ -1,4 +1,4 @@
-//! A steady writer that rides out a change of leader and audits its own writes.
+//! A steady writer that continues through a change of leader, and verifies its own writes.
 
 use std::cmp::Ordering;
 use std::sync::atomic;
@@ -9,9 +9,9 @@ use super::measurements::{BenchFault, Measurements, TimedOperation};
 use super::shared::BenchRun;
 use crate::client::{ClientSession, Error, ZkClient};
 
-/// Between rounds of the servers. Without it, the attempts would take CPU from the election.
+/// The pause after trying every server. Without it, the attempts would take CPU time from the election.
 const RETRY_PAUSE: Duration = Duration::from_millis(2);
-/// For one server to answer a handshake.
+/// How long one server may take to answer a handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a znode with a single writer must hold. Each write stores its serial number, and each
@@ -19,9 +19,9 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Debug, Default)]
 pub(super) struct ExpectedZnode {
     version: i32,
-    /// Of the last write known to be applied.
+    /// The serial number of the last write that is known to be applied.
     serial: Option<u64>,
-    /// Of a write that was sent and not answered.
+    /// The serial number of a write that was sent and not answered.
     in_doubt: Option<u64>,
 }
 
@@ -83,7 +83,7 @@ pub(super) fn write_steadily(run: &BenchRun<'_>, number: usize, mut clients: Vec
     };
     let outcome = writer.write_until_end();
     writer.measurements.measured = Instant::now().saturating_duration_since(run.measure_from());
-    match outcome.and_then(|()| writer.audit().or_else(|error| writer.recover(&error))) {
+    match outcome.and_then(|()| writer.verify().or_else(|error| writer.recover(&error))) {
         // If this fails, the session expires by itself.
         Ok(()) => drop(writer.client.close()),
         Err(error) => {
@@ -142,7 +142,7 @@ impl FailoverWriter<'_> {
         }
     }
 
-    fn audit(&mut self) -> Result<(), Error> {
+    fn verify(&mut self) -> Result<(), Error> {
         self.client.sync(&self.path)?;
         let (data, stat) = self.client.get(&self.path, false)?;
         let serial = data.as_deref().and_then(<[u8]>::first_chunk).copied().map(u64::from_be_bytes);
@@ -162,7 +162,7 @@ impl FailoverWriter<'_> {
         let give_up = Instant::now() + session.timeout;
         loop {
             let attempt = ZkClient::connect(&self.run.plan.client, self.number, &session, HANDSHAKE_TIMEOUT);
-            match attempt.map(|client| self.client = client).and_then(|()| self.audit()) {
+            match attempt.map(|client| self.client = client).and_then(|()| self.verify()) {
                 Err(error @ Error::Refused(_)) => return Err(error),
                 Err(error) if Instant::now() > give_up || self.run.is_stopped() => return Err(error),
                 Err(error @ Error::Expired) => {

@@ -82,7 +82,8 @@ fn closed_loop(pool: &mut ConnectionPool<'_>, generator: &mut RequestGenerator<'
     Ok(())
 }
 
-/// Requests go to the links in turn, on schedule. One whose link is full waits with its clock running.
+/// Sends on schedule, to each connection in turn. A request whose connection is full waits, and the
+/// wait counts as latency.
 fn open_loop(
     pool: &mut ConnectionPool<'_>,
     generator: &mut RequestGenerator<'_>,
@@ -91,7 +92,7 @@ fn open_loop(
 ) -> io::Result<()> {
     let mut index = 0;
     let mut is_held_up = false;
-    // Lateness up to here is the server's doing.
+    // Until this instant the server, and not the generator, delayed the requests.
     let mut held_up_until = pool.now();
     while pool.is_running() {
         let now = Instant::now();
@@ -121,8 +122,8 @@ fn open_loop(
     Ok(())
 }
 
-/// Link 0 writes and the others watch. Watches are set between writes, so that setting them
-/// delays no event. The first error ends it, as every later round would wait for missing events.
+/// Connection 0 writes and the others watch. Watches are set between writes, so that setting them
+/// delays no event. The first error ends the loop, as every later round would wait for missing events.
 fn fan_out(pool: &mut ConnectionPool<'_>, generator: &mut RequestGenerator<'_>) -> io::Result<()> {
     let path = generator.paths.of(generator.own_key);
     let watchers = 1..pool.len();

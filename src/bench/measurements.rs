@@ -12,7 +12,7 @@ use crate::client::Error;
 /// Longer latencies are recorded as this.
 const MAX_LATENCY: Duration = Duration::from_secs(3600);
 
-/// What a latency is the latency of.
+/// The kinds of operation that are timed separately.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum TimedOperation {
     Read,

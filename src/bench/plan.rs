@@ -37,7 +37,7 @@ pub struct BenchPlan {
     pub value_size: usize,
     /// How many znodes exist before the load starts.
     pub keys: u64,
-    /// Of the Kafka workload, which makes its own znodes.
+    /// The partitions of the Kafka workload, which creates its own znodes.
     pub partitions: u64,
     pub read_percent: u8,
     /// Requests a second, or `None` for a closed loop. For failover, each writer's.

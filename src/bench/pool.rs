@@ -85,9 +85,9 @@ pub(super) struct ConnectionPool<'a> {
     /// `None` once lost or closed.
     connections: Vec<Option<PooledConnection>>,
     open_count: usize,
-    /// Replies and events still to come, over all links.
+    /// Replies and events still to come, over all connections.
     owed: usize,
-    /// Links with requests queued since the last turn.
+    /// Connections with requests queued since the last poll.
     unsent: Vec<usize>,
     epoll: OwnedFd,
     ready: Vec<epoll::Event>,
@@ -174,14 +174,14 @@ impl<'a> ConnectionPool<'a> {
         self.now < self.window.until && self.open_count > 0 && !self.run.is_stopped()
     }
 
-    /// How many more requests the link may have in flight; `None` if it is lost.
+    /// How many more requests the connection may have in flight; `None` if it is lost.
     pub(super) fn room(&self, index: usize) -> Option<usize> {
         self.connections[index]
             .as_ref()
             .map(|pooled| self.run.plan.depth.saturating_sub(pooled.in_flight.len()))
     }
 
-    /// Queues a request for the next turn. A lost link takes none.
+    /// Queues a request for the next poll. A lost connection takes none.
     #[inline]
     pub(super) fn send(&mut self, index: usize, request: &ZkRequest<'_>, pending: Option<PendingOperation>) {
         let Some(pooled) = &mut self.connections[index] else { return };
@@ -206,7 +206,7 @@ impl<'a> ConnectionPool<'a> {
     }
 
     /// Sends what is queued, sleeps until something arrives or until `wake`, and reads each ready
-    /// link once. What `refill` then queues for that link goes out at once.
+    /// connection once. What `refill` then queues for that connection goes out at once.
     pub(super) fn poll(
         &mut self,
         wake: Option<Instant>,
@@ -237,7 +237,7 @@ impl<'a> ConnectionPool<'a> {
         Ok(())
     }
 
-    /// Waits until nothing is owed. A link that stays silent for its session's timeout is lost.
+    /// Waits until nothing is owed. A connection that stays silent for its session's timeout is lost.
     pub(super) fn settle(&mut self) -> io::Result<()> {
         while self.owed > 0 {
             self.poll(None, |_, _| {})?;
@@ -284,7 +284,7 @@ impl<'a> ConnectionPool<'a> {
             match message {
                 ServerMessage::Reply(reply) => {
                     let pending = pooled.in_flight.pop_front().expect("the connection checks the order");
-                    self.owed = self.owed - 1;
+                    self.owed -= 1;
                     pooled.silent_since = now;
                     match (reply.outcome, pending) {
                         (Ok(body), Some(pending)) => self.window.check(pending, body, now)?,
@@ -327,7 +327,7 @@ impl<'a> ConnectionPool<'a> {
         Ok(())
     }
 
-    /// Every answer that the link was owed counts as an error. Closing it takes it out of epoll.
+    /// Every answer that the connection was owed counts as an error. Closing it takes it out of epoll.
     fn lose(&mut self, index: usize, why: &Error) {
         let Some(pooled) = self.connections[index].take() else { return };
         self.open_count -= 1;
@@ -349,7 +349,7 @@ impl<'a> ConnectionPool<'a> {
         }
     }
 
-    /// Pings the links with no request in flight, and gives up on those that have gone silent.
+    /// Pings the connections with no request in flight, and gives up on those that have gone silent.
     fn sweep(&mut self) {
         let mut shortest_timeout = self.run.plan.session_timeout;
         for index in 0..self.len() {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// One thread's turns in an even stream of requests. No delay shifts a later turn.
+/// One thread's share of an evenly spaced stream of requests. A delay does not shift later requests.
 pub(super) struct SendSchedule {
     start: Instant,
     rate: u32,

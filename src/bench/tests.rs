@@ -62,16 +62,16 @@ fn znode_with_second_write_in_doubt() -> ExpectedZnode {
 
 #[test]
 fn each_acknowledgement_must_add_one_to_the_version() {
-    for (version, verdict) in
+    for (version, expected_result) in
         [(1, Err(BenchFault::LostWrite)), (2, Ok(())), (3, Err(BenchFault::RepeatedWrite))]
     {
-        assert_eq!(znode_with_second_write_in_doubt().acknowledged(version), verdict);
+        assert_eq!(znode_with_second_write_in_doubt().acknowledged(version), expected_result);
     }
 }
 
 #[test]
 fn a_write_in_doubt_may_be_applied_once_or_not_at_all() {
-    for (serial, version, verdict) in [
+    for (serial, version, expected_result) in [
         (1, 1, Ok(())),
         (2, 2, Ok(())),
         (2, 3, Err(BenchFault::RepeatedWrite)),
@@ -81,7 +81,11 @@ fn a_write_in_doubt_may_be_applied_once_or_not_at_all() {
         (9, 1, Err(BenchFault::LostWrite)),
     ] {
         let mut expected = znode_with_second_write_in_doubt();
-        assert_eq!(expected.observed(Some(serial), version), verdict, "serial {serial}, version {version}");
+        assert_eq!(
+            expected.observed(Some(serial), version),
+            expected_result,
+            "serial {serial}, version {version}"
+        );
         expected.sent(3);
         assert_eq!(expected.acknowledged(version + 1), Ok(()), "one fault is counted once");
     }
@@ -121,13 +125,16 @@ fn the_generator_says_when_it_is_the_bottleneck() {
 
 #[test]
 fn exactly_once_is_claimed_only_after_the_final_read() {
-    let verdict = |measurements| {
+    let expected_result = |measurements| {
         json_of(&plan(Workload::Failover, None), &measurements)["failover"]["exactly_once"].clone()
     };
-    assert_eq!(verdict(Measurements::default()), true);
-    assert_eq!(verdict(Measurements { unverified: 1, ..Measurements::default() }), Value::Null);
+    assert_eq!(expected_result(Measurements::default()), true);
+    assert_eq!(expected_result(Measurements { unverified: 1, ..Measurements::default() }), Value::Null);
     assert_eq!(
-        verdict(Measurements { faults: [(BenchFault::LostWrite, 1)].into(), ..Measurements::default() }),
+        expected_result(Measurements {
+            faults: [(BenchFault::LostWrite, 1)].into(),
+            ..Measurements::default()
+        }),
         false
     );
 }
@@ -157,7 +164,7 @@ fn serve(mut stream: TcpStream, fault: ReplyFault) -> std::io::Result<()> {
             } else {
                 input.text().unwrap();
                 data = input.buffer().unwrap().unwrap().to_vec();
-                version = version + 1;
+                version += 1;
             }
             Stat { version, ..Stat::default() }.encode(&mut reply);
             fault(xid, &mut reply);

@@ -18,7 +18,8 @@ pub struct LocalServer {
 }
 
 impl LocalServer {
-    /// A server that was named must be reached. Otherwise one that is closed to this user is passed over.
+    /// Fails if the server named by `--config` cannot be reached. Without that option, a server whose
+    /// socket denies this user is passed over.
     pub fn find(&self) -> Result<Option<AdminClient>> {
         match &self.config {
             Some(zoo_cfg) => reach(zoo_cfg).map(Some),

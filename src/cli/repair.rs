@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> ExitCode {
         RepairCommand::Refill(member) => refill(member),
         RepairCommand::Overrule(member) => overrule(member),
     };
-    // The status tells the outcome even if nobody reads the words.
+    // The exit status gives the outcome even if the text cannot be printed.
     let _ = match &outcome {
         Ok(report) => writeln!(io::stdout(), "{report}"),
         Err(error) => writeln!(io::stderr(), "ringkeeper: {error:#}"),

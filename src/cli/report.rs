@@ -20,7 +20,7 @@ pub fn print(report: &(impl Display + Serialize), as_json: bool) -> anyhow::Resu
     }
 }
 
-/// Lets storage say what it passes over.
+/// Prints the storage layer's warnings, such as those for skipped files.
 pub fn show_warnings() {
     let format = tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false);
     format.with_max_level(tracing::Level::WARN).init();

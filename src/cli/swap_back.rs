@@ -36,7 +36,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> ExitCode {
     let outcome = prepare(args);
-    // The status tells the outcome even if nobody reads the words.
+    // The exit status gives the outcome even if the text cannot be printed.
     let _ = match &outcome {
         Ok(()) => {
             writeln!(io::stdout(), "Every session has ZooKeeper's password. Begin the swap within an hour.")

@@ -12,7 +12,7 @@ use super::message::{ClientSession, ServerMessage, WatchedEvent, ZkRequest};
 use super::options::ConnectOptions;
 use crate::security::sasl::SaslService;
 
-/// A batch is small enough for the socket to take it while the server is held up by unread replies.
+/// Small enough for the socket's buffer, in case the server stops reading until its replies are read.
 const BATCH_BYTES: usize = 64 << 10;
 
 /// A session on one server. After any error but `Refused`, connect again with [`ZkClient::session`].
@@ -22,8 +22,9 @@ pub struct ZkClient {
 }
 
 impl ZkClient {
-    /// Opens or resumes `session` on the first host that will have it, trying each once from
-    /// number `first` on, for `step_timeout` a step. Later calls wait as long as the session lasts.
+    /// Opens or resumes `session` on the first host that accepts it. Tries each host once, beginning at
+    /// index `first`, and waits `step_timeout` for each step. Later calls wait for the session's
+    /// timeout.
     pub fn connect(
         options: &ConnectOptions,
         first: usize,
@@ -104,7 +105,7 @@ impl ZkClient {
         self.call(&ZkRequest::CLOSE, |_| Ok(()))
     }
 
-    /// Takes in the events that have arrived, without waiting. Says whether anything had come.
+    /// Reads the events that have arrived, without waiting. Returns whether any bytes had arrived.
     pub fn poll(&mut self) -> Result<bool, Error> {
         self.connection.stream().set_nonblocking(true)?;
         let filled = self.connection.fill();
@@ -158,7 +159,7 @@ impl ZkClient {
         self.await_reply(decode)
     }
 
-    /// It is sent by [`Self::flush`], or when something is next awaited.
+    /// The request is sent by [`Self::flush`], or by the next call that waits.
     pub fn queue(&mut self, request: &ZkRequest<'_>) {
         self.connection.queue(request);
     }

@@ -34,7 +34,7 @@ fn xid_after(xid: i32) -> i32 {
     xid.checked_add(1).unwrap_or(1)
 }
 
-/// Its buffer is kept off the stack of a plain connection.
+/// Not inlined, so that a plain connection does not pay for the stack buffer.
 #[inline(never)]
 fn open(tls: &mut Records, stream: &mut impl Read, frames: &mut FrameReader) -> io::Result<usize> {
     let mut cipher = [0; CIPHER_BYTES];
@@ -124,7 +124,8 @@ impl<S: Read + Write> ZkConnection<S> {
         }
     }
 
-    /// TLS keeps back nothing that is readable, so a poll of the socket tells whether more is to come.
+    /// The TLS layer buffers no readable bytes, so polling the socket shows whether there is more to
+    /// read.
     fn read(&mut self) -> io::Result<usize> {
         let Some(tls) = &mut self.tls else { return self.frames.fill(&mut self.stream) };
         open(tls, &mut self.stream, &mut self.frames)

@@ -28,7 +28,7 @@ impl Hosts {
 }
 
 impl Host {
-    /// A blocking stream, on which each step may take `step_timeout`.
+    /// Opens a blocking stream, on which each step may take `step_timeout`.
     pub fn open(&self, tls: Option<&TlsContext>, step_timeout: Duration) -> Result<BlockingStream, Error> {
         let socket = self.dial(step_timeout)?;
         socket.set_read_timeout(Some(step_timeout))?;

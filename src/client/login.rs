@@ -1,4 +1,4 @@
-//! Who a command is, and whom it trusts.
+//! The credentials and the trust store of ringkeeper's own commands.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -14,7 +14,8 @@ use crate::security::tls::{
     StoreFile, StorePassword, {self},
 };
 
-/// Its files are read with the command line, so one that cannot be used is a bad option.
+/// The files are read while the command line is parsed, so an unusable file is reported as a bad
+/// option.
 #[derive(Clone, Debug, Default)]
 pub struct Login {
     pub auth: Option<Credential>,

@@ -22,7 +22,7 @@ pub struct ClientSession {
     /// What the server granted; before the handshake, what to ask for.
     pub timeout: Duration,
     pub last_zxid: Zxid,
-    /// Whether a server that only reads will do.
+    /// Whether a read-only server is acceptable.
     pub accepts_read_only: bool,
     password: Vec<u8>,
 }
@@ -206,7 +206,7 @@ pub struct ZkReply<'a> {
 #[derive(Debug, PartialEq)]
 pub struct WatchedEvent<'a> {
     pub kind: EventKind,
-    /// Of the txn that caused it, or -1.
+    /// The zxid of the txn that caused the event, or -1.
     pub zxid: Zxid,
     pub path: Cow<'a, str>,
 }

@@ -19,7 +19,7 @@ pub struct ConnectOptions {
     pub servers: Hosts,
     #[command(flatten)]
     pub login: Login,
-    /// The login's stores are for the admin port alone.
+    /// Use TLS only for the admin port, and not for the client port.
     #[arg(skip)]
     pub stays_plain: bool,
 }

@@ -13,7 +13,7 @@ use super::*;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A server that says its lines whatever it is asked, moving `step` bytes at a time.
+/// A server that sends fixed bytes whatever it is asked, `step` bytes at a time.
 struct ScriptedServer {
     lines: Cursor<Vec<u8>>,
     heard: Vec<u8>,

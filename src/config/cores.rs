@@ -1,4 +1,4 @@
-//! What the operator asks of threads and cores.
+//! The keys that govern threads and cores.
 
 use std::time::Duration;
 

@@ -8,7 +8,7 @@ use storage::{Compression, Settings};
 use super::error::ConfigError;
 use super::source::{ConfigSource, INT_MAX};
 
-/// The most KiB that still count in bytes.
+/// The largest size in KiB whose size in bytes fits an `i64`.
 const MAX_KIB: i64 = i64::MAX >> 10;
 
 pub(super) fn settings(

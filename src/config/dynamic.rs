@@ -1,4 +1,4 @@
-//! The files in which a changing membership is kept, as ZooKeeper keeps them.
+//! The dynamic configuration files, which hold the membership, in ZooKeeper's format.
 
 use std::fs::{
     File, {self},
@@ -125,8 +125,8 @@ fn sorted_lines(membership: &Membership, with_version: bool) -> String {
     lines.join("\n")
 }
 
-/// Escapes no more than it must, since zkServer.sh reads this file with grep. What is not ASCII
-/// becomes an escape, which ZooKeeper reads as we do.
+/// Escapes as little as possible, since zkServer.sh reads this file with grep. Non-ASCII characters
+/// become escapes, which ZooKeeper and ringkeeper read alike.
 fn static_text(properties: &Properties) -> String {
     let escaped = |text: &str, special: &str| -> String {
         let escape = |c: char| match c {

@@ -1,4 +1,4 @@
-//! What to say of the keys that nothing has read. Their values may be secrets, and are never shown.
+//! Warnings for the keys that no setting has read. Their values may be secrets, and are never shown.
 
 use super::source::ConfigSource;
 

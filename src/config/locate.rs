@@ -14,8 +14,8 @@ pub fn data_dir(zoo_cfg: &Path) -> Result<PathBuf, ConfigError> {
     read_data_dir(&mut open(Some(zoo_cfg), &[])?)
 }
 
-/// The server's working directory is not known. A relative `dataDir` is looked for from ours, and
-/// from beside the file.
+/// The server's working directory is not known, so a relative `dataDir` is tried from this process's
+/// working directory and from the directory of zoo.cfg.
 pub fn existing_data_dir(zoo_cfg: &Path) -> Result<PathBuf, ConfigError> {
     let stated = data_dir(zoo_cfg)?;
     let beside = zoo_cfg.with_file_name("").join(&stated);
@@ -28,8 +28,8 @@ pub fn existing_data_dir(zoo_cfg: &Path) -> Result<PathBuf, ConfigError> {
     }
 }
 
-/// Where a server on this machine may have its data, the likeliest first. The files are those that
-/// zkServer.sh, the packages and ZooKeeper's use.
+/// Where a server on this machine may have its data, the likeliest first. The zoo.cfg files tried are
+/// those of zkServer.sh, of ringkeeper's packages and of ZooKeeper's.
 pub fn usual_data_dirs() -> Vec<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
     let file = variable("ZOOCFG").unwrap_or("zoo.cfg".into());

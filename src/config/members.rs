@@ -10,7 +10,7 @@ use super::error::ConfigError;
 use super::file::{Properties, read_text};
 use super::source::ConfigSource;
 
-/// This server as one of several.
+/// The ensemble, and this server's id in it.
 #[derive(Clone, Debug)]
 pub struct EnsembleConfig {
     pub id: ServerId,
@@ -39,7 +39,7 @@ impl MemberConfig {
         let standalone_enabled = source.key("standaloneEnabled").boolean(true)?;
         let is_ensemble = is_ensemble(&membership, standalone_enabled)?;
         let multi_address_enabled = multi_address(source, &membership)?;
-        // A standalone server has a use for its id only to find its client address.
+        // A standalone server needs its id only to find its client address.
         let id = match read_id(data_dir) {
             Err(error) if is_ensemble => return Err(error),
             id => id.ok(),

@@ -17,7 +17,7 @@ pub struct MonitoringConfig {
     pub prometheus_address: Option<Address>,
     pub http: HttpSettings,
     pub logs: LogConfig,
-    /// A log write that takes longer is warned of.
+    /// A slower write of the log causes a warning.
     pub slow_flush: Duration,
 }
 
@@ -117,7 +117,8 @@ fn logs(source: &mut ConfigSource) -> Result<LogConfig, ConfigError> {
     Ok(logs)
 }
 
-/// A copy that anyone may see. A line typed without its `=` may hold the secret in its key's place.
+/// A copy without secrets. Keys without a value are dropped: a line typed without its `=` has the
+/// secret in its key.
 pub(super) fn redacted(properties: &Properties) -> Properties {
     let has_secret = |text: &str| {
         let text = text.to_lowercase();
@@ -137,10 +138,10 @@ pub struct HttpSettings {
     pub idle_timeout: Duration,
     /// The least time between two snapshots. `None` turns the command off.
     pub snapshot_gap: Option<Duration>,
-    /// Nobody chose an address, so no other machine's name can rightly lead here.
+    /// No address was configured, so requests whose Host header names another machine are refused.
     pub is_local_only: bool,
-    /// Anybody may list paths, sessions, clients and settings.
+    /// Listing paths, sessions, clients and settings needs no credential.
     pub open_listings: bool,
-    /// Anybody may see the metrics that name top-level znodes.
+    /// The metrics that name top-level znodes need no credential.
     pub open_znode_metrics: bool,
 }

@@ -24,7 +24,7 @@ pub struct SaslConfig {
 pub(super) struct JaasFile {
     path: PathBuf,
     jaas: Jaas,
-    /// The properties that its `${…}` name.
+    /// The properties that the file refers to with `${…}`.
     used: Vec<String>,
 }
 
@@ -73,7 +73,7 @@ impl JaasFile {
         Ok(Some(Self { path, jaas, used }))
     }
 
-    /// Whatever a flag or key is called, it may be a password if this file takes it in.
+    /// A flag or key that the JAAS file refers to may be a password, whatever its name.
     pub fn hide_used_properties(&self, keys: &mut Properties, properties: &mut Properties) {
         for name in &self.used {
             properties.remove(name);
@@ -81,7 +81,7 @@ impl JaasFile {
         }
     }
 
-    /// Makes something of a section that must be there.
+    /// Builds a login from the section `name`, which must exist.
     fn login<T>(
         &self,
         name: &str,
@@ -100,7 +100,7 @@ fn property(source: &ConfigSource, name: &str) -> Option<String> {
     in_file.or(source.flags.get(name)).cloned().or_else(|| jvm_property(name))
 }
 
-/// Those that Java sets by itself.
+/// The system properties that a JVM sets by itself.
 pub fn jvm_property(name: &str) -> Option<String> {
     match name {
         "user.home" => std::env::home_dir()?.into_os_string().into_string().ok(),
@@ -145,7 +145,7 @@ fn peers(
     file: Option<&JaasFile>,
     ensemble: Option<&EnsembleConfig>,
 ) -> Result<Option<QuorumAuth>, ConfigError> {
-    // They are switched on in this order, each in a rolling restart of its own.
+    // Operators enable these keys in this order, with a rolling restart for each.
     let keys = ["quorum.auth.enableSasl", "quorum.auth.learnerRequireSasl", "quorum.auth.serverRequireSasl"];
     let [is_on, dials, is_required] = keys.map(|key| source.key(key).boolean(false));
     let switches @ [is_on, dials, is_required] = [is_on?, dials?, is_required?];

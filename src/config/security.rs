@@ -1,4 +1,4 @@
-//! Who may do what, and the protections that we lack and so refuse to run without.
+//! The keys that govern access, and the refusal to start if an unsupported protection is asked for.
 
 use state::acl::{AclPolicy, DigestAlgorithm};
 use state::session::SecretKey;

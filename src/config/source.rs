@@ -1,4 +1,4 @@
-//! Where settings come from: zoo.cfg and `-D` flags, with ZooKeeper's precedence and laxness.
+//! Where settings come from: zoo.cfg and `-D` flags, with ZooKeeper's precedence and lenient parsing.
 //!
 //! Each key is taken once. What is left at the end is unknown.
 
@@ -26,7 +26,7 @@ pub(super) struct ConfigSource {
 pub(super) struct ConfigEntry<'a> {
     key: String,
     value: Option<String>,
-    /// ZooKeeper starts when this value is malformed, so we must too.
+    /// A malformed value gives a warning and not an error, because ZooKeeper starts with one.
     is_lax: bool,
     warnings: &'a mut Vec<String>,
 }
@@ -150,7 +150,7 @@ impl ConfigEntry<'_> {
         Ok(self.parsed("true or false", parse)?.unwrap_or(default))
     }
 
-    /// For a protection, which a slip of the finger must not turn off.
+    /// For a security setting, which a typing mistake must not turn off.
     pub fn strict_boolean(self, default: bool) -> Result<bool, ConfigError> {
         Self { is_lax: false, ..self }.boolean(default)
     }
@@ -159,7 +159,7 @@ impl ConfigEntry<'_> {
         Self { value: self.value.filter(|value| !value.is_empty()), ..self }
     }
 
-    /// A switch that only exactly `yes` or `no` moves.
+    /// Only exactly `yes` or `no` changes the default.
     pub fn yes_or_no(self, default: bool) -> bool {
         match self.value.as_deref() {
             None => default,
@@ -177,8 +177,8 @@ impl ConfigEntry<'_> {
 
     pub fn path(self) -> Result<Option<PathBuf>, ConfigError> {
         if let Some(value) = &self.value {
-            // ZooKeeper takes each byte of the file for a character. Starting empty beside the
-            // directory that it made would look like a loss of all data.
+            // ZooKeeper reads zoo.cfg as Latin-1, so it may have created a directory with another name.
+            // Starting empty beside that directory would look like a loss of all data.
             let as_java: String = value.bytes().map(char::from).collect();
             if as_java != *value && PathBuf::from(&as_java).exists() {
                 let allowed = format!(
@@ -214,7 +214,7 @@ fn decode(text: &str) -> Option<i64> {
     i64::try_from(magnitude).ok().map(|number| sign * number)
 }
 
-/// Stands in for zoo.cfg when there is none.
+/// The keys that apply when there is no zoo.cfg.
 pub(super) const WITHOUT_A_FILE: [(&str, &str); 3] =
     [("dataDir", "ringkeeper-data"), ("clientPort", "2181"), ("clientPortAddress", "127.0.0.1")];
 

@@ -20,9 +20,9 @@ pub struct TlsConfig {
     pub secure: Option<SecurePort>,
     /// Present if `clientPort` takes TLS as well.
     pub unified: Option<TlsListenerConfig>,
-    /// For the ports on which other servers call.
+    /// For the quorum and election ports.
     pub from_peers: Option<TlsListenerConfig>,
-    /// Present if we call other servers with TLS.
+    /// Present if this server connects to other members with TLS.
     pub to_peers: Option<Arc<TlsContext>>,
     pub admin: Option<TlsListenerConfig>,
 }

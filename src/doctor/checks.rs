@@ -11,7 +11,8 @@ use crate::host::preflight::{Preflight, preflight};
 /// With fewer descriptors than this, a modest fleet of clients is turned away.
 const AMPLE_CLIENTS: usize = 10_000;
 
-/// Everything, for a server that runs or is yet to start. `root` holds `proc` and `sys`.
+/// Runs all checks, for a running or a stopped server. `root` is the directory that holds `proc` and
+/// `sys`.
 pub fn examine(config: Result<&Config, &ConfigError>, root: &Path, with_data: bool) -> Diagnosis {
     let mut diagnosis = Diagnosis::default();
     let config = match config {

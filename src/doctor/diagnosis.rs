@@ -8,7 +8,7 @@ use crate::terminal::text;
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Ok,
-    /// This machine does not say.
+    /// The machine does not provide the information.
     Unknown,
     Advice,
     /// The server would not start, would lose data, or stays out of its ensemble.
@@ -36,7 +36,7 @@ impl Diagnosis {
         self.findings.push(Finding { level, topic, text: text.into() });
     }
 
-    /// States a fact and, unless it is good, what to do about it.
+    /// Adds `fact` as a passed check, or else as advice together with `remedy`.
     pub fn advise_unless(&mut self, topic: &'static str, is_good: bool, fact: String, remedy: &str) {
         match is_good {
             true => self.add(Severity::Ok, topic, fact),

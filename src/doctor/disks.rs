@@ -28,7 +28,7 @@ struct FlushTimes {
     times: Vec<Duration>,
 }
 
-/// Where the files go or, if that is yet to be made, its nearest ancestor.
+/// The `version-2` directory or, if that does not exist yet, its nearest existing ancestor.
 fn existing_dir(dir: &Path) -> PathBuf {
     dir.join("version-2").ancestors().find(|dir| dir.exists()).unwrap_or(Path::new(".")).to_owned()
 }
@@ -137,7 +137,7 @@ pub(super) fn check_writes(settings: &Settings, diagnosis: &mut Diagnosis) {
     }
 }
 
-/// Writes as the log does, over blocks that exist, to a file that never has a name.
+/// Writes as the log does, over allocated blocks, to an unnamed temporary file.
 fn time_flushes(dir: &Path) -> io::Result<FlushTimes> {
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::DSYNC | OFlags::CLOEXEC;
     let file = std::fs::File::from(rustix::fs::open(dir, flags, Mode::WUSR)?);

@@ -9,8 +9,8 @@ fn join(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }
 
-/// `hot` has the core of each pinned thread that serves requests.
-pub(super) fn check(kernel: &KernelFiles<'_>, hot: &[usize], diagnosis: &mut Diagnosis) {
+/// `hot_cores` has the core of the sequencer, and then those of the shards, if they are pinned.
+pub(super) fn check(kernel: &KernelFiles<'_>, hot_cores: &[usize], diagnosis: &mut Diagnosis) {
     if let Some(switch) = kernel.read("proc/sys/kernel/io_uring_disabled").filter(|switch| switch != "0") {
         let (level, whom) = if switch == "2" {
             (Severity::Problem, "everyone")
@@ -24,7 +24,7 @@ pub(super) fn check(kernel: &KernelFiles<'_>, hot: &[usize], diagnosis: &mut Dia
         );
     }
     check_swap(kernel, diagnosis);
-    let cores: BTreeSet<usize> = hot.iter().copied().collect();
+    let cores: BTreeSet<usize> = hot_cores.iter().copied().collect();
     if cores.is_empty() {
         return diagnosis.add(
             Severity::Unknown,
@@ -32,16 +32,16 @@ pub(super) fn check(kernel: &KernelFiles<'_>, hot: &[usize], diagnosis: &mut Dia
             "no thread is pinned, so cores, NUMA and interrupts were not checked",
         );
     }
-    let fact = format!("the sequencer and {} shard(s) run on core(s) {}", hot.len() - 1, join(&cores));
+    let fact = format!("the sequencer and {} shard(s) run on core(s) {}", hot_cores.len() - 1, join(&cores));
     diagnosis.advise_unless(
         "cores",
-        cores.len() == hot.len(),
+        cores.len() == hot_cores.len(),
         fact,
         "give each a core of its own, or lower ringkeeper.shards",
     );
     check_governor(kernel, &cores, diagnosis);
     check_numa(kernel, &cores, diagnosis);
-    check_interrupts(kernel, hot[0], diagnosis);
+    check_interrupts(kernel, hot_cores[0], diagnosis);
 }
 
 fn check_swap(kernel: &KernelFiles<'_>, diagnosis: &mut Diagnosis) {

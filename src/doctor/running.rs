@@ -1,4 +1,4 @@
-//! What the server says of itself, if one is running.
+//! The state that a running server reports over its control socket.
 
 use std::path::Path;
 use std::time::Duration;

@@ -10,17 +10,18 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 use super::interrupts;
 use crate::config::{Config, ConfigError, CoreConfig};
 
-/// Outlasts a commit on a quick disk and network.
+/// Longer than a commit takes on a fast disk and network.
 const DEFAULT_COMMIT_SPIN: Duration = Duration::from_micros(500);
 
 /// The cores that this process may use.
 pub struct AvailableCores {
     /// The affinity mask. Never empty.
     allowed: Vec<usize>,
-    /// How many of them the cgroup's quota pays for.
+    /// How many cores' worth of time the cgroup's CPU quota allows.
     usable: usize,
     current: usize,
-    /// Where the log's completions arrive. A sequencer there is spared a wake-up across cores for each.
+    /// The core that handles the log device's interrupts. Running the sequencer there saves a
+    /// cross-core wake-up for each write.
     log_core: Option<usize>,
 }
 
@@ -29,9 +30,9 @@ pub struct AvailableCores {
 pub struct CpuLayout {
     pub sequencer: Option<usize>,
     pub shards: Vec<Option<usize>>,
-    /// The cores that no hot thread has. If there are none, other threads run anywhere.
+    /// The cores without the sequencer or a shard. If there are none, the other threads run anywhere.
     pub spare: Vec<usize>,
-    /// How long the hot threads stay awake after each of a run of single writes.
+    /// How long the sequencer and the shards spin after a commit, while one client writes in a loop.
     pub commit_spin: Duration,
 }
 
@@ -52,8 +53,8 @@ impl AvailableCores {
     fn chosen(&self, id: ServerId) -> Vec<usize> {
         let mut cores = self.allowed.clone();
         let first = if self.usable < cores.len() {
-            // Under a quota the host is shared. Start where the kernel found room for us,
-            // so that its tenants do not all pick the lowest cores.
+            // A CPU quota suggests a shared host. Start at the core that the kernel chose for this
+            // process, so that the host's tenants do not all pick the lowest cores.
             cores.partition_point(|&core| core < self.current) % cores.len()
         } else if let Some(index) = cores.iter().position(|&core| Some(core) == self.log_core) {
             index
@@ -77,7 +78,7 @@ impl AvailableCores {
 }
 
 impl CpuLayout {
-    /// Of the pinned threads, the sequencer's first.
+    /// The core of each pinned thread, beginning with the sequencer's.
     pub fn hot_cores(&self) -> Vec<usize> {
         self.sequencer.iter().chain(self.shards.iter().flatten()).copied().collect()
     }
@@ -114,7 +115,8 @@ impl CpuLayout {
         })
     }
 
-    /// Keeps this thread, and those it starts that do not pin themselves, off the hot cores.
+    /// Keeps this thread, and the unpinned threads that it starts, off the cores of the sequencer and
+    /// the shards.
     pub fn move_to_spare_cores(&self) -> std::io::Result<()> {
         if self.spare.is_empty() {
             return Ok(());
@@ -172,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn threads_stay_awake_only_with_a_core_each() {
+    fn threads_spin_only_with_a_core_each() {
         let commit_spin = |wanted, usable| {
             let available = AvailableCores { allowed: vec![0, 1, 2], usable, current: 0, log_core: None };
             CpuLayout::plan(&wanted, &available, ServerId(0)).unwrap().commit_spin

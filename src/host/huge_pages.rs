@@ -1,5 +1,5 @@
-//! The allocator asks for transparent huge pages. They speed up a large tree, but cost an idle
-//! server a few MiB for each thread, so they wait until the process has grown.
+//! The allocator asks for transparent huge pages. They speed up a large tree, but cost an idle server a
+//! few MiB for each thread, so they are disabled until the process has grown.
 
 use std::time::Duration;
 use std::{fs, io, thread};
@@ -9,7 +9,8 @@ use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_
 const LARGE_BYTES: usize = 64 << 20;
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Returns whether [`allow_once_large`] should follow. Not if whoever started us had them off.
+/// Returns whether [`allow_once_large`] should follow: not if the parent process had disabled huge
+/// pages.
 pub fn disable_until_large() -> bool {
     transparent_huge_pages_are_disabled() == Ok(false) && disable_transparent_huge_pages(true).is_ok()
 }

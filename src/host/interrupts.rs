@@ -1,4 +1,4 @@
-//! Where a disk's completions arrive, as /sys and /proc show it.
+//! Which core handles a disk's interrupts, as /sys and /proc show it.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -20,7 +20,7 @@ fn core_of_device(root: &Path, device: &str) -> Option<usize> {
         entries.map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect::<Option<Vec<u32>>>()
     };
     numbers_in("mq").filter(|queues| queues.len() == 1)?;
-    // Any interrupt for the controller's own business comes before the queue's.
+    // The controller's administrative interrupts have lower numbers than the queue's.
     let irq = numbers_in("msi_irqs")?.into_iter().max()?;
     fs::read_to_string(root.join(format!("proc/irq/{irq}/effective_affinity_list"))).ok()?.trim().parse().ok()
 }

@@ -8,7 +8,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// glommio refuses to start with less.
 const MIN_LOCKED_BYTES: u64 = 512 << 10;
-/// Kept from clients, for the log, snapshots and admin words. The log cannot wait for one.
+/// Descriptors reserved for the log, snapshots and four-letter words. The log cannot wait for a free
+/// one.
 const BASE_DESCRIPTORS: u64 = 48;
 const DESCRIPTORS_PER_SHARD: u64 = 12;
 const DESCRIPTORS_PER_MEMBER: u64 = 4;

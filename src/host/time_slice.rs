@@ -1,13 +1,14 @@
 //! Asking the kernel to run a thread sooner and for less at a time, with the same share of its core.
 //!
-//! A hot thread that wakes behind another program's long computation then often goes first. Otherwise it
-//! waits for the next tick, up to 4 ms.
+//! The sequencer or a shard can then often preempt another program's long computation when it wakes.
+//! Otherwise it waits for the next scheduler tick, up to 4 ms.
 
 use std::{io, mem};
 
 const SLICE_NANOS: u64 = 300_000;
 
-/// Of the calling thread, unless the operator has given it another policy. Linux before 6.12 takes no notice.
+/// Shortens the calling thread's time slice, unless the operator has set another scheduling policy.
+/// Linux before 6.12 ignores the request.
 pub fn shorten() {
     if let Err(error) = try_to_shorten() {
         tracing::debug!("a thread keeps the usual time slice: {error}");

@@ -109,7 +109,7 @@ impl LogLines<'_> {
     }
 }
 
-/// Users choose these texts, and must not add lines or fields of their own.
+/// Escapes control characters, so that a client cannot forge lines or fields in the log.
 fn escaped(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {

@@ -1,4 +1,4 @@
-//! Warnings that strangers can cause, from any thread.
+//! Rate-limited warnings, for failures that any remote caller can cause. Usable from any thread.
 
 use std::fmt::Arguments;
 use std::sync::Mutex;

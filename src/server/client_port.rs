@@ -25,7 +25,7 @@ impl ClientPort {
         Self { address, last_wanted: config.client_address.clone(), backlog: config.listen_backlog, rebinds }
     }
 
-    /// Open connections stay. If the new address cannot be had, the old one is kept.
+    /// Open connections stay. If the new address cannot be bound, the old one is kept.
     pub fn move_to(&mut self, wanted: &Address) {
         match &mut self.last_wanted {
             None => return tracing::warn!("the client address {wanted} takes effect at the next start"),
@@ -41,7 +41,7 @@ impl ClientPort {
         let wanted = wanted.clone();
         let rebind = move |old: TcpListener| {
             let was = old.local_addr()?;
-            // The two may be one port on different interfaces.
+            // Closed first, since the old and the new address may be one port on different interfaces.
             drop(old);
             let moved = listen::bind_once(resolved, backlog).inspect(|_| {
                 tracing::info!("listening for clients on {resolved}, in place of {was}");

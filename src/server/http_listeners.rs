@@ -29,8 +29,8 @@ struct BoundPort {
 }
 
 impl HttpListeners {
-    /// Only a standalone server that was given a file insists on its admin port, as in ZooKeeper.
-    /// The data must be locked first.
+    /// As in ZooKeeper, only a standalone server with a zoo.cfg fails if its admin port is taken. Lock
+    /// the data directory first, since the control socket is in it.
     pub fn bind(config: &Config, has_file: bool) -> Result<(Self, Option<SocketFile>), ServerFailure> {
         let mut ports = Vec::new();
         if let Some(address) = &config.monitoring.admin_address {
@@ -100,7 +100,7 @@ fn port_security(
     Ok(PortSecurity { is_on_loopback, host_names, ..PortSecurity::default() })
 }
 
-/// Some file systems have no sockets, which is no reason to leave clients unserved.
+/// Some file systems cannot hold a socket. The server then serves clients without one.
 fn bind_control_socket(config: &Config) -> Option<(UnixListener, SocketFile)> {
     let warn = |error: &_| {
         let path = control_socket::path(&config.storage.data_dir);

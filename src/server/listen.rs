@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use proto::membership::Address;
 use socket2::{Domain, Socket, Type};
 
-/// The kernel releases a killed server's ring, and the sockets that it holds, a little late.
+/// The kernel releases a killed server's io_uring, and with it the server's sockets, a little late.
 const BIND_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 

@@ -73,14 +73,14 @@ fn reopen_on_hangup(files: [LogFile; 2]) -> io::Result<()> {
 
 /// Writes what is queued, then `reason`, which bypasses the queue so that it cannot be dropped.
 pub fn exit(code: u8, reason: Option<&str>) -> ! {
-    // Held to the end: a second thread that fails must not cut the first one's message short.
+    // The lock is held until the exit, so that a second failing thread cannot cut this message short.
     let mut writer = WRITER.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     let log = writer.take().map(|RunningLog { guard, file }| {
         drop(guard);
         file
     });
     if let Some(reason) = reason {
-        // There is nowhere else to report a failure to.
+        // A failure to write the last message cannot be reported anywhere.
         if !log.as_ref().is_some_and(|log| log.is_stderr() && log.is_json()) {
             let _ = writeln!(io::stderr(), "ringkeeper: {reason}");
         }

@@ -31,7 +31,8 @@ use crate::logging::audit::AuditLog;
 use crate::runtime::{bus, client_io, sequencer};
 use crate::{admin, doctor, shard};
 
-/// Serves until a signal or a failure ends the process. `defers_huge_pages` is from [`huge_pages::disable_until_large`].
+/// Serves until a signal or a failure ends the process. `defers_huge_pages` is the result of
+/// [`huge_pages::disable_until_large`].
 pub fn run(
     zoo_cfg: Option<&Path>,
     flags: &[String],
@@ -132,8 +133,8 @@ fn storage_failure(error: StorageError) -> ServerFailure {
     }
 }
 
-/// Returns the place for the sequencer's handle. Until it is filled a signal just ends the
-/// process, which recovery allows for at any point.
+/// Returns a slot for the sequencer's handle. Until the slot is filled, a signal ends the process at
+/// once, which is safe at any point of recovery.
 fn watch_signals() -> io::Result<Arc<OnceLock<sequencer::Handle>>> {
     // Catching SIGXFSZ turns a silent death into a failed write, with its reason.
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGXFSZ])?;

@@ -1,4 +1,4 @@
-//! Each part's share of the configuration.
+//! Builds the settings of the sequencer, the replica, Zab and the admin server from the configuration.
 
 use std::sync::Arc;
 use std::time::Duration;

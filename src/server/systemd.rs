@@ -1,4 +1,4 @@
-//! Telling systemd how the server is, where it has asked to be told.
+//! Readiness notifications for systemd, sent if NOTIFY_SOCKET is set.
 
 use std::thread;
 use std::time::Duration;
@@ -10,13 +10,15 @@ use crate::runtime::sequencer;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-/// Whoever hears of the start may connect at once, so a standalone server must take sessions by then.
-/// A member does not wait for a quorum, which would block whoever starts them one after another.
+/// Clients may connect as soon as the start is reported, so a standalone server must accept sessions by
+/// then. A member does not wait for a quorum: that would block a script which starts the members one by
+/// one.
 pub fn await_start(sequencer: &sequencer::Handle, shards: &Inspector, is_standalone: bool) {
     while sequencer.status().is_some_and(|status| is_standalone && status.mode.is_none()) {
         thread::sleep(POLL_INTERVAL);
     }
-    // The shards are told at the end of the turn in which the mode changed. This answer comes later.
+    // The sequencer tells the shards of a new mode at the end of that turn. It answers this query in a
+    // later turn.
     sequencer.timings();
     shards.catch_up();
 }

@@ -311,7 +311,7 @@ pub(super) fn set_acl(session: &mut ShellSession, line: &CommandLine<'_>) -> She
     if refused == 0 { Ok(()) } else { Err(format!("{refused} znode(s) kept their ACL").into()) }
 }
 
-/// zkCli goes on without what it cannot read, which can lock its user out.
+/// Fails on a malformed entry. zkCli skips such an entry, which can lock its user out.
 fn parse_acl(list: &str) -> ShellResult<Vec<Acl>> {
     let entry = |entry: &str| {
         let parts = entry.split_once(':').and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once(':')?)));

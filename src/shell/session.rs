@@ -1,4 +1,4 @@
-//! The shell's session, kept alive and moved between servers while the user thinks.
+//! The shell's session. A background thread keeps it alive and reconnects it between commands.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
@@ -142,7 +142,7 @@ impl ShellSession {
         }
     }
 
-    /// Gives the time until it is due again.
+    /// Reconnects, reads events and pings, as needed. Returns how long to wait before the next call.
     fn keep_alive(&mut self) -> Duration {
         self.resume();
         let ShellSessionState::Connected { client, heard, pinged } = &mut self.state else {

@@ -28,7 +28,7 @@ impl WatchRegistry {
         }
     }
 
-    /// Gives the events by which clients announce what went.
+    /// Returns the names of the events that the Java client fires for the removed watches.
     pub fn remove(&mut self, which: WatcherType, path: &str) -> BTreeSet<&'static str> {
         let lists = [
             (WatchList::Data, WatcherType::Data, "DataWatchRemoved"),

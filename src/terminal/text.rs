@@ -15,7 +15,7 @@ pub const PERM_LETTERS: [(char, Perms); 5] = [
     ('a', Perms::ADMIN),
 ];
 
-/// Somebody else's text, made harmless and kept to one line.
+/// Escapes untrusted text, so that it stays on one line and cannot control the terminal.
 pub fn escape(raw: &str) -> String {
     escape_where(raw, |c| c != '"' && c != '\'')
 }

@@ -1,4 +1,5 @@
-//! Snapshots and logs that no server of ours has open: finding them, and the tree at a moment.
+//! Reads snapshots and logs for the commands: finds the files, and loads the tree as of a zxid or a
+//! time.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use storage::{Files, HistoryFile, LoadedHistory, LogReader, Settings, Snapshot, 
 use crate::disk::RealDisk;
 use crate::terminal::{progress, text};
 
-/// Without a server's settings, what looks like a TTL is taken for one.
+/// The server's settings are not known, so an ephemeral owner that looks like a TTL is read as one.
 pub const TREE_OPTIONS: tree::TreeOptions =
     tree::TreeOptions { extended_types: true, emulate_353_ttl: false };
 const LATEST: Zxid = Zxid(i64::MAX);
@@ -29,7 +30,7 @@ pub enum StopAt {
 
 pub struct Archive {
     pub files: Files,
-    /// Those that the user meant, oldest first.
+    /// The files that the user selected, oldest first.
     pub snapshots: Vec<HistoryFile>,
     pub logs: Vec<HistoryFile>,
     /// The user named a server's directory, and not a file or a folder of backups.
@@ -90,14 +91,14 @@ impl Archive {
             Err(error) if self.is_data_dir && !matches!(stop_at, StopAt::Latest) => error,
             result => return result,
         };
-        // A snapshot from a leader takes the place of all that came before it.
+        // A SNAP sync sets the earlier files aside, so the state may be in those.
         for files in self.files.set_aside_histories()? {
             let older =
                 Self { snapshots: files.snapshots()?, logs: files.logs()?, files, is_data_dir: false };
             let is_earlier = |state: &LoadedTree| {
                 self.snapshots.first().is_some_and(|first| state.tree.zxid() < first.zxid)
             };
-            // Its last txn says nothing of a later time.
+            // A set-aside history is exact for a time only if it has a later txn.
             let is_exact = |state: &LoadedTree| {
                 matches!(stop_at, StopAt::Zxid(_))
                     || older.last_zxid().is_ok_and(|last| state.tree.zxid() < last)
@@ -207,7 +208,8 @@ impl Archive {
         Ok(last.zxid)
     }
 
-    /// The last epoch of which the directories show any trace, in files that the user did not name too.
+    /// The highest epoch that any file in the directories shows, including files that the user did not
+    /// select.
     pub fn last_epoch(&self) -> Result<Epoch> {
         Ok(self.last_zxid()?.epoch().max(self.files.recorded_epoch()?.unwrap_or_default()))
     }
@@ -241,7 +243,7 @@ impl LoadedTree {
     }
 }
 
-/// The last txn beyond the tree's own that has left a mark on a znode.
+/// The highest zxid in any znode's Stat, if it is above the tree's zxid. A fuzzy snapshot causes that.
 fn later_change(tree: &Tree) -> Option<Zxid> {
     // The membership is written without a txn.
     let stats = tree.subtree("/").filter(|node| node.path() != path::CONFIG).map(|node| node.stat());

@@ -28,7 +28,7 @@ pub struct BackupReport {
     /// `None` if there is no digest to compare.
     pub digest_matches: Option<bool>,
     fuzzy_until: Option<String>,
-    /// The directory had this very state already.
+    /// The directory already had a snapshot with the same zxid and digest.
     unchanged: bool,
 }
 

@@ -149,7 +149,7 @@ impl ListedChange {
     }
 }
 
-/// Shows the txns that pass `filter`. Gives the damage that it met, and read on after.
+/// Shows the txns that pass `filter`. Damage in a log does not stop the listing, and is returned.
 pub fn list(
     archive: &Archive,
     filter: &TxnFilter,
@@ -160,7 +160,7 @@ pub fn list(
     ensure!(!logs.is_empty(), "there are no logs here; name the dataLogDir");
     let first = logs.iter().rposition(|log| Some(log.zxid) <= filter.from_zxid).unwrap_or(0);
     let wanted = logs[first..].iter().take_while(|log| filter.to_zxid.is_none_or(|last| log.zxid <= last));
-    // A bar would get in among the lines.
+    // On a terminal, a progress bar would be mixed with the listing.
     let bar = if io::stdout().is_terminal() {
         ProgressBar::hidden()
     } else {

@@ -72,9 +72,10 @@ fn check_snapshot(archive: &Archive, file: &HistoryFile) -> CheckResult {
         Some(ZxidDigest { zxid, digest }) => {
             // ZooKeeper may have been half way through the next txn.
             let next = Zxid(zxid.0 + 1);
-            let is_mended = |state: LoadedTree| state.tree.zxid() == next && state.digest_mismatches == 0;
+            let matches_next_txn =
+                |state: LoadedTree| state.tree.zxid() == next && state.digest_mismatches == 0;
             ensure!(
-                archive.replay(file, next).is_ok_and(is_mended),
+                archive.replay(file, next).is_ok_and(matches_next_txn),
                 "its digest is {digest:#x}, but its znodes give {:#x}",
                 tree.digest()
             );
@@ -91,19 +92,19 @@ fn check_log(archive: &Archive, file: &HistoryFile, last: &mut Option<Zxid>) -> 
     let mut reached = last.take();
     let tail = txns::read(&file.path, &archive.files.read(&file.path)?, |txn| {
         let zxid = txn.header.zxid;
-        // A member that was sent a snapshot has no log of what that held.
-        let is_bridged = || {
+        // A member that was synced by SNAP has no log of the txns in that snapshot.
+        let is_covered_by_snapshot = || {
             archive
                 .snapshots
                 .iter()
                 .any(|snapshot| zxid.follows(snapshot.zxid) && Some(snapshot.zxid) > reached)
         };
         if let Some(before) =
-            reached.filter(|&before| zxid > before && !zxid.follows(before) && !is_bridged())
+            reached.filter(|&before| zxid > before && !zxid.follows(before) && !is_covered_by_snapshot())
         {
             gap.get_or_insert_with(|| format!("txns are missing: {zxid} comes after {before}"));
         }
-        count = count + 1;
+        count += 1;
         reached = reached.max(Some(zxid));
         Ok(())
     })?;

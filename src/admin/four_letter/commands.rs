@@ -18,7 +18,7 @@ use crate::admin::monitor::{self, EnsembleLimits, Monitor, Overview};
 use crate::admin::text::{NOT_SERVING, one_line};
 use crate::runtime::client_io::admin_queries::WordRequest;
 
-/// Our own word, which needs no place on the whitelist. A line added to `srvr` would mislead the
+/// ringkeeper's own word, which need not be whitelisted. Adding a line to `srvr` instead would mislead
 /// scripts that search its reply for `leader` or `Mode`.
 pub const TROUBLE_WORD: &str = "trbl";
 pub const TROUBLE_PREFIX: &str = "Trouble: ";

@@ -1,5 +1,6 @@
-//! The threads that answer four-letter words. One takes every word and answers the brief ones.
-//! Those that may wait on a caller or a disk go to workers, which exist only while there is work.
+//! The threads that answer four-letter words. One thread receives every word and answers the brief
+//! ones. Words that may wait for the caller or a disk go to worker threads, which exist only while
+//! there is work.
 
 use std::collections::VecDeque;
 use std::io::{
@@ -51,7 +52,7 @@ impl Dispatcher {
         {
             refuse(word, &request, "it is not in the whitelist");
         } else if word.is_brief {
-            // One chunk never waits for the caller.
+            // Sending a single chunk never blocks.
             let mut reply = Vec::new();
             let _ = word.answer(&self.monitor, &request, &mut reply).and_then(|()| request.reply.send(reply));
         } else {
@@ -90,7 +91,7 @@ impl Dispatcher {
         if let Err(error) = written.and_then(|()| out.flush()) {
             tracing::debug!("the caller of {} did not take its reply: {error}", word.name);
         }
-        // Dropping the writer whole would wait for the caller once more.
+        // Dropping the `BufWriter` itself would flush it, and so wait for the caller again.
         drop(out.into_parts());
     }
 }

@@ -131,7 +131,7 @@ fn dump_sessions(
     sessions.iter().try_for_each(|(session, timeout)| writeln!(out, "{session}\t{timeout}ms"))
 }
 
-/// Connections by when silence would end them, rounded up as ZooKeeper rounds.
+/// Groups connections by the time at which each would expire if idle, rounded up as in ZooKeeper.
 fn dump_connections(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
     let interval = context.monitor.settings.sessionless_timeout.0;
     let entries = listener_connections(context).into_iter().map(|connection| {

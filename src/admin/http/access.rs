@@ -21,7 +21,7 @@ const USE_THE_SOCKET: &str = "On the server's machine, `ringkeeper backup` and `
 const OPEN_THE_LISTINGS: &str = "Listings need no credential with admin.serverAddress=127.0.0.1, when the URL \
     has localhost or that address, or with ringkeeper.openListings=true";
 
-/// What a route gives away.
+/// What a route reveals or changes, which decides who may use it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum AccessLevel {
     /// Health, counts and metrics.
@@ -53,13 +53,14 @@ pub(super) fn check(
 fn check_credential(monitor: &Monitor, request: &HttpRequest, address: IpAddr) -> Result<(), CommandError> {
     let policy = &monitor.settings.policy;
     let unknown = |cause: &str| CommandError::new(StatusCode::UNAUTHORIZED, cause.into());
-    // The Prometheus port has no TLS, and so would be a way round admin.needClientAuth.
+    // The Prometheus port has no TLS. Accepting credentials there would bypass admin.needClientAuth.
     let header = request.header(AUTHORIZATION).filter(|_| request.kind == PortKind::Admin).ok_or_else(|| {
         unknown("Auth info is missing for the command: send a header such as `Authorization: digest user:password`")
     })?;
     let who = credentials::identify(header, request, address, policy)
         .ok_or_else(|| unknown("Not authenticated: the Authorization header proves no identity"))?;
-    // A web page has its browser's address, and sends any header to what passes for its own site.
+    // A hostile web page sends from its visitor's IP address, and can set any header after DNS
+    // rebinding.
     if who.has_scheme("ip") && !names_this_server(request) {
         return Err(unknown(
             "Not authenticated: with `Authorization: ip`, put the server's IP address in the URL",
@@ -78,7 +79,7 @@ fn check_credential(monitor: &Monitor, request: &HttpRequest, address: IpAddr) -
     Err(CommandError::new(StatusCode::FORBIDDEN, "Not authorized".into()))
 }
 
-/// Metrics are never refused, but those that name a znode are a listing.
+/// Metrics are public, but those that name a znode need [`AccessLevel::Listing`].
 pub(super) fn znode_names(monitor: &Monitor, request: &HttpRequest) -> ZnodeNames {
     match monitor.settings.http.open_znode_metrics || check(monitor, request, AccessLevel::Listing).is_ok() {
         true => ZnodeNames::Shown,
@@ -86,7 +87,7 @@ pub(super) fn znode_names(monitor: &Monitor, request: &HttpRequest) -> ZnodeName
     }
 }
 
-/// False for a web page that has pointed its own host name at this server.
+/// Whether the Host header names this server. It does not after DNS rebinding by a hostile web page.
 pub(super) fn names_this_server(request: &HttpRequest) -> bool {
     request.header(HOST).is_none_or(|host| {
         Authority::try_from(host).is_ok_and(|authority| {

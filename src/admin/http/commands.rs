@@ -1,4 +1,4 @@
-//! The table of commands, the form of their replies, and those that change something.
+//! The table of admin commands, and the commands that change something.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -22,7 +22,8 @@ enum HttpHandler {
     WhileServing(for<'a> fn(&'a Monitor, &Overview) -> CommandResult<'a>),
     /// As `WhileServing`, with a reply that may be very long or slow.
     Long(for<'a> fn(&'a Monitor, &Overview) -> CommandResult<'a>),
-    /// One of ZooKeeper's, which take any method and need a server that is serving.
+    /// A command of ZooKeeper's that changes something. It takes any HTTP method, and needs a serving
+    /// server.
     Change(for<'a> fn(&'a Monitor, &HttpRequest) -> CommandResult<'a>),
     /// By POST only, serving or not.
     Post(for<'a> fn(&'a Monitor, &HttpRequest) -> CommandResult<'a>),
@@ -54,7 +55,8 @@ static COMMANDS: &[HttpCommand] = {
         command(&["get_trace_mask", "gtmk"], Public, Always(trace_mask)),
         command(&["hand_over"], Privileged, Post(hand_over)),
         command(&["swap_back"], Privileged, Post(swap_back)),
-        // A digest is a sum of checksums of paths and data, against which guesses can be tried.
+        // Not public: a digest is a sum of checksums of paths and data, so it can confirm a guess at
+        // either.
         command(&["hash"], Listing, WhileServing(reports::hash)),
         command(&["initial_configuration", "icfg"], Listing, WhileServing(reports::initial_configuration)),
         command(&["is_read_only", "isro"], Public, WhileServing(reports::is_read_only)),
@@ -167,7 +169,8 @@ fn swap_back<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
     Ok(fields(json!({ "sessions_left": monitor.sequencer.prepare_swap_back() })))
 }
 
-/// Another tree under live sessions, watches and peers would turn back zxids that they have seen.
+/// Always refused: replacing the tree would turn back zxids that live sessions, watches and peers have
+/// seen.
 fn restore<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
     monitor.snapshots.restores_refused.fetch_add(1, Relaxed);
     let advice = "A running server cannot be restored safely. Run `ringkeeper restore` to make a new data \

@@ -20,13 +20,13 @@ pub(super) fn ready(monitor: &Monitor) -> HttpReply<'_> {
     let mut status = monitor.sequencer.status().unwrap_or_default();
     // Clients are served only once the shards have a tree.
     status.mode = status.mode.filter(|_| monitor.shards.view().is_some());
-    match obstacle(&status) {
-        Some(obstacle) => HttpReply::text(StatusCode::SERVICE_UNAVAILABLE, obstacle),
+    match why_not_ready(&status) {
+        Some(why_not_ready) => HttpReply::text(StatusCode::SERVICE_UNAVAILABLE, why_not_ready),
         None => HttpReply::text(StatusCode::OK, "ready"),
     }
 }
 
-fn obstacle(status: &Status) -> Option<String> {
+fn why_not_ready(status: &Status) -> Option<String> {
     let (state, usual_cause) = match status.mode {
         None => ("not serving", None),
         Some(Mode::ReadOnly) => ("read-only", Some("there is no quorum")),
@@ -45,7 +45,7 @@ mod tests {
     #[test]
     fn trouble_is_the_cause_in_every_mode() {
         let said = |mode, trouble: Option<&str>| {
-            obstacle(&Status { mode, trouble: trouble.map(String::from), ..Status::default() })
+            why_not_ready(&Status { mode, trouble: trouble.map(String::from), ..Status::default() })
         };
         assert_eq!(said(Some(Mode::Follower), None), None);
         assert_eq!(said(None, None).unwrap(), "not serving");

@@ -1,4 +1,4 @@
-//! JSON that is made as it is written, so that a long list is never held whole.
+//! JSON that is generated while it is written, so that a long list is never in memory at once.
 
 use std::cell::RefCell;
 use std::io::{

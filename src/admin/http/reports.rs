@@ -261,7 +261,7 @@ fn addresses(member: &Member, port: fn(&PeerAddress) -> &Address) -> Vec<String>
     member.addresses.iter().map(|address| port(address).to_string()).collect()
 }
 
-/// ZooKeeper also probes which of them can be reached. We do not.
+/// ZooKeeper also reports which of the addresses are reachable. ringkeeper does not probe them.
 fn endpoint(member: &Member, port: fn(&PeerAddress) -> &Address) -> Value {
     let all = || member.addresses.iter().map(port);
     json!({

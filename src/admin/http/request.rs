@@ -18,7 +18,7 @@ pub enum PortKind {
     Prometheus,
 }
 
-/// How a port is reached, and the proofs that it takes beyond a password or an address.
+/// A port's TLS and SASL, and the host names by which it may be reached.
 #[derive(Default)]
 pub struct PortSecurity {
     pub tls: Option<TlsListenerConfig>,
@@ -52,7 +52,7 @@ pub(super) struct HttpRequest {
     pub kind: PortKind,
     pub security: Arc<PortSecurity>,
     pub peer: HttpPeer,
-    /// That of the caller's certificate.
+    /// The subject of the caller's certificate.
     pub subject: Option<String>,
     /// Present if this request has completed a SASL exchange.
     pub by_sasl: Option<Identities>,

@@ -75,7 +75,7 @@ fn route<'a>(monitor: &'a Monitor, request: &'a HttpRequest) -> HttpReply<'a> {
     }
 }
 
-/// Our own commands, on the control socket, do not know `admin.commandURL`.
+/// ringkeeper's own commands use the control socket without knowing `admin.commandURL`.
 fn command_url<'a>(monitor: &'a Monitor, request: &HttpRequest) -> &'a str {
     if request.is_from_owner() { "/commands" } else { &monitor.settings.http.command_url }
 }

@@ -17,7 +17,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpReply<'a>, CommandError> {
-    // The settings are the admin port's. The owner can read the files in any case.
+    // The limits apply only to the admin port. A caller of the control socket can read the files
+    // anyway.
     let gap = if request.is_from_owner() { Some(Duration::ZERO) } else { monitor.settings.http.snapshot_gap };
     let Some(gap) = gap else {
         let reason =

@@ -37,7 +37,7 @@ use crate::logging::throttled::warn_throttled;
 use crate::security::sasl::Exchange;
 use crate::security::tls::FIRST_BYTE;
 
-/// For each port.
+/// The limit for each port.
 const MAX_CONNECTIONS: usize = 128;
 /// Further callers of the control socket wait their turn.
 const MAX_CONTROL_CONNECTIONS: usize = 8;
@@ -55,11 +55,11 @@ struct HttpPort {
     kind: PortKind,
     security: Arc<PortSecurity>,
     long_replies: Arc<Semaphore>,
-    /// A worker may outlast its connection.
+    /// Limits worker threads separately, since a worker may outlast its connection.
     workers: Arc<Semaphore>,
 }
 
-/// What outlasts a request on its connection.
+/// State that is kept between the requests of one connection.
 struct HttpConnection {
     peer: HttpPeer,
     subject: Option<String>,
@@ -80,7 +80,8 @@ pub fn serve_port(
     Ok(())
 }
 
-/// It shares no limit with the ports, so their callers cannot keep an operator waiting.
+/// The control socket shares no limit with the ports, so network callers cannot keep an operator
+/// waiting.
 pub fn serve_control_socket(monitor: Arc<Monitor>, listener: UnixListener) -> io::Result<()> {
     let runtime = new_runtime()?;
     listener.set_nonblocking(true)?;
@@ -119,7 +120,7 @@ impl HttpPort {
                         drop(permit);
                     });
                 }
-                // Somebody has widened the file's mode.
+                // Possible only if the mode of the socket's file has been changed.
                 Ok((uid, _)) => warn_throttled(format_args!(
                     "refused user {uid} on the control socket, which is for user {own_uid} and root"
                 )),
@@ -160,12 +161,13 @@ impl HttpPort {
         }
     }
 
-    /// Fails only for want of TLS.
+    /// Does the TLS handshake, if there is one, and then serves the connection. Only the handshake can
+    /// fail.
     async fn accept_tls(self: Arc<Self>, stream: TcpStream, peer: IpAddr) -> io::Result<()> {
         let idle_timeout = self.monitor.settings.http.idle_timeout;
         let mut first = [0];
         match &self.security.tls {
-            // A check that the port is open.
+            // The caller closed without sending anything, as a port check does.
             Some(_) if timeout(idle_timeout, stream.peek(&mut first)).await?? == 0 => {}
             Some(tls) if first == [FIRST_BYTE] => {
                 let handshake = TlsAcceptor::from(tls.context.server_config()?).accept(stream);
@@ -256,7 +258,8 @@ fn deliver(HttpReply { status, headers, body }: HttpReply<'_>, caller: oneshot::
             drop(caller.send(head.map(|()| Either::Left(out.buffer.into()))))
         }
         (Ok(()), None) => drop(out.flush()),
-        // The connection ends abruptly, so that a part is not taken for the whole.
+        // The connection is aborted, so that the caller does not take a partial body for a complete
+        // one.
         (Err(error), _) => out.chunks.abort(error),
     }
 }

@@ -1,4 +1,4 @@
-//! The server's numbers under ZooKeeper's names, and the form that `mntr` gives them.
+//! The server's metrics, under ZooKeeper's names.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,9 +21,9 @@ pub enum MetricValue {
     Gauge(i64),
     Decimal(f64),
     Counter(u64),
-    /// Without a distribution there is no median to give.
+    /// A summary without quantiles.
     Totals(Summary),
-    /// Each measurement is divided by the number, to give ZooKeeper's unit.
+    /// A summary with a median. Dividing by `divisor` converts to ZooKeeper's unit.
     Summary {
         all: Distribution,
         divisor: u64,
@@ -33,7 +33,7 @@ pub enum MetricValue {
 
 pub struct Metric {
     pub name: &'static str,
-    /// The top-level znode that it is about.
+    /// The top-level znode, for a per-namespace metric.
     pub key: Option<String>,
     pub value: MetricValue,
 }
@@ -72,7 +72,7 @@ impl MetricList {
         metrics
     }
 
-    /// Gives how many metrics were left out.
+    /// Removes the per-namespace metrics if they are hidden, and returns how many were removed.
     pub fn hide_znode_metrics(&mut self, names: ZnodeNames) -> usize {
         let all = self.0.len();
         self.0.retain(|metric| names == ZnodeNames::Shown || metric.key.is_none());
@@ -131,7 +131,8 @@ impl MetricList {
         self.counter("snapshot_error_count", monitor.snapshots.errors.load(Relaxed));
         self.counter("snapshot_rate_limited_count", monitor.snapshots.rate_limited.load(Relaxed));
         self.counter("restore_error_count", monitor.snapshots.restores_refused.load(Relaxed));
-        // No restore is rate-limited, no connection is dropped by chance, and such an error ends the process.
+        // Always zero: no restore is rate-limited, no connection is dropped at random, and an
+        // unrecoverable error ends the process.
         self.counter("restore_rate_limited_count", 0);
         self.add("connection_drop_probability", MetricValue::Decimal(0.0));
         self.counter("unrecoverable_error_count", 0);
@@ -218,7 +219,7 @@ impl MetricList {
         }
     }
 
-    /// The quotas under one top-level znode are added up, and a hard limit stands for a soft one.
+    /// Adds up the quotas under each top-level znode. A hard limit is used in preference to a soft one.
     fn add_quotas(&mut self, view: &TreeView) {
         let mut sums: BTreeMap<(&'static str, &str), i64> = BTreeMap::new();
         for node in view.subtree(path::QUOTA) {
@@ -265,7 +266,7 @@ impl MetricList {
     }
 }
 
-/// Of reads and writes together, in ms.
+/// The latency of reads and writes together, in ms.
 pub fn request_latency(counters: &Counters) -> Summary {
     let mut latency = counters.read_latency_ms;
     latency.merge(counters.write_latency_ms);

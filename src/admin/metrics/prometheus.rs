@@ -1,4 +1,5 @@
-//! Metrics as Prometheus reads them: ZooKeeper's in ZooKeeper's shape, and our own.
+//! The metrics in Prometheus's text format: ZooKeeper's, with ZooKeeper's names and types, and
+//! ringkeeper's own.
 
 use std::collections::BTreeMap;
 use std::fs;

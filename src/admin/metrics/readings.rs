@@ -1,4 +1,4 @@
-//! One look at everything that the shards and the sequencer measure.
+//! One reading of everything that the shards and the sequencer measure.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::shard::stats::{Sampler, Stats, Usage};
 pub struct Readings {
     /// `None` while not serving.
     pub overview: Option<Overview>,
-    /// Its counters are since the last reset.
+    /// The counters in it count from the last reset.
     pub status: Status,
     pub shards: Vec<(Stats, Sampler, Duration)>,
     pub timings: Timings,

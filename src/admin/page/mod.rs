@@ -1,4 +1,5 @@
-//! The status page: its files, and the figures that it polls. It is told of paths, never of data.
+//! The status page: its files, and the figures that it polls. The page gets paths, but never znode
+//! data.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -15,13 +16,13 @@ use super::monitor::{Monitor, environment};
 use crate::host::clock;
 
 const BUSIEST: usize = 8;
-/// The page takes percentiles from the growth of the counts up to each of these.
+/// Bucket bounds. The page computes percentiles from how each bucket's count grows between polls.
 const LATENCY_BOUNDS_MS: [u64; 24] = [
     0, 1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200, 300, 500, 700, 1000, 2000, 5000, 10_000,
     60_000,
 ];
 
-/// The type and the content of what is at `path`. What the caller may not list is null.
+/// The content type and the body for `path`. Fields that the caller may not list are null.
 pub(super) fn content(
     monitor: &Monitor,
     path: &str,
@@ -98,7 +99,8 @@ fn busiest<K: Hash + Ord>(rates: impl Iterator<Item = (K, f64)>) -> impl Iterato
     sums.into_iter().take(BUSIEST)
 }
 
-/// Only a leader knows how the others are, and not even it knows an observer that a follower feeds.
+/// Only the leader knows the state of other members, and it does not know observers that sync from a
+/// follower.
 fn members(status: &Status, own: ServerId, own_role: &str) -> Value {
     let describe = |member: &Member| {
         let mut learners = status.leading.iter().flat_map(|leading| &leading.learners);

@@ -39,7 +39,7 @@ struct Controller<'a> {
     epoch_path: String,
     epoch: i32,
     topics: Vec<Topic>,
-    /// That of every state which a broker's loss affects.
+    /// The version of every partition state that a broker's loss affects.
     state_version: i32,
 }
 

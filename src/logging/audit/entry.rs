@@ -11,7 +11,7 @@ const SUCCESS: &str = "success";
 pub(super) const FAILURE: &str = "failure";
 const INVOKED: &str = "invoked";
 
-/// By a create's flags.
+/// Indexed by a create's flags.
 const ZNODE_TYPES: [&str; 7] = [
     "persistent",
     "ephemeral",
@@ -55,7 +55,7 @@ impl AuditEntry<'_> {
 
 pub(super) struct AuditFormatter {
     pub policy: AclPolicy,
-    /// The server's own.
+    /// The name of the user that the server runs as.
     pub user: String,
 }
 

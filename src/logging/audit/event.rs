@@ -11,9 +11,9 @@ use state::acl::Identities;
 pub enum AuditEvent {
     Start,
     Write(ClientWrite),
-    /// The ephemerals that went with a session, a path to a line.
+    /// The ephemeral znodes that were deleted with a session, one path on each line.
     Orphans(SessionId, Vec<u8>),
-    /// Answered once it is written.
+    /// The writer signals the sender once this event is written.
     Stop(Sender<()>),
 }
 

@@ -1,4 +1,5 @@
-//! The audit log. A shard only queues the bytes that it has; a thread of its own words and writes them.
+//! The audit log. A shard only queues the raw bytes of an event, and the audit thread formats and
+//! writes them.
 
 mod entry;
 mod event;
@@ -21,7 +22,7 @@ use crate::host::clock;
 
 /// Past this, events are counted and dropped: a stalled disk must not stall a shard.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
-/// The writer rests between writes, so that shards seldom have to wake it.
+/// The writer sleeps this long between writes, so that shards seldom have to wake it.
 const WRITE_PAUSE: Duration = Duration::from_millis(10);
 const WRITE_BYTES: usize = 256 << 10;
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -86,7 +87,7 @@ impl AuditLog {
     }
 }
 
-/// Whom the server runs as. Containers and init scripts often leave `USER` unset, or someone else's.
+/// The name of the server's user. Containers and init scripts often leave `USER` unset or wrong.
 pub fn user_name() -> String {
     let uid = rustix::process::getuid().as_raw().to_string();
     let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();

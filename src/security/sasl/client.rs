@@ -1,4 +1,4 @@
-//! The dialling side of an exchange.
+//! The client's side of a SASL exchange.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use super::jaas::JaasSection;
 use super::kerberos::Tickets;
 use super::{SaslError, SaslService, digest, offered};
 
-/// Who we are to the servers that we dial.
+/// The login with which this process authenticates to servers.
 pub struct SaslInitiator(ClientMechanism);
 
 enum ClientMechanism {

@@ -7,7 +7,7 @@ use super::gssapi::{CredentialUsage, GssContext, GssCredential, GssName};
 use super::jaas::LoginModule;
 use super::{SaslError, offered};
 
-/// The offer, and the choice, of no security layer and so of no buffer for one.
+/// Both the server's offer and the client's choice: no security layer, and a buffer size of zero.
 const NO_LAYER: [u8; 4] = [1, 0, 0, 0];
 
 type CredentialStore = Vec<(&'static CStr, CString)>;
@@ -19,7 +19,7 @@ pub struct Keytab {
     store: CredentialStore,
 }
 
-/// A client whose ticket was good, and who has yet to show that it holds the session key now.
+/// A client whose ticket is valid, and which has yet to prove that it holds the session key.
 pub struct TicketedClient {
     context: GssContext,
     client: String,
@@ -144,7 +144,7 @@ impl Tickets {
     }
 }
 
-/// That of krb5.conf.
+/// The default realm of krb5.conf.
 pub fn default_realm() -> Option<String> {
     let name = GssName::principal("any").and_then(|name| name.text()).ok()?;
     name.strip_prefix("any@").map(str::to_owned)

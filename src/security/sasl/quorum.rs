@@ -25,9 +25,9 @@ const FAILED: i32 = -1;
 
 pub struct QuorumAuth {
     acceptor: SaslAcceptor,
-    /// Otherwise a caller that begins no exchange is let through.
+    /// If false, a server that connects without SASL is accepted.
     is_required: bool,
-    /// Without one, we begin no exchange.
+    /// `None` if this server does not authenticate when it connects to another.
     initiator: Option<SaslInitiator>,
     /// In lower case. A Kerberos principal must name one of them.
     hosts: Mutex<BTreeSet<String>>,

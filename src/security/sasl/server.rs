@@ -1,4 +1,4 @@
-//! The accepting side of an exchange, and what a client gains by it.
+//! The server's side of a SASL exchange, and the identities that a client gains by it.
 
 use proto::Identity;
 use state::acl::Identities;
@@ -40,7 +40,7 @@ enum ServerMechanism {
     Kerberos(Keytab),
 }
 
-/// How far one connection has come. A step uses it up, so nothing follows a failure.
+/// The state of one connection's exchange. A step consumes it, so no step can follow a failure.
 #[derive(Default)]
 pub struct Exchange(ExchangeStage);
 
@@ -80,7 +80,7 @@ impl SaslAcceptor {
         Ok(Self(ServerMechanism::Digest(service, users)))
     }
 
-    /// If so, a step reads files.
+    /// A Kerberos step reads files, so it must not run on a shard or the sequencer.
     pub fn is_kerberos(&self) -> bool {
         matches!(self.0, ServerMechanism::Kerberos(_))
     }

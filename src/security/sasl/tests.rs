@@ -45,7 +45,7 @@ fn jaas_errors_give_the_line_and_no_word_of_the_file() {
 }
 
 #[test]
-fn properties_cannot_blow_a_jaas_file_up() {
+fn expanded_properties_have_a_size_limit() {
     let text = format!("A {{ M required key=\"{}\"; }};", "${x}".repeat(20));
     let error = Jaas::parse(&text, |_| Some("x".repeat(1 << 20))).err().unwrap();
     assert!(error.to_string().contains("16 MiB"));

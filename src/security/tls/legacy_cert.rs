@@ -1,4 +1,4 @@
-//! Lets webpki judge certificates and lists that Java accepts and webpki will not read.
+//! Lets webpki verify certificates and revocation lists that Java accepts but webpki will not parse.
 //!
 //! webpki is given a copy in the form that it wants, and makes all of its checks on that. When it
 //! comes to the copy's signature, the same algorithm is run over the bytes that were really signed.
@@ -27,7 +27,8 @@ pub fn tagged(number: u32) -> Tag {
 }
 
 impl RewrittenDer {
-    /// Says version 3, and does not claim to be an authority, which a peer's own certificate may.
+    /// Sets the version to 3, and removes the basic constraints: Java lets a peer's own certificate be
+    /// a CA.
     pub fn for_end_entity(der: &[u8]) -> Result<Self> {
         Self::new(der, |fields| {
             let mut rewritten_body = element(tagged(0), &2u8.to_der()?)?;
@@ -46,7 +47,7 @@ impl RewrittenDer {
         })
     }
 
-    /// Says version 2, and has an extension.
+    /// Sets the version to 2, and adds an extension if there is none.
     pub fn for_revocation_list(der: &[u8]) -> Result<Self> {
         Self::new(der, |fields| {
             let mut rewritten_body = Vec::new();
@@ -77,7 +78,7 @@ impl RewrittenDer {
     }
 }
 
-/// A signature algorithm that knows what each stand-in stands for.
+/// A signature algorithm that, given a rewritten body, verifies the signature of the original body.
 pub struct OriginalBytesVerifier<'a> {
     pub algorithm: &'static dyn SignatureVerificationAlgorithm,
     pub rewritten: &'a [&'a RewrittenDer],

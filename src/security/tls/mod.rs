@@ -59,8 +59,8 @@ pub struct TlsListenerConfig {
     pub allows_plain: bool,
 }
 
-/// Starts and judges handshakes. It may wait for a disk, a name server or a revocation list, so it
-/// is not for the hot cores.
+/// Starts handshakes and verifies their certificates. This may wait for a disk, a name server or a
+/// revocation list, so it must not run on a shard or the sequencer.
 pub struct TlsContext {
     settings: Settings,
     current: Mutex<LoadedStores>,
@@ -97,7 +97,7 @@ impl TlsContext {
         Ok(ServerConnection::new(self.server_config()?).map_err(io::Error::other)?.into())
     }
 
-    /// Good for one handshake.
+    /// Call this for each handshake, since the stores may have been reloaded.
     pub fn server_config(&self) -> io::Result<Arc<ServerConfig>> {
         self.configs().server.ok_or_else(|| io::Error::other("there is no key store"))
     }
@@ -182,7 +182,8 @@ impl Settings {
         let key = self.key_store.as_ref().map(|store| store.key(&provider)).transpose()?;
         let key = key.map(|key| Arc::new(SingleCertAndKey::from(key)));
 
-        // No session is resumed, so that every connection meets today's trust store, date and lists.
+        // TLS sessions are never resumed, so every connection is checked against the current trust
+        // store, date and revocation lists.
         let client =
             ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(&versions)?;
         let client = client.dangerous().with_custom_certificate_verifier(trust.clone());

@@ -13,7 +13,7 @@ pub struct Records {
 
 impl Records {
     pub fn new(mut connection: Connection) -> Box<Self> {
-        // Callers bound what they seal.
+        // Callers limit how much they encrypt at a time.
         connection.set_buffer_limit(None);
         Box::new(Self { connection })
     }

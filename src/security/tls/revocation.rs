@@ -12,11 +12,11 @@ use x509_parser::extensions::{DistributionPointName, GeneralName, ParsedExtensio
 use super::legacy_cert::RewrittenDer;
 use super::stores::{FILE_BYTES_MAX, read_file};
 
-/// How long the answer of a web server, or its silence, stands. Java waits as long.
+/// How long a fetched list, or a failure to fetch it, is cached. Java caches for as long.
 const WEB_LIFETIME: Duration = Duration::from_secs(30);
 const FILE_LIFETIME: Duration = Duration::from_secs(1);
 const FETCH_SECONDS: u64 = 3;
-/// Places whose answers are kept. Only an authority that we trust can name one.
+/// Only a certificate from a trusted authority can add a location to the cache.
 const MAX_CACHED_LOCATIONS: usize = 256;
 
 pub struct RevocationList {
@@ -71,7 +71,7 @@ impl Revocation {
         lists
     }
 
-    /// A place that fails has no lists, and a certificate without one is refused.
+    /// A location that fails gives no lists, and a certificate that no list covers is refused.
     fn cached_or(
         &self,
         location: &str,

@@ -31,26 +31,24 @@ impl BlockingStream {
         Self { socket: DeadlineSocket { socket, deadline }, tls: None }
     }
 
-    /// Shakes hands as the side that called `host`.
+    /// Does the TLS handshake as the client of `host`.
     pub fn dial_tls(&mut self, context: &TlsContext, host: &str) -> io::Result<()> {
         let connection = context.dial(host, self.socket().peer_addr()?.ip())?;
-        self.shake_hands(context, connection, Some(host))
+        self.handshake(context, connection, Some(host))
     }
 
-    /// Shakes hands as the side that was called, unless the gate lets a plain caller through.
+    /// Does the TLS handshake as the server, unless the caller is plain and the listener allows that.
     pub fn accept_tls(&mut self, listener: &TlsListenerConfig) -> io::Result<()> {
         let mut first = [0];
         match self.socket.within(|socket| socket.peek(&mut first))? {
             0 => Err(ErrorKind::UnexpectedEof.into()),
-            _ if first == [FIRST_BYTE] => {
-                self.shake_hands(&listener.context, listener.context.accept()?, None)
-            }
+            _ if first == [FIRST_BYTE] => self.handshake(&listener.context, listener.context.accept()?, None),
             _ if listener.allows_plain => Ok(()),
             _ => Err(io::Error::new(ErrorKind::InvalidData, "it does not speak TLS")),
         }
     }
 
-    fn shake_hands(
+    fn handshake(
         &mut self,
         context: &TlsContext,
         mut connection: Connection,

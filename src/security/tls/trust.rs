@@ -20,13 +20,13 @@ use x509_parser::x509::X509Version;
 use super::legacy_cert::{OriginalBytesVerifier, RewrittenDer};
 use super::revocation::{Revocation, RevocationList};
 
-/// The issuers that we name to a client. Java refuses a handshake message above 32 KiB.
+/// Limits the list of issuers that is sent to a client. Java refuses a handshake message above 32 KiB.
 const HINT_BYTES_MAX: usize = 24 << 10;
 
 pub struct TrustVerifier {
     /// Each is trusted as a peer's own certificate.
     certificates: Vec<CertificateDer<'static>>,
-    /// Those of them that may sign others.
+    /// The trusted certificates that may sign others.
     authorities: Vec<TrustAnchor<'static>>,
     hints: Vec<DistinguishedName>,
     revocation: Option<Revocation>,
@@ -120,7 +120,7 @@ impl TrustVerifier {
     }
 }
 
-/// All that can still be wrong with a certificate that is itself in the trust store.
+/// Checks the dates and the purpose of a certificate that is itself in the trust store.
 fn check_trusted(
     certificate: &X509Certificate<'_>,
     role: TlsSide,

@@ -30,7 +30,7 @@ const MAX_JSON_BYTES: u64 = 1 << 20;
 pub struct AdminClient {
     agent: Agent,
     commands_url: String,
-    /// Stands for `commands_url` in errors.
+    /// Shown in errors in place of `commands_url`.
     name: String,
     authorization: Option<String>,
     /// Takes the place of `authorization`.

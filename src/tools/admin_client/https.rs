@@ -1,4 +1,5 @@
-//! Gives ureq our own TLS, which reads Java's stores and judges certificates as the server does.
+//! Connects ureq through ringkeeper's TLS, which reads Java's stores and verifies certificates as the
+//! server does.
 
 use std::io::{
     Read, Write, {self},
@@ -57,7 +58,7 @@ impl Transport for TlsTransport {
         Ok(count > 0)
     }
 
-    /// It is used again only at once, for the next step of a SASL exchange.
+    /// A connection is reused only immediately, for the next step of a SASL exchange.
     fn is_open(&mut self) -> bool {
         true
     }

@@ -1,4 +1,4 @@
-//! Making the leader give way, and waiting for the next.
+//! Asking the leader to hand over, and waiting for its successor.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -50,7 +50,7 @@ fn admin_port(query: &StatusQuery<'_>, leader: &MemberRow, url: Option<&str>) ->
         return AdminClient::new(url, login);
     }
     let advice = format!("{} leads; run this on its machine, or give --auth and --admin", leader.name());
-    // Whoever relies on the control socket is better told where to go than refused by a port.
+    // Without a credential the admin port would only refuse, so say where to run the command instead.
     ensure!(query.local.is_none() || login.auth.is_some() || login.sasl.is_some(), advice);
     let host = Host { name: leader.host.clone().context(advice)?.name, port: USUAL_ADMIN_PORT };
     let scheme = if login.tls.is_some() { "https" } else { "http" };
@@ -68,7 +68,7 @@ fn await_successor(
     loop {
         let status = query.ask_all();
         let is_late = Instant::now() > deadline;
-        // A server that was asked for its id a moment too early is listed twice.
+        // A server that did not yet report its id is listed twice: as a member, and by its address.
         let has_settled =
             status.serving() >= before.serving() && status.members.len() <= before.members.len();
         match status.leader().filter(|new| new.address != old.address) {

@@ -153,7 +153,8 @@ impl StatusQuery<'_> {
         EntryPoint { host: Some(host.clone()), row: None, id, membership }
     }
 
-    /// Gives the server's id too, of which a session's first byte is the last.
+    /// Returns the server's id and the membership. A session id begins with the low byte of its
+    /// server's id.
     fn read_config_znode(&self, host: &Host) -> Result<(i64, String)> {
         let options = self.client.with_servers(host.clone().into());
         let mut client = ZkClient::connect(&options, 0, &ClientSession::request(self.timeout), self.timeout)?;

@@ -36,7 +36,7 @@ pub(super) struct MemberRow {
     pub voter: Option<bool>,
     /// A mode, or `not serving`, `unreachable` or `unknown`.
     pub state: String,
-    /// Why the member stays out, and what to do.
+    /// Why the member cannot join its ensemble, and what the operator should do.
     pub trouble: Option<String>,
     pub zxid: Option<String>,
     /// Txns behind the leader.
