@@ -76,7 +76,7 @@ def small_disk(lab, namespaces):
 
 def pytest_runtest_setup(item):
     if PRODUCT is not Kind.RINGKEEPER and item.get_closest_marker("own_behaviour"):
-        pytest.skip("ZooKeeper is standing in")
+        pytest.skip("PRODUCT is not ringkeeper")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,12 +1,12 @@
-"""Real applications ride out the leader's death. `scripts/applications` runs them all."""
+"""Real applications survive the leader's death. `scripts/applications` runs them all."""
 
 import shutil
 
 import pytest
 
 from applications import kafka
+from applications.deployment import Deployment
 from applications.load import Load
-from applications.stage import Stage
 from harness import PRODUCT
 
 
@@ -15,14 +15,14 @@ from harness import PRODUCT
     not (kafka.HOME.exists() or shutil.which("micromamba")), reason="Kafka needs micromamba"
 )
 def test_kafka_keeps_its_sessions_and_records_and_fails_over(lab):
-    with Stage(lab, PRODUCT, on_leader=True) as stage:
-        kafka.run(stage)
+    with Deployment(lab, PRODUCT, on_leader=True) as deployment:
+        kafka.run(deployment)
 
 
-@pytest.mark.parametrize(("found", "complaint"), [([0, 2], "lost"), ([0, 1, 1, 2], "twice")])
-def test_a_lost_or_repeated_record_is_noticed(found, complaint):
+@pytest.mark.parametrize(("found", "message"), [([0, 2], "lost"), ([0, 1, 1, 2], "twice")])
+def test_a_lost_or_repeated_record_is_noticed(found, message):
     load = Load("records", bool)
     load.acknowledged = [0, 1, 2]
     load.assert_all_kept([2, 1, 0, 3])
-    with pytest.raises(AssertionError, match=complaint):
+    with pytest.raises(AssertionError, match=message):
         load.assert_all_kept(found)

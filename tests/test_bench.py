@@ -1,4 +1,4 @@
-"""`ringkeeper bench` and `scripts/compare` work and tell the truth. Nothing here judges speed."""
+"""`ringkeeper bench` and `scripts/compare` work and tell the truth. No test here checks speed."""
 
 import json
 import os
@@ -144,7 +144,7 @@ def test_a_failed_setup_names_its_cause_and_cleans_up(server, root):
     assert children(server, root) == []
 
 
-def test_failover_rides_out_a_restart(server, root):
+def test_failover_continues_through_a_restart(server, root):
     with bench(server.address, f"failover --parent {root} --json {UNTIL_STOPPED}") as process:
         await_writes(server)
         server.kill()

@@ -14,7 +14,7 @@ from harness import Kind, ops, wait_for
 from harness.programs import JAVA, ZOOKEEPER_HOME, classpath, compile_c, java_command
 from harness.records import digest_id
 from harness.server import spawn
-from harness.waiting import PATIENCE
+from harness.waiting import WAIT_LIMIT
 
 
 def tour_through(failure, lab, name, *addresses):
@@ -26,7 +26,7 @@ def tour_through(failure, lab, name, *addresses):
     try:
         wait_for(lambda: "a restart" in output.read_text() or tour.poll() is not None, name)
         failure()
-        assert tour.wait(PATIENCE) == 0, output.read_text()
+        assert tour.wait(WAIT_LIMIT) == 0, output.read_text()
     finally:
         tour.kill()
     return output.read_text().splitlines()
@@ -89,7 +89,7 @@ def test_curators_recipes_hold_through_a_leader_change(lab):
 
 def test_the_c_client_works(server, tmp_path):
     tour = compile_c("tour", tmp_path, "-lzookeeper_mt", "-pthread")
-    output = subprocess.check_output([tour, server.address], text=True, timeout=PATIENCE)
+    output = subprocess.check_output([tour, server.address], text=True, timeout=WAIT_LIMIT)
     assert output.splitlines() == [
         "one at version 0",
         "event 3 /c",
@@ -122,7 +122,7 @@ def test_zkcli_works(server, root, release):
         input="".join(f"{line.strip()}\n" for line in script.strip().splitlines()),
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=PATIENCE,
+        timeout=WAIT_LIMIT,
     )
     lines = output.splitlines()
     assert f"Created {root}/a/s-0000000000" in lines
@@ -136,7 +136,7 @@ def kazoos(server, root):
     """Four clients, with `root` as their chroot."""
     clients = [KazooClient(server.address + root, timeout=60) for _ in range(4)]
     for client in clients:
-        client.start(PATIENCE)
+        client.start(WAIT_LIMIT)
     yield clients
     for client in clients:
         client.stop()
@@ -146,7 +146,7 @@ def kazoos(server, root):
 def together(action, clients):
     pool = ThreadPoolExecutor(len(clients))
     try:
-        return list(pool.map(action, clients, timeout=PATIENCE))
+        return list(pool.map(action, clients, timeout=WAIT_LIMIT))
     finally:
         pool.shutdown(wait=False)
 
@@ -191,7 +191,7 @@ def test_kazoos_election_passes_to_the_next_when_a_leaders_session_ends(kazoos):
         threading.Thread(target=election.run, args=(lead, index), daemon=True).start()
         wait_for(lambda n=index: len(elections[3].contenders()) == n + 1, "the candidate")
     for index in range(3):
-        assert leaders.get(timeout=PATIENCE) == index
+        assert leaders.get(timeout=WAIT_LIMIT) == index
         assert elections[3].contenders() == ["0", "1", "2"][index:]
         assert leaders.empty()
         kazoos[index].stop()
@@ -225,13 +225,13 @@ def test_kazoos_double_barrier_holds_all_until_the_last_arrives(kazoos):
 def test_kazoo_keeps_its_session_through_a_restart(lab):
     server = lab.server().start()
     client, states = KazooClient(server.address, timeout=60), queue.Queue()
-    client.start(PATIENCE)
+    client.start(WAIT_LIMIT)
     try:
         client.add_listener(states.put)
         client.create("/e", ephemeral=True)
         server.restart()
-        assert states.get(timeout=PATIENCE) == KazooState.SUSPENDED
-        assert states.get(timeout=PATIENCE) == KazooState.CONNECTED
+        assert states.get(timeout=WAIT_LIMIT) == KazooState.SUSPENDED
+        assert states.get(timeout=WAIT_LIMIT) == KazooState.CONNECTED
         assert client.exists("/e").ephemeralOwner == client.client_id[0]
     finally:
         client.stop()

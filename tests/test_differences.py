@@ -3,8 +3,8 @@
 import pytest
 
 from harness import Acl, Err, Kind, ops
+from harness.dynamic_ensemble import DynamicEnsemble
 from harness.records import ALL, digest_id
-from harness.roster import Roster
 
 pytestmark = pytest.mark.own_behaviour
 
@@ -44,9 +44,9 @@ def test_a_resume_uses_a_zxid_only_in_an_ensemble(lab, server):
         before = client.call(write).zxid
         return server.connect(client.session).call(write).zxid - before - 1
 
-    roster = Roster(lab)
-    roster.start(2, 3)
-    assert [zxids_used(one) for one in (server, roster[2], roster[3])] == [0, 1, 1]
+    cluster = DynamicEnsemble(lab)
+    cluster.start(2, 3)
+    assert [zxids_used(one) for one in (server, cluster[2], cluster[3])] == [0, 1, 1]
 
 
 def test_only_ringkeeper_starts_on_a_newest_log_of_zeros(lab):

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from differential.compare import Comparison
+from differential.compare import ServerPair
 from differential.programs import Api
 from harness import PRODUCT, Kind, ops
 from harness.records import Acl, i32
@@ -20,7 +20,7 @@ SETTINGS = {
         "enforceQuota": "true",
         "forceSync": "no",
     },
-    # The reaper would strike at different steps.
+    # The reaper would delete at different steps.
     "properties": {"znode.container.checkIntervalMs": 86_400_000},
 }
 
@@ -41,7 +41,7 @@ def ensemble(module_lab):
 
 
 def compare(reference, subject, api, seed, length):
-    if difference := Comparison([reference], subject, api, seed, length).difference():
+    if difference := ServerPair([reference], subject, api, seed, length).difference():
         pytest.fail(difference, pytrace=False)
 
 

@@ -186,7 +186,7 @@ def test_a_missing_log_stops_the_start(crashed):
 
 @pytest.mark.own_behaviour
 @pytest.mark.parametrize("damage", ["cut short", "flipped bit"])
-def test_an_older_snapshot_stands_in_for_a_damaged_one(lab, damage):
+def test_an_older_snapshot_replaces_a_damaged_one(lab, damage):
     server = lab.server(config={**SUPERUSER_CONFIG, "snapCount": 100}).start()
     churn(server, "/churn", rounds=20)
     wait_for(lambda: len(server.snapshots()) > 1, "a snapshot")

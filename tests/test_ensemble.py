@@ -77,7 +77,7 @@ def test_a_write_in_flight_is_applied_once_whether_or_not_the_old_leader_had_it(
     assert witness.ok(ops.exists("/n")).version == 20
 
 
-def test_without_a_quorum_held_clients_get_no_answer_and_are_closed(lab):
+def test_without_a_quorum_suspended_clients_get_no_answer_and_are_closed(lab):
     ensemble = lab.ensemble().start()
     leader, (survivor, other) = ensemble.leader(), ensemble.followers()
     client = survivor.connect()
@@ -105,17 +105,17 @@ def test_a_silent_leader_is_given_up_after_the_leader_timeout_and_expires_nobody
 @pytest.mark.parametrize("sync", ["Diff", "Snap"])
 def test_a_member_that_has_just_caught_up_leads_and_passes_on_everything(lab, sync):
     ensemble = lab.ensemble(observers=[PRODUCT])
-    first, second, heir, stale = ensemble.members
-    early = [first, second, stale] + [heir] * (sync == "Diff")
+    first, second, successor, stale = ensemble.members
+    early = [first, second, stale] + [successor] * (sync == "Diff")
     assert_identical([member.launch() for member in early])
     stale.kill()
-    heir.close()
+    successor.close()
     churn(ensemble.leader(), "/missed", 5)
-    assert syncs(heir.start()) == [sync]
+    assert syncs(successor.start()) == [sync]
     assert_identical(ensemble.voters)
     ensemble.leader().kill()
-    assert ensemble.leader() is heir
-    # A snapshot leaves the heir no history to send.
+    assert ensemble.leader() is successor
+    # A snapshot leaves the successor no history to send.
     assert syncs(stale.start()) == [sync]
     assert "/missed/4/n4" in assert_identical(ensemble.start().members)
 
@@ -144,7 +144,7 @@ def test_a_deposed_leader_answers_no_sync(lab):
 
 
 @pytest.mark.parametrize("lost", ["both ways", "to the leader", "from the leader"])
-def test_a_follower_cut_off_from_the_leader_alone_sheds_its_clients_and_rejoins(lab, lost):
+def test_a_follower_cut_off_from_the_leader_alone_closes_its_clients_and_rejoins(lab, lost):
     ensemble = lab.ensemble(config={"syncLimit": 10})
     network = lab.network(ensemble)
     leader = ensemble.start().leader()
@@ -276,7 +276,7 @@ def packet(kind, zxid=0, data=None, identities=None):
 
 
 def bad_bytes():
-    """What a stranger might send to a peer port, some of it after a proper introduction."""
+    """Bad bytes for a peer port, some of them after a valid greeting."""
     greeting = i64(-65536) + i64(99) + string(f"{HOST}:1")
     observer = packet(16, data=i64(99) + i32(0x10000) + i64(0))
     synced = observer + packet(18, data=i32(0))

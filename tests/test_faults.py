@@ -18,11 +18,11 @@ pytestmark = pytest.mark.own_behaviour
 
 
 @pytest.fixture(scope="module")
-def prime(tmp_path_factory):
+def prepare_fault(tmp_path_factory):
     """Prepares a fault of faults.c for a server's next run, and gives the file that sets it off."""
     library = compile_c("faults", tmp_path_factory.mktemp("faults"), "-shared", "-fPIC")
 
-    def prime(server, fault, thread="disk-ordered", step=1):
+    def prepare_fault(server, fault, thread="disk-ordered", step=1):
         switch = server.home / "fault"
         server.wrapper = [
             "env",
@@ -34,17 +34,17 @@ def prime(tmp_path_factory):
         ]
         return switch
 
-    return prime
+    return prepare_fault
 
 
-def interrupt_a_sync(lab, prime, sync, fault, step):
-    """Gives whether the fault struck, which it does not once `step` is past the sync's last."""
+def interrupt_a_sync(lab, prepare_fault, sync, fault, step):
+    """Gives whether the fault happened, which it does not once `step` is past the sync's last."""
     # A leader's tree holds what it proposes, so after truncating it must reload from its disk.
     voters = 5 if sync == "Trunc" else 3
     ensemble = lab.ensemble([PRODUCT] * voters, config={"syncLimit": 300})
     majority, minority = ensemble.members[: voters // 2 + 1], ensemble.members[voters // 2 + 1 :]
     network, victim = lab.network(ensemble), minority[0]
-    switch = prime(victim, fault, step=step)
+    switch = prepare_fault(victim, fault, step=step)
     client = ensemble.start_quorum().connect()
     owner = ensemble.start().members[0].connect()
     owner.ok(ops.create("/ephemeral", flags=ops.EPHEMERAL))
@@ -99,14 +99,18 @@ def interrupt_a_sync(lab, prime, sync, fault, step):
         pytest.param("Reload", "die", marks=pytest.mark.long),
     ],
 )
-def test_a_sync_that_ends_at_any_step_loses_nothing_when_the_leader_goes(lab, prime, sync, fault):
-    steps = next(step for step in count(1) if not interrupt_a_sync(lab, prime, sync, fault, step))
+def test_a_sync_that_ends_at_any_step_loses_nothing_when_the_leader_goes(
+    lab, prepare_fault, sync, fault
+):
+    steps = next(
+        step for step in count(1) if not interrupt_a_sync(lab, prepare_fault, sync, fault, step)
+    )
     assert steps > 4, "each of two epoch files is renamed, and its directory flushed"
 
 
-def test_a_leader_whose_disk_hangs_hands_over_and_expires_nobody(lab, prime):
+def test_a_leader_whose_disk_hangs_hands_over_and_expires_nobody(lab, prepare_fault):
     ensemble = lab.ensemble(config={"syncLimit": 10})
-    switch = prime(ensemble.members[2], "stall")
+    switch = prepare_fault(ensemble.members[2], "stall")
     stalled, healthy = ensemble.start_quorum(), ensemble.start().members[:2]
     holder = LockHolder(stalled, healthy)
     with repeating(holder.ping), Workload(healthy) as load:
@@ -125,9 +129,9 @@ def test_a_leader_whose_disk_hangs_hands_over_and_expires_nobody(lab, prime):
 
 
 @pytest.mark.parametrize("thread", ["sequencer", "shard-1", "disk-background"])
-def test_a_thread_that_dies_ends_the_process_and_another_server_leads(lab, prime, thread):
+def test_a_thread_that_dies_ends_the_process_and_another_server_leads(lab, prepare_fault, thread):
     ensemble = lab.ensemble(config={"snapCount": 100})
-    switch = prime(ensemble.members[2], "panic", thread)
+    switch = prepare_fault(ensemble.members[2], "panic", thread)
     doomed, others = ensemble.start_quorum(), ensemble.start().members[:2]
 
     def has_exited():

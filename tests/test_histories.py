@@ -121,7 +121,7 @@ def test_one_restored_member_stays_out_and_does_not_take_the_others_back(backed_
     *sound, restored = ensemble.members
     restore(restored, backup)
     wait_for_trouble(restored, "ringkeeper repair refill")
-    # Its epoch is the highest, so an election is its chance.
+    # Its epoch is the highest, so it would win an election.
     ensemble.leader(sound).restart()
     assert "/new" in assert_identical(sound)
     assert restored.mode() is None

@@ -112,14 +112,14 @@ def test_subtrees_are_ranked(past):
     ]
 
 
-def verdict(directory, status):
+def faults_found(directory, status):
     checks = report("inspect", "verify", directory, status=status)["checks"]
     return {check["subject"]: check["result"] for check in checks if check["result"] != "ok"}
 
 
 def test_sound_files_pass_and_stay_as_they_are(copy):
     before = {file: file.read_bytes() for file in copy.iterdir()}
-    assert verdict(copy, 0) == {}
+    assert faults_found(copy, 0) == {}
     with Terminal("inspect", "verify", copy) as terminal:
         terminal.expect("checking ")
         assert terminal.wait() == 0
@@ -131,7 +131,7 @@ def test_a_flipped_bit_is_found_in_files_that_a_start_would_not_read(copy):
     snapshot, log = files(copy, "snapshot")[1], files(copy, "log")[0]
     flip_bit(snapshot, snapshot.stat().st_size // 2)
     flip_bit(log, log_records(log)[10].stop - 3)
-    assert verdict(copy, 3) == {snapshot.name: "damaged", log.name: "damaged"}
+    assert faults_found(copy, 3) == {snapshot.name: "damaged", log.name: "damaged"}
     listed = run("inspect", "log", copy, status=3)
     assert log.name in listed.stderr and "delete /app/binary" in listed.stdout
 
@@ -145,7 +145,7 @@ def test_a_snapshot_with_another_digest_is_damaged_unless_the_next_transaction_s
     replace_digest(snapshot, 1)
     checks = report("inspect", "verify", server.data_dir, "--log-dir", server.log_dir)["checks"]
     assert checks[1]["detail"].endswith(f"during writes up to {hex(file_zxid(snapshot) + 1)}")
-    assert verdict(server.data_dir, 3) == {snapshot.name: "damaged"}
+    assert faults_found(server.data_dir, 3) == {snapshot.name: "damaged"}
 
 
 def test_a_missing_log_is_damage_and_a_torn_tail_is_not(copy):
@@ -154,9 +154,9 @@ def test_a_missing_log_is_damage_and_a_torn_tail_is_not(copy):
         snapshot.unlink()
     logs = files(copy, "log")
     os.truncate(logs[-1], log_records(logs[-1])[-1].stop - 5)
-    assert verdict(copy, 0) == {logs[-1].name: "interrupted"}
+    assert faults_found(copy, 0) == {logs[-1].name: "interrupted"}
     logs[1].unlink()
-    assert verdict(copy, 3).items() >= {logs[2].name: "damaged", "history": "damaged"}.items()
+    assert faults_found(copy, 3).items() >= {logs[2].name: "damaged", "history": "damaged"}.items()
 
 
 def test_what_is_no_history_is_refused_by_name(tmp_path):
@@ -164,11 +164,11 @@ def test_what_is_no_history_is_refused_by_name(tmp_path):
     assert "found no snapshot" in run("inspect", "verify", tmp_path, status=1).stderr
     for name in ("snapshot.5", "log.6"):
         (tmp_path / name).write_text("These are not the bytes of a history. " * 9)
-    assert set(verdict(tmp_path, 3)) == {"snapshot.5", "log.6", "history"}
+    assert set(faults_found(tmp_path, 3)) == {"snapshot.5", "log.6", "history"}
     assert "hex with 0x" in run("inspect", "log", tmp_path, "--to-zxid", "10", status=2).stderr
 
 
 def test_a_snapshot_whose_only_copy_is_cut_short_is_damage(past, tmp_path):
     cut = tmp_path / past.server.snapshots()[1].name
     cut.write_bytes(past.server.snapshots()[1].read_bytes()[:-200])
-    assert verdict(cut, 3)["history"] == "damaged"
+    assert faults_found(cut, 3)["history"] == "damaged"

@@ -20,7 +20,7 @@ from harness.commands import execute, report, run
 from harness.load import churn
 from harness.programs import REPOSITORY, RINGKEEPER
 from harness.server import spawn
-from harness.waiting import PATIENCE
+from harness.waiting import WAIT_LIMIT
 
 pytestmark = pytest.mark.own_behaviour
 
@@ -51,7 +51,7 @@ def running(directory, *command, env=PACKED):
         yield process
     finally:
         process.terminate()
-        process.wait(PATIENCE)
+        process.wait(WAIT_LIMIT)
         print((directory / "out").read_text())
 
 
@@ -86,7 +86,7 @@ def test_the_deb_serves_a_client_and_notifies_systemd(unpacked, lab):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         address = str(unpacked.top / "notify")
         manager.bind(address)
-        manager.settimeout(PATIENCE)
+        manager.settimeout(WAIT_LIMIT)
         env = {**PACKED, "ZOOCFGDIR": server.home, "NOTIFY_SOCKET": address}
         with running(server.home, unpacked.deb / program, verb, env=env) as process:
             assert manager.recv(100).strip() == b"READY=1"
@@ -103,7 +103,7 @@ def test_the_deb_serves_a_client_and_notifies_systemd(unpacked, lab):
 def test_a_standalone_server_takes_a_session_the_moment_that_it_says_ready(unpacked, lab):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(unpacked.top / "moment"))
-        manager.settimeout(PATIENCE)
+        manager.settimeout(WAIT_LIMIT)
         for _ in range(10):
             server = lab.server(config={"ringkeeper.shards": 1})
             server.wrapper = ["env", f"NOTIFY_SOCKET={manager.getsockname()}"]
@@ -161,7 +161,7 @@ def test_zkserver_starts_asks_restarts_and_stops(zk_server, lab):
     assert "'-Dringkeeper.shards=4'" in zk_server(server, "print-cmd").stdout
 
 
-def test_zkserver_leaves_a_stranger_with_the_recorded_pid_alone(zk_server, lab):
+def test_zkserver_leaves_another_process_with_the_recorded_pid_alone(zk_server, lab):
     server = lab.server()
     write_config(server)
     with running(lab.directory, "sleep", "inf") as stranger:

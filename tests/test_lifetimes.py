@@ -6,10 +6,10 @@ import time
 import pytest
 
 from harness import PRODUCT, Err, EventType, Kind, ops, wait_for
+from harness.dynamic_ensemble import DynamicEnsemble
 from harness.files import plant_snapshot
 from harness.programs import JAVA, classpath
-from harness.roster import Roster
-from harness.waiting import PATIENCE
+from harness.waiting import WAIT_LIMIT
 
 CONFIG = {"extendedTypesEnabled": "true", "enforceQuota": "true"}
 OFTEN = {"znode.container.checkIntervalMs": 50}
@@ -29,9 +29,9 @@ def let_the_reaper_pass(client):
 @pytest.mark.parametrize("java", [None, 2, 3], ids=["alone", "java-follows", "java-leads"])
 def test_the_reaper_takes_what_is_due_and_nothing_else(lab, java):
     kinds = [Kind.ZOOKEEPER if number == java else PRODUCT for number in (1, 2, 3)]
-    roster = Roster(lab, kinds, CONFIG, OFTEN)
-    roster.start(2, 3)
-    client = roster[2].connect()
+    cluster = DynamicEnsemble(lab, kinds, CONFIG, OFTEN)
+    cluster.start(2, 3)
+    client = cluster[2].connect()
     client.all_ok(
         [
             ops.create_container("/unused"),
@@ -52,21 +52,21 @@ def test_the_reaper_takes_what_is_due_and_nothing_else(lab, java):
     ]
     wait_until_gone(client, "/parent")
     for number in (2, 3):
-        names = roster[number].connect().all_ok([ops.sync(), ops.get_children("/")])[1]
+        names = cluster[number].connect().all_ok([ops.sync(), ops.get_children("/")])[1]
         assert names == ["unused", "young", "zookeeper"]
-        assert roster[number].mntr()["zk_digest_mismatches_count"] == "0"
+        assert cluster[number].mntr()["zk_digest_mismatches_count"] == "0"
 
 
 def test_the_next_leader_reaps_what_it_loaded_from_a_snapshot(lab):
-    roster = Roster(lab, config={**CONFIG, "snapCount": 2}, properties=OFTEN)
-    roster.start(2, 3)
-    client = roster[3].connect()
+    cluster = DynamicEnsemble(lab, config={**CONFIG, "snapCount": 2}, properties=OFTEN)
+    cluster.start(2, 3)
+    client = cluster[3].connect()
     client.ok(ops.multi(ops.create_container("/c"), ops.create("/c/x")))
     client.ok(ops.multi(ops.create_ttl("/t", ttl_ms=1), ops.create("/t/x")))
-    roster.start(1)
-    roster[3].kill()
-    roster[2].restart()
-    client = roster[1].wait_until_serving().connect()
+    cluster.start(1)
+    cluster[3].kill()
+    cluster[2].restart()
+    client = cluster[1].wait_until_serving().connect()
     client.all_ok([ops.delete("/c/x"), ops.delete("/t/x")])
     wait_until_gone(client, "/c")
     wait_until_gone(client, "/t")
@@ -115,16 +115,16 @@ def zkcli(server, *commands):
         [*JAVA, quiet, "-cp", classpath(), *main],
         input="\n".join([*commands, "quit\n"]),
         text=True,
-        timeout=PATIENCE,
+        timeout=WAIT_LIMIT,
     )
 
 
 def test_quotas_set_with_zkcli_are_counted_and_enforced_on_every_member(lab):
-    roster = Roster(lab, config=CONFIG)
-    roster.start(2, 3)
-    client = roster[2].connect()
+    cluster = DynamicEnsemble(lab, config=CONFIG)
+    cluster.start(2, 3)
+    client = cluster[2].connect()
     client.all_ok(ops.create(path, b"12") for path in ("/count", "/bytes", "/soft"))
-    zkcli(roster[2], "setquota -N 3 /count", "setquota -B 10 /bytes", "setquota -n 1 /soft")
+    zkcli(cluster[2], "setquota -N 3 /count", "setquota -B 10 /bytes", "setquota -n 1 /soft")
 
     def errors(client, *writes):
         return [client.call(write).err for write in writes]
@@ -133,14 +133,14 @@ def test_quotas_set_with_zkcli_are_counted_and_enforced_on_every_member(lab):
     assert errors(client, *(ops.create(f"/count/{name}") for name in "abc")) == over
     assert errors(client, *(ops.set_data("/bytes", bytes(n)) for n in (5, 10, 11))) == over
     client.ok(ops.create("/soft/over", b"345"))
-    wait_for(lambda: "Quota exceeded" in roster[3].log(), "the warning")
+    wait_for(lambda: "Quota exceeded" in cluster[3].log(), "the warning")
 
-    roster.start(1)
-    roster[3].kill()
-    roster[2].restart()
-    client = roster[1].wait_until_serving().connect()
+    cluster.start(1)
+    cluster[3].kill()
+    cluster[2].restart()
+    client = cluster[1].wait_until_serving().connect()
     assert errors(client, ops.create("/count/c")) == [Err.QUOTA_EXCEEDED]
-    output = zkcli(roster[1], "listquota /soft", "listquota /bytes", "delquota -N /count")
+    output = zkcli(cluster[1], "listquota /soft", "listquota /bytes", "delquota -N /count")
     assert "Output stat for /soft count=2,bytes=5" in output
     assert "Output stat for /bytes count=1,bytes=10" in output
     assert "byteHardLimit=10" in output

@@ -25,7 +25,7 @@ def json_lines(file):
 
 
 def test_the_audit_log_is_zookeepers(lab):
-    def trail(server):
+    def audit_events(server):
         client = server.wait_until_serving().connect()
         client.ok(ops.auth("ann:hunter2"))
         requests = [
@@ -67,7 +67,7 @@ def test_the_audit_log_is_zookeepers(lab):
 
     config = AUDIT | {"extendedTypesEnabled": "true"}
     servers = [lab.server(Kind.ZOOKEEPER, config).launch(), lab.server(config=config).launch()]
-    expected, actual = map(trail, servers)
+    expected, actual = map(audit_events, servers)
     assert len(expected) > 15
     assert actual == expected
     assert servers[1].stop() == 0

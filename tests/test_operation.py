@@ -111,7 +111,7 @@ def test_too_few_descriptors_are_explained(lab):
     assert "open files" in refusal(server)
 
 
-def test_running_out_of_descriptors_costs_only_the_newcomers(lab):
+def test_running_out_of_descriptors_refuses_only_new_connections(lab):
     server = lab.server(config={"snapCount": 50, "preAllocSize": 64})
     server.wrapper = ["prlimit", "--nofile=150"]
     client = server.start().connect()

@@ -1,4 +1,4 @@
-"""Order across cores. Connections are dealt round three shards, so neighbours never share one."""
+"""Order across cores. Connections go to three shards in turn, so neighbours never share one."""
 
 import time
 
@@ -135,7 +135,7 @@ def test_failed_writes_syncs_and_a_close_keep_their_places(clients, root):
     assert len(set(write_zxids)) == len(write_zxids)
 
 
-def test_a_write_is_judged_after_the_uncommitted_ones_before_it(clients, root):
+def test_a_write_is_checked_after_the_uncommitted_ones_before_it(clients, root):
     parent, child = f"{root}/parent", f"{root}/parent/child"
     story = [
         (ops.create(parent), Err.OK),
@@ -160,7 +160,7 @@ def test_one_of_several_racing_conditional_writes_wins(clients, root):
 
 
 @pytest.mark.own_behaviour
-def test_a_write_behind_a_set_acl_is_judged_by_the_new_acl(clients, root):
+def test_a_write_behind_a_set_acl_is_checked_against_the_new_acl(clients, root):
     for index in range(50):
         path = f"{root}/{index}"
         lock = ops.set_acl(path, [Acl(READ, "world", "anyone")])

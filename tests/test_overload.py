@@ -5,15 +5,15 @@ import resource
 import pytest
 
 from harness import PRODUCT, Closed, Err, Kind, ops, wait_for
+from harness.dynamic_ensemble import DynamicEnsemble
 from harness.load import repeating
-from harness.roster import Roster
 
 
 def leader_and_follower(lab, config):
-    """While the follower is paused, the leader keeps its office and can commit nothing."""
-    roster = Roster(lab, config={"syncLimit": 300, **config})
-    roster.start(2, 3)
-    return roster[3], roster[2]
+    """While the follower is paused, the leader stays the leader and can commit nothing."""
+    cluster = DynamicEnsemble(lab, config={"syncLimit": 300, **config})
+    cluster.start(2, 3)
+    return cluster[3], cluster[2]
 
 
 def wait_until_outstanding(server, count):
@@ -121,9 +121,9 @@ def test_clients_that_all_reconnect_at_once_keep_their_sessions_and_watches(lab,
         pytest.skip("the limit on open files is too low")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     ensemble = lab.ensemble(config={"tickTime": 2000, "initLimit": 10, "syncLimit": 5}).start()
-    leader, (refuge, other) = ensemble.leader(), ensemble.followers()
+    leader, (survivor, other) = ensemble.leader(), ensemble.followers()
 
-    def crowd(server, sessions, last_zxid):
+    def connect_all(server, sessions, last_zxid):
         clients = [server.dial() for _ in sessions]
         for client, session in zip(clients, sessions, strict=True):
             client.send_handshake(session, 30_000, last_zxid)
@@ -132,7 +132,7 @@ def test_clients_that_all_reconnect_at_once_keep_their_sessions_and_watches(lab,
     shared = [f"/shared{number}" for number in range(10)]
     with other.connect() as writer:
         writer.all_ok(map(ops.create, shared))
-    before = crowd(leader, [None] * count, 0)
+    before = connect_all(leader, [None] * count, 0)
     for number, client in enumerate(before):
         client.send(ops.create(f"/e{number}", flags=ops.EPHEMERAL))
     seen = max(client.receive().zxid for client in before)
@@ -142,9 +142,9 @@ def test_clients_that_all_reconnect_at_once_keep_their_sessions_and_watches(lab,
     ensemble.leader()
     writer = other.wait_until_serving().connect()
     writer.ok(ops.set_data(shared[0], b"missed"))
-    refuge.wait_until_serving().connect().ok(ops.sync())
+    survivor.wait_until_serving().connect().ok(ops.sync())
 
-    after = crowd(refuge, [client.session for client in before], seen)
+    after = connect_all(survivor, [client.session for client in before], seen)
     for client in after:
         client.send(ops.set_watches(seen, data=shared))
     assert {client.receive().err for client in after} == {Err.OK}
@@ -152,31 +152,31 @@ def test_clients_that_all_reconnect_at_once_keep_their_sessions_and_watches(lab,
     for old, new in zip(before, after, strict=True):
         assert new.session.id == old.session.id
         assert [new.next_event().path for _ in range(2)] == shared[:2]
-    assert refuge.mntr()["zk_ephemerals_count"] == str(count)
-    assert refuge.mntr()["zk_watch_count"] == str(8 * count)
+    assert survivor.mntr()["zk_ephemerals_count"] == str(count)
+    assert survivor.mntr()["zk_watch_count"] == str(8 * count)
 
 
 @pytest.mark.own_behaviour
 @pytest.mark.parametrize("ending", ["close", pytest.param("expiry", marks=pytest.mark.long)])
 def test_ephemerals_that_outgrow_a_record_go_with_their_session(lab, ending):
     kinds = [PRODUCT, Kind.ZOOKEEPER, PRODUCT]
-    roster = Roster(lab, kinds, properties={"jute.maxbuffer": 20_000})
-    roster.start_led_by_3()
-    owner, watcher = roster[1].connect(), roster[2].connect()
+    cluster = DynamicEnsemble(lab, kinds, properties={"jute.maxbuffer": 20_000})
+    cluster.start_led_by_3()
+    owner, watcher = cluster[1].connect(), cluster[2].connect()
     owner.ok(ops.create("/p"))
     owner.all_ok(ops.create(f"/p/{'e' * 500}-", flags=ops.EPHEMERAL_SEQUENTIAL) for _ in range(400))
     if ending == "close":
         owner.ok(ops.close_session())
     else:
-        roster[1].connect(owner.session, timeout_ms=1000)
+        cluster[1].connect(owner.session, timeout_ms=1000)
     wait_for(lambda: watcher.ok(ops.exists("/p")).cversion == 800, "the ephemerals to go")
 
     for number in (1, 2, 3):
-        roster[number].kill()
+        cluster[number].kill()
     # ZooKeeper also reads the log that the leader wrote.
-    roster[3].kind, roster[2].kind = Kind.ZOOKEEPER, PRODUCT
-    roster.start(1, 2, 3)
-    for server in roster.servers.values():
+    cluster[3].kind, cluster[2].kind = Kind.ZOOKEEPER, PRODUCT
+    cluster.start(1, 2, 3)
+    for server in cluster.servers.values():
         stat = server.connect().ok(ops.exists("/p"))
         assert (stat.children, stat.cversion) == (0, 800)
         assert server.mntr()["zk_digest_mismatches_count"] == "0"

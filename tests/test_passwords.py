@@ -28,7 +28,7 @@ def is_public(session):
     return session.password == computed(session.id).password
 
 
-def assert_refuses_a_stranger(server, path):
+def assert_refuses_a_computed_password(server, path):
     owner = server.connect().ok(ops.exists(path)).owner
     with pytest.raises(Expired):
         server.connect(computed(owner))
@@ -57,10 +57,10 @@ def test_a_standalone_server_refuses_a_computed_password(lab):
     server = lab.server().start()
     owner = server.connect()
     owner.ok(ops.create("/lock", flags=ops.EPHEMERAL))
-    assert_refuses_a_stranger(server, "/lock")
+    assert_refuses_a_computed_password(server, "/lock")
     owner.ok(ops.ping())
     server.kill()
-    assert_refuses_a_stranger(server.start(), "/lock")
+    assert_refuses_a_computed_password(server.start(), "/lock")
     assert server.connect(owner.session).ok(ops.exists("/lock")).owner == owner.session.id
 
 
@@ -69,11 +69,11 @@ def test_every_member_refuses_a_computed_password_and_takes_the_real_one(lab):
     owner = ensemble.members[0].connect()
     owner.ok(ops.create("/lock", flags=ops.EPHEMERAL))
     for member in ensemble.members:
-        assert_refuses_a_stranger(member, "/lock")
+        assert_refuses_a_computed_password(member, "/lock")
     owner.ok(ops.ping())
     ensemble.leader().kill()
     for member in ensemble.start().members:
-        assert_refuses_a_stranger(member, "/lock")
+        assert_refuses_a_computed_password(member, "/lock")
         assert member.connect(owner.session).ok(ops.exists("/lock")).owner == owner.session.id
 
 
@@ -86,7 +86,7 @@ def test_a_session_from_zookeeper_gets_a_secret_password_when_it_resumes(lab):
         wait_for(lambda: not is_public(holder.session), "a secret password")
         # The old password lasts until the client has surely had the new one.
         holder.outlast_its_timeout(server)
-        assert_refuses_a_stranger(server, holder.path)
+        assert_refuses_a_computed_password(server, holder.path)
     assert_holds(holder, server)
 
 

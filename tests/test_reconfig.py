@@ -8,9 +8,9 @@ import socket
 import pytest
 
 from harness import PRODUCT, Err, EventType, Kind, ops, wait_for
+from harness.dynamic_ensemble import DynamicEnsemble
 from harness.load import repeating
 from harness.ports import HOST
-from harness.roster import Roster
 from harness.trees import read_all
 
 CONFIG = "/zookeeper/config"
@@ -29,20 +29,20 @@ def config_of(server):
         return client.all_ok([ops.sync(), ops.get_data(CONFIG)])[1][0].decode().split("\n")
 
 
-def change(roster, via, members, /, **arguments):
+def change(cluster, via, members, /, **arguments):
     """Reconfigures through one server, and waits until all `members` show just that membership."""
-    wanted = roster.spec(*members).split(",")
+    wanted = cluster.spec(*members).split(",")
 
     def attempt():
         # A change of leader may cost the reply, and a newcomer may not have synced yet.
-        with contextlib.suppress(ConnectionError), roster.as_superuser(via) as client:
+        with contextlib.suppress(ConnectionError), cluster.as_superuser(via) as client:
             reply = client.call(ops.reconfig(**arguments))
             assert reply.err in (Err.OK, Err.NEW_CONFIG_NO_QUORUM)
             return reply.err == Err.OK
         return shows(via)
 
     def shows(number):
-        return (config_of(roster[number]) or [])[:-1] == wanted
+        return (config_of(cluster[number]) or [])[:-1] == wanted
 
     wait_for(attempt, f"reconfig({arguments})")
     for number in members:
@@ -52,12 +52,12 @@ def change(roster, via, members, /, **arguments):
 class Writer:
     """Creates numbered znodes through any server, and remembers which were acknowledged."""
 
-    def __init__(self, roster):
-        self.roster, self.numbers, self.acknowledged = roster, itertools.count(), []
+    def __init__(self, cluster):
+        self.cluster, self.numbers, self.acknowledged = cluster, itertools.count(), []
 
     def __call__(self):
-        server = random.choice([s for s in list(self.roster.servers.values()) if s.running()])
-        wait_for(lambda: any(s.mode() for s in list(self.roster.servers.values())), "service")
+        server = random.choice([s for s in list(self.cluster.servers.values()) if s.running()])
+        wait_for(lambda: any(s.mode() for s in list(self.cluster.servers.values())), "service")
         with contextlib.suppress(ConnectionError), server.connect() as client:
             for _ in range(5):
                 paths = [f"/w{next(self.numbers)}" for _ in range(4)]
@@ -69,8 +69,8 @@ class Writer:
         wait_for(lambda: len(self.acknowledged) > count, "writes to go on")
 
 
-def assert_agree(roster, numbers, acknowledged=()):
-    first, *others = (read_all(roster[number]) for number in numbers)
+def assert_agree(cluster, numbers, acknowledged=()):
+    first, *others = (read_all(cluster[number]) for number in numbers)
     assert set(acknowledged) <= set(first)
     for tree in others:
         # Each member stamps the config node with its own clock.
@@ -78,67 +78,67 @@ def assert_agree(roster, numbers, acknowledged=()):
         assert {**tree, CONFIG: None} == {**first, CONFIG: None}
 
 
-def set_role(roster, number, role):
-    peer, client = roster.lines[number].split(";")
-    roster.lines[number] = f"{peer.rpartition(':')[0]}:{role};{client}"
+def set_role(cluster, number, role):
+    peer, client = cluster.lines[number].split(";")
+    cluster.lines[number] = f"{peer.rpartition(':')[0]}:{role};{client}"
 
 
 @pytest.mark.parametrize("mix", MIXES)
 def test_members_join_change_roles_and_leave_under_load(lab, mix):
-    roster = Roster(lab, MIXES[mix], ENABLED)
-    roster.start_led_by_3()
-    writer = Writer(roster)
+    cluster = DynamicEnsemble(lab, MIXES[mix], ENABLED)
+    cluster.start_led_by_3()
+    writer = Writer(cluster)
     with repeating(writer):
-        roster.add()
-        roster.start(4)
-        change(roster, 1, [1, 2, 3, 4], joining=roster.spec(4))
+        cluster.add()
+        cluster.start(4)
+        change(cluster, 1, [1, 2, 3, 4], joining=cluster.spec(4))
         writer.advance()
 
         for number, role, mode in [(2, "observer", "observer"), (2, "participant", "follower")]:
-            set_role(roster, number, role)
-            change(roster, 1, [1, 2, 3, 4], joining=roster.spec(number))
-            roster.wait_for_modes([number], [mode])
+            set_role(cluster, number, role)
+            change(cluster, 1, [1, 2, 3, 4], joining=cluster.spec(number))
+            cluster.wait_for_modes([number], [mode])
             writer.advance()
 
-        assert roster[3].mode() == "leader"
-        set_role(roster, 3, "observer")
-        change(roster, 1, [1, 2, 3, 4], joining=roster.spec(3))
-        roster.wait_for_modes([1, 2, 3, 4], [*THREE_VOTERS, "observer"])
+        assert cluster[3].mode() == "leader"
+        set_role(cluster, 3, "observer")
+        change(cluster, 1, [1, 2, 3, 4], joining=cluster.spec(3))
+        cluster.wait_for_modes([1, 2, 3, 4], [*THREE_VOTERS, "observer"])
         writer.advance()
 
-        leader = next(number for number in (1, 2, 4) if roster[number].mode() == "leader")
+        leader = next(number for number in (1, 2, 4) if cluster[number].mode() == "leader")
         rest = [number for number in (1, 2, 3, 4) if number != leader]
-        set_role(roster, 3, "participant")
-        change(roster, rest[0], rest, members=roster.spec(*rest))
-        roster.wait_for_modes(rest, THREE_VOTERS)
+        set_role(cluster, 3, "participant")
+        change(cluster, rest[0], rest, members=cluster.spec(*rest))
+        cluster.wait_for_modes(rest, THREE_VOTERS)
         writer.advance()
-    # A Java heir closes its election links, which must not pass for its death.
-    assert mix != "java-follows" or "server 2 is gone" not in roster[1].log()
-    roster[leader].kill()
-    assert_agree(roster, rest, writer.acknowledged)
+    # A Java successor closes its election links, which must not pass for its death.
+    assert mix != "java-follows" or "server 2 is gone" not in cluster[1].log()
+    cluster[leader].kill()
+    assert_agree(cluster, rest, writer.acknowledged)
 
-    before = config_of(roster[rest[0]])
+    before = config_of(cluster[rest[0]])
     for number in rest:
-        roster[number].kill()
+        cluster[number].kill()
     # Two are a quorum only of the new membership.
-    roster.start(*rest[:2])
-    assert config_of(roster[rest[1]]) == before
-    assert_agree(roster, rest[:2], writer.acknowledged)
+    cluster.start(*rest[:2])
+    assert config_of(cluster[rest[1]]) == before
+    assert_agree(cluster, rest[:2], writer.acknowledged)
 
 
 def test_a_change_is_shown_to_watchers_and_kept_in_files(lab):
-    roster = Roster(lab, config=ENABLED)
-    roster.start_led_by_3()
-    client = roster.as_superuser(1)
+    cluster = DynamicEnsemble(lab, config=ENABLED)
+    cluster.start_led_by_3()
+    client = cluster.as_superuser(1)
     assert client.ok(ops.get_data(CONFIG, watch=True))[0].endswith(b"version=100000000")
 
-    roster.add(role="observer")
-    reply = client.call(ops.reconfig(joining=roster.spec(4), from_config=1 << 32))
-    lines = roster.spec(1, 2, 3, 4).split(",")
+    cluster.add(role="observer")
+    reply = client.call(ops.reconfig(joining=cluster.spec(4), from_config=1 << 32))
+    lines = cluster.spec(1, 2, 3, 4).split(",")
     assert reply.value[0].decode().split("\n") == [*lines, f"version={reply.zxid:x}"]
     assert reply.value[1].mzxid == reply.zxid
     assert [(event.type, event.path) for event in client.events] == [(EventType.CHANGED, CONFIG)]
-    for server in map(roster.__getitem__, (1, 2, 3)):
+    for server in map(cluster.__getitem__, (1, 2, 3)):
         dynamic = server.home / f"zoo.cfg.dynamic.{reply.zxid:x}"
         wait_for(lambda s=server, d=dynamic: f"={d}\n" in s.config_file.read_text(), "zoo.cfg")
         assert dynamic.read_text().split() == lines
@@ -147,47 +147,47 @@ def test_a_change_is_shown_to_watchers_and_kept_in_files(lab):
 
 @pytest.mark.parametrize("mix", ["alone", "java-leads"])
 def test_a_bad_change_is_refused_with_zookeepers_code(lab, mix):
-    roster = Roster(lab, MIXES[mix], ENABLED)
-    roster.start(2, 3)
-    absent = roster.spec(roster.add(), roster.add())
-    two_addresses = f"{roster.new_peer_address()}|{roster.new_peer_address('127.0.0.2')}"
-    two_addresses = f"server.3={two_addresses};{roster[3].address}"
+    cluster = DynamicEnsemble(lab, MIXES[mix], ENABLED)
+    cluster.start(2, 3)
+    absent = cluster.spec(cluster.add(), cluster.add())
+    two_addresses = f"{cluster.new_peer_address()}|{cluster.new_peer_address('127.0.0.2')}"
+    two_addresses = f"server.3={two_addresses};{cluster[3].address}"
     refusals = [
         (ops.reconfig(leaving="1", from_config=7), Err.BAD_VERSION),
         (ops.reconfig(leaving="1,2"), Err.BAD_ARGUMENTS),
         (ops.reconfig(leaving="one"), Err.MARSHALLING),
         (ops.reconfig(joining="some thing"), Err.BAD_ARGUMENTS),
-        (ops.reconfig(joining=f"server.4={roster.new_peer_address()}"), Err.BAD_ARGUMENTS),
+        (ops.reconfig(joining=f"server.4={cluster.new_peer_address()}"), Err.BAD_ARGUMENTS),
         (ops.reconfig(joining=two_addresses), Err.BAD_ARGUMENTS),
-        (ops.reconfig(members=f"{roster.spec(2)},{two_addresses}"), Err.BAD_ARGUMENTS),
+        (ops.reconfig(members=f"{cluster.spec(2)},{two_addresses}"), Err.BAD_ARGUMENTS),
         (ops.reconfig(joining=absent), Err.NEW_CONFIG_NO_QUORUM),
     ]
-    client, before = roster.as_superuser(2), config_of(roster[2])
+    client, before = cluster.as_superuser(2), config_of(cluster[2])
     assert [client.call(request).err for request, _ in refusals] == [err for _, err in refusals]
-    assert config_of(roster[2]) == before
-    assert roster[2].connect().call(ops.reconfig(leaving="1")).err == Err.NO_AUTH
+    assert config_of(cluster[2]) == before
+    assert cluster[2].connect().call(ops.reconfig(leaving="1")).err == Err.NO_AUTH
 
 
 @pytest.mark.own_behaviour
 def test_changes_sent_together_take_effect_in_turn(lab):
-    roster = Roster(lab, config=ENABLED)
-    roster.start_led_by_3()
-    joiners = [roster.add(role="observer") for _ in range(3)]
-    requests = [ops.reconfig(joining=roster.spec(number)) for number in joiners]
-    replies = roster.as_superuser(1).all_ok(requests)
+    cluster = DynamicEnsemble(lab, config=ENABLED)
+    cluster.start_led_by_3()
+    joiners = [cluster.add(role="observer") for _ in range(3)]
+    requests = [ops.reconfig(joining=cluster.spec(number)) for number in joiners]
+    replies = cluster.as_superuser(1).all_ok(requests)
     assert [data.count(b"server.") for data, _ in replies] == [4, 5, 6]
 
 
 def test_members_move_to_new_ports(lab):
-    roster = Roster(lab, config=ENABLED)
-    roster.start_led_by_3()
+    cluster = DynamicEnsemble(lab, config=ENABLED)
+    cluster.start_led_by_3()
     for number in (1, 3):
-        server, port = roster[number], lab.ports.take()
+        server, port = cluster[number], lab.ports.take()
         old_port, staying = server.port, server.connect()
-        peer = roster.lines[number].split(";")[0]
-        roster.lines[number] = f"{peer};{HOST}:{port}"
+        peer = cluster.lines[number].split(";")[0]
+        cluster.lines[number] = f"{peer};{HOST}:{port}"
         server.port = port
-        change(roster, 2, [1, 2, 3], joining=roster.spec(number))
+        change(cluster, 2, [1, 2, 3], joining=cluster.spec(number))
         assert f"clientPort={port}\n" in server.word("conf")
         staying.ok(ops.sync())
         server.port = old_port
@@ -196,58 +196,58 @@ def test_members_move_to_new_ports(lab):
         server.port = port
 
     for number in (1, 3):
-        client_address = roster.lines[number].split(";")[1]
-        roster.lines[number] = f"{roster.new_peer_address()}:participant;{client_address}"
-        change(roster, 2, [1, 2, 3], joining=roster.spec(number))
-    roster[2].kill()
-    roster.wait_for_modes([1, 3], ["leader", "follower"])
-    roster[1].restart().connect().ok(ops.create("/after"))
+        client_address = cluster.lines[number].split(";")[1]
+        cluster.lines[number] = f"{cluster.new_peer_address()}:participant;{client_address}"
+        change(cluster, 2, [1, 2, 3], joining=cluster.spec(number))
+    cluster[2].kill()
+    cluster.wait_for_modes([1, 3], ["leader", "follower"])
+    cluster[1].restart().connect().ok(ops.create("/after"))
 
 
 @pytest.mark.own_behaviour
 def test_a_client_port_stays_if_the_new_one_is_taken_and_may_change_only_its_host(lab):
-    roster = Roster(lab, config=ENABLED)
-    roster.start(2, 3)
-    server, taken = roster[2], lab.ports.take()
-    peer = roster.lines[2].split(";")[0]
+    cluster = DynamicEnsemble(lab, config=ENABLED)
+    cluster.start(2, 3)
+    server, taken = cluster[2], lab.ports.take()
+    peer = cluster.lines[2].split(";")[0]
     with socket.create_server((HOST, taken)):
-        roster.lines[2] = f"{peer};{HOST}:{taken}"
-        roster.as_superuser(3).ok(ops.reconfig(joining=roster.spec(2)))
+        cluster.lines[2] = f"{peer};{HOST}:{taken}"
+        cluster.as_superuser(3).ok(ops.reconfig(joining=cluster.spec(2)))
         server.wait_for_log("cannot move the client port")
     assert f"clientPort={server.port}\n" in server.wait_until_serving().word("conf")
 
-    roster.lines[2] = f"{peer};127.0.0.2:{server.port}"
-    roster.as_superuser(3).ok(ops.reconfig(joining=roster.spec(2)))
+    cluster.lines[2] = f"{peer};127.0.0.2:{server.port}"
+    cluster.as_superuser(3).ok(ops.reconfig(joining=cluster.spec(2)))
     server.wait_for_log("listening for clients on 127.0.0.2")
     socket.create_connection(("127.0.0.2", server.port)).close()
     assert server.mode() is None
 
 
 def test_one_voter_grows_to_three_and_shrinks_to_another(lab):
-    roster = Roster(lab, [PRODUCT], {**ENABLED, "standaloneEnabled": "false"})
-    roster.start(1)
-    roster[1].connect().ok(ops.create("/kept"))
+    cluster = DynamicEnsemble(lab, [PRODUCT], {**ENABLED, "standaloneEnabled": "false"})
+    cluster.start(1)
+    cluster[1].connect().ok(ops.create("/kept"))
     for members in ([1, 2], [1, 2, 3]):
-        newcomer = roster.add()
-        roster.start(newcomer)
-        change(roster, 1, members, joining=roster.spec(newcomer))
-    change(roster, 3, [3], leaving="1,2")
-    roster[1].kill()
-    roster[2].kill()
-    roster[3].restart().connect().ok(ops.create("/kept/on"))
+        newcomer = cluster.add()
+        cluster.start(newcomer)
+        change(cluster, 1, members, joining=cluster.spec(newcomer))
+    change(cluster, 3, [3], leaving="1,2")
+    cluster[1].kill()
+    cluster[2].kill()
+    cluster[3].restart().connect().ok(ops.create("/kept/on"))
 
 
 def test_a_member_that_missed_a_change_learns_it(lab):
-    roster = Roster(lab, config=ENABLED)
-    roster.start_led_by_3()
-    roster[1].kill()
-    roster.start(roster.add())
-    with roster.as_superuser(2) as client:
-        request = ops.reconfig(joining=roster.spec(4))
+    cluster = DynamicEnsemble(lab, config=ENABLED)
+    cluster.start_led_by_3()
+    cluster[1].kill()
+    cluster.start(cluster.add())
+    with cluster.as_superuser(2) as client:
+        request = ops.reconfig(joining=cluster.spec(4))
         wait_for(lambda: client.call(request).err == Err.OK, "server 4 to join")
     # The three that are left make a quorum only if server 1 comes to know server 4.
-    wait_for(lambda: config_of(roster[4]) == config_of(roster[2]), "server 4 to hear of it")
-    roster[3].kill()
-    roster.start(1)
-    roster.wait_for_modes([1, 2, 4], THREE_VOTERS)
-    assert_agree(roster, [1, 2, 4])
+    wait_for(lambda: config_of(cluster[4]) == config_of(cluster[2]), "server 4 to hear of it")
+    cluster[3].kill()
+    cluster.start(1)
+    cluster.wait_for_modes([1, 2, 4], THREE_VOTERS)
+    assert_agree(cluster, [1, 2, 4])

@@ -38,7 +38,7 @@ def damage(member):
     flip_bit(log, log_records(log)[20].start + 20)
 
 
-def wait_for_complaint(member):
+def wait_for_warning(member):
     member.wait_for_log("waits for a quorum of sound members")
 
 
@@ -70,7 +70,7 @@ def test_a_member_that_lost_a_write_does_not_help_a_stale_one_to_lead(lab, kind)
     stale.launch(kind)
     for _ in range(2):
         damaged.close()
-        wait_for_complaint(damaged.launch())
+        wait_for_warning(damaged.launch())
         assert (damaged.mode(), stale.mode()) == (None, None)
         assert stored(damaged) == before
     leader.launch()
@@ -85,7 +85,7 @@ def test_an_overruled_member_votes_but_cannot_beat_one_that_has_the_data(lab):
     assert "nothing to overrule" in repair("overrule", damaged, status=1).stderr
     damage(damaged)
     sound.launch()
-    wait_for_complaint(damaged.launch())
+    wait_for_warning(damaged.launch())
     damaged.wait_for_log("ringkeeper repair overrule")
     damaged.stop()
     assert "lost for good" in repair("overrule", damaged).stdout

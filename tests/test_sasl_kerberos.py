@@ -13,7 +13,7 @@ from harness.ports import HOST
 from harness.programs import java_command
 from harness.records import Reader
 from harness.sasl import JAAS_FLAG, give_jaas, jaas_section
-from harness.waiting import PATIENCE
+from harness.waiting import WAIT_LIMIT
 
 SERVICE = "zookeeper/localhost"
 
@@ -36,7 +36,7 @@ def java_logins(kdc, sections, logins):
     java, *rest = java_command("SaslLogin")
     flags = [f"-D{JAAS_FLAG}={jaas}", f"-Djava.security.krb5.conf={kdc.config}"]
     command = [java, *flags, *rest, *map(",".join, logins)]
-    return subprocess.check_output(command, text=True, timeout=3 * PATIENCE).split()
+    return subprocess.check_output(command, text=True, timeout=3 * WAIT_LIMIT).split()
 
 
 def test_java_clients_get_the_identity_of_their_ticket(lab, kdc, server):
@@ -86,7 +86,7 @@ def recorded_tokens(kdc, server, section):
         return tokens
 
     with socket.create_server((HOST, 0)) as listener, ThreadPoolExecutor(1) as pool:
-        listener.settimeout(3 * PATIENCE)
+        listener.settimeout(3 * WAIT_LIMIT)
         tokens = pool.submit(relay, listener)
         address = f"{HOST}:{listener.getsockname()[1]}"
         assert java_logins(kdc, [section], [(address, "Ann", SERVICE)]) == [f"ann@{REALM}"]

@@ -13,7 +13,7 @@ from harness.ports import HOST
 from harness.programs import RINGKEEPER
 from harness.records import ALL, READ
 from harness.sasl import give_jaas, jaas_section, log_in
-from harness.waiting import PATIENCE
+from harness.waiting import WAIT_LIMIT
 
 pytestmark = pytest.mark.own_behaviour
 
@@ -24,7 +24,7 @@ CHANGES = ["srst", "crst", "orst", "stmk?traceMask=1", "snapshot", "restore", "h
 def run(*arguments, **environment):
     command, environment = [RINGKEEPER, *map(str, arguments)], {**os.environ, **environment}
     done = subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=PATIENCE
+        command, env=environment, capture_output=True, text=True, timeout=WAIT_LIMIT
     )
     output = done.stdout + done.stderr
     assert "hunter" not in output

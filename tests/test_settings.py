@@ -6,17 +6,17 @@ import socket
 import pytest
 
 from harness import Acl, Err, ops, wait_for
+from harness.dynamic_ensemble import DynamicEnsemble
 from harness.ports import HOST
 from harness.records import ALL, OPEN, digest_id
-from harness.roster import Roster
 
 PRIVATE = [Acl(ALL, "digest", digest_id("ann:secret"))]
 
 
 def test_skip_acl_lets_anyone_through_but_still_checks_the_lists(lab):
-    roster = Roster(lab, config={"skipACL": "yes"})
-    roster.start(2, 3)
-    client = roster[2].connect()
+    cluster = DynamicEnsemble(lab, config={"skipACL": "yes"})
+    cluster.start(2, 3)
+    client = cluster[2].connect()
     client.all_ok([ops.create("/a", acl=PRIVATE), ops.get_data("/a", watch=True)])
     client.all_ok([ops.set_data("/a", b"x"), ops.create("/a/b"), ops.delete("/a/b")])
     assert len(client.events) == 1
@@ -25,9 +25,9 @@ def test_skip_acl_lets_anyone_through_but_still_checks_the_lists(lab):
 
 
 def test_an_eager_acl_check_keeps_forbidden_writes_from_the_leader(lab):
-    roster = Roster(lab, config={"enableEagerACLCheck": "true"})
-    roster.start(2, 3)
-    client = roster[2].connect()
+    cluster = DynamicEnsemble(lab, config={"enableEagerACLCheck": "true"})
+    cluster.start(2, 3)
+    client = cluster[2].connect()
     client.all_ok([ops.create("/a", acl=PRIVATE), ops.create("/open")])
     refusals = [
         (ops.create("/a/b"), Err.NO_AUTH),
@@ -79,12 +79,12 @@ def test_a_client_of_another_ensemble_is_sent_away(lab):
 
 @pytest.mark.parametrize(("method", "magic"), [("gz", b"\x1f\x8b"), ("snappy", b"\x82SNAPPY")])
 def test_a_late_member_restarts_from_compressed_snapshots(lab, method, magic):
-    roster = Roster(lab, config={"snapshot.compression.method": method, "snapCount": 10})
-    roster.start(2, 3)
-    client = roster[2].connect()
+    cluster = DynamicEnsemble(lab, config={"snapshot.compression.method": method, "snapCount": 10})
+    cluster.start(2, 3)
+    client = cluster[2].connect()
     client.all_ok(ops.create(f"/n{number}", b"text " * 200) for number in range(50))
-    roster.start(1)
-    roster[1].restart()
-    newest = roster[1].snapshots()[-1]
+    cluster.start(1)
+    cluster[1].restart()
+    newest = cluster[1].snapshots()[-1]
     assert newest.suffix == f".{method}" and newest.read_bytes().startswith(magic)
-    assert roster[1].connect().ok(ops.get_data("/n49"))[0] == b"text " * 200
+    assert cluster[1].connect().ok(ops.get_data("/n49"))[0] == b"text " * 200

@@ -11,7 +11,7 @@ from harness.commands import Terminal, execute, run
 from harness.programs import JAVA, classpath
 from harness.records import digest_id
 from harness.trees import SUPERUSER, SUPERUSER_CONFIG
-from harness.waiting import PATIENCE
+from harness.waiting import WAIT_LIMIT
 
 pytestmark = pytest.mark.own_behaviour
 
@@ -215,7 +215,7 @@ def test_a_server_that_is_not_yet_serving_is_tried_again(lab):
         socket.create_server(("127.0.0.1", stand_in.port)) as listener,
         ThreadPoolExecutor() as pool,
     ):
-        listener.settimeout(PATIENCE)
+        listener.settimeout(WAIT_LIMIT)
         done = pool.submit(shell, stand_in, "ls", "/", status=1)
         for _ in range(2):
             listener.accept()[0].close()
@@ -297,7 +297,7 @@ def test_history_outlives_the_shell_and_keeps_no_password(server, root, tmp_path
         terminal.expect(f"Created {root}/n0000000001")
 
 
-def test_data_cannot_steer_the_terminal(server, root, tmp_path):
+def test_data_cannot_control_the_terminal(server, root, tmp_path):
     server.connect().ok(ops.set_data(root, b"\x1b]0;title\x07end"))
     with prompt(server, tmp_path) as terminal:
         terminal.type(f"get {root}\r")

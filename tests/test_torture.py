@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from harness import Closed, Kind, wait_for
-from harness.history import Call, Workload, check
+from harness.history import RecordedCall, Workload, check
 from harness.replicas import assert_identical
 
 pytestmark = pytest.mark.own_behaviour
@@ -69,7 +69,7 @@ def lose_links(network, victims, others):
 KINDS_OF_FAULT = [kill, stop, kill_all, pause, isolate, mute, deafen, cut_one_link, lose_links]
 
 
-def strike(ensemble, network, fault, chance):
+def inject(ensemble, network, fault, chance):
     members = chance.sample(ensemble.members, len(ensemble.members))
     if chance.random() < 0.7:
         leader = ensemble.leader()
@@ -100,28 +100,28 @@ def test_no_acknowledged_write_is_lost_repeated_or_reordered(lab, shape, seed):
     ensemble = lab.ensemble(voters, observers, {"syncLimit": 6, "initLimit": 25, "snapCount": 500})
     network, chance = lab.network(ensemble), random.Random(f"{shape} {seed}")
     faults = chance.sample(KINDS_OF_FAULT, FAULTS, counts=[FAULTS // 9 + 1] * 9)
-    with Workload(ensemble.start().members, patience=3) as load:
+    with Workload(ensemble.start().members, wait_limit=3) as load:
         for fault in faults:
-            strike(ensemble, network, fault, chance)
+            inject(ensemble, network, fault, chance)
             # Otherwise the next fault meets the recovery from this one.
             if chance.random() < 0.7:
                 load.progress()
         load.progress()
 
-    def is_judged():
+    def replicas_agree():
         # With so short a syncLimit, a busy machine can cause one more election.
         with suppress(Closed):
             # A ZooKeeper that has been deposed unawares still answers a sync.
             load.check(ensemble.leader(), syncs_are_fresh=set(voters) == {OURS})
             return assert_identical(ensemble.members, zookeepers_snap=shape == "mixed")
 
-    wait_for(is_judged, "an undisturbed look at every member", seconds=180)
+    wait_for(replicas_agree, "an undisturbed look at every member", seconds=180)
 
 
-A = Call(1, "write", began=0, ended=1, name="a", place=1)
-B = Call(2, "write", began=2, ended=3, name="b", place=2)
-UNANSWERED = Call(3, "write", began=2, name="c")
-STALE = Call(4, "read", began=4, ended=5, name="a", place=1)
+A = RecordedCall(1, "write", began=0, ended=1, name="a", place=1)
+B = RecordedCall(2, "write", began=2, ended=3, name="b", place=2)
+UNANSWERED = RecordedCall(3, "write", began=2, name="c")
+STALE = RecordedCall(4, "read", began=4, ended=5, name="a", place=1)
 
 
 @pytest.mark.parametrize("order", ["ab", "abc"])
@@ -130,7 +130,7 @@ def test_the_checker_allows_stale_reads_and_either_fate_of_an_unanswered_write(o
 
 
 @pytest.mark.parametrize(
-    ("calls", "order", "complaint"),
+    ("calls", "order", "message"),
     [
         ([A, B], "a", "lost"),
         ([A, B], "aba", "twice"),
@@ -141,9 +141,9 @@ def test_the_checker_allows_stale_reads_and_either_fate_of_an_unanswered_write(o
         ([UNANSWERED, replace(UNANSWERED, name="d")], "dc", "out of order"),
         ([replace(A, place=2), replace(B, place=1)], "ba", "not linearizable"),
         ([A, B, replace(STALE, kind="synced read")], "ab", "not linearizable"),
-        ([A, B, Call(4, "read", 0, 1, "b", 2)], "ab", "not linearizable"),
+        ([A, B, RecordedCall(4, "read", 0, 1, "b", 2)], "ab", "not linearizable"),
     ],
 )
-def test_the_checker_finds_each_kind_of_wrong_history(calls, order, complaint):
-    with pytest.raises(AssertionError, match=complaint):
+def test_the_checker_finds_each_kind_of_wrong_history(calls, order, message):
+    with pytest.raises(AssertionError, match=message):
         check(calls, order)

@@ -241,27 +241,27 @@ def test_an_ensemble_is_upgraded_one_member_at_a_time_under_load(lab, passwords,
             check()
 
 
-def elect(ensemble, heir):
-    """Kills the leader when only `heir` has its last write, so that no other can win."""
+def elect(ensemble, successor):
+    """Kills the leader when only `successor` has its last write, so that no other can win."""
     leader = ensemble.leader()
-    if leader is heir:
+    if leader is successor:
         return
-    behind = next(member for member in ensemble.followers() if member is not heir)
+    behind = next(member for member in ensemble.followers() if member is not successor)
     behind.kill()
     leader.connect().ok(ops.set_data("/", b""))
     leader.kill()
     behind.start()
     leader.start()
-    assert ensemble.leader() is heir
+    assert ensemble.leader() is successor
 
 
 def test_either_release_leads_the_other_in_a_half_upgraded_ensemble(lab, passwords):
     ensemble = old_ensemble(lab, passwords)
     (first, second), last = ensemble.followers(), ensemble.leader()
     with losing_nothing(ensemble) as check:
-        for member, heir in [(first, first), (second, last), (last, first)]:
+        for member, successor in [(first, first), (second, last), (last, first)]:
             assert member.stop() == 0
             upgrade(member)
             check()
-            elect(ensemble, heir)
+            elect(ensemble, successor)
             check()

@@ -17,7 +17,7 @@ from harness.pki import Pki
 from harness.ports import HOST
 from harness.programs import RINGKEEPER, classpath, serve_command
 from harness.server import Settings, spawn
-from harness.waiting import PATIENCE
+from harness.waiting import WAIT_LIMIT
 
 
 @dataclass
@@ -114,7 +114,7 @@ class Member:
     def end(self, signal: Signals) -> None:
         if self._process and self.running():
             self.host.run(f"kill -{signal.value} $(cat {self._home}/pid) && rm {self._home}/pid")
-            self._process.wait(PATIENCE)
+            self._process.wait(WAIT_LIMIT)
 
     def srvr(self) -> dict[str, str]:
         """Empty unless it is serving."""

@@ -16,7 +16,7 @@ from harness import Kind, Lab
 from harness.programs import REPOSITORY, RINGKEEPER
 
 from .catalogue import APPLICATIONS, Application
-from .stage import Stage
+from .deployment import Deployment
 
 KINDS = (Kind.RINGKEEPER, Kind.ZOOKEEPER)
 FAILED = "FAILED"
@@ -43,8 +43,8 @@ def cell(application: Application, kind: Kind, options: argparse.Namespace) -> s
     directory = Path(tempfile.mkdtemp(prefix="applications-", dir=options.dir.resolve()))
     try:
         application.install()
-        with Lab(directory) as lab, Stage(lab, kind, options.on_leader) as stage:
-            outcome = application.run(stage)
+        with Lab(directory) as lab, Deployment(lab, kind, options.on_leader) as deployment:
+            outcome = application.run(deployment)
     except (FileNotFoundError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)
         return FAILED

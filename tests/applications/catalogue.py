@@ -7,14 +7,14 @@ from typing import NamedTuple
 from harness.programs import CACHE, REPOSITORY
 
 from . import clickhouse, dubbo, flink, hbase, kafka, solr, spark
-from .stage import Outcome, Stage
+from .deployment import Deployment, Interruption
 
 
 class Application(NamedTuple):
     title: str
     measured: str
     """The work whose longest pause is the interruption."""
-    run: Callable[[Stage], Outcome]
+    run: Callable[[Deployment], Interruption]
     package: str | None = None
     """Its folder in the cache of scripts/setup."""
 

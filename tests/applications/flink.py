@@ -6,8 +6,8 @@ from typing import Any
 from harness.ports import HOST
 from harness.programs import CACHE, LOGGING_JARS, SOURCES
 
+from .deployment import Deployment, Interruption, Program, fetch_json, java, write_settings
 from .load import Load, rising
-from .stage import Outcome, Program, Stage, fetch_json, java, write_settings
 
 HOME = CACHE / "flink"
 JARS = [*LOGGING_JARS, *HOME.glob("lib/flink-dist-*.jar")]
@@ -32,11 +32,11 @@ MEMORY = {
 }
 
 
-def configure(stage: Stage, rest_port: int) -> None:
-    home = stage.home("flink")
+def configure(deployment: Deployment, rest_port: int) -> None:
+    home = deployment.home("flink")
     settings = {
         "high-availability.type": "zookeeper",
-        "high-availability.zookeeper.quorum": stage.connect_string,
+        "high-availability.zookeeper.quorum": deployment.connect_string,
         "high-availability.storageDir": (home / "recovery").as_uri(),
         "execution.checkpointing.dir": (home / "checkpoints").as_uri(),
         "execution.checkpointing.interval": "100ms",
@@ -53,19 +53,19 @@ def configure(stage: Stage, rest_port: int) -> None:
     subprocess.check_call(["javac", "-cp", classpath, "-d", home, SOURCES / "FlinkCount.java"])
 
 
-def launch(stage: Stage, name: str, main: str, *arguments: str) -> Program:
-    home = stage.home("flink")
+def launch(deployment: Deployment, name: str, main: str, *arguments: str) -> Program:
+    home = deployment.home("flink")
     command = java([*JARS, home], main, {"java.io.tmpdir": home}, "384m")
-    return stage.launch(name, *command, "--configDir", home, *arguments)
+    return deployment.launch(name, *command, "--configDir", home, *arguments)
 
 
-def run(stage: Stage) -> Outcome:
-    stage.ensemble.start_quorum()
-    port = stage.port()
-    configure(stage, port)
+def run(deployment: Deployment) -> Interruption:
+    deployment.ensemble.start_quorum()
+    port = deployment.port()
+    configure(deployment, port)
     job = ("--job-classname", "FlinkCount")
-    manager = launch(stage, "jobmanager1", JOB_MANAGER, *job)
-    tasks = launch(stage, "taskmanager", TASK_MANAGER)
+    manager = launch(deployment, "jobmanager1", JOB_MANAGER, *job)
+    tasks = launch(deployment, "taskmanager", TASK_MANAGER)
 
     def checkpoints() -> int:
         return manager.count("Completed checkpoint")
@@ -78,19 +78,19 @@ def run(stage: Stage) -> Outcome:
             reply = fetch_json(port, f"/jobs/{jobs[0]['id']}/checkpoints") if jobs else {}
             return reply.get("latest", {}).get(kind)
 
-        return int(stage.wait_for(ask, f"the last {kind} checkpoint", manager)["id"])
+        return int(deployment.wait_for(ask, f"the last {kind} checkpoint", manager)["id"])
 
-    stage.wait_for(checkpoints, "the first checkpoint", manager, tasks)
+    deployment.wait_for(checkpoints, "the first checkpoint", manager, tasks)
     with Load("checkpoints", rising(checkpoints)) as load:
-        (pause,) = stage.kill_leader(load)
+        (pause,) = deployment.kill_leader(load)
     restarts = tasks.count("counting from") - 1
-    assert not (restarts and stage.keeps_connections), "the job restarted"
+    assert not (restarts and deployment.keeps_connections), "the job restarted"
 
     # Only the ensemble can tell a new job manager where the checkpoints are.
     completed = latest("completed")
     manager.kill()
-    manager = launch(stage, "jobmanager2", JOB_MANAGER, *job)
-    stage.wait_for(checkpoints, "a new job manager to carry on", manager, tasks)
+    manager = launch(deployment, "jobmanager2", JOB_MANAGER, *job)
+    deployment.wait_for(checkpoints, "a new job manager to carry on", manager, tasks)
     assert latest("restored") >= completed, "a checkpoint is lost"
     assert tasks.count("counting from 0") == 1 and not tasks.count("miscounted")
-    return Outcome(pause, "the job restarted" if restarts else "the job ran on")
+    return Interruption(pause, "the job restarted" if restarts else "the job ran on")

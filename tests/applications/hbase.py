@@ -6,22 +6,24 @@ from harness.programs import SOURCES, classpath
 from harness.records import ALL, READ
 from harness.sasl import JAAS_FLAG, give_jaas
 
+from .deployment import Deployment, Interruption, java
 from .load import Load, rising
-from .stage import Outcome, Stage, java
 
 SERVICE = "zookeeper/localhost"
 # With these, the principals of all hosts are the one identity `hbase`.
 CONFIG = {"kerberos.removeHostFromPrincipal": "true", "kerberos.removeRealmFromPrincipal": "true"}
 
 
-def run(stage: Stage, region_servers: int = 50, short_sessions: int = 200) -> Outcome:
-    with Kdc(stage.lab) as kdc:
-        for member in stage.ensemble.members:
+def run(
+    deployment: Deployment, region_servers: int = 50, short_sessions: int = 200
+) -> Interruption:
+    with Kdc(deployment.lab) as kdc:
+        for member in deployment.ensemble.members:
             member.config |= {**CONFIG, "maxSessionTimeout": 90_000}
             kdc.enrol(give_jaas(member, kdc.section("Server", SERVICE)))
-        stage.ensemble.start_quorum()
+        deployment.ensemble.start_quorum()
 
-        jaas = stage.home("traffic") / "jaas.conf"
+        jaas = deployment.home("traffic") / "jaas.conf"
         users = {"Master": "hbase/master", "Region": "hbase/region", "User": "ann"}
         jaas.write_text("".join(kdc.section(*user) for user in users.items()))
         properties = {
@@ -32,20 +34,22 @@ def run(stage: Stage, region_servers: int = 50, short_sessions: int = 200) -> Ou
         }
         command = java([classpath()], SOURCES / "HBaseTraffic.java", properties)
         sizes = region_servers, short_sessions
-        traffic = stage.launch("traffic", *command, stage.connect_string, *sizes)
+        traffic = deployment.launch("traffic", *command, deployment.connect_string, *sizes)
 
-        stage.wait_for(lambda: traffic.count("round done"), "the first round", traffic)
+        deployment.wait_for(lambda: traffic.count("round done"), "the first round", traffic)
         with Load("offsets", rising(lambda: traffic.count("shipped"))) as offsets:
-            (pause,) = stage.kill_leader(offsets)
+            (pause,) = deployment.kill_leader(offsets)
         # The round under way at the kill, and a whole one after it.
         rounds = traffic.count("round done") + 2
-        stage.wait_for(lambda: traffic.count("round done") >= rounds, "two more rounds", traffic)
+        deployment.wait_for(
+            lambda: traffic.count("round done") >= rounds, "two more rounds", traffic
+        )
 
-    with stage.client() as anyone:
+    with deployment.client() as anyone:
         acl, _ = anyone.ok(ops.get_acl("/hbase/rs"))
         assert set(acl) == {Acl(ALL, "sasl", "hbase"), Acl(READ, "world", "anyone")}, acl
         assert len(anyone.ok(ops.get_children("/hbase/rs"))) == region_servers
         assert anyone.call(ops.get_children("/hbase/replication")).err == Err.NO_AUTH
     retries = traffic.count("retrying")
-    assert not (retries and stage.keeps_connections), "a call had to be retried"
-    return Outcome(pause, f"{retries} calls retried")
+    assert not (retries and deployment.keeps_connections), "a call had to be retried"
+    return Interruption(pause, f"{retries} calls retried")

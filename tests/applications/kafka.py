@@ -13,8 +13,8 @@ from harness.programs import CACHE, LOGGING_JARS
 from harness.records import ALL, READ
 from harness.sasl import JAAS_FLAG, give_jaas, jaas_section
 
+from .deployment import WAIT_LIMIT, Deployment, Interruption, Program, java, write_settings
 from .load import Load
-from .stage import PATIENCE, Outcome, Program, Stage, java, write_settings
 
 HOME = CACHE / "solr"
 JARS = [
@@ -52,12 +52,12 @@ JAAS = jaas_section("Client", {"username": "kafka", "password": PASSWORD}) + jaa
 
 
 class Cluster:
-    def __init__(self, stage: Stage, connect_strings: list[str]) -> None:
-        self.stage = stage
-        self.ports = {number: stage.port() for number in BROKERS}
+    def __init__(self, deployment: Deployment, connect_strings: list[str]) -> None:
+        self.deployment = deployment
+        self.ports = {number: deployment.port() for number in BROKERS}
         self.brokers = {n: self._launch(n, connect_strings[n - 1]) for n in BROKERS}
         for number, broker in self.brokers.items():
-            stage.wait_for(lambda: "] started" in broker.log(), f"broker {number}", broker)  # noqa: B023
+            deployment.wait_for(lambda: "] started" in broker.log(), f"broker {number}", broker)  # noqa: B023
         self.admin = admin.AdminClient(self._settings("admin"))
         self._create_topic()
         self.registrations = self._registrations()
@@ -83,14 +83,14 @@ class Cluster:
         """Takes a session timeout, which the other brokers' sessions thus outlive."""
         old, epoch = self._read("/controller")["brokerid"], self._read("/controller_epoch")
         self.brokers[old].kill()
-        with self.stage.client() as client:
+        with self.deployment.client() as client:
 
             def is_out_of_sync(partition: int) -> bool:
                 path = f"{CHROOT}/brokers/topics/{TOPIC}/partitions/{partition}/state"
                 state = json.loads(client.ok(ops.get_data(path))[0])
                 return old not in state["isr"] and state["controller_epoch"] > epoch
 
-            self.stage.wait_for(
+            self.deployment.wait_for(
                 lambda: all(map(is_out_of_sync, range(PARTITIONS))), "a new controller's work"
             )
         assert self._read("/controller")["brokerid"] != old
@@ -101,7 +101,7 @@ class Cluster:
         return sum(b.count("Session establishment complete") for b in self.brokers.values())
 
     def _launch(self, number: int, connect_string: str) -> Program:
-        home = self.stage.home(f"broker{number}")
+        home = self.deployment.home(f"broker{number}")
         own = {
             "broker.id": number,
             "listeners": f"SASL_PLAINTEXT://{HOST}:{self.ports[number]}",
@@ -112,7 +112,7 @@ class Cluster:
             JARS, "kafka.Kafka", {JAAS_FLAG: "jaas.conf", "zookeeper.fips-mode": "false"}
         )
         settings = write_settings(home / "server.properties", SETTINGS | own)
-        return self.stage.launch(home.name, *command, settings)
+        return self.deployment.launch(home.name, *command, settings)
 
     def _settings(self, user: str) -> dict[str, Any]:
         return {
@@ -126,9 +126,9 @@ class Cluster:
 
     def _create_topic(self) -> None:
         def brokers_known() -> bool:
-            return len(self.admin.list_topics(timeout=PATIENCE).brokers) == len(BROKERS)
+            return len(self.admin.list_topics(timeout=WAIT_LIMIT).brokers) == len(BROKERS)
 
-        self.stage.wait_for(brokers_known, "the brokers to meet")
+        self.deployment.wait_for(brokers_known, "the brokers to meet")
         grant = admin.AclBinding(
             admin.ResourceType.TOPIC,
             TOPIC,
@@ -141,7 +141,7 @@ class Cluster:
         self.admin.create_acls([grant])[grant].result()
         self.admin.create_topics([admin.NewTopic(TOPIC, PARTITIONS, len(BROKERS))])[TOPIC].result()
         for number, broker in self.brokers.items():
-            self.stage.wait_for(lambda: "User:writer" in broker.log(), f"the ACL on {number}")  # noqa: B023
+            self.deployment.wait_for(lambda: "User:writer" in broker.log(), f"the ACL on {number}")  # noqa: B023
 
     def _change_topic(self, number: int) -> bool:
         """Unlike a record, this is a write to the ensemble."""
@@ -161,7 +161,7 @@ class Cluster:
         consumer.assign([TopicPartition(TOPIC, partition, 0) for partition in range(PARTITIONS)])
         found, finished = [], set[int | None]()
         while len(finished) < PARTITIONS:
-            message = consumer.poll(PATIENCE)
+            message = consumer.poll(WAIT_LIMIT)
             assert message is not None, "the consumer is stuck"
             if (error := message.error()) is None:
                 found.append(int(message.value() or b""))
@@ -173,7 +173,7 @@ class Cluster:
     def _check_guards(self) -> None:
         refusal = _produce(Producer(self._settings("stranger")), -1)
         assert refusal and refusal.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED, refusal
-        with self.stage.client() as anyone:
+        with self.deployment.client() as anyone:
             acl, _ = anyone.ok(ops.get_acl(f"{CHROOT}/brokers/topics/{TOPIC}"))
             assert set(acl) == {Acl(ALL, "sasl", "kafka"), Acl(READ, "world", "anyone")}, acl
             assert anyone.call(ops.delete(f"{CHROOT}/controller")).err == Err.NO_AUTH
@@ -181,13 +181,13 @@ class Cluster:
 
     def _registrations(self) -> dict[int, tuple[int, int]]:
         """Each broker's session and epoch."""
-        with self.stage.client() as client:
+        with self.deployment.client() as client:
             names = client.ok(ops.get_children(f"{CHROOT}/brokers/ids"))
             stats = client.all_ok(ops.exists(f"{CHROOT}/brokers/ids/{name}") for name in names)
         return {int(n): (s.owner, s.czxid) for n, s in zip(names, stats, strict=True)}
 
     def _read(self, path: str) -> Any:
-        with self.stage.client() as client:
+        with self.deployment.client() as client:
             return json.loads(client.ok(ops.get_data(CHROOT + path))[0])
 
 
@@ -202,46 +202,46 @@ def _produce(producer: Producer, number: int) -> KafkaError | None:
         )
     except KafkaException as refusal:
         errors.append(refusal.args[0])
-    producer.flush(PATIENCE)
+    producer.flush(WAIT_LIMIT)
     return errors[0]
 
 
-def _require_sasl(stage: Stage) -> None:
-    for member in stage.ensemble.members:
+def _require_sasl(deployment: Deployment) -> None:
+    for member in deployment.ensemble.members:
         give_jaas(member, jaas_section("Server", {"user_kafka": PASSWORD}))
 
 
-def run(stage: Stage) -> Outcome:
-    _require_sasl(stage)
-    stage.ensemble.start_quorum()
-    cluster = Cluster(stage, [stage.connect_string] * len(BROKERS))
+def run(deployment: Deployment) -> Interruption:
+    _require_sasl(deployment)
+    deployment.ensemble.start_quorum()
+    cluster = Cluster(deployment, [deployment.connect_string] * len(BROKERS))
     with cluster.loaded() as loads:
         connections = cluster.connections_made()
-        records, changes = stage.kill_leader(*loads)
+        records, changes = deployment.kill_leader(*loads)
         moved = cluster.connections_made() - connections
-        assert not (moved and stage.keeps_connections), "a broker was disconnected"
+        assert not (moved and deployment.keeps_connections), "a broker was disconnected"
         cluster.fail_controller_over()
-        stage.carry_on(loads, 1)
-    return Outcome(changes, f"records paused {records:.2f} s; {moved} sessions reconnected")
+        deployment.wait_for_progress(loads, 1)
+    return Interruption(changes, f"records paused {records:.2f} s; {moved} sessions reconnected")
 
 
-def migrate(stage: Stage) -> Outcome:
-    """Starts on ZooKeeper, and restarts each member as the stage's program, the leader last."""
-    _require_sasl(stage)
-    target = stage.ensemble.members[0].kind
-    for member in stage.ensemble.members:
+def migrate(deployment: Deployment) -> Interruption:
+    """Starts on ZooKeeper, and restarts each member as the tested program, the leader last."""
+    _require_sasl(deployment)
+    target = deployment.ensemble.members[0].kind
+    for member in deployment.ensemble.members:
         member.kind = Kind.ZOOKEEPER
-    stage.ensemble.start()
-    cluster = Cluster(stage, [stage.via_any] * len(BROKERS))
+    deployment.ensemble.start()
+    cluster = Cluster(deployment, [deployment.via_any] * len(BROKERS))
     with cluster.loaded() as loads:
-        stage.carry_on(loads, 2)
+        deployment.wait_for_progress(loads, 2)
         records, changes = loads
         began = changes.last_begun
-        for member in [*stage.ensemble.followers(), stage.ensemble.leader()]:
+        for member in [*deployment.ensemble.followers(), deployment.ensemble.leader()]:
             member.restart(target)
-            stage.ensemble.start()
-            stage.carry_on(loads, 3)
+            deployment.ensemble.start()
+            deployment.wait_for_progress(loads, 3)
         pauses = changes.longest_pause(began), records.longest_pause(began)
         cluster.fail_controller_over()
-        stage.carry_on(loads, 1)
-    return Outcome(pauses[0], f"records paused {pauses[1]:.2f} s")
+        deployment.wait_for_progress(loads, 1)
+    return Interruption(pauses[0], f"records paused {pauses[1]:.2f} s")

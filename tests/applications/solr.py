@@ -6,8 +6,8 @@ from harness import Err, ops
 from harness.ports import HOST
 from harness.programs import CACHE
 
+from .deployment import Deployment, Interruption, Program, fetch_json, java
 from .load import Load
-from .stage import Outcome, Program, Stage, fetch_json, java
 
 HOME = CACHE / "solr"
 COLLECTION = "documents"
@@ -22,11 +22,11 @@ SECURITY = {
 }
 
 
-def launch(stage: Stage, name: str, port: int) -> Program:
-    home = stage.home(name)
+def launch(deployment: Deployment, name: str, port: int) -> Program:
+    home = deployment.home(name)
     properties = {
         # The status page wants every server named.
-        "zkHost": stage.via_any,
+        "zkHost": deployment.via_any,
         "host": HOST,
         "solr.jetty.host": HOST,
         "jetty.port": port,
@@ -40,13 +40,13 @@ def launch(stage: Stage, name: str, port: int) -> Program:
         **SECURITY,
     }
     command = java([HOME / "server/start.jar"], "org.eclipse.jetty.start.Main", properties, "384m")
-    return stage.launch(name, *command, "--module=http")
+    return deployment.launch(name, *command, "--module=http")
 
 
-def run(stage: Stage) -> Outcome:
-    stage.ensemble.start()
-    ports = [stage.port(), stage.port()]
-    nodes = [launch(stage, f"solr{number}", port) for number, port in enumerate(ports, 1)]
+def run(deployment: Deployment) -> Interruption:
+    deployment.ensemble.start()
+    ports = [deployment.port(), deployment.port()]
+    nodes = [launch(deployment, f"solr{number}", port) for number, port in enumerate(ports, 1)]
 
     def ask(path: str, body: object = None) -> Any:
         return fetch_json(ports[0], f"/solr/{path}", body)
@@ -70,11 +70,11 @@ def run(stage: Stage) -> Outcome:
         answers = (fetch_json(port, f"/solr/{core}/{query}") for core in cores)
         return [int(doc["id"]) for answer in answers for doc in answer["response"]["docs"]]
 
-    stage.wait_for(lambda: len(cluster().get("live_nodes", [])) == 2, "both nodes", *nodes)
+    deployment.wait_for(lambda: len(cluster().get("live_nodes", [])) == 2, "both nodes", *nodes)
     assert manage(f"CREATE&name={COLLECTION}&numShards={SHARDS}&replicationFactor=2")
-    stage.wait_for(is_healthy, "the collection", *nodes)
+    deployment.wait_for(is_healthy, "the collection", *nodes)
     assert ensemble_is_green(), ask("admin/zookeeper/status")
-    sessions = _sessions(stage)
+    sessions = _sessions(deployment)
 
     # Unlike a document, a property is a write to the ensemble.
     change = f"COLLECTIONPROP&name={COLLECTION}&propertyName=serial&propertyValue="
@@ -82,21 +82,21 @@ def run(stage: Stage) -> Outcome:
         Load("documents", lambda n: ask(f"{COLLECTION}/update", [{"id": n}])) as documents,
         Load("property changes", lambda n: manage(f"{change}{n}")) as changes,
     ):
-        indexing, pause = stage.kill_leader(documents, changes)
-    assert _sessions(stage) == sessions, "a node lost its session"
-    stage.ensemble.start()
-    stage.wait_for(ensemble_is_green, "a green status page", *nodes)
-    stage.wait_for(is_healthy, "healthy replicas", *nodes)
+        indexing, pause = deployment.kill_leader(documents, changes)
+    assert _sessions(deployment) == sessions, "a node lost its session"
+    deployment.ensemble.start()
+    deployment.wait_for(ensemble_is_green, "a green status page", *nodes)
+    deployment.wait_for(is_healthy, "healthy replicas", *nodes)
     assert ask(f"{COLLECTION}/update?commit=true", [])
     for port in ports:
         documents.assert_all_kept(stored(port))
-    with stage.client() as anyone:
+    with deployment.client() as anyone:
         assert anyone.call(ops.get_children("/collections")).err == Err.NO_AUTH
-    return Outcome(pause, f"indexing paused {indexing:.2f} s")
+    return Interruption(pause, f"indexing paused {indexing:.2f} s")
 
 
-def _sessions(stage: Stage) -> dict[str, int]:
-    with stage.client() as client:
+def _sessions(deployment: Deployment) -> dict[str, int]:
+    with deployment.client() as client:
         client.ok(ops.auth(f"{SECURITY['zkDigestUsername']}:{SECURITY['zkDigestPassword']}"))
         names = client.ok(ops.get_children("/live_nodes"))
         return {name: client.ok(ops.exists(f"/live_nodes/{name}")).owner for name in names}

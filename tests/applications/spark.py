@@ -5,41 +5,41 @@ from typing import Any
 from harness.ports import HOST
 from harness.programs import CACHE, SOURCES
 
+from .deployment import Deployment, Interruption, Program, fetch_json, java
 from .load import Load, rising
-from .stage import Outcome, Program, Stage, fetch_json, java
 
 HOME = CACHE / "spark"
 DEPLOY = "org.apache.spark.deploy"
 SMALL_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
-def launch(stage: Stage, name: str, main: object, *arguments: object) -> Program:
+def launch(deployment: Deployment, name: str, main: object, *arguments: object) -> Program:
     # The worker looks for its executors' jars here.
-    release = stage.home("spark")
+    release = deployment.home("spark")
     if not (release / "jars").exists():
         (release / "jars").symlink_to(HOME / "lib")
     environment = [f"SPARK_HOME={release}", f"SPARK_LOCAL_IP={HOST}", "SPARK_SCALA_VERSION=2.13"]
     properties = {
         "spark.deploy.recoveryMode": "ZOOKEEPER",
-        "spark.deploy.zookeeper.url": stage.connect_string,
+        "spark.deploy.zookeeper.url": deployment.connect_string,
         "spark.master.rest.enabled": "false",
         "spark.ui.enabled": str(name != "driver").lower(),
-        "spark.local.dir": stage.home(name),
+        "spark.local.dir": deployment.home(name),
         "spark.driver.host": HOST,
         "spark.executor.memory": "512m",
         "spark.executor.extraJavaOptions": SMALL_JVM,
     }
     command = java([HOME / "lib/*"], main, properties, "512m")
-    return stage.launch(name, "env", *environment, *command, *arguments)
+    return deployment.launch(name, "env", *environment, *command, *arguments)
 
 
 class Master:
-    def __init__(self, stage: Stage, name: str) -> None:
-        port, self.web_port = stage.port(), stage.port()
+    def __init__(self, deployment: Deployment, name: str) -> None:
+        port, self.web_port = deployment.port(), deployment.port()
         self.address = f"{HOST}:{port}"
         arguments = ["--host", HOST, "--port", port, "--webui-port", self.web_port]
-        self.program = launch(stage, name, f"{DEPLOY}.master.Master", *arguments)
-        stage.wait_for(self.state, name, self.program)
+        self.program = launch(deployment, name, f"{DEPLOY}.master.Master", *arguments)
+        deployment.wait_for(self.state, name, self.program)
 
     def state(self) -> Any:
         return fetch_json(self.web_port, "/json/")
@@ -53,16 +53,27 @@ class Master:
         return [each["id"] for each in workers + state["activeapps"]]
 
 
-def run(stage: Stage) -> Outcome:
-    stage.ensemble.start_quorum()
-    first = Master(stage, "master1")
-    stage.wait_for(lambda: first.state().get("status") == "ALIVE", "its election", first.program)
-    second = Master(stage, "master2")
+def run(deployment: Deployment) -> Interruption:
+    deployment.ensemble.start_quorum()
+    first = Master(deployment, "master1")
+    deployment.wait_for(
+        lambda: first.state().get("status") == "ALIVE", "its election", first.program
+    )
+    second = Master(deployment, "master2")
     url = f"spark://{first.address},{second.address}"
-    arguments = ["--host", HOST, "--webui-port", stage.port(), "--cores", 1, "--memory", "512m"]
-    worker = launch(stage, "worker", f"{DEPLOY}.worker.Worker", *arguments, url)
-    driver = launch(stage, "driver", SOURCES / "SparkJobs.java", url)
-    stage.wait_for(lambda: driver.count("job done"), "the first job", worker, driver)
+    arguments = [
+        "--host",
+        HOST,
+        "--webui-port",
+        deployment.port(),
+        "--cores",
+        1,
+        "--memory",
+        "512m",
+    ]
+    worker = launch(deployment, "worker", f"{DEPLOY}.worker.Worker", *arguments, url)
+    driver = launch(deployment, "driver", SOURCES / "SparkJobs.java", url)
+    deployment.wait_for(lambda: driver.count("job done"), "the first job", worker, driver)
     charges = first.charges()
     assert len(charges) == 2, first.state()
 
@@ -70,12 +81,12 @@ def run(stage: Stage) -> Outcome:
         Load("an active master", lambda _: first.charges() or second.charges()) as mastery,
         Load("jobs", rising(lambda: driver.count("job done"))) as jobs,
     ):
-        pause, _ = stage.kill_leader(mastery, jobs)
+        pause, _ = deployment.kill_leader(mastery, jobs)
         survived = first.program.running()
-        if stage.keeps_connections:
+        if deployment.keeps_connections:
             assert survived and not first.program.count("SUSPENDED"), "the master noticed"
         first.program.kill()
-        stage.wait_for(second.charges, "the standby to take over", second.program)
+        deployment.wait_for(second.charges, "the standby to take over", second.program)
         assert second.charges() == charges, "the worker or the application was not recovered"
-        stage.carry_on([jobs], 0)
-    return Outcome(pause, "the master stayed" if survived else "the master exited")
+        deployment.wait_for_progress([jobs], 0)
+    return Interruption(pause, "the master stayed" if survived else "the master exited")

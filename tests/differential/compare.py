@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from harness import Server
 
-from .programs import Api, Author
+from .programs import Api, ProgramGenerator
 from .runner import Run
 
 _SHRINK_ATTEMPTS = 80
@@ -18,7 +18,7 @@ class Difference(NamedTuple):
     report: str
 
 
-class Comparison(NamedTuple):
+class ServerPair(NamedTuple):
     reference: Sequence[Server]
     subject: Sequence[Server]
     api: Api
@@ -31,7 +31,7 @@ class Comparison(NamedTuple):
 
     def _run(self, chosen: list[int] | None) -> Difference | None:
         root = next(_roots)
-        program = Author(self.seed, root, self.api).program(self.length)
+        program = ProgramGenerator(self.seed, root, self.api).program(self.length)
         chosen = list(range(len(program))) if chosen is None else chosen
         runs = Run(self.reference, root), Run(self.subject, root)
         for count, index in enumerate(chosen, 1):

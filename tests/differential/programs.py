@@ -46,7 +46,7 @@ def call(name: str, *args: object) -> Call:
     return Call(name, args)
 
 
-class Author:
+class ProgramGenerator:
     """Few names, so that requests keep meeting one another's znodes and watches."""
 
     def __init__(self, seed: int, root: str, api: Api) -> None:
@@ -74,7 +74,7 @@ class Author:
             (70, lambda: [self._request()]),
             (0 if self._api is Api.QUOTAS else 20, self._pipeline),
             (8 if self._api is Api.QUOTAS else 0, self._quota_usage),
-            (0 if self._api is Api.CORE else 4, self._watch_story),
+            (0 if self._api is Api.CORE else 4, self._watch_scenario),
             (4, lambda: [call("auth", self._any(*USERS))]),
             (2, lambda: [call("resume")]),
             (2, lambda: [call("replace_session")]),
@@ -83,7 +83,7 @@ class Author:
 
     def _pipeline(self) -> list[Call]:
         calls = [self._request()]
-        # ZooKeeper may judge a write behind a setACL by the old ACL; we differ on purpose.
+        # ZooKeeper may check a write after a setACL against the old ACL; we differ on purpose.
         while calls[-1].name != "set_acl" and self._random.random() < 0.85:
             calls.append(self._request())
         return calls
@@ -94,7 +94,7 @@ class Author:
             (40, self._write),
             (30, self._read),
             (6, self._multi),
-            (6, self._story),
+            (6, self._dependent_multi),
             (5, lambda: call("set_acl", self._path(), self._acl(), self._version())),
             (3, self._set_watches),
             (2, lambda: self._any(call("ping"), call("sync", self._node()))),
@@ -139,7 +139,7 @@ class Author:
 
         return call("multi", *(part() for _ in range(self._any(0, 1, 1, 2, 2, 2, 3, 5))))
 
-    def _story(self) -> Call:
+    def _dependent_multi(self) -> Call:
         """A multi whose parts build on one another, and so is likely to succeed."""
         parent = self._any(self._root, f"{self._root}/a", f"{self._root}/b")
         node = f"{parent}/s{self._random.randrange(1000)}"
@@ -156,7 +156,7 @@ class Author:
         ]
         return call("multi", *parts[: self._any(2, 3, 5, 7, 8, 8, 8)])
 
-    def _watch_story(self) -> list[Call]:
+    def _watch_scenario(self) -> list[Call]:
         """Watches of several kinds on one path, and requests that tell them apart."""
         node = self._node()
         setting = [call(name, node, True) for name in ("exists", "get_children")]

@@ -56,7 +56,7 @@ class Normaliser:
 
 
 class Run:
-    """Sessions are dealt round `servers`, and each resume moves one to the next."""
+    """Sessions are spread over `servers`, and each resume moves one to the next."""
 
     def __init__(self, servers: Sequence[Server], root: str) -> None:
         self._servers = servers

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from .ports import HOST
-from .waiting import PATIENCE
+from .waiting import WAIT_LIMIT
 
 OTHER_NAME = "elsewhere.test"
 """In this browser, it leads to loopback."""
@@ -57,7 +57,7 @@ class Browser:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.communicate(timeout=PATIENCE)
+        self._process.communicate(timeout=WAIT_LIMIT)
 
     def call(self, method: str, **parameters: object) -> Any:
         assert self._process.stdin and self._process.stdout

@@ -1,4 +1,4 @@
-"""A client that hides nothing: no retries, no pings and no threads."""
+"""A client with no retries, no pings and no threads."""
 
 import select
 import socket
@@ -10,7 +10,7 @@ from . import ops
 from .ops import Request
 from .ports import HOST
 from .records import Err, EventType, Reader, boolean, buffer, i32, i64
-from .waiting import PATIENCE
+from .waiting import WAIT_LIMIT
 
 
 class Closed(ConnectionError):
@@ -46,10 +46,10 @@ class Event(NamedTuple):
 class Client:
     """One connection. Call `handshake` first, or use `Server.connect`."""
 
-    def __init__(self, port: int, patience: float = PATIENCE) -> None:
-        self.socket = socket.create_connection((HOST, port), patience)
+    def __init__(self, port: int, wait_limit: float = WAIT_LIMIT) -> None:
+        self.socket = socket.create_connection((HOST, port), wait_limit)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.patience = patience
+        self.wait_limit = wait_limit
         self.session = Session(0, bytes(16), 0)
         self.read_only: bool | None = None
         self.last_zxid = 0
@@ -69,9 +69,9 @@ class Client:
         """Drops the socket and leaves the session alive."""
         self.socket.close()
 
-    def wait_up_to(self, patience: float) -> None:
-        self.patience = patience
-        self.socket.settimeout(patience)
+    def wait_up_to(self, wait_limit: float) -> None:
+        self.wait_limit = wait_limit
+        self.socket.settimeout(wait_limit)
 
     def handshake(
         self,
@@ -176,7 +176,7 @@ class Client:
         poll = select.poll()
         poll.register(self.socket, select.POLLIN | select.POLLOUT)
         while rest:
-            ready = poll.poll(self.patience * 1000)
+            ready = poll.poll(self.wait_limit * 1000)
             if not ready:
                 raise TimeoutError("the server takes no more bytes")
             if not ready[0][1] & select.POLLOUT:

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 from .programs import RINGKEEPER
 from .server import Server
-from .waiting import PATIENCE, wait_for
+from .waiting import WAIT_LIMIT, wait_for
 
 Done = subprocess.CompletedProcess[str]
 
@@ -29,7 +29,7 @@ def execute(
         input=stdin,
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=WAIT_LIMIT,
         env=_environment(env),
     )
     assert status in (None, done.returncode), f"{done.returncode}\n{done.stdout}{done.stderr}"

@@ -20,14 +20,14 @@ from .ops import Request
 from .programs import Kind
 from .records import Err
 from .server import Server
-from .waiting import PATIENCE, wait_for
+from .waiting import WAIT_LIMIT, wait_for
 
 ROOT = "/history"
 OWNERS = "/owners"
 
 
 @dataclass
-class Call:
+class RecordedCall:
     client: int
     kind: str
     """A `write`, a `read`, or a `synced read`."""
@@ -40,7 +40,9 @@ class Call:
     """How many writes there were, this one included, as the client was told."""
 
 
-def check(calls: Sequence[Call], order: Sequence[str], syncs_are_fresh: bool = True) -> None:
+def check(
+    calls: Sequence[RecordedCall], order: Sequence[str], syncs_are_fresh: bool = True
+) -> None:
     """`calls` has each client's in the order sent; `order` names the writes that survived."""
     places = {name: place for place, name in enumerate(order, 1)}
     assert len(places) == len(order), "a write was applied twice"
@@ -61,7 +63,7 @@ def check(calls: Sequence[Call], order: Sequence[str], syncs_are_fresh: bool = T
         latest[call.client] = point
     # A plain read may be stale, but nothing may see the future.
     fresh = ("write", "synced read") if syncs_are_fresh else ("write",)
-    newest: Call | None = None
+    newest: RecordedCall | None = None
     for _, call in sorted(placed, key=lambda entry: (entry[0], entry[1].began)):
         if call.kind in fresh and (newest is None or call.began > newest.began):
             newest = call
@@ -71,19 +73,19 @@ def check(calls: Sequence[Call], order: Sequence[str], syncs_are_fresh: bool = T
 class Worker:
     """One session with one ephemeral znode. It moves to any server when it loses its own."""
 
-    def __init__(self, number: int, servers: Sequence[Server], patience: float) -> None:
+    def __init__(self, number: int, servers: Sequence[Server], wait_limit: float) -> None:
         self.number = number
-        self.calls: list[Call] = []
+        self.calls: list[RecordedCall] = []
         self.acknowledged = 0
         self.lost_connections = 0
         self._servers = servers
-        self._patience = patience
+        self._wait_limit = wait_limit
         self._random = random.Random(number)
         self._names = (f"{number}.{n}" for n in count())
         self._server = servers[number % len(servers)]
         self._client = self._server.connect()
         self._client.ok(ops.create(f"{OWNERS}/{number}", flags=ops.EPHEMERAL))
-        self._client.socket.settimeout(patience)
+        self._client.socket.settimeout(wait_limit)
         self.session: Session = self._client.session
         self._last_zxid = 0
 
@@ -103,20 +105,20 @@ class Worker:
     def _reconnect(self) -> bool:
         self._server = self._random.choice(self._servers)
         try:
-            patience = min(self._patience, self._server.handshake_patience())
-            self._client = Client(self._server.port, patience)
+            wait_limit = min(self._wait_limit, self._server.handshake_wait_limit())
+            self._client = Client(self._server.port, wait_limit)
             self._client.handshake(self.session, last_zxid=self._last_zxid)
         except OSError:
             self._client.disconnect()
             return False
-        self._client.wait_up_to(self._patience)
+        self._client.wait_up_to(self._wait_limit)
         # Each reply may bring a new password.
         self.session = self._client.session
         return True
 
     def _burst(self) -> None:
         kinds = self._random.choices(["write", "read", "synced read"], [4, 1, 1], k=5)
-        calls = [Call(self.number, kind, time.monotonic()) for kind in kinds]
+        calls = [RecordedCall(self.number, kind, time.monotonic()) for kind in kinds]
         requests = [self._requests(call) for call in calls]
         for call in calls:
             # A ZooKeeper leader answers its own clients' sync before it has applied all commits.
@@ -141,7 +143,7 @@ class Worker:
                 call.name, stat = reply.value[0].decode(), reply.value[1]
             call.ended, call.place = time.monotonic(), stat.version
 
-    def _requests(self, call: Call) -> list[Request]:
+    def _requests(self, call: RecordedCall) -> list[Request]:
         if call.kind != "write":
             return [ops.sync()] * (call.kind == "synced read") + [ops.get_data(ROOT)]
         call.name = next(self._names)
@@ -152,10 +154,10 @@ class Worker:
 class Workload:
     """Runs for the length of its `with` block. Worker n starts on server n."""
 
-    def __init__(self, servers: Sequence[Server], patience: float = PATIENCE) -> None:
+    def __init__(self, servers: Sequence[Server], wait_limit: float = WAIT_LIMIT) -> None:
         with servers[0].connect() as client:
             client.all_ok([ops.create(ROOT), ops.create(OWNERS), ops.close_session()])
-        self.workers = [Worker(n, servers, patience) for n in range(max(4, len(servers)))]
+        self.workers = [Worker(n, servers, wait_limit) for n in range(max(4, len(servers)))]
         self._done = threading.Event()
         self._pool = ThreadPoolExecutor(len(self.workers))
 

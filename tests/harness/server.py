@@ -10,7 +10,7 @@ from typing import Self
 from .client import Client, Session
 from .ports import HOST
 from .programs import JAVA, RINGKEEPER, Kind, serve_command
-from .waiting import PATIENCE, wait_for
+from .waiting import WAIT_LIMIT, wait_for
 
 Settings = Mapping[str, object]
 
@@ -119,7 +119,7 @@ class Server:
         return self
 
     def wait_for_exit(self) -> int:
-        return self.process.wait(PATIENCE)
+        return self.process.wait(WAIT_LIMIT)
 
     def stop(self) -> int:
         """Sends SIGTERM and gives the exit status."""
@@ -153,19 +153,19 @@ class Server:
         if self.running():
             self.kill()
 
-    def dial(self, patience: float = PATIENCE) -> Client:
+    def dial(self, wait_limit: float = WAIT_LIMIT) -> Client:
         """A connection on which nothing has been sent."""
-        client = Client(self.port, patience)
+        client = Client(self.port, wait_limit)
         self._clients.append(client)
         return client
 
     def connect(
         self, session: Session | None = None, timeout_ms: int = 120_000, last_zxid: int = 0
     ) -> Client:
-        patience = self.handshake_patience()
-        retries = round(PATIENCE / patience) - 1
+        wait_limit = self.handshake_wait_limit()
+        retries = round(WAIT_LIMIT / wait_limit) - 1
         while True:
-            client = self.dial(patience)
+            client = self.dial(wait_limit)
             try:
                 client.handshake(session, timeout_ms, last_zxid)
             except TimeoutError:
@@ -174,28 +174,28 @@ class Server:
                 retries -= 1
                 client.disconnect()
             else:
-                client.wait_up_to(PATIENCE)
+                client.wait_up_to(WAIT_LIMIT)
                 return client
 
-    def handshake_patience(self) -> float:
+    def handshake_wait_limit(self) -> float:
         """How long to wait for a connect reply before dialling again, as real clients do.
 
         A ZooKeeper member that accepts a connection just as its role ends may neither answer
         nor close it: `closeAll` misses one that its selector thread has yet to list.
-        ringkeeper has no such excuse, and gets one try.
+        ringkeeper gets one try.
         """
         is_member = (self.data_dir / "myid").exists()
-        return 10 if is_member and self.kind is not Kind.RINGKEEPER else PATIENCE
+        return 10 if is_member and self.kind is not Kind.RINGKEEPER else WAIT_LIMIT
 
-    def word(self, word: str, patience: float = PATIENCE) -> str:
-        with Client(self.port, patience) as client:
+    def word(self, word: str, wait_limit: float = WAIT_LIMIT) -> str:
+        with Client(self.port, wait_limit) as client:
             client.write(word.encode())
             return client.read_to_end().decode()
 
     def srvr(self) -> dict[str, str]:
         """Empty unless the server is serving."""
         try:
-            return _fields(self.word("srvr", patience=2), ": ")
+            return _fields(self.word("srvr", wait_limit=2), ": ")
         except OSError:
             return {}
 

@@ -7,10 +7,10 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Long enough for a loaded machine. Only a failing test waits this long.
-PATIENCE = 60.0
+WAIT_LIMIT = 60.0
 
 
-def wait_for(condition: Callable[[], T | None], what: str, seconds: float = PATIENCE) -> T:
+def wait_for(condition: Callable[[], T | None], what: str, seconds: float = WAIT_LIMIT) -> T:
     """Polls `condition` until it gives something true, and returns that."""
     deadline = time.monotonic() + seconds
     pause = 0.005

@@ -11,7 +11,7 @@ from .lab import Lab
 from .ports import HOST
 from .records import digest_id
 from .server import Server
-from .waiting import PATIENCE
+from .waiting import WAIT_LIMIT
 
 SUPER_PASSWORD = "super:of-the-web"
 SUPER = {"Authorization": f"digest {SUPER_PASSWORD}"}
@@ -51,9 +51,9 @@ def fetch(
     tls: ssl.SSLContext | None = None,
 ) -> Response:
     number = target if isinstance(target, int) else port(target)
-    connection = HTTPConnection(HOST, number, timeout=PATIENCE)
+    connection = HTTPConnection(HOST, number, timeout=WAIT_LIMIT)
     if tls:
-        connection = HTTPSConnection(HOST, number, timeout=PATIENCE, context=tls)
+        connection = HTTPSConnection(HOST, number, timeout=WAIT_LIMIT, context=tls)
     try:
         connection.request(method, path, body, headers or {})
         response = connection.getresponse()

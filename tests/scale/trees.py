@@ -10,7 +10,7 @@ from harness import Kind, Lab, Server, ops
 
 from .rig import CONFIG, CREATE, PER_PARENT, VALUE, Sweep, bench, fill, resident_bytes
 
-PATIENCE = 600
+WAIT_LIMIT = 600
 CHURN_RATE = 20_000
 
 
@@ -19,7 +19,7 @@ def _start(server: Server) -> float:
     started = time.monotonic()
     server.launch()
     while not server.mode():
-        assert server.running() and time.monotonic() < started + PATIENCE, server.last_log()
+        assert server.running() and time.monotonic() < started + WAIT_LIMIT, server.last_log()
         time.sleep(0.005)
     return time.monotonic() - started
 
@@ -79,7 +79,7 @@ def catch_up(lab: Lab, znodes: int) -> Iterator[str]:
     client, waits, started = leader.connect(), [], time.monotonic()
     joiner.launch()
     while not joiner.mode():
-        assert joiner.running() and time.monotonic() < started + PATIENCE, joiner.last_log()
+        assert joiner.running() and time.monotonic() < started + WAIT_LIMIT, joiner.last_log()
         for _ in range(20):
             sent = time.monotonic()
             client.all_ok([ops.set_data("/b", VALUE), ops.get_data("/b")])

@@ -45,7 +45,7 @@ def children(_: Server, client: Client, size: int) -> Phases:
 
 
 def ephemerals(server: Server, client: Client, size: int) -> Phases:
-    owner = server.dial(client.patience).handshake()
+    owner = server.dial(client.wait_limit).handshake()
     in_multis(owner, (ops.create(path, flags=ops.EPHEMERAL) for path in paths(size)))
     assert client.ok(ops.exists("/big")).children == size
     client.ok(ops.exists(paths(1)[0], watch=True))
@@ -57,7 +57,7 @@ def ephemerals(server: Server, client: Client, size: int) -> Phases:
 
 
 def watches(server: Server, client: Client, size: int) -> Phases:
-    watcher, watched = server.dial(client.patience).handshake(), paths(size)
+    watcher, watched = server.dial(client.wait_limit).handshake(), paths(size)
     for start in range(0, size, 6000):
         watcher.ok(ops.set_watches(0, exist=watched[start : start + 6000]))
     assert server.mntr()["zk_watch_count"] == str(size)
@@ -79,7 +79,7 @@ def depth(server: Server, client: Client, size: int) -> Phases:
     for creates in groups((ops.create(level(n)) for n in range(1, size + 1)), 100):
         client.all_ok(creates)
     yield "create"
-    watcher = server.dial(client.patience).handshake()
+    watcher = server.dial(client.wait_limit).handshake()
     watcher.ok(ops.add_watch("/big", 1))
     client.all_ok([ops.set_data(level(size), b"x")] * 100)
     assert len(watcher.take_events()) == 100

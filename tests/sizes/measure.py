@@ -21,7 +21,7 @@ CONFIG = {
     "maxSessionTimeout": 3_600_000,
     "ringkeeper.shards": 1,
 }
-PATIENCE = 600
+WAIT_LIMIT = 600
 
 
 class Figures(NamedTuple):
@@ -34,7 +34,7 @@ class Figures(NamedTuple):
     worst_ping_ms: float
 
 
-def stand_by(ports: Sequence[int], asker: Connection) -> None:
+def run_bystander(ports: Sequence[int], asker: Connection) -> None:
     """Reads and pings, and tells its longest wait each time that it is asked."""
     clients = [Client(port).handshake() for port in ports]
     worst = 0.0
@@ -62,12 +62,12 @@ def peak_mib(server: Server) -> float:
 def measure(lab: Lab, case: Case, size: int) -> Iterator[Figures]:
     ensemble = lab.ensemble(config=CONFIG, properties=dict(case.properties)).start()
     members, follower = ensemble.members, ensemble.followers()[0]
-    client = follower.dial(PATIENCE).handshake(timeout_ms=3_600_000)
+    client = follower.dial(WAIT_LIMIT).handshake(timeout_ms=3_600_000)
     epoch = client.call(ops.create("/big")).zxid >> 32
 
     processes = multiprocessing.get_context("spawn")
     ours, theirs = processes.Pipe()
-    bystander = processes.Process(target=stand_by, args=([m.port for m in members], theirs))
+    bystander = processes.Process(target=run_bystander, args=([m.port for m in members], theirs))
     bystander.start()
     theirs.close()
 
@@ -89,7 +89,7 @@ def measure(lab: Lab, case: Case, size: int) -> Iterator[Figures]:
         bystander.join()
 
     last = client.call(ops.set_data("/big", b"done"))
-    assert last.zxid >> 32 == epoch, "the work cost the leader its office"
+    assert last.zxid >> 32 == epoch, "the work caused an election"
     follower.restart()
     for member in members:
         assert member.connect().all_ok([ops.sync(), ops.exists("/big")])[1] == last.value

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from .conditions import CONDITIONS, Outcome, soak
+from .conditions import CONDITIONS, SoakResult, soak
 from .frozen import freeze_leaders
 from .rig import temporary_lab
 
@@ -32,7 +32,7 @@ for ending in (signal.SIGINT, signal.SIGTERM):
     signal.signal(ending, lambda *_: stop.set())
 
 
-def run(condition: str) -> Outcome | None:
+def run(condition: str) -> SoakResult | None:
     """A failure is shown at once, and leaves the other conditions running."""
     try:
         with temporary_lab(condition, arguments.logs) as lab:

@@ -13,10 +13,10 @@ from harness import Ensemble, Lab, wait_for
 from harness.load import repeating
 from harness.programs import RINGKEEPER
 from harness.server import spawn
-from harness.waiting import PATIENCE
+from harness.waiting import WAIT_LIMIT
 
 from .disk import slow_log_disk
-from .rig import DEFAULTS, Writer, purge, times_looking
+from .rig import DEFAULTS, SteadyWriter, purge, times_looking
 
 CONDITIONS = ["loaded", "slow-flush", "slow-link"]
 FLUSH_SECONDS = 0.3
@@ -25,7 +25,7 @@ WRITE_GAP = 0.05
 
 
 @dataclass
-class Outcome:
+class SoakResult:
     seconds: float = 0
     writes: int = 0
     flood_requests: int = 0
@@ -38,8 +38,8 @@ class Outcome:
         return self.writes > 0 and not (self.epochs or self.elections or self.drops)
 
 
-def soak(lab: Lab, condition: str, seconds: float, stop: threading.Event) -> Outcome:
-    ensemble, outcome = lab.ensemble(config=DEFAULTS), Outcome()
+def soak(lab: Lab, condition: str, seconds: float, stop: threading.Event) -> SoakResult:
+    ensemble, outcome = lab.ensemble(config=DEFAULTS), SoakResult()
     with ExitStack() as stack:
         if condition == "slow-flush":
             for member in ensemble.members:
@@ -47,7 +47,7 @@ def soak(lab: Lab, condition: str, seconds: float, stop: threading.Event) -> Out
         elif condition == "slow-link":
             lab.network(ensemble, LINK_SECONDS)
         ensemble.start()
-        writers = [Writer(member, WRITE_GAP) for member in ensemble.members]
+        writers = [SteadyWriter(member, WRITE_GAP) for member in ensemble.members]
         epoch, looked = epoch_of(ensemble), times_looking(ensemble)
         began = time.monotonic()
         with repeating(*(writer.write for writer in writers)), ExitStack() as load:
@@ -94,11 +94,11 @@ def busy_cores(lab: Lab) -> Iterator[None]:
 
 
 @contextmanager
-def flood(lab: Lab, seconds: float, outcome: Outcome) -> Iterator[None]:
+def flood(lab: Lab, seconds: float, outcome: SoakResult) -> Iterator[None]:
     """Reads and writes as fast as the members answer. Adds what it saw to `outcome`."""
     servers = ",".join(server.address for server in lab.servers)
     # The block's end stops it. Its own limit only guards against a run that hangs.
-    options = f"--read-percent 50 --warm-up 0 --duration {seconds + PATIENCE:.0f} --json"
+    options = f"--read-percent 50 --warm-up 0 --duration {seconds + WAIT_LIMIT:.0f} --json"
     report, complaints = lab.directory / "flood.json", lab.directory / "flood.out"
     command = [str(RINGKEEPER), "bench", "mixed", "--servers", servers, *options.split()]
     # Its own session keeps Ctrl-C from it, as a second signal would cost its report.
@@ -107,7 +107,7 @@ def flood(lab: Lab, seconds: float, outcome: Outcome) -> Iterator[None]:
     try:
         yield
         process.send_signal(signal.SIGINT)
-        process.wait(PATIENCE)
+        process.wait(WAIT_LIMIT)
     finally:
         process.kill()
         process.wait()

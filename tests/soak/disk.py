@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness import Server, wait_for
 from harness.server import spawn
-from harness.waiting import PATIENCE
+from harness.waiting import WAIT_LIMIT
 
 from . import fuse_file
 
@@ -52,4 +52,4 @@ def slow_log_disk(server: Server, flush_seconds: float) -> Iterator[None]:
         server.log_dir = Path(f"/proc/{holder.pid}/root{server.log_dir}")
         stack.callback(server.close)
         yield
-    daemon.wait(PATIENCE)
+    daemon.wait(WAIT_LIMIT)

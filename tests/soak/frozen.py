@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from harness import Lab, wait_for
 from harness.load import repeating
 
-from .rig import DEFAULTS, Writer, purge
+from .rig import DEFAULTS, SteadyWriter, purge
 
 WRITE_GAP = 0.005
 
@@ -13,7 +13,7 @@ WRITE_GAP = 0.005
 def freeze_leaders(lab: Lab, times: int) -> Generator[tuple[float, int], None, None]:
     """Gives the longest pause and the dropped connections of each freeze."""
     ensemble = lab.ensemble(config=DEFAULTS).start()
-    writers = [Writer(member, WRITE_GAP) for member in ensemble.members]
+    writers = [SteadyWriter(member, WRITE_GAP) for member in ensemble.members]
     with repeating(*(writer.write for writer in writers)):
         for _ in range(times):
             wait_for_writes(writers, 200)
@@ -34,10 +34,10 @@ def freeze_leaders(lab: Lab, times: int) -> Generator[tuple[float, int], None, N
                 purge(member)
 
 
-def wait_for_writes(writers: Sequence[Writer], count: int) -> None:
+def wait_for_writes(writers: Sequence[SteadyWriter], count: int) -> None:
     goals = {writer: writer.writes + count for writer in writers}
     wait_for(lambda: all(w.writes >= goal for w, goal in goals.items()), "writes on every member")
 
 
-def wait_for_epoch_after(writers: Sequence[Writer], epoch: int) -> None:
+def wait_for_epoch_after(writers: Sequence[SteadyWriter], epoch: int) -> None:
     wait_for(lambda: all(writer.epoch > epoch for writer in writers), "writes under a new leader")

@@ -36,7 +36,7 @@ def temporary_lab(name: str, keep_logs: Path | None) -> Iterator[Lab]:
                     (keep_logs / f"{name}-{server.home.name}.log").write_text(server.log())
 
 
-class Writer:
+class SteadyWriter:
     """Stays with one member, and resumes its session there if it is dropped."""
 
     def __init__(self, server: Server, gap: float) -> None:

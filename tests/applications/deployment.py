@@ -18,18 +18,18 @@ from .load import Load
 T = TypeVar("T")
 
 # Several JVMs may be starting at once on a small machine.
-PATIENCE = 240.0
+WAIT_LIMIT = 240.0
 # A dropped connection takes a moment to reach an application, so loads are watched this long.
-AFTERMATH = 5.0
+WATCH_AFTER_KILL = 5.0
 # The start scripts of Flink and Spark open these.
 OPENED = ("java.lang", "java.util", "java.util.concurrent.atomic", "sun.nio.ch")
 CONFIG = {"tickTime": 2000, "initLimit": 10, "syncLimit": 5, "maxSessionTimeout": None}
 
 
 @dataclass
-class Outcome:
+class Interruption:
     pause: float
-    """The interruption, in seconds."""
+    """In seconds."""
     remark: str = ""
 
 
@@ -52,7 +52,7 @@ class Program:
         self.process.wait()
 
 
-class Stage:
+class Deployment:
     """Three servers, of which the last leads. Kills the programs on leaving its `with` block.
 
     A client picks at random among the servers that it is given, and the pick decides what it
@@ -106,26 +106,26 @@ class Stage:
             return result
 
         print(f"  waiting for {what}", file=sys.stderr)
-        return wait_for(attempt, what, PATIENCE)
+        return wait_for(attempt, what, WAIT_LIMIT)
 
-    def carry_on(self, loads: Sequence[Load], seconds: float) -> None:
+    def wait_for_progress(self, loads: Sequence[Load], seconds: float) -> None:
         """Waits until each load has succeeded in something that it began `seconds` from now."""
         mark = time.monotonic() + seconds
         for load in loads:
             try:
-                wait_for(lambda: load.last_begun > mark, load.name, PATIENCE)  # noqa: B023
+                wait_for(lambda: load.last_begun > mark, load.name, WAIT_LIMIT)  # noqa: B023
             except AssertionError as error:
                 raise AssertionError(f"{error}; the last failure was {load.failure!r}") from None
 
     def kill_leader(self, *loads: Load) -> list[float]:
         """Sends SIGKILL while the loads run, and gives the longest pause of each."""
         self.ensemble.start()
-        self.carry_on(loads, 2)
+        self.wait_for_progress(loads, 2)
         leader = self.ensemble.leader()
         print(f"  killing {leader}", file=sys.stderr)
         killed_at = time.monotonic()
         leader.kill()
-        self.carry_on(loads, AFTERMATH)
+        self.wait_for_progress(loads, WATCH_AFTER_KILL)
         return [load.longest_pause(killed_at) for load in loads]
 
 

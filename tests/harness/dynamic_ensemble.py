@@ -12,7 +12,7 @@ from .trees import SUPERUSER, SUPERUSER_CONFIG
 from .waiting import wait_for
 
 
-class Roster:
+class DynamicEnsemble:
     """Servers by id. `lines` holds the `server.N` values that newcomers start with."""
 
     def __init__(
