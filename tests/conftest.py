@@ -74,14 +74,38 @@ def small_disk(lab, namespaces):
         holder.wait()
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips",
+        action="store_true",
+        help="fail a test that would be skipped, such as one whose tool is missing",
+    )
+
+
+def refuse_skip(report, config):
+    if report.skipped and config.getoption("--no-skips"):
+        *_, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"--no-skips: {reason.removeprefix('Skipped: ')}"
+
+
 def pytest_runtest_setup(item):
     if PRODUCT is not Kind.RINGKEEPER and item.get_closest_marker("own_behaviour"):
         pytest.skip("PRODUCT is not ringkeeper")
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_make_collect_report(collector):
     report = yield
+    refuse_skip(report, collector.config)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if not hasattr(report, "wasxfail"):
+        refuse_skip(report, item.config)
     if report.failed:
         for server in Lab.all_servers():
             report.sections.append((f"log of {server}", server.log()[-6000:]))

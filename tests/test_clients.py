@@ -60,7 +60,9 @@ def test_the_java_client_works_through_a_restart(lab):
     assert server.connect().ok(ops.get_children("/java")) == ["later", "private"]
 
 
-@pytest.mark.skipif(not any(ZOOKEEPER_HOME.glob("lib/curator-*")), reason="no Curator jars")
+@pytest.mark.skipif(
+    not any(ZOOKEEPER_HOME.glob("lib/curator-*")), reason=f"no Curator jars in {ZOOKEEPER_HOME}/lib"
+)
 def test_curators_recipes_hold_through_a_leader_change(lab):
     ensemble = lab.ensemble().start()
     leader, follower = ensemble.leader(), ensemble.followers()[0]

@@ -71,7 +71,7 @@ def test_unwise_settings_are_advice_which_fails_only_when_strict(tmp_path):
 def test_the_machine_is_read_from_proc_and_sys(tmp_path):
     cores = sorted(os.sched_getaffinity(0))
     if len(cores) < 2:
-        pytest.skip("it takes two cores")
+        pytest.skip("this test needs two cores")
     sequencer, shard = cores[:2]
     layout = [f"ringkeeper.sequencerCore={sequencer}", f"ringkeeper.shardCores={shard}"]
     zoo_cfg = write_config(tmp_path, *layout)

@@ -118,7 +118,7 @@ def test_a_greedy_connection_starves_nobody(lab):
 def test_clients_that_all_reconnect_at_once_keep_their_sessions_and_watches(lab, count):
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if most < count + 500:
-        pytest.skip("the limit on open files is too low")
+        pytest.skip(f"this test needs a hard limit of {count + 500} open files")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     ensemble = lab.ensemble(config={"tickTime": 2000, "initLimit": 10, "syncLimit": 5}).start()
     leader, (survivor, other) = ensemble.leader(), ensemble.followers()
