@@ -19,9 +19,7 @@ use super::java;
 use super::snapshot_limiter::SnapshotLimiter;
 use crate::config::HttpSettings;
 use crate::host::clock;
-use crate::logging::audit::{
-    AuditLog, {self},
-};
+use crate::logging::audit::{self, AuditLog};
 use crate::runtime::client_io::admin_queries::Inspector;
 use crate::runtime::sequencer;
 use crate::shard::stats::{Stats, WatchCounts, WatchKind};

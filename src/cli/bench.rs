@@ -10,9 +10,7 @@ use anyhow::Context;
 use clap::value_parser;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::bench::{
-    BenchPlan, Workload, {self},
-};
+use crate::bench::{self, BenchPlan, Workload};
 use crate::client;
 
 const EXIT_FAILED: u8 = 1;

@@ -3,13 +3,9 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::report::{
-    EXIT_FOUND_FAULTS, {self},
-};
+use super::report::{self, EXIT_FOUND_FAULTS};
 use crate::config::Config;
-use crate::doctor::{
-    Severity, {self},
-};
+use crate::doctor::{self, Severity};
 
 const EXIT_ADVICE: u8 = 4;
 

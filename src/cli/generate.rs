@@ -1,8 +1,6 @@
 //! `ringkeeper generate`: what a package installs beside the binary.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap_complete::Shell;

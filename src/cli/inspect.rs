@@ -1,17 +1,13 @@
 //! `ringkeeper inspect`.
 
-use std::io::{
-    BufWriter, Write, {self},
-};
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use proto::Zxid;
 
-use super::report::{
-    EXIT_FOUND_FAULTS, {self},
-};
+use super::report::{self, EXIT_FOUND_FAULTS};
 use crate::terminal::text;
 use crate::tools::archive::{Archive, StopAt};
 use crate::tools::{txns, verify, znodes};

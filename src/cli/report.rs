@@ -1,9 +1,7 @@
 //! How the operator's commands print and end.
 
 use std::fmt::Display;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde::Serialize;

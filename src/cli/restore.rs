@@ -8,9 +8,7 @@ use proto::Zxid;
 use super::inspect::{SourceArgs, StopArgs};
 use super::report;
 use crate::terminal::text;
-use crate::tools::restore::{
-    RestorePlan, {self},
-};
+use crate::tools::restore::{self, RestorePlan};
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -4,9 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::client;
-use crate::shell::{
-    ConnectTarget, {self},
-};
+use crate::shell::{self, ConnectTarget};
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -1,8 +1,6 @@
 //! `ringkeeper swap-back`: gives every session the password that ZooKeeper will check.
 
-use std::io::{
-    Write as _, {self},
-};
+use std::io::{self, Write as _};
 use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};

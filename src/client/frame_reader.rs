@@ -1,8 +1,6 @@
 //! Cuts a stream into frames.
 
-use std::io::{
-    Read, Write, {self},
-};
+use std::io::{self, Read, Write};
 
 use proto::DecodeError;
 

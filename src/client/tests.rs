@@ -1,6 +1,4 @@
-use std::io::{
-    Cursor, Read, Write, {self},
-};
+use std::io::{self, Cursor, Read, Write};
 use std::net::TcpListener;
 use std::time::Duration;
 

@@ -4,14 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::error::ConfigError;
-use super::file::{
-    Properties, {self},
-};
+use super::file::{self, Properties};
 use super::members::EnsembleConfig;
 use super::source::{ConfigSource, is_flag_name};
 use crate::security::sasl::{
-    Jaas, JaasSection, NameRules, Naming, QuorumAuth, SaslAcceptor, SaslError, SaslInitiator, SaslServer,
-    SaslService, {self},
+    self, Jaas, JaasSection, NameRules, Naming, QuorumAuth, SaslAcceptor, SaslError, SaslInitiator,
+    SaslServer, SaslService,
 };
 
 const JAAS_FLAG: &str = "java.security.auth.login.config";

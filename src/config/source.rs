@@ -7,9 +7,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use super::error::ConfigError;
-use super::file::{
-    Properties, {self},
-};
+use super::file::{self, Properties};
 
 pub(super) const INT_MAX: i64 = i32::MAX as i64;
 

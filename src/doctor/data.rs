@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use state::tree::{Lifetime, Tree};
-use storage::{
-    Examined, LoadedHistory, {self},
-};
+use storage::{self, Examined, LoadedHistory};
 
 use super::diagnosis::{Diagnosis, Severity};
 use crate::config::Config;

@@ -9,12 +9,8 @@ use proto::membership::Address;
 
 use super::exit::{ServerExit, ServerFailure};
 use super::listen;
-use crate::admin::control_socket::{
-    SocketFile, {self},
-};
-use crate::admin::{
-    Monitor, PortKind, PortSecurity, {self},
-};
+use crate::admin::control_socket::{self, SocketFile};
+use crate::admin::{self, Monitor, PortKind, PortSecurity};
 use crate::config::Config;
 
 pub struct HttpListeners {

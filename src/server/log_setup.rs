@@ -1,8 +1,6 @@
 //! Logs are written by a thread of their own, so a stalled reader or disk stalls no other.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::sync::Mutex;
 use std::thread;
 

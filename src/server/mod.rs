@@ -8,9 +8,7 @@ mod log_setup;
 mod settings;
 mod systemd;
 
-use std::io::{
-    Write as _, {self},
-};
+use std::io::{self, Write as _};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::thread;

@@ -14,9 +14,7 @@ use super::listen;
 use crate::admin;
 use crate::config::{Config, EnsembleConfig};
 use crate::host::cpu_layout::CpuLayout;
-use crate::runtime::sequencer::{
-    MembersWriter, Network, {self},
-};
+use crate::runtime::sequencer::{self, MembersWriter, Network};
 
 pub fn sequencer(config: &Config, layout: &CpuLayout, client_port: &ClientPort) -> sequencer::Settings {
     let peers = |ensemble: &EnsembleConfig| {

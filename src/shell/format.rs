@@ -1,9 +1,7 @@
 //! Printing, in zkCli's forms.
 
 use std::fmt::Display;
-use std::io::{
-    IsTerminal, Write, {self},
-};
+use std::io::{self, IsTerminal, Write};
 
 use proto::Stat;
 

@@ -14,9 +14,7 @@ mod target;
 mod watches;
 
 use std::collections::VecDeque;
-use std::io::{
-    IsTerminal, {self},
-};
+use std::io::{self, IsTerminal};
 
 pub use target::{ConnectTarget, chroot};
 

@@ -2,9 +2,7 @@
 
 use proto::ErrorCode;
 use proto::write::ANY_VERSION;
-use state::tree::path::{
-    QUOTA, {self},
-};
+use state::tree::path::{self, QUOTA};
 use state::tree::quota::{LIMITS, QuotaStats, USAGE};
 
 use super::failure::{CallError, ShellResult, unless};

@@ -1,12 +1,8 @@
 //! Fetching a snapshot from a running server, and proving that it loads.
 
 use std::fmt;
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    ErrorKind, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};

@@ -1,9 +1,7 @@
 //! Writing a past state into a new data directory.
 
 use std::fmt;
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 

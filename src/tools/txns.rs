@@ -1,9 +1,7 @@
 //! Listing the transactions in logs.
 
 use std::fmt;
-use std::io::{
-    IsTerminal, {self},
-};
+use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
@@ -14,9 +12,7 @@ use storage::{Damage, LogReader, LogTail};
 
 use super::archive::Archive;
 use crate::terminal::progress;
-use crate::terminal::text::{
-    ZnodeData, {self},
-};
+use crate::terminal::text::{self, ZnodeData};
 
 #[derive(Debug, clap::Args)]
 pub struct TxnFilter {

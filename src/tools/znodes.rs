@@ -7,9 +7,7 @@ use std::fmt;
 use proto::Zxid;
 use state::tree::{Lifetime, Node, Tree, path};
 
-use crate::terminal::text::{
-    ZnodeData, {self},
-};
+use crate::terminal::text::{self, ZnodeData};
 
 #[derive(serde::Serialize)]
 pub struct ListedZnode<'a> {

@@ -1,8 +1,6 @@
 //! The four-letter words, and the text of those that summarise.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use proto::membership::{Member, Membership, PeerAddress};

@@ -3,17 +3,13 @@
 //! there is work.
 
 use std::collections::VecDeque;
-use std::io::{
-    BufWriter, Write, {self},
-};
+use std::io::{self, BufWriter, Write};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crossbeam_channel::Receiver;
 
-use super::commands::{
-    WordCommand, {self},
-};
+use super::commands::{self, WordCommand};
 use crate::admin::monitor::Monitor;
 use crate::runtime::client_io::admin_queries::{WordReply, WordRequest};
 

@@ -6,9 +6,7 @@ use hyper::{Method, StatusCode};
 use proto::ServerId;
 use serde_json::json;
 
-use super::access::{
-    AccessLevel, {self},
-};
+use super::access::{self, AccessLevel};
 use super::json::{JsonFields, fields};
 use super::reply::{CommandError, CommandResult, HttpReply, command_reply};
 use super::request::HttpRequest;

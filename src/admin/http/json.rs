@@ -1,9 +1,7 @@
 //! JSON that is generated while it is written, so that a long list is never in memory at once.
 
 use std::cell::RefCell;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;

@@ -1,8 +1,6 @@
 //! A reply, and the JSON form of a command's result.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use hyper::StatusCode;
 use hyper::header::HeaderMap;

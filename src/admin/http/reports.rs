@@ -16,12 +16,8 @@ use super::json::{Json, JsonFields, fields};
 use super::reply::{CommandError, CommandResult};
 use crate::admin::java;
 use crate::admin::metrics::collect::{ZnodeNames, request_latency};
-use crate::admin::metrics::mntr::{
-    MntrValue, {self},
-};
-use crate::admin::monitor::{
-    Monitor, Overview, wall_offset_ms, {self},
-};
+use crate::admin::metrics::mntr::{self, MntrValue};
+use crate::admin::monitor::{self, Monitor, Overview, wall_offset_ms};
 use crate::admin::text::{abbreviation, one_line};
 use crate::host::clock;
 use crate::shard::stats::ConnectionInfo;

@@ -3,9 +3,7 @@
 use hyper::header::CONTENT_LENGTH;
 use hyper::{Method, StatusCode};
 
-use super::access::{
-    AccessLevel, {self},
-};
+use super::access::{self, AccessLevel};
 use super::reply::HttpReply;
 use super::request::{HttpRequest, PortKind};
 use super::{commands, health};

@@ -1,8 +1,6 @@
 //! HTTP connections, on one thread of their own, and their limits.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::net::{IpAddr, TcpListener};
 use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex};

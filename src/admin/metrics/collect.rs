@@ -6,9 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use measure::{Distribution, MAX_NAMESPACES, Summary};
 use replica::status::{LeaderStatus, LearnerStatus, Mode, Status};
 use rustix::process::{Resource, getrlimit};
-use state::tree::quota::{
-    QuotaStats, {self},
-};
+use state::tree::quota::{self, QuotaStats};
 use state::tree::{TreeView, path};
 
 use super::readings::Readings;

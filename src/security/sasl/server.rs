@@ -5,9 +5,7 @@ use state::acl::Identities;
 
 use super::digest::{DigestChallenge, Users};
 use super::jaas::JaasSection;
-use super::kerberos::{
-    Keytab, TicketedClient, {self},
-};
+use super::kerberos::{self, Keytab, TicketedClient};
 use super::names::Naming;
 use super::{SaslError, SaslService};
 

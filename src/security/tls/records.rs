@@ -1,8 +1,6 @@
 //! A connection whose handshake is over: bytes in, bytes out. No I/O, and nothing that waits.
 
-use std::io::{
-    BufRead, Write, {self},
-};
+use std::io::{self, BufRead, Write};
 
 use rustls::Connection;
 

@@ -1,8 +1,6 @@
 //! A blocking connection, with or without TLS, for threads that may wait.
 
-use std::io::{
-    ErrorKind, Read, Write, {self},
-};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 

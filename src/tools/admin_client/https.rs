@@ -1,9 +1,7 @@
 //! Connects ureq through ringkeeper's TLS, which reads Java's stores and verifies certificates as the
 //! server does.
 
-use std::io::{
-    Read, Write, {self},
-};
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use ureq::unversioned::transport::{
