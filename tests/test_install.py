@@ -74,6 +74,21 @@ def zk_server(unpacked, lab):
         call(server, "stop", status=None)
 
 
+def test_cargo_install_from_git_finds_one_package_with_binaries():
+    """It looks at every manifest, in the workspace or not, and refuses to choose among several."""
+    manifests = execute("git", "-C", REPOSITORY, "ls-files", "*Cargo.toml").stdout.splitlines()
+    describe = ["cargo", "metadata", "--no-deps", "--offline", "--format-version=1"]
+    binaries = {
+        (package["name"], target["name"])
+        for manifest in manifests
+        for described in [execute(*describe, "--manifest-path", REPOSITORY / manifest)]
+        for package in json.loads(described.stdout)["packages"]
+        for target in package["targets"]
+        if "bin" in target["kind"]
+    }
+    assert binaries == {("ringkeeper", "ringkeeper")}
+
+
 def test_the_deb_serves_a_client_and_notifies_systemd(unpacked, lab):
     server = lab.server()
     unit = (unpacked.deb / "lib/systemd/system/ringkeeper.service").read_text()
