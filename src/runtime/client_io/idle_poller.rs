@@ -1,7 +1,8 @@
-//! Where a shard's sockets wait for requests: in one epoll set, for which glommio keeps one poll.
+//! Waits for requests on all of a shard's sockets but the hot ones: one epoll set, which glommio polls.
 //!
-//! A poll for each socket would slow a shard that has many. glommio makes the kernel search its pending
-//! polls in every round, and each one that ends interrupts the shard.
+//! A poll for each socket would slow a shard that has many sockets. The kernel searches the pending polls
+//! in every round, and each poll that ends interrupts the shard. The numbered assumptions about glommio
+//! are in `executor.rs`.
 
 use std::io;
 use std::mem::ManuallyDrop;
@@ -13,16 +14,15 @@ use futures_io::AsyncRead;
 use glommio::net::TcpStream;
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
-use rustix::event::epoll::{
-    CreateFlags, Event, EventData, EventFlags, {self},
-};
+use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use rustix::io::{Errno, retry_on_intr};
 
 const EVENTS_PER_CALL: usize = 128;
 
 pub struct IdlePoller {
     epoll: OwnedFd,
-    /// glommio has no call to wait for just any descriptor, but it polls a new stream's once.
+    /// The epoll descriptor as a stream, while armed. glommio has no call to poll an arbitrary
+    /// descriptor, but polls the descriptor of a new stream once (assumption 9).
     readiness: Option<ManuallyDrop<TcpStream>>,
     events: Vec<Event>,
 }
@@ -35,19 +35,20 @@ impl IdlePoller {
 
     /// The slot is reported once, when the socket has bytes or has ended.
     pub fn watch(&self, socket: BorrowedFd<'_>, slot: usize) -> io::Result<()> {
-        let (data, flags) = (EventData::new_u64(slot as u64), EventFlags::IN | EventFlags::ONESHOT);
+        let data = EventData::new_u64(slot as u64);
+        let flags = EventFlags::IN | EventFlags::ONESHOT;
         match epoll::modify(&self.epoll, socket, data, flags) {
             Err(Errno::NOENT) => Ok(epoll::add(&self.epoll, socket, data, flags)?),
             result => Ok(result?),
         }
     }
 
-    /// Spares the kernel a look at the set for each of the socket's packets. It need not be in it.
+    /// Removes the socket, if present, so that the kernel does not visit the epoll set for each packet.
     pub fn forget(&self, socket: BorrowedFd<'_>) {
         let _ = epoll::delete(&self.epoll, socket);
     }
 
-    /// Adds the slots that have woken to `ready`: all of them, so that no ping is missed in a report.
+    /// Adds every ready slot to `ready`. A slot left for later could miss a report of live sessions.
     pub fn collect(&mut self, task: &Waker, ready: &mut Vec<usize>) {
         if self.readiness.as_mut().is_some_and(|readiness| !is_ready(readiness, task)) {
             return;
@@ -64,10 +65,11 @@ impl IdlePoller {
         }
     }
 
-    /// Has the task woken when there is something to collect. Until this is called, each round looks.
+    /// Wakes the task once a socket is ready. While not armed, `collect` asks the kernel in every round.
     pub fn arm(&mut self, task: &Waker) {
         if self.readiness.is_none() {
-            // SAFETY: the stream is never dropped, so it only borrows the descriptor, which outlives it.
+            // SAFETY: the stream is never dropped, so it only borrows the descriptor. `self.epoll` keeps
+            // the descriptor open, and socket calls on it fail harmlessly.
             let readiness = ManuallyDrop::new(unsafe { TcpStream::from_raw_fd(self.epoll.as_raw_fd()) });
             assert!(
                 !is_ready(self.readiness.insert(readiness), task),
@@ -77,7 +79,7 @@ impl IdlePoller {
     }
 }
 
-/// Once the poll is over, glommio tries a receive, which fails, and frees all that the stream held.
+/// Once the poll has ended, glommio tries a receive, which fails and frees the poll (assumption 11).
 fn is_ready(readiness: &mut TcpStream, task: &Waker) -> bool {
     Pin::new(readiness).poll_read(&mut Context::from_waker(task), &mut [0]).is_ready()
 }

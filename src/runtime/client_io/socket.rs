@@ -1,4 +1,8 @@
 //! One client's socket on a glommio executor.
+//!
+//! A socket usually waits in the [`IdlePoller`]. A socket that is ready round after round is hot, and
+//! waits in a poll of glommio's. A busy shard does not wait for a socket that was just ready, but tries
+//! the socket again in the next round. The numbered assumptions about glommio are in `executor.rs`.
 
 use std::cell::RefCell;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
@@ -16,13 +20,14 @@ use super::accept::Permit;
 use super::tls::Tls;
 use crate::runtime::client_io::idle_poller::IdlePoller;
 
-/// A socket that is ready again within this many rounds will probably be ready in the next.
+/// A socket that is ready again within this many rounds is prompt, and will probably be ready soon.
 const PROMPT_WITHIN_ROUNDS: u64 = 4;
-/// After so many such times in a row it leaves the set. glommio's own poll is a microsecond quicker.
+/// A socket that is prompt this many times in a row is hot. glommio's poll is a microsecond quicker
+/// than the idle poller.
 const HOT_AFTER: u8 = 8;
 
 thread_local! {
-    /// The slots of the sockets that may have something for this thread's shard.
+    /// The ready list: the slots of this thread's sockets that may have bytes to read or room to send.
     pub static READY: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -49,13 +54,13 @@ pub struct Socket {
 pub struct ClientStream {
     inner: TcpStream,
     waker: Waker,
-    /// It is on the ready list, or will be when bytes arrive.
+    /// The slot is on the ready list, or will be when bytes arrive.
     is_listening: bool,
-    /// The last round that found it on the ready list.
-    tried_in: u64,
-    /// How many times in a row it has been eager.
-    run: u8,
-    /// The next round is to try it, unasked.
+    /// The last round that found the slot on the ready list.
+    last_ready_round: u64,
+    /// How many times in a row the socket has been prompt.
+    prompt_streak: u8,
+    /// The next round tries to receive without waiting for readiness.
     retry_next_round: bool,
 }
 
@@ -64,7 +69,14 @@ impl ClientStream {
         // SAFETY: the descriptor is a connected TCP socket, and `into_raw_fd` gives up its only owner.
         let inner = unsafe { TcpStream::from_raw_fd(stream.into_raw_fd()) };
         let waker = Arc::new(SocketWaker { slot, task: task.clone() }).into();
-        Self { inner, waker, is_listening: false, tried_in: 0, run: 0, retry_next_round: false }
+        Self {
+            inner,
+            waker,
+            is_listening: false,
+            last_ready_round: 0,
+            prompt_streak: 0,
+            retry_next_round: false,
+        }
     }
 
     fn fd(&self) -> BorrowedFd<'_> {
@@ -72,46 +84,46 @@ impl ClientStream {
         unsafe { BorrowedFd::borrow_raw(self.inner.as_raw_fd()) }
     }
 
-    /// Sees to it that the slot comes on to the ready list, at the latest when bytes arrive.
-    pub fn listen(&mut self, slot: usize, set: &IdlePoller) {
+    /// Makes sure that the slot joins the ready list, at the latest when bytes arrive.
+    pub fn listen(&mut self, slot: usize, poller: &IdlePoller) {
         if mem::replace(&mut self.is_listening, true) {
             return;
         }
         if !self.retry_next_round {
-            if set.watch(self.fd(), slot).is_ok() {
+            if poller.watch(self.fd(), slot).is_ok() {
                 return;
             }
-            // The kernel has no room for it, so glommio must do the waiting.
-            self.run = HOT_AFTER;
+            // The epoll set cannot take the socket, so glommio must poll it.
+            self.prompt_streak = HOT_AFTER;
         }
         READY.with_borrow_mut(|ready| ready.push(slot));
     }
 
-    /// It has been taken off the ready list. Returns whether for the first time in this round.
-    pub fn on_ready(&mut self, round: u64, set: &IdlePoller) -> bool {
-        match round - mem::replace(&mut self.tried_in, round) {
+    /// Records that the slot was taken off the ready list. Returns false for a repeat within a round.
+    pub fn on_ready(&mut self, round: u64, poller: &IdlePoller) -> bool {
+        match round - mem::replace(&mut self.last_ready_round, round) {
             0 => return false,
-            1..=PROMPT_WITHIN_ROUNDS => self.run = self.run.saturating_add(1),
-            _ => self.run = 0,
+            1..=PROMPT_WITHIN_ROUNDS => self.prompt_streak = self.prompt_streak.saturating_add(1),
+            _ => self.prompt_streak = 0,
         }
-        if self.run == HOT_AFTER {
-            set.forget(self.fd());
+        if self.prompt_streak == HOT_AFTER {
+            poller.forget(self.fd());
         }
         self.is_listening = false;
         true
     }
 
     pub fn receive(&mut self, buffer: &mut [u8], is_shard_busy: bool) -> Poll<io::Result<usize>> {
-        if !is_shard_busy && self.run >= HOT_AFTER {
+        if !is_shard_busy && self.prompt_streak >= HOT_AFTER {
             self.retry_next_round = true;
             return self.receive_or_poll(buffer);
         }
         let result = rustix::net::recv(self.fd(), buffer, RecvFlags::DONTWAIT);
-        // If more comes by the next round, it is cheaper to try again then than to wait for it.
-        self.retry_next_round = is_shard_busy && self.run > 0 && result.is_ok();
+        // If more bytes come by the next round, another receive is cheaper than a wait.
+        self.retry_next_round = is_shard_busy && self.prompt_streak > 0 && result.is_ok();
         match result {
             Err(Errno::AGAIN | Errno::INTR) => {
-                self.run = 0;
+                self.prompt_streak = 0;
                 Poll::Pending
             }
             result => Poll::Ready(result.map(|(len, _)| len).map_err(Into::into)),
@@ -124,7 +136,8 @@ impl ClientStream {
         match result {
             Poll::Pending => self.is_listening = true,
             Poll::Ready(Ok(len @ 1..)) if len < buffer.len() => {
-                // After a short read glommio has queued a poll. This only leaves the waker with it.
+                // After a short read glommio has queued a poll. This call only stores the waker
+                // (assumptions 10 and 11).
                 let again = Pin::new(&mut self.inner).poll_read(context, &mut buffer[len..]);
                 assert!(again.is_pending(), "the reactor cannot have run in between");
                 self.is_listening = true;
@@ -134,7 +147,7 @@ impl ClientStream {
         result
     }
 
-    /// If the socket is full, it comes on to the ready list once it has room.
+    /// If the socket is full, the slot joins the ready list once the socket has room.
     pub fn send(&mut self, bytes: &[u8]) -> Poll<io::Result<usize>> {
         match rustix::net::send(self.fd(), bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
             Err(Errno::AGAIN | Errno::INTR) => {

@@ -1,4 +1,4 @@
-//! Who waits for a socket as it turns lively and falls silent, on a real executor.
+//! Where a socket waits as it turns hot and falls silent, on a real executor.
 
 use std::future::poll_fn;
 use std::io::Write as _;
@@ -10,21 +10,28 @@ use crate::runtime::client_io::executor;
 use crate::runtime::client_io::idle_poller::IdlePoller;
 use crate::runtime::client_io::socket::{ClientStream, READY};
 
-/// A client, and the shard's end of it twice.
-async fn pair(listener: &TcpListener, slot: usize) -> (TcpStream, TcpStream, ClientStream) {
+struct Connection {
+    client: TcpStream,
+    /// A second descriptor of the shard's end, with which a test waits for bytes to arrive.
+    accepted: TcpStream,
+    stream: ClientStream,
+}
+
+async fn connect(listener: &TcpListener, slot: usize) -> Connection {
     let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     client.set_nodelay(true).unwrap();
     let task = poll_fn(|task| Poll::Ready(task.waker().clone())).await;
     let (accepted, _) = listener.accept().unwrap();
-    (client, accepted.try_clone().unwrap(), ClientStream::new(accepted, slot, &task))
+    let stream = ClientStream::new(accepted.try_clone().unwrap(), slot, &task);
+    Connection { client, accepted, stream }
 }
 
-/// Waits for ready slots: those from the set, and those from glommio.
-async fn woken(set: &mut IdlePoller) -> (Vec<usize>, Vec<usize>) {
+/// Waits for ready slots: those from the idle poller, and those from glommio.
+async fn woken(poller: &mut IdlePoller) -> (Vec<usize>, Vec<usize>) {
     poll_fn(|task| {
         let mut slots = (Vec::new(), READY.take());
-        set.collect(task.waker(), &mut slots.0);
-        set.arm(task.waker());
+        poller.collect(task.waker(), &mut slots.0);
+        poller.arm(task.waker());
         if slots == Default::default() { Poll::Pending } else { Poll::Ready(slots) }
     })
     .await
@@ -36,43 +43,44 @@ fn run(test: impl AsyncFnOnce(TcpListener, IdlePoller)) {
 }
 
 #[test]
-fn only_a_lively_socket_on_a_calm_shard_is_left_to_glommio() {
-    run(async |listener, mut set| {
-        let (mut client, accepted, mut stream) = pair(&listener, 7).await;
+fn glommio_polls_only_a_hot_socket_on_a_shard_that_is_not_busy() {
+    run(async |listener, mut poller| {
+        let Connection { mut client, accepted, mut stream } = connect(&listener, 7).await;
         let mut round = 100;
-        // For each request: the set, glommio, or a retry without waiting.
+        // A letter for each request: the idle poller, glommio, or a retry without waiting.
         let mut waiters = async |gaps: &[u64], is_busy| {
             let mut waiters = String::new();
             for gap in gaps {
-                stream.listen(7, &set);
+                stream.listen(7, &poller);
                 let is_retried = READY.with_borrow(|ready| ready == &[7]);
                 client.write_all(b"x").unwrap();
-                waiters.push(match woken(&mut set).await {
-                    slots if slots == (vec![7], vec![]) => 's',
+                waiters.push(match woken(&mut poller).await {
+                    slots if slots == (vec![7], vec![]) => 'i',
                     slots if slots == (vec![], vec![7]) => ['g', 'r'][usize::from(is_retried)],
                     slots => panic!("{slots:?}"),
                 });
                 accepted.peek(&mut [0]).unwrap();
                 round += gap;
-                assert!(stream.on_ready(round, &set) && !stream.on_ready(round, &set));
+                assert!(stream.on_ready(round, &poller) && !stream.on_ready(round, &poller));
                 assert!(matches!(stream.receive(&mut [0; 8], is_busy), Poll::Ready(Ok(1))));
             }
             waiters
         };
-        assert_eq!(waiters(&[4; 11], false).await, "sssssssssgg");
-        assert_eq!(waiters(&[5, 5, 5], false).await, "gss");
-        assert_eq!(waiters(&[1; 11], true).await, "srrrrrrrrrr");
-        assert_eq!(waiters(&[5, 5], true).await, "rs");
+        assert_eq!(waiters(&[4; 11], false).await, "iiiiiiiiigg");
+        assert_eq!(waiters(&[5, 5, 5], false).await, "gii");
+        assert_eq!(waiters(&[1; 11], true).await, "irrrrrrrrrr");
+        assert_eq!(waiters(&[5, 5], true).await, "ri");
     });
 }
 
 #[test]
-fn the_set_reports_every_socket_with_bytes_or_an_end_at_once_and_only_once() {
-    run(async |listener, mut set| {
-        let (mut clients, mut streams) = (Vec::new(), Vec::new());
+fn the_idle_poller_reports_every_socket_with_bytes_or_an_end_at_once_and_only_once() {
+    run(async |listener, mut poller| {
+        let mut clients = Vec::new();
+        let mut streams = Vec::new();
         for slot in 0..140 {
-            let (mut client, accepted, mut stream) = pair(&listener, slot).await;
-            stream.listen(slot, &set);
+            let Connection { mut client, accepted, mut stream } = connect(&listener, slot).await;
+            stream.listen(slot, &poller);
             if slot > 0 {
                 if slot % 2 == 0 { client.write_all(b"x") } else { client.shutdown(Shutdown::Write) }
                     .unwrap();
@@ -81,10 +89,10 @@ fn the_set_reports_every_socket_with_bytes_or_an_end_at_once_and_only_once() {
             clients.push(client);
             streams.push(stream);
         }
-        let (mut slots, _) = woken(&mut set).await;
+        let (mut slots, _) = woken(&mut poller).await;
         slots.sort_unstable();
         assert_eq!(slots, Vec::from_iter(1..140));
         clients[0].write_all(b"x").unwrap();
-        assert_eq!(woken(&mut set).await.0, [0]);
+        assert_eq!(woken(&mut poller).await.0, [0]);
     });
 }
