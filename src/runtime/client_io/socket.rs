@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::{io, mem, net};
 
@@ -29,12 +29,21 @@ const HOT_AFTER: u8 = 8;
 thread_local! {
     /// The ready list: the slots of this thread's sockets that may have bytes to read or room to send.
     pub static READY: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+    /// The waker of this thread's one task. All sockets share one clone, since glommio allows only
+    /// 32,767 (assumption 13).
+    static SHARED_TASK: RefCell<Weak<Waker>> = const { RefCell::new(Weak::new()) };
 }
 
 /// What the reactor wakes for one socket, always on the shard's own thread.
 struct SocketWaker {
     slot: usize,
-    task: Waker,
+    task: Arc<Waker>,
+}
+
+fn socket_waker(slot: usize, task: &Waker) -> Waker {
+    let task = SHARED_TASK.with_borrow(Weak::upgrade).unwrap_or_else(|| Arc::new(task.clone()));
+    SHARED_TASK.set(Arc::downgrade(&task));
+    Arc::new(SocketWaker { slot, task }).into()
 }
 
 impl Wake for SocketWaker {
@@ -68,7 +77,7 @@ impl ClientStream {
     pub fn new(stream: net::TcpStream, slot: usize, task: &Waker) -> Self {
         // SAFETY: the descriptor is a connected TCP socket, and `into_raw_fd` gives up its only owner.
         let inner = unsafe { TcpStream::from_raw_fd(stream.into_raw_fd()) };
-        let waker = Arc::new(SocketWaker { slot, task: task.clone() }).into();
+        let waker = socket_waker(slot, task);
         Self {
             inner,
             waker,
@@ -159,5 +168,29 @@ impl ClientStream {
 
     pub fn stop_sending(&self) -> io::Result<()> {
         Ok(rustix::net::shutdown(self.fd(), Shutdown::Write)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::runtime::client_io::executor;
+
+    #[test]
+    fn a_shard_has_more_sockets_than_glommio_allows_wakers() {
+        const SOCKETS: usize = 70_000;
+        let mut wakers = Vec::new();
+        executor::make(None, Duration::ZERO, 128).unwrap().run(poll_fn(move |task| {
+            if !wakers.is_empty() {
+                return Poll::Ready(());
+            }
+            wakers.extend((0..SOCKETS).map(|slot| socket_waker(slot, task.waker())));
+            wakers[SOCKETS - 1].wake_by_ref();
+            Poll::Pending
+        }));
+        assert_eq!(READY.take(), [SOCKETS - 1]);
     }
 }
