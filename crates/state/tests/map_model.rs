@@ -171,9 +171,9 @@ fn main() {
     let filters = Vec::from_iter(std::env::args().skip(1).filter(|arg| !arg.starts_with('-')));
     for (name, check) in checks {
         if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
-            print!("test {name} ... ");
+            // A failure usually aborts, so the name goes first.
+            println!("checking {name}");
             model.check(check);
-            println!("ok");
         }
     }
 }

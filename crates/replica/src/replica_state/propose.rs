@@ -8,7 +8,7 @@ use proto::txn::{Change, Txn, TxnHeader};
 use proto::write::Write;
 use proto::{ErrorCode, OpCode, ServerId, SessionId, Zxid};
 use state::acl::Identities;
-use state::prep::{Prep, Reconfigure, Requester, SessionScope};
+use state::prep::{Prep, Reconfigure, SessionScope, WriteOrigin};
 use zab::{LinkId, Overdue, Prepared, Proposer};
 
 use crate::clients::{InFlightRequest, RequestKind, ResumeOutcome, SessionPhase, move_cxid};
@@ -186,7 +186,8 @@ impl ReplicaState {
             }
             _ => {}
         }
-        let caller = Requester { session, scope: self.scope(session, origin), identities: origin.identities };
+        let caller =
+            WriteOrigin { session, scope: self.scope(session, origin), identities: origin.identities };
         let (mut prep, mut config) = (Prep::new(&self.tree, &self.settings.prep, caller), String::new());
         let change = prep.prepare(write, reconfigure, &mut config);
         if let Some(namespace) = prep.refused_by_quota.take() {

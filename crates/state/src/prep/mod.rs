@@ -11,5 +11,5 @@ mod size;
 mod tests;
 
 pub use eager::eager_refusal;
-pub use prepare::{Prep, PrepConfig, Reconfigure, Requester, SessionScope};
+pub use prepare::{Prep, PrepConfig, Reconfigure, SessionScope, WriteOrigin};
 pub use size::longest_txn;

@@ -32,7 +32,7 @@ pub enum SessionScope {
     Local,
 }
 
-pub struct Requester<'a> {
+pub struct WriteOrigin<'a> {
     pub session: SessionId,
     /// An error if the session is gone, or has moved.
     pub scope: Result<SessionScope, ErrorCode>,
@@ -45,7 +45,7 @@ pub type Reconfigure<'a> = &'a dyn Fn(&Reconfig<'_>) -> Result<String, ErrorCode
 pub struct Prep<'t> {
     overlay: MultiOverlay<'t>,
     config: &'t PrepConfig,
-    requester: Requester<'t>,
+    origin: WriteOrigin<'t>,
     /// The last quota that was exceeded, for the server's log.
     pub quota_warning: Option<String>,
     /// The top-level znode under which a hard quota refused the write.
@@ -55,14 +55,8 @@ pub struct Prep<'t> {
 type PrepResult<'a> = Result<Change<'a>, ErrorCode>;
 
 impl<'t> Prep<'t> {
-    pub fn new(tree: &'t Tree, config: &'t PrepConfig, requester: Requester<'t>) -> Self {
-        Self {
-            overlay: MultiOverlay::new(tree),
-            config,
-            requester,
-            quota_warning: None,
-            refused_by_quota: None,
-        }
+    pub fn new(tree: &'t Tree, config: &'t PrepConfig, origin: WriteOrigin<'t>) -> Self {
+        Self { overlay: MultiOverlay::new(tree), config, origin, quota_warning: None, refused_by_quota: None }
     }
 
     /// `members_text` receives the data of a reconfig, which the change borrows.
@@ -72,7 +66,7 @@ impl<'t> Prep<'t> {
         reconfigure: Reconfigure<'_>,
         members_text: &'a mut String,
     ) -> Change<'a> {
-        let longest = longest_txn(&write, &self.config.policy, self.requester.identities);
+        let longest = longest_txn(&write, &self.config.policy, self.origin.identities);
         let result = match write {
             _ if longest > self.config.txn_limit => Err(ErrorCode::BadArguments),
             Write::Multi(parts) => Ok(self.multi(parts)),
@@ -96,7 +90,7 @@ impl<'t> Prep<'t> {
             }
             Write::SetAcl { path, acl, version } => {
                 self.check_session_and_path(&path)?;
-                let acl = self.config.policy.fix_up(&acl, self.requester.identities)?;
+                let acl = self.config.policy.fix_up(&acl, self.origin.identities)?;
                 let version = next_version(self.permitted(&path, Perms::ADMIN)?.aversion, version)?;
                 Ok(Change::SetAcl { path, acl, version })
             }
@@ -136,11 +130,11 @@ impl<'t> Prep<'t> {
 
     fn create<'a>(&mut self, create: Create<'a>) -> PrepResult<'a> {
         let kind = self.kind_of(&create)?;
-        if self.requester.scope? == SessionScope::Local && create.is_ephemeral() {
+        if self.origin.scope? == SessionScope::Local && create.is_ephemeral() {
             return Err(ErrorCode::EphemeralOnLocalSession);
         }
         let parent_path = parent_of(&create.path)?;
-        let acl = self.config.policy.fix_up(&create.acl, self.requester.identities)?;
+        let acl = self.config.policy.fix_up(&create.acl, self.origin.identities)?;
         let parent = self.permitted(parent_path, Perms::CREATE)?;
         let (sequence, parent_is_ephemeral) = (parent.children_created, parent.is_ephemeral);
         let path = if create.is_sequential() {
@@ -189,7 +183,7 @@ impl<'t> Prep<'t> {
     }
 
     fn delete<'a>(&mut self, path: Cow<'a, str>, version: i32) -> PrepResult<'a> {
-        self.requester.scope?;
+        self.origin.scope?;
         if ["/", path::SYSTEM, path::QUOTA, path::CONFIG].contains(&&*path) {
             return Err(ErrorCode::BadArguments);
         }
@@ -211,7 +205,7 @@ impl<'t> Prep<'t> {
         if !self.config.reconfig_enabled {
             return Err(ErrorCode::ReconfigDisabled);
         }
-        self.requester.scope?;
+        self.origin.scope?;
         *members_text = reconfigure(request)?;
         self.permitted(path::CONFIG, Perms::WRITE)?;
         Ok(Change::Reconfig { path: path::CONFIG.into(), data: Some(members_text.as_bytes()), version: -1 })
@@ -221,7 +215,7 @@ impl<'t> Prep<'t> {
     /// only helps a replay over a fuzzy snapshot, so it stops where the record would grow too long.
     fn close_session(&self) -> Change<'static> {
         let mut room = self.config.txn_limit / 2;
-        let owned = self.overlay.tree.ephemerals_of(self.requester.session);
+        let owned = self.overlay.tree.ephemerals_of(self.origin.session);
         let listed =
             owned.take_while(|path| room.checked_sub(4 + path.len()).map(|left| room = left).is_some());
         let ephemerals =
@@ -230,7 +224,7 @@ impl<'t> Prep<'t> {
     }
 
     fn check_session_and_path(&self, path: &str) -> Result<(), ErrorCode> {
-        self.requester.scope?;
+        self.origin.scope?;
         if path::is_valid(path) { Ok(()) } else { Err(ErrorCode::BadArguments) }
     }
 
@@ -241,7 +235,7 @@ impl<'t> Prep<'t> {
 
     fn permitted(&self, path: &str, wanted: Perms) -> Result<NodeInfo<'_>, ErrorCode> {
         let node = self.overlay.info(path).ok_or(ErrorCode::NoNode)?;
-        let allowed = self.config.policy.allows(&node.acl, wanted, self.requester.identities);
+        let allowed = self.config.policy.allows(&node.acl, wanted, self.origin.identities);
         if allowed { Ok(node) } else { Err(ErrorCode::NoAuth) }
     }
 

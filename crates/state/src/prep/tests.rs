@@ -171,13 +171,13 @@ fn config() -> PrepConfig {
 /// Prepares and applies a write. Returns its encoded txn, and the first error in it.
 fn perform(tree: &mut Tree, session: i64, write: Write<'_>) -> (Vec<u8>, Result<(), ErrorCode>) {
     let header = header_after(tree, session);
-    let requester = Requester {
+    let origin = WriteOrigin {
         session: header.session,
         scope: Ok(SessionScope::Global),
         identities: &Identities::default(),
     };
     let (mut members_text, mut encoded) = (String::new(), Vec::new());
-    let change = Prep::new(tree, &config(), requester).prepare(write, &|_| unreachable!(), &mut members_text);
+    let change = Prep::new(tree, &config(), origin).prepare(write, &|_| unreachable!(), &mut members_text);
     let parts = if let Change::Multi(parts) = &change { &parts[..] } else { std::slice::from_ref(&change) };
     let outcome = parts.iter().try_for_each(|part| {
         if let Change::Error(code) = part { Err(ErrorCode::from_code(*code).unwrap()) } else { Ok(()) }
