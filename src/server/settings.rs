@@ -83,6 +83,7 @@ fn replica(config: &Config, shards: usize) -> replica::Settings {
         digest_enabled: config.storage.digest_enabled,
         passwords: PasswordSettings { configured: config.session_secret.clone(), new_secret },
         close_slice: replica::CLOSE_SLICE,
+        quick_quota_count: replica::QUICK_QUOTA_COUNT,
         is_audited: config.monitoring.logs.has_audit,
         local_sessions: match (replication.local_sessions, replication.local_sessions_upgrade) {
             (false, _) => LocalSessions::Off,

@@ -6,6 +6,8 @@ use state::session::PasswordSettings;
 
 /// Deleting so many ephemerals takes a few milliseconds.
 pub const CLOSE_SLICE: usize = 1024;
+/// Counting this many znodes takes much less than a heartbeat timeout.
+pub const QUICK_QUOTA_COUNT: usize = 100_000;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -17,6 +19,8 @@ pub struct Settings {
     pub passwords: PasswordSettings,
     /// A session with more ephemerals is closed in slices of so many, with other work between them.
     pub close_slice: usize,
+    /// In a larger tree, followers are told to wait while a new quota is counted.
+    pub quick_quota_count: usize,
     /// Whether shards are told of the ephemerals that go with a session.
     pub is_audited: bool,
     /// Only an ensemble has them.

@@ -181,6 +181,7 @@ impl Layout {
             digest_enabled: true,
             passwords: PasswordSettings { configured: None, new_secret: [seed as u8; _] },
             close_slice: self.close_slice,
+            quick_quota_count: 100,
             is_audited: false,
             local_sessions: self.local_sessions,
             reaper: Reaper { interval: Millis(1000), per_minute: 10_000, never_used_after_ms: None },

@@ -97,7 +97,11 @@ impl Proposer for ReplicaState {
 
     fn expects_long_step(&mut self, forwarded: Option<&Forwarded<'_>>) -> bool {
         match forwarded {
-            Some(request) => self.tree.may_start_long_quota_count(request.opcode, request.body),
+            Some(request) => self.tree.may_start_long_quota_count(
+                request.opcode,
+                request.body,
+                self.settings.quick_quota_count,
+            ),
             None => mem::take(&mut self.expects_long_step),
         }
     }

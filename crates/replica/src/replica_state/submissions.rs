@@ -75,7 +75,8 @@ impl ReplicaState {
         &mut self,
         Request { conn, session, xid, opcode, body, identities, follows_read }: Request,
     ) {
-        self.expects_long_step |= self.tree.may_start_long_quota_count(opcode as i32, &body);
+        self.expects_long_step |=
+            self.tree.may_start_long_quota_count(opcode as i32, &body, self.settings.quick_quota_count);
         // A connection that is not the session's any more has been told to close.
         let Some(client) = self.clients.on(conn, session) else { return };
         let upgrades = || Write::decode(opcode, &body).is_ok_and(|write| write.creates_ephemeral());

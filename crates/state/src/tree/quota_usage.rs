@@ -51,11 +51,10 @@ impl Tree {
         }
     }
 
-    /// Whether this request may set a quota on so many znodes that counting them delays heartbeats.
+    /// Whether this request may set a quota on more than `quick_count` znodes, whose counting delays heartbeats.
     #[inline]
-    pub fn may_start_long_quota_count(&self, opcode: i32, body: &[u8]) -> bool {
-        const QUICK_COUNT: usize = if cfg!(test) { 100 } else { 100_000 };
-        self.node_count() > QUICK_COUNT
+    pub fn may_start_long_quota_count(&self, opcode: i32, body: &[u8], quick_count: usize) -> bool {
+        self.node_count() > quick_count
             && opcode != OpCode::SetData as i32
             && memchr::memmem::find(body, USAGE.as_bytes()).is_some()
     }
