@@ -1,6 +1,8 @@
 //! What is done with each fuzzed input. `scripts/fuzz` hands these targets to libFuzzer; their tests
 //! need no fuzzer.
 
+#![forbid(unsafe_code)]
+
 mod files;
 mod logins;
 mod messages;
