@@ -12,9 +12,9 @@ use state::acl::Identities;
 use state::messages::ConnId;
 
 use super::output::Output;
-use super::sasl;
 use super::stats::{ConnectionInfo, Traffic};
 use crate::shard::set_watches::WatchRestore;
+use crate::shard::shard::sasl;
 
 pub struct Conn {
     pub id: ConnId,

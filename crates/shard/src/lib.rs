@@ -2,27 +2,20 @@
 //! published tree, keeps watches, and passes writes to the replica.
 
 pub mod arena;
-pub mod audit;
-pub mod commits;
 pub mod connection;
 pub mod disconnect_log;
 pub mod disconnect_reason;
-pub mod handshake;
 pub mod limits;
 pub mod output;
 pub mod prefetch;
 pub mod reads;
-pub mod replies;
-pub mod requests;
 pub mod sampler;
-pub mod sasl;
 pub mod set_watches;
 pub mod settings;
 pub mod shard;
 pub mod stats;
 #[cfg(test)]
 mod tests;
-pub mod timers;
 pub mod watches;
 
 pub use settings::{Settings, Throttle};

@@ -47,7 +47,7 @@ pub(crate) struct Driver {
     pub messages: Receiver<ShardMessage>,
     pub sender: ShardSender,
     pub words: Sender<WordRequest>,
-    pub kerberos: crate::shard::sasl::Worker,
+    pub kerberos: crate::shard::shard::sasl::Worker,
     pub total_load: Arc<TotalLoad>,
     pub commit_spin: CommitSpin,
     pub idle_poller: IdlePoller,

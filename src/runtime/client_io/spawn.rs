@@ -52,7 +52,7 @@ pub fn spawn(
     ensure!((1..=usize::from(u16::MAX)).contains(&count), "there cannot be {count} shards");
     let (word_sender, words) = crossbeam_channel::bounded(WORDS_WAITING);
     let kerberos =
-        crate::shard::sasl::Worker::start(config.sasl.as_ref()).context("cannot start a thread")?;
+        crate::shard::shard::sasl::Worker::start(config.sasl.as_ref()).context("cannot start a thread")?;
     let depth = executor::ring_depth(count, getrlimit(Resource::Memlock).current);
     let (total_load, mut senders) = (Arc::default(), Vec::new());
     for (index, ShardPlacement { bus, core, spin, commit_spin }) in (0..).zip(placements) {

@@ -8,11 +8,10 @@ use proto::{Acl, ErrorCode, EventKind, Perms, Zxid};
 use state::messages::{Batch, ConnId, Item, ServingState};
 use state::tree::LookupHints;
 
-use super::connection::{Conn, ConnPhase, Pause, QueuedRequest};
-use super::limits;
+use crate::shard::connection::{Conn, ConnPhase, Pause, QueuedRequest};
 use crate::shard::disconnect_reason::DisconnectReason;
-use crate::shard::prefetch;
 use crate::shard::shard::{Shard, ShardState, find};
+use crate::shard::{limits, prefetch};
 
 impl Shard {
     pub fn apply(&mut self, batch: &Batch, now: Moment) {

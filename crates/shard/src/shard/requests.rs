@@ -15,12 +15,11 @@ use state::messages::{Request, ServingState, Submission};
 use state::prep::{eager_refusal, longest_txn};
 use state::tree::{LookupHint, LookupHints};
 
-use super::connection::{Conn, ConnPhase, Pause, QueuedRequest, Work};
-use super::limits;
+use crate::shard::connection::{Conn, ConnPhase, Pause, QueuedRequest, Work};
 use crate::shard::disconnect_reason::DisconnectReason;
-use crate::shard::prefetch;
 use crate::shard::set_watches::WatchRestore;
 use crate::shard::shard::ShardState;
+use crate::shard::{limits, prefetch};
 
 /// A large frame has made progress when another stretch of this length has arrived.
 const PROGRESS_LEN: usize = 32 << 10;

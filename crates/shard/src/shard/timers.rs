@@ -9,9 +9,9 @@ use proto::time::{Millis, Moment};
 use state::messages::{ConnId, Submission};
 use state::session::lease_of;
 
-use super::connection::{Conn, ConnPhase, Pause};
-use super::limits;
+use crate::shard::connection::{Conn, ConnPhase, Pause};
 use crate::shard::disconnect_reason::DisconnectReason;
+use crate::shard::limits;
 use crate::shard::shard::{Shard, find};
 
 /// How often to try again with submissions that the sequencer has not taken.

@@ -1,5 +1,13 @@
 //! A shard without its sockets: bytes, batches and the time go in, and bytes and submissions come out.
 
+pub mod audit;
+pub mod commits;
+pub mod handshake;
+pub mod replies;
+pub mod requests;
+pub mod sasl;
+pub mod timers;
+
 use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 use std::net::SocketAddr;
@@ -12,22 +20,21 @@ use state::acl::AclPolicy;
 use state::messages::{ConnId, ServingState, Submission};
 use state::tree::{LookupHint, TreeView};
 
-use super::Settings;
-use super::arena::Arena;
-use super::connection::{BufferedBytes, Conn, ConnPhase, Pause, QueuedRequest};
-use super::limits::{
-    Load, TokenBucket, {self},
-};
-use super::output::{Buffers, Output};
-use super::sampler::Sampler;
-use super::stats::Counters;
-use super::watches::Watches;
 use crate::logging::audit::AuditLog;
 use crate::runtime::client_io::admin_queries::Word;
-use crate::security::sasl;
+use crate::shard::Settings;
+use crate::shard::arena::Arena;
+use crate::shard::connection::{BufferedBytes, Conn, ConnPhase, Pause, QueuedRequest};
 use crate::shard::disconnect_log::DisconnectLog;
 use crate::shard::disconnect_reason::DisconnectReason;
-use crate::shard::timers::Activity;
+use crate::shard::limits::{
+    Load, TokenBucket, {self},
+};
+use crate::shard::output::{Buffers, Output};
+use crate::shard::sampler::Sampler;
+use crate::shard::shard::timers::Activity;
+use crate::shard::stats::Counters;
+use crate::shard::watches::Watches;
 
 /// Watches of closed connections that are removed in one go.
 const SWEEP_STEPS: usize = 2048;
@@ -37,7 +44,7 @@ const SWEEP_STEPS: usize = 2048;
 pub struct ShardConfig {
     pub settings: Settings,
     pub policy: AclPolicy,
-    pub sasl: Option<Arc<sasl::SaslServer>>,
+    pub sasl: Option<Arc<crate::security::sasl::SaslServer>>,
     pub audit: Option<AuditLog>,
 }
 
@@ -69,7 +76,7 @@ pub(crate) struct ShardState {
 
     pub submissions: Vec<Submission>,
     pub words: Vec<Word>,
-    pub sasl_jobs: Vec<super::sasl::Job>,
+    pub sasl_jobs: Vec<crate::shard::shard::sasl::Job>,
     /// The sequencer is not taking submissions.
     pub is_congested: bool,
 

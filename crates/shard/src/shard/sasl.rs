@@ -13,11 +13,11 @@ use crossbeam_channel::Sender;
 use proto::{ErrorCode, Put, Reader};
 use state::messages::ConnId;
 
-use super::connection::{Conn, Pause};
 use crate::runtime::client_io::admin_queries::{ShardMessage, ShardSender};
 use crate::security::sasl::{Exchange, SaslError, SaslServer, SaslStep, TOKEN_LIMIT};
+use crate::shard::connection::{Conn, Pause};
 use crate::shard::disconnect_reason::DisconnectReason;
-use crate::shard::requests::StopReason;
+use crate::shard::shard::requests::StopReason;
 use crate::shard::shard::{Shard, ShardState};
 
 /// Kerberos steps that may wait, for all shards together.

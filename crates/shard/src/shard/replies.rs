@@ -7,11 +7,11 @@ use proto::{ErrorCode, OpCode, Put, Reader, Zxid};
 use state::acl::Identities;
 use state::tree::LookupHint;
 
-use super::connection::{Conn, QueuedRequest, Work};
-use super::limits;
-use super::output::Mark;
-use super::reads::ReadHandler;
+use crate::shard::connection::{Conn, QueuedRequest, Work};
 use crate::shard::disconnect_reason::DisconnectReason;
+use crate::shard::limits;
+use crate::shard::output::Mark;
+use crate::shard::reads::ReadHandler;
 use crate::shard::shard::ShardState;
 
 /// A request's xid and opcode, and when it arrived.

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use proto::{ErrorCode, OpCode, SessionId};
 
-use super::connection::{Conn, Work};
 use crate::logging::audit::{AuditEvent, ClientWrite};
+use crate::shard::connection::{Conn, Work};
 use crate::shard::shard::ShardState;
 
 impl ShardState {

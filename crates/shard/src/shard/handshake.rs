@@ -11,12 +11,12 @@ use proto::{OpCode, Put, Reader, SessionId};
 use state::messages::{SUSPENSION_LIMIT, ServingState, Submission};
 use state::session::Password;
 
-use super::connection::{Conn, ConnPhase, Pause};
-use super::limits;
 use crate::runtime::client_io::admin_queries::Word;
+use crate::shard::connection::{Conn, ConnPhase, Pause};
 use crate::shard::disconnect_reason::DisconnectReason;
-use crate::shard::requests::StopReason;
+use crate::shard::limits;
 use crate::shard::shard::ShardState;
+use crate::shard::shard::requests::StopReason;
 
 /// Chunks of a word's answer that may wait to be sent.
 const WORD_CHUNKS: usize = 4;
