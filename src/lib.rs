@@ -14,8 +14,6 @@ mod logging;
 mod runtime;
 pub mod security;
 mod server;
-#[path = "../crates/shard/src/lib.rs"]
-mod shard;
 mod shell;
 mod terminal;
 mod tools;

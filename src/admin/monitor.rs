@@ -7,10 +7,12 @@ use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, Mutex};
 use std::{env, fs};
 
+use measure::Summary;
 use proto::membership::Address;
 use proto::time::{Millis, Moment};
 use proto::{ServerId, SessionId};
 use replica::status::{Counters, Mode, Status};
+use shard::stats::{Stats, WatchCounts, WatchKind};
 use state::acl::AclPolicy;
 use state::tree::TreeView;
 
@@ -19,10 +21,10 @@ use super::java;
 use super::snapshot_limiter::SnapshotLimiter;
 use crate::config::HttpSettings;
 use crate::host::clock;
-use crate::logging::audit::{self, AuditLog};
-use crate::runtime::client_io::admin_queries::Inspector;
+use crate::logging::audit;
+use crate::logging::audit::AuditLog;
+use crate::runtime::client_io::Inspector;
 use crate::runtime::sequencer;
-use crate::shard::stats::{Stats, WatchCounts, WatchKind};
 
 /// ZooKeeper's initial mask.
 const TRACE_MASK: i64 = 306;
@@ -238,7 +240,7 @@ impl Overview {
     pub fn proposal_sizes(&self) -> Option<[i64; 3]> {
         let leading = self.status.leading.as_ref();
         let sizes = leading.filter(|_| self.mode == Mode::Leader)?.proposal_bytes;
-        Some([sizes.last, sizes.min, sizes.max].map(|bytes| if sizes.count == 0 { -1 } else { bytes as i64 }))
+        Some(last_min_max(sizes))
     }
 
     /// The sessions that own ephemeral nodes.
@@ -258,6 +260,11 @@ pub(super) fn by_deadline<T>(items: impl IntoIterator<Item = (Moment, T)>) -> BT
         groups.entry(at.0 as i64 + offset).or_default().push(item);
     }
     groups
+}
+
+/// As ZooKeeper shows sizes, with -1 before the first.
+pub(super) fn last_min_max(sizes: Summary) -> [i64; 3] {
+    [sizes.last, sizes.min, sizes.max].map(|bytes| if sizes.count == 0 { -1 } else { bytes as i64 })
 }
 
 /// What to add to the monotonic clock to get the time of day.

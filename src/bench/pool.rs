@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use proto::{EventKind, Reader, Stat};
 use rustix::buffer::spare_capacity;
-use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::time::{self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+use rustix::event::epoll;
+use rustix::event::epoll::{EventData, EventFlags};
+use rustix::time;
+use rustix::time::{ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use super::measurements::{BenchFault, Measurements, TimedOperation};
 use super::progress::TICK;

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::local::LocalServer;
-use super::report::{self, EXIT_FOUND_FAULTS};
+use super::report;
+use super::report::EXIT_FOUND_FAULTS;
 use crate::client::Login;
-use crate::tools::admin_client::http::{self, AdminClient};
+use crate::tools::admin_client::http;
+use crate::tools::admin_client::http::AdminClient;
 use crate::tools::backup;
 
 const USUAL_URL: &str = "http://127.0.0.1:8080/commands";

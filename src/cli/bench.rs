@@ -10,8 +10,8 @@ use anyhow::Context;
 use clap::value_parser;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::bench::{self, BenchPlan, Workload};
-use crate::client;
+use crate::bench::{BenchPlan, Workload};
+use crate::{bench, client};
 
 const EXIT_FAILED: u8 = 1;
 const EXIT_USAGE: u8 = 2;

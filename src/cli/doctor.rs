@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::report::{self, EXIT_FOUND_FAULTS};
+use super::report;
+use super::report::EXIT_FOUND_FAULTS;
 use crate::config::Config;
-use crate::doctor::{self, Severity};
+use crate::doctor;
+use crate::doctor::Severity;
 
 const EXIT_ADVICE: u8 = 4;
 

@@ -1,6 +1,7 @@
 //! `ringkeeper generate`: what a package installs beside the binary.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap_complete::Shell;

@@ -1,13 +1,15 @@
 //! `ringkeeper inspect`.
 
-use std::io::{self, BufWriter, Write};
+use std::io;
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use proto::Zxid;
 
-use super::report::{self, EXIT_FOUND_FAULTS};
+use super::report;
+use super::report::EXIT_FOUND_FAULTS;
 use crate::terminal::text;
 use crate::tools::archive::{Archive, StopAt};
 use crate::tools::{txns, verify, znodes};

@@ -1,6 +1,7 @@
 //! `ringkeeper repair`: what an operator can do for a stopped server that has lost data.
 
-use std::io::{self, ErrorKind, Write as _};
+use std::io;
+use std::io::{ErrorKind, Write as _};
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,7 +1,8 @@
 //! How the operator's commands print and end.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::process::ExitCode;
 
 use serde::Serialize;

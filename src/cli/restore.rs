@@ -8,7 +8,8 @@ use proto::Zxid;
 use super::inspect::{SourceArgs, StopArgs};
 use super::report;
 use crate::terminal::text;
-use crate::tools::restore::{self, RestorePlan};
+use crate::tools::restore;
+use crate::tools::restore::RestorePlan;
 
 const AFTER_HELP: &str = "\
 Examples:

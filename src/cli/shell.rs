@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::client;
-use crate::shell::{self, ConnectTarget};
+use crate::shell::ConnectTarget;
+use crate::{client, shell};
 
 const AFTER_HELP: &str = "\
 Examples:

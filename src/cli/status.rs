@@ -7,7 +7,8 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
 
 use super::local::LocalServer;
-use super::report::{self, EXIT_FOUND_FAULTS};
+use super::report;
+use super::report::EXIT_FOUND_FAULTS;
 use crate::client;
 use crate::tools::admin_client::http;
 use crate::tools::status::{EnsembleStatus, Health, StatusQuery, hand_over};

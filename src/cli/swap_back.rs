@@ -1,9 +1,9 @@
 //! `ringkeeper swap-back`: gives every session the password that ZooKeeper will check.
 
-use std::io::{self, Write as _};
+use std::io::Write as _;
 use std::process::ExitCode;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::{Context as _, Result, bail};
 

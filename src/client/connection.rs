@@ -1,6 +1,7 @@
 //! One connection's buffers and the order of its replies.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io;
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 use bytes::BufMut;

@@ -1,6 +1,7 @@
 //! Cuts a stream into frames.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::{Read, Write};
 
 use proto::DecodeError;
 

@@ -10,7 +10,8 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use crate::config;
 use crate::security::sasl::{Jaas, SaslInitiator};
-use crate::security::tls::{self, StoreFile, StorePassword};
+use crate::security::tls;
+use crate::security::tls::{StoreFile, StorePassword};
 
 /// The files are read while the command line is parsed, so an unusable file is reported as a bad
 /// option.

@@ -1,4 +1,5 @@
-use std::io::{self, Cursor, Read, Write};
+use std::io;
+use std::io::{Cursor, Read, Write};
 use std::net::TcpListener;
 use std::time::Duration;
 

@@ -1,12 +1,12 @@
 //! The keys that govern client connections.
 
 use proto::time::Millis;
+use shard::{Settings, Throttle};
 use state::acl::AclPolicy;
 
 use super::error::ConfigError;
 use super::security;
 use super::source::{ConfigSource, INT_MAX};
-use crate::shard::{Settings, Throttle};
 
 pub(super) fn settings(
     source: &mut ConfigSource,

@@ -1,9 +1,10 @@
 //! The dynamic configuration files, which hold the membership, in ZooKeeper's format.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use proto::membership::Membership;
 use proto::{ServerId, Zxid};

@@ -37,7 +37,6 @@ pub use tls::TlsConfig;
 use self::file::Properties;
 use self::members::MemberConfig;
 use self::source::{INT_MAX, open};
-use crate::shard;
 
 pub struct Config {
     /// `None` for a standalone server.

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::error::ConfigError;
-use super::file::{self, Properties};
+use super::file;
+use super::file::Properties;
 use super::members::EnsembleConfig;
 use super::source::{ConfigSource, is_flag_name};
+use crate::security::sasl;
 use crate::security::sasl::{
-    self, Jaas, JaasSection, NameRules, Naming, QuorumAuth, SaslAcceptor, SaslError, SaslInitiator,
-    SaslServer, SaslService,
+    Jaas, JaasSection, NameRules, Naming, QuorumAuth, SaslAcceptor, SaslError, SaslInitiator, SaslServer,
+    SaslService,
 };
 
 const JAAS_FLAG: &str = "java.security.auth.login.config";

@@ -7,7 +7,8 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use super::error::ConfigError;
-use super::file::{self, Properties};
+use super::file;
+use super::file::Properties;
 
 pub(super) const INT_MAX: i64 = i32::MAX as i64;
 

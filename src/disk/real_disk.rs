@@ -1,12 +1,13 @@
 //! The machine's own file system.
 
-use std::fs::{self, File};
-use std::io::{self, IoSlice};
+use std::fs::File;
+use std::io::IoSlice;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Once};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use bytes::Bytes;
 use rustix::fs::{AtFlags, OFlags, StatxFlags};

@@ -1,8 +1,8 @@
 //! The threads that run a store's jobs, one for each lane, and the log writes that a ring cannot do.
 
-use std::panic::{self, AssertUnwindSafe};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::{io, thread};
+use std::{io, panic, thread};
 
 use crossbeam_channel::{Receiver, Sender};
 use storage::{Job, JobDone, Lane, LogWrite};

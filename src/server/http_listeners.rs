@@ -9,8 +9,9 @@ use proto::membership::Address;
 
 use super::exit::{ServerExit, ServerFailure};
 use super::listen;
-use crate::admin::control_socket::{self, SocketFile};
-use crate::admin::{self, Monitor, PortKind, PortSecurity};
+use crate::admin;
+use crate::admin::control_socket::SocketFile;
+use crate::admin::{Monitor, PortKind, PortSecurity, control_socket};
 use crate::config::Config;
 
 pub struct HttpListeners {

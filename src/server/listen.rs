@@ -1,9 +1,9 @@
 //! Binding ports.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use proto::membership::Address;
 use socket2::{Domain, Socket, Type};

@@ -1,8 +1,8 @@
 //! Logs are written by a thread of their own, so a stalled reader or disk stalls no other.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::Mutex;
-use std::thread;
+use std::{io, thread};
 
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;

@@ -8,10 +8,10 @@ mod log_setup;
 mod settings;
 mod systemd;
 
-use std::io::{self, Write as _};
+use std::io::Write as _;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::thread;
+use std::{io, thread};
 
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
@@ -27,7 +27,7 @@ use crate::host::huge_pages;
 use crate::host::preflight::{Preflight, preflight};
 use crate::logging::audit::AuditLog;
 use crate::runtime::{bus, client_io, sequencer};
-use crate::{admin, doctor, shard};
+use crate::{admin, doctor};
 
 /// Serves until a signal or a failure ends the process. `defers_huge_pages` is the result of
 /// [`huge_pages::disable_until_large`].
@@ -183,8 +183,7 @@ fn start_shards(
     let shard_config = shard::ShardConfig {
         settings: config.clients.clone(),
         policy: config.policy.clone(),
-        sasl: config.sasl.clients.clone(),
-        audit,
+        is_audited: audit.is_some(),
     };
     let placement = |(bus, &core)| client_io::ShardPlacement {
         bus,
@@ -193,7 +192,8 @@ fn start_shards(
         commit_spin: layout.commit_spin,
     };
     let placements = ends.into_iter().zip(&layout.shards).map(placement).collect();
-    client_io::spawn(&shard_config, listeners, placements).map_err(ServerFailure::unexpected)
+    client_io::spawn(&shard_config, config.sasl.clients.clone(), audit, listeners, placements)
+        .map_err(ServerFailure::unexpected)
 }
 
 fn banner(config: &Config, listeners: &[client_io::Listener], layout: &CpuLayout) -> io::Result<String> {

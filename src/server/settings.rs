@@ -14,7 +14,8 @@ use super::listen;
 use crate::admin;
 use crate::config::{Config, EnsembleConfig};
 use crate::host::cpu_layout::CpuLayout;
-use crate::runtime::sequencer::{self, MembersWriter, Network};
+use crate::runtime::sequencer;
+use crate::runtime::sequencer::{MembersWriter, Network};
 
 pub fn sequencer(config: &Config, layout: &CpuLayout, client_port: &ClientPort) -> sequencer::Settings {
     let peers = |ensemble: &EnsembleConfig| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sd_notify::NotifyState;
 
-use crate::runtime::client_io::admin_queries::Inspector;
+use crate::runtime::client_io::Inspector;
 use crate::runtime::sequencer;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);

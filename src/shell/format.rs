@@ -1,7 +1,8 @@
 //! Printing, in zkCli's forms.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io;
+use std::io::{IsTerminal, Write};
 
 use proto::Stat;
 

@@ -1,7 +1,8 @@
 //! Runs one line after another, and keeps the history and the exit status.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, Read};
+use std::io;
+use std::io::{BufRead, Read};
 
 use super::failure::{ShellFailure, ShellResult};
 use super::format::{print, print_error};

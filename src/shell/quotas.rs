@@ -2,7 +2,8 @@
 
 use proto::ErrorCode;
 use proto::write::ANY_VERSION;
-use state::tree::path::{self, QUOTA};
+use state::tree::path;
+use state::tree::path::QUOTA;
 use state::tree::quota::{LIMITS, QuotaStats, USAGE};
 
 use super::failure::{CallError, ShellResult, unless};

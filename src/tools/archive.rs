@@ -7,7 +7,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use proto::txn::TxnHeader;
 use proto::{Epoch, Reader, Zxid};
-use state::tree::{self, Tree, path};
+use state::tree;
+use state::tree::{Tree, path};
 use storage::{Files, HistoryFile, LoadedHistory, LogReader, Settings, Snapshot, load_snapshot};
 
 use crate::disk::RealDisk;

@@ -1,9 +1,9 @@
 //! Fetching a snapshot from a running server, and proving that it loads.
 
-use std::fmt;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::fs::File;
+use std::io::ErrorKind;
 use std::path::Path;
+use std::{fmt, fs, io};
 
 use anyhow::{Context, Result, ensure};
 use proto::Zxid;

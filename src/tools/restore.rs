@@ -1,9 +1,9 @@
 //! Writing a past state into a new data directory.
 
-use std::fmt;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use proto::txn::{Change, Txn, TxnHeader};

@@ -1,7 +1,7 @@
 //! Listing the transactions in logs.
 
-use std::fmt;
-use std::io::{self, IsTerminal};
+use std::io::IsTerminal;
+use std::{fmt, io};
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
@@ -11,8 +11,8 @@ use state::tree::path;
 use storage::{Damage, LogReader, LogTail};
 
 use super::archive::Archive;
-use crate::terminal::progress;
-use crate::terminal::text::{self, ZnodeData};
+use crate::terminal::text::ZnodeData;
+use crate::terminal::{progress, text};
 
 #[derive(Debug, clap::Args)]
 pub struct TxnFilter {

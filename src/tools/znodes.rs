@@ -7,7 +7,8 @@ use std::fmt;
 use proto::Zxid;
 use state::tree::{Lifetime, Node, Tree, path};
 
-use crate::terminal::text::{self, ZnodeData};
+use crate::terminal::text;
+use crate::terminal::text::ZnodeData;
 
 #[derive(serde::Serialize)]
 pub struct ListedZnode<'a> {

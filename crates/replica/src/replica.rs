@@ -10,9 +10,7 @@ use proto::time::{Millis, Moment, Time};
 use proto::{ServerId, Zxid};
 use state::messages::{Batch, ServingState, Submission};
 use zab::storage_commands::{Command, Completion, Recovered};
-use zab::{
-    LinkId, NetCommand, Port, QuorumPeer, SaveMembers, Sessions, StateMachine, ZabState, {self},
-};
+use zab::{self, LinkId, NetCommand, Port, QuorumPeer, SaveMembers, Sessions, StateMachine, ZabState};
 
 use crate::replica_state::ReplicaState;
 use crate::settings::Settings;

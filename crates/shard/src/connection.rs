@@ -1,20 +1,22 @@
 //! What a shard keeps for one client connection.
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use crossbeam_channel::Receiver;
+use proto::SessionId;
 use proto::time::Moment;
-use proto::{ErrorCode, OpCode, SessionId};
 use state::acl::Identities;
 use state::messages::ConnId;
 
 use super::output::Output;
 use super::stats::{ConnectionInfo, Traffic};
-use crate::shard::set_watches::WatchRestore;
-use crate::shard::shard::sasl;
+use crate::activity::LastHeard;
+use crate::deadlines::OwnDeadline;
+use crate::disconnect_reason::DisconnectReason;
+use crate::memory_budget::{BufferedBytes, Charge};
+use crate::outbox::SaslAnswer;
+use crate::request_queue::{QueuedRequest, RequestQueue};
+use crate::run_queues::QueueMarks;
 
 pub struct Conn {
     pub id: ConnId,
@@ -26,30 +28,22 @@ pub struct Conn {
     pub session: SessionId,
     pub timeout_ms: i32,
     pub identities: Arc<Identities>,
-    /// `None` until the client begins an exchange.
-    pub sasl: Option<Box<sasl::SaslState>>,
-
+    pub sasl: SaslWait,
     /// Bytes received and not yet taken as requests.
     pub input: Vec<u8>,
     /// When the last of `input` arrived.
     pub received_at: Moment,
-    /// The length of the large frame at the front of `input`, once room has been granted for it.
+    /// The length of the large frame at the front of `input`, once memory has been reserved for it.
     pub reserved: usize,
-    /// Requests that are taken and unanswered, oldest first.
-    pub queue: VecDeque<QueuedRequest>,
-    /// The bytes of those that the shard will answer itself.
-    pub queued_bytes: usize,
+    pub queue: RequestQueue,
     pub output: Output,
 
-    /// When the connection is closed if it is still in its present state.
-    pub deadline: Option<Moment>,
+    pub deadline: OwnDeadline,
     /// When the client last moved buffered bytes along, or had none.
     pub progress_at: Moment,
-    pub heard_at: Moment,
-    /// What the shard's totals now count for this connection.
-    pub charged: BufferedBytes,
-    pub listed: Listed,
-
+    pub heard: LastHeard,
+    pub charge: Charge,
+    pub marks: QueueMarks,
     pub established: Moment,
     pub traffic: Traffic,
 }
@@ -65,10 +59,10 @@ pub enum ConnPhase {
     /// The last request has been taken, and any more input is ignored.
     Ending,
     /// Sending the answer to a four-letter word.
-    Word(Receiver<Vec<u8>>),
+    Word,
     /// Sending what is left, then waiting for the client to close.
     Closing,
-    /// Only waits for the transport to let go.
+    /// Only waits for the driver to let go.
     Dead,
 }
 
@@ -81,62 +75,24 @@ pub enum Pause {
     Turn,
     /// The server has much in flight, some of it for this connection.
     Replies,
-    /// It is in line for room that others must free.
+    /// It waits for capacity that others must free.
     Capacity,
-    /// It waits for its session, for a leader, or for a step of Kerberos.
+    /// It waits for its session, for a leader, or for a step of SASL.
     NotReady,
 }
 
-/// Which of the shard's lists the connection is on, so that it is on each once.
-#[derive(Default)]
-pub struct Listed {
-    pub dirty: bool,
-    pub runnable: bool,
-    pub heard: bool,
+/// Why no more is taken from a connection's input for now.
+pub enum StopReason {
+    NeedsBytes,
+    Pause(Pause),
+    Close(DisconnectReason),
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct BufferedBytes {
-    pub own: usize,
-    /// Queued values that the tree, or other connections, may hold as well.
-    pub shared: usize,
-}
-
-impl BufferedBytes {
-    pub fn total(self) -> usize {
-        self.own + self.shared
-    }
-}
-
-pub struct QueuedRequest {
-    pub xid: i32,
-    pub opcode: OpCode,
-    pub received_at: Moment,
-    pub len: usize,
-    /// Whether it holds room for a large frame.
-    pub reserved: bool,
-    pub work: Work,
-}
-
-pub enum Work {
-    /// The replica answers it. A sync keeps the request, which is its reply too, and so does
-    /// a write that is to be audited.
-    Forwarded {
-        request: Option<Bytes>,
-    },
-    Read {
-        body: Box<[u8]>,
-        /// Those that it arrived with, if the connection's have changed since.
-        identities: Option<Arc<Identities>>,
-    },
-    WatchRestore(Box<WatchRestore>),
-    Refused(ErrorCode),
-}
-
-impl QueuedRequest {
-    pub fn is_forwarded(&self) -> bool {
-        matches!(self.work, Work::Forwarded { .. })
-    }
+/// The SASL request at the front of the input stays there until the driver has answered it.
+pub enum SaslWait {
+    Idle,
+    Asked,
+    Answered(Box<SaslAnswer>),
 }
 
 impl Conn {
@@ -150,18 +106,17 @@ impl Conn {
             session: SessionId::NONE,
             timeout_ms: 0,
             identities: Arc::new(Identities::of_address(peer.ip())),
-            sasl: None,
+            sasl: SaslWait::Idle,
             input: Vec::new(),
             received_at: now,
             reserved: 0,
-            queue: VecDeque::new(),
-            queued_bytes: 0,
+            queue: RequestQueue::default(),
             output: Output::default(),
-            deadline: None,
+            deadline: OwnDeadline::default(),
             progress_at: now,
-            heard_at: now,
-            charged: BufferedBytes::default(),
-            listed: Listed::default(),
+            heard: LastHeard::default(),
+            charge: Charge::default(),
+            marks: QueueMarks::default(),
             established: now,
             traffic: Traffic::default(),
         }
@@ -181,13 +136,7 @@ impl Conn {
 
     /// Reads that are waiting keep the identities that they arrived with.
     pub fn identities_mut(&mut self) -> &mut Identities {
-        for queued in self.queue.iter_mut().rev() {
-            match &mut queued.work {
-                Work::Read { identities: Some(_), .. } => break,
-                Work::Read { identities, .. } => *identities = Some(self.identities.clone()),
-                _ => {}
-            }
-        }
+        self.queue.pin_identities(&self.identities);
         Arc::make_mut(&mut self.identities)
     }
 
@@ -201,13 +150,13 @@ impl Conn {
         self.pause.map_or(!self.queue.is_empty(), |pause| pause != Pause::Output)
     }
 
-    /// Whether it has room for a large frame that others may be waiting for.
-    pub fn has_room(&self) -> bool {
-        self.reserved > 0 || self.queue.iter().any(|queued| queued.reserved)
+    /// Whether it holds memory for a large frame, which others may be waiting for.
+    pub fn has_reservation(&self) -> bool {
+        self.reserved > 0 || self.queue.iter().any(|queued| queued.has_reservation)
     }
 
-    pub fn held(&self) -> BufferedBytes {
-        let queue = self.queued_bytes + self.queue.len() * size_of::<QueuedRequest>();
+    pub fn buffered(&self) -> BufferedBytes {
+        let queue = self.queue.local_bytes() + self.queue.len() * size_of::<QueuedRequest>();
         BufferedBytes {
             own: self.input.capacity() + self.output.own_len() + queue,
             shared: self.output.shared_len(),

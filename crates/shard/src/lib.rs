@@ -1,22 +1,34 @@
-//! A shard serves its share of the client connections on one core: it answers reads from the
-//! published tree, keeps watches, and passes writes to the replica.
+//! A shard serves its share of the client connections: it answers reads from the published view,
+//! keeps watches, and passes writes to the replica. Start at [`Shard`].
+#![forbid(unsafe_code)]
 
-pub mod arena;
-pub mod connection;
-pub mod disconnect_log;
-pub mod disconnect_reason;
-pub mod limits;
-pub mod output;
-pub mod prefetch;
-pub mod reads;
-pub mod sampler;
-pub mod set_watches;
-pub mod settings;
-pub mod shard;
+mod activity;
+mod arena;
+mod connection;
+mod deadlines;
+mod disconnect_log;
+mod disconnect_reason;
+mod limits;
+mod memory_budget;
+mod outbox;
+mod output;
+mod prefetch;
+mod reads;
+mod request_queue;
+mod run_queues;
+mod sampler;
+mod set_watches;
+mod settings;
+mod shard;
 pub mod stats;
-#[cfg(test)]
-mod tests;
-pub mod watches;
+mod watches;
 
-pub use settings::{Settings, Throttle};
-pub use shard::ShardConfig;
+pub use disconnect_log::DisconnectLog;
+pub use disconnect_reason::DisconnectReason;
+pub use limits::{Load, RECEIVE_LEN};
+pub use outbox::{AuditedWrite, DriverTask, FourLetterWord, SaslAnswer};
+pub use prefetch::first_hints;
+pub use sampler::{Sampler, Usage};
+pub use settings::{Settings, ShardConfig, Throttle};
+pub use shard::queries::WatchPage;
+pub use shard::{Next, Shard};

@@ -1,5 +1,7 @@
 //! The bounds on what a client can make a shard hold, and the load that shards tell each other of.
 
+use std::ops::{Add, Sub};
+
 use proto::time::{Millis, Moment};
 
 /// A connection with this much unsent is not served further.
@@ -41,6 +43,32 @@ pub struct Load {
     pub large_bytes: usize,
 }
 
+impl Add for Load {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self {
+            writes: self.writes + other.writes,
+            bytes: self.bytes + other.bytes,
+            large_bytes: self.large_bytes + other.large_bytes,
+        }
+    }
+}
+
+impl Sub for Load {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        Self {
+            writes: self.writes - other.writes,
+            bytes: self.bytes - other.bytes,
+            large_bytes: self.large_bytes - other.large_bytes,
+        }
+    }
+}
+
 /// One shard's share of a rate limit on handshakes.
 #[derive(Default)]
 pub struct TokenBucket {
@@ -50,7 +78,7 @@ pub struct TokenBucket {
 
 impl TokenBucket {
     /// Each of `shards` buckets has the full size and rate, and charges that many tokens a time.
-    pub fn take(&mut self, throttle: &super::Throttle, shards: u64, now: Moment) -> bool {
+    pub fn take(&mut self, throttle: &crate::settings::Throttle, shards: u64, now: Moment) -> bool {
         let period = throttle.connection_fill_time.0.max(1);
         let periods = (now - self.filled_at).0 / period;
         self.filled_at = self.filled_at + Millis(periods * period);

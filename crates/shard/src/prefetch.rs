@@ -3,9 +3,10 @@
 use proto::{OpCode, Reader};
 use state::tree::{LookupHints, TreeView};
 
-use super::connection::{Conn, Work};
+use super::connection::Conn;
+use crate::request_queue::Work;
 
-/// Once the guesses are used up, makes more for the reads that the connection will answer next.
+/// Once the hints are used up, makes more for the reads that the connection will answer next.
 #[inline]
 pub fn fill_hints<'a>(hints: &mut LookupHints<'a>, view: Option<&'a TreeView>, conn: &Conn, input: &[u8]) {
     let Some(view) = view.filter(|_| hints.left() == 0) else { return };
@@ -16,8 +17,8 @@ pub fn fill_hints<'a>(hints: &mut LookupHints<'a>, view: Option<&'a TreeView>, c
     }
 }
 
-/// One guess for each of several connections' inputs, for its first request.
-pub fn across<'a, 'b>(
+/// One hint for each of several connections' inputs, for its first request.
+pub fn first_hints<'a, 'b>(
     view: Option<&'a TreeView>,
     inputs: impl ExactSizeIterator<Item = &'b [u8]>,
 ) -> LookupHints<'a> {
@@ -36,7 +37,7 @@ fn in_input<'a>(view: &'a TreeView, input: &[u8]) -> LookupHints<'a> {
 
 fn in_queue<'a>(view: &'a TreeView, conn: &Conn) -> LookupHints<'a> {
     view.prefetch(conn.queue.iter().map_while(|queued| match &queued.work {
-        Work::Read { body, .. } => path_to_read(queued.opcode, body),
+        Work::Read { body, .. } => path_to_read(queued.head.opcode, body),
         _ => None,
     }))
 }

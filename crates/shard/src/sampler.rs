@@ -14,7 +14,6 @@ use proto::{OpCode, Reader, SessionId};
 use state::tree::{Node, TreeView, path};
 
 use super::connection::Conn;
-use crate::shard::shard::ShardState;
 
 /// So many requests in each second are all looked at. Then it is one in `SAMPLE_GAP`.
 const EXACT_PER_SECOND: u32 = 256;
@@ -31,7 +30,7 @@ const STAT_BYTES: usize = 68;
 /// The length of a list of children is estimated from this many.
 const CHILDREN_MEASURED: usize = 16;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Sampler {
     pub read_ms: NonZeroHistogram,
     pub write_ms: NonZeroHistogram,
@@ -46,6 +45,7 @@ pub struct Sampler {
     second: u64,
     requests_this_second: u32,
     follows_plenty: bool,
+    random: fastrand::Rng,
 }
 
 /// The bytes of each request under one top-level znode.
@@ -95,9 +95,46 @@ impl<K: Hash + Eq> Recent<K> {
 }
 
 impl Sampler {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            read_ms: NonZeroHistogram::default(),
+            write_ms: NonZeroHistogram::default(),
+            reply_us: Distribution::default(),
+            namespaces: HashMap::default(),
+            subtrees: Recent::default(),
+            clients: Recent::default(),
+            to_pass_over: 0,
+            stands_for: 0,
+            second: 0,
+            requests_this_second: 0,
+            follows_plenty: false,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
     #[inline]
     pub(crate) fn wants_sample(&mut self) -> bool {
         self.to_pass_over.checked_sub(1).map(|left| self.to_pass_over = left).is_none()
+    }
+
+    #[cold]
+    pub(crate) fn sample(&mut self, conn: &Conn, opcode: OpCode, body: &[u8], view: &TreeView, now: Moment) {
+        use OpCode::*;
+        let weight = self.weigh_sample(now);
+        self.clients.add(&(conn.peer, conn.session), weight, now);
+        match opcode {
+            _ if opcode.reads_one_znode() => {
+                if let Ok(path) = Reader::new(body).text() {
+                    self.count_read(view, opcode, &path, weight, now);
+                }
+            }
+            Create | Create2 | CreateContainer | CreateTtl | Delete | SetData | SetAcl | Multi => {
+                if let Ok(write) = Write::decode(opcode, body) {
+                    self.count_write(view, &write, weight, now);
+                }
+            }
+            _ => {}
+        }
     }
 
     /// Plans the next sample, and returns the weight of this one.
@@ -111,7 +148,7 @@ impl Sampler {
         self.requests_this_second += weight;
         // A fixed gap could fall in step with a client's pattern.
         let is_busy = self.follows_plenty || self.requests_this_second >= EXACT_PER_SECOND;
-        self.to_pass_over = if is_busy { fastrand::u32(..2 * SAMPLE_GAP - 1) } else { 0 };
+        self.to_pass_over = if is_busy { self.random.u32(..2 * SAMPLE_GAP - 1) } else { 0 };
         self.stands_for = self.to_pass_over;
         weight.into()
     }
@@ -162,30 +199,6 @@ impl Sampler {
     }
 }
 
-impl ShardState {
-    #[cold]
-    pub(crate) fn sample(&mut self, conn: &Conn, opcode: OpCode, body: &[u8]) {
-        use OpCode::*;
-        let (sampler, now) = (&mut self.sampler, self.now);
-        let weight = sampler.weigh_sample(now);
-        sampler.clients.add(&(conn.peer, conn.session), weight, now);
-        let Some(view) = &self.view else { return };
-        match opcode {
-            _ if opcode.reads_one_znode() => {
-                if let Ok(path) = Reader::new(body).text() {
-                    sampler.count_read(view, opcode, &path, weight, now);
-                }
-            }
-            Create | Create2 | CreateContainer | CreateTtl | Delete | SetData | SetAcl | Multi => {
-                if let Ok(write) = Write::decode(opcode, body) {
-                    sampler.count_write(view, &write, weight, now);
-                }
-            }
-            _ => {}
-        }
-    }
-}
-
 fn repeated(bytes: usize, count: u64) -> Summary {
     let bytes = bytes as u64;
     Summary { count, sum: bytes * count, min: bytes, max: bytes, last: bytes }
@@ -211,7 +224,7 @@ mod tests {
 
     #[test]
     fn weights_add_up_to_the_requests_though_few_are_looked_at() {
-        let (mut sampler, mut weights) = (Sampler::default(), Vec::new());
+        let (mut sampler, mut weights) = (Sampler::new(0), Vec::new());
         for _ in 0..100_000 {
             if sampler.wants_sample() {
                 weights.push(sampler.weigh_sample(Moment(1000)));
@@ -227,7 +240,7 @@ mod tests {
 
     #[test]
     fn a_shard_that_stays_busy_only_samples_and_a_calmer_one_is_exact_again() {
-        let mut sampler = Sampler::default();
+        let mut sampler = Sampler::new(0);
         let mut looked_at = |second: u64, requests: usize| {
             (0..requests)
                 .filter(|_| sampler.wants_sample() && sampler.weigh_sample(Moment(second * 1000)) > 0)

@@ -1,6 +1,15 @@
 //! What an operator can set about serving clients. The defaults are ZooKeeper's.
 
 use proto::time::Millis;
+use state::acl::AclPolicy;
+
+/// What all shards of a server are told at the start.
+#[derive(Clone, Default)]
+pub struct ShardConfig {
+    pub settings: Settings,
+    pub policy: AclPolicy,
+    pub is_audited: bool,
+}
 
 #[derive(Clone, Debug)]
 pub struct Settings {

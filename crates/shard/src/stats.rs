@@ -2,11 +2,9 @@
 
 use std::net::SocketAddr;
 
-pub use measure::Summary;
+use measure::Summary;
 use proto::time::Moment;
 use proto::{OpCode, SessionId, Zxid};
-
-pub use super::sampler::{Sampler, Usage};
 
 /// Totals since the start or the last reset.
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,12 +62,6 @@ pub struct WatchCounts {
 }
 
 impl Counters {
-    /// Last, smallest and largest; -1 before the first.
-    pub fn response_sizes(&self) -> [i64; 3] {
-        let sizes = self.response_bytes;
-        [sizes.last, sizes.min, sizes.max].map(|bytes| if sizes.count == 0 { -1 } else { bytes as i64 })
-    }
-
     fn merge(&mut self, other: &Self) {
         self.packets_received += other.packets_received;
         self.packets_sent += other.packets_sent;
@@ -133,8 +125,15 @@ pub struct Traffic {
     pub latency_ms: Summary,
     /// The last xid that was not one of the negative, special ones.
     pub last_xid: Option<i32>,
-    /// Its opcode (`CreateSession` for a handshake), its zxid and when it was made.
-    pub last_reply: Option<(OpCode, Zxid, Moment)>,
+    pub last_reply: Option<LastReply>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LastReply {
+    /// `CreateSession` for a handshake.
+    pub opcode: OpCode,
+    pub zxid: Zxid,
+    pub at: Moment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

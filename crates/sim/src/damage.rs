@@ -7,9 +7,7 @@ use bytes::Bytes;
 use proto::txn::Txn;
 use proto::{Epoch, Zxid};
 use state::tree::{Tree, TreeOptions};
-use storage::{
-    Access, Compression, Disk, Files, PROGRESS_INTERVAL, SnapshotFormat, {self},
-};
+use storage::{self, Access, Compression, Disk, Files, PROGRESS_INTERVAL, SnapshotFormat};
 
 use super::server::{Crash, Input};
 use super::{Node, Sim, id_of};

@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use proto::membership::Membership;
 use proto::time::Millis;
-use replica::{
-    LocalSessions, Reaper, {self},
-};
+use replica::{self, LocalSessions, Reaper};
 use state::acl::AclPolicy;
 use state::prep::PrepConfig;
 use state::session::PasswordSettings;
-use zab::{self};
+use zab;
 
 use super::{Node, id_of};
 

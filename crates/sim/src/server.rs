@@ -9,9 +9,7 @@ use proto::membership::{Membership, PeerAddress};
 use replica::status::Status;
 use replica::{Effects, LinkEvent, Replica};
 use state::messages::Submission;
-use storage::{
-    Job, JobDone, Lane, LogWrite, SimDisk, StorageError, Store, {self},
-};
+use storage::{self, Job, JobDone, Lane, LogWrite, SimDisk, StorageError, Store};
 use zab::storage_commands::{Command, Completion};
 use zab::{LinkId, NetCommand, Port, SaveMembers};
 

@@ -1,6 +1,7 @@
 //! The four-letter words, and the text of those that summarise.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
 use proto::membership::{Member, Membership, PeerAddress};
@@ -9,12 +10,12 @@ use state::tree::ZxidDigest;
 
 use super::context::WordContext;
 use super::listings;
-use crate::admin::java;
 use crate::admin::metrics::collect::{ZnodeNames, request_latency};
 use crate::admin::metrics::mntr::{MntrValue, figures};
-use crate::admin::monitor::{self, EnsembleLimits, Monitor, Overview};
+use crate::admin::monitor::{EnsembleLimits, Monitor, Overview};
 use crate::admin::text::{NOT_SERVING, one_line};
-use crate::runtime::client_io::admin_queries::WordRequest;
+use crate::admin::{java, monitor};
+use crate::runtime::client_io::WordRequest;
 
 /// ringkeeper's own word, which need not be whitelisted. Adding a line to `srvr` instead would mislead
 /// scripts that search its reply for `leader` or `Mode`.

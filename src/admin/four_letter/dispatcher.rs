@@ -3,15 +3,16 @@
 //! there is work.
 
 use std::collections::VecDeque;
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::{io, thread};
 
 use crossbeam_channel::Receiver;
 
-use super::commands::{self, WordCommand};
+use super::commands;
+use super::commands::WordCommand;
 use crate::admin::monitor::Monitor;
-use crate::runtime::client_io::admin_queries::{WordReply, WordRequest};
+use crate::runtime::client_io::{WordReply, WordRequest};
 
 const MAX_WORKERS: usize = 16;
 const MAX_WAITING: usize = 256;

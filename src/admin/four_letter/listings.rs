@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
 use proto::time::Moment;
 use proto::{SessionId, Zxid};
 use replica::status::{Deadline, Mode};
+use shard::stats::{ConnectionInfo, LastReply};
 
 use super::context::WordContext;
 use crate::admin::java;
 use crate::admin::monitor::{by_deadline, wall_offset_ms};
 use crate::admin::text::{abbreviation, one_line};
-use crate::shard::stats::ConnectionInfo;
 
 pub(super) fn cons(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
     connections(context, true, out)
@@ -46,7 +47,7 @@ fn listener_connections(context: &WordContext<'_>) -> Vec<ConnectionInfo> {
 
 fn session_details(session: SessionId, connection: &ConnectionInfo, out: &mut dyn Write) -> io::Result<()> {
     let (operation, zxid, replied) = match connection.traffic.last_reply {
-        Some((opcode, zxid, at)) => (abbreviation(opcode), zxid, at.0),
+        Some(LastReply { opcode, zxid, at }) => (abbreviation(opcode), zxid, at.0),
         None => ("NA", Zxid::NONE, 0),
     };
     let established = connection.established.0 as i64 + wall_offset_ms();
@@ -133,7 +134,7 @@ fn dump_sessions(
 fn dump_connections(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
     let interval = context.monitor.settings.sessionless_timeout.0;
     let entries = listener_connections(context).into_iter().map(|connection| {
-        let heard = connection.traffic.last_reply.map_or(connection.established, |(_, _, at)| at);
+        let heard = connection.traffic.last_reply.map_or(connection.established, |reply| reply.at);
         let timeout = connection.session.map_or(interval, |_| connection.timeout_ms as u64);
         let session = connection.session.unwrap_or(SessionId::NONE);
         let line = format!("ip: {} sessionId: {session}", java::address(connection.peer));

@@ -6,11 +6,11 @@ use hyper::{Method, StatusCode};
 use proto::ServerId;
 use serde_json::json;
 
-use super::access::{self, AccessLevel};
+use super::access::AccessLevel;
 use super::json::{JsonFields, fields};
 use super::reply::{CommandError, CommandResult, HttpReply, command_reply};
 use super::request::HttpRequest;
-use super::{reports, snapshot};
+use super::{access, reports, snapshot};
 use crate::admin::monitor::{Monitor, Overview};
 use crate::admin::summary::ServerSummary;
 use crate::admin::text::NOT_SERVING;

@@ -27,7 +27,8 @@ pub(super) fn take_sasl(request: &mut HttpRequest, exchange: &mut Exchange) -> O
             challenge
         }
         SaslStep::Done { name, last_token } => {
-            server.admit(&name, request.by_sasl.insert(Identities::default()));
+            let who = request.by_sasl.insert(Identities::default());
+            server.identities_of(&name).into_iter().for_each(|identity| who.add(identity));
             last_token.unwrap_or_default()
         }
     };

@@ -1,7 +1,8 @@
 //! JSON that is generated while it is written, so that a long list is never in memory at once.
 
 use std::cell::RefCell;
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;

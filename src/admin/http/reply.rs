@@ -1,6 +1,7 @@
 //! A reply, and the JSON form of a command's result.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
 use hyper::StatusCode;
 use hyper::header::HeaderMap;

@@ -10,17 +10,18 @@ use proto::membership::{Address, Member, Membership, PeerAddress};
 use proto::txn::DIGEST_VERSION;
 use replica::status::{LearnerStatus, Mode};
 use serde_json::{Map, Value, json};
+use shard::stats::ConnectionInfo;
 use state::tree::ZxidDigest;
 
 use super::json::{Json, JsonFields, fields};
 use super::reply::{CommandError, CommandResult};
-use crate::admin::java;
 use crate::admin::metrics::collect::{ZnodeNames, request_latency};
-use crate::admin::metrics::mntr::{self, MntrValue};
-use crate::admin::monitor::{self, Monitor, Overview, wall_offset_ms};
+use crate::admin::metrics::mntr;
+use crate::admin::metrics::mntr::MntrValue;
+use crate::admin::monitor::{Monitor, Overview, last_min_max, wall_offset_ms};
 use crate::admin::text::{abbreviation, one_line};
+use crate::admin::{java, monitor};
 use crate::host::clock;
-use crate::shard::stats::ConnectionInfo;
 
 pub(super) fn configuration<'a>(monitor: &'a Monitor, _: &Overview) -> CommandResult<'a> {
     let settings = &monitor.settings;
@@ -73,7 +74,7 @@ pub(super) fn server_stats<'a>(monitor: &'a Monitor, overview: &Overview) -> Com
     let snapshots = monitor.snapshot_dir();
     let logs = monitor.log_dir();
     let latency = request_latency(&stats.counters);
-    let responses = sizes(stats.counters.response_sizes());
+    let responses = sizes(last_min_max(stats.counters.response_bytes));
     let mut report = fields(json!({
         "version": java::version(),
         "read_only": overview.mode == Mode::ReadOnly,
@@ -138,12 +139,12 @@ fn connection_in_full(connection: &ConnectionInfo) -> Value {
     let latency = connection.traffic.latency_ms;
     let mut report = connection_in_brief(connection);
     report["session_id"] = connection.session.map_or(0, |session| session.0).into();
-    report["last_operation"] = last.map_or("NA", |(opcode, ..)| abbreviation(opcode)).into();
+    report["last_operation"] = last.map_or("NA", |reply| abbreviation(reply.opcode)).into();
     report["established"] = (connection.established.0 as i64 + wall_offset_ms()).into();
     report["session_timeout"] = connection.timeout_ms.into();
     report["last_cxid"] = connection.traffic.last_xid.unwrap_or(-1).into();
-    report["last_zxid"] = last.map_or(Zxid::NONE, |(_, zxid, _)| zxid).0.into();
-    report["last_response_time"] = last.map_or(0, |(.., at)| at.0).into();
+    report["last_zxid"] = last.map_or(Zxid::NONE, |reply| reply.zxid).0.into();
+    report["last_response_time"] = last.map_or(0, |reply| reply.at.0).into();
     report["last_latency"] = latency.last.into();
     report["min_latency"] = latency.min.into();
     report["avg_latency"] = (latency.mean() as u64).into();

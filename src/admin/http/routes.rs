@@ -3,10 +3,10 @@
 use hyper::header::CONTENT_LENGTH;
 use hyper::{Method, StatusCode};
 
-use super::access::{self, AccessLevel};
+use super::access::AccessLevel;
 use super::reply::HttpReply;
 use super::request::{HttpRequest, PortKind};
-use super::{commands, health};
+use super::{access, commands, health};
 use crate::admin::metrics::prometheus;
 use crate::admin::monitor::Monitor;
 use crate::admin::page;

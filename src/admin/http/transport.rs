@@ -1,11 +1,11 @@
 //! HTTP connections, on one thread of their own, and their limits.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::net::{IpAddr, TcpListener};
 use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{mem, thread};
+use std::{io, mem, thread};
 
 use bytes::Bytes;
 use http_body_util::channel::{Channel, Sender};

@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use measure::{Distribution, MAX_NAMESPACES, Summary};
 use replica::status::{LeaderStatus, LearnerStatus, Mode, Status};
 use rustix::process::{Resource, getrlimit};
-use state::tree::quota::{self, QuotaStats};
-use state::tree::{TreeView, path};
+use shard::stats::Counters;
+use state::tree::quota::QuotaStats;
+use state::tree::{TreeView, path, quota};
 
 use super::readings::Readings;
-use crate::admin::monitor::{Monitor, Overview};
+use crate::admin::monitor::{Monitor, Overview, last_min_max};
 use crate::host::clock;
-use crate::shard::stats::Counters;
 
 #[derive(Clone, Debug)]
 pub enum MetricValue {
@@ -102,7 +102,7 @@ impl MetricList {
         self.gauge("packets_sent", stats.counters.packets_sent);
         self.gauge("num_alive_connections", stats.connections);
         self.gauge("outstanding_requests", stats.outstanding);
-        let [last, min, max] = stats.counters.response_sizes();
+        let [last, min, max] = last_min_max(stats.counters.response_bytes);
         self.gauge("last_client_response_size", last);
         self.gauge("min_client_response_size", min);
         self.gauge("max_client_response_size", max);

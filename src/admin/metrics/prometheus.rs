@@ -14,6 +14,7 @@ use super::readings::Readings;
 use crate::admin::java;
 use crate::admin::monitor::{Monitor, wall_offset_ms};
 use crate::host::clock;
+use crate::runtime::client_io::ShardReading;
 
 const TIME_BUCKETS: Buckets = Buckets {
     bounds: &[
@@ -226,7 +227,7 @@ impl MetricFamilies {
     fn add_threads(&mut self, readings: &Readings) {
         const CPU: &str = "Processor time used, spinning included.";
         self.counter("ringkeeper_sequencer_cpu_seconds_total", CPU, &[], readings.timings.cpu.as_secs_f64());
-        for (index, (stats, _, cpu)) in readings.shards.iter().enumerate() {
+        for (index, ShardReading { stats, cpu, .. }) in readings.shards.iter().enumerate() {
             let labels = &[("shard", &*index.to_string())];
             let requests = stats.counters.packets_received as f64;
             self.counter("ringkeeper_shard_cpu_seconds_total", CPU, labels, cpu.as_secs_f64());

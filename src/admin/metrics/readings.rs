@@ -1,21 +1,22 @@
 //! One reading of everything that the shards and the sequencer measure.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use measure::Distribution;
 use replica::status::Status;
+use shard::Usage;
+use shard::stats::Stats;
 
 use crate::admin::monitor::{Monitor, Overview};
+use crate::runtime::client_io::ShardReading;
 use crate::runtime::sequencer::Timings;
-use crate::shard::stats::{Sampler, Stats, Usage};
 
 pub struct Readings {
     /// `None` while not serving.
     pub overview: Option<Overview>,
     /// The counters in it count from the last reset.
     pub status: Status,
-    pub shards: Vec<(Stats, Sampler, Duration)>,
+    pub shards: Vec<ShardReading>,
     pub timings: Timings,
     pub storage: storage::StorageStats,
     /// These are sums over the shards.
@@ -36,7 +37,7 @@ impl Readings {
         let mut write_ms = Distribution::default();
         let mut reply_us = Distribution::default();
 
-        for (part, sampler, _) in &shards {
+        for ShardReading { stats: part, sampler, .. } in &shards {
             stats.merge(part);
             read_ms.spread.merge(&sampler.read_ms);
             write_ms.spread.merge(&sampler.write_ms);
@@ -73,7 +74,7 @@ impl Readings {
 
     pub fn namespaces(&self) -> BTreeMap<&str, Usage> {
         let mut all: BTreeMap<&str, Usage> = BTreeMap::new();
-        for (name, usage) in self.shards.iter().flat_map(|(_, sampler, _)| &sampler.namespaces) {
+        for (name, usage) in self.shards.iter().flat_map(|ShardReading { sampler, .. }| &sampler.namespaces) {
             let sum = all.entry(name).or_default();
             sum.read.merge(usage.read);
             sum.written.merge(usage.written);

@@ -14,6 +14,7 @@ use super::alarms;
 use super::metrics::readings::Readings;
 use super::monitor::{Monitor, environment};
 use crate::host::clock;
+use crate::runtime::client_io::ShardReading;
 
 const BUSIEST: usize = 8;
 /// Bucket bounds. The page computes percentiles from how each bucket's count grows between polls.
@@ -45,7 +46,7 @@ fn figures(monitor: &Monitor, may_list: bool) -> Value {
     let now = clock::now();
     let Readings { status, stats, timings, overview, .. } = &readings;
     let id = monitor.settings.id;
-    let samplers = || readings.shards.iter().map(|(_, sampler, _)| sampler);
+    let samplers = || readings.shards.iter().map(|ShardReading { sampler, .. }| sampler);
     let clients =
         busiest(samplers().flat_map(|sampler| sampler.clients.rates(now))).map(|((peer, session), rate)| {
             let address = std::net::SocketAddr::new(peer.ip().to_canonical(), peer.port());
@@ -53,7 +54,7 @@ fn figures(monitor: &Monitor, may_list: bool) -> Value {
         });
     let subtrees = busiest(samplers().flat_map(|sampler| sampler.subtrees.rates(now)))
         .map(|(path, rate)| json!({ "name": path, "rate": rate }));
-    let shards = readings.shards.iter().enumerate().map(|(index, (stats, _, cpu))| {
+    let shards = readings.shards.iter().enumerate().map(|(index, ShardReading { stats, cpu, .. })| {
         json!({ "name": format!("shard {index}"), "cpu": cpu.as_secs_f64(), "connections": stats.connections })
     });
     let sequencer = json!({ "name": "sequencer", "cpu": timings.cpu.as_secs_f64() });

@@ -2,10 +2,11 @@
 
 use proto::write::{MultiHeader, Write};
 use proto::{Acl, DecodeError, ErrorCode, OpCode, Perms, Reader, Stat};
+use shard::AuditedWrite;
 use state::acl::{AclPolicy, Identities};
 use state::tree::path::CONFIG;
 
-use super::event::{AuditEvent, ClientWrite};
+use super::event::AuditEvent;
 
 const SUCCESS: &str = "success";
 pub(super) const FAILURE: &str = "failure";
@@ -79,7 +80,7 @@ impl AuditFormatter {
         }
     }
 
-    fn describe_write(&self, event: &ClientWrite, emit: Emit<'_>) -> Result<(), DecodeError> {
+    fn describe_write(&self, event: &AuditedWrite, emit: Emit<'_>) -> Result<(), DecodeError> {
         let names = event.who.iter().map(|identity| self.policy.user_name(identity));
         let address = Identities::of_address(event.address.to_canonical());
         let session = event.session.to_string();

@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{env, fs, io, iter, thread};
 
 use crossbeam_channel::{Receiver, Sender};
-pub use event::{AuditEvent, ClientWrite};
+pub use event::AuditEvent;
 use measure::LogThrottle;
 use state::acl::AclPolicy;
 use tracing::Level;

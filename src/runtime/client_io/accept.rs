@@ -1,30 +1,25 @@
-//! The thread that accepts connections and deals them to the shards.
+//! The thread that accepts connections and assigns them to the shards.
 //!
 //! It also wakes the shards for their activity reports. A timer of a shard's own would be armed and
 //! cancelled around every sleep, which is two more system calls for each request.
 
-use std::collections::hash_map::Entry;
-use std::io::{
-    ErrorKind, {self},
-};
-use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
-use std::thread;
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
+use std::{io, thread};
 
-use ahash::AHashMap;
 use crossbeam_channel::Receiver;
 use proto::SessionId;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use shard::{DisconnectLog, Settings};
 use socket2::SockRef;
 
+use super::tls_acceptor::TlsAcceptor;
 use crate::host::clock;
-use crate::runtime::client_io::admin_queries::{ShardMessage, ShardSender};
-use crate::runtime::client_io::tls_acceptor::TlsAcceptor;
-use crate::security::tls::{Records, TlsListenerConfig};
-use crate::shard::Settings;
-use crate::shard::disconnect_log::DisconnectLog;
+use crate::runtime::client_io::connection_counts::ConnectionCounts;
+use crate::runtime::client_io::messages::{Accepted, ShardMessage, ShardSender};
+use crate::security::tls::TlsListenerConfig;
 
 /// How long to leave the listeners alone when descriptors or memory have run out.
 const BACK_OFF: Duration = Duration::from_millis(50);
@@ -39,52 +34,12 @@ pub struct Listener {
 /// Replaces the socket of the first listener, within one activity interval.
 pub type Rebind = Box<dyn FnOnce(TcpListener) -> io::Result<TcpListener> + Send>;
 
-pub struct Accepted {
-    pub stream: TcpStream,
-    pub peer: SocketAddr,
-    pub listener: usize,
-    pub permit: Permit,
-    pub tls: Option<Box<Records>>,
-    /// That of the client's certificate.
-    pub subject: Option<String>,
-}
-
-/// Who is connected. Shards lock it only when a connection ends.
-struct ConnectionCounts {
-    by_shard: Vec<usize>,
-    by_listener: Vec<usize>,
-    by_address: AHashMap<(usize, IpAddr), usize>,
-}
-
-/// A connection's place in the census.
-pub struct Permit {
-    counts: Arc<Mutex<ConnectionCounts>>,
-    shard: usize,
-    address: (usize, IpAddr),
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        let mut counts = self.counts.lock().expect("a panic ends the process");
-        counts.by_shard[self.shard] -= 1;
-        counts.by_listener[self.address.0] -= 1;
-        if let Entry::Occupied(mut count) = counts.by_address.entry(self.address) {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
-        }
-    }
-}
-
 pub struct Acceptor {
     shards: Vec<ShardSender>,
     /// By shard, if any listener has TLS.
     tls_acceptors: Vec<TlsAcceptor>,
     settings: Settings,
-    counts: Arc<Mutex<ConnectionCounts>>,
-    /// Where the search for the least busy shard starts, so that equals take turns.
-    next_shard: usize,
+    counts: ConnectionCounts,
     log: DisconnectLog,
     is_failing: bool,
 }
@@ -101,17 +56,13 @@ impl Acceptor {
         let tls_acceptor =
             |shard: &ShardSender| TlsAcceptor::start(shard.clone(), settings.sessionless_timeout);
         let tls_acceptors = shards.iter().filter(|_| has_tls).map(tls_acceptor).collect::<io::Result<_>>()?;
-        let counts = Arc::new(Mutex::new(ConnectionCounts {
-            by_shard: vec![0; shards.len()],
-            by_listener: vec![0; listeners.len()],
-            by_address: AHashMap::new(),
-        }));
+        let counts = ConnectionCounts::new(shards.len(), listeners.len());
         let acceptor = Self {
             shards,
             tls_acceptors,
             settings,
             counts,
-            next_shard: 0,
+
             log: DisconnectLog::default(),
             is_failing: false,
         };
@@ -189,12 +140,15 @@ impl Acceptor {
         listener: usize,
         listener_tls: Option<&TlsListenerConfig>,
     ) {
-        let permit = match self.configure(&stream).and_then(|()| self.admit(listener, peer.ip())) {
+        let permit = match self
+            .configure(&stream)
+            .and_then(|()| self.counts.admit(listener, peer.ip(), &self.settings))
+        {
             Ok(permit) => permit,
             // The stream closes after this, so whoever sees that finds the rejection counted.
             Err(cause) => return self.reject(peer, cause),
         };
-        let shard = permit.shard;
+        let shard = permit.shard();
         let accepted = Accepted { stream, peer, listener, permit, tls: None, subject: None };
         let Some(listener_tls) = listener_tls else {
             return self.shards[shard].post(ShardMessage::Accepted(accepted));
@@ -213,27 +167,5 @@ impl Acceptor {
         stream.set_nodelay(true)?;
         stream.set_nonblocking(true)?;
         SockRef::from(stream).set_keepalive(self.settings.tcp_keep_alive)
-    }
-
-    fn admit(&mut self, listener: usize, ip: IpAddr) -> io::Result<Permit> {
-        let mut counts = self.counts.lock().expect("a panic ends the process");
-        let address = (listener, ip);
-        let from_address = counts.by_address.get(&address).copied().unwrap_or(0);
-        for (name, limit, count) in [
-            ("maxCnxns", self.settings.max_connections, counts.by_listener[listener]),
-            ("maxClientCnxns", self.settings.max_connections_per_address, from_address),
-        ] {
-            if limit > 0 && count >= limit {
-                return Err(io::Error::other(format!("{name} is {limit}, and has been reached")));
-            }
-        }
-        let shards = self.shards.len();
-        let in_turn = (0..shards).map(|offset| (self.next_shard + offset) % shards);
-        let shard = in_turn.min_by_key(|&shard| counts.by_shard[shard]).expect("there is a shard");
-        self.next_shard = shard + 1;
-        counts.by_shard[shard] += 1;
-        counts.by_listener[listener] += 1;
-        counts.by_address.insert(address, from_address + 1);
-        Ok(Permit { counts: self.counts.clone(), shard, address })
     }
 }

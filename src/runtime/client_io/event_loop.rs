@@ -7,28 +7,27 @@
 use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 use glommio::timer::Timer;
 use proto::time::{Millis, Moment};
+use shard::{DriverTask, Next, Shard};
+use state::messages::ConnId;
 
-use super::accept::Accepted;
+use super::idle_poller::IdlePoller;
+use super::recv_batch::RecvBatch;
 use super::socket::{ClientStream, READY, Socket};
 use super::tls::Tls;
 use crate::host::clock;
+use crate::logging::audit::{AuditEvent, AuditLog};
 use crate::runtime::bus::ShardEnd;
-use crate::runtime::client_io::admin_queries::{ShardMessage, ShardSender, WordRequest};
-use crate::runtime::client_io::idle_poller::IdlePoller;
-use crate::runtime::client_io::recv_batch::RecvBatch;
+use crate::runtime::client_io::messages::{Accepted, ShardMessage};
+use crate::runtime::client_io::sasl::SaslExchanges;
+use crate::runtime::client_io::total_load::LoadShare;
+use crate::runtime::client_io::words::OpenWords;
 use crate::runtime::spin::CommitSpin;
-use crate::shard::limits::Load;
-use crate::shard::prefetch;
-use crate::shard::shard::{Next, Shard};
 
 /// A round with this many ready sockets is a busy one.
 const BUSY_FROM: usize = 8;
@@ -37,18 +36,14 @@ const CORK: Millis = Millis(2);
 /// Queries and new connections that are taken in one round.
 const MESSAGES_PER_ROUND: usize = 256;
 
-/// The load of all shards together. Reads never write to it.
-#[derive(Default)]
-pub struct TotalLoad([AtomicUsize; 3]);
-
 pub(crate) struct Driver {
     pub shard: Shard,
     pub bus: ShardEnd,
     pub messages: Receiver<ShardMessage>,
-    pub sender: ShardSender,
-    pub words: Sender<WordRequest>,
-    pub kerberos: crate::shard::shard::sasl::Worker,
-    pub total_load: Arc<TotalLoad>,
+    pub words: OpenWords,
+    pub sasl: SaslExchanges,
+    pub audit: Option<AuditLog>,
+    pub load: LoadShare,
     pub commit_spin: CommitSpin,
     pub idle_poller: IdlePoller,
 }
@@ -65,8 +60,7 @@ struct EventLoop {
     round: u64,
     /// What TLS makes of one receive or one send.
     scratch: Vec<u8>,
-    /// This shard's part of the total load.
-    shared_load: [usize; 3],
+
     timer: Option<(Moment, Timer)>,
 }
 
@@ -80,7 +74,7 @@ impl Driver {
             uncork_at: Moment::ZERO,
             round: 0,
             scratch: Vec::new(),
-            shared_load: [0; 3],
+
             timer: None,
         };
         let mut received = RecvBatch::default();
@@ -123,8 +117,7 @@ impl EventLoop {
         self.driver.shard.tick(now);
         self.driver.shard.work(now);
         self.submit();
-        self.driver.shard.pass_words(&self.driver.sender, &self.driver.words);
-        self.driver.shard.pass_sasl_jobs(&self.driver.sender, &self.driver.kerberos);
+        self.carry_out_tasks();
         self.flush_dirty();
         if READY.with_borrow(Vec::is_empty) || now >= self.uncork_at {
             self.uncork_at = now + CORK;
@@ -168,6 +161,7 @@ impl EventLoop {
     fn catch_up(&mut self, now: Moment) {
         let Driver { shard, bus, .. } = &mut self.driver;
         bus.catch_up(|batch| shard.apply(batch, now));
+        self.carry_out_tasks();
         self.exchange_load();
     }
 
@@ -181,17 +175,22 @@ impl EventLoop {
     }
 
     fn exchange_load(&mut self) {
-        let Load { writes, bytes, large_bytes } = self.driver.shard.load();
-        let ours = [writes, bytes, large_bytes];
-        let before = mem::replace(&mut self.shared_load, ours);
-        let [writes, bytes, large_bytes] = std::array::from_fn(|index| {
-            let total = &self.driver.total_load.0[index];
-            match ours[index].wrapping_sub(before[index]) {
-                0 => total.load(Relaxed) - before[index],
-                change => total.fetch_add(change, Relaxed) - before[index],
+        let Driver { shard, load, .. } = &mut self.driver;
+        shard.set_load_elsewhere(load.exchange(shard.load()));
+    }
+
+    #[inline]
+    fn carry_out_tasks(&mut self) {
+        let Driver { shard, words, sasl, audit, .. } = &mut self.driver;
+        let record = |event| audit.as_ref().expect("only an audited shard reports writes").record(event);
+        for task in shard.take_tasks() {
+            match task {
+                DriverTask::Word(word) => words.begin(shard, word),
+                DriverTask::Sasl { conn, token } => sasl.step(shard, conn, token),
+                DriverTask::AuditWrite(write) => record(AuditEvent::Write(write)),
+                DriverTask::AuditOrphans { session, paths } => record(AuditEvent::Orphans(session, paths)),
             }
-        });
-        self.driver.shard.set_load_elsewhere(Load { writes, bytes, large_bytes });
+        }
     }
 
     fn receive(&mut self, slot: usize, is_busy: bool, received: &mut RecvBatch) {
@@ -215,8 +214,8 @@ impl EventLoop {
         let mut now = clock::now();
         // Whatever the clients had heard of when they sent these bytes has been released by now.
         self.catch_up(now);
-        let view = self.driver.shard.state.view.clone();
-        let mut hints = prefetch::across(view.as_deref(), received.iter().map(|(_, bytes)| bytes));
+        let view = self.driver.shard.view().cloned();
+        let mut hints = shard::first_hints(view.as_deref(), received.iter().map(|(_, bytes)| bytes));
         for (slot, bytes) in received.iter() {
             let hint = hints.take_next();
             let (Some(socket), shard) = (&mut self.sockets[slot], &mut self.driver.shard) else { continue };
@@ -226,7 +225,7 @@ impl EventLoop {
                 Some(tls) => tls.receive(shard, slot, bytes, &mut self.scratch, now),
             }
             // Replies that are slow to make, or large, do not wait for the rest of the group.
-            if mem::replace(&mut now, clock::now()) != now || !shard.holds_little() {
+            if mem::replace(&mut now, clock::now()) != now || !shard.buffers_little() {
                 self.flush_dirty();
             }
         }
@@ -245,7 +244,7 @@ impl EventLoop {
             }
         }
         if let Some(published) = self.driver.bus.take_published_at() {
-            self.driver.shard.state.sampler.reply_us.record_micros(published.elapsed());
+            self.driver.shard.record_reply_delay(published.elapsed());
         }
     }
 
@@ -260,9 +259,15 @@ impl EventLoop {
             }
             Poll::Pending => 0,
         };
-        let next = match &mut socket.tls {
-            None => self.driver.shard.flush(slot, &mut send),
-            Some(tls) => self.driver.shard.flush(slot, |bytes| tls.send(bytes, &mut self.scratch, &mut send)),
+        let Driver { shard, words, .. } = &mut self.driver;
+        let next = loop {
+            let next = match &mut socket.tls {
+                None => shard.flush(slot, &mut send),
+                Some(tls) => shard.flush(slot, |bytes| tls.send(bytes, &mut self.scratch, &mut send)),
+            };
+            if next != Next::WordChunk || !words.pass_chunk(shard, slot) {
+                break next;
+            }
         };
         if next == Next::Linger && socket.permit.take().is_some() {
             if let Some(tls) = &mut socket.tls {
@@ -271,11 +276,19 @@ impl EventLoop {
             is_broken |= socket.stream.stop_sending().is_err();
         }
         match next {
-            Next::Drop => self.sockets[slot] = None,
+            Next::Drop(conn) => self.forget(conn),
             _ if is_broken => self.driver.shard.hang_up(slot),
             Next::Receive | Next::Linger => socket.stream.listen(slot, &self.driver.idle_poller),
-            Next::Wait => {}
+            Next::Wait | Next::WordChunk => {}
         }
+    }
+
+    fn forget(&mut self, conn: ConnId) {
+        // A task that the connection has left must not meet the slot's next connection.
+        self.carry_out_tasks();
+        self.sockets[conn.slot as usize] = None;
+        self.driver.words.forget(conn.slot as usize);
+        self.driver.sasl.forget(conn);
     }
 
     fn take_messages(&mut self, task: &Waker, now: Moment) {
@@ -288,6 +301,14 @@ impl EventLoop {
             match message {
                 Ok(ShardMessage::Accepted(accepted)) => self.open(accepted, task, now),
                 Ok(ShardMessage::Rejected) => self.driver.shard.count_rejection(),
+                Ok(ShardMessage::TlsHandshakeFailed) => {
+                    self.driver.shard.count_rejection();
+                    self.driver.shard.count_failed_tls_handshake();
+                }
+                Ok(ShardMessage::WordProgress(conn)) => self.driver.shard.on_word_progress(conn),
+                Ok(ShardMessage::KerberosStep(conn, outcome)) => {
+                    self.driver.sasl.on_step(&mut self.driver.shard, conn, outcome)
+                }
                 Ok(ShardMessage::Inspect(look)) => look(&mut self.driver.shard),
                 Err(_) => return,
             }
@@ -295,7 +316,7 @@ impl EventLoop {
     }
 
     fn open(&mut self, accepted: Accepted, task: &Waker, now: Moment) {
-        let slot = self.driver.shard.open(accepted.peer, accepted.listener, now);
+        let slot = self.driver.shard.open(accepted.peer, accepted.listener, now).slot as usize;
         if let Some(subject) = accepted.subject {
             self.driver.shard.certify(slot, subject);
         }

@@ -13,8 +13,8 @@ use std::task::{Context, Waker};
 use futures_io::AsyncRead;
 use glommio::net::TcpStream;
 use rustix::buffer::spare_capacity;
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
+use rustix::event::epoll::{CreateFlags, Event, EventData, EventFlags};
+use rustix::event::{Timespec, epoll};
 use rustix::io::{Errno, retry_on_intr};
 
 const EVENTS_PER_CALL: usize = 128;

@@ -1,15 +1,24 @@
 //! The sockets and threads behind the shards. Only this folder uses glommio.
 
-pub mod accept;
-pub mod admin_queries;
-pub mod event_loop;
-pub mod executor;
-pub mod idle_poller;
-pub mod recv_batch;
-pub mod socket;
-pub mod spawn;
-pub mod tls;
-pub mod tls_acceptor;
+mod accept;
+mod admin_queries;
+mod connection_counts;
+mod event_loop;
+mod executor;
+mod idle_poller;
+mod messages;
+mod recv_batch;
+mod sasl;
+mod socket;
+mod spawn;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod tls_acceptor;
+mod total_load;
+mod words;
 
 pub use accept::{Listener, Rebind};
+pub use admin_queries::{Inspector, ShardReading};
 pub use spawn::{Running, ShardPlacement, spawn};
+pub use words::{WordReply, WordRequest};

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::shard::limits::RECEIVE_LEN;
+use shard::RECEIVE_LEN;
 
 const GROUP_SOCKETS: usize = 16;
 /// A larger group would keep its writes from an idle sequencer.

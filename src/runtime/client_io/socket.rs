@@ -16,9 +16,9 @@ use glommio::net::TcpStream;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, Shutdown};
 
-use super::accept::Permit;
+use super::idle_poller::IdlePoller;
 use super::tls::Tls;
-use crate::runtime::client_io::idle_poller::IdlePoller;
+use crate::runtime::client_io::connection_counts::Permit;
 
 /// A socket that is ready again within this many rounds is prompt, and will probably be ready soon.
 const PROMPT_WITHIN_ROUNDS: u64 = 4;

@@ -7,17 +7,22 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use crossbeam_channel::{Receiver, Sender};
 use rustix::process::{Resource, getrlimit};
+use shard::{Shard, ShardConfig};
 
 use super::accept::{Acceptor, Listener, Rebind};
+use super::event_loop::Driver;
 use super::executor;
+use super::idle_poller::IdlePoller;
 use crate::host::{clock, time_slice};
+use crate::logging::audit::AuditLog;
 use crate::runtime::bus::ShardEnd;
-use crate::runtime::client_io::admin_queries::{Inspector, ShardSender, WordRequest};
-use crate::runtime::client_io::event_loop::Driver;
-use crate::runtime::client_io::idle_poller::IdlePoller;
+use crate::runtime::client_io::messages::ShardSender;
+use crate::runtime::client_io::sasl::{SaslExchanges, SaslService};
+use crate::runtime::client_io::total_load::LoadShare;
+use crate::runtime::client_io::words::OpenWords;
+use crate::runtime::client_io::{Inspector, WordRequest};
 use crate::runtime::spin::CommitSpin;
-use crate::shard::ShardConfig;
-use crate::shard::shard::Shard;
+use crate::security::sasl::SaslServer;
 
 /// Four-letter words that may wait for an answer.
 const WORDS_WAITING: usize = 256;
@@ -45,22 +50,26 @@ pub struct Running {
 /// They run until the process ends.
 pub fn spawn(
     config: &ShardConfig,
+    sasl: Option<Arc<SaslServer>>,
+    audit: Option<AuditLog>,
     listeners: Vec<Listener>,
     placements: Vec<ShardPlacement>,
 ) -> anyhow::Result<Running> {
     let count = placements.len();
     ensure!((1..=usize::from(u16::MAX)).contains(&count), "there cannot be {count} shards");
     let (word_sender, words) = crossbeam_channel::bounded(WORDS_WAITING);
-    let kerberos =
-        crate::shard::shard::sasl::Worker::start(config.sasl.as_ref()).context("cannot start a thread")?;
+    let sasl = sasl.map(SaslService::start).transpose().context("cannot start a thread")?;
     let depth = executor::ring_depth(count, getrlimit(Resource::Memlock).current);
     let (total_load, mut senders) = (Arc::default(), Vec::new());
     for (index, ShardPlacement { bus, core, spin, commit_spin }) in (0..).zip(placements) {
-        let (query_sender, messages) = crossbeam_channel::bounded(MESSAGES_WAITING);
-        let sender = ShardSender::new(query_sender, bus.waker());
+        let (message_sender, messages) = crossbeam_channel::bounded(MESSAGES_WAITING);
+        let sender = ShardSender::new(message_sender, bus.waker());
         senders.push(sender.clone());
-        let (config, words, total_load) = (config.clone(), word_sender.clone(), Arc::clone(&total_load));
-        let kerberos = kerberos.clone();
+        let config = config.clone();
+        let words = OpenWords::new(word_sender.clone(), sender.clone());
+        let sasl = SaslExchanges::new(sasl.clone(), sender);
+        let audit = audit.clone();
+        let load = LoadShare::new(Arc::clone(&total_load));
         let (report, started) = crossbeam_channel::bounded(1);
         let run =
             move || match executor::make(core, spin, depth).and_then(|made| Ok((made, IdlePoller::new()?))) {
@@ -70,17 +79,8 @@ pub fn spawn(
                     time_slice::shorten();
                     let shard = Shard::new(index, count, config, clock::now());
                     let commit_spin = CommitSpin::new(commit_spin);
-                    let driver = Driver {
-                        shard,
-                        bus,
-                        messages,
-                        sender,
-                        words,
-                        kerberos,
-                        total_load,
-                        commit_spin,
-                        idle_poller,
-                    };
+                    let driver =
+                        Driver { shard, bus, messages, words, sasl, audit, load, commit_spin, idle_poller };
                     executor.run(driver.run());
                 }
             };

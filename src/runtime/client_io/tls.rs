@@ -1,12 +1,10 @@
-//! TLS between a connection's socket and the shard. No I/O: the transport brings and takes the bytes.
+//! TLS between a connection's socket and the shard. No I/O: the event loop brings and takes the bytes.
 
 use proto::time::Moment;
+use shard::Shard;
 use state::tree::LookupHint;
 
 use crate::security::tls::Records;
-use crate::shard::connection::ConnPhase;
-use crate::shard::disconnect_reason::DisconnectReason;
-use crate::shard::shard::Shard;
 
 /// How much is encrypted for one send, and so the most that waits beside a connection's output.
 const SEAL_LEN: usize = 64 << 10;
@@ -38,19 +36,10 @@ impl Tls {
         if !scratch.is_empty() {
             shard.receive(slot, scratch, LookupHint::default(), now);
         }
-        let (state, conn) = (&mut shard.state, &mut shard.conns[slot]);
         match outcome {
-            // A word's caller may end its side at once, and still wants the answer.
-            Ok(true) if !matches!(conn.phase, ConnPhase::Word(_)) => {
-                state.close(conn, DisconnectReason::Finished)
-            }
-            Ok(_) => {}
-            Err(error) => {
-                if !conn.is_closed() {
-                    state.log.record(conn.peer, conn.session, format_args!("its TLS failed: {error}"), now);
-                }
-                state.abort(conn, DisconnectReason::Finished);
-            }
+            Ok(true) => shard.on_tls_closed(slot),
+            Ok(false) => {}
+            Err(error) => shard.on_tls_failed(slot, &error, now),
         }
     }
 

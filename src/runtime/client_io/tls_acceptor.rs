@@ -1,41 +1,36 @@
-//! The threads that shake hands with TLS clients, and then pass them to their shards.
+//! The threads that do TLS handshakes, and then pass the connections to their shards.
 //!
 //! One handshake costs as much as thousands of reads, and may wait for a name server or a revocation
 //! list. Here, at a lower priority than the shards, no number of them can hold up a session.
 
 use std::collections::BTreeMap;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::ErrorKind;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use crossbeam_channel::{Receiver, Sender};
 use proto::SessionId;
 use proto::time::{Millis, Moment};
-use rustix::event::epoll::{
-    EventData, EventFlags, {self},
-};
-use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::event::epoll::{EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 use rustls::Connection;
+use shard::DisconnectLog;
 
-use super::accept::Accepted;
 use crate::host::clock;
-use crate::runtime::client_io::admin_queries::{ShardMessage, ShardSender};
+use crate::runtime::client_io::messages::{Accepted, ShardMessage, ShardSender};
 use crate::security::tls::{FIRST_BYTE, Records, TlsListenerConfig};
-use crate::shard::disconnect_log::DisconnectLog;
 
-/// Unfinished handshakes of one greeter. Past it the oldest goes, so idle callers keep nobody out.
+/// Unfinished handshakes of one TLS acceptor. Past it the oldest goes, so idle callers keep nobody out.
 const HANDSHAKES_MAX: usize = 4096;
 /// A busy shard on the same core keeps three quarters of it.
 const NICENESS: i32 = 5;
-/// The key of the bell. Handshakes count from 1.
+/// The key of the eventfd. Handshakes count from 1.
 const WAKE_KEY: u64 = 0;
 
-/// The acceptor's end of one shard's greeter.
+/// The acceptor's end of one shard's TLS acceptor.
 pub struct TlsAcceptor {
     callers: Sender<(Accepted, TlsListenerConfig)>,
     wake_fd: OwnedFd,
@@ -151,9 +146,7 @@ impl HandshakeLoop {
     fn refuse(&mut self, accepted: &Accepted, error: &io::Error) {
         let cause = format_args!("its TLS handshake failed: {error}");
         self.log.record(accepted.peer, SessionId::NONE, cause, clock::now());
-        self.shard.post(ShardMessage::Rejected);
-        self.shard
-            .post(ShardMessage::Inspect(Box::new(|shard| shard.state.counters.failed_tls_handshakes += 1)));
+        self.shard.post(ShardMessage::TlsHandshakeFailed);
     }
 }
 

@@ -4,9 +4,7 @@ use crossbeam_channel::{Receiver, Sender};
 use proto::ServerId;
 use replica::Replica;
 use replica::status::{Deadline, Status};
-use storage::{
-    Store, {self},
-};
+use storage::{self, Store};
 use zab::{LinkId, Port};
 
 use crate::runtime::bus::Waker;

@@ -10,11 +10,9 @@ mod peer_sockets;
 mod ring;
 mod stage_metrics;
 
-use std::io;
-use std::thread::{
-    JoinHandle, {self},
-};
+use std::thread::JoinHandle;
 use std::time::Duration;
+use std::{io, thread};
 
 use anyhow::Context as _;
 use crossbeam_channel::Sender;
@@ -22,9 +20,7 @@ use event_loop::{Helpers, Sequencer};
 pub use handle::Handle;
 use handle::{Control, ControlSender};
 pub use peer_connector::Network;
-use replica::{
-    Replica, {self},
-};
+use replica::{self, Replica};
 use ring::Ring;
 use stage_metrics::StageMetrics;
 pub use stage_metrics::Timings;

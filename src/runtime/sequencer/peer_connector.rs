@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Weak};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use crossbeam_channel::Sender;
 use proto::membership::{Address, Member};

@@ -1,9 +1,9 @@
 //! SASL between servers, over a blocking stream. The side that dials is the client.
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::sync::Mutex;
+use std::{fmt, io};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use bytes::BufMut;

@@ -1,13 +1,12 @@
 //! The server's side of a SASL exchange, and the identities that a client gains by it.
 
 use proto::Identity;
-use state::acl::Identities;
 
 use super::digest::{DigestChallenge, Users};
 use super::jaas::JaasSection;
-use super::kerberos::{self, Keytab, TicketedClient};
+use super::kerberos::{Keytab, TicketedClient};
 use super::names::Naming;
-use super::{SaslError, SaslService};
+use super::{SaslError, SaslService, kerberos};
 
 /// Begins the first token of GSSAPI. For any other, the library fails without a reason.
 const TICKET_TAG: u8 = 0x60;
@@ -22,12 +21,11 @@ pub struct SaslServer {
 }
 
 impl SaslServer {
-    pub fn admit(&self, name: &str, who: &mut Identities) {
+    /// What a client gains by authenticating under this name.
+    pub fn identities_of(&self, name: &str) -> Vec<Identity> {
         let id = self.naming.identity(name);
-        if !id.is_empty() && self.super_users.contains(&id) {
-            who.add(Identity::new("super", ""));
-        }
-        who.add(Identity::new("sasl", id));
+        let is_super = !id.is_empty() && self.super_users.contains(&id);
+        is_super.then(|| Identity::new("super", "")).into_iter().chain([Identity::new("sasl", id)]).collect()
     }
 }
 

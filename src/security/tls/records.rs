@@ -1,6 +1,7 @@
 //! A connection whose handshake is over: bytes in, bytes out. No I/O, and nothing that waits.
 
-use std::io::{self, BufRead, Write};
+use std::io;
+use std::io::{BufRead, Write};
 
 use rustls::Connection;
 

@@ -1,6 +1,7 @@
 //! A blocking connection, with or without TLS, for threads that may wait.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io;
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 

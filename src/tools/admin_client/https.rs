@@ -1,7 +1,8 @@
 //! Connects ureq through ringkeeper's TLS, which reads Java's stores and verifies certificates as the
 //! server does.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::{Read, Write};
 use std::sync::Arc;
 
 use ureq::unversioned::transport::{

@@ -10,7 +10,8 @@ use super::query::StatusQuery;
 use super::report::{EnsembleStatus, MemberRow};
 use crate::client::Host;
 use crate::terminal::progress;
-use crate::tools::admin_client::http::{self, AdminClient};
+use crate::tools::admin_client::http;
+use crate::tools::admin_client::http::AdminClient;
 
 const USUAL_ADMIN_PORT: u16 = 8080;
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -8,9 +8,7 @@ use zab::StateMachine;
 
 use super::{ReplicaState, SlicedClose};
 use crate::clients::InFlightRequest;
-use crate::txn_output::{
-    OutputBuilder, {self},
-};
+use crate::txn_output::{self, OutputBuilder};
 
 impl StateMachine for ReplicaState {
     fn applied(&self) -> Zxid {

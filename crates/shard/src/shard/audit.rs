@@ -3,21 +3,24 @@
 use bytes::Bytes;
 use proto::{ErrorCode, OpCode, SessionId};
 
-use crate::logging::audit::{AuditEvent, ClientWrite};
-use crate::shard::connection::{Conn, Work};
-use crate::shard::shard::ShardState;
+use crate::connection::Conn;
+use crate::outbox::{AuditedWrite, DriverTask};
+use crate::request_queue::Work;
+use crate::shard::ShardState;
 
 impl ShardState {
     #[cold]
     pub(crate) fn audit(
-        &self,
+        &mut self,
         conn: &Conn,
         opcode: OpCode,
         request: Bytes,
         reply: Option<(ErrorCode, &[u8])>,
     ) {
-        let Some(trail) = self.config.audit.as_ref().filter(|_| opcode != OpCode::Sync) else { return };
-        trail.record(AuditEvent::Write(ClientWrite {
+        if !self.config.is_audited || opcode == OpCode::Sync {
+            return;
+        }
+        self.outbox.ask_driver(DriverTask::AuditWrite(AuditedWrite {
             session: conn.session,
             address: conn.peer.ip(),
             who: conn.identities.clone(),
@@ -28,17 +31,17 @@ impl ShardState {
     }
 
     /// Hanging up before the reply must not be a way to write unseen.
-    pub(crate) fn audit_unanswered(&self, conn: &Conn) {
-        for queued in &conn.queue {
+    pub(crate) fn audit_unanswered(&mut self, conn: &Conn) {
+        for queued in conn.queue.iter() {
             if let Work::Forwarded { request: Some(request) } = &queued.work {
-                self.audit(conn, queued.opcode, request.clone(), None);
+                self.audit(conn, queued.head.opcode, request.clone(), None);
             }
         }
     }
 
-    pub(crate) fn audit_orphans(&self, session: SessionId, paths: &[u8]) {
-        if let Some(trail) = self.config.audit.as_ref().filter(|_| self.index == 0) {
-            trail.record(AuditEvent::Orphans(session, paths.to_vec()));
+    pub(crate) fn audit_orphans(&mut self, session: SessionId, paths: &[u8]) {
+        if self.config.is_audited && self.index == 0 {
+            self.outbox.ask_driver(DriverTask::AuditOrphans { session, paths: paths.to_vec() });
         }
     }
 }

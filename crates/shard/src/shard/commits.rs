@@ -1,17 +1,18 @@
-//! Following the commit stream: roots, events, replies and changes of service, in order.
+//! Following the commit stream: views, events, replies and changes of service, in order.
 
 use std::mem;
 
 use proto::read::put_event;
 use proto::time::Moment;
 use proto::{Acl, ErrorCode, EventKind, Perms, Zxid};
-use state::messages::{Batch, ConnId, Item, ServingState};
+use state::messages::{Batch, Item, ServingState};
 use state::tree::LookupHints;
 
-use crate::shard::connection::{Conn, ConnPhase, Pause, QueuedRequest};
-use crate::shard::disconnect_reason::DisconnectReason;
-use crate::shard::shard::{Shard, ShardState, find};
-use crate::shard::{limits, prefetch};
+use crate::connection::{Conn, ConnPhase, Pause};
+use crate::disconnect_reason::DisconnectReason;
+use crate::request_queue::QueuedRequest;
+use crate::shard::{Shard, ShardState};
+use crate::{limits, prefetch};
 
 impl Shard {
     pub fn apply(&mut self, batch: &Batch, now: Moment) {
@@ -34,7 +35,7 @@ impl Shard {
                 }
                 Item::Reply { conn, zxid, err, body } => {
                     self.with(*conn, |state, conn| {
-                        state.take_reply(conn, *zxid, *err, &batch.bytes[body.clone()])
+                        state.on_replica_reply(conn, *zxid, *err, &batch.bytes[body.clone()])
                     });
                 }
                 Item::Connected { conn, session, password } => {
@@ -57,22 +58,12 @@ impl Shard {
         }
     }
 
-    /// Acts on a connection if it is this shard's and still open.
-    #[inline]
-    pub(crate) fn with(&mut self, id: ConnId, act: impl FnOnce(&mut ShardState, &mut Conn)) {
-        if id.shard == self.state.index
-            && let Some(conn) = find(&mut self.conns, id).filter(|conn| !conn.is_closed())
-        {
-            act(&mut self.state, conn);
-        }
-    }
-
-    /// Answers the reads that this step's replies have brought to the head of their queues.
+    /// Answers the reads that this segment's replies have brought to the head of their queues.
     fn end_segment(&mut self) {
         if self.state.is_suspended() {
             return;
         }
-        while let Some(id) = self.state.unblocked.pop() {
+        while let Some(id) = self.state.run_queues.next_unblocked() {
             self.with(id, ShardState::answer_unblocked);
             self.shed_if_urgent();
         }
@@ -108,7 +99,7 @@ impl Shard {
                 ServingState::Down => state.close(conn, DisconnectReason::NotServing),
                 ServingState::Suspended { since } => {
                     state.suspend(conn, since);
-                    state.activity.hear(conn, state.now);
+                    state.hear(conn);
                 }
                 ServingState::Serving | ServingState::ReadOnly if was_suspended => state.end_suspension(conn),
                 ServingState::Serving | ServingState::ReadOnly => {}
@@ -118,13 +109,13 @@ impl Shard {
 }
 
 impl ShardState {
-    fn take_reply(&mut self, conn: &mut Conn, zxid: Zxid, err: ErrorCode, body: &[u8]) {
+    fn on_replica_reply(&mut self, conn: &mut Conn, zxid: Zxid, err: ErrorCode, body: &[u8]) {
         if conn.output.len() == 0 {
             conn.progress_at = self.now;
         }
         self.on_reply(conn, zxid, err, body);
         if conn.has_local_head() {
-            self.unblocked.push(conn.id);
+            self.run_queues.add_unblocked(conn.id);
         }
         if conn.pause == Some(Pause::Replies) {
             self.resume(conn);
@@ -134,7 +125,7 @@ impl ShardState {
         }
     }
 
-    /// A read with a write behind it must be answered from this root, whatever the limits. Others
+    /// A read with a write behind it must be answered from this view, whatever the limits. Others
     /// can wait for the connection's next turn.
     fn answer_unblocked(&mut self, conn: &mut Conn) {
         let may_wait = !conn.queue.iter().any(QueuedRequest::is_forwarded);
@@ -167,7 +158,7 @@ impl ShardState {
     fn end_suspension(&mut self, conn: &mut Conn) {
         let sessionless = (!conn.has_session()).then(|| self.now + self.config.settings.sessionless_timeout);
         self.set_deadline(conn, sessionless);
-        self.activity.hear(conn, self.now);
+        self.hear(conn);
         if conn.pause == Some(Pause::NotReady) {
             self.resume(conn);
         }

@@ -1,25 +1,18 @@
-//! The start of a connection: a session's handshake, or a four-letter word.
+//! The start of a connection: a session's handshake.
 
-use std::ops::ControlFlow::{
-    Break, Continue, {self},
-};
+use std::ops::ControlFlow::{self, Break, Continue};
 
-use crossbeam_channel::TryRecvError;
 use proto::connect::{ConnectRequest, ConnectResponse};
 use proto::time::{Millis, Moment};
-use proto::{OpCode, Put, Reader, SessionId};
+use proto::{OpCode, Put, SessionId};
 use state::messages::{SUSPENSION_LIMIT, ServingState, Submission};
 use state::session::Password;
 
-use crate::runtime::client_io::admin_queries::Word;
-use crate::shard::connection::{Conn, ConnPhase, Pause};
-use crate::shard::disconnect_reason::DisconnectReason;
-use crate::shard::limits;
-use crate::shard::shard::ShardState;
-use crate::shard::shard::requests::StopReason;
-
-/// Chunks of a word's answer that may wait to be sent.
-const WORD_CHUNKS: usize = 4;
+use crate::connection::{Conn, ConnPhase, Pause, StopReason};
+use crate::disconnect_reason::DisconnectReason;
+use crate::limits;
+use crate::shard::ShardState;
+use crate::stats::LastReply;
 
 impl ShardState {
     pub fn take_first_message(&mut self, conn: &mut Conn, input: &mut &[u8]) -> ControlFlow<StopReason> {
@@ -64,7 +57,7 @@ impl ShardState {
         self.counters.packets_received += 1;
         conn.traffic.packets_received += 1;
         let ours = match &self.view {
-            Some(view) if self.serving != ServingState::Down && !self.is_congested => view.zxid(),
+            Some(view) if self.serving != ServingState::Down && !self.outbox.is_congested() => view.zxid(),
             _ => return Err(DisconnectReason::NotServing),
         };
         let throttle = &self.config.settings.throttle;
@@ -82,7 +75,7 @@ impl ShardState {
         }
         conn.phase = ConnPhase::Connecting { reply_has_mode: request.read_only.is_some() };
         let resume = resume.map(|session| (session, Password::offered(request.password)));
-        self.submissions.push(Submission::Connect { conn: conn.id, resume, timeout_ms: conn.timeout_ms });
+        self.outbox.submit(Submission::Connect { conn: conn.id, resume, timeout_ms: conn.timeout_ms });
         Ok(())
     }
 
@@ -96,11 +89,12 @@ impl ShardState {
         };
         self.put_response(conn, &response);
         (conn.phase, conn.session) = (ConnPhase::Established, session);
-        conn.traffic.last_reply = Some((OpCode::CreateSession, self.view().zxid(), self.now));
+        conn.traffic.last_reply =
+            Some(LastReply { opcode: OpCode::CreateSession, zxid: self.view().zxid(), at: self.now });
         if !self.is_suspended() {
             self.set_deadline(conn, None);
         }
-        self.activity.hear(conn, self.now);
+        self.hear(conn);
         self.resume(conn);
     }
 
@@ -127,39 +121,5 @@ impl ShardState {
     pub fn suspend(&mut self, conn: &mut Conn, since: Moment) {
         let third = Millis::of_timeout(conn.timeout_ms / 3);
         self.set_deadline(conn, Some(since + third.min(SUSPENSION_LIMIT)));
-    }
-
-    fn take_word(&mut self, conn: &mut Conn, word: [u8; 4], rest: &[u8]) -> ControlFlow<StopReason> {
-        let argument = match (&word, Reader::new(rest).i64()) {
-            (b"stmk", Ok(mask)) => Some(mask),
-            (b"stmk", Err(_)) => return Break(StopReason::NeedsBytes),
-            _ => None,
-        };
-        self.counters.packets_received += 1;
-        conn.traffic.packets_received += 1;
-        let (chunks, answer) = crossbeam_channel::bounded(WORD_CHUNKS);
-        conn.phase = ConnPhase::Word(answer);
-        self.words.push(Word { conn: conn.id, word, argument, listener: conn.listener, chunks });
-        Break(StopReason::NeedsBytes)
-    }
-
-    /// Returns whether more of a word's answer has been queued.
-    pub fn take_word_chunk(&mut self, conn: &mut Conn) -> bool {
-        let ConnPhase::Word(answer) = &conn.phase else { return false };
-        match answer.try_recv() {
-            Ok(chunk) => {
-                if !chunk.is_empty() {
-                    conn.output.splice(chunk.into());
-                }
-                self.set_deadline(conn, Some(self.now + self.config.settings.sessionless_timeout));
-                return true;
-            }
-            Err(TryRecvError::Empty) => {}
-            Err(TryRecvError::Disconnected) => {
-                self.count_packet(conn);
-                self.close(conn, DisconnectReason::Finished);
-            }
-        }
-        false
     }
 }

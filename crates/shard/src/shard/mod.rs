@@ -1,127 +1,116 @@
 //! A shard without its sockets: bytes, batches and the time go in, and bytes and submissions come out.
+//!
+//! In each round the driver calls, in this order:
+//!
+//! 1. [`Shard::apply`], for every batch that has been published;
+//! 2. [`Shard::receive`], for each socket with bytes, after another look for batches;
+//! 3. [`Shard::watch_sequencer`] if [`Shard::is_report_due`], then [`Shard::tick`] and [`Shard::work`];
+//! 4. [`Shard::submit`] and [`Shard::take_tasks`];
+//! 5. [`Shard::flush`], for each [`Shard::next_dirty`].
+//!
+//! The next round is due at the next batch or bytes, at [`Shard::next_deadline`], at the next multiple of
+//! the activity interval, or at once if [`Shard::has_work`].
 
-pub mod audit;
-pub mod commits;
-pub mod handshake;
-pub mod replies;
-pub mod requests;
-pub mod sasl;
-pub mod timers;
+mod audit;
+mod commits;
+mod handshake;
+pub mod queries;
+mod replies;
+mod requests;
+mod sasl;
+mod shedding;
+#[cfg(test)]
+mod tests;
+mod timers;
+mod words;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::fmt::Display;
 use std::mem;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use proto::time::Moment;
 use slab::Slab;
-use state::acl::AclPolicy;
 use state::messages::{ConnId, ServingState, Submission};
 use state::tree::{LookupHint, TreeView};
 
-use crate::logging::audit::AuditLog;
-use crate::runtime::client_io::admin_queries::Word;
-use crate::shard::Settings;
-use crate::shard::arena::Arena;
-use crate::shard::connection::{BufferedBytes, Conn, ConnPhase, Pause, QueuedRequest};
-use crate::shard::disconnect_log::DisconnectLog;
-use crate::shard::disconnect_reason::DisconnectReason;
-use crate::shard::limits::{
-    Load, TokenBucket, {self},
-};
-use crate::shard::output::{Buffers, Output};
-use crate::shard::sampler::Sampler;
-use crate::shard::shard::timers::Activity;
-use crate::shard::stats::Counters;
-use crate::shard::watches::Watches;
+use crate::activity::Activity;
+use crate::arena::Arena;
+use crate::connection::{Conn, ConnPhase, Pause};
+use crate::deadlines::Deadlines;
+use crate::disconnect_log::DisconnectLog;
+use crate::disconnect_reason::DisconnectReason;
+use crate::limits::{self, Load, TokenBucket};
+use crate::memory_budget::MemoryBudget;
+use crate::outbox::{DriverTask, Outbox};
+use crate::output::{Buffers, Output};
+use crate::request_queue::{InFlight, QueuedRequest};
+use crate::run_queues::RunQueues;
+use crate::sampler::Sampler;
+use crate::settings::ShardConfig;
+use crate::stats::Counters;
+use crate::watches::Watches;
 
 /// Watches of closed connections that are removed in one go.
 const SWEEP_STEPS: usize = 2048;
 
-/// What all shards of a server are told at the start.
-#[derive(Clone, Default)]
-pub struct ShardConfig {
-    pub settings: Settings,
-    pub policy: AclPolicy,
-    pub sasl: Option<Arc<crate::security::sasl::SaslServer>>,
-    pub audit: Option<AuditLog>,
-}
-
 pub struct Shard {
-    pub(crate) conns: Slab<Conn>,
-    pub(crate) state: ShardState,
+    conns: Slab<Conn>,
+    state: ShardState,
 }
 
-/// All of a shard but its connections, so that it can be borrowed beside one.
-pub(crate) struct ShardState {
-    pub index: u16,
-    pub shards: usize,
-    pub config: ShardConfig,
-    pub now: Moment,
-    pub serving: ServingState,
+/// All of a shard but its connections, so that it can be borrowed beside one. Each part guards its own
+/// invariants; each file here is one job that joins some of them.
+struct ShardState {
+    index: u16,
+    shards: usize,
+    config: ShardConfig,
+    now: Moment,
+    serving: ServingState,
     /// Under a count of the shard's own, so that holding it writes to nothing that cores share.
-    pub view: Option<Rc<TreeView>>,
-    pub watches: Watches,
-
-    /// Connections that the transport should flush.
-    dirty: VecDeque<ConnId>,
-    runnable: VecDeque<ConnId>,
-    /// Connections with reads to answer when this step of the commit stream ends.
-    pub unblocked: Vec<ConnId>,
-    /// The line of connections that wait for room.
-    pub waiting: Vec<ConnId>,
-    pub deadlines: BTreeSet<(Moment, ConnId)>,
-    pub activity: Activity,
-
-    pub submissions: Vec<Submission>,
-    pub words: Vec<Word>,
-    pub sasl_jobs: Vec<crate::shard::shard::sasl::Job>,
-    /// The sequencer is not taking submissions.
-    pub is_congested: bool,
-
-    pub load: Load,
-    pub load_elsewhere: Load,
-    pub outstanding: usize,
-    pub held: BufferedBytes,
-    pub budget: usize,
-    /// Past this much of `held.own`, connections are dropped without waiting for them to stall.
-    pub shed_above: usize,
-    /// Room granted to large frames, from their first bytes until they are answered.
-    pub reserved: usize,
-    /// When the line for room, and buffers that are short, are next looked at.
-    pub review_at: Moment,
-    pub handshake_tokens: TokenBucket,
-
-    pub buffers: Buffers,
-    pub fired: Vec<ConnId>,
-    pub arena: Arena,
+    view: Option<Rc<TreeView>>,
+    watches: Watches,
+    run_queues: RunQueues,
+    deadlines: Deadlines,
+    activity: Activity,
+    in_flight: InFlight,
+    memory: MemoryBudget,
+    outbox: Outbox,
+    /// When the connections that wait for capacity, and buffers that are short, are next looked at.
+    review_at: Moment,
+    handshake_tokens: TokenBucket,
+    buffers: Buffers,
+    /// Reused for the watchers of each event.
+    fired: Vec<ConnId>,
+    arena: Arena,
     generation: u32,
-    pub counters: Counters,
-    pub sampler: Sampler,
-    pub log: DisconnectLog,
+    counters: Counters,
+    sampler: Sampler,
+    log: DisconnectLog,
 }
 
-/// What the transport should do with a connection that it has flushed.
+/// What the driver should do with a connection that it has flushed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     Receive,
     Wait,
+    /// Give the shard more of the answer to a four-letter word, if there is any yet, and flush again.
+    WordChunk,
     /// Shut down its sending side, and receive until the client closes. Closing with input unread
     /// would send a reset, which can cost the client its last reply.
     Linger,
     /// Close the socket. The shard has forgotten it.
-    Drop,
+    Drop(ConnId),
 }
 
 /// The connection of that name, unless it has gone.
-pub(crate) fn find(conns: &mut Slab<Conn>, id: ConnId) -> Option<&mut Conn> {
+fn find(conns: &mut Slab<Conn>, id: ConnId) -> Option<&mut Conn> {
     conns.get_mut(id.slot as usize).filter(|conn| conn.id == id)
 }
 
 impl Shard {
     pub fn new(index: u16, shards: usize, config: ShardConfig, now: Moment) -> Self {
-        let budget = (config.settings.buffer_budget / shards).max(limits::SHARD_BUDGET_MIN);
+        let settings = &config.settings;
         let state = ShardState {
             index,
             shards,
@@ -129,23 +118,12 @@ impl Shard {
             serving: ServingState::Down,
             view: None,
             watches: Watches::default(),
-            dirty: VecDeque::new(),
-            runnable: VecDeque::new(),
-            unblocked: Vec::new(),
-            waiting: Vec::new(),
-            deadlines: BTreeSet::new(),
-            activity: Activity::new(config.settings.activity_interval, now),
-            submissions: Vec::new(),
-            words: Vec::new(),
-            sasl_jobs: Vec::new(),
-            is_congested: false,
-            load: Load::default(),
-            load_elsewhere: Load::default(),
-            outstanding: 0,
-            held: BufferedBytes::default(),
-            budget,
-            shed_above: 2 * budget,
-            reserved: 0,
+            run_queues: RunQueues::default(),
+            deadlines: Deadlines::default(),
+            activity: Activity::new(settings.activity_interval, now),
+            in_flight: InFlight::new(settings.throttle.large_request_threshold),
+            memory: MemoryBudget::new((settings.buffer_budget / shards).max(limits::SHARD_BUDGET_MIN)),
+            outbox: Outbox::default(),
             review_at: now,
             handshake_tokens: TokenBucket::default(),
             buffers: Buffers::default(),
@@ -153,15 +131,15 @@ impl Shard {
             arena: Arena::default(),
             generation: 0,
             counters: Counters::default(),
-            sampler: Sampler::default(),
+            sampler: Sampler::new(index.into()),
             log: DisconnectLog::default(),
             config,
         };
         Self { conns: Slab::new(), state }
     }
 
-    /// Returns the slot by which the transport names the connection.
-    pub fn open(&mut self, peer: SocketAddr, listener: usize, now: Moment) -> usize {
+    /// The driver names the connection by its slot, and other threads by the whole id.
+    pub fn open(&mut self, peer: SocketAddr, listener: usize, now: Moment) -> ConnId {
         let (state, entry) = (&mut self.state, self.conns.vacant_entry());
         let slot = entry.key();
         state.generation = state.generation.wrapping_add(1);
@@ -169,7 +147,7 @@ impl Shard {
         let conn = entry.insert(Conn::new(id, peer, listener, now));
         state.set_deadline(conn, Some(now + state.config.settings.sessionless_timeout));
         state.mark_dirty(conn);
-        slot
+        id
     }
 
     /// The client has shown a trusted certificate with this subject.
@@ -180,14 +158,16 @@ impl Shard {
     /// How much to receive for a connection now, which may be nothing.
     pub fn receive_len(&self, slot: usize) -> usize {
         match &self.conns[slot] {
-            Conn { pause: Some(_), .. } | Conn { phase: ConnPhase::Word(_) | ConnPhase::Dead, .. } => 0,
-            Conn { reserved: 0, .. } if self.state.held.own > self.state.budget => limits::SMALL_RECEIVE_LEN,
+            Conn { pause: Some(_), .. } | Conn { phase: ConnPhase::Word | ConnPhase::Dead, .. } => 0,
+            Conn { reserved: 0, .. } if self.state.memory.buffered().own > self.state.memory.limit() => {
+                limits::SMALL_RECEIVE_LEN
+            }
             _ => limits::RECEIVE_LEN,
         }
     }
 
     /// The shard must have been given every batch that was released before these bytes arrived.
-    /// The guess is for their first request, and from the shard's present root.
+    /// The hint is for their first request, and from the present view.
     pub fn receive(&mut self, slot: usize, bytes: &[u8], hint: LookupHint<'_>, now: Moment) {
         let (state, conn) = (&mut self.state, &mut self.conns[slot]);
         state.now = now;
@@ -205,13 +185,45 @@ impl Shard {
         self.state.abort(&mut self.conns[slot], DisconnectReason::Finished);
     }
 
+    /// The client has ended its side of TLS.
+    pub fn on_tls_closed(&mut self, slot: usize) {
+        let conn = &mut self.conns[slot];
+        // A word's caller may do so at once, and still wants the answer.
+        if !matches!(conn.phase, ConnPhase::Word) {
+            self.state.close(conn, DisconnectReason::Finished);
+        }
+    }
+
+    pub fn on_tls_failed(&mut self, slot: usize, error: &dyn Display, now: Moment) {
+        let conn = &self.conns[slot];
+        if !conn.is_closed() {
+            self.state.log.record(conn.peer, conn.session, format_args!("its TLS failed: {error}"), now);
+        }
+        self.hang_up(slot);
+    }
+
+    /// Ends a connection once its output has been sent, unless it has gone.
+    pub fn close(&mut self, id: ConnId, reason: DisconnectReason) {
+        self.with(id, |state, conn| state.close(conn, reason));
+    }
+
+    /// Acts on a connection if it is this shard's and still open.
+    #[inline]
+    fn with(&mut self, id: ConnId, act: impl FnOnce(&mut ShardState, &mut Conn)) {
+        if id.shard == self.state.index
+            && let Some(conn) = find(&mut self.conns, id).filter(|conn| !conn.is_closed())
+        {
+            act(&mut self.state, conn);
+        }
+    }
+
     /// Gives a turn to each connection that is due one.
     pub fn work(&mut self, now: Moment) {
         self.state.now = now;
-        for _ in 0..self.state.runnable.len() {
-            let id = self.state.runnable.pop_front().expect("turns only add to the list");
+        for _ in 0..self.state.run_queues.runnable_count() {
+            let id = self.state.run_queues.next_runnable().expect("turns only add to the list");
             if let Some(conn) = find(&mut self.conns, id) {
-                conn.listed.runnable = false;
+                conn.marks.on_turn();
                 self.state.serve(conn, &[], LookupHint::default());
                 self.shed_if_urgent();
             }
@@ -220,7 +232,7 @@ impl Shard {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.state.runnable.is_empty() || self.state.watches.needs_sweeping()
+        self.state.run_queues.runnable_count() > 0 || self.state.watches.needs_sweeping()
     }
 
     pub fn has_watches(&self) -> bool {
@@ -237,19 +249,19 @@ impl Shard {
         (1..limits::CORK_LEN).contains(&conn.output.len())
             && conn.pause.is_none()
             && conn.queue.front().is_some_and(QueuedRequest::is_forwarded)
-            && self.state.held.own < self.state.budget / 2
+            && self.state.memory.buffered().own < self.state.memory.limit() / 2
     }
 
     /// Whether replies can wait a moment without straining the budget.
-    pub fn holds_little(&self) -> bool {
-        self.state.held.total() < limits::OUTPUT_PAUSE
+    pub fn buffers_little(&self) -> bool {
+        self.state.memory.buffered().total() < limits::OUTPUT_PAUSE
     }
 
     /// The next connection to flush.
     pub fn next_dirty(&mut self) -> Option<usize> {
-        while let Some(id) = self.state.dirty.pop_front() {
+        while let Some(id) = self.state.run_queues.next_dirty() {
             if let Some(conn) = find(&mut self.conns, id) {
-                conn.listed.dirty = false;
+                conn.marks.on_flush();
                 return Some(id.slot as usize);
             }
         }
@@ -257,24 +269,19 @@ impl Shard {
     }
 
     /// Offers a connection's output to `send`, which returns how much it took.
-    pub fn flush(&mut self, slot: usize, mut send: impl FnMut(&[u8]) -> usize) -> Next {
+    pub fn flush(&mut self, slot: usize, send: impl FnMut(&[u8]) -> usize) -> Next {
         let (state, conn) = (&mut self.state, &mut self.conns[slot]);
-        let mut sent = conn.output.flush(&mut state.buffers, &mut send);
-        while conn.output.len() == 0 && state.take_word_chunk(conn) {
-            sent += conn.output.flush(&mut state.buffers, &mut send);
-        }
+        let sent = conn.output.flush(&mut state.buffers, send);
         if sent > 0 {
             state.on_sent(conn, sent);
         }
         state.update_accounting(conn);
         match conn.phase {
-            ConnPhase::Dead => {
-                self.conns.remove(slot);
-                Next::Drop
-            }
+            ConnPhase::Dead => Next::Drop(self.conns.remove(slot).id),
             ConnPhase::Closing if conn.output.len() == 0 => Next::Linger,
+            ConnPhase::Word if conn.output.len() == 0 => Next::WordChunk,
             // A word's caller may shut down its side at once, and still wants the answer.
-            ConnPhase::Word(_) | ConnPhase::Closing => Next::Wait,
+            ConnPhase::Word | ConnPhase::Closing => Next::Wait,
             _ if conn.pause.is_some() => Next::Wait,
             _ => Next::Receive,
         }
@@ -282,107 +289,83 @@ impl Shard {
 
     /// Hands what there is for the replica to `submit`, which may give it back for now.
     pub fn submit(&mut self, submit: impl FnOnce(Vec<Submission>) -> Result<(), Vec<Submission>>) {
-        if !self.state.submissions.is_empty() {
-            let refused = submit(mem::take(&mut self.state.submissions)).err();
-            self.state.is_congested = refused.is_some();
-            self.state.submissions = refused.unwrap_or_default();
-        }
+        self.state.outbox.send_submissions(submit);
+    }
+
+    #[inline]
+    pub fn take_tasks(&mut self) -> Vec<DriverTask> {
+        self.state.outbox.take_tasks()
+    }
+
+    /// The view that reads are answered from, once one has been published.
+    #[inline]
+    pub fn view(&self) -> Option<&Rc<TreeView>> {
+        self.state.view.as_ref()
     }
 
     pub fn load(&self) -> Load {
-        self.state.load
+        self.state.in_flight.here()
     }
 
     pub fn set_load_elsewhere(&mut self, load: Load) {
-        self.state.load_elsewhere = load;
+        self.state.in_flight.set_elsewhere(load);
     }
 }
 
 impl ShardState {
-    pub fn view(&self) -> &TreeView {
-        self.view.as_ref().expect("no session is admitted before the first root")
+    fn view(&self) -> &TreeView {
+        self.view.as_ref().expect("no session is admitted before the first view")
     }
 
-    pub fn is_suspended(&self) -> bool {
+    fn is_suspended(&self) -> bool {
         matches!(self.serving, ServingState::Suspended { .. })
     }
 
     #[inline]
-    pub fn mark_dirty(&mut self, conn: &mut Conn) {
-        if !mem::replace(&mut conn.listed.dirty, true) {
-            self.dirty.push_back(conn.id);
-        }
+    fn mark_dirty(&mut self, conn: &mut Conn) {
+        self.run_queues.add_dirty(conn.id, &mut conn.marks);
     }
 
     /// Ends a pause by giving the connection a turn.
-    pub fn resume(&mut self, conn: &mut Conn) {
+    fn resume(&mut self, conn: &mut Conn) {
         if matches!(conn.pause, Some(Pause::Output | Pause::NotReady)) {
             // That wait was not for want of capacity, so it throttles nothing.
             conn.received_at = self.now;
         }
         conn.pause = Some(Pause::Turn);
-        if !mem::replace(&mut conn.listed.runnable, true) {
-            self.runnable.push_back(conn.id);
-        }
+        self.run_queues.add_runnable(conn.id, &mut conn.marks);
     }
 
-    pub fn set_deadline(&mut self, conn: &mut Conn, deadline: Option<Moment>) {
-        if let Some(old) = mem::replace(&mut conn.deadline, deadline) {
-            self.deadlines.remove(&(old, conn.id));
+    fn set_deadline(&mut self, conn: &mut Conn, deadline: Option<Moment>) {
+        self.deadlines.set(conn.id, &mut conn.deadline, deadline);
+    }
+
+    #[inline]
+    fn hear(&mut self, conn: &mut Conn) {
+        if conn.has_session() {
+            self.activity.hear(conn.id, &mut conn.heard, self.now);
         }
-        self.deadlines.extend(deadline.map(|at| (at, conn.id)));
     }
 
     /// Brings the shard's totals up to date with what the connection holds.
     #[inline]
-    pub fn update_accounting(&mut self, conn: &mut Conn) {
-        let held = conn.held();
-        let old = mem::replace(&mut conn.charged, held);
-        self.held.own = self.held.own - old.own + held.own;
-        self.held.shared = self.held.shared - old.shared + held.shared;
+    fn update_accounting(&mut self, conn: &mut Conn) {
+        let bytes = conn.buffered();
+        self.memory.update(&mut conn.charge, bytes);
     }
 
     #[inline]
-    pub fn enqueue(&mut self, conn: &mut Conn, queued: QueuedRequest) {
-        let load = self.load_of(&queued);
-        self.load.writes += load.writes;
-        self.load.bytes += load.bytes;
-        self.load.large_bytes += load.large_bytes;
-        self.outstanding += 1;
-        conn.queued_bytes += queued.len - load.bytes;
-        conn.queue.push_back(queued);
-    }
-
-    #[inline]
-    pub fn dequeue(&mut self, conn: &mut Conn) -> Option<QueuedRequest> {
-        let queued = conn.queue.pop_front()?;
-        let load = self.load_of(&queued);
-        self.load.writes -= load.writes;
-        self.load.bytes -= load.bytes;
-        self.load.large_bytes -= load.large_bytes;
-        self.outstanding -= 1;
-        conn.queued_bytes -= queued.len - load.bytes;
-        if queued.reserved {
-            self.release_room(queued.len);
+    fn dequeue(&mut self, conn: &mut Conn) -> Option<QueuedRequest> {
+        let queued = self.in_flight.pop(&mut conn.queue)?;
+        if queued.has_reservation {
+            self.release_reservation(queued.len);
         }
         Some(queued)
     }
 
-    fn load_of(&self, queued: &QueuedRequest) -> Load {
-        Load {
-            writes: queued.is_forwarded().into(),
-            bytes: if queued.is_forwarded() { queued.len } else { 0 },
-            large_bytes: if self.counts_as_large(queued.len) { queued.len } else { 0 },
-        }
-    }
-
-    pub fn counts_as_large(&self, len: usize) -> bool {
-        self.config.settings.throttle.large_request_threshold.is_some_and(|threshold| len > threshold)
-    }
-
-    pub fn release_room(&mut self, len: usize) {
+    fn release_reservation(&mut self, len: usize) {
         if len > 0 {
-            self.reserved -= len;
+            self.memory.release(len);
             self.review_at = self.now;
         }
     }
@@ -394,7 +377,7 @@ impl ShardState {
             self.set_deadline(conn, Some(self.now + limits::LINGER));
         } else if conn.pause == Some(Pause::Output) {
             // Its pings go unread for now, but it is reading.
-            self.activity.hear(conn, self.now);
+            self.hear(conn);
             if conn.output.len() < limits::OUTPUT_PAUSE / 2 {
                 self.resume(conn);
             }
@@ -402,7 +385,7 @@ impl ShardState {
     }
 
     /// Ends the connection once its output has been sent.
-    pub fn close(&mut self, conn: &mut Conn, cause: DisconnectReason) {
+    fn close(&mut self, conn: &mut Conn, cause: DisconnectReason) {
         if conn.is_closed() {
             return;
         }
@@ -411,14 +394,14 @@ impl ShardState {
             self.log.record(conn.peer, conn.session, cause, self.now);
         }
         if conn.is_known_to_replica() {
-            self.submissions.push(Submission::Disconnected { conn: conn.id });
+            self.outbox.submit(Submission::Disconnected { conn: conn.id });
         }
-        self.activity.depart(conn);
+        self.activity.collect(conn.session, &mut conn.heard);
         self.watches.abandon(conn.id);
         self.counters.unanswered += conn.queue.len() as u64;
         self.audit_unanswered(conn);
         while self.dequeue(conn).is_some() {}
-        self.release_room(mem::take(&mut conn.reserved));
+        self.release_reservation(mem::take(&mut conn.reserved));
         (conn.phase, conn.pause, conn.input) = (ConnPhase::Closing, None, Vec::new());
         self.set_deadline(conn, Some(self.now + limits::LINGER));
         self.update_accounting(conn);
@@ -426,7 +409,7 @@ impl ShardState {
     }
 
     /// Ends the connection now.
-    pub fn abort(&mut self, conn: &mut Conn, cause: DisconnectReason) {
+    fn abort(&mut self, conn: &mut Conn, cause: DisconnectReason) {
         self.close(conn, cause);
         (conn.phase, conn.output) = (ConnPhase::Dead, Output::default());
         self.set_deadline(conn, None);

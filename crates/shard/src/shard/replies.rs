@@ -1,21 +1,19 @@
 //! Answering the oldest request of a connection.
 
 use proto::read::{PING_XID, Read, ReplyHeader};
-use proto::time::Moment;
 use proto::write::{MultiHeader, Write};
 use proto::{ErrorCode, OpCode, Put, Reader, Zxid};
 use state::acl::Identities;
 use state::tree::LookupHint;
 
-use crate::shard::connection::{Conn, QueuedRequest, Work};
-use crate::shard::disconnect_reason::DisconnectReason;
-use crate::shard::limits;
-use crate::shard::output::Mark;
-use crate::shard::reads::ReadHandler;
-use crate::shard::shard::ShardState;
-
-/// A request's xid and opcode, and when it arrived.
-pub type Asked = (i32, OpCode, Moment);
+use crate::connection::Conn;
+use crate::disconnect_reason::DisconnectReason;
+use crate::limits;
+use crate::output::Mark;
+use crate::reads::ReadHandler;
+use crate::request_queue::{QueuedRequest, RequestHead, Work};
+use crate::shard::ShardState;
+use crate::stats::LastReply;
 
 impl ShardState {
     /// Answers a request that waited in the queue and is the shard's to answer. Returns its cost.
@@ -24,23 +22,22 @@ impl ShardState {
             self.enforce_limits(conn);
             return limits::TURN;
         }
-        let QueuedRequest { xid, opcode, received_at, work, .. } =
-            self.dequeue(conn).expect("the queue has a head");
-        let asked = (xid, opcode, received_at);
+        let QueuedRequest { head, work, .. } = self.dequeue(conn).expect("the queue has a head");
+
         match work {
             Work::Read { body, identities } => {
-                return self.answer_read(conn, identities.as_deref(), asked, &body, hint);
+                return self.answer_read(conn, identities.as_deref(), head, &body, hint);
             }
             Work::Refused(ErrorCode::Unimplemented) => {
-                self.put_reply(conn, asked, Zxid::NONE, ErrorCode::Unimplemented, &[]);
+                self.put_reply(conn, head, Zxid::NONE, ErrorCode::Unimplemented, &[]);
                 self.close(conn, DisconnectReason::UnknownOpcode);
             }
             Work::WatchRestore(restore) => {
-                self.put_reply(conn, asked, self.view().zxid(), restore.outcome, &[]);
+                self.put_reply(conn, head, self.view().zxid(), restore.outcome, &[]);
                 self.enforce_limits(conn);
                 return limits::TURN / 4;
             }
-            Work::Refused(err) => self.put_reply(conn, asked, self.view().zxid(), err, &[]),
+            Work::Refused(err) => self.put_reply(conn, head, self.view().zxid(), err, &[]),
             Work::Forwarded { .. } => unreachable!("the replica answers what is forwarded"),
         }
         1
@@ -52,17 +49,17 @@ impl ShardState {
         &mut self,
         conn: &mut Conn,
         who: Option<&Identities>,
-        asked: Asked,
+        head: RequestHead,
         body: &[u8],
         hint: LookupHint<'_>,
     ) -> usize {
-        let (xid, opcode, received_at) = asked;
+        let RequestHead { xid, opcode, received_at } = head;
         let Ok(read) = Read::decode(opcode, body) else {
-            self.refuse_malformed(conn, asked, body);
+            self.refuse_malformed(conn, head, body);
             return 1;
         };
         let mut handler = ReadHandler {
-            view: self.view.as_ref().expect("no session is admitted before the first root"),
+            view: self.view.as_ref().expect("no session is admitted before the first view"),
             hint,
             policy: &self.config.policy,
             watches: &mut self.watches,
@@ -76,7 +73,7 @@ impl ShardState {
         let err = handler.answer(&read).err().unwrap_or(ErrorCode::Ok);
         let (cost, zxid) = (handler.cost, handler.view.zxid());
         let xid = if opcode == OpCode::Ping { PING_XID } else { xid };
-        self.end_reply(conn, mark, (xid, opcode, received_at), zxid, err);
+        self.end_reply(conn, mark, RequestHead { xid, ..head }, zxid, err);
         self.counters.read_latency_ms.record((self.now - received_at).0);
         self.sampler.read_ms.record((self.now - received_at).0);
         if cost > 1 || conn.output.len() > limits::OUTPUT_LIMIT {
@@ -87,10 +84,10 @@ impl ShardState {
 
     /// Works on a setWatches at the head of the queue. Returns whether the head can now be answered.
     fn restore_some(&mut self, conn: &mut Conn) -> bool {
-        let Some(QueuedRequest { work: Work::WatchRestore(restore), .. }) = conn.queue.front_mut() else {
+        let Some(restore) = conn.queue.restore_in_front() else {
             return true;
         };
-        let view = self.view.as_ref().expect("no session is admitted before the first root");
+        let view = self.view.as_ref().expect("no session is admitted before the first view");
         let events =
             restore.advance(view, &mut self.watches, conn.id, conn.output.borrow_from(&mut self.buffers));
         self.counters.packets_sent += events;
@@ -107,26 +104,25 @@ impl ShardState {
     }
 
     #[cold]
-    fn refuse_malformed(&mut self, conn: &mut Conn, asked: Asked, body: &[u8]) {
+    fn refuse_malformed(&mut self, conn: &mut Conn, head: RequestHead, body: &[u8]) {
         // ZooKeeper ends its refusal of a multiRead that holds only writes with a closing entry.
         let mut stray = Vec::new();
-        if asked.1 == OpCode::MultiRead && Write::decode(OpCode::Multi, body).is_ok() {
+        if head.opcode == OpCode::MultiRead && Write::decode(OpCode::Multi, body).is_ok() {
             MultiHeader::END.encode(&mut stray);
         }
-        self.put_reply(conn, asked, self.view().zxid(), ErrorCode::MarshallingError, &stray);
+        self.put_reply(conn, head, self.view().zxid(), ErrorCode::MarshallingError, &stray);
     }
 
     /// Passes on the replica's answer to the oldest request.
     pub fn on_reply(&mut self, conn: &mut Conn, zxid: Zxid, err: ErrorCode, body: &[u8]) {
         if conn.has_local_head() {
-            // The root that this read had to see has gone by during a hold. A close is always correct.
+            // The view that this read had to see went by during a suspension. A close is always correct.
             return self.close(conn, DisconnectReason::ReadOvertaken);
         }
-        let Some(QueuedRequest { xid, opcode, received_at, work: Work::Forwarded { request }, .. }) =
-            self.dequeue(conn)
-        else {
+        let Some(QueuedRequest { head, work: Work::Forwarded { request }, .. }) = self.dequeue(conn) else {
             unreachable!("the replica answers only what is forwarded")
         };
+        let RequestHead { opcode, received_at, .. } = head;
         let mark = conn.output.begin_reply(&mut self.buffers);
         let sync = request.as_deref().filter(|_| opcode == OpCode::Sync);
         match sync.map(|request| Reader::new(request).nullable_text()) {
@@ -135,7 +131,7 @@ impl ShardState {
             Some(_) => conn.output.tail().put_buffer(None),
             None => conn.output.tail().extend_from_slice(body),
         }
-        self.end_reply(conn, mark, (xid, opcode, received_at), zxid, err);
+        self.end_reply(conn, mark, head, zxid, err);
         self.counters.write_latency_ms.record((self.now - received_at).0);
         self.sampler.write_ms.record((self.now - received_at).0);
         if let Some(request) = request {
@@ -146,19 +142,19 @@ impl ShardState {
         }
     }
 
-    fn put_reply(&mut self, conn: &mut Conn, asked: Asked, zxid: Zxid, err: ErrorCode, body: &[u8]) {
+    fn put_reply(&mut self, conn: &mut Conn, head: RequestHead, zxid: Zxid, err: ErrorCode, body: &[u8]) {
         let mark = conn.output.begin_reply(&mut self.buffers);
         conn.output.tail().extend_from_slice(body);
-        self.end_reply(conn, mark, asked, zxid, err);
+        self.end_reply(conn, mark, head, zxid, err);
     }
 
     #[inline]
-    fn end_reply(&mut self, conn: &mut Conn, body: Mark, asked: Asked, zxid: Zxid, err: ErrorCode) {
-        let (xid, opcode, received_at) = asked;
+    fn end_reply(&mut self, conn: &mut Conn, body: Mark, head: RequestHead, zxid: Zxid, err: ErrorCode) {
+        let RequestHead { xid, opcode, received_at } = head;
         let len = conn.output.end_reply(body, ReplyHeader { xid, zxid, err });
         self.counters.response_bytes.record(len as u64);
         conn.traffic.latency_ms.record((self.now - received_at).0);
-        conn.traffic.last_reply = Some((opcode, zxid, self.now));
+        conn.traffic.last_reply = Some(LastReply { opcode, zxid, at: self.now });
         if xid >= 0 {
             conn.traffic.last_xid = Some(xid);
         }

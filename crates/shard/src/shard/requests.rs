@@ -1,9 +1,7 @@
 //! From a connection's bytes to requests: framing, flow control, and where each request goes.
 
 use std::mem;
-use std::ops::ControlFlow::{
-    Break, Continue, {self},
-};
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use bytes::Bytes;
 use proto::read::{Auth, ReplyHeader};
@@ -15,26 +13,21 @@ use state::messages::{Request, ServingState, Submission};
 use state::prep::{eager_refusal, longest_txn};
 use state::tree::{LookupHint, LookupHints};
 
-use crate::shard::connection::{Conn, ConnPhase, Pause, QueuedRequest, Work};
-use crate::shard::disconnect_reason::DisconnectReason;
-use crate::shard::set_watches::WatchRestore;
-use crate::shard::shard::ShardState;
-use crate::shard::{limits, prefetch};
+use crate::connection::{Conn, ConnPhase, Pause, StopReason};
+use crate::disconnect_reason::DisconnectReason;
+use crate::limits::Load;
+use crate::request_queue::{QueuedRequest, RequestHead, Work};
+use crate::set_watches::WatchRestore;
+use crate::shard::ShardState;
+use crate::{limits, prefetch};
 
 /// A large frame has made progress when another stretch of this length has arrived.
 const PROGRESS_LEN: usize = 32 << 10;
 
-/// Why no more is taken from a connection's input for now.
-pub enum StopReason {
-    NeedsBytes,
-    Pause(Pause),
-    Close(DisconnectReason),
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {
     Read,
-    WatchRestore,
+    SetWatches,
     Write,
     /// Answered on arrival, ahead of earlier requests.
     Credential,
@@ -46,7 +39,7 @@ fn route(opcode: OpCode) -> Route {
     match opcode {
         Ping | Exists | GetData | GetChildren | GetChildren2 | GetAcl | MultiRead | GetEphemerals
         | GetAllChildrenNumber | WhoAmI | AddWatch | CheckWatches | RemoveWatches => Route::Read,
-        SetWatches | SetWatches2 => Route::WatchRestore,
+        SetWatches | SetWatches2 => Route::SetWatches,
         Create | Create2 | CreateContainer | CreateTtl | Delete | SetData | SetAcl | Multi | Reconfig
         | Sync | CloseSession => Route::Write,
         Auth | Sasl => Route::Credential,
@@ -102,11 +95,11 @@ impl ShardState {
                 conn.pause = Some(pause);
                 match pause {
                     Pause::Turn => self.resume(conn),
-                    Pause::Capacity => self.waiting.push(conn.id),
+                    Pause::Capacity => self.run_queues.add_waiting(conn.id),
                     _ => {}
                 }
                 if pause != Pause::Output {
-                    self.activity.hear(conn, self.now);
+                    self.hear(conn);
                 }
             }
         }
@@ -125,7 +118,7 @@ impl ShardState {
             ConnPhase::Established | ConnPhase::Ending => {}
             ConnPhase::New => return self.take_first_message(conn, input),
             ConnPhase::Connecting { .. } => return Break(StopReason::Pause(Pause::NotReady)),
-            ConnPhase::Word(_) | ConnPhase::Closing | ConnPhase::Dead => {
+            ConnPhase::Word | ConnPhase::Closing | ConnPhase::Dead => {
                 return Break(StopReason::NeedsBytes);
             }
         }
@@ -144,7 +137,7 @@ impl ShardState {
             let frame = self.next_frame(conn, input)?;
             let cost = self.take_request(conn, frame, hint)?;
             *input = &input[4 + frame.len()..];
-            self.release_room(mem::take(&mut conn.reserved));
+            self.release_reservation(mem::take(&mut conn.reserved));
             cost
         };
         *work_budget = work_budget.saturating_sub(cost);
@@ -164,10 +157,10 @@ impl ShardState {
             return Continue(frame);
         }
         if len > limits::LARGE_FRAME && conn.reserved == 0 {
-            if self.reserved >= self.budget / 2 {
+            if !self.memory.can_reserve() {
                 return Break(StopReason::Pause(Pause::Capacity));
             }
-            self.reserved += len;
+            self.memory.reserve(len);
             (conn.reserved, conn.progress_at) = (len, self.now);
         }
         Break(StopReason::NeedsBytes)
@@ -221,45 +214,46 @@ impl ShardState {
             self.reply_at_once(conn, xid, ErrorCode::SessionClosedRequireAuth, &[]);
             return Break(StopReason::Close(DisconnectReason::AuthRequired));
         }
-        self.activity.hear(conn, self.now);
+        self.hear(conn);
         if self.sampler.wants_sample() {
-            self.sample(conn, opcode, body);
+            let view = self.view.as_ref().expect("no session is admitted before the first view");
+            self.sampler.sample(conn, opcode, body, view, self.now);
         }
 
+        let head = RequestHead { xid, opcode, received_at: conn.received_at };
         let work = match (self.refusal(conn, route, opcode, body), route) {
             (Some(err), _) => Work::Refused(err),
             (None, Route::Read) if conn.queue.is_empty() => {
-                return Continue(self.answer_read(conn, None, (xid, opcode, conn.received_at), body, hint));
+                return Continue(self.answer_read(conn, None, head, body, hint));
             }
             (None, Route::Read) => Work::Read { body: body.into(), identities: None },
-            (None, Route::WatchRestore) => {
-                match WatchRestore::decode(opcode, &Bytes::copy_from_slice(body)) {
-                    Ok(restore) => Work::WatchRestore(Box::new(restore)),
-                    Err(_) => Work::Refused(ErrorCode::MarshallingError),
-                }
-            }
+            (None, Route::SetWatches) => match WatchRestore::decode(opcode, &Bytes::copy_from_slice(body)) {
+                Ok(restore) => Work::WatchRestore(Box::new(restore)),
+                Err(_) => Work::Refused(ErrorCode::MarshallingError),
+            },
             (None, _) => self.forward(conn, xid, opcode, body),
         };
         if route == Route::Unknown || opcode == OpCode::CloseSession {
             conn.phase = ConnPhase::Ending;
         }
-        let (received_at, reserved) = (conn.received_at, mem::take(&mut conn.reserved) > 0);
-        self.enqueue(conn, QueuedRequest { xid, opcode, received_at, len: frame.len(), reserved, work });
+        let has_reservation = mem::take(&mut conn.reserved) > 0;
+        self.in_flight.push(&mut conn.queue, QueuedRequest { head, len: frame.len(), has_reservation, work });
         Continue(1)
     }
 
     /// Whether there is capacity for the request now.
     #[inline]
     fn admit(&mut self, conn: &Conn, route: Route, len: usize) -> ControlFlow<StopReason> {
-        let (settings, here, elsewhere) = (&self.config.settings, self.load, self.load_elsewhere);
-        let (throttle, writes) = (&settings.throttle, here.writes + elsewhere.writes);
+        let settings = &self.config.settings;
+        let throttle = &settings.throttle;
+        let Load { writes, bytes, large_bytes } = self.in_flight.on_server();
         // A connection with nothing in flight is always served, so a greedy one starves nobody.
         if !conn.queue.is_empty()
             && (writes >= settings.outstanding_limit
-                || here.bytes + elsewhere.bytes >= settings.outstanding_bytes_limit
+                || bytes >= settings.outstanding_bytes_limit
                 || conn.queue.len() >= limits::QUEUE_LIMIT
-                || conn.queued_bytes >= limits::QUEUE_BYTES_LIMIT
-                || self.is_congested)
+                || conn.queue.local_bytes() >= limits::QUEUE_BYTES_LIMIT
+                || self.outbox.is_congested())
         {
             return Break(StopReason::Pause(Pause::Replies));
         }
@@ -272,9 +266,7 @@ impl ShardState {
                 return Break(StopReason::Pause(Pause::Capacity));
             }
         }
-        if self.counts_as_large(len)
-            && here.large_bytes + elsewhere.large_bytes + len > throttle.large_request_max_bytes
-        {
+        if self.in_flight.counts_as_large(len) && large_bytes + len > throttle.large_request_max_bytes {
             self.counters.large_requests_rejected += 1;
             return Break(StopReason::Close(DisconnectReason::LargeRequest));
         }
@@ -319,8 +311,8 @@ impl ShardState {
 
     fn forward(&mut self, conn: &Conn, xid: i32, opcode: OpCode, body: &[u8]) -> Work {
         let body = self.arena.keep(body);
-        let request = (opcode == OpCode::Sync || self.config.audit.is_some()).then(|| body.clone());
-        self.submissions.push(Submission::Request(Request {
+        let request = (opcode == OpCode::Sync || self.config.is_audited).then(|| body.clone());
+        self.outbox.submit(Submission::Request(Request {
             conn: conn.id,
             session: conn.session,
             xid,

@@ -1,8 +1,6 @@
 //! Members that have lost data, or hold the wrong data.
 
-use storage::{
-    Access, Disk, {self},
-};
+use storage::{self, Access, Disk};
 
 use super::{A, B, C, D};
 use crate::damage::Harm;

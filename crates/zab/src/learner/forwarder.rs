@@ -3,9 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use proto::quorum::{
-    Forwarded, Kind, Packet, put_packet, {self},
-};
+use proto::quorum::{self, Forwarded, Kind, Packet, put_packet};
 use proto::time::Moment;
 use proto::{Epoch, OpCode, SessionId, Zxid};
 

@@ -9,9 +9,7 @@ use std::collections::VecDeque;
 
 use bytes::{BufMut, BytesMut};
 use proto::membership::{Address, Membership};
-use proto::quorum::{
-    Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet, {self},
-};
+use proto::quorum::{self, Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet};
 use proto::time::{Millis, Moment};
 use proto::txn::{Txn, TxnHeader};
 use proto::{DecodeError, Epoch, Reader, ServerId, SessionId, Zxid};

@@ -1,26 +1,10 @@
 //! Whose tree is wrong, when a learner's digest differs from its leader's. The odd one out refills.
 
-use proto::Zxid;
 use proto::quorum::{Kind, put_bare};
 
 use crate::learner_master::LearnerMaster;
-use crate::learner_master::learner_handler::{HandlerStage, LearnerHandler};
+use crate::learner_master::learner_handler::{DigestReport, HandlerStage, LearnerHandler};
 use crate::peer_state::PeerState;
-
-/// What a learner has reported of its tree.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct DigestReport {
-    /// Its digest less the leader's. Learners with the same tree have the same error, at any zxid.
-    error: u64,
-    /// How far it has applied or, with an error, how far it had when it first reported that.
-    zxid: Zxid,
-}
-
-impl DigestReport {
-    pub fn update(&mut self, zxid: Zxid, error: u64) {
-        *self = Self { zxid: if self.error != 0 && error != 0 { self.zxid } else { zxid }, error };
-    }
-}
 
 /// Tells each learner that is shown to be wrong to refill. Returns whether the leader is shown to be.
 pub(crate) fn resolve_disputes(peer: &mut PeerState, learners: &LearnerMaster) -> bool {

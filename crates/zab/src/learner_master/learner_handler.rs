@@ -12,7 +12,6 @@ use proto::{Epoch, Put, SessionId, Zxid};
 use state::session::PolicyVersion;
 use state::tree::serialize::TreeEncoder;
 
-use super::digests::DigestReport;
 use crate::heartbeat::{Nonce, RoundTrip};
 use crate::links::{Link, LinkId};
 use crate::peer_state::recent_log::{LAG_BYTES_MAX, LogPosition, RecentLog};
@@ -39,6 +38,21 @@ pub(crate) enum LogDiff {
     Reading,
     /// Empty if the files lack them, or if a snapshot is smaller.
     Read(Vec<(Zxid, Bytes)>),
+}
+
+/// What a learner has reported of its tree.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct DigestReport {
+    /// Its digest less the leader's. Learners with the same tree have the same error, at any zxid.
+    pub error: u64,
+    /// How far it has applied or, with an error, how far it had when it first reported that.
+    pub zxid: Zxid,
+}
+
+impl DigestReport {
+    pub fn update(&mut self, zxid: Zxid, error: u64) {
+        *self = Self { zxid: if self.error != 0 && error != 0 { self.zxid } else { zxid }, error };
+    }
 }
 
 /// The rest of a sync.

@@ -10,7 +10,7 @@ use std::mem;
 
 use bytes::{BufMut, Bytes};
 use proto::quorum::{
-    EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet, {self},
+    self, EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet,
 };
 use proto::time::{Millis, Moment};
 use proto::{DecodeError, Epoch, Identity, Reader, ServerId, SessionId, Zxid};

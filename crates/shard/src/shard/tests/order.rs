@@ -10,29 +10,28 @@ fn an_event_comes_before_the_reply_and_before_any_read_that_shows_its_change() {
     for client in [writer, watcher] {
         rig.call(client, &read(1, OpCode::GetData, "/a", true));
     }
-    // The watcher's read waits for a sync, which the same step answers ahead of the change.
-    rig.send(watcher, &[read(2, OpCode::Sync, "/", false), get(3, "/a")].concat());
-    let sync = rig.submissions();
+    // The watcher's read waits for a write that comes before the change, in the same segment.
+    rig.send(watcher, &[set(2, "/", b""), get(3, "/a")].concat());
+    let first = rig.submissions();
     rig.send(writer, &set(2, "/a", b"new"));
-    let write = rig.submissions();
-    rig.commit_these(sync.into_iter().chain(write));
-
-    let changed = event(EventKind::DataChanged, "/a", 2);
+    let second = rig.submissions();
+    rig.commit_these(first.into_iter().chain(second));
+    let changed = event(EventKind::DataChanged, "/a", rig.zxid());
     let heard = rig.messages(writer);
     assert_eq!((&heard[0], heard[1].outcome()), (&changed, ok(2)));
     let heard = rig.messages(watcher);
-    assert_eq!((heard[0].data(), &heard[1], heard[2].data()), (&b"/"[..], &changed, &b"new"[..]));
+    assert_eq!((heard[0].outcome(), &heard[1], heard[2].data()), (ok(2), &changed, &b"new"[..]));
 }
 
 #[test]
-fn a_waiting_read_sets_its_watch_before_the_next_step() {
+fn a_waiting_read_sets_its_watch_before_the_next_segment() {
     let rig = &mut Rig::new();
     let client = rig.connect(2);
     rig.send(client, &[set(1, "/", b"1"), read(2, OpCode::GetData, "/", true), set(3, "/", b"2")].concat());
     rig.commit();
     let heard = rig.messages(client);
     assert_eq!(heard[1].data(), b"1");
-    assert_eq!((&heard[2], heard[3].outcome()), (&event(EventKind::DataChanged, "/", 2), ok(3)));
+    assert_eq!((&heard[2], heard[3].outcome()), (&event(EventKind::DataChanged, "/", rig.zxid()), ok(3)));
 }
 
 #[test]
@@ -47,7 +46,7 @@ fn writes_are_forwarded_past_a_waiting_read_and_say_so() {
 }
 
 #[test]
-fn reads_between_writes_do_not_slip_to_a_later_root_when_the_client_is_slow() {
+fn reads_between_writes_do_not_slip_to_a_later_view_when_the_client_is_slow() {
     let rig = &mut Rig::new();
     let client = rig.connect(0);
     rig.call(client, &create("/a", b""));
@@ -70,7 +69,7 @@ fn refusals_keep_their_place_and_credentials_overtake() {
     assert_eq!(submissions.len(), 1);
     rig.commit_these(submissions);
     let heard = rig.messages(client);
-    let outcomes: Vec<_> = heard.iter().map(Message::outcome).collect();
+    let outcomes: Vec<_> = heard.iter().map(ServerFrame::outcome).collect();
     assert_eq!(outcomes, [ok(-4), ok(1), (2, ErrorCode::MarshallingError), ok(3), ok(4)]);
     assert_eq!((heard[3].body().i32(), heard[4].body().i32()), (Ok(1), Ok(2)));
 }
@@ -115,7 +114,7 @@ fn each_waiting_read_keeps_the_identities_it_arrived_with() {
 }
 
 #[test]
-fn a_hold_answers_nothing_itself_until_service_returns() {
+fn a_suspension_answers_nothing_itself_until_service_returns() {
     let rig = &mut Rig::new();
     let (client, idle) = (rig.connect(0), rig.connect(1));
     rig.send(client, &[set(1, "/", b"1"), get(2, "/"), set(3, "/", b"2")].concat());
@@ -129,7 +128,7 @@ fn a_hold_answers_nothing_itself_until_service_returns() {
     assert_eq!((rig.outcomes(client), rig.outcomes(idle)), (vec![ok(1)], vec![]));
 
     rig.pass(1999);
-    rig.replica.batch.items.push(Item::ServingState(ServingState::Serving));
+    rig.serve(ServingState::Serving);
     rig.commit_these(writes);
     let heard = rig.messages(client);
     assert_eq!((heard[0].data(), heard[1].outcome()), (&b"1"[..], ok(3)));
@@ -140,7 +139,7 @@ fn a_hold_answers_nothing_itself_until_service_returns() {
 }
 
 #[test]
-fn a_hold_ends_in_a_close_after_a_third_of_the_timeout_or_two_seconds() {
+fn a_suspension_ends_in_a_close_after_a_third_of_the_timeout_or_two_seconds() {
     let rig = &mut Rig::with(|settings| settings.min_session_timeout_ms = 0);
     let (short, long) = (rig.connect_with(0, ConnectRequest { timeout_ms: 3000, ..HELLO }), rig.connect(0));
     let since = rig.now;
@@ -157,7 +156,7 @@ fn a_hold_ends_in_a_close_after_a_third_of_the_timeout_or_two_seconds() {
 }
 
 #[test]
-fn a_read_whose_root_went_by_during_a_hold_closes_the_connection() {
+fn a_read_whose_view_went_by_during_a_suspension_closes_the_connection() {
     let rig = &mut Rig::new();
     let client = rig.connect(0);
     rig.send(client, &[set(1, "/", b"1"), get(2, "/"), set(3, "/", b"2")].concat());

@@ -1,9 +1,8 @@
 use proto::time::Millis;
 
 use super::*;
-use crate::shard::limits::{
-    Load, {self},
-};
+use crate::limits::{self, Load};
+use crate::settings::Settings;
 
 fn writes(count: i32) -> Vec<u8> {
     (1..=count).flat_map(|xid| set(xid, "/", b"")).collect()
@@ -22,7 +21,7 @@ fn a_frame_may_be_as_long_as_the_limit_and_only_set_watches_longer() {
     let path = "x".repeat(most);
     let mut restore = watches::set_watches(0, [&[], &[&path, &path], &[], &[], &[]]);
     assert_eq!(rig.call(client, &restore).outcome(), ok(-8));
-    assert_eq!((rig.shards[0].stats().buffered_bytes, rig.shards[0].state.reserved), (0, 0));
+    assert_eq!((rig.shards[0].stats().buffered_bytes, rig.shards[0].state.memory.reserved()), (0, 0));
 
     restore[..4].copy_from_slice(&(limits::SET_WATCHES_FRAME_LIMIT as i32 + 1).to_be_bytes());
     for frame in [set(1, "/", &vec![0; most + 1]), restore] {

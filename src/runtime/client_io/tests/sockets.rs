@@ -1,28 +1,28 @@
-//! Real shards on loopback, with the stand-in replica on the far end of a real bus.
+//! Real shards on loopback, with a standalone replica on the far end of a real bus.
 
 use std::io::{Read as _, Write as _};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::BorrowedFd;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use proto::time::Millis;
+use proto::{EventKind, OpCode, Zxid};
+use shard::{Settings, ShardConfig};
+use testkit::InstantReplica;
+use testkit::frames::*;
 
-use super::*;
-use crate::runtime::bus::{
-    SequencerEnd, {self},
-};
+use crate::runtime::bus;
+use crate::runtime::bus::SequencerEnd;
 use crate::runtime::client_io::spawn;
 use crate::runtime::client_io::spawn::{Running, ShardPlacement};
 
-fn sequence(mut bus: SequencerEnd) {
-    let mut replica = Replica::new();
+fn sequence(mut replica: InstantReplica, mut bus: SequencerEnd) {
     // SAFETY: `bus` keeps the descriptor open for as long as this function runs.
     let wake_fd = unsafe { BorrowedFd::borrow_raw(bus.wake_fd()) };
     loop {
         while let Some((submissions, _)) = bus.try_receive() {
-            submissions.into_iter().for_each(|submission| replica.take(submission));
-            bus.publish(replica.finish(), std::time::Instant::now());
+            replica.commit(submissions).into_iter().for_each(|batch| bus.publish(batch, Instant::now()));
         }
         if bus.announce_parking() {
             rustix::io::retry_on_intr(|| rustix::io::read(wake_fd, &mut [0; 8])).unwrap();
@@ -39,9 +39,9 @@ fn start(change: impl FnOnce(&mut Settings)) -> (SocketAddr, Running) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let (mut sequencer, ends) = bus::connect(3).unwrap();
-    let items = vec![Item::View(Replica::new().tree.freeze()), Item::ServingState(ServingState::Serving)];
-    sequencer.publish(Batch { items, bytes: Vec::new() }, std::time::Instant::now());
-    thread::spawn(move || sequence(sequencer));
+    let mut replica = InstantReplica::new(3);
+    replica.commit([]).into_iter().for_each(|batch| sequencer.publish(batch, Instant::now()));
+    thread::spawn(move || sequence(replica, sequencer));
     let placements = ends
         .into_iter()
         .map(|bus| ShardPlacement {
@@ -53,8 +53,14 @@ fn start(change: impl FnOnce(&mut Settings)) -> (SocketAddr, Running) {
         .collect();
     (
         address,
-        spawn(&config, vec![crate::runtime::client_io::Listener { socket: listener, tls: None }], placements)
-            .unwrap(),
+        spawn(
+            &config,
+            None,
+            None,
+            vec![crate::runtime::client_io::Listener { socket: listener, tls: None }],
+            placements,
+        )
+        .unwrap(),
     )
 }
 
@@ -75,15 +81,15 @@ impl Client {
         Ok(client)
     }
 
-    fn next(&mut self) -> Message {
+    fn next(&mut self) -> ServerFrame {
         let mut len = [0; 4];
         self.0.read_exact(&mut len).unwrap();
         let mut frame = vec![0; u32::from_be_bytes(len) as usize];
         self.0.read_exact(&mut frame).unwrap();
-        Message::decode(&frame)
+        ServerFrame::decode(&frame)
     }
 
-    fn call(&mut self, request: &[u8]) -> Message {
+    fn call(&mut self, request: &[u8]) -> ServerFrame {
         self.0.write_all(request).unwrap();
         self.next()
     }
@@ -101,8 +107,8 @@ fn a_write_acknowledged_on_one_shard_is_seen_at_once_on_the_others() {
     clients[0].call(&read(1, OpCode::Exists, "/", true));
     assert_eq!(running.inspector.watches().map(|watch| watch.path).collect::<Vec<_>>(), ["/"]);
     clients[1].call(&set(1, "/", b""));
-    assert_eq!(clients[0].next(), event(EventKind::DataChanged, "/", 601));
-    assert_eq!(running.inspector.view().unwrap().zxid(), Zxid(601));
+    assert_eq!(clients[0].next(), event(EventKind::DataChanged, "/", 3 + 601));
+    assert_eq!(running.inspector.view().unwrap().zxid(), Zxid(3 + 601));
 }
 
 #[test]
@@ -132,7 +138,7 @@ fn busy_shards_answer_every_pipeline_in_order_and_then_hear_of_closes() {
     }
     clients.iter().for_each(|client| client.0.shutdown(Shutdown::Write).unwrap());
     clients.iter_mut().for_each(|client| assert_eq!(client.0.read(&mut [0]).unwrap(), 0));
-    assert_eq!(running.inspector.view().unwrap().zxid(), Zxid(90 * 30));
+    assert_eq!(running.inspector.view().unwrap().zxid(), Zxid(90 + 90 * 30));
 }
 
 #[test]

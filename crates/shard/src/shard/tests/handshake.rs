@@ -2,7 +2,8 @@ use proto::time::{Millis, Moment};
 use state::messages::CloseReason;
 
 use super::*;
-use crate::shard::shard::Next;
+use crate::outbox::SaslAnswer;
+use crate::shard::Next;
 
 fn answer(rig: &mut Rig, request: ConnectRequest<'_>) -> (Vec<u8>, bool) {
     let client = rig.open(1);
@@ -34,16 +35,14 @@ fn the_timeout_is_clamped_and_the_password_resumes() {
 }
 
 #[test]
-fn a_wrong_password_looks_like_expiry_and_never_reaches_the_replica() {
+fn a_wrong_password_looks_like_expiry() {
     let rig = &mut Rig::new();
-    rig.connect(0);
-    let intruder = rig.open(1);
-    rig.send(intruder, &hello(ConnectRequest { session: SessionId(1), ..HELLO }));
-    rig.commit();
-    let refusal = split_frames(&rig.bytes(intruder)).concat();
-    assert_eq!(refusal, [&[0; 19][..], &[16], &[0; 17]].concat());
-
-    let (session, password) = (SessionId(9), &Password::public(SessionId(9)).0);
+    let (response, _) = answer(rig, HELLO);
+    let ConnectResponse { session, password, .. } = ConnectResponse::decode(&response).unwrap();
+    let refusal = [&[0; 19][..], &[16], &[0; 17]].concat();
+    assert_eq!(answer(rig, ConnectRequest { session, ..HELLO }), (refusal.clone(), true));
+    let owner = rig.connect_with(0, ConnectRequest { session, password, ..HELLO });
+    rig.call(owner, &request(1, OpCode::CloseSession, |_| {}));
     assert_eq!(answer(rig, ConnectRequest { session, password, ..HELLO }), (refusal, true));
 }
 
@@ -64,7 +63,7 @@ fn requests_may_be_pipelined_behind_a_handshake() {
     rig.send(client, &[hello(HELLO), get(5, "/")].concat());
     assert!(rig.bytes(client).is_empty());
     rig.commit();
-    assert_eq!(Message::decode(&split_frames(&rig.bytes(client))[1]).outcome(), ok(5));
+    assert_eq!(ServerFrame::decode(&split_frames(&rig.bytes(client))[1]).outcome(), ok(5));
 }
 
 #[test]
@@ -91,7 +90,7 @@ fn the_replica_hears_of_each_disconnection_once() {
     assert_eq!(rig.shards[0].flush(client.slot as usize, <[u8]>::len), Next::Linger);
     for conn in [client, stranger] {
         rig.shards[0].hang_up(conn.slot as usize);
-        assert_eq!(rig.shards[0].flush(conn.slot as usize, <[u8]>::len), Next::Drop);
+        assert_eq!(rig.shards[0].flush(conn.slot as usize, <[u8]>::len), Next::Drop(conn));
     }
     assert!(matches!(rig.submissions()[..], [Submission::Disconnected { conn }] if conn == client));
 }
@@ -134,7 +133,11 @@ fn closing_a_session_ends_the_connection_after_the_reply() {
 fn credentials_are_checked_and_can_be_required() {
     let rig = &mut Rig::with(|settings| settings.required_auth_schemes = vec!["digest".into()]);
     let [good, anonymous, unknown] = [0, 1, 2].map(|shard| rig.connect(shard));
-    let sasl = rig.call(good, &request(3, OpCode::Sasl, |out| out.put_text("")));
+    rig.send(good, &request(3, OpCode::Sasl, |out| out.put_text("")));
+    assert!(matches!(rig.shards[0].take_tasks()[..], [DriverTask::Sasl { conn, .. }] if conn == good));
+    rig.shards[0].on_sasl_answer(good, SaslAnswer::Continue(None));
+    rig.work();
+    let [sasl] = rig.messages(good).try_into().unwrap();
     assert_eq!(sasl.body().buffer(), Ok(None));
     rig.send(good, &[auth("digest", "a:b"), ping()].concat());
     assert_eq!(rig.outcomes(good), [ok(-4), ok(-2)]);
@@ -157,6 +160,7 @@ fn report(rig: &mut Rig, after_ms: u64) -> (Moment, Vec<(SessionId, Moment)>) {
 fn reports_list_who_spoke_and_who_waits_for_the_server() {
     let rig = &mut Rig::new();
     let [speaker, waiter, leaver, _silent] = [0; 4].map(|shard| rig.connect(shard));
+    let sessions = [speaker, waiter, leaver].map(|client| rig.session(client));
     assert_eq!(report(rig, 500).1.len(), 4);
     rig.pass(100);
     rig.send(speaker, &ping());
@@ -166,11 +170,8 @@ fn reports_list_who_spoke_and_who_waits_for_the_server() {
     let (spoke, end) = (rig.now, rig.now + Millis(400));
     let (through, mut heard) = report(rig, 400);
     heard.sort();
-    assert_eq!(
-        (through, heard),
-        (end, vec![(SessionId(1), spoke), (SessionId(2), end), (SessionId(3), spoke)])
-    );
-    assert_eq!(report(rig, 500).1, [(SessionId(2), rig.now)]);
+    assert_eq!((through, heard), (end, vec![(sessions[0], spoke), (sessions[1], end), (sessions[2], spoke)]));
+    assert_eq!(report(rig, 500).1, [(sessions[1], rig.now)]);
 }
 
 #[test]
@@ -200,10 +201,10 @@ fn a_words_caller_is_timed_out_for_not_reading_and_never_for_waiting() {
     let rig = &mut Rig::new();
     let caller = rig.open(0);
     rig.send(caller, b"wchp");
-    let word = rig.shards[0].state.words.pop().unwrap();
+    assert!(matches!(&rig.shards[0].take_tasks()[..], [DriverTask::Word(asked)] if &asked.word == b"wchp"));
     rig.pass(60_000);
     assert!(!rig.is_closed(caller));
-    word.chunks.send(b"/late".into()).unwrap();
+    rig.shards[0].on_word_chunk(caller.slot as usize, b"/late".into());
     rig.shards[0].flush(caller.slot as usize, |_| 0);
     rig.pass(60_000);
     assert!(rig.is_closed(caller));

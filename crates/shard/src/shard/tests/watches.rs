@@ -2,7 +2,7 @@ use EventKind::{ChildrenChanged, Created, DataChanged, Deleted};
 use proto::{Identity, Perms};
 
 use super::*;
-use crate::shard::stats::WatchCounts;
+use crate::stats::WatchCounts;
 
 fn add_watch(path: &str, recursive: bool) -> Vec<u8> {
     with_number(1, OpCode::AddWatch, path, recursive.into())
@@ -27,6 +27,7 @@ fn each_kind_of_watch_hears_its_own_events() {
     }
     rig.call(all, &add_watch("/", true));
     rig.call(all, &read(1, OpCode::Exists, "/a", true));
+    let start = rig.zxid();
     rig.call(writer, &create("/a", b""));
     rig.call(child, &read(1, OpCode::GetChildren, "/a", true));
     for write in [set(1, "/a", b""), create("/a/b", b""), create("/ab", b""), delete("/a/b")] {
@@ -34,13 +35,13 @@ fn each_kind_of_watch_hears_its_own_events() {
     }
 
     let history = [
-        event(Created, "/a", 1),
-        event(DataChanged, "/a", 2),
-        event(Created, "/a/b", 3),
-        event(ChildrenChanged, "/a", 3),
-        event(Created, "/ab", 4),
-        event(Deleted, "/a/b", 5),
-        event(ChildrenChanged, "/a", 5),
+        event(Created, "/a", start + 1),
+        event(DataChanged, "/a", start + 2),
+        event(Created, "/a/b", start + 3),
+        event(ChildrenChanged, "/a", start + 3),
+        event(Created, "/ab", start + 4),
+        event(Deleted, "/a/b", start + 5),
+        event(ChildrenChanged, "/a", start + 5),
     ];
     for (client, expected) in [
         (exists, &[0][..]),
@@ -64,7 +65,7 @@ fn a_deletion_is_told_once_and_uses_up_both_watches() {
     }
     assert_eq!(rig.shards[1].stats().watches, WatchCounts { data: 1, child: 1, paths: 1, connections: 1 });
     rig.call(writer, &delete("/a"));
-    assert_eq!(rig.messages(watcher), [event(Deleted, "/a", 2)]);
+    assert_eq!(rig.messages(watcher), [event(Deleted, "/a", rig.zxid())]);
     assert_eq!(rig.shards[1].stats().watches, WatchCounts::default());
 }
 
@@ -89,7 +90,7 @@ fn restored_watches_catch_up_before_the_reply() {
         rig.call(writer, &write);
     }
     let paths = &["/old", "/new", "/no"][..];
-    rig.send(client, &set_watches(1, [paths, &["/old", "/no"], paths, &["/new"], &["/no"]]));
+    rig.send(client, &set_watches(rig.zxid() - 1, [paths, &["/old", "/no"], paths, &["/new"], &["/no"]]));
     let mut heard = rig.messages(client);
     assert_eq!(heard.pop().unwrap().outcome(), ok(-8));
     let missed = [
@@ -142,10 +143,10 @@ fn many_watches_are_listed_and_dropped_a_slice_at_a_time() {
     let paths: Vec<_> = paths.iter().map(String::as_str).collect();
     rig.call(client, &set_watches(0, [&[], &paths, &[], &[], &[]]));
     let shard = &mut rig.shards[0];
-    let pages = std::iter::successors(Some(shard.page_of_watches(None)), |(_, next)| {
-        next.map(|after| shard.page_of_watches(Some(after)))
+    let pages = std::iter::successors(Some(shard.page_of_watches(None)), |page| {
+        page.next_after.map(|after| shard.page_of_watches(Some(after)))
     });
-    let lens: Vec<_> = pages.map(|(page, _)| page.len()).collect();
+    let lens: Vec<_> = pages.map(|page| page.watches.len()).collect();
     assert!(lens.len() > 1 && lens.iter().sum::<usize>() == 10_000);
 
     shard.hang_up(client.slot as usize);
@@ -170,7 +171,7 @@ fn a_change_in_the_middle_of_a_long_restore_is_not_missed() {
     rig.send(writer, &[create("/first", b""), create("/last", b"")].concat());
     rig.commit();
     let heard = rig.messages(client);
-    assert_eq!(heard[..2], [event(Created, "/first", 1), event(Created, "/last", -1)]);
+    assert_eq!(heard[..2], [event(Created, "/first", rig.zxid() - 1), event(Created, "/last", -1)]);
     assert_eq!(heard[2].outcome(), ok(-8));
 }
 

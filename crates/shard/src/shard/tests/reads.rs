@@ -101,7 +101,7 @@ fn internal_and_unknown_opcodes_are_refused_and_close_the_connection() {
         frame[8..12].copy_from_slice(&i32::to_be_bytes(code));
         rig.send(client, &[frame, set(5, "/", b"")].concat());
         assert!(matches!(rig.submissions()[..], [Submission::Disconnected { .. }]));
-        let refusal = Message::Reply { xid: 4, zxid: -1, err: ErrorCode::Unimplemented, body: vec![] };
+        let refusal = ServerFrame::Reply { xid: 4, zxid: -1, err: ErrorCode::Unimplemented, body: vec![] };
         assert_eq!(rig.messages(client), [refusal]);
     }
 }
@@ -140,15 +140,16 @@ proptest! {
         frame[8..12].copy_from_slice(&code.to_be_bytes());
         rig.send(client, &frame);
         let forwarded = rig.submissions().iter().filter(|submission| matches!(submission, Submission::Request(_))).count();
-        let replies = rig.messages(client).iter().filter(|message| matches!(message, Message::Reply { .. })).count();
-        prop_assert!(forwarded + replies == 1 || replies == 0 && rig.is_closed(client));
+        let replies = rig.messages(client).iter().filter(|message| matches!(message, ServerFrame::Reply { .. })).count();
+        let tasks = rig.shards[0].take_tasks().len();
+        prop_assert!(forwarded + tasks + replies == 1 || replies == 0 && rig.is_closed(client));
     }
 
     #[test]
     fn output_survives_any_pattern_of_short_sends(
         pieces in prop::collection::vec((any::<bool>(), prop_oneof![1..50usize, 100_000..150_000usize], 0..200_000usize), 0..8),
     ) {
-        use crate::shard::output::{Buffers, Output};
+        use crate::output::{Buffers, Output};
         let (mut output, mut buffers) = (Output::default(), Buffers::default());
         let (mut queued, mut sent) = (Vec::new(), Vec::new());
         for ((is_shared, len, mut quota), fill) in pieces.into_iter().chain([(false, 1, usize::MAX)]).zip(0u8..) {

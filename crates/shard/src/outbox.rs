@@ -1,0 +1,97 @@
+//! What a shard has for others, in order: submissions for the replica, and tasks for its driver.
+
+use std::mem;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use proto::{ErrorCode, Identity, OpCode, SessionId};
+use state::acl::Identities;
+use state::messages::{ConnId, Submission};
+
+/// Work that needs another thread, a file or a secret.
+pub enum DriverTask {
+    /// Answered by `Shard::on_word_chunk` and `Shard::end_word`.
+    Word(FourLetterWord),
+    /// Answered by `Shard::on_sasl_answer`.
+    Sasl {
+        conn: ConnId,
+        token: Vec<u8>,
+    },
+    AuditWrite(AuditedWrite),
+    /// The ephemerals that went with a session, a path to a line.
+    AuditOrphans {
+        session: SessionId,
+        paths: Vec<u8>,
+    },
+}
+
+/// A connection began with four lower-case letters.
+pub struct FourLetterWord {
+    pub conn: ConnId,
+    pub word: [u8; 4],
+    /// What follows `stmk`.
+    pub argument: Option<i64>,
+    pub listener: usize,
+}
+
+pub enum SaslAnswer {
+    /// The next token. `None` from a server without SASL.
+    Continue(Option<Vec<u8>>),
+    Done {
+        name: String,
+        identities: Vec<Identity>,
+        last_token: Option<Vec<u8>>,
+    },
+    Failed {
+        error: String,
+        keeps_connection: bool,
+    },
+}
+
+pub struct AuditedWrite {
+    pub session: SessionId,
+    pub address: IpAddr,
+    pub who: Arc<Identities>,
+    pub opcode: OpCode,
+    pub request: Bytes,
+    /// `None` if the connection ended first, which does not keep the write from taking effect.
+    pub reply: Option<(ErrorCode, Vec<u8>)>,
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    submissions: Vec<Submission>,
+    /// The sequencer has refused the submissions.
+    is_congested: bool,
+    tasks: Vec<DriverTask>,
+}
+
+impl Outbox {
+    #[inline]
+    pub fn submit(&mut self, submission: Submission) {
+        self.submissions.push(submission);
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.is_congested
+    }
+
+    /// What `send` gives back is offered again, ahead of later submissions.
+    pub fn send_submissions(&mut self, send: impl FnOnce(Vec<Submission>) -> Result<(), Vec<Submission>>) {
+        if !self.submissions.is_empty() {
+            let refused = send(mem::take(&mut self.submissions)).err();
+            self.is_congested = refused.is_some();
+            self.submissions = refused.unwrap_or_default();
+        }
+    }
+
+    pub fn ask_driver(&mut self, task: DriverTask) {
+        self.tasks.push(task);
+    }
+
+    #[inline]
+    pub fn take_tasks(&mut self) -> Vec<DriverTask> {
+        mem::take(&mut self.tasks)
+    }
+}

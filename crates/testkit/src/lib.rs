@@ -1,0 +1,7 @@
+//! What several crates' tests share. The server does not use it.
+#![forbid(unsafe_code)]
+
+pub mod frames;
+mod instant_replica;
+
+pub use instant_replica::InstantReplica;

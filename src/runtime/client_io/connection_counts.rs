@@ -1,0 +1,88 @@
+//! How many clients are connected, for the limits on connections and for choosing a shard.
+
+use std::collections::hash_map::Entry;
+use std::io;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+use ahash::AHashMap;
+use shard::Settings;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ClientAddress {
+    listener: usize,
+    ip: IpAddr,
+}
+
+/// Shards lock it only when a connection ends.
+struct Counts {
+    by_shard: Vec<usize>,
+    by_listener: Vec<usize>,
+    by_address: AHashMap<ClientAddress, usize>,
+}
+
+pub struct ConnectionCounts {
+    counts: Arc<Mutex<Counts>>,
+    /// Where the search for the least busy shard starts, so that equals take turns.
+    next_shard: usize,
+}
+
+/// A connection is counted until this is dropped.
+pub struct Permit {
+    counts: Arc<Mutex<Counts>>,
+    shard: usize,
+    address: ClientAddress,
+}
+
+impl ConnectionCounts {
+    pub fn new(shards: usize, listeners: usize) -> Self {
+        let counts = Counts {
+            by_shard: vec![0; shards],
+            by_listener: vec![0; listeners],
+            by_address: AHashMap::new(),
+        };
+        Self { counts: Arc::new(Mutex::new(counts)), next_shard: 0 }
+    }
+
+    pub fn admit(&mut self, listener: usize, ip: IpAddr, settings: &Settings) -> io::Result<Permit> {
+        let mut counts = self.counts.lock().expect("a panic ends the process");
+        let address = ClientAddress { listener, ip };
+        let from_address = counts.by_address.get(&address).copied().unwrap_or(0);
+        for (name, limit, count) in [
+            ("maxCnxns", settings.max_connections, counts.by_listener[listener]),
+            ("maxClientCnxns", settings.max_connections_per_address, from_address),
+        ] {
+            if limit > 0 && count >= limit {
+                return Err(io::Error::other(format!("{name} is {limit}, and has been reached")));
+            }
+        }
+        let shards = counts.by_shard.len();
+        let in_turn = (0..shards).map(|offset| (self.next_shard + offset) % shards);
+        let shard = in_turn.min_by_key(|&shard| counts.by_shard[shard]).expect("there is a shard");
+        self.next_shard = shard + 1;
+        counts.by_shard[shard] += 1;
+        counts.by_listener[listener] += 1;
+        counts.by_address.insert(address, from_address + 1);
+        Ok(Permit { counts: self.counts.clone(), shard, address })
+    }
+}
+
+impl Permit {
+    pub fn shard(&self) -> usize {
+        self.shard
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut counts = self.counts.lock().expect("a panic ends the process");
+        counts.by_shard[self.shard] -= 1;
+        counts.by_listener[self.address.listener] -= 1;
+        if let Entry::Occupied(mut count) = counts.by_address.entry(self.address) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! How other threads reach a shard.
+
+use std::net::{SocketAddr, TcpStream};
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use crossbeam_channel::Sender;
+use shard::Shard;
+use state::messages::ConnId;
+
+use crate::host::clock;
+use crate::runtime::bus::ShardWaker;
+use crate::runtime::client_io::connection_counts::Permit;
+use crate::security::sasl::{SaslError, SaslStep};
+use crate::security::tls::Records;
+
+pub struct Accepted {
+    pub stream: TcpStream,
+    pub peer: SocketAddr,
+    pub listener: usize,
+    pub permit: Permit,
+    pub tls: Option<Box<Records>>,
+    /// That of the client's certificate.
+    pub subject: Option<String>,
+}
+
+pub enum ShardMessage {
+    Accepted(Accepted),
+    /// The acceptor has turned a connection away.
+    Rejected,
+    TlsHandshakeFailed,
+    /// More of the answer to a four-letter word is ready, or its end.
+    WordProgress(ConnId),
+    KerberosStep(ConnId, Result<SaslStep, SaslError>),
+    Inspect(Box<dyn FnOnce(&mut Shard) + Send>),
+}
+
+/// The way in to one shard from threads that may wait.
+#[derive(Clone)]
+pub struct ShardSender {
+    messages: Sender<ShardMessage>,
+    pub waker: ShardWaker,
+    /// Kept up by the shard's TLS acceptor.
+    pub unfinished_handshakes: Arc<AtomicUsize>,
+    /// Held during a costly look, and for as long again.
+    costly_turn: Arc<Mutex<()>>,
+}
+
+impl ShardSender {
+    pub fn new(messages: Sender<ShardMessage>, waker: ShardWaker) -> Self {
+        Self { messages, waker, unfinished_handshakes: Arc::default(), costly_turn: Arc::default() }
+    }
+
+    pub fn post(&self, message: ShardMessage) {
+        self.messages.send(message).expect("a shard lives as long as the process");
+        self.waker.wake();
+    }
+
+    pub fn ask<T: Send + 'static>(&self, look: impl FnOnce(&mut Shard) -> T + Send + 'static) -> T {
+        let (sender, answer) = crossbeam_channel::bounded(1);
+        self.post(ShardMessage::Inspect(Box::new(move |shard| drop(sender.send(look(shard))))));
+        answer.recv().expect("a shard answers every query")
+    }
+
+    /// However many callers there are, such looks come one at a time and take at most half of the shard.
+    pub fn ask_sparingly<T: Send + 'static>(&self, look: impl FnOnce(&mut Shard) -> T + Send + 'static) -> T {
+        let _turn = self.costly_turn.lock().expect("a panic ends the process");
+        let (answer, cost) = self.ask(|shard| {
+            let before = clock::thread_time();
+            (look(shard), clock::thread_time() - before)
+        });
+        thread::sleep(cost);
+        answer
+    }
+}
