@@ -1,5 +1,5 @@
-//! The ringkeeper server. This is not a library: what is public here serves the binary and the
-//! benchmarks, and may change in any release.
+//! The ringkeeper server. This is not a library: what is public here serves the binary, the
+//! benchmarks and the fuzz targets, and may change in any release.
 #![doc(hidden)]
 
 mod admin;

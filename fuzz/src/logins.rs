@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use proto::Put;
 use ringkeeper::security::sasl::{
-    Exchange, Jaas, NameRules, Naming, QuorumAuth, SaslAcceptor, SaslError, SaslInitiator, SaslService,
+    DigestService, Exchange, Jaas, NameRules, Naming, QuorumAuth, SaslAcceptor, SaslError, SaslInitiator,
     SaslStep,
 };
 
@@ -27,14 +27,14 @@ fn parse(text: &str) -> Option<Jaas> {
 fn sides() -> (SaslAcceptor, SaslInitiator) {
     let jaas = parse(USERS).expect("it is sound");
     let section = jaas.section("Server").expect("it is there");
-    let acceptor = SaslAcceptor::new(section, SaslService::QUORUM, None).expect("it has users");
+    let acceptor = SaslAcceptor::new(section, DigestService::QUORUM, None).expect("it has users");
     (acceptor, SaslInitiator::new(section, None).expect("it has a password"))
 }
 
 /// What a client with the wrong password answers.
 fn respond(initiator: &SaslInitiator, challenge: &[u8]) -> Option<Vec<u8>> {
     let mut response = None;
-    let outcome: Result<(), SaslError> = initiator.authenticate(SaslService::QUORUM, "host", |token| {
+    let outcome: Result<(), SaslError> = initiator.authenticate(DigestService::QUORUM, "host", |token| {
         response = (!token.is_empty()).then(|| token.to_vec());
         Ok(challenge.to_vec())
     });
@@ -104,7 +104,7 @@ fn file(input: &[u8]) -> bool {
     // Kerberos sections would open the files that the input names.
     let has_users = |jaas: Jaas| {
         let section = jaas.section("Server").filter(|_| !jaas.has_kerberos());
-        section.is_some_and(|section| SaslAcceptor::new(section, SaslService::CLIENTS, None).is_ok())
+        section.is_some_and(|section| SaslAcceptor::new(section, DigestService::CLIENTS, None).is_ok())
     };
     parse(&text).is_some_and(has_users) | NameRules::parse(&text).map(shortens).is_ok()
 }

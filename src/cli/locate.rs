@@ -36,7 +36,7 @@ fn find(Args { what, config, properties }: &Args) -> Result<String, ConfigError>
     match what {
         LocatedSetting::Data => Ok(locate::data_dir(config)?.display().to_string()),
         LocatedSetting::Clients => {
-            let locate::ClientAddress { address, is_secure } = locate::client_port(config, properties)?;
+            let locate::LocatedPort { address, is_secure } = locate::client_port(config, properties)?;
             let is_wildcard = address.ip().is_some_and(|ip| ip.is_unspecified());
             Ok(format!(
                 "{} {} {is_secure}",

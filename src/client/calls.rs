@@ -10,7 +10,7 @@ use super::error::{Error, MAX_WAITING_EVENTS};
 use super::hosts::Host;
 use super::message::{ClientSession, ServerMessage, WatchedEvent, ZkRequest};
 use super::options::ConnectOptions;
-use crate::security::sasl::SaslService;
+use crate::security::sasl::DigestService;
 
 /// Small enough for the socket's buffer, in case the server stops reading until its replies are read.
 const BATCH_BYTES: usize = 64 << 10;
@@ -55,7 +55,7 @@ impl ZkClient {
         connection.stream().set_write_timeout(timeout)?;
         let mut client = Self { connection, events: VecDeque::new() };
         if let Some(sasl) = &options.login.sasl {
-            sasl.authenticate(SaslService::CLIENTS, &host.name, |token| {
+            sasl.authenticate(DigestService::CLIENTS, &host.name, |token| {
                 client.call(&ZkRequest::Sasl(token), |body| Ok(body.buffer()?.unwrap_or_default().to_vec()))
             })?;
         }

@@ -44,20 +44,20 @@ pub fn usual_data_dirs() -> Vec<PathBuf> {
     without_a_file.map(|(_, dir)| dir.into()).chain(dirs.filter_map(named_in)).collect()
 }
 
-pub struct ClientAddress {
+pub struct LocatedPort {
     pub address: Address,
     pub is_secure: bool,
 }
 
 /// The plain port if there is one, and otherwise the secure one.
-pub fn client_port(zoo_cfg: &Path, flags: &[String]) -> Result<ClientAddress, ConfigError> {
+pub fn client_port(zoo_cfg: &Path, flags: &[String]) -> Result<LocatedPort, ConfigError> {
     let mut source = open(Some(zoo_cfg), flags)?;
     let data_dir = read_data_dir(&mut source)?;
     match MemberConfig::read(&mut source, Some(zoo_cfg), &data_dir)?.client_address {
-        Some(address) => Ok(ClientAddress { address, is_secure: false }),
+        Some(address) => Ok(LocatedPort { address, is_secure: false }),
         None => {
             let address = tls::secure_address(&mut source)?.ok_or(ConfigError::Missing("clientPort"))?;
-            Ok(ClientAddress { address, is_secure: true })
+            Ok(LocatedPort { address, is_secure: true })
         }
     }
 }

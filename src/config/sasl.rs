@@ -10,8 +10,8 @@ use super::members::EnsembleConfig;
 use super::source::{ConfigSource, is_flag_name};
 use crate::security::sasl;
 use crate::security::sasl::{
-    Jaas, JaasSection, NameRules, Naming, QuorumAuth, SaslAcceptor, SaslError, SaslInitiator, SaslServer,
-    SaslService,
+    DigestService, Jaas, JaasSection, NameRules, Naming, QuorumAuth, SaslAcceptor, SaslError, SaslInitiator,
+    SaslServer,
 };
 
 const JAAS_FLAG: &str = "java.security.auth.login.config";
@@ -129,7 +129,7 @@ fn clients(source: &mut ConfigSource, file: Option<&JaasFile>) -> Result<Option<
     let super_password = source.property("SASLAuthenticationProvider.superPassword").text();
     let section = chosen.as_deref().unwrap_or("Server");
     let acceptor =
-        file.login(section, |section| SaslAcceptor::new(section, SaslService::CLIENTS, super_password))?;
+        file.login(section, |section| SaslAcceptor::new(section, DigestService::CLIENTS, super_password))?;
     let mut super_keys = source.properties_under("superUser.");
     super_keys.push("superUser".into());
     Ok(Some(SaslServer {
@@ -158,7 +158,7 @@ fn peers(
     let server = text("quorum.auth.server.saslLoginContext", "QuorumServer");
     let learner = text("quorum.auth.learner.saslLoginContext", "QuorumLearner");
     let principal = text("quorum.auth.kerberos.servicePrincipal", "zkquorum/localhost");
-    let acceptor = file.login(&server, |section| SaslAcceptor::new(section, SaslService::QUORUM, None))?;
+    let acceptor = file.login(&server, |section| SaslAcceptor::new(section, DigestService::QUORUM, None))?;
     let initiator =
         dials.then(|| file.login(&learner, |section| SaslInitiator::new(section, Some(principal))));
     let quorum = QuorumAuth::new(acceptor, is_required, initiator.transpose()?);

@@ -14,8 +14,7 @@ mod target;
 mod watches;
 
 use std::collections::VecDeque;
-use std::io;
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 
 pub use target::{ConnectTarget, chroot};
 

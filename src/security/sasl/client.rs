@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::jaas::JaasSection;
 use super::kerberos::Tickets;
-use super::{SaslError, SaslService, digest, offered};
+use super::{DigestService, SaslError, digest, offered};
 
 /// The login with which this process authenticates to servers.
 pub struct SaslInitiator(ClientMechanism);
@@ -30,7 +30,7 @@ impl SaslInitiator {
     /// Blocks until both sides have proved themselves. `ask` sends a token and returns the reply's.
     pub fn authenticate<E: From<SaslError>>(
         &self,
-        service: SaslService,
+        service: DigestService,
         host: &str,
         mut ask: impl FnMut(&[u8]) -> Result<Vec<u8>, E>,
     ) -> Result<(), E> {

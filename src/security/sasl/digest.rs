@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use md5::{Digest, Md5};
 use subtle::ConstantTimeEq;
 
-use super::{SaslError, SaslService};
+use super::{DigestService, SaslError};
 
 /// RFC 2831's limit on a response.
 const MESSAGE_LIMIT: usize = 4096;
@@ -18,12 +18,12 @@ const FIRST_USE: &str = "00000001";
 pub type Users = BTreeMap<String, String>;
 
 pub struct DigestChallenge {
-    service: SaslService,
+    service: DigestService,
     nonce: String,
 }
 
 impl DigestChallenge {
-    pub fn new(service: SaslService) -> Self {
+    pub fn new(service: DigestService) -> Self {
         Self { service, nonce: nonce() }
     }
 
@@ -76,7 +76,7 @@ pub struct DigestResponse {
 
 impl DigestResponse {
     pub fn new(
-        service: SaslService,
+        service: DigestService,
         user: &str,
         password: &str,
         challenge: &[u8],
@@ -213,7 +213,7 @@ mod tests {
 
     #[test]
     fn the_example_of_rfc_2831_is_accepted() {
-        let service = SaslService { realm: "elwood.innosoft.com", uri: "imap/elwood.innosoft.com" };
+        let service = DigestService { realm: "elwood.innosoft.com", uri: "imap/elwood.innosoft.com" };
         let challenge = DigestChallenge { service, nonce: "OA6MG9tEQGm2hh".into() };
         let response = br#"charset=utf-8,username="chris",realm="elwood.innosoft.com",nonce="OA6MG9tEQGm2hh",
             nc=00000001,cnonce="OA6MHXh6VqTrRk",digest-uri="imap/elwood.innosoft.com",

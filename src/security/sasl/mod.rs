@@ -14,23 +14,25 @@ mod server;
 mod tests;
 
 pub use client::SaslInitiator;
-pub use gssapi::use_krb5_conf;
-pub use jaas::{Jaas, JaasError, JaasSection};
+pub(crate) use gssapi::use_krb5_conf;
+pub use jaas::Jaas;
+pub(crate) use jaas::JaasSection;
 pub use names::{NameRules, Naming};
 pub use quorum::QuorumAuth;
-pub use server::{Exchange, SaslAcceptor, SaslServer, SaslStep};
+pub(crate) use server::SaslServer;
+pub use server::{Exchange, SaslAcceptor, SaslStep};
 
 /// Active Directory's tickets, the largest in use, stay below this.
-pub const TOKEN_LIMIT: usize = 64 << 10;
+pub(crate) const TOKEN_LIMIT: usize = 64 << 10;
 
 /// The names by which DIGEST-MD5 keeps an exchange to one kind of port.
 #[derive(Clone, Copy)]
-pub struct SaslService {
+pub struct DigestService {
     realm: &'static str,
     uri: &'static str,
 }
 
-impl SaslService {
+impl DigestService {
     pub const CLIENTS: Self = Self { realm: "zk-sasl-md5", uri: "zookeeper/zk-sasl-md5" };
     pub const QUORUM: Self = Self { realm: "zk-quorum-sasl-md5", uri: "zookeeper-quorum/zk-quorum-sasl-md5" };
 }

@@ -13,7 +13,7 @@ use proto::{Put, Reader};
 use super::client::SaslInitiator;
 use super::names::Principal;
 use super::server::{Exchange, SaslAcceptor, SaslStep};
-use super::{SaslError, SaslService, TOKEN_LIMIT};
+use super::{DigestService, SaslError, TOKEN_LIMIT};
 
 /// Begins each message, and nothing else that a server may say first.
 const MAGIC: [u8; 8] = 0x5F24_3501_3501_EDCC_u64.to_be_bytes();
@@ -52,7 +52,7 @@ impl QuorumAuth {
     pub fn dial(&self, stream: &mut (impl Read + Write), host: &str) -> Result<()> {
         let Some(initiator) = &self.initiator else { return Ok(()) };
         let mut status = GO_ON;
-        initiator.authenticate(SaslService::QUORUM, host, |token| {
+        initiator.authenticate(DigestService::QUORUM, host, |token| {
             send(stream, GO_ON, Some(token))?;
             let reply = receive(stream).context("it gave no answer; is quorum.auth.enableSasl set there?")?;
             status = reply.status;

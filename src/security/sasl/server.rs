@@ -6,7 +6,7 @@ use super::digest::{DigestChallenge, Users};
 use super::jaas::JaasSection;
 use super::kerberos::{Keytab, TicketedClient};
 use super::names::Naming;
-use super::{SaslError, SaslService, kerberos};
+use super::{DigestService, SaslError, kerberos};
 
 /// Begins the first token of GSSAPI. For any other, the library fails without a reason.
 const TICKET_TAG: u8 = 0x60;
@@ -32,7 +32,7 @@ impl SaslServer {
 pub struct SaslAcceptor(ServerMechanism);
 
 enum ServerMechanism {
-    Digest(SaslService, Users),
+    Digest(DigestService, Users),
     Kerberos(Keytab),
 }
 
@@ -61,7 +61,7 @@ impl SaslAcceptor {
     /// `super_password` replaces that of a user named `super`.
     pub fn new(
         section: &JaasSection,
-        service: SaslService,
+        service: DigestService,
         super_password: Option<String>,
     ) -> Result<Self, SaslError> {
         if let Some(module) = section.kerberos() {

@@ -1,3 +1,4 @@
+use super::jaas::JaasError;
 use super::*;
 
 fn parse(text: &str) -> Result<Jaas, JaasError> {

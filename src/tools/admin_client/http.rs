@@ -18,7 +18,7 @@ use ureq::{Agent, Body};
 use super::https::TlsConnector;
 use crate::admin::ServerSummary;
 use crate::client::Login;
-use crate::security::sasl::{SaslInitiator, SaslService};
+use crate::security::sasl::{DigestService, SaslInitiator};
 use crate::terminal::text;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -107,7 +107,7 @@ impl AdminClient {
         let Some(sasl) = &self.sasl else { return send(self.authorization.as_deref()) };
         let uri = url.parse::<Uri>()?;
         let mut last = None::<Response<Body>>;
-        sasl.authenticate(SaslService::CLIENTS, uri.host().unwrap_or_default(), |token| {
+        sasl.authenticate(DigestService::CLIENTS, uri.host().unwrap_or_default(), |token| {
             // The exchange belongs to a connection, which is free again once its answer has been read.
             last.take().map(check);
             let response = last.insert(send(Some(&format!("sasl {}", BASE64_STANDARD.encode(token))))?);
