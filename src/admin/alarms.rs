@@ -10,7 +10,7 @@ use replica::status::{LearnerStatus, Status};
 
 use super::monitor::{DiskSpace, Monitor};
 use crate::host::clock;
-use crate::runtime::sequencer::Timings;
+use crate::runtime::sequencer_io::Timings;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// An alarm that lasts, or comes and goes, is logged this often.

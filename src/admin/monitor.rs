@@ -24,7 +24,7 @@ use crate::host::clock;
 use crate::logging::audit;
 use crate::logging::audit::AuditLog;
 use crate::runtime::client_io::Inspector;
-use crate::runtime::sequencer;
+use crate::runtime::sequencer_io;
 
 /// ZooKeeper's initial mask.
 const TRACE_MASK: i64 = 306;
@@ -107,7 +107,7 @@ impl DirectoryUsage {
 pub struct Monitor {
     pub(super) settings: Settings,
     pub(super) shards: Inspector,
-    pub(super) sequencer: sequencer::Handle,
+    pub(super) sequencer: sequencer_io::Handle,
     /// Stored for `gtmk` and `stmk`, and without any other effect.
     pub(super) trace_mask: AtomicI64,
     pub(super) started: Moment,
@@ -130,7 +130,7 @@ impl Monitor {
     pub fn new(
         settings: Settings,
         shards: Inspector,
-        sequencer: sequencer::Handle,
+        sequencer: sequencer_io::Handle,
         audit: Option<AuditLog>,
         advice: AdviceSource,
     ) -> Self {

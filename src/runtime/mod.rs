@@ -2,5 +2,5 @@
 
 pub mod bus;
 pub mod client_io;
-pub mod sequencer;
+pub mod sequencer_io;
 pub mod spin;

@@ -26,7 +26,7 @@ use crate::host::cpu_layout::CpuLayout;
 use crate::host::huge_pages;
 use crate::host::preflight::{Preflight, preflight};
 use crate::logging::audit::AuditLog;
-use crate::runtime::{bus, client_io, sequencer};
+use crate::runtime::{bus, client_io, sequencer_io};
 use crate::{admin, doctor};
 
 /// Serves until a signal or a failure ends the process. `defers_huge_pages` is the result of
@@ -69,7 +69,7 @@ fn serve(
     let (sequencer_end, shard_ends) = bus::connect(layout.shards.len())?;
     let shards = start_shards(&config, listeners, shard_ends, &layout, audit.clone())?;
     let client_port = ClientPort::new(&config, shards.rebinds);
-    let (handle, sequencer) = sequencer::spawn(
+    let (handle, sequencer) = sequencer_io::spawn(
         settings::sequencer(&config, &layout, &client_port),
         store,
         recovered,
@@ -133,10 +133,10 @@ fn storage_failure(error: StorageError) -> ServerFailure {
 
 /// Returns a slot for the sequencer's handle. Until the slot is filled, a signal ends the process at
 /// once, which is safe at any point of recovery.
-fn watch_signals() -> io::Result<Arc<OnceLock<sequencer::Handle>>> {
+fn watch_signals() -> io::Result<Arc<OnceLock<sequencer_io::Handle>>> {
     // Catching SIGXFSZ turns a silent death into a failed write, with its reason.
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGXFSZ])?;
-    let running = Arc::new(OnceLock::<sequencer::Handle>::new());
+    let running = Arc::new(OnceLock::<sequencer_io::Handle>::new());
     let sequencer = running.clone();
     let watch = move || {
         let mut requests = signals.forever().filter(|&signal| signal != SIGXFSZ);

@@ -14,14 +14,14 @@ use super::listen;
 use crate::admin;
 use crate::config::{Config, EnsembleConfig};
 use crate::host::cpu_layout::CpuLayout;
-use crate::runtime::sequencer;
-use crate::runtime::sequencer::{MembersWriter, Network};
+use crate::runtime::sequencer_io;
+use crate::runtime::sequencer_io::{MembersWriter, Network};
 
-pub fn sequencer(config: &Config, layout: &CpuLayout, client_port: &ClientPort) -> sequencer::Settings {
+pub fn sequencer(config: &Config, layout: &CpuLayout, client_port: &ClientPort) -> sequencer_io::Settings {
     let peers = |ensemble: &EnsembleConfig| {
         (network(config, ensemble), members_writer(config, ensemble, client_port))
     };
-    sequencer::Settings {
+    sequencer_io::Settings {
         replica: replica(config, layout.shards.len()),
         ensemble: config.ensemble.as_ref().map(peers),
         purge_interval: config.purge_interval,

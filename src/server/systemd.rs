@@ -6,14 +6,14 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 
 use crate::runtime::client_io::Inspector;
-use crate::runtime::sequencer;
+use crate::runtime::sequencer_io;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// Clients may connect as soon as the start is reported, so a standalone server must accept sessions by
 /// then. A member does not wait for a quorum: that would block a script which starts the members one by
 /// one.
-pub fn await_start(sequencer: &sequencer::Handle, shards: &Inspector, is_standalone: bool) {
+pub fn await_start(sequencer: &sequencer_io::Handle, shards: &Inspector, is_standalone: bool) {
     while sequencer.status().is_some_and(|status| is_standalone && status.mode.is_none()) {
         thread::sleep(POLL_INTERVAL);
     }

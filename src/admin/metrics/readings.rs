@@ -9,7 +9,7 @@ use shard::stats::Stats;
 
 use crate::admin::monitor::{Monitor, Overview};
 use crate::runtime::client_io::ShardReading;
-use crate::runtime::sequencer::Timings;
+use crate::runtime::sequencer_io::Timings;
 
 pub struct Readings {
     /// `None` while not serving.

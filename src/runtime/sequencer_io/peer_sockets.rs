@@ -12,7 +12,7 @@ use zab::LinkId;
 
 use super::ring::{Operation, Ring};
 use crate::logging::throttled::warn_throttled;
-use crate::runtime::sequencer::peer_handshake::PeerStream;
+use crate::runtime::sequencer_io::peer_handshake::PeerStream;
 use crate::security::tls::Records;
 
 const RECEIVE_BYTES: usize = 256 * 1024;

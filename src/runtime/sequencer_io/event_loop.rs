@@ -15,10 +15,10 @@ use super::ring::{Operation, Ring};
 use crate::disk::Workers;
 use crate::host::clock;
 use crate::runtime::bus::SequencerEnd;
-use crate::runtime::sequencer::idle_spin::IdleSpin;
-use crate::runtime::sequencer::peer_connector::ConnectorCommand;
-use crate::runtime::sequencer::peer_sockets::PeerSockets;
-use crate::runtime::sequencer::stage_metrics::StageMetrics;
+use crate::runtime::sequencer_io::idle_spin::IdleSpin;
+use crate::runtime::sequencer_io::peer_connector::ConnectorCommand;
+use crate::runtime::sequencer_io::peer_sockets::PeerSockets;
+use crate::runtime::sequencer_io::stage_metrics::StageMetrics;
 
 /// So many submissions take about as long as a quick disk's write, whose end goes unseen meanwhile.
 const SUBMISSIONS_PER_TURN: usize = 128;

@@ -30,7 +30,7 @@ use zab::storage_commands::Recovered;
 
 use crate::disk::Workers;
 use crate::runtime::bus::SequencerEnd;
-use crate::runtime::sequencer::idle_spin::IdleSpin;
+use crate::runtime::sequencer_io::idle_spin::IdleSpin;
 
 /// Writes a dynamic config file durably. It runs on a thread of its own.
 pub type MembersWriter = Box<dyn FnMut(&SaveMembers) -> io::Result<()> + Send>;

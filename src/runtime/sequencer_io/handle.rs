@@ -8,8 +8,8 @@ use storage::{self, Store};
 use zab::{LinkId, Port};
 
 use crate::runtime::bus::Waker;
-use crate::runtime::sequencer::peer_handshake::PeerStream;
-use crate::runtime::sequencer::stage_metrics::Timings;
+use crate::runtime::sequencer_io::peer_handshake::PeerStream;
+use crate::runtime::sequencer_io::stage_metrics::Timings;
 
 /// Senders wait when this many are unread.
 const CONTROL_MAX: usize = 256;

@@ -16,8 +16,8 @@ use zab::{LinkId, Port};
 
 use super::handle::{Control, ControlSender};
 use crate::logging::throttled::warn_throttled;
-use crate::runtime::sequencer::peer_handshake;
-use crate::runtime::sequencer::peer_handshake::PeerStream;
+use crate::runtime::sequencer_io::peer_handshake;
+use crate::runtime::sequencer_io::peer_handshake::PeerStream;
 use crate::security::sasl::QuorumAuth;
 use crate::security::tls::{TlsContext, TlsListenerConfig};
 
