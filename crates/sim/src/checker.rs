@@ -1,4 +1,4 @@
-//! The judge's record: every txn that was ever proposed, and the one history that is committed.
+//! Every txn that was ever proposed, and the one history that is committed.
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -13,10 +13,14 @@ use state::tree::{ApplyListener, Tree, TreeOptions, TreeView, path};
 
 use super::layout::SESSION_TIMEOUT;
 use super::op::serial_in;
-use super::{Node, id_of, node_of};
+use crate::ids::{Node, id_of, node_of};
 
 /// A server, and which of its processes.
-pub type Author = (Node, u32);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Author {
+    pub node: Node,
+    pub start: u32,
+}
 
 struct Proposal {
     txn: Bytes,
@@ -31,6 +35,8 @@ struct Commit {
     digest: u64,
     /// Of all events so far.
     events: EventSum,
+    /// The last change to the data of `/`.
+    root_mzxid: Zxid,
 }
 
 /// A write that a client sent. Its data begins with its serial number.
@@ -133,11 +139,16 @@ impl Checker {
         if zxid.counter() == 0 { self.starts[&zxid.epoch()] } else { zxid }
     }
 
+    /// The last change to the data of `/`, as of a committed zxid.
+    pub fn root_mzxid_at(&self, zxid: Zxid) -> Zxid {
+        self.commits[&self.last_txn_at(zxid)].root_mzxid
+    }
+
     pub fn on_append(&mut self, author: Author, parent: Zxid, zxid: Zxid, txn: &Bytes) {
         // A standalone server gives out again the zxids that it lost in a crash.
         if let Some(known) = self.proposals.get(&zxid).filter(|_| !self.is_standalone()) {
             assert_eq!(known.txn, txn, "{zxid} names two txns");
-            assert_eq!(known.parent, parent, "server {} logs {zxid} after the wrong txn", id_of(author.0));
+            assert_eq!(known.parent, parent, "server {} logs {zxid} after the wrong txn", id_of(author.node));
             return;
         }
         assert!(!self.commits.contains_key(&zxid), "{zxid} was committed, and is given out again");
@@ -209,7 +220,8 @@ impl Checker {
             change => serial_in(change).into_iter().for_each(|serial| self.on_write(serial, zxid)),
         }
         self.tree.apply(&txn, &mut EventAdder { zxid, sum: &mut events });
-        self.commits.insert(zxid, Commit { digest: self.tree.digest(), events });
+        let root_mzxid = self.tree.get("/").unwrap().stat().mzxid;
+        self.commits.insert(zxid, Commit { digest: self.tree.digest(), events, root_mzxid });
     }
 
     fn on_expiry(&mut self, txn: &Txn<'_>) {

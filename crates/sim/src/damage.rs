@@ -9,9 +9,10 @@ use proto::{Epoch, Zxid};
 use state::tree::{Tree, TreeOptions};
 use storage::{self, Access, Compression, Disk, Files, PROGRESS_INTERVAL, SnapshotFormat};
 
-use super::server::{Crash, Input};
-use super::{Node, Sim, id_of};
 use crate::event_queue::MS;
+use crate::ids::{Node, id_of};
+use crate::model::server::{Crash, Input};
+use crate::sim::Sim;
 
 const SECTOR: usize = 512;
 /// Within the checksum of a log's first record.

@@ -5,9 +5,7 @@ use std::collections::BinaryHeap;
 
 use proto::time::{Moment, Time};
 
-use super::Node;
-use super::net::Socket;
-use super::server::DiskTask;
+use crate::ids::{Node, Socket};
 
 pub type Micros = u64;
 pub const MS: Micros = 1000;
@@ -22,7 +20,17 @@ pub enum Event {
     Disk(Node, u32, DiskTask),
     Connect(Socket),
     Deliver(Socket),
+    /// Of one of a server's shards.
+    Round(Node, usize),
+    /// Of a client.
     Turn(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DiskTask {
+    Write,
+    Job(usize),
+    SaveMembers,
 }
 
 #[derive(Default)]

@@ -1,12 +1,13 @@
 //! What goes wrong, and what operators do, at random.
 
-use super::client::Behaviour;
 use super::damage::Harm;
 use super::layout::{QUORUM_PORT, member_line};
 use super::op::Op;
-use super::server::{Crash, Input};
-use super::{Node, Sim, id_of};
 use crate::event_queue::{MS, Micros};
+use crate::ids::{Node, id_of};
+use crate::model::client::Behaviour;
+use crate::model::server::{Crash, Input};
+use crate::sim::Sim;
 
 /// Makes the trouble of one run.
 pub struct FaultInjector {
@@ -93,7 +94,7 @@ impl FaultInjector {
             Fault::HandOver if sim.is_running(node) => {
                 sim.post(node, Input::HandOver(Some(other).filter(|&n| n != node)))
             }
-            Fault::Purge if sim.is_running(node) => sim.process(node).store.request_purge(),
+            Fault::Purge if sim.is_running(node) => sim.process(node).sequencer.store_mut().request_purge(),
             Fault::SwapBack if sim.is_running(node) => sim.post(node, Input::SwapBack),
             Fault::Stop | Fault::HandOver | Fault::Purge | Fault::SwapBack => {}
             Fault::MistypeLogDir => sim.start_once_with_wrong_log_dir(node, crash),
@@ -129,7 +130,7 @@ impl FaultInjector {
 
     fn lose_data(&mut self, sim: &mut Sim, node: Node) {
         // The mark is gone for good once the member has served again.
-        self.damaged.take_if(|&mut node| sim.servers[node].shard.is_serving());
+        self.damaged.take_if(|&mut node| sim.servers[node].published.is_serving());
         // A member that has never served and logged cannot be told from a wiped one, and so counts as one.
         let is_young = sim
             .layout

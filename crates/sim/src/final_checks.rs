@@ -5,12 +5,13 @@ use proto::txn::Txn;
 use proto::{ErrorCode, Stat};
 use state::tree::{TreeData, path};
 
-use super::client::Behaviour;
 use super::layout::{QUORUM_PORT, member_line};
 use super::op::Op;
-use super::server::Crash;
-use super::{Node, Sim, id_of, node_of};
 use crate::event_queue::{MS, Micros};
+use crate::ids::{Node, id_of, node_of};
+use crate::model::client::Behaviour;
+use crate::model::server::Crash;
+use crate::sim::Sim;
 
 /// How long anything may take once nothing goes wrong.
 pub const WAIT_MAX: Micros = 30_000 * MS;
@@ -51,7 +52,7 @@ impl Sim {
     pub fn is_up_to_date(&self, node: Node) -> bool {
         let server = &self.servers[node];
         let leads = || !self.layout.leader_serves && server.status().is_some_and(|it| it.leading.is_some());
-        server.shard.zxid() == self.checker.tip() && (server.shard.is_serving() || leads())
+        server.published.zxid == self.checker.tip() && (server.published.is_serving() || leads())
     }
 
     /// Waits until every member that runs serves the whole history, and compares them with it.
@@ -62,7 +63,7 @@ impl Sim {
         });
         for node in self.replicas() {
             let server = &self.servers[node];
-            assert_same(server.shard.view.as_ref().unwrap(), &self.checker.tree, node);
+            assert_same(server.published.view.as_ref().unwrap(), &self.checker.tree, node);
             let status = server.status().unwrap();
             assert!(status.counters.digest_mismatches == 0 || server.was_damaged);
             assert_eq!(status.trouble, None);
@@ -92,7 +93,7 @@ impl Sim {
                     sim.restart_joiners_as_participants();
                 }
                 let own = &sim.clients[client];
-                let is_idle = own.conn.as_ref().is_some_and(|conn| conn.queue.is_empty());
+                let is_idle = own.conn.as_ref().is_some_and(|conn| !conn.is_waiting());
                 let is_done = sim.checker.writes[first..].iter().any(|write| write.committed_at.is_some());
                 if is_done && is_idle && own.answers.last().is_some_and(|&(err, _)| err == ErrorCode::Ok) {
                     return true;

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use proto::membership::Membership;
 use proto::time::Millis;
 use replica::{self, LocalSessions, Reaper};
+use shard::ShardConfig;
 use state::acl::AclPolicy;
 use state::prep::PrepConfig;
 use state::session::PasswordSettings;
 use zab;
 
-use super::{Node, id_of};
+use crate::ids::{Node, id_of};
 
 pub const TICK: Millis = Millis(250);
 pub const SYNC_LIMIT: Millis = Millis(4 * TICK.0);
@@ -21,6 +22,9 @@ pub const LONG_SYNC_LIMIT: Millis = Millis(28 * TICK.0);
 pub const QUORUM_PORT: u16 = 2888;
 pub const ELECTION_PORT: u16 = 3888;
 pub const OBSERVER_MASTER_PORT: u16 = 2191;
+
+pub const SHARDS: usize = 2;
+const TXN_LIMIT: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -168,13 +172,13 @@ impl Layout {
         });
         replica::Settings {
             tick: TICK,
-            shards: 1,
+            shards: SHARDS,
             prep: PrepConfig {
-                policy: Arc::new(AclPolicy { skip_acl: true, ..AclPolicy::default() }),
+                policy: Arc::new(acl_policy()),
                 enforce_quota: false,
                 reconfig_enabled: self.has_reconfig,
                 list_closed_ephemerals: true,
-                txn_limit: 1 << 20,
+                txn_limit: TXN_LIMIT,
             },
             digest_enabled: true,
             passwords: PasswordSettings { configured: None, new_secret: [seed as u8; _] },
@@ -192,4 +196,18 @@ impl Layout {
 pub fn member_line(node: Node, quorum_port: u16, votes: bool) -> String {
     let role = if votes { "participant" } else { "observer" };
     format!("server.{0}=s{0}:{quorum_port}:{ELECTION_PORT}:{role};2181", id_of(node))
+}
+
+fn acl_policy() -> AclPolicy {
+    AclPolicy { skip_acl: true, ..AclPolicy::default() }
+}
+
+pub fn shard_config() -> ShardConfig {
+    let settings = shard::Settings {
+        min_session_timeout_ms: SESSION_TIMEOUT.0 as i32,
+        txn_limit: TXN_LIMIT,
+        activity_interval: TICK,
+        ..shard::Settings::default()
+    };
+    ShardConfig { settings, policy: acl_policy(), is_audited: false }
 }

@@ -1,16 +1,16 @@
 //! TCP between servers: byte streams that are delayed, cut into pieces, blocked and broken.
 
-use std::collections::BTreeSet;
-
 use proto::ServerId;
 use proto::membership::Address;
 use proto::quorum::RINGKEEPER_MARK;
-use zab::{LinkId, Port};
+use zab::Port;
 
 use super::layout::OBSERVER_MASTER_PORT;
-use super::server::Input;
-use super::{Node, Sim, node_of};
 use crate::event_queue::{Event, MS, Micros};
+use crate::ids::{Node, Socket, node_of};
+use crate::model::net::End;
+use crate::model::server::Input;
+use crate::sim::Sim;
 
 const LATENCY: Micros = 400;
 const CONNECT_TIMEOUT: Micros = 2000 * MS;
@@ -18,56 +18,6 @@ pub const SLOW_STEP: Micros = 10 * MS;
 const SYN_GAP: Micros = 500 * MS;
 /// A send this large is reported at once. Smaller ones wait for the sender's next turn.
 const LARGE_SEND: usize = 16 * 1024;
-
-/// One end of a connection. The dialler's is even, and the other follows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Socket(usize);
-
-impl Socket {
-    pub fn peer(self) -> Self {
-        Self(self.0 ^ 1)
-    }
-}
-
-#[derive(Default)]
-pub struct End {
-    pub node: Node,
-    /// The replica's name for it.
-    pub link: Option<LinkId>,
-    pub is_closed: bool,
-    /// So many of the next bytes that leave are not reported as sent.
-    pub greeting_left: usize,
-    /// The port and the deadline, until the connection is made.
-    dialling: Option<(u16, Micros)>,
-    /// What is on its way to this end, and whether the stream ends after that.
-    inbound: Vec<u8>,
-    has_fin: bool,
-    is_due: bool,
-}
-
-#[derive(Default)]
-pub struct Net {
-    ends: Vec<End>,
-    /// Packets from the first to the second wait.
-    pub blocked: BTreeSet<(Node, Node)>,
-    /// Packets to the quorum ports of these are dropped.
-    pub firewalled: BTreeSet<Node>,
-    /// The most that a connection carries each way in `SLOW_STEP`.
-    pub slow_step_bytes: Option<usize>,
-    /// Added to the way of each packet.
-    pub latency: Micros,
-}
-
-impl Net {
-    pub fn end(&mut self, socket: Socket) -> &mut End {
-        &mut self.ends[socket.0]
-    }
-
-    pub fn open_sockets(&self, node: Node) -> Vec<Socket> {
-        let is_open = |&index: &usize| self.ends[index].node == node && !self.ends[index].is_closed;
-        (0..self.ends.len()).filter(is_open).map(Socket).collect()
-    }
-}
 
 impl Sim {
     fn can_reach(&self, from: Node, to: Node) -> bool {

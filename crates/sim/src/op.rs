@@ -1,9 +1,9 @@
 //! What clients ask for.
 
-use bytes::Bytes;
 use proto::txn::{Change, NewNode};
 use proto::write::{ANY_VERSION, Create, Reconfig, Write};
-use proto::{Acl, Identity, OpCode, Perms};
+use proto::{Acl, Identity, OpCode, Perms, Put};
+use testkit::frames;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
@@ -19,7 +19,9 @@ pub enum Op {
     Reconfig(Option<String>, Option<String>),
     Close,
     Sync,
+    /// Gets the data of `/`, and watches it.
     Read,
+    Ping,
 }
 
 impl Op {
@@ -38,8 +40,8 @@ impl Op {
         }
     }
 
-    /// The request, whose data begins with `serial`. `None` for what a shard answers itself.
-    pub fn encode(&self, serial: usize) -> Option<(OpCode, Bytes)> {
+    /// The frame of the request, whose data begins with `serial`.
+    pub fn encode(&self, xid: i32, serial: usize) -> Vec<u8> {
         let mut data = (serial as u64).to_be_bytes().to_vec();
         data.resize(data.len() + if let Self::Set(padding) = self { *padding } else { 0 }, 7);
         let acl = vec![Acl { perms: Perms(1 + serial as i32 % 31), who: Identity::ANYONE }];
@@ -50,8 +52,9 @@ impl Op {
             Write::Create(Create { opcode, path: path.into(), data: Some(&data), acl, flags, ttl_ms: -1 })
         };
         let write = match self {
-            Self::Read => return None,
-            Self::Sync => return Some((OpCode::Sync, Bytes::new())),
+            Self::Read => return frames::read(xid, OpCode::GetData, "/", true),
+            Self::Ping => return frames::ping(),
+            Self::Sync => return frames::request(xid, OpCode::Sync, |out| out.put_text("/")),
             Self::Set(_) => set,
             &Self::Create(path, flags) => create(path, flags),
             &Self::Delete(path) => Write::Delete { path: path.into(), version: ANY_VERSION },
@@ -65,9 +68,7 @@ impl Op {
             }),
             Self::Close => Write::CloseSession,
         };
-        let mut body = Vec::new();
-        write.encode(&mut body);
-        Some((write.opcode(), body.into()))
+        frames::request(xid, write.opcode(), |out| write.encode(out))
     }
 }
 

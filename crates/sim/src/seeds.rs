@@ -6,9 +6,10 @@ use std::panic;
 use proto::Zxid;
 use replica::LocalSessions;
 
-use super::client::Behaviour;
 use super::layout::Layout;
-use super::{Sim, stories};
+use super::stories;
+use crate::model::client::Behaviour;
+use crate::sim::Sim;
 
 /// Returns what tells one run from another: the last zxid, and the number of events.
 fn run(seed: u64) -> (Zxid, u64) {

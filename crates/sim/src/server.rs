@@ -1,147 +1,22 @@
-//! One machine, and the loop that feeds its replica and carries out the effects.
+//! Starting, waking and ending a server's process, and its disk's work.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::io;
+use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use proto::Zxid;
-use proto::membership::{Membership, PeerAddress};
-use replica::status::Status;
-use replica::{Effects, LinkEvent, Replica};
-use state::messages::Submission;
-use storage::{self, Job, JobDone, Lane, LogWrite, SimDisk, StorageError, Store};
-use zab::storage_commands::{Command, Completion};
-use zab::{LinkId, NetCommand, Port, SaveMembers};
+use replica::Replica;
+use sequencer::Sequencer;
+use shard::Shard;
+use storage::{self, StorageError};
 
-use super::layout::{Layout, QUORUM_PORT, member_line};
-use super::net::Socket;
-use super::shard::Shard;
-use super::{Node, Sim, id_of};
-use crate::event_queue::{Event, MS, Micros};
+use crate::event_queue::{DiskTask, Event, MS, Micros};
+use crate::ids::{Node, id_of};
+use crate::layout::{SHARDS, shard_config};
+use crate::model::server::{Crash, Input, Process, ProcessIo, Published, ShardThread, with_own_line};
+use crate::sim::Sim;
 
 const DISK_LATENCY: Micros = 800;
-/// For one slice of a large txn.
-const SLICE_TIME: Micros = 3000;
-const WAKE_LATENCY: Micros = 200;
 
-pub enum Input {
-    Submitted(Submission),
-    Accepted(Socket, Port),
-    Connected(Socket),
-    Received(Socket, Vec<u8>),
-    Sent(Socket, usize),
-    Closed(Socket),
-    Written(LogWrite, io::Result<usize>),
-    JobDone(JobDone),
-    MembersSaved,
-    Stop,
-    HandOver(Option<Node>),
-    SwapBack,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum DiskTask {
-    Write,
-    Job(usize),
-    SaveMembers,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Crash {
-    Kill,
-    PowerCut,
-}
-
-pub struct Server {
-    pub disk: SimDisk,
-    /// The dynamic config file, and its `.next`.
-    pub members: Membership,
-    pub next_members: Option<Membership>,
-    pub process: Option<Box<Process>>,
-    pub shard: Shard,
-    pub inbox: VecDeque<Input>,
-    pub listens: Option<PeerAddress>,
-    pub has_power: bool,
-    pub paused_until: Micros,
-    pub stalled_until: Micros,
-    /// Only the dynamic config files are not being written.
-    pub are_saves_stalled: bool,
-    /// Whether its files have ever been damaged or replaced on purpose.
-    pub was_damaged: bool,
-    /// Whether it has ever served. Until then it may be taken for a wiped one.
-    pub has_served: bool,
-    /// Its files are a restored backup, which only an operator can make it give up.
-    pub holds_backup: bool,
-    /// The txns that its log has been reported to hold.
-    pub logged: Vec<Bytes>,
-    /// The process dies after so many more effects.
-    pub crash_after_effects: Option<(u32, Crash)>,
-    /// Set while the disk may fail: how the process then dies.
-    pub disk_fault: Option<Crash>,
-    pub starts: u32,
-    wake_at: Micros,
-}
-
-pub struct Process {
-    pub replica: Replica,
-    pub store: Store,
-    sockets: BTreeMap<LinkId, Socket>,
-    write: Option<LogWrite>,
-    jobs: [Option<Job>; Lane::ALL.len()],
-    member_saves: VecDeque<SaveMembers>,
-    /// The end of the log, and what it was at each command that awaits `Done`.
-    log_end: Zxid,
-    awaited: VecDeque<Zxid>,
-    unlogged: VecDeque<(Zxid, Bytes)>,
-}
-
-impl Server {
-    pub fn new(layout: &Layout, node: Node, seed: u64) -> Self {
-        Self {
-            disk: SimDisk::new(seed),
-            members: with_own_line(layout.members(), node),
-            next_members: None,
-            process: None,
-            shard: Shard::default(),
-            inbox: VecDeque::new(),
-            listens: None,
-            has_power: true,
-            paused_until: 0,
-            stalled_until: 0,
-            are_saves_stalled: false,
-            was_damaged: false,
-            has_served: false,
-            holds_backup: false,
-            logged: Vec::new(),
-            crash_after_effects: None,
-            disk_fault: None,
-            starts: 0,
-            wake_at: Micros::MAX,
-        }
-    }
-
-    pub fn status(&self) -> Option<Status> {
-        self.process.as_ref().map(|process| process.replica.status())
-    }
-
-    fn save(&mut self, save: SaveMembers) {
-        match save {
-            SaveMembers::Proposed(members) => self.next_members = Some(members),
-            SaveMembers::Committed(members) => {
-                self.next_members.take_if(|next| next.version <= members.version);
-                self.members = members;
-            }
-        }
-    }
-}
-
-/// A server starts only if its configuration names it, so the operator adds one that is no member.
-fn with_own_line(members: Membership, node: Node) -> Membership {
-    if members.member(id_of(node)).is_some() {
-        return members;
-    }
-    Membership::parse(&format!("{members}\n{}", member_line(node, QUORUM_PORT, false))).unwrap()
-}
+pub const WAKE_LATENCY: Micros = 200;
 
 impl Sim {
     pub fn process(&mut self, node: Node) -> &mut Process {
@@ -178,19 +53,21 @@ impl Sim {
         let members = with_own_line(server.members.clone(), node);
         server.listens = members.member(id_of(node)).map(|own| own.addresses[0].clone());
         let settings = self.layout.replica(node, &members, &server.next_members, self.random.u64(..));
-        server.process = Some(Box::new(Process {
-            replica: Replica::new(settings, recovered, time),
-            store,
+        let new_shard = |index| ShardThread {
+            shard: Shard::new(index as u16, SHARDS, shard_config(), time.now),
+            batches: Vec::new(),
             sockets: BTreeMap::new(),
-            write: None,
-            jobs: Default::default(),
-            member_saves: VecDeque::new(),
-            log_end,
-            awaited: VecDeque::new(),
-            unlogged: VecDeque::new(),
+            wake_at: Micros::MAX,
+        };
+        server.process = Some(Box::new(Process {
+            sequencer: Sequencer::new(Replica::new(settings, recovered, time), store, None, time.now),
+            io: ProcessIo { log_end, ..ProcessIo::default() },
+            shards: (0..SHARDS).map(new_shard).collect(),
+            alive_at: time.now,
         }));
-        server.shard = Shard::new(time.now);
+        server.published = Published::default();
         server.starts += 1;
+        (0..SHARDS).for_each(|index| self.wake_shard_soon(node, index));
         self.turn(node);
     }
 
@@ -201,9 +78,10 @@ impl Sim {
         if let Some(mut process) = server.process.take() {
             if server.stalled_until <= self.events.now {
                 server.disk.crash_after(self.random.u64(..6));
-                drop(process.write.take().filter(|_| self.random.bool()).map(|write| write.perform()));
-                process.jobs.into_iter().flatten().for_each(|job| drop(job.run()));
+                drop(process.io.write.take().filter(|_| self.random.bool()).map(|write| write.perform()));
+                process.io.jobs.into_iter().flatten().for_each(|job| drop(job.run()));
                 process
+                    .io
                     .member_saves
                     .pop_front_if(|_| !server.are_saves_stalled && self.random.bool())
                     .into_iter()
@@ -221,14 +99,14 @@ impl Sim {
         for socket in self.net.open_sockets(node) {
             self.abandon(socket, crash == Crash::Kill);
         }
-        self.close_shard(node);
+        self.on_process_ended(node);
         if self.restarts {
             let longest = [2 * MS, 50 * MS, 600 * MS, 2000 * MS][self.random.usize(..4)];
             self.events.after(self.random.u64(..longest), Event::Start(node));
         }
     }
 
-    fn on_disk_error(&mut self, node: Node, error: &StorageError) {
+    pub fn on_disk_error(&mut self, node: Node, error: &StorageError) {
         let is_injected = matches!(error, StorageError::Io { .. });
         let crash = self.servers[node].disk_fault.filter(|_| is_injected);
         tracing::info!("{error}");
@@ -238,6 +116,10 @@ impl Sim {
     /// The server takes it up soon, perhaps together with more.
     pub fn post(&mut self, node: Node, input: Input) {
         self.servers[node].inbox.push_back(input);
+        self.wake_soon(node);
+    }
+
+    pub fn wake_soon(&mut self, node: Node) {
         let delay = self.delay(WAKE_LATENCY);
         self.wake_by(node, self.events.now + delay);
     }
@@ -264,178 +146,13 @@ impl Sim {
         self.turn(node);
     }
 
-    fn turn(&mut self, node: Node) {
-        let time = self.events.time();
-        self.process(node).replica.set_time(time);
-        self.report_activity(node);
-        while let Some(input) = self.servers[node].inbox.pop_front() {
-            if let Err(error) = self.feed(node, input) {
-                return self.on_disk_error(node, &error);
-            }
-        }
-        let mut effects = Effects::default();
-        let replica = &mut self.process(node).replica;
-        replica.poll(&mut effects);
-        let (deadline, has_work) = (replica.deadline(), replica.has_work());
-        assert!(deadline > time.now, "server {} would spin: {:?}", id_of(node), replica.status());
-        if let Err(crash) = self.carry_out(node, effects) {
-            return self.kill(node, crash);
-        }
-        let Process { replica, store, .. } = self.process(node);
-        if replica.has_stopped() && store.close() {
-            self.net.open_sockets(node).into_iter().for_each(|socket| self.close(socket));
-            return self.kill(node, Crash::Kill);
-        }
-        let record_at = store.record_progress(time.now);
-        self.drain_store(node);
-        let due = deadline.min(record_at).min(self.servers[node].shard.report_due()).0 * MS;
-        self.wake_by(node, if has_work { due.min(self.events.now + SLICE_TIME) } else { due });
-    }
-
-    fn feed(&mut self, node: Node, input: Input) -> Result<(), StorageError> {
-        let process = self.servers[node].process.as_mut().expect("the server runs");
-        let mut on_link = |socket, event| {
-            if let Some(link) = self.net.end(socket).link {
-                process.replica.on_link(link, event);
-            }
-        };
-        match input {
-            Input::Connected(socket) => on_link(socket, LinkEvent::Connected),
-            Input::Received(socket, ref bytes) => on_link(socket, LinkEvent::Received(bytes)),
-            Input::Sent(socket, len) => on_link(socket, LinkEvent::Sent(len)),
-            Input::Closed(socket) => on_link(socket, LinkEvent::Closed),
-            Input::Accepted(socket, port) => match process.replica.on_accepted(port) {
-                Some(link) => self.name_socket(node, link, socket),
-                None => self.close(socket),
-            },
-            Input::Submitted(submission) => process.replica.submit(submission),
-            Input::Written(write, result) => process.store.on_written(write, result)?,
-            Input::JobDone(done) => process.store.on_job_done(done)?,
-            Input::MembersSaved => process.replica.on_members_saved(),
-            Input::SwapBack => drop(process.replica.prepare_swap_back()),
-            Input::Stop => process.replica.stop(),
-            Input::HandOver(successor) => drop(process.replica.hand_over(successor.map(id_of))),
-        }
-        let Server { process, logged, .. } = &mut self.servers[node];
-        let process = process.as_mut().expect("the server runs");
-        while let Some(completion) = process.store.next_completion() {
-            let durable = match &completion {
-                &Completion::Logged(zxid) => {
-                    let is_logged = |(first, _): &mut (Zxid, Bytes)| *first <= zxid;
-                    logged.extend(
-                        std::iter::from_fn(|| process.unlogged.pop_front_if(is_logged)).map(|(_, txn)| txn),
-                    );
-                    zxid
-                }
-                Completion::Done => process.awaited.pop_front().expect("a command awaits it"),
-                Completion::Reloaded(recovered) => {
-                    process.log_end = self.checker.last_txn_at(recovered.tree.zxid());
-                    process.log_end
-                }
-                Completion::Read(..) | Completion::PasswordsSaved => Zxid::ZERO,
-            };
-            self.checker.on_durable(node, durable);
-            process.replica.on_stored(completion);
-        }
-        Ok(())
-    }
-
-    fn name_socket(&mut self, node: Node, link: LinkId, socket: Socket) {
-        self.net.end(socket).link = Some(link);
-        self.process(node).sockets.insert(link, socket);
-    }
-
-    fn carry_out(&mut self, node: Node, effects: Effects) -> Result<(), Crash> {
-        effects.storage.into_iter().for_each(|command| self.give_to_store(node, command));
-        for save in effects.member_saves {
-            self.process(node).member_saves.push_back(save);
-            self.plan_disk(node, DiskTask::SaveMembers);
-        }
-        // Clients may hear of a commit before the other servers do, or after.
-        let (mut batches, mut net) = (effects.batches.into_iter(), effects.net.into_iter());
-        while batches.len() + net.len() > 0 {
-            self.count_towards_crash(node)?;
-            if self.random.usize(..batches.len() + net.len()) < batches.len() {
-                batches.next().into_iter().for_each(|batch| self.on_batch(node, &batch));
-            } else {
-                net.next().into_iter().for_each(|command| self.give_to_net(node, command));
-            }
-        }
-        Ok(())
-    }
-
-    fn count_towards_crash(&mut self, node: Node) -> Result<(), Crash> {
+    pub fn count_towards_crash(&mut self, node: Node) -> Result<(), Crash> {
         let Some((left, crash)) = &mut self.servers[node].crash_after_effects else { return Ok(()) };
         *left = left.checked_sub(1).ok_or(*crash)?;
         Ok(())
     }
 
-    fn give_to_store(&mut self, node: Node, command: Command) {
-        let server = &mut self.servers[node];
-        let process = server.process.as_mut().expect("the server runs");
-        process.log_end = match &command {
-            Command::Append { zxid, txn } => {
-                self.checker.on_append((node, server.starts), process.log_end, *zxid, txn);
-                process.unlogged.push_back((*zxid, txn.clone()));
-                *zxid
-            }
-            Command::Truncate { keep } => self.checker.cut_back(process.log_end, *keep),
-            Command::InstallSnapshot(view) | Command::ReplaceHistory(view) => {
-                self.checker.last_txn_at(view.zxid())
-            }
-            Command::SetCurrentEpoch(epoch, _) => {
-                self.checker.on_epoch_entered(*epoch, process.log_end);
-                process.log_end
-            }
-            _ => process.log_end,
-        };
-        use Command::{Append, Committed, ReadLog, Reload, SavePasswords};
-        if !matches!(command, Append { .. } | Committed(_) | Reload | ReadLog(_) | SavePasswords(_)) {
-            process.awaited.push_back(process.log_end);
-        }
-        process.store.submit(command);
-    }
-
-    fn give_to_net(&mut self, node: Node, command: NetCommand) {
-        match command {
-            NetCommand::Dial { link, addresses, greeting } => match addresses.first() {
-                Some(address) => {
-                    let socket = self.dial(node, address);
-                    self.net.end(socket).greeting_left = greeting.len();
-                    self.transmit(socket, &greeting);
-                    self.name_socket(node, link, socket);
-                }
-                None => panic!("server {} dials nobody", id_of(node)),
-            },
-            NetCommand::Send { link, bytes } => {
-                let socket = self.process(node).sockets[&link];
-                if !self.net.end(socket).is_closed {
-                    self.transmit(socket, &bytes);
-                }
-            }
-            NetCommand::Close { link } => {
-                let socket = self.process(node).sockets.remove(&link).expect("a link is closed once");
-                if !self.net.end(socket).is_closed {
-                    self.close(socket);
-                }
-            }
-            NetCommand::Rebind(own) => self.servers[node].listens = Some(own.addresses[0].clone()),
-        }
-    }
-
-    fn drain_store(&mut self, node: Node) {
-        if let Some(write) = self.process(node).store.next_write() {
-            self.process(node).write = Some(write);
-            self.plan_disk(node, DiskTask::Write);
-        }
-        while let Some(job) = self.process(node).store.next_job() {
-            let lane = job.lane() as usize;
-            self.process(node).jobs[lane] = Some(job);
-            self.plan_disk(node, DiskTask::Job(lane));
-        }
-    }
-
-    fn plan_disk(&mut self, node: Node, task: DiskTask) {
+    pub fn plan_disk(&mut self, node: Node, task: DiskTask) {
         let delay = self.delay(DISK_LATENCY);
         self.events.after(delay, Event::Disk(node, self.servers[node].starts, task));
     }
@@ -449,13 +166,13 @@ impl Sim {
         }
         let input = match task {
             DiskTask::Write => {
-                let write = process.write.take().expect("a write is in flight");
+                let write = process.io.write.take().expect("a write is in flight");
                 let result = write.perform();
                 Input::Written(write, result)
             }
-            DiskTask::Job(lane) => Input::JobDone(process.jobs[lane].take().expect("a job is out").run()),
+            DiskTask::Job(lane) => Input::JobDone(process.io.jobs[lane].take().expect("a job is out").run()),
             DiskTask::SaveMembers => {
-                let save = process.member_saves.pop_front().expect("a save is out");
+                let save = process.io.member_saves.pop_front().expect("a save is out");
                 server.save(save);
                 Input::MembersSaved
             }

@@ -1,13 +1,13 @@
 //! The plots of random runs. Each ends with faults still in force.
 
-use super::Sim;
-use super::client::Behaviour;
 use super::damage::Harm;
 use super::faults::FaultInjector;
 use super::layout::SESSION_TIMEOUT;
 use super::op::Op;
-use super::server::{Crash, Input};
 use crate::event_queue::MS;
+use crate::model::client::Behaviour;
+use crate::model::server::{Crash, Input};
+use crate::sim::Sim;
 
 /// Returns whether servers may have deleted old files.
 pub fn make_trouble(sim: &mut Sim) -> bool {

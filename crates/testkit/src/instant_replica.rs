@@ -29,6 +29,7 @@ impl InstantReplica {
             digest_enabled: true,
             passwords: PasswordSettings { configured: None, new_secret: [7; _] },
             close_slice: replica::CLOSE_SLICE,
+            quick_quota_count: replica::QUICK_QUOTA_COUNT,
             is_audited: false,
             local_sessions: LocalSessions::Off,
             reaper: Reaper { interval: Millis(60_000), per_minute: 0, never_used_after_ms: None },

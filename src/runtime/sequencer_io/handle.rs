@@ -2,9 +2,9 @@
 
 use crossbeam_channel::{Receiver, Sender};
 use proto::ServerId;
-use replica::Replica;
 use replica::status::{Deadline, Status};
-use storage::{self, Store};
+use sequencer::Sequencer;
+use storage;
 use zab::{LinkId, Port};
 
 use crate::runtime::bus::Waker;
@@ -14,7 +14,7 @@ use crate::runtime::sequencer_io::stage_metrics::Timings;
 /// Senders wait when this many are unread.
 const CONTROL_MAX: usize = 256;
 
-type Query = Box<dyn FnOnce(&mut Replica, &mut Store) + Send>;
+type Query = Box<dyn FnOnce(&mut Sequencer) + Send>;
 
 pub(super) enum Control {
     Accepted(Port, PeerStream),
@@ -39,7 +39,7 @@ impl ControlSender {
         (Self { sender, waker }, control)
     }
 
-    /// Mail to a sequencer that has stopped is dropped.
+    /// A message to a sequencer that has stopped is dropped.
     pub fn send(&self, control: Control) {
         if self.sender.send(control).is_ok() {
             self.waker.wake();
@@ -52,25 +52,22 @@ impl ControlSender {
 pub struct Handle(pub(super) ControlSender);
 
 impl Handle {
-    fn ask<R: Send + 'static>(
-        &self,
-        query: impl FnOnce(&mut Replica, &mut Store) -> R + Send + 'static,
-    ) -> Option<R> {
+    fn ask<R: Send + 'static>(&self, query: impl FnOnce(&mut Sequencer) -> R + Send + 'static) -> Option<R> {
         let (reply, answer) = crossbeam_channel::bounded(1);
-        self.0.send(Control::Ask(Box::new(move |replica, store| _ = reply.send(query(replica, store)))));
+        self.0.send(Control::Ask(Box::new(move |sequencer| _ = reply.send(query(sequencer)))));
         answer.recv().ok()
     }
 
     pub fn status(&self) -> Option<Status> {
-        self.ask(|replica, _| replica.status())
+        self.ask(|sequencer| sequencer.replica_mut().status())
     }
 
     pub fn deadlines(&self) -> Vec<Deadline> {
-        self.ask(|replica, _| replica.deadlines()).unwrap_or_default()
+        self.ask(|sequencer| sequencer.replica_mut().deadlines()).unwrap_or_default()
     }
 
     pub fn storage_stats(&self) -> Option<storage::StorageStats> {
-        self.ask(|_, store| store.stats().clone())
+        self.ask(|sequencer| sequencer.store_mut().stats().clone())
     }
 
     pub fn timings(&self) -> Option<Timings> {
@@ -85,7 +82,8 @@ impl Handle {
 
     /// Returns the counts from before the snapshot.
     pub fn request_snapshot(&self) -> Option<storage::StorageStats> {
-        self.ask(|_, store| {
+        self.ask(|sequencer| {
+            let store = sequencer.store_mut();
             store.request_snapshot();
             store.stats().clone()
         })
@@ -93,12 +91,13 @@ impl Handle {
 
     /// Asks a leader to hand over, to `successor` or to any follower that has everything.
     pub fn hand_over(&self, successor: Option<ServerId>) -> Result<(), &'static str> {
-        self.ask(move |replica, _| replica.hand_over(successor)).unwrap_or(Err("this server is stopping"))
+        self.ask(move |sequencer| sequencer.replica_mut().hand_over(successor))
+            .unwrap_or(Err("this server is stopping"))
     }
 
-    /// See [`Replica::prepare_swap_back`].
+    /// See [`replica::Replica::prepare_swap_back`].
     pub fn prepare_swap_back(&self) -> Option<usize> {
-        self.ask(|replica, _| replica.prepare_swap_back()).flatten()
+        self.ask(|sequencer| sequencer.replica_mut().prepare_swap_back()).flatten()
     }
 
     /// The sequencer finishes what is open, a leader hands over, and its thread ends.

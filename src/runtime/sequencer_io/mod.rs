@@ -4,6 +4,7 @@
 mod event_loop;
 mod handle;
 mod idle_spin;
+mod network;
 mod peer_connector;
 mod peer_handshake;
 mod peer_sockets;
@@ -16,12 +17,14 @@ use std::{io, thread};
 
 use anyhow::Context as _;
 use crossbeam_channel::Sender;
-use event_loop::{Helpers, Sequencer};
+use event_loop::{Helpers, RingIo};
 pub use handle::Handle;
 use handle::{Control, ControlSender};
-pub use peer_connector::Network;
+pub use network::Network;
+use proto::time::Millis;
 use replica::{self, Replica};
 use ring::Ring;
+use sequencer::Sequencer;
 use stage_metrics::StageMetrics;
 pub use stage_metrics::Timings;
 use storage::Store;
@@ -61,13 +64,9 @@ pub fn spawn(
     let Settings { replica, ensemble, purge_interval, core, spin, commit_spin, slow_flush } = settings;
     let (control_sender, control) = ControlSender::new(bus.waker());
     let waker = bus.waker();
-    let mut helpers = Helpers {
-        control,
-        disk: Workers::start(move || waker.wake())?,
-        connector: None,
-        members: None,
-        metrics: StageMetrics::new(slow_flush, replica.ensemble.is_some()),
-    };
+    let metrics = StageMetrics::new(slow_flush, replica.ensemble.is_some());
+    let mut helpers =
+        Helpers { control, disk: Workers::start(move || waker.wake())?, connector: None, members: None };
     if let Some((network, write)) = ensemble {
         helpers.connector = Some(peer_connector::spawn(network, control_sender.clone())?);
         helpers.members = Some(spawn_members_writer(write, control_sender.clone())?);
@@ -81,9 +80,11 @@ pub fn spawn(
         }
         crate::host::time_slice::shorten();
         let ring = Ring::new().context("cannot make the sequencer's io_uring")?;
-        let replica = Replica::new(replica, recovered, event_loop::time());
-        Sequencer::new(replica, store, ring, bus, helpers, purge_interval, IdleSpin::new(spin, commit_spin))
-            .run()
+        let time = event_loop::time();
+        let purge_interval = purge_interval.map(|interval| Millis(interval.as_millis() as u64));
+        let sequencer =
+            Sequencer::new(Replica::new(replica, recovered, time), store, purge_interval, time.now);
+        RingIo::new(ring, bus, helpers, IdleSpin::new(spin, commit_spin), metrics).run(sequencer)
     };
     Ok((Handle(control_sender), thread::Builder::new().name("sequencer".into()).spawn(run)?))
 }

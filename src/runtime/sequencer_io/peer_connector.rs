@@ -16,10 +16,9 @@ use zab::{LinkId, Port};
 
 use super::handle::{Control, ControlSender};
 use crate::logging::throttled::warn_throttled;
+use crate::runtime::sequencer_io::network::Network;
 use crate::runtime::sequencer_io::peer_handshake;
 use crate::runtime::sequencer_io::peer_handshake::PeerStream;
-use crate::security::sasl::QuorumAuth;
-use crate::security::tls::{TlsContext, TlsListenerConfig};
 
 /// Dials that wait for a name server or a silent host, each on a thread.
 const DIALS_MAX: usize = 256;
@@ -30,26 +29,6 @@ const TIMEOUT_WITH_ALTERNATIVES: Duration = Duration::from_secs(1);
 const RETRY_GAP: Duration = Duration::from_millis(500);
 /// How soon a listener that is no longer wanted notices.
 const LISTENER_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
-
-#[derive(Clone, Debug)]
-pub struct Network {
-    pub own: Member,
-    pub observer_master_port: Option<u16>,
-    /// `quorumListenOnAllIPs`
-    pub listen_on_all_ips: bool,
-    /// How long a port that is taken is tried, before that ends the process.
-    pub port_timeout: Duration,
-    pub connect_timeout: Duration,
-    /// How long sent bytes may go unacknowledged. Without it a link would sleep through TCP's
-    /// ever longer retransmission gaps after a partition has healed.
-    pub delivery_timeout: Duration,
-    pub keep_alive: bool,
-    pub from_peers: Option<TlsListenerConfig>,
-    pub to_peers: Option<Arc<TlsContext>>,
-    pub sasl: Option<Arc<QuorumAuth>>,
-    /// Waits a moment for a port that is taken.
-    pub bind: fn(&Address) -> io::Result<TcpListener>,
-}
 
 pub(super) enum ConnectorCommand {
     Dial { link: LinkId, addresses: Vec<Address>, greeting: Vec<u8> },

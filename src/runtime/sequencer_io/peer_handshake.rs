@@ -11,7 +11,7 @@ use proto::membership::Address;
 use proto::{DecodeError, Reader};
 use zab::Port;
 
-use crate::runtime::sequencer_io::peer_connector::Network;
+use super::network::Network;
 use crate::security::tls::{BlockingStream, Records};
 
 /// For all of one connection's handshakes together.

@@ -5,8 +5,9 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use measure::{Distribution, LogThrottle};
+use proto::Zxid;
 use proto::time::{Moment, Time};
-use proto::{Reader, Zxid};
+use proto::txn::Txn;
 use replica::Effects;
 use replica::status::{ReplicaProgress, ZabState};
 use state::messages::Submission;
@@ -17,8 +18,6 @@ use crate::host::clock;
 
 /// With more batches than this waiting for a commit, further ones are not timed.
 const MAX_OPEN: usize = 1024;
-/// A txn's time follows its session, cxid and zxid.
-const TXN_TIME_OFFSET: usize = 20;
 
 /// Since the start or the last reset.
 #[derive(Clone, Debug, Default)]
@@ -58,7 +57,7 @@ struct UncommittedBatch {
 pub(super) struct StageMetrics {
     timings: Timings,
     /// When the clock was last read.
-    pub now: Instant,
+    now: Instant,
     time: Time,
     is_member: bool,
     progress: ReplicaProgress,
@@ -104,6 +103,11 @@ impl StageMetrics {
         self.timings = Timings::default();
     }
 
+    /// When the clock was last read.
+    pub fn now(&self) -> Instant {
+        self.now
+    }
+
     pub fn begin_turn(&mut self, time: Time) {
         (self.now, self.time) = (Instant::now(), time);
     }
@@ -144,9 +148,7 @@ impl StageMetrics {
 
     fn follow_commits(&mut self, commands: &[Command]) {
         let last_txn = commands.iter().rev().find_map(|command| match command {
-            Command::Append { zxid, txn } => {
-                Some((*zxid, Reader::new(txn.get(TXN_TIME_OFFSET..)?).i64().ok()?))
-            }
+            Command::Append { zxid, txn } => Some((*zxid, Txn::peek_time(txn)?)),
             _ => None,
         });
         let age_ms = |wall_ms: i64| self.time.wall_ms.saturating_sub(wall_ms).max(0) as u64;

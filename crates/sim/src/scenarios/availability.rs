@@ -4,11 +4,11 @@ use proto::write::Create;
 use state::session::lease_of;
 
 use super::{A, B, C, D};
-use crate::Sim;
 use crate::event_queue::{MS, Micros};
 use crate::layout::{LONG_SYNC_LIMIT, Layout, SESSION_TIMEOUT};
+use crate::model::server::{Crash, Input};
 use crate::op::Op;
-use crate::server::{Crash, Input};
+use crate::sim::Sim;
 
 const TIMEOUT: Micros = SESSION_TIMEOUT.0 * MS;
 
@@ -127,7 +127,7 @@ fn an_expiry_goes_ahead_of_the_writes_that_wait() {
 fn with_large_session(node: usize) -> (Sim, usize) {
     let mut sim = Sim::serving(Layout { close_slice: 1, ..Layout::of(3) });
     let client = sim.client_on(node);
-    (0..500).for_each(|_| sim.send(client, Op::Create("/e", Create::EPHEMERAL | Create::SEQUENTIAL)));
+    (0..400).for_each(|_| sim.send(client, Op::Create("/e", Create::EPHEMERAL | Create::SEQUENTIAL)));
     sim.expect_answers(client);
     (sim, client)
 }
@@ -139,7 +139,7 @@ fn a_large_session_closes_in_one_step_between_heartbeats() {
         let other = sim.client_on(B);
         [Op::Read, Op::Close].into_iter().for_each(|op| sim.send(client, op));
         sim.run_for(100 * MS);
-        assert!(sim.process(C).replica.has_work());
+        assert!(sim.process(C).sequencer.replica_mut().has_work());
         [Op::Sync, Op::Read, Op::Set(0)].into_iter().for_each(|op| sim.send(other, op));
         sim.expect_answers(other);
         sim.settle();

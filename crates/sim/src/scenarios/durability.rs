@@ -4,10 +4,11 @@ use proto::write::Create;
 
 use super::{A, B, C, D, E};
 use crate::event_queue::MS;
+use crate::ids::Node;
 use crate::layout::Layout;
+use crate::model::server::{Crash, Input};
 use crate::op::Op;
-use crate::server::{Crash, Input};
-use crate::{Node, Sim};
+use crate::sim::Sim;
 
 #[test]
 fn an_epoch_is_agreed_only_once_it_is_on_a_quorums_disks() {
@@ -54,7 +55,7 @@ fn a_write_is_answered_only_once_it_is_on_a_quorums_disks() {
 fn loses_power_in_sync(sim: &mut Sim, node: Node, operation: u64) -> bool {
     sim.servers[node].disk.crash_after(operation);
     sim.servers[node].disk_fault = Some(Crash::PowerCut);
-    sim.run_until(|sim| !sim.is_running(node) || sim.servers[node].shard.is_serving());
+    sim.run_until(|sim| !sim.is_running(node) || sim.servers[node].published.is_serving());
     sim.servers[node].disk.restart();
     !sim.is_running(node)
 }
@@ -95,7 +96,7 @@ fn a_discarded_write_never_comes_back_wherever_the_power_fails() {
             sim.kill(gone, Crash::Kill);
             sim.await_that("the others have a leader", |sim| sim.leader() == Some(D));
             sim.write_on(D);
-            sim.run_until(|sim| !sim.servers[diverged].shard.is_serving());
+            sim.run_until(|sim| !sim.servers[diverged].published.is_serving());
             sim.heal();
             let snaps_before = sim.status(D).counters.snaps_sent;
             let was_cut = loses_power_in_sync(&mut sim, diverged, operation);
@@ -156,7 +157,7 @@ fn an_ephemeral_goes_everywhere_though_a_link_breaks_as_its_session_closes() {
         sim.break_links(A);
         sim.run_until(|sim| !sim.is_connected(client));
         sim.settle();
-        assert!(sim.servers[A].shard.view.as_ref().unwrap().get("/a").is_none());
+        assert!(sim.servers[A].published.view.as_ref().unwrap().get("/a").is_none());
         if !is_under_way {
             break;
         }

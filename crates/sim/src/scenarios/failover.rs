@@ -4,12 +4,12 @@ use replica::LocalSessions;
 use state::messages::{SUSPENSION_LIMIT, ServingState};
 
 use super::{A, B, C, D, E, zxid};
-use crate::Sim;
-use crate::client::Behaviour;
 use crate::event_queue::MS;
 use crate::layout::{Layout, SESSION_TIMEOUT, SYNC_LIMIT};
+use crate::model::client::Behaviour;
+use crate::model::server::{Crash, Input};
 use crate::op::Op;
-use crate::server::{Crash, Input};
+use crate::sim::Sim;
 
 #[test]
 fn writes_in_flight_are_applied_once_whenever_the_leader_is_killed() {
@@ -119,7 +119,7 @@ fn a_follower_cut_off_from_the_leader_drops_its_clients_and_disturbs_nobody() {
         let [_, bystander] = [A, B].map(|node| sim.client_on(node));
         sim.net.blocked.extend(blocked);
         sim.run_for((SYNC_LIMIT.0 * 5 / 2 + SUSPENSION_LIMIT.0) * MS);
-        assert_eq!(sim.servers[A].shard.service, ServingState::Down);
+        assert_eq!(sim.servers[A].published.serving, ServingState::Down);
         sim.carry_out_for(bystander, Op::Set(0));
         sim.heal();
         sim.settle();
@@ -147,8 +147,9 @@ fn rejoining_the_same_leader_closes_connections() {
     let mut sim = Sim::serving(Layout::of(3));
     let client = sim.client_on(A);
     sim.break_links(A);
-    sim.run_until(|sim| !sim.servers[A].shard.is_serving());
-    sim.run_until(|sim| sim.servers[A].shard.is_serving());
+    sim.run_until(|sim| !sim.servers[A].published.is_serving());
+    sim.run_until(|sim| sim.servers[A].published.is_serving());
+    sim.run_for(MS);
     assert!(!sim.is_connected(client));
 }
 
@@ -166,7 +167,7 @@ fn a_snapshot_closes_held_connections() {
     sim.heal();
     sim.run_until(|sim| sim.state(C) == "following - discovery");
     assert!(sim.is_connected(watcher));
-    sim.run_until(|sim| sim.servers[C].shard.is_serving());
+    sim.run_until(|sim| sim.servers[C].published.is_serving());
     assert!(!sim.is_connected(watcher));
 }
 
@@ -192,7 +193,7 @@ fn a_held_write_is_not_sent_again_once_its_session_has_moved() {
     sim.run_until(|sim| sim.leader() == Some(C));
     sim.heal();
     sim.run_until(|sim| sim.state(A) == "following - synchronization");
-    assert!(matches!(sim.servers[A].shard.service, ServingState::Suspended { .. }));
+    assert!(matches!(sim.servers[A].published.serving, ServingState::Suspended { .. }));
     sim.settle();
     sim.write_on(A);
     assert_eq!(sim.checker.writes[0].committed_at, None);

@@ -6,11 +6,12 @@ use proto::{Epoch, OpCode, ServerId, SessionId, Zxid};
 
 use super::{A, B, C, D, E, zxid};
 use crate::event_queue::MS;
+use crate::ids::{Node, id_of};
 use crate::layout::{ELECTION_PORT, Layout, QUORUM_PORT};
+use crate::model::server::Crash;
 use crate::op::Op;
 use crate::scenarios::scripted_peer::ScriptedPeer;
-use crate::server::Crash;
-use crate::{Node, Sim, id_of};
+use crate::sim::Sim;
 
 fn introduce(sim: &mut Sim, id: ServerId, leader: Node, accepted_epoch: Epoch) -> ScriptedPeer {
     let line = ScriptedPeer::dial(sim, A, leader, QUORUM_PORT);

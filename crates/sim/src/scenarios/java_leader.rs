@@ -8,10 +8,11 @@ use proto::{Epoch, SessionId, Zxid};
 
 use super::{A, B, C, zxid};
 use crate::event_queue::MS;
+use crate::ids::id_of;
 use crate::layout::{ELECTION_PORT, Layout};
+use crate::model::server::Crash;
 use crate::scenarios::scripted_peer::ScriptedPeer;
-use crate::server::Crash;
-use crate::{Sim, id_of};
+use crate::sim::Sim;
 
 fn lone_follower() -> Sim {
     let mut sim = Sim::new(Layout::of(3), 0);
@@ -93,7 +94,7 @@ fn its_open_proposals_are_kept_through_a_trunc_and_each_acknowledged_again() {
     let mut line = lead(&mut sim, 1, (Kind::Trunc, zxid(1, 1)));
     (2..4).for_each(|counter| propose(&mut sim, &line, zxid(1, counter), None));
     (2..4).for_each(|counter| assert_eq!(line.expect(&mut sim, Kind::Ack), zxid(1, counter)));
-    assert_eq!(sim.process(A).store.stats().txns_appended, 3);
+    assert_eq!(sim.process(A).sequencer.store_mut().stats().txns_appended, 3);
 }
 
 #[test]
@@ -160,7 +161,7 @@ fn a_gap_in_its_proposals_is_not_logged() {
     let mut line = lead(&mut sim, 1, (Kind::Trunc, zxid(1, 1)));
     propose(&mut sim, &line, zxid(1, 5), None);
     assert_eq!(line.next(&mut sim), None);
-    assert_eq!(sim.process(A).store.stats().txns_appended, 3);
+    assert_eq!(sim.process(A).sequencer.store_mut().stats().txns_appended, 3);
 }
 
 #[test]

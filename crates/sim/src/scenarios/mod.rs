@@ -13,12 +13,13 @@ mod scripted_peer;
 use proto::{Epoch, ErrorCode, Zxid};
 use replica::status::Status;
 
-use super::client::Behaviour;
 use super::layout::Layout;
 use super::op::Op;
-use super::{Node, Sim};
 use crate::event_queue::Micros;
 use crate::final_checks::WAIT_MAX;
+use crate::ids::Node;
+use crate::model::client::Behaviour;
+use crate::sim::Sim;
 
 const A: Node = 0;
 const B: Node = 1;
@@ -102,7 +103,7 @@ impl Sim {
     }
 
     fn is_waiting(&self, client: usize) -> bool {
-        self.clients[client].conn.as_ref().is_some_and(|conn| !conn.queue.is_empty())
+        self.clients[client].conn.as_ref().is_some_and(|conn| conn.is_waiting())
     }
 
     /// Waits for all that the client has sent, which must succeed on the same connection.

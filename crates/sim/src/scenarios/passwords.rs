@@ -1,14 +1,14 @@
 //! Session passwords, as they turn secret and public again.
 
-use state::messages::{ConnId, Submission};
 use state::session::Password;
 
 use super::{A, B, C, D};
-use crate::client::Behaviour;
 use crate::event_queue::MS;
+use crate::ids::Node;
 use crate::layout::{LONG_SYNC_LIMIT, Layout, SESSION_TIMEOUT};
-use crate::server::{Crash, Input};
-use crate::{Node, Sim};
+use crate::model::client::{Behaviour, Client};
+use crate::model::server::{Crash, Input};
+use crate::sim::Sim;
 
 impl Sim {
     fn has_public_password(&self, client: usize) -> bool {
@@ -18,12 +18,14 @@ impl Sim {
     /// Whether a stranger who computes ZooKeeper's password takes the session from its client.
     fn is_taken_over(&mut self, client: usize, node: Node) -> bool {
         let session = self.clients[client].session.unwrap();
-        let conn = ConnId { shard: 0, slot: self.add_client(Behaviour::Scripted) as u32, generation: 0 };
-        let resume = Some((session, Password::public(session)));
-        self.post(
-            node,
-            Input::Submitted(Submission::Connect { conn, resume, timeout_ms: SESSION_TIMEOUT.0 as i32 }),
-        );
+        let impostor = self.add_client(Behaviour::Scripted);
+        self.clients[impostor] = Client {
+            session: Some(session),
+            password: Password::public(session),
+            is_impostor: true,
+            ..Client::default()
+        };
+        assert!(self.try_connect(impostor, node));
         self.run_for(50 * MS);
         !self.is_connected(client)
     }
@@ -84,7 +86,7 @@ fn one_command_on_any_member_gives_every_session_its_public_password() {
     clients.iter().for_each(|&client| sim.clients[client].behaviour = Behaviour::Idle);
     sim.await_that("it is done", |sim| {
         sim.post(A, Input::SwapBack);
-        sim.process(A).replica.prepare_swap_back() == Some(0)
+        sim.process(A).sequencer.replica_mut().prepare_swap_back() == Some(0)
     });
     assert!(clients.iter().all(|&client| sim.has_public_password(client)));
     sim.restart_all_and_settle();
@@ -100,7 +102,7 @@ fn a_zookeeper_that_joins_unannounced_waits_until_clients_have_public_passwords(
     sim.kill(A, Crash::Kill);
     sim.layout.disguised = 1 << A;
     sim.start(A);
-    sim.run_until(|sim| sim.servers[A].shard.is_serving());
+    sim.run_until(|sim| sim.servers[A].published.is_serving());
     assert!(clients.iter().all(|&client| sim.has_public_password(client)));
 }
 

@@ -4,10 +4,11 @@ use proto::ErrorCode;
 
 use super::{A, B, C, D, E};
 use crate::event_queue::MS;
+use crate::ids::{Node, id_of};
 use crate::layout::{Layout, QUORUM_PORT, member_line};
+use crate::model::server::Crash;
 use crate::op::Op;
-use crate::server::Crash;
-use crate::{Node, Sim, id_of};
+use crate::sim::Sim;
 
 /// The spares follow without a vote.
 fn reconfigurable(voters: usize, spares: usize) -> Sim {
@@ -161,7 +162,7 @@ fn no_client_is_told_of_an_expiry_that_a_change_holds_up() {
     let [operator, client] = [A, B].map(|node| sim.client_on(node));
     sim.clients[client].conn = None;
     sim.run_for(2000 * MS);
-    let due = sim.process(C).replica.deadlines()[0];
+    let due = sim.process(C).sequencer.replica_mut().deadlines()[0];
     assert_eq!(Some(due.session), sim.clients[client].session);
     sim.run_for((due.at.0 - 50) * MS - sim.events.now);
     change_with_saves_stalled(&mut sim, operator);

@@ -5,10 +5,11 @@ use storage::{self, Access, Disk};
 use super::{A, B, C, D};
 use crate::damage::Harm;
 use crate::event_queue::MS;
+use crate::ids::id_of;
 use crate::layout::Layout;
+use crate::model::server::Crash;
 use crate::op::Op;
-use crate::server::Crash;
-use crate::{Sim, id_of};
+use crate::sim::Sim;
 
 #[test]
 fn a_member_that_lost_a_write_makes_no_quorum_with_one_that_never_had_it() {
@@ -178,7 +179,7 @@ fn a_member_whose_tree_goes_wrong_refills_be_it_follower_or_leader() {
         // A leader cannot know before its followers have applied its next txn.
         sim.checker.excused = if wrong == C { 1 << C } else { 0 };
         sim.servers[wrong].was_damaged = true;
-        sim.process(wrong).replica.corrupt_tree("/a");
+        sim.process(wrong).sequencer.replica_mut().corrupt_tree("/a");
         sim.send(client, Op::Set(0));
         sim.run_until(|sim| sim.status(wrong).refilling);
         sim.checker.excused = 0;
@@ -235,8 +236,8 @@ fn a_restored_member_takes_no_diff_from_a_zookeeper_whose_epoch_has_passed_the_b
     sim.servers[A].disk.create("/d/initialize".as_ref(), Access::Cached).unwrap();
     sim.servers[C].disk.edit("/d/version-2/acceptedEpoch".as_ref(), |text| *text = b"1002".to_vec());
     sim.start_all(&[B, C]);
-    sim.await_that("they serve", |sim| sim.servers[B].shard.is_serving());
+    sim.await_that("they serve", |sim| sim.servers[B].published.is_serving());
     sim.start(A);
     sim.run_for(1000 * MS);
-    assert!(!sim.servers[A].shard.is_serving() && sim.status(A).trouble.is_some());
+    assert!(!sim.servers[A].published.is_serving() && sim.status(A).trouble.is_some());
 }

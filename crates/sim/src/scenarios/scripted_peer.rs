@@ -5,9 +5,9 @@ use proto::quorum::{Kind, Packet, SNAP_SIGNATURE, put_bare};
 use proto::{Reader, Zxid};
 use zab::Port;
 
-use crate::net::Socket;
-use crate::server::Input;
-use crate::{Node, Sim, id_of};
+use crate::ids::{Node, Socket, id_of};
+use crate::model::server::Input;
+use crate::sim::Sim;
 
 pub struct ScriptedPeer {
     node: Node,
