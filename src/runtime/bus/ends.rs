@@ -1,26 +1,26 @@
-//! The channels between cores: submissions go up to the sequencer, and the commit stream comes down.
+//! The two ends of the bus.
 //!
-//! Both ends park the same way: set a flag, fence, then look for work once more. Whoever makes work
-//! fences, then clears the flag and signals if it was set. So no wake is lost, a running thread costs
-//! its peers no system call, and at most one wake is outstanding.
+//! Both park the same way: set a flag, fence, then look for work once more. Whoever makes work
+//! fences, then clears the flag and signals if it was set. So no wake-up is lost, a running thread costs
+//! the others no system call, and at most one wake-up is outstanding. `tests/bus_model.rs` checks this.
 
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, fence};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 use std::{io, task};
 
-use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
 use proto::time::Moment;
 use rustix::event::{EventfdFlags, eventfd};
 use state::messages::{Batch, Item, Submission};
 
+use super::sync::{AtomicBool, AtomicU8, AtomicU64, Receiver, Sender, bounded, fence, unbounded};
+
 /// A shard this far behind makes the sequencer stop taking work.
-const BACKED_UP: StreamPosition = StreamPosition { batches: 4096, bytes: 64 << 20 };
-/// A dozing shard is woken this far behind, so that it keeps few old roots alive.
-const PARKED_LAG_MAX: StreamPosition = StreamPosition { batches: 32, bytes: 1 << 20 };
+pub(super) const BACKED_UP: StreamPosition = StreamPosition { batches: 4096, bytes: 64 << 20 };
+/// A parked shard without watches is woken this far behind, so that it keeps few old views alive.
+pub(super) const PARKED_LAG_MAX: StreamPosition = StreamPosition { batches: 32, bytes: 1 << 20 };
 /// Groups of submissions that may wait for the sequencer.
 const SUBMISSION_GROUPS: usize = 4096;
 
@@ -31,8 +31,8 @@ const PARKED_NO_WATCHES: u8 = 2;
 
 /// A place in the commit stream, or the distance between two.
 #[derive(Clone, Copy, Default)]
-struct StreamPosition {
-    batches: u64,
+pub(super) struct StreamPosition {
+    pub batches: u64,
     bytes: u64,
 }
 
@@ -43,10 +43,18 @@ impl StreamPosition {
     }
 }
 
-/// The time is that of publishing, if the batch has something for this shard.
-type Delivery = (Arc<Batch>, Option<Instant>);
+struct Delivery {
+    batch: Arc<Batch>,
+    /// Set if the batch has something for this shard.
+    published_at: Option<Instant>,
+}
 
-struct Shared {
+pub struct SubmissionGroup {
+    pub submissions: Vec<Submission>,
+    pub sent_at: Instant,
+}
+
+struct BusState {
     /// How many batches every shard has been handed, and so may act on.
     released: CachePadded<AtomicU64>,
     sequencer_parked: CachePadded<AtomicBool>,
@@ -66,7 +74,7 @@ struct ShardSlot {
     waker: OnceLock<task::Waker>,
 }
 
-impl Shared {
+impl BusState {
     fn wake_sequencer(&self) {
         fence(SeqCst);
         if self.sequencer_parked.load(Relaxed) && self.sequencer_parked.swap(false, SeqCst) {
@@ -90,19 +98,19 @@ impl ShardSlot {
 
 /// Joins one sequencer to `shards` shards.
 pub fn connect(shards: usize) -> io::Result<(SequencerEnd, Vec<ShardEnd>)> {
-    let shared = Arc::new(Shared {
+    let shared = Arc::new(BusState {
         released: CachePadded::default(),
         sequencer_parked: CachePadded::default(),
         sequencer_stalled: CachePadded::default(),
-        sequencer_alive_at: CachePadded::new(Moment::NEVER.0.into()),
+        sequencer_alive_at: CachePadded::new(AtomicU64::new(Moment::NEVER.0)),
         wake_fd: eventfd(0, EventfdFlags::CLOEXEC)?,
         shards: (0..shards).map(|_| CachePadded::default()).collect(),
     });
-    let (submit, submissions) = crossbeam_channel::bounded(SUBMISSION_GROUPS);
+    let (submit, submissions) = bounded(SUBMISSION_GROUPS);
     let (streams, ends) = (0..shards)
         .map(|index| {
             // Publishing must never block, so `is_backed_up` is what bounds this channel.
-            let (stream, batches) = crossbeam_channel::unbounded();
+            let (stream, batches) = unbounded();
             let (shared, submit) = (shared.clone(), submit.clone());
             (
                 stream,
@@ -122,9 +130,9 @@ pub fn connect(shards: usize) -> io::Result<(SequencerEnd, Vec<ShardEnd>)> {
 }
 
 pub struct SequencerEnd {
-    shared: Arc<Shared>,
+    shared: Arc<BusState>,
     streams: Vec<Sender<Delivery>>,
-    submissions: Receiver<(Vec<Submission>, Instant)>,
+    submissions: Receiver<SubmissionGroup>,
     head: StreamPosition,
     /// Which shards the batch being published has something for.
     addressed: Vec<bool>,
@@ -151,7 +159,7 @@ impl SequencerEnd {
         let batch = Arc::new(batch);
         for (stream, addressed) in self.streams.iter().zip(&self.addressed) {
             stream
-                .send((batch.clone(), addressed.then_some(now)))
+                .send(Delivery { batch: batch.clone(), published_at: addressed.then_some(now) })
                 .expect("a shard lives as long as the process");
         }
         self.shared.released.store(self.head.batches, Release);
@@ -170,8 +178,7 @@ impl SequencerEnd {
         self.shared.sequencer_alive_at.store(now.0, Relaxed);
     }
 
-    /// The next group of submissions, and when it was sent.
-    pub fn try_receive(&self) -> Option<(Vec<Submission>, Instant)> {
+    pub fn try_receive(&self) -> Option<SubmissionGroup> {
         self.submissions.try_recv().ok()
     }
 
@@ -205,31 +212,31 @@ impl SequencerEnd {
     }
 
     /// A blocking eventfd, for the ring to keep one 8-byte read on.
-    pub fn wake_fd(&self) -> RawFd {
-        self.shared.wake_fd.as_raw_fd()
+    pub fn wake_fd(&self) -> BorrowedFd<'_> {
+        self.shared.wake_fd.as_fd()
     }
 
-    pub fn waker(&self) -> Waker {
-        Waker(self.shared.clone())
+    pub fn waker(&self) -> SequencerWaker {
+        SequencerWaker(self.shared.clone())
     }
 }
 
 /// Wakes the sequencer if it is parked. Queue the work first; the sequencer must look at that queue
 /// again after [`SequencerEnd::announce_parking`].
 #[derive(Clone)]
-pub struct Waker(Arc<Shared>);
+pub struct SequencerWaker(Arc<BusState>);
 
-impl Waker {
+impl SequencerWaker {
     pub fn wake(&self) {
         self.0.wake_sequencer();
     }
 }
 
 pub struct ShardEnd {
-    shared: Arc<Shared>,
+    shared: Arc<BusState>,
     index: usize,
     batches: Receiver<Delivery>,
-    submit: Sender<(Vec<Submission>, Instant)>,
+    submit: Sender<SubmissionGroup>,
     taken: StreamPosition,
     published_at: Option<Instant>,
 }
@@ -252,8 +259,9 @@ impl ShardEnd {
             return;
         }
         while self.taken.batches < released {
-            let (batch, at) = self.batches.try_recv().expect("a batch is sent before it is released");
-            self.published_at = self.published_at.or(at);
+            let Delivery { batch, published_at } =
+                self.batches.try_recv().expect("a batch is sent before it is released");
+            self.published_at = self.published_at.or(published_at);
             apply(&batch);
             self.taken.advance(&batch);
         }
@@ -273,7 +281,9 @@ impl ShardEnd {
 
     /// Gives the submissions back if the sequencer has too many waiting, or has stopped.
     pub fn submit(&self, submissions: Vec<Submission>) -> Result<(), Vec<Submission>> {
-        self.submit.try_send((submissions, Instant::now())).map_err(|refused| refused.into_inner().0)?;
+        self.submit
+            .try_send(SubmissionGroup { submissions, sent_at: Instant::now() })
+            .map_err(|refused| refused.into_inner().submissions)?;
         self.shared.wake_sequencer();
         Ok(())
     }
@@ -296,10 +306,10 @@ impl ShardEnd {
     }
 }
 
-/// As [`Waker`], for one shard.
+/// As [`SequencerWaker`], for one shard.
 #[derive(Clone)]
 pub struct ShardWaker {
-    shared: Arc<Shared>,
+    shared: Arc<BusState>,
     index: usize,
 }
 
@@ -307,60 +317,5 @@ impl ShardWaker {
     pub fn wake(&self) {
         fence(SeqCst);
         self.shared.shards[self.index].wake();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::atomic::AtomicUsize;
-
-    use state::messages::ConnId;
-
-    use super::*;
-
-    #[derive(Default)]
-    struct Wakes(AtomicUsize);
-
-    impl task::Wake for Wakes {
-        fn wake(self: Arc<Self>) {
-            self.0.fetch_add(1, Relaxed);
-        }
-    }
-
-    fn park(shard: &ShardEnd, wants_events: bool) -> Arc<Wakes> {
-        let wakes = Arc::new(Wakes::default());
-        assert!(shard.announce_parking(&wakes.clone().into(), wants_events));
-        wakes
-    }
-
-    #[test]
-    fn a_parked_shard_is_woken_once_and_a_dozing_one_only_with_reason() {
-        let (mut sequencer, shards) = connect(3).unwrap();
-        let wakes = [park(&shards[0], true), park(&shards[1], false), park(&shards[2], false)];
-        let counts = || wakes.each_ref().map(|wakes| wakes.0.load(Relaxed));
-        sequencer.publish(Batch::default(), Instant::now());
-        assert_eq!(counts(), [1, 0, 0]);
-        let conn = ConnId { shard: 1, slot: 0, generation: 0 };
-        sequencer.publish(Batch { items: vec![Item::Expired { conn }], bytes: Vec::new() }, Instant::now());
-        assert_eq!(counts(), [1, 1, 0]);
-        (2..PARKED_LAG_MAX.batches).for_each(|_| sequencer.publish(Batch::default(), Instant::now()));
-        assert_eq!(counts(), [1, 1, 1]);
-        assert!(!shards[0].announce_parking(task::Waker::noop(), true), "batches are waiting");
-    }
-
-    #[test]
-    fn a_backed_up_sequencer_sleeps_until_the_shard_catches_up() {
-        let (mut sequencer, mut shards) = connect(1).unwrap();
-        shards[0].submit(Vec::new()).unwrap();
-        assert!(!sequencer.announce_parking(), "a submission is waiting");
-        (0..BACKED_UP.batches).for_each(|_| sequencer.publish(Batch::default(), Instant::now()));
-        assert!(sequencer.is_backed_up() && sequencer.announce_parking());
-
-        shards[0].catch_up(|_| {});
-        assert!(!sequencer.is_backed_up() && !sequencer.shared.sequencer_parked.load(Relaxed));
-        sequencer.waker().wake();
-        let mut signals = [0; 8];
-        rustix::io::read(&sequencer.shared.wake_fd, &mut signals).unwrap();
-        assert_eq!(u64::from_ne_bytes(signals), 1);
     }
 }

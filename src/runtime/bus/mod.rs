@@ -1,5 +1,8 @@
 //! The channels between cores: submissions go up to the sequencer, and the commit stream comes down.
 
 mod ends;
+mod sync;
+#[cfg(test)]
+mod tests;
 
-pub use ends::{SequencerEnd, ShardEnd, ShardWaker, Waker, connect};
+pub use ends::{SequencerEnd, SequencerWaker, ShardEnd, ShardWaker, SubmissionGroup, connect};

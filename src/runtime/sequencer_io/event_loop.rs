@@ -1,5 +1,6 @@
 //! The sequencer's thread: turns of the [`Sequencer`], with the ring, the bus and the helper threads as its I/O.
 
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 use std::{io, thread};
 
@@ -16,7 +17,7 @@ use super::handle::Control;
 use super::ring::{Operation, Ring};
 use crate::disk::Workers;
 use crate::host::clock;
-use crate::runtime::bus::SequencerEnd;
+use crate::runtime::bus::{SequencerEnd, SubmissionGroup};
 use crate::runtime::sequencer_io::idle_spin::IdleSpin;
 use crate::runtime::sequencer_io::peer_connector::ConnectorCommand;
 use crate::runtime::sequencer_io::peer_sockets::PeerSockets;
@@ -57,7 +58,7 @@ impl RingIo {
     }
 
     pub fn run(mut self, mut sequencer: Sequencer) -> Result<()> {
-        self.ring.start(Operation::Wake { fd: self.bus.wake_fd(), count: Box::new(0) })?;
+        self.ring.start(Operation::Wake { fd: self.bus.wake_fd().as_raw_fd(), count: Box::new(0) })?;
         while !(sequencer.is_stop_overdue() || self.has_stopped(&mut sequencer)) {
             let time = time();
             self.now = time.now;
@@ -193,8 +194,8 @@ impl SequencerIo for RingIo {
         if self.bus.is_backed_up() {
             return None;
         }
-        let (submissions, sent) = self.bus.try_receive()?;
-        self.metrics.on_taken(&submissions, sent);
+        let SubmissionGroup { submissions, sent_at } = self.bus.try_receive()?;
+        self.metrics.on_taken(&submissions, sent_at);
         Some(submissions)
     }
 

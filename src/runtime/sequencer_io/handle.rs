@@ -7,7 +7,7 @@ use sequencer::Sequencer;
 use storage;
 use zab::{LinkId, Port};
 
-use crate::runtime::bus::Waker;
+use crate::runtime::bus::SequencerWaker;
 use crate::runtime::sequencer_io::peer_handshake::PeerStream;
 use crate::runtime::sequencer_io::stage_metrics::Timings;
 
@@ -30,11 +30,11 @@ pub(super) enum Control {
 #[derive(Clone)]
 pub(super) struct ControlSender {
     sender: Sender<Control>,
-    waker: Waker,
+    waker: SequencerWaker,
 }
 
 impl ControlSender {
-    pub fn new(waker: Waker) -> (Self, Receiver<Control>) {
+    pub fn new(waker: SequencerWaker) -> (Self, Receiver<Control>) {
         let (sender, control) = crossbeam_channel::bounded(CONTROL_MAX);
         (Self { sender, waker }, control)
     }

@@ -2,7 +2,6 @@
 
 use std::io::{Read as _, Write as _};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::os::fd::BorrowedFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,19 +12,17 @@ use testkit::InstantReplica;
 use testkit::frames::*;
 
 use crate::runtime::bus;
-use crate::runtime::bus::SequencerEnd;
+use crate::runtime::bus::{SequencerEnd, SubmissionGroup};
 use crate::runtime::client_io::spawn;
 use crate::runtime::client_io::spawn::{Running, ShardPlacement};
 
 fn sequence(mut replica: InstantReplica, mut bus: SequencerEnd) {
-    // SAFETY: `bus` keeps the descriptor open for as long as this function runs.
-    let wake_fd = unsafe { BorrowedFd::borrow_raw(bus.wake_fd()) };
     loop {
-        while let Some((submissions, _)) = bus.try_receive() {
+        while let Some(SubmissionGroup { submissions, .. }) = bus.try_receive() {
             replica.commit(submissions).into_iter().for_each(|batch| bus.publish(batch, Instant::now()));
         }
         if bus.announce_parking() {
-            rustix::io::retry_on_intr(|| rustix::io::read(wake_fd, &mut [0; 8])).unwrap();
+            rustix::io::retry_on_intr(|| rustix::io::read(bus.wake_fd(), &mut [0; 8])).unwrap();
             bus.unparked();
         }
     }
