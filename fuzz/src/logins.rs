@@ -1,6 +1,7 @@
 //! SASL tokens and JAAS files. Kerberos tickets are read by the system's library, not by us.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::{Read, Write};
 
 use proto::Put;
 use ringkeeper::security::sasl::{

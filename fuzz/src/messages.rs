@@ -3,12 +3,10 @@
 use proto::connect::ConnectRequest;
 use proto::election::{ElectionMessage, InitialMessage, Notification, ServerState, Vote};
 use proto::membership::Membership;
-use proto::quorum::{
-    self, EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, MemberState, Packet,
-};
+use proto::quorum::{EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, MemberState, Packet};
 use proto::read::{Auth, Read, SetWatches};
 use proto::write::{Create, Write};
-use proto::{Acl, Epoch, HistoryId, Identity, OpCode, Perms, Put, Reader, ServerId, SessionId, Zxid};
+use proto::{Acl, Epoch, HistoryId, Identity, OpCode, Perms, Put, Reader, ServerId, SessionId, Zxid, quorum};
 use state::acl::{AclPolicy, Identities};
 use state::session::PasswordMessage;
 

@@ -32,7 +32,8 @@ impl CommitSpin {
     pub fn on_writes(&mut self, writes: usize, now: Instant) {
         if writes > 0 && !self.length.is_zero() {
             let is_close = writes <= FEW_WRITES && now - self.last_write <= 2 * self.length;
-            (self.last_write, self.run) = (now, if is_close { RUN.min(self.run + 1) } else { 0 });
+            self.last_write = now;
+            self.run = if is_close { RUN.min(self.run + 1) } else { 0 };
             self.until = (self.run == RUN && now >= self.not_before).then(|| now + self.length);
         }
     }

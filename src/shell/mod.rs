@@ -14,7 +14,8 @@ mod target;
 mod watches;
 
 use std::collections::VecDeque;
-use std::io::{self, IsTerminal};
+use std::io;
+use std::io::IsTerminal;
 
 pub use target::{ConnectTarget, chroot};
 

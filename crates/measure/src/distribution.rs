@@ -102,7 +102,8 @@ impl Distribution {
     }
 
     pub fn quantile(&self, quantile: f64) -> u64 {
-        let (rank, others) = ((quantile * self.summary.count as f64).ceil() as u64, &self.spread.0);
+        let rank = (quantile * self.summary.count as f64).ceil() as u64;
+        let others = &self.spread.0;
         match rank.saturating_sub(self.zeros()) {
             0 => 0,
             // The half keeps rounding from moving the rank.

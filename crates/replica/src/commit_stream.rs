@@ -68,7 +68,8 @@ impl BatchBuilder {
         let (view, batch) = self.sealed.pop_front().expect("a batch is sealed");
         let before = self.committed.as_ref().map(|view| view.zxid());
         assert!(before <= Some(view.zxid()), "{} is committed after {before:?}", view.zxid());
-        (self.committed, self.commit_unreported) = (Some(view), true);
+        self.committed = Some(view);
+        self.commit_unreported = true;
         self.ready.push(batch);
     }
 
@@ -93,7 +94,9 @@ impl BatchBuilder {
 
     /// Forgets all that is uncommitted, as nobody is left to be told of it.
     pub fn discard(&mut self) {
-        (self.open, self.segment_start, self.last_view) = (Batch::default(), None, None);
+        self.open = Batch::default();
+        self.segment_start = None;
+        self.last_view = None;
         self.sealed.clear();
     }
 

@@ -45,7 +45,8 @@ fn in_queue<'a>(view: &'a TreeView, conn: &Conn) -> LookupHints<'a> {
 #[inline]
 fn next_path<'a>(frames: &mut Reader<'a>) -> Option<&'a [u8]> {
     let mut frame = Reader::new(frames.buffer().ok()??);
-    let (_xid, code) = (frame.i32(), frame.i32().ok()?);
+    let _xid = frame.i32();
+    let code = frame.i32().ok()?;
     path_to_read(OpCode::from_code(code)?, frame.rest())
 }
 

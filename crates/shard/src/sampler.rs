@@ -224,7 +224,8 @@ mod tests {
 
     #[test]
     fn weights_add_up_to_the_requests_though_few_are_looked_at() {
-        let (mut sampler, mut weights) = (Sampler::new(0), Vec::new());
+        let mut sampler = Sampler::new(0);
+        let mut weights = Vec::new();
         for _ in 0..100_000 {
             if sampler.wants_sample() {
                 weights.push(sampler.weigh_sample(Moment(1000)));

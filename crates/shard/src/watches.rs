@@ -90,7 +90,8 @@ impl Watches {
         if kind == WatchKind::Recursive {
             *self.recursive.entry(chained_hash(&self.hasher, path)).or_default() += 1;
         }
-        let (watched, watcher) = (&mut self.paths[id as usize], self.watchers.entry(conn).or_default());
+        let watched = &mut self.paths[id as usize];
+        let watcher = self.watchers.entry(conn).or_default();
         watched.counts[kind as usize] += 1;
         watcher.bytes += path.len() + WATCH_OVERHEAD;
         self.counts.child += usize::from(matches!(kind, WatchKind::Child | WatchKind::Persistent));
@@ -217,7 +218,8 @@ fn watches_of(conn: ConnId) -> RangeInclusive<Watch> {
 fn prefixes<'a>(hasher: &RandomState, path: &'a str) -> impl Iterator<Item = (&'a str, u64)> {
     path.split('/').scan((0, 0), move |(start, hash), name| {
         let end = *start + name.len();
-        (*start, *hash) = (end + 1, hasher.hash_one((*hash, name)));
+        *start = end + 1;
+        *hash = hasher.hash_one((*hash, name));
         Some((&path[..end], *hash))
     })
 }

@@ -181,7 +181,8 @@ impl Checker {
 
     /// Returns the sum of all events that led to `view`.
     pub fn on_published(&mut self, node: Node, view: &TreeView) -> EventSum {
-        let (mut news, mut zxid) = (Vec::new(), self.last_txn_at(view.zxid()));
+        let mut news = Vec::new();
+        let mut zxid = self.last_txn_at(view.zxid());
         while zxid > self.tip() {
             news.push(zxid);
             zxid = self.proposals[&zxid].parent;
@@ -203,14 +204,16 @@ impl Checker {
 
     fn commit(&mut self, zxid: Zxid) {
         let Proposal { txn, holders, .. } = &self.proposals[&zxid];
-        let (txn, holders) = (txn.clone(), holders | self.unseen);
+        let txn = txn.clone();
+        let holders = holders | self.unseen;
         let holds = |id| holders & 1 << node_of(id) != 0;
         let is_safe = self.members.is_quorum(holds);
         assert!(
             is_safe || self.is_standalone() && holders != 0,
             "{zxid} is published, but on no quorum's disks"
         );
-        let (txn, mut events) = (Txn::decode(&txn).unwrap(), self.commits[&self.tip()].events);
+        let txn = Txn::decode(&txn).unwrap();
+        let mut events = self.commits[&self.tip()].events;
         match &txn.change {
             Change::Reconfig { data, .. } => {
                 self.members = Membership::parse(str::from_utf8(data.unwrap()).unwrap()).unwrap();

@@ -51,7 +51,9 @@ impl Sim {
         if matches!(harm, Harm::ZeroSector | Harm::LoseFile | Harm::LoseLogs) {
             // Nothing can show that zeros were once the last moment's writes, so there are none.
             let server = &mut self.servers[node];
-            (server.crash_after_effects, server.stalled_until, server.paused_until) = (None, 0, 0);
+            server.crash_after_effects = None;
+            server.stalled_until = 0;
+            server.paused_until = 0;
             server.disk.restart();
             server.disk.set_capacity(u64::MAX);
             self.start(node);
@@ -97,7 +99,8 @@ impl Sim {
 
     fn harm_files(&mut self, node: Node, harm: Harm) {
         self.servers[node].was_damaged = true;
-        let (disk, all) = (self.servers[node].disk.clone(), self.files_of(node, ""));
+        let disk = self.servers[node].disk.clone();
+        let all = self.files_of(node, "");
         let has_running_peers = self.layout.nodes().any(|node| self.is_running(node));
         let in_use = all.iter().filter(|(path, bytes)| {
             // The secret of the passwords is no write, and is kept only as long as a quorum has it.
@@ -136,12 +139,14 @@ impl Sim {
 
     /// As `ringkeeper restore` leaves a backup from before the first write.
     pub fn restore_empty_backup(&mut self, node: Node) {
-        let (mut tree, mut file) = (Tree::new(TreeOptions::default()), Vec::new());
+        let mut tree = Tree::new(TreeOptions::default());
+        let mut file = Vec::new();
         tree.set_zxid(Zxid::new(Epoch(1001), 0));
         let format =
             SnapshotFormat { compression: Compression::None, with_digest: false, with_last_zxid: false };
         storage::write_snapshot(tree.freeze(), format, &mut file).unwrap();
-        let (server, dir) = (&mut self.servers[node], Path::new("/d/version-2"));
+        let server = &mut self.servers[node];
+        let dir = Path::new("/d/version-2");
         server.disk.set_capacity(u64::MAX);
         let snapshot = server.disk.create(&dir.join(format!("snapshot.{:x}", tree.zxid().0)), Access::Cached);
         snapshot.and_then(|snapshot| snapshot.write_at(&file, 0, true)).unwrap();
@@ -151,7 +156,8 @@ impl Sim {
 
     /// Checks that a refusal changes no file.
     fn is_start_refused(&mut self, node: Node, log_dir: &str) -> bool {
-        let (disk, before) = (self.servers[node].disk.clone(), self.files_of(node, ""));
+        let disk = self.servers[node].disk.clone();
+        let before = self.files_of(node, "");
         disk.set_capacity(u64::MAX);
         let settings = storage::Settings { log_dir: log_dir.into(), ..self.layout.storage(0) };
         let refusal = storage::open(disk.shared(), settings).err().inspect(|error| tracing::info!("{error}"));

@@ -109,7 +109,8 @@ impl FaultInjector {
             Fault::Isolate => sim.split(&[node]),
             Fault::Split => sim.split(&[node, other]),
             Fault::FailDisk => {
-                let (server, count) = (&mut sim.servers[node], sim.random.u64(..30));
+                let server = &mut sim.servers[node];
+                let count = sim.random.u64(..30);
                 if sim.random.bool() {
                     server.disk.fail_after(count)
                 } else {

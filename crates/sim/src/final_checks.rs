@@ -77,7 +77,8 @@ impl Sim {
         self.heal();
         for node in self.layout.nodes() {
             let server = &mut self.servers[node];
-            (server.crash_after_effects, server.stalled_until) = (None, 0);
+            server.crash_after_effects = None;
+            server.stalled_until = 0;
             if server.holds_backup {
                 self.kill(node, Crash::Kill);
                 self.ask_for_refill(node);

@@ -104,7 +104,8 @@ impl Layout {
         if voters == 5 && one_in(3) {
             layout.hierarchy = "group.1=1:2:3\ngroup.2=4\ngroup.3=5\nweight.1=2\nweight.3=0\n";
         } else if one_in(3) {
-            (layout.has_reconfig, layout.spares) = (true, usize::from(voters < 5));
+            layout.has_reconfig = true;
+            layout.spares = usize::from(voters < 5);
         }
         if one_in(6) {
             layout.local_sessions = if one_in(3) { LocalSessions::On } else { LocalSessions::Upgrading };

@@ -26,8 +26,8 @@ impl Sim {
 
     pub fn dial(&mut self, from: Node, address: &Address) -> Socket {
         let to = node_of(ServerId(address.host[1..].parse().unwrap()));
-        let (socket, dialling) =
-            (Socket(self.net.ends.len()), Some((address.port, self.events.now + CONNECT_TIMEOUT)));
+        let socket = Socket(self.net.ends.len());
+        let dialling = Some((address.port, self.events.now + CONNECT_TIMEOUT));
         self.net.ends.push(End { node: from, ..End::default() });
         self.net.ends.push(End { node: to, dialling, is_closed: true, ..End::default() });
         let delay = self.delay(LATENCY);
@@ -50,7 +50,8 @@ impl Sim {
             return self.hang_up(socket);
         };
         let accepted = self.net.end(socket.peer());
-        (accepted.dialling, accepted.is_closed) = (None, false);
+        accepted.dialling = None;
+        accepted.is_closed = false;
         self.plan_delivery(socket.peer());
         self.post(to, Input::Accepted(socket.peer(), port));
         if !self.net.end(socket).is_closed {
@@ -128,7 +129,8 @@ impl Sim {
     }
 
     pub fn on_deliver(&mut self, socket: Socket) {
-        let (from, to) = (self.net.end(socket.peer()).node, self.net.end(socket).node);
+        let from = self.net.end(socket.peer()).node;
+        let to = self.net.end(socket).node;
         self.net.end(socket).is_due = false;
         if !self.can_reach(from, to) {
             return;

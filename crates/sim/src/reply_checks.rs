@@ -106,7 +106,8 @@ impl Sim {
     }
 
     fn check_result(&self, sent: &SentRequest, zxid: Zxid, err: ErrorCode, body: &[u8]) {
-        let (txn, write) = (self.checker.committed(zxid), &self.checker.writes[sent.serial]);
+        let txn = self.checker.committed(zxid);
+        let write = &self.checker.writes[sent.serial];
         assert_eq!(txn.header.session, write.session, "{:?} is answered by another's txn", sent.op);
         match &txn.change {
             Change::Error(code) => assert_eq!(err as i32, *code),

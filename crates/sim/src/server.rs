@@ -35,7 +35,8 @@ impl Sim {
         if !std::mem::replace(&mut self.servers[node].has_power, true) {
             self.retransmit();
         }
-        let (server, time) = (&mut self.servers[node], self.events.time());
+        let server = &mut self.servers[node];
+        let time = self.events.time();
         let (store, recovered) =
             match storage::open(server.disk.shared(), self.layout.storage(self.random.u64(..))) {
                 Ok(opened) => opened,
@@ -89,8 +90,10 @@ impl Sim {
             }
             server.inbox.clear();
         }
-        (server.listens, server.crash_after_effects, server.paused_until, server.wake_at) =
-            (None, None, 0, Micros::MAX);
+        server.listens = None;
+        server.crash_after_effects = None;
+        server.paused_until = 0;
+        server.wake_at = Micros::MAX;
         match crash {
             Crash::Kill => server.disk.restart(),
             Crash::PowerCut => server.disk.power_cut(),

@@ -38,7 +38,8 @@ impl Sim {
     }
 
     pub fn accept_client(&mut self, node: Node) -> ConnId {
-        let (now, index) = (self.events.time().now, self.random.usize(..SHARDS));
+        let now = self.events.time().now;
+        let index = self.random.usize(..SHARDS);
         let thread = &mut self.process(node).shards[index];
         let conn = thread.shard.open(([127, 0, 0, 1], 4000).into(), 0, now);
         thread.sockets.insert(conn, ClientSocket::default());

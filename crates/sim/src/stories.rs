@@ -31,7 +31,8 @@ pub fn make_trouble(sim: &mut Sim) -> bool {
 
 /// Waits a while, and until all is well. Then the leader goes, with requests under way.
 fn change_leader(sim: &mut Sim) {
-    let (calm, load_time) = (sim.random.u64(..1500 * MS), sim.random.u64(1..4 * MS));
+    let calm = sim.random.u64(..1500 * MS);
+    let load_time = sim.random.u64(1..4 * MS);
     sim.run_for(calm);
     settle_all(sim);
     sim.generate_load(load_time);
@@ -82,7 +83,8 @@ pub fn harm_all(sim: &mut Sim) {
     sim.stop_cleanly(&Vec::from_iter(sim.layout.nodes()));
     for node in sim.layout.nodes() {
         sim.kill(node, Crash::PowerCut);
-        let (saved, harm) = (sim.servers[node].disk.fork(0), Harm::OF_DISKS[sim.random.usize(..3)]);
+        let saved = sim.servers[node].disk.fork(0);
+        let harm = Harm::OF_DISKS[sim.random.usize(..3)];
         sim.harm(node, harm);
         if !sim.has_sound_copy_of_all() {
             sim.servers[node].disk = saved;
@@ -113,5 +115,6 @@ pub fn sync_over_slow_links(sim: &mut Sim) {
     let others = sim.layout.nodes().filter(|&node| node != lagging).take(sim.layout.voters / 2);
     Vec::from_iter(others).into_iter().chain([lagging]).for_each(|node| sim.start(node));
     sim.settle();
-    (sim.net.slow_step_bytes, sim.restarts) = (None, true);
+    sim.net.slow_step_bytes = None;
+    sim.restarts = true;
 }

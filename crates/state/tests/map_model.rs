@@ -17,7 +17,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use loom::cell::UnsafeCell;
-use loom::thread::{self, JoinHandle};
+use loom::thread;
+use loom::thread::JoinHandle;
 use map::Map;
 use map_config::PAGE_CAPACITY;
 

@@ -1,6 +1,7 @@
 //! Writing snapshots and blank logs, and purging, without getting in the log's way.
 
-use std::io::{self, BufWriter, Write};
+use std::io;
+use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,6 +1,7 @@
 //! The compression formats of a snapshot.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;

@@ -1,7 +1,8 @@
 //! ZooKeeper's snapshot file: a header, the serialized tree, and trailers. A seal (an Adler-32 of all
 //! earlier bytes, and a `/`) follows the tree and each trailer.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::path::Path;
 
 use bytes::BufMut;

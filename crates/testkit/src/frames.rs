@@ -18,7 +18,9 @@ pub enum ServerFrame {
 impl ServerFrame {
     pub fn decode(frame: &[u8]) -> Self {
         let input = &mut Reader::new(frame);
-        let (xid, zxid, err) = (input.i32().unwrap(), input.i64().unwrap(), input.i32().unwrap());
+        let xid = input.i32().unwrap();
+        let zxid = input.i64().unwrap();
+        let err = input.i32().unwrap();
         if xid != -1 {
             return Self::Reply {
                 xid,

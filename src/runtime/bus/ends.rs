@@ -111,7 +111,8 @@ pub fn connect(shards: usize) -> io::Result<(SequencerEnd, Vec<ShardEnd>)> {
         .map(|index| {
             // Publishing must never block, so `is_backed_up` is what bounds this channel.
             let (stream, batches) = unbounded();
-            let (shared, submit) = (shared.clone(), submit.clone());
+            let shared = shared.clone();
+            let submit = submit.clone();
             (
                 stream,
                 ShardEnd {

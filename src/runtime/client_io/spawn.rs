@@ -60,7 +60,8 @@ pub fn spawn(
     let (word_sender, words) = crossbeam_channel::bounded(WORDS_WAITING);
     let sasl = sasl.map(SaslService::start).transpose().context("cannot start a thread")?;
     let depth = executor::ring_depth(count, getrlimit(Resource::Memlock).current);
-    let (total_load, mut senders) = (Arc::default(), Vec::new());
+    let total_load = Arc::default();
+    let mut senders = Vec::new();
     for (index, ShardPlacement { bus, core, spin, commit_spin }) in (0..).zip(placements) {
         let (message_sender, messages) = crossbeam_channel::bounded(MESSAGES_WAITING);
         let sender = ShardSender::new(message_sender, bus.waker());

@@ -100,8 +100,8 @@ impl HandshakeLoop {
 
     fn admit(&mut self, accepted: Accepted, listener_tls: TlsListenerConfig) {
         self.last_key += 1;
-        let (key, flags) =
-            (EventData::new_u64(self.last_key), EventFlags::IN | EventFlags::OUT | EventFlags::ET);
+        let key = EventData::new_u64(self.last_key);
+        let flags = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
         if let Err(error) = epoll::add(&self.epoll, &accepted.stream, key, flags) {
             return self.refuse(&accepted, &error.into());
         }

@@ -79,8 +79,9 @@ impl PeerConnector {
             self.control_sender.send(Control::Dialled(link, None));
             return Ok(());
         }
-        let (network, control_sender, counted) =
-            (self.network.clone(), self.control_sender.clone(), self.dials.clone());
+        let network = self.network.clone();
+        let control_sender = self.control_sender.clone();
+        let counted = self.dials.clone();
         let work = move || {
             let timeout =
                 if addresses.len() > 1 { TIMEOUT_WITH_ALTERNATIVES } else { network.connect_timeout };
@@ -106,7 +107,8 @@ impl PeerConnector {
             let observer_master = self.network.observer_master_port.filter(|_| own.is_voter());
             let observer_master =
                 observer_master.map(|port| (Port::ObserverMaster, &addresses.quorum.host, port));
-            let (election, quorum) = (&addresses.election, &addresses.quorum);
+            let election = &addresses.election;
+            let quorum = &addresses.quorum;
             for (port, host, number) in
                 [(Port::Election, &election.host, election.port), (Port::Quorum, &quorum.host, quorum.port)]
                     .into_iter()
@@ -130,8 +132,9 @@ impl PeerConnector {
     }
 
     fn start_listener(&self, port: Port, address: Address) -> io::Result<Arc<()>> {
-        let (network, control_sender, wanted) =
-            (self.network.clone(), self.control_sender.clone(), Arc::new(()));
+        let network = self.network.clone();
+        let control_sender = self.control_sender.clone();
+        let wanted = Arc::new(());
         let watched = Arc::downgrade(&wanted);
         let work = move || {
             if let Some(listener) = bind(port, &address, &network, &watched, &control_sender) {
@@ -234,7 +237,9 @@ fn admit(
     if Arc::strong_count(handshakes) > HANDSHAKES_MAX {
         return Err(io::Error::other("too many handshakes are unfinished"));
     }
-    let (network, control_sender, counted) = (network.clone(), control_sender.clone(), handshakes.clone());
+    let network = network.clone();
+    let control_sender = control_sender.clone();
+    let counted = handshakes.clone();
     let work = move || {
         match peer_handshake::accepted(socket, port, &network) {
             Ok(stream) => control_sender.send(Control::Accepted(port, stream)),

@@ -78,7 +78,8 @@ pub(super) fn accepted(socket: TcpStream, port: Port, network: &Network) -> Resu
 
 /// It comes before SASL, and counts only if that succeeds. No byte past its end is read.
 fn read_greeting(stream: &mut BlockingStream) -> Result<Vec<u8>> {
-    let (mut greeting, mut byte) = (Vec::new(), [0]);
+    let mut greeting = Vec::new();
+    let mut byte = [0];
     loop {
         match InitialMessage::decode(&mut Reader::new(&greeting)) {
             Ok(_) => return Ok(greeting),

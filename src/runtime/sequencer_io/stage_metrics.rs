@@ -74,7 +74,8 @@ pub(super) struct StageMetrics {
 
 impl StageMetrics {
     pub fn new(slow_flush: Duration, is_member: bool) -> Self {
-        let (now, state) = (Instant::now(), if is_member { ZabState::Election } else { ZabState::Broadcast });
+        let now = Instant::now();
+        let state = if is_member { ZabState::Election } else { ZabState::Broadcast };
         Self {
             timings: Timings::default(),
             now,
@@ -109,7 +110,8 @@ impl StageMetrics {
     }
 
     pub fn begin_turn(&mut self, time: Time) {
-        (self.now, self.time) = (Instant::now(), time);
+        self.now = Instant::now();
+        self.time = time;
     }
 
     fn lap(&mut self) -> Duration {
@@ -175,7 +177,8 @@ impl StageMetrics {
 
     #[cold]
     fn on_state(&mut self, before: ZabState) {
-        let (ReplicaProgress { state, is_leading, .. }, timings) = (self.progress, &mut self.timings);
+        let ReplicaProgress { state, is_leading, .. } = self.progress;
+        let timings = &mut self.timings;
         let spent = (self.now - mem::replace(&mut self.state_since, self.now)).as_millis() as u64;
         match before {
             ZabState::Election => timings.election_ms.record(spent),

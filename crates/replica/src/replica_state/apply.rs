@@ -8,7 +8,8 @@ use zab::StateMachine;
 
 use super::{ReplicaState, SlicedClose};
 use crate::clients::InFlightRequest;
-use crate::txn_output::{self, OutputBuilder};
+use crate::txn_output;
+use crate::txn_output::OutputBuilder;
 
 impl StateMachine for ReplicaState {
     fn applied(&self) -> Zxid {
@@ -71,7 +72,8 @@ impl ReplicaState {
 
     #[inline]
     fn check_digest(&mut self, expected: u64) {
-        let (zxid, digest) = (self.tree.zxid(), self.tree.digest());
+        let zxid = self.tree.zxid();
+        let digest = self.tree.digest();
         self.digest_error = digest.wrapping_sub(expected);
         if self.digest_error != 0 {
             self.metrics.counters.digest_mismatches += 1;

@@ -36,7 +36,8 @@ impl Proposer for ReplicaState {
         }
         self.clients.prefetch_unsent(&self.tree);
         let request = self.clients.next_unsent()?;
-        let (session, cxid) = (request.session, request.cxid);
+        let session = request.session;
+        let cxid = request.cxid;
         let origin = |identities| Origin { owner: Owner::Own, identities, awaited: Some(&request) };
         let nobody = Identities::default();
         let txn = match &request.kind {
@@ -170,7 +171,8 @@ impl ReplicaState {
         origin: &Origin<'_>,
         reconfigure: Reconfigure<'_>,
     ) -> Option<Bytes> {
-        let (session, header) = (request.session, self.header(zxid, request.session, request.cxid));
+        let session = request.session;
+        let header = self.header(zxid, request.session, request.cxid);
         let Some(Ok(write)) =
             OpCode::from_code(request.opcode).map(|opcode| Write::decode(opcode, request.body))
         else {
@@ -192,7 +194,8 @@ impl ReplicaState {
         }
         let caller =
             WriteOrigin { session, scope: self.scope(session, origin), identities: origin.identities };
-        let (mut prep, mut config) = (Prep::new(&self.tree, &self.settings.prep, caller), String::new());
+        let mut prep = Prep::new(&self.tree, &self.settings.prep, caller);
+        let mut config = String::new();
         let change = prep.prepare(write, reconfigure, &mut config);
         if let Some(namespace) = prep.refused_by_quota.take() {
             self.metrics.count_quota_refusal(namespace);

@@ -31,7 +31,8 @@ impl ReplicaState {
     }
 
     pub fn answer(&mut self, txn: &Txn<'_>, request: &InFlightRequest) {
-        let (conn, session) = (request.conn, request.session);
+        let conn = request.conn;
+        let session = request.session;
         if let RequestKind::Open { waiting, .. } = request.kind {
             return match (&txn.change, self.clients.get_mut(session)) {
                 (Change::CreateSession { .. }, Some(_)) if waiting => {
@@ -62,7 +63,8 @@ impl ReplicaState {
 
     /// A txn of a session that is connected here, which that connection did not ask for.
     pub fn on_foreign_txn(&mut self, txn: &Txn<'_>) {
-        let (session, cxid) = (txn.header.session, txn.header.cxid);
+        let session = txn.header.session;
+        let cxid = txn.header.cxid;
         let is_only_proposed = self.settings.ensemble.is_some() && self.leader.is_some();
         let Some(client) = self.clients.get_mut(session) else { return };
         let is_refusal = |change: &Change<'_>| *change == Change::Error(ErrorCode::SessionMoved as i32);
@@ -104,7 +106,8 @@ impl ReplicaState {
 
     /// `zxid` is that of the answer's place in the stream, so that a connection's zxids never fall.
     fn answer_sync_at(&mut self, request: &InFlightRequest, zxid: Zxid) -> [Option<Item>; 2] {
-        let (conn, session) = (request.conn, request.session);
+        let conn = request.conn;
+        let session = request.session;
         let reply = Item::Reply { conn, zxid, err: ErrorCode::Ok, body: 0..0 };
         let Some(client) = self.clients.on(conn, session) else { return [None, None] };
         let items = match (&request.kind, client.phase) {
@@ -129,7 +132,8 @@ impl ReplicaState {
     pub fn finish_handshake(&mut self, session: SessionId) -> Item {
         let client = self.clients.get_mut(session).expect("it is attached");
         let IssuedPassword { password, is_secret } = self.passwords.issue(session, client.has_secret);
-        (client.phase, client.has_secret) = (SessionPhase::Open, Some(is_secret));
+        client.phase = SessionPhase::Open;
+        client.has_secret = Some(is_secret);
         // Requests may be sent ahead of the reply, but the first ping is a third of the timeout after it.
         client.is_replied_after = self.time.now + Millis::of_timeout(client.timeout_ms / 4);
         Item::Connected { conn: client.conn, session, password }

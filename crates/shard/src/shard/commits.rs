@@ -130,7 +130,8 @@ impl ShardState {
     fn answer_unblocked(&mut self, conn: &mut Conn) {
         let may_wait = !conn.queue.iter().any(QueuedRequest::is_forwarded);
         let mut cost = 0;
-        let (view, mut hints) = (self.view.clone(), LookupHints::default());
+        let view = self.view.clone();
+        let mut hints = LookupHints::default();
         while conn.has_local_head() {
             if may_wait && (cost >= limits::TURN || conn.output.len() >= limits::OUTPUT_PAUSE) {
                 self.resume(conn);

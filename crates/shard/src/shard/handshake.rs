@@ -1,6 +1,7 @@
 //! The start of a connection: a session's handshake.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow;
+use std::ops::ControlFlow::{Break, Continue};
 
 use proto::connect::{ConnectRequest, ConnectResponse};
 use proto::time::{Millis, Moment};
@@ -20,7 +21,8 @@ impl ShardState {
         if prefix.iter().all(u8::is_ascii_lowercase) {
             return self.take_word(conn, prefix, rest);
         }
-        let (len, limit) = (i32::from_be_bytes(prefix), limits::LARGE_FRAME);
+        let len = i32::from_be_bytes(prefix);
+        let limit = limits::LARGE_FRAME;
         if len as u32 as usize > limit {
             return Break(StopReason::Close(DisconnectReason::FrameLength { len, limit }));
         }
@@ -88,7 +90,8 @@ impl ShardState {
             read_only: reply_has_mode.then_some(self.serving == ServingState::ReadOnly),
         };
         self.put_response(conn, &response);
-        (conn.phase, conn.session) = (ConnPhase::Established, session);
+        conn.phase = ConnPhase::Established;
+        conn.session = session;
         conn.traffic.last_reply =
             Some(LastReply { opcode: OpCode::CreateSession, zxid: self.view().zxid(), at: self.now });
         if !self.is_suspended() {

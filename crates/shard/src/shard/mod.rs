@@ -40,7 +40,8 @@ use crate::connection::{Conn, ConnPhase, Pause};
 use crate::deadlines::Deadlines;
 use crate::disconnect_log::DisconnectLog;
 use crate::disconnect_reason::DisconnectReason;
-use crate::limits::{self, Load, TokenBucket};
+use crate::limits;
+use crate::limits::{Load, TokenBucket};
 use crate::memory_budget::MemoryBudget;
 use crate::outbox::{DriverTask, Outbox};
 use crate::output::{Buffers, Output};
@@ -140,7 +141,8 @@ impl Shard {
 
     /// The driver names the connection by its slot, and other threads by the whole id.
     pub fn open(&mut self, peer: SocketAddr, listener: usize, now: Moment) -> ConnId {
-        let (state, entry) = (&mut self.state, self.conns.vacant_entry());
+        let state = &mut self.state;
+        let entry = self.conns.vacant_entry();
         let slot = entry.key();
         state.generation = state.generation.wrapping_add(1);
         let id = ConnId { shard: state.index, slot: slot as u32, generation: state.generation };
@@ -169,7 +171,8 @@ impl Shard {
     /// The shard must have been given every batch that was released before these bytes arrived.
     /// The hint is for their first request, and from the present view.
     pub fn receive(&mut self, slot: usize, bytes: &[u8], hint: LookupHint<'_>, now: Moment) {
-        let (state, conn) = (&mut self.state, &mut self.conns[slot]);
+        let state = &mut self.state;
+        let conn = &mut self.conns[slot];
         state.now = now;
         state.counters.bytes_received += bytes.len() as u64;
         if conn.input.is_empty() && conn.output.len() == 0 {
@@ -270,7 +273,8 @@ impl Shard {
 
     /// Offers a connection's output to `send`, which returns how much it took.
     pub fn flush(&mut self, slot: usize, send: impl FnMut(&[u8]) -> usize) -> Next {
-        let (state, conn) = (&mut self.state, &mut self.conns[slot]);
+        let state = &mut self.state;
+        let conn = &mut self.conns[slot];
         let sent = conn.output.flush(&mut state.buffers, send);
         if sent > 0 {
             state.on_sent(conn, sent);
@@ -402,7 +406,9 @@ impl ShardState {
         self.audit_unanswered(conn);
         while self.dequeue(conn).is_some() {}
         self.release_reservation(mem::take(&mut conn.reserved));
-        (conn.phase, conn.pause, conn.input) = (ConnPhase::Closing, None, Vec::new());
+        conn.phase = ConnPhase::Closing;
+        conn.pause = None;
+        conn.input = Vec::new();
         self.set_deadline(conn, Some(self.now + limits::LINGER));
         self.update_accounting(conn);
         self.mark_dirty(conn);
@@ -411,7 +417,8 @@ impl ShardState {
     /// Ends the connection now.
     fn abort(&mut self, conn: &mut Conn, cause: DisconnectReason) {
         self.close(conn, cause);
-        (conn.phase, conn.output) = (ConnPhase::Dead, Output::default());
+        conn.phase = ConnPhase::Dead;
+        conn.output = Output::default();
         self.set_deadline(conn, None);
         self.update_accounting(conn);
         self.mark_dirty(conn);

@@ -34,7 +34,8 @@ impl Shard {
     }
 
     pub fn page_of_watches(&self, after: Option<Watch>) -> WatchPage {
-        let (mut page, mut bytes) = (Vec::new(), 0);
+        let mut page = Vec::new();
+        let mut bytes = 0;
         for (watch, path) in self.state.watches.after(after) {
             let conn = self.conns.get(watch.conn.slot as usize);
             if let Some(conn) = conn.filter(|conn| conn.id == watch.conn && conn.has_session()) {

@@ -71,7 +71,8 @@ impl ShardState {
         };
         let mark = handler.out.begin_reply(&mut self.buffers);
         let err = handler.answer(&read).err().unwrap_or(ErrorCode::Ok);
-        let (cost, zxid) = (handler.cost, handler.view.zxid());
+        let cost = handler.cost;
+        let zxid = handler.view.zxid();
         let xid = if opcode == OpCode::Ping { PING_XID } else { xid };
         self.end_reply(conn, mark, RequestHead { xid, ..head }, zxid, err);
         self.counters.read_latency_ms.record((self.now - received_at).0);

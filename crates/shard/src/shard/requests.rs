@@ -1,7 +1,8 @@
 //! From a connection's bytes to requests: framing, flow control, and where each request goes.
 
 use std::mem;
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow;
+use std::ops::ControlFlow::{Break, Continue};
 
 use bytes::Bytes;
 use proto::read::{Auth, ReplyHeader};
@@ -73,8 +74,10 @@ impl ShardState {
 
     /// Returns how many bytes were used.
     fn take_requests(&mut self, conn: &mut Conn, input: &[u8], first: LookupHint<'_>) -> usize {
-        let (mut rest, mut work_budget) = (input, limits::TURN);
-        let (view, mut hints) = (self.view.clone(), LookupHints::default());
+        let mut rest = input;
+        let mut work_budget = limits::TURN;
+        let view = self.view.clone();
+        let mut hints = LookupHints::default();
         let mut hint = first;
         let stop = loop {
             if let Break(stop) = self.take_next(conn, &mut rest, &mut work_budget, hint) {
@@ -161,7 +164,8 @@ impl ShardState {
                 return Break(StopReason::Pause(Pause::Capacity));
             }
             self.memory.reserve(len);
-            (conn.reserved, conn.progress_at) = (len, self.now);
+            conn.reserved = len;
+            conn.progress_at = self.now;
         }
         Break(StopReason::NeedsBytes)
     }
@@ -198,7 +202,8 @@ impl ShardState {
         let (Ok(xid), Ok(code)) = (input.i32(), input.i32()) else {
             return Break(StopReason::Close(DecodeError::Truncated.into()));
         };
-        let (opcode, body) = (OpCode::from_code(code).unwrap_or(OpCode::Error), input.rest());
+        let opcode = OpCode::from_code(code).unwrap_or(OpCode::Error);
+        let body = input.rest();
         let route = route(opcode);
         self.admit(conn, route, frame.len())?;
         if opcode == OpCode::Sasl {

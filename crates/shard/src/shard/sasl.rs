@@ -4,7 +4,8 @@
 //! behind it are checked with the identity that it gives.
 
 use std::mem;
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow;
+use std::ops::ControlFlow::{Break, Continue};
 
 use proto::{ErrorCode, Put, Reader};
 use state::messages::ConnId;

@@ -1,6 +1,7 @@
 //! Connections that begin with a four-letter word. The driver has the word answered, a chunk at a time.
 
-use std::ops::ControlFlow::{self, Break};
+use std::ops::ControlFlow;
+use std::ops::ControlFlow::Break;
 
 use proto::Reader;
 use state::messages::ConnId;
@@ -17,7 +18,8 @@ impl Shard {
     }
 
     pub fn on_word_chunk(&mut self, slot: usize, chunk: Vec<u8>) {
-        let (state, conn) = (&mut self.state, &mut self.conns[slot]);
+        let state = &mut self.state;
+        let conn = &mut self.conns[slot];
         if !chunk.is_empty() {
             conn.output.splice(chunk.into());
         }

@@ -23,8 +23,8 @@ fn lone_follower() -> Sim {
 }
 
 fn claim_the_lead(sim: &mut Sim, last: Zxid) {
-    let (state, vote) =
-        (ServerState::Leading, Vote { epoch: last.epoch().0.into(), zxid: last, leader: id_of(C) });
+    let state = ServerState::Leading;
+    let vote = Vote { epoch: last.epoch().0.into(), zxid: last, leader: id_of(C) };
     ScriptedPeer::dial(sim, C, A, ELECTION_PORT).send(sim, |out| {
         InitialMessage { id: id_of(C), addresses: "s3:3888".into() }.encode(out);
         Notification { state, vote, round: 1, config: String::new(), is_ringkeeper: false, member: None }
@@ -70,8 +70,8 @@ fn lead(sim: &mut Sim, epoch: u32, (kind, from): (Kind, Zxid)) -> ScriptedPeer {
 
 fn propose(sim: &mut Sim, line: &ScriptedPeer, zxid: Zxid, digest: Option<u64>) {
     let header = TxnHeader { session: SessionId(zxid.0), cxid: 0, zxid, time: 0 };
-    let (txn, mut bytes) =
-        (Txn { header, change: Change::CreateSession { timeout_ms: 1 }, digest }, Vec::new());
+    let txn = Txn { header, change: Change::CreateSession { timeout_ms: 1 }, digest };
+    let mut bytes = Vec::new();
     txn.encode(&mut bytes);
     line.send(sim, |out| put_packet(out, Kind::Proposal, zxid, |out| out.put_slice(&bytes)));
 }

@@ -34,7 +34,8 @@ fn zxid(epoch: u32, counter: u32) -> Zxid {
 impl Sim {
     /// All servers serve, and the last voter leads.
     fn serving(layout: Layout) -> Self {
-        let (nodes, leader) = (Vec::from_iter(layout.nodes()), layout.voters - 1);
+        let nodes = Vec::from_iter(layout.nodes());
+        let leader = layout.voters - 1;
         Self::led_by(leader, layout, &nodes)
     }
 

@@ -72,7 +72,8 @@ impl ScriptedPeer {
         }
         let mut input = Reader::new(&self.unread);
         let Packet { kind, zxid, data, .. } = Packet::decode(&mut input).ok()?;
-        (self.data, self.is_in_snapshot) = (data.to_vec(), kind == Some(Kind::Snap));
+        self.data = data.to_vec();
+        self.is_in_snapshot = kind == Some(Kind::Snap);
         self.unread = input.rest().to_vec();
         Some((kind?, zxid))
     }

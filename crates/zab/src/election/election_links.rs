@@ -94,7 +94,8 @@ impl ElectionLinks {
 
     /// Returns whether there is now a new link to that server.
     pub fn on_greeting(&mut self, peer: &mut PeerState, link: LinkId, greeting: &InitialMessage<'_>) -> bool {
-        let (id, old) = (greeting.id, peer.links.find(LinkKind::Election(greeting.id)));
+        let id = greeting.id;
+        let old = peer.links.find(LinkKind::Election(greeting.id));
         let crossed = old.is_some() && self.dialled_at.get(&id).is_some_and(|&at| peer.now < at + CROSSING);
         if id == peer.id() || crossed {
             peer.links.close(link);

@@ -331,7 +331,8 @@ impl Election {
             return;
         }
         if self.eligibility.on_voter(peer, from, &notification) {
-            (self.vote, self.decide_at) = (Vote::NOBODY, None);
+            self.vote = Vote::NOBODY;
+            self.decide_at = None;
             self.broadcast(peer);
         }
         self.settled.remove(&from);
@@ -391,7 +392,8 @@ impl Election {
         let best = offered.map(|offer| offer.vote).fold(self.first_vote(peer), Vote::max);
         let is_better = best > self.vote;
         if is_better {
-            (self.vote, self.decide_at) = (best, None);
+            self.vote = best;
+            self.decide_at = None;
         }
         is_better
     }
@@ -399,7 +401,8 @@ impl Election {
     /// The leader to follow, once there is one.
     pub fn poll(&mut self, peer: &mut PeerState) -> Option<ElectionResult> {
         if let Some((choice, notification)) = self.standing_leader(peer) {
-            (self.round, self.vote) = (notification.round, notification.vote);
+            self.round = notification.round;
+            self.vote = notification.vote;
             return Some(choice);
         }
         if self.improve_vote(peer) {
@@ -410,7 +413,8 @@ impl Election {
             // We have held back, but the favourite would have to give way to our history.
             let own = own_vote(peer);
             if self.may_vote_for(peer, own) && own > self.vote && own.zxid != self.vote.zxid {
-                (self.vote, self.decide_at) = (own, None);
+                self.vote = own;
+                self.decide_at = None;
                 self.broadcast(peer);
                 return None;
             }
@@ -441,8 +445,8 @@ impl Election {
                 return None;
             }
             let theirs = claim.member.unwrap_or(state_of_candidate(claim.vote));
-            let (vouches, needs_us) =
-                (self.eligibility.vouches_for(peer, theirs), !peer.members.is_quorum(follows));
+            let vouches = self.eligibility.vouches_for(peer, theirs);
+            let needs_us = !peer.members.is_quorum(follows);
             // A Java leader still counts the ACKs that we sent before our loss.
             let is_refill = peer.history.has_loss() && !needs_us && !(vouches && claim.member.is_some());
             let joins = if self.is_held_back(peer) && !is_refill {

@@ -137,8 +137,8 @@ impl LeaderHandshake {
                 first.version = Zxid::new(peer.history.current_epoch(), 0);
                 peer.members.propose(first);
             }
-            (self.phase, self.deadline) =
-                (HandshakePhase::Synchronization, peer.now + peer.settings.init_limit);
+            self.phase = HandshakePhase::Synchronization;
+            self.deadline = peer.now + peer.settings.init_limit;
         }
         Ok(())
     }

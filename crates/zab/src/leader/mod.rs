@@ -168,7 +168,9 @@ impl Leader {
 
     fn become_leader(&mut self, peer: &mut PeerState, app: &mut dyn Application) -> RoleResult {
         tracing::info!("leading epoch {} from {}", peer.history.current_epoch(), self.committed);
-        (self.since, self.learners.confirmed_at, self.last_tick_at) = (peer.now, peer.now, peer.now);
+        self.since = peer.now;
+        self.learners.confirmed_at = peer.now;
+        self.last_tick_at = peer.now;
         self.last_durable_at = peer.now;
         self.next_zxid = Zxid::first_of(peer.history.current_epoch(), peer.settings.initial_counter);
         app.passwords().0.begin_leading(peer.history.current_epoch());
@@ -279,8 +281,8 @@ impl Leader {
         if ![-1, peer.members.current().version.0].contains(&request.from_version) {
             return Err(ErrorCode::BadVersion);
         }
-        let (standalone, multi_address) =
-            (peer.settings.standalone_enabled, peer.settings.multi_address_enabled);
+        let standalone = peer.settings.standalone_enabled;
+        let multi_address = peer.settings.multi_address_enabled;
         let members =
             peer.members.current().reconfigured(request, self.next_zxid, standalone, multi_address)?;
         // A follower that the last reconfig made an observer is about to leave, and will not vote.
@@ -332,7 +334,8 @@ impl Leader {
     }
 
     fn finish_reconfig(&mut self, peer: &mut PeerState, members: Membership) -> RoleResult {
-        let (zxid, addresses) = (members.version, peer.members.own().addresses.clone());
+        let zxid = members.version;
+        let addresses = peer.members.own().addresses.clone();
         let designated = self.activate(peer, members).expect("a quorum of the new voters has logged it");
         peer.history.designate(zxid, designated);
         if designated == peer.id() && peer.members.own().addresses == addresses {
@@ -356,7 +359,8 @@ impl Leader {
     }
 
     fn on_tick(&mut self, peer: &mut PeerState, app: &mut dyn Application) {
-        let (now, tick) = (peer.now, peer.server.tick);
+        let now = peer.now;
+        let tick = peer.server.tick;
         if now > self.last_tick_at + tick {
             self.expire_from = now + Millis(tick.0 / 2);
         }

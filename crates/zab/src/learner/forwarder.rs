@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use proto::quorum::{self, Forwarded, Kind, Packet, put_packet};
+use proto::quorum::{Forwarded, Kind, Packet, put_packet};
 use proto::time::Moment;
-use proto::{Epoch, OpCode, SessionId, Zxid};
+use proto::{Epoch, OpCode, SessionId, Zxid, quorum};
 
 use crate::application::{Application, Forwarding, Sessions, UpstreamMessage};
 use crate::learner_master::learner_handler::LearnerAnswer;

@@ -9,10 +9,10 @@ use std::collections::VecDeque;
 
 use bytes::{BufMut, BytesMut};
 use proto::membership::{Address, Membership};
-use proto::quorum::{self, Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet};
+use proto::quorum::{Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet};
 use proto::time::{Millis, Moment};
 use proto::txn::{Txn, TxnHeader};
-use proto::{DecodeError, Epoch, Reader, ServerId, SessionId, Zxid};
+use proto::{DecodeError, Epoch, Reader, ServerId, SessionId, Zxid, quorum};
 use state::session::{PasswordMessage, PolicyVersion};
 
 use crate::application::{Application, Sessions};
@@ -183,7 +183,8 @@ impl Learner {
                 if self.is_connected { "closed" } else { "cannot be made" }
             )));
         }
-        (self.link, self.heard_at) = (None, peer.now);
+        self.link = None;
+        self.heard_at = peer.now;
         self.has_redialled = true;
         Ok(())
     }
@@ -244,9 +245,10 @@ impl Learner {
         packet: &Packet<'_>,
         app: &mut dyn Application,
     ) -> RoleResult {
-        let (zxid, data) = (packet.zxid, &mut Reader::new(packet.data));
-        let (is_syncing, is_up_to_date) =
-            (self.stage >= LearnerStage::Syncing, self.stage >= LearnerStage::UpToDate);
+        let zxid = packet.zxid;
+        let data = &mut Reader::new(packet.data);
+        let is_syncing = self.stage >= LearnerStage::Syncing;
+        let is_up_to_date = self.stage >= LearnerStage::UpToDate;
         match packet.kind {
             Some(Kind::Proposal) if is_syncing => {
                 self.on_proposal(peer, packet.data)?;
@@ -425,7 +427,8 @@ impl Learner {
             }
             LearnerStage::Saving if peer.is_saved() => {
                 put_bare(self.output(peer), Kind::Ack, Zxid::new(self.upstream.epoch, 0));
-                (self.stage, self.heard_at) = (LearnerStage::Synced, peer.now);
+                self.stage = LearnerStage::Synced;
+                self.heard_at = peer.now;
             }
             LearnerStage::UpToDate if self.is_refill => self.refill(peer, app)?,
             // After a restart our tree may hold open proposals, which nobody may see yet.

@@ -75,7 +75,8 @@ impl PendingSnapshot {
 
     /// What we know to be committed and it lacks, if anything.
     pub fn missing_commit(&self, peer: &PeerState, app: &dyn StateMachine) -> Option<String> {
-        let (committed, last) = (peer.history.committed(), self.tree.zxid());
+        let committed = peer.history.committed();
+        let last = self.tree.zxid();
         if committed.is_txn() && self.last() < committed || last.epoch() < peer.history.id().restored_epoch {
             return Some(format!("its history ends at {last}, but {committed} was committed"));
         }

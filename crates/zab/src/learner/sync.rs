@@ -28,7 +28,8 @@ impl Learner {
         if is_new {
             peer.history.accept_epoch(info.epoch);
         }
-        (self.upstream, self.stage) = (info, LearnerStage::AcceptingEpoch { is_new });
+        self.upstream = info;
+        self.stage = LearnerStage::AcceptingEpoch { is_new };
         Ok(())
     }
 
@@ -84,7 +85,10 @@ impl Learner {
             _ if zxid < Zxid::ZERO || zxid.epoch() > self.upstream.epoch => {
                 return Err(RoleExit::election("the leader's sync names no point in its history"));
             }
-            Kind::Snap => (self.snapshot, self.committed) = (Some(SnapshotReceiver::new(peer, zxid)), zxid),
+            Kind::Snap => {
+                self.snapshot = Some(SnapshotReceiver::new(peer, zxid));
+                self.committed = zxid;
+            }
             // We said that we have nothing, and a Java leader's history is short enough to send whole.
             Kind::Diff if self.claims_to_be_empty(peer) => {
                 self.pending_snapshot = Some(PendingSnapshot::of(Tree::new(peer.server.tree_options)))
@@ -167,7 +171,8 @@ impl Learner {
         if peer.history.has_loss() && !self.is_refill {
             peer.history.end_refill();
         }
-        (self.stage, self.carryover.wants_snapshot_of) = (LearnerStage::Saving, None);
+        self.stage = LearnerStage::Saving;
+        self.carryover.wants_snapshot_of = None;
         Ok(())
     }
 

@@ -138,7 +138,8 @@ impl LearnerHandler {
 
     /// The tail is kept from `recent_start` on meanwhile.
     pub fn await_log(&mut self, recent_start: LogPosition) {
-        (self.log_diff, self.next_commit) = (LogDiff::Reading, recent_start);
+        self.log_diff = LogDiff::Reading;
+        self.next_commit = recent_start;
     }
 
     /// When a sync has failed, unless it gets further. At its end the learner writes all that it was sent.
@@ -153,8 +154,10 @@ impl LearnerHandler {
     }
 
     pub fn begin_sync(&mut self, from: LogPosition, catch_up: CatchUp) {
-        (self.next_proposal, self.next_commit) = (from, from);
-        (self.stage, self.catch_up) = (HandlerStage::Syncing, Some(catch_up));
+        self.next_proposal = from;
+        self.next_commit = from;
+        self.stage = HandlerStage::Syncing;
+        self.catch_up = Some(catch_up);
     }
 
     /// The oldest entry that it will still be sent something of.
@@ -230,7 +233,8 @@ impl LearnerHandler {
         }
         let start = Zxid::new(catch_up.epoch, 0);
         put_packet(&mut link.output, Kind::NewLeader, start, |out| out.put_slice(catch_up.config.as_bytes()));
-        (self.stage, self.catch_up) = (HandlerStage::NewLeaderSent, None);
+        self.stage = HandlerStage::NewLeaderSent;
+        self.catch_up = None;
     }
 
     /// Returns whether there was anything to send.

@@ -10,10 +10,10 @@ use std::mem;
 
 use bytes::{BufMut, Bytes};
 use proto::quorum::{
-    self, EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet,
+    EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet,
 };
 use proto::time::{Millis, Moment};
-use proto::{DecodeError, Epoch, Identity, Reader, ServerId, SessionId, Zxid};
+use proto::{DecodeError, Epoch, Identity, Reader, ServerId, SessionId, Zxid, quorum};
 use state::session::PasswordMessage;
 use state::tree::serialize::TreeEncoder;
 
@@ -370,7 +370,9 @@ impl LearnerMaster {
     pub fn let_synced_serve(&mut self, peer: &mut PeerState) {
         for handler in self.handlers.iter_mut().filter(|handler| handler.stage == HandlerStage::Synced) {
             put_bare(peer.links.output(handler.link), Kind::UpToDate, Zxid::NONE);
-            (handler.stage, handler.heard_at, handler.echoed_at) = (HandlerStage::Live, peer.now, peer.now);
+            handler.stage = HandlerStage::Live;
+            handler.heard_at = peer.now;
+            handler.echoed_at = peer.now;
             // It watches us only from its first heartbeat on.
             self.ping_at = peer.now;
         }
@@ -405,7 +407,8 @@ impl LearnerMaster {
 
     fn ping(&mut self, peer: &mut PeerState, is_due: impl Fn(&LearnerHandler) -> bool) {
         self.nonce = self.nonce.next();
-        let (now, gap) = (peer.now, heartbeat_gap(peer));
+        let now = peer.now;
+        let gap = heartbeat_gap(peer);
         for handler in self.handlers.iter_mut().filter(|handler| is_due(handler)) {
             let out = peer.links.output(handler.link);
             if !handler.is_extended() {

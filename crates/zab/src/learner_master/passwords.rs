@@ -46,7 +46,8 @@ pub(crate) fn distribute(
     app: &mut dyn Sessions,
 ) {
     let (passwords, _) = app.passwords();
-    let (policy, messages) = (passwords.policy(), passwords.take_messages());
+    let policy = passwords.policy();
+    let messages = passwords.take_messages();
     for handler in &mut learners.handlers {
         if !handler.is_extended() {
             if handler.info.is_observer && !passwords.has_configured_secret() {

@@ -188,7 +188,8 @@ impl QuorumPeer {
         if !self.election.filter_non_votes(&mut self.state, from, &notification) {
             return;
         }
-        let (peer, election) = (&self.state, &self.election);
+        let peer = &self.state;
+        let election = &self.election;
         let has_later_epoch = matches!(notification.state, ServerState::Leading | ServerState::Following)
             && notification.vote.epoch > peer.history.accepted_epoch().0.into()
             && notification.member.is_some()

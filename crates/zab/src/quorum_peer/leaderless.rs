@@ -16,7 +16,8 @@ const REMINDER_GAP: Millis = Millis(10_000);
 impl QuorumPeer {
     /// Returns whether we have given the leader up.
     pub(crate) fn watch_leader(&mut self, app: &mut dyn Application) -> bool {
-        let (peer, told_at) = (&mut self.state, self.suspicion_at.take());
+        let peer = &mut self.state;
+        let told_at = self.suspicion_at.take();
         let ActiveRole::Learning(learner) = &mut self.role else { return false };
         if !learner.suspects_leader(peer) {
             return false;

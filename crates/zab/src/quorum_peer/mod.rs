@@ -135,7 +135,8 @@ impl QuorumPeer {
         while self.poll_role(app) || self.watch_leader(app) {}
         self.note_commits(app);
         self.end_leases(app);
-        let (now, wins_at) = (self.state.now, self.election.wins_at(&self.state));
+        let now = self.state.now;
+        let wins_at = self.election.wins_at(&self.state);
         self.state.links.close_where(|kind| now >= kind.expiry(wins_at));
         self.go_without_leader(app);
         self.state.links.flush();
@@ -161,7 +162,8 @@ impl QuorumPeer {
             ActiveRole::Pausing { .. } => {
                 peer.counts.elections += 1;
                 self.election.start(peer);
-                (self.role, self.log_copy) = (ActiveRole::Looking, LogCopy::new(peer.now));
+                self.role = ActiveRole::Looking;
+                self.log_copy = LogCopy::new(peer.now);
                 return true;
             }
             ActiveRole::Looking => {
@@ -188,7 +190,9 @@ impl QuorumPeer {
             ActiveRole::Learning(learner) => learner.poll(peer, app),
         };
         if !was_serving && self.role.is_serving() {
-            (self.failures, self.leaderless_since, self.carryover.suspended_in) = (0, None, None);
+            self.failures = 0;
+            self.leaderless_since = None;
+            self.carryover.suspended_in = None;
             peer.history.set_disputed(false);
             self.election.eligibility.on_serving();
             self.election.announce_epoch(peer, peer.history.current_epoch());
@@ -263,7 +267,8 @@ impl QuorumPeer {
                 self.carryover.wants_snapshot_of = learner.carryover.wants_snapshot_of;
                 self.carryover.ignores_digests_of = learner.carryover.ignores_digests_of;
                 self.carryover.is_ahead_of_leader = learner.carryover.is_ahead_of_leader;
-                let (epoch, now) = (learner.upstream.epoch, self.state.now);
+                let epoch = learner.upstream.epoch;
+                let now = self.state.now;
                 match exit {
                     RoleExit::Depose => self.election.give_up(learner.leader, epoch, now + DEPOSED_FOR),
                     RoleExit::Refuse => self.election.give_up(learner.leader, epoch, now + REFUSED_FOR),

@@ -63,8 +63,8 @@ impl Patch {
             return true;
         }
         if peer.now >= self.ask_at {
-            (self.ask_at, self.ask_gap) =
-                (peer.now + self.ask_gap, (self.ask_gap + self.ask_gap).min(LONGEST_ASK_GAP));
+            self.ask_at = peer.now + self.ask_gap;
+            self.ask_gap = (self.ask_gap + self.ask_gap).min(LONGEST_ASK_GAP);
             let may_have = |&id: &ServerId| {
                 !election.links.is_dead(id) && !election.eligibility.foreign().contains_key(&id)
             };
@@ -88,14 +88,16 @@ impl Patch {
                 self.txns.push((zxid, Bytes::copy_from_slice(txn)));
                 self.bytes += txn.len() as u64;
             }
-            (self.ask_at, self.ask_gap) = (peer.now, FIRST_ASK_GAP);
+            self.ask_at = peer.now;
+            self.ask_gap = FIRST_ASK_GAP;
         }
         if self.bytes > LAG_BYTES_MAX {
             tracing::warn!(
                 "the hole after {} is too large to mend; only a leader can refill this member",
                 hole.after
             );
-            (self.is_finished, self.txns) = (true, Vec::new());
+            self.is_finished = true;
+            self.txns = Vec::new();
         }
     }
 

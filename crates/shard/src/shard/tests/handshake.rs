@@ -85,7 +85,8 @@ fn read_only_service_admits_only_those_who_ask_and_refuses_their_writes() {
 #[test]
 fn the_replica_hears_of_each_disconnection_once() {
     let rig = &mut Rig::new();
-    let (client, stranger) = (rig.connect(0), rig.open(0));
+    let client = rig.connect(0);
+    let stranger = rig.open(0);
     rig.announce(Item::Close { conn: client, reason: CloseReason::SessionExpired });
     assert_eq!(rig.shards[0].flush(client.slot as usize, <[u8]>::len), Next::Linger);
     for conn in [client, stranger] {
@@ -112,7 +113,8 @@ fn a_reply_for_a_closed_connection_does_not_reach_the_next_one_in_its_slot() {
 #[test]
 fn a_silent_socket_is_dropped_and_a_session_is_not() {
     let rig = &mut Rig::new();
-    let (client, silent) = (rig.connect(0), rig.open(0));
+    let client = rig.connect(0);
+    let silent = rig.open(0);
     rig.pass(9999);
     assert!(!rig.is_closed(silent));
     rig.pass(1);
@@ -167,7 +169,8 @@ fn reports_list_who_spoke_and_who_waits_for_the_server() {
     rig.send(waiter, &set(1, "/", b""));
     rig.send(leaver, &ping());
     rig.shards[0].hang_up(leaver.slot as usize);
-    let (spoke, end) = (rig.now, rig.now + Millis(400));
+    let spoke = rig.now;
+    let end = rig.now + Millis(400);
     let (through, mut heard) = report(rig, 400);
     heard.sort();
     assert_eq!((through, heard), (end, vec![(sessions[0], spoke), (sessions[1], end), (sessions[2], spoke)]));
@@ -213,7 +216,8 @@ fn a_words_caller_is_timed_out_for_not_reading_and_never_for_waiting() {
 #[test]
 fn a_stuck_sequencer_costs_a_connection_its_lease_but_a_pause_of_the_whole_process_does_not() {
     let rig = &mut Rig::new();
-    let (client, lease) = (rig.connect(0), state::session::lease_of(TIMEOUT_MS));
+    let client = rig.connect(0);
+    let lease = state::session::lease_of(TIMEOUT_MS);
     let thawed = START + lease + lease;
     rig.shards[0].watch_sequencer(START, START);
     rig.shards[0].watch_sequencer(START, thawed);

@@ -1,7 +1,8 @@
 use proto::time::Millis;
 
 use super::*;
-use crate::limits::{self, Load};
+use crate::limits;
+use crate::limits::Load;
 use crate::settings::Settings;
 
 fn writes(count: i32) -> Vec<u8> {
@@ -34,7 +35,8 @@ fn a_frame_may_be_as_long_as_the_limit_and_only_set_watches_longer() {
 #[test]
 fn a_greedy_writer_waits_at_the_limit_and_others_do_not() {
     let rig = &mut Rig::with(|settings| settings.outstanding_limit = 10);
-    let (greedy, modest) = (rig.connect(0), rig.connect(0));
+    let greedy = rig.connect(0);
+    let modest = rig.connect(0);
     rig.send(greedy, &writes(25));
     assert_eq!(rig.shards[0].receive_len(greedy.slot as usize), 0);
     rig.send(modest, &[ping(), set(1, "/", b"")].concat());
@@ -156,7 +158,8 @@ fn throttled_writes_wait_and_are_refused_in_order_if_they_wait_too_long() {
         settings.throttle.max_requests = 1;
         settings.throttle.op_wait_time = Millis(50);
     });
-    let (first, second) = (rig.connect(0), rig.connect(0));
+    let first = rig.connect(0);
+    let second = rig.connect(0);
     for (wait, expected) in [(10, ok(1)), (51, (1, ErrorCode::ThrottledOp))] {
         rig.send(first, &writes(1));
         rig.send(second, &[writes(1), ping()].concat());
@@ -186,7 +189,8 @@ fn large_requests_past_their_total_close_the_connection() {
         settings.throttle.large_request_threshold = Some(100);
         settings.throttle.large_request_max_bytes = 1000;
     });
-    let (first, second) = (rig.connect(0), rig.connect(0));
+    let first = rig.connect(0);
+    let second = rig.connect(0);
     let large = set(1, "/", &[0; 600]);
     rig.call(second, &large);
     rig.send(first, &large);

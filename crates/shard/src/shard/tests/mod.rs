@@ -67,7 +67,8 @@ impl Rig {
 
     /// Sends as much as the shard will take, and returns the rest.
     fn offer<'a>(&mut self, client: ConnId, mut bytes: &'a [u8]) -> &'a [u8] {
-        let (now, slot) = (self.now, client.slot as usize);
+        let now = self.now;
+        let slot = client.slot as usize;
         let shard = self.shard(client);
         while let len @ 1.. = shard.receive_len(slot).min(bytes.len()) {
             shard.receive(slot, bytes.split_off(..len).unwrap(), LookupHint::default(), now);

@@ -5,7 +5,8 @@ use super::*;
 #[test]
 fn an_event_comes_before_the_reply_and_before_any_read_that_shows_its_change() {
     let rig = &mut Rig::new();
-    let (writer, watcher) = (rig.connect(0), rig.connect(1));
+    let writer = rig.connect(0);
+    let watcher = rig.connect(1);
     rig.call(writer, &create("/a", b"old"));
     for client in [writer, watcher] {
         rig.call(client, &read(1, OpCode::GetData, "/a", true));
@@ -106,7 +107,8 @@ fn each_waiting_read_keeps_the_identities_it_arrived_with() {
     let rig = &mut Rig::new();
     let client = rig.connect(0);
     let who = |xid| request(xid, OpCode::WhoAmI, |_| {});
-    let (first, second) = (auth("digest", "a:b"), auth("digest", "c:d"));
+    let first = auth("digest", "a:b");
+    let second = auth("digest", "c:d");
     rig.send(client, &[set(1, "/", b""), who(2), who(3), first, who(4), who(5), second, who(6)].concat());
     rig.commit();
     let counts = Vec::from_iter(rig.messages(client)[3..].iter().map(|reply| reply.body().i32().unwrap()));
@@ -116,7 +118,8 @@ fn each_waiting_read_keeps_the_identities_it_arrived_with() {
 #[test]
 fn a_suspension_answers_nothing_itself_until_service_returns() {
     let rig = &mut Rig::new();
-    let (client, idle) = (rig.connect(0), rig.connect(1));
+    let client = rig.connect(0);
+    let idle = rig.connect(1);
     rig.send(client, &[set(1, "/", b"1"), get(2, "/"), set(3, "/", b"2")].concat());
     let mut writes = rig.submissions().into_iter();
     rig.serve(ServingState::Suspended { since: rig.now });
@@ -141,7 +144,8 @@ fn a_suspension_answers_nothing_itself_until_service_returns() {
 #[test]
 fn a_suspension_ends_in_a_close_after_a_third_of_the_timeout_or_two_seconds() {
     let rig = &mut Rig::with(|settings| settings.min_session_timeout_ms = 0);
-    let (short, long) = (rig.connect_with(0, ConnectRequest { timeout_ms: 3000, ..HELLO }), rig.connect(0));
+    let short = rig.connect_with(0, ConnectRequest { timeout_ms: 3000, ..HELLO });
+    let long = rig.connect(0);
     let since = rig.now;
     rig.pass(300);
     rig.serve(ServingState::Suspended { since });
@@ -186,7 +190,7 @@ proptest! {
             let frames = steps.map(|(&writes, n)| if writes { set(n.into(), &path, &[n]) } else { get(n.into(), &path) });
             frames.flatten().collect::<Vec<u8>>()
         });
-        let (mut random, mut unsent) = (fastrand::Rng::with_seed(seed), scripts.each_ref().map(Vec::as_slice));
+        let mut random = fastrand::Rng::with_seed(seed); let mut unsent = scripts.each_ref().map(Vec::as_slice);
         let mut in_flight = Vec::new();
         while unsent.iter().any(|bytes| !bytes.is_empty()) || !in_flight.is_empty() {
             let index = random.usize(..3);
@@ -197,7 +201,7 @@ proptest! {
             in_flight.extend(rig.submissions());
         }
         for (client, plan) in clients.into_iter().zip(&plans) {
-            let (heard, mut value) = (rig.messages(client), 0);
+            let heard = rig.messages(client); let mut value = 0;
             prop_assert_eq!(heard.len(), plan.len());
             for ((message, &writes), n) in heard.iter().zip(plan).zip(1u8..) {
                 prop_assert_eq!(message.outcome(), ok(n.into()));

@@ -111,10 +111,10 @@ proptest! {
 
     #[test]
     fn handshakes_decode_as_they_were_encoded(zxid: i64, timeout_ms: i32, id: i64, password: Vec<u8>, read_only: Option<bool>) {
-        let (session, password) = (SessionId(id), &password[..]);
+        let session = SessionId(id); let password = &password[..];
         let request = ConnectRequest { last_zxid_seen: Zxid(zxid), timeout_ms, session, password, read_only };
         prop_assert!(ConnectRequest::decode(&hello(request)[4..]) == Ok(request));
-        let (response, mut bytes) = (ConnectResponse { timeout_ms, session, password, read_only }, Vec::new());
+        let response = ConnectResponse { timeout_ms, session, password, read_only }; let mut bytes = Vec::new();
         response.encode(&mut bytes);
         prop_assert!(ConnectResponse::decode(&bytes) == Ok(response));
     }
@@ -150,8 +150,8 @@ proptest! {
         pieces in prop::collection::vec((any::<bool>(), prop_oneof![1..50usize, 100_000..150_000usize], 0..200_000usize), 0..8),
     ) {
         use crate::output::{Buffers, Output};
-        let (mut output, mut buffers) = (Output::default(), Buffers::default());
-        let (mut queued, mut sent) = (Vec::new(), Vec::new());
+        let mut output = Output::default(); let mut buffers = Buffers::default();
+        let mut queued = Vec::new(); let mut sent = Vec::new();
         for ((is_shared, len, mut quota), fill) in pieces.into_iter().chain([(false, 1, usize::MAX)]).zip(0u8..) {
             let piece = [&[100, 101][..], &vec![fill; len], &[102]].concat();
             queued.extend_from_slice(&piece);

@@ -58,7 +58,8 @@ fn each_kind_of_watch_hears_its_own_events() {
 #[test]
 fn a_deletion_is_told_once_and_uses_up_both_watches() {
     let rig = &mut Rig::new();
-    let (writer, watcher) = (rig.connect(0), rig.connect(1));
+    let writer = rig.connect(0);
+    let watcher = rig.connect(1);
     rig.call(writer, &create("/a", b""));
     for opcode in [OpCode::GetData, OpCode::Exists, OpCode::GetChildren] {
         rig.call(watcher, &read(1, opcode, "/a", true));
@@ -72,7 +73,8 @@ fn a_deletion_is_told_once_and_uses_up_both_watches() {
 #[test]
 fn an_event_that_may_not_be_read_still_uses_up_its_watch() {
     let rig = &mut Rig::new();
-    let (writer, watcher) = (rig.connect(0), rig.connect(1));
+    let writer = rig.connect(0);
+    let watcher = rig.connect(1);
     rig.call(watcher, &read(1, OpCode::Exists, "/a", true));
     rig.call(
         writer,
@@ -85,7 +87,8 @@ fn an_event_that_may_not_be_read_still_uses_up_its_watch() {
 #[test]
 fn restored_watches_catch_up_before_the_reply() {
     let rig = &mut Rig::new();
-    let (writer, client) = (rig.connect(0), rig.connect(1));
+    let writer = rig.connect(0);
+    let client = rig.connect(1);
     for write in [create("/old", b""), create("/new", b"")] {
         rig.call(writer, &write);
     }
@@ -107,7 +110,8 @@ fn restored_watches_catch_up_before_the_reply() {
 #[test]
 fn watches_are_checked_and_removed_by_type() {
     let rig = &mut Rig::new();
-    let (client, other) = (rig.connect(0), rig.connect(0));
+    let client = rig.connect(0);
+    let other = rig.connect(0);
     rig.call(other, &read(1, OpCode::GetChildren, "/", true));
     for watch in [read(1, OpCode::GetData, "/", true), add_watch("/", false), add_watch("/", true)] {
         rig.call(client, &watch);
@@ -138,7 +142,8 @@ fn a_recursive_watch_hears_from_ten_thousand_levels_down() {
 #[test]
 fn many_watches_are_listed_and_dropped_a_slice_at_a_time() {
     let rig = &mut Rig::new();
-    let (client, bystander) = (rig.connect(0), rig.connect(0));
+    let client = rig.connect(0);
+    let bystander = rig.connect(0);
     let paths: Vec<_> = (0..10_000).map(|n| format!("/{n}")).collect();
     let paths: Vec<_> = paths.iter().map(String::as_str).collect();
     rig.call(client, &set_watches(0, [&[], &paths, &[], &[], &[]]));
@@ -159,7 +164,8 @@ fn many_watches_are_listed_and_dropped_a_slice_at_a_time() {
 #[test]
 fn a_change_in_the_middle_of_a_long_restore_is_not_missed() {
     let rig = &mut Rig::new();
-    let (client, writer) = (rig.connect(0), rig.connect(1));
+    let client = rig.connect(0);
+    let writer = rig.connect(1);
     let paths = [&["/first"][..], &["/x"; 9000], &["/last"]].concat();
     rig.shards[0].receive(
         client.slot as usize,

@@ -5,7 +5,8 @@
 //! to the next older generation still in use if that one can see it too, and is freed if not. So a slow reader keeps
 //! only its own view allocated, and nothing is counted per record.
 
-use std::mem::{self, ManuallyDrop};
+use std::mem;
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
