@@ -3,7 +3,9 @@
 use proto::connect::ConnectRequest;
 use proto::election::{ElectionMessage, InitialMessage, Notification, ServerState, Vote};
 use proto::membership::Membership;
-use proto::quorum::{EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, MemberState, Packet};
+use proto::quorum::{
+    EpochAck, Forwarded, Heartbeat, LeaderInfo, LearnerInfo, MemberState, Packet, PacketKind,
+};
 use proto::read::{Auth, Read, SetWatches};
 use proto::write::{Create, Write};
 use proto::{Acl, Epoch, HistoryId, Identity, OpCode, Perms, Put, Reader, ServerId, SessionId, Zxid, quorum};
@@ -113,7 +115,7 @@ fn peer_packets() -> Vec<Vec<u8>> {
         encoded(|out| InitialMessage { id, addresses: "a:1|b:2".into() }.encode(out)),
         encoded(|out| notification.encode(out)),
         encoded(|out| ElectionMessage::Txns { after: zxid, txns: vec![b"txn"] }.encode(out)),
-        encoded(|out| quorum::put_packet(out, Kind::Passwords, zxid, |out| changed.encode(out))),
+        encoded(|out| quorum::put_packet(out, PacketKind::Passwords, zxid, |out| changed.encode(out))),
         encoded(|out| learner.put_packet(out)),
         encoded(|out| LeaderInfo { epoch, is_ringkeeper: true, member }.put_packet(out)),
         encoded(|out| {
@@ -121,9 +123,12 @@ fn peer_packets() -> Vec<Vec<u8>> {
                 .put_packet(out)
         }),
         encoded(|out| forwarded.put_packet(&[Identity::new("ip", "10.0.0.1")], out)),
-        encoded(|out| quorum::put_packet(out, Kind::NewLeader, zxid, |out| out.extend(MEMBERS.bytes()))),
+        encoded(|out| {
+            quorum::put_packet(out, PacketKind::NewLeader, zxid, |out| out.extend(MEMBERS.bytes()))
+        }),
     ];
-    let propose = |txn| encoded(|out| quorum::put_packet(out, Kind::Proposal, zxid, |out| out.extend(txn)));
+    let propose =
+        |txn| encoded(|out| quorum::put_packet(out, PacketKind::Proposal, zxid, |out| out.extend(txn)));
     seeds.extend(files::txns().into_iter().map(propose));
     seeds
 }
@@ -140,14 +145,16 @@ fn peer_packet(input: &[u8]) -> bool {
 
 fn quorum_packet(packet: &Packet<'_>) -> bool {
     match packet.kind {
-        Some(Kind::FollowerInfo | Kind::ObserverInfo) => LearnerInfo::decode(packet).is_ok(),
-        Some(Kind::LeaderInfo) => LeaderInfo::decode(packet).is_ok(),
-        Some(Kind::AckEpoch) => EpochAck::decode(packet).is_ok(),
-        Some(Kind::Request) => Forwarded::decode(packet.data).is_ok_and(|it| request(it.opcode, it.body)),
-        Some(Kind::Proposal | Kind::Inform) => files::txn(packet.data).is_some(),
-        Some(Kind::NewLeader) => membership(&String::from_utf8_lossy(packet.data)),
-        Some(Kind::Passwords) => PasswordMessage::decode(&mut Reader::new(packet.data)).is_ok(),
-        Some(Kind::Ping) => Heartbeat::decode(&mut Reader::new(packet.data)).is_ok(),
+        Some(PacketKind::FollowerInfo | PacketKind::ObserverInfo) => LearnerInfo::decode(packet).is_ok(),
+        Some(PacketKind::LeaderInfo) => LeaderInfo::decode(packet).is_ok(),
+        Some(PacketKind::AckEpoch) => EpochAck::decode(packet).is_ok(),
+        Some(PacketKind::Request) => {
+            Forwarded::decode(packet.data).is_ok_and(|it| request(it.opcode, it.body))
+        }
+        Some(PacketKind::Proposal | PacketKind::Inform) => files::txn(packet.data).is_some(),
+        Some(PacketKind::NewLeader) => membership(&String::from_utf8_lossy(packet.data)),
+        Some(PacketKind::Passwords) => PasswordMessage::decode(&mut Reader::new(packet.data)).is_ok(),
+        Some(PacketKind::Ping) => Heartbeat::decode(&mut Reader::new(packet.data)).is_ok(),
         kind => kind.is_some(),
     }
 }

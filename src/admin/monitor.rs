@@ -11,7 +11,7 @@ use measure::Summary;
 use proto::membership::Address;
 use proto::time::{Millis, Moment};
 use proto::{ServerId, SessionId};
-use replica::status::{Counters, Mode, Status};
+use replica::status::{Mode, ReplicaCounters, Status};
 use shard::stats::{Stats, WatchCounts, WatchKind};
 use state::acl::AclPolicy;
 use state::tree::TreeView;
@@ -114,7 +114,7 @@ pub struct Monitor {
     pub(super) snapshots: SnapshotLimiter,
     pub(super) audit: Option<AuditLog>,
     pub(super) advice: AdviceSource,
-    pub(super) counters_at_reset: Mutex<Counters>,
+    pub(super) counters_at_reset: Mutex<ReplicaCounters>,
     pub(super) baselines: Mutex<QuantileBaselines>,
 }
 

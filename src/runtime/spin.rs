@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 /// More writes at once wait for one another longer than for a wake-up.
 const FEW_WRITES: usize = 8;
-/// So many in a row, each within two vigils of the last, seldom come by chance.
+/// Spinning starts after this many closely spaced writes, which suggests one client writing in a loop.
 const RUN: u32 = 16;
-/// If another thread keeps the core, none is kept for this many times as long.
+/// If another thread takes the core during a spin, there is no spin for this many times as long.
 const BACK_OFF: u32 = 10;
 
 pub struct CommitSpin {
@@ -63,7 +63,7 @@ impl CommitSpin {
 mod tests {
     use super::*;
 
-    /// Whether a vigil is kept after each of these: microseconds since the last, and how many writes.
+    /// Whether the thread spins after each of these: microseconds since the last, and how many writes.
     fn kept(length_us: u64, writes: impl IntoIterator<Item = (u64, usize)>) -> Vec<bool> {
         let mut commit_spin = CommitSpin::new(Duration::from_micros(length_us));
         let mut now = commit_spin.last_write;

@@ -5,8 +5,8 @@ use bytes::BufMut;
 use super::{DecodeError, Epoch, HistoryId, Identity, Put, Reader, ServerId, SessionId, Zxid};
 
 /// Ends a handshake packet or a notification, where Java ignores it. It says that the sender is a
-/// ringkeeper, and takes cumulative ACKs and COMMITs and [`Kind::HandOver`]. A [`MemberState`] behind it
-/// says that the sender takes all of [`Kind`], and measured heartbeats.
+/// ringkeeper, and takes cumulative ACKs and COMMITs and [`PacketKind::HandOver`]. A [`MemberState`] behind it
+/// says that the sender takes all of [`PacketKind`], and measured heartbeats.
 pub const RINGKEEPER_MARK: &[u8] = b"ringkeeper\x01";
 const LEARNER_PROTOCOL: i32 = 0x10000;
 /// Follows the serialized tree after a SNAP.
@@ -14,7 +14,7 @@ pub const SNAP_SIGNATURE: &str = "BenWasHere";
 
 super::codes::wire_enum! {
     /// The type of a quorum packet.
-    Kind {
+    PacketKind {
         Request = 1,
         Proposal = 2,
         Ack = 3,
@@ -45,7 +45,7 @@ super::codes::wire_enum! {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Packet<'a> {
     /// `None` for a type that we do not know.
-    pub kind: Option<Kind>,
+    pub kind: Option<PacketKind>,
     pub zxid: Zxid,
     pub data: &'a [u8],
     pub identities: Vec<Identity>,
@@ -55,7 +55,7 @@ impl<'a> Packet<'a> {
     #[inline]
     pub fn decode(input: &mut Reader<'a>) -> Result<Self, DecodeError> {
         Ok(Self {
-            kind: Kind::from_code(input.i32()?),
+            kind: PacketKind::from_code(input.i32()?),
             zxid: Zxid(input.i64()?),
             data: input.buffer()?.unwrap_or_default(),
             identities: input.vector(Identity::decode)?.unwrap_or_default(),
@@ -65,7 +65,7 @@ impl<'a> Packet<'a> {
 
 /// A packet without data.
 #[inline]
-pub fn put_bare(out: &mut Vec<u8>, kind: Kind, zxid: Zxid) {
+pub fn put_bare(out: &mut Vec<u8>, kind: PacketKind, zxid: Zxid) {
     let mut packet = [0xFF; 20];
     packet[..4].copy_from_slice(&(kind as i32).to_be_bytes());
     packet[4..12].copy_from_slice(&zxid.0.to_be_bytes());
@@ -73,7 +73,7 @@ pub fn put_bare(out: &mut Vec<u8>, kind: Kind, zxid: Zxid) {
 }
 
 #[inline]
-pub fn put_packet(out: &mut Vec<u8>, kind: Kind, zxid: Zxid, data: impl FnOnce(&mut Vec<u8>)) {
+pub fn put_packet(out: &mut Vec<u8>, kind: PacketKind, zxid: Zxid, data: impl FnOnce(&mut Vec<u8>)) {
     out.put_i32(kind as i32);
     out.put_i64(zxid.0);
     out.put_framed(data);
@@ -102,7 +102,7 @@ impl<'a> Forwarded<'a> {
 
     /// The identities are never null, which a Java leader would answer with an error.
     pub fn put_packet(self, identities: &[Identity], out: &mut Vec<u8>) {
-        out.put_i32(Kind::Request as i32);
+        out.put_i32(PacketKind::Request as i32);
         out.put_i64(Zxid::NONE.0);
         out.put_framed(|out| {
             out.put_i64(self.session.0);
@@ -201,7 +201,7 @@ impl LearnerInfo {
         let (is_ringkeeper, member) = decode_mark(input);
         Ok(Self {
             id,
-            is_observer: packet.kind == Some(Kind::ObserverInfo),
+            is_observer: packet.kind == Some(PacketKind::ObserverInfo),
             accepted_epoch: epoch_from(packet.zxid.0 >> 32)?,
             config_version,
             is_ringkeeper,
@@ -210,7 +210,7 @@ impl LearnerInfo {
     }
 
     pub fn put_packet(self, out: &mut Vec<u8>) {
-        let kind = if self.is_observer { Kind::ObserverInfo } else { Kind::FollowerInfo };
+        let kind = if self.is_observer { PacketKind::ObserverInfo } else { PacketKind::FollowerInfo };
         put_packet(out, kind, Zxid::new(self.accepted_epoch, 0), |out| {
             out.put_i64(self.id.0);
             out.put_i32(LEARNER_PROTOCOL);
@@ -236,7 +236,7 @@ impl LeaderInfo {
     }
 
     pub fn put_packet(self, out: &mut Vec<u8>) {
-        put_packet(out, Kind::LeaderInfo, Zxid::new(self.epoch, 0), |out| {
+        put_packet(out, PacketKind::LeaderInfo, Zxid::new(self.epoch, 0), |out| {
             out.put_i32(LEARNER_PROTOCOL);
             put_mark(out, self.is_ringkeeper, self.member);
         });
@@ -273,7 +273,7 @@ impl EpochAck {
     }
 
     pub fn put_packet(self, out: &mut Vec<u8>) {
-        put_packet(out, Kind::AckEpoch, self.last, |out| {
+        put_packet(out, PacketKind::AckEpoch, self.last, |out| {
             out.put_i32(self.current_epoch.map_or(-1, |epoch| epoch.0 as i32));
             put_mark(out, true, None);
             out.put_i64(if self.wants_snapshot { Self::WANTS_SNAPSHOT } else { self.oldest_state.0 });

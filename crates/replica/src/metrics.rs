@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use measure::{LogThrottle, MAX_NAMESPACES};
 use proto::time::{Millis, Moment};
 
-use crate::status::Counters;
+use crate::status::ReplicaCounters;
 
 pub(crate) struct ReplicaMetrics {
-    pub counters: Counters,
+    pub counters: ReplicaCounters,
     /// By top-level znode.
     quota_refusals: BTreeMap<String, u64>,
     warnings: LogThrottle,
@@ -17,7 +17,7 @@ pub(crate) struct ReplicaMetrics {
 impl ReplicaMetrics {
     pub fn new(digest_mismatches: u64) -> Self {
         Self {
-            counters: Counters { digest_mismatches, ..Counters::default() },
+            counters: ReplicaCounters { digest_mismatches, ..ReplicaCounters::default() },
             quota_refusals: BTreeMap::new(),
             warnings: LogThrottle::new(1, Millis(1000)),
         }

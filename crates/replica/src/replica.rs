@@ -15,9 +15,9 @@ use zab::{self, LinkId, NetCommand, Port, QuorumPeer, SaveMembers, Sessions, Sta
 use crate::replica_state::ReplicaState;
 use crate::settings::Settings;
 use crate::standalone::Standalone;
-use crate::status::{Counters, Deadline, Mode, ReplicaProgress, Status};
+use crate::status::{Deadline, Mode, ReplicaCounters, ReplicaProgress, Status};
 
-/// How often memory that only old roots used is looked for, when no write does it.
+/// How often memory that only old views used is looked for, when no write does it.
 const RECLAIM_GAP: Millis = Millis(100);
 
 /// What the replica wants done, each list in order.
@@ -232,7 +232,7 @@ impl Replica {
             refilling: peer.refilling,
             trouble: peer.trouble,
             leading: peer.leading,
-            counters: Counters { elections, diffs_sent, snaps_sent, ..common.counters },
+            counters: ReplicaCounters { elections, diffs_sent, snaps_sent, ..common.counters },
             ..common
         }
     }

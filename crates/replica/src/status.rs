@@ -38,7 +38,7 @@ pub struct Status {
     pub leading: Option<LeaderStatus>,
     pub global_sessions: usize,
     pub local_sessions: usize,
-    pub counters: Counters,
+    pub counters: ReplicaCounters,
     /// Writes that a hard quota refused, by top-level znode.
     pub quota_refusals: BTreeMap<String, u64>,
 }
@@ -52,7 +52,7 @@ pub struct ReplicaProgress {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counters {
+pub struct ReplicaCounters {
     pub proposals: u64,
     pub commits: u64,
     pub elections: u64,
@@ -63,7 +63,7 @@ pub struct Counters {
     pub digest_mismatches: u64,
 }
 
-impl Counters {
+impl ReplicaCounters {
     pub fn since(self, earlier: Self) -> Self {
         Self {
             proposals: self.proposals.saturating_sub(earlier.proposals),

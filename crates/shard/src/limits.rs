@@ -18,7 +18,7 @@ pub const QUEUE_BYTES_LIMIT: usize = 1 << 20;
 pub const WATCH_BYTES_LIMIT: usize = 1 << 30;
 /// Some clients restore all their watches in one frame, so that frame may exceed `jute.maxbuffer`.
 pub const SET_WATCHES_FRAME_LIMIT: usize = 32 << 20;
-/// A longer frame waits for room before the rest of it is received. A handshake may not be longer.
+/// A longer frame waits for memory before the rest of it is received. A handshake may not be longer.
 pub const LARGE_FRAME: usize = 16 << 10;
 /// However many shards there are, each may buffer this much.
 pub const SHARD_BUDGET_MIN: usize = 4 << 20;

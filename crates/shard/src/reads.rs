@@ -1,4 +1,4 @@
-//! Carrying out a read: its checks, its watch and its reply are one step against one root.
+//! Carrying out a read: its checks, its watch and its reply are one step against one view.
 
 use bytes::BufMut;
 use proto::read::{Read, WatcherType};

@@ -75,8 +75,8 @@ impl<K: Hash + Eq> Recent<K> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
         let number = now.0 / WINDOW.0;
-        let (held, counts) = &mut self.windows[number as usize % 2];
-        if mem::replace(held, number) != number {
+        let (window, counts) = &mut self.windows[number as usize % 2];
+        if mem::replace(window, number) != number {
             counts.clear();
         }
         if let Some(total) = counts.get_mut(key) {

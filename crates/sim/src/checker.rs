@@ -13,12 +13,12 @@ use state::tree::{ApplyListener, Tree, TreeOptions, TreeView, path};
 
 use super::layout::SESSION_TIMEOUT;
 use super::op::serial_in;
-use crate::ids::{Node, id_of, node_of};
+use crate::ids::{ServerIndex, id_of, node_of};
 
 /// A server, and which of its processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Author {
-    pub node: Node,
+    pub node: ServerIndex,
     pub start: u32,
 }
 
@@ -166,7 +166,7 @@ impl Checker {
         end
     }
 
-    pub fn on_durable(&mut self, node: Node, mut zxid: Zxid) {
+    pub fn on_durable(&mut self, node: ServerIndex, mut zxid: Zxid) {
         while let Some(proposal) =
             self.proposals.get_mut(&zxid).filter(|known| known.holders & 1 << node == 0)
         {
@@ -180,22 +180,22 @@ impl Checker {
     }
 
     /// Returns the sum of all events that led to `view`.
-    pub fn on_published(&mut self, node: Node, view: &TreeView) -> EventSum {
-        let mut news = Vec::new();
+    pub fn on_published(&mut self, node: ServerIndex, view: &TreeView) -> EventSum {
+        let mut uncommitted = Vec::new();
         let mut zxid = self.last_txn_at(view.zxid());
         while zxid > self.tip() {
-            news.push(zxid);
+            uncommitted.push(zxid);
             zxid = self.proposals[&zxid].parent;
         }
         let is_on_history =
-            if news.is_empty() { self.commits.contains_key(&zxid) } else { zxid == self.tip() };
+            if uncommitted.is_empty() { self.commits.contains_key(&zxid) } else { zxid == self.tip() };
         assert!(
             is_on_history,
             "server {} publishes {view:?}, off the history to {}",
             id_of(node),
             self.tip()
         );
-        news.into_iter().rev().for_each(|zxid| self.commit(zxid));
+        uncommitted.into_iter().rev().for_each(|zxid| self.commit(zxid));
         let commit = self.commits[&self.last_txn_at(view.zxid())];
         let is_right = view.digest() == commit.digest || self.excused & 1 << node != 0;
         assert!(is_right, "server {} publishes a wrong {view:?}", id_of(node));

@@ -9,9 +9,9 @@ use testkit::frames;
 
 use crate::checker::SentWrite;
 use crate::event_queue::{Event, MS, Micros};
-use crate::ids::Node;
+use crate::ids::ServerIndex;
 use crate::layout::SESSION_TIMEOUT;
-use crate::model::client::{Behaviour, Client, ClientConn, SentRequest};
+use crate::model::client::{Behaviour, ClientConn, SentRequest, SimClient};
 use crate::op::Op;
 use crate::sim::Sim;
 
@@ -23,7 +23,7 @@ const RECONNECT_GAP: Micros = 150 * MS;
 
 impl Sim {
     pub fn add_client(&mut self, behaviour: Behaviour) -> usize {
-        self.clients.push(Client { behaviour, ..Client::default() });
+        self.clients.push(SimClient { behaviour, ..SimClient::default() });
         self.plan_turn(self.clients.len() - 1, RECONNECT_GAP);
         self.clients.len() - 1
     }
@@ -33,7 +33,7 @@ impl Sim {
         self.events.at(self.clients[client].turn_at, Event::Turn(client));
     }
 
-    fn is_listening(&self, node: Node) -> bool {
+    fn is_listening(&self, node: ServerIndex) -> bool {
         self.servers[node].published.is_serving() && self.servers[node].paused_until <= self.events.now
     }
 
@@ -52,7 +52,7 @@ impl Sim {
             return;
         }
         self.give_up_if_overdue(client);
-        let Client { behaviour, conn, .. } = &self.clients[client];
+        let SimClient { behaviour, conn, .. } = &self.clients[client];
         match (conn, behaviour) {
             (None, Behaviour::Scripted) => {}
             (None, _) => self.find_server(client),
@@ -81,7 +81,7 @@ impl Sim {
     }
 
     /// False if the server does not serve. Its shard may still turn the client away.
-    pub fn try_connect(&mut self, client: usize, node: Node) -> bool {
+    pub fn try_connect(&mut self, client: usize, node: ServerIndex) -> bool {
         if !self.is_listening(node) {
             return false;
         }
@@ -148,7 +148,7 @@ impl Sim {
 
     pub fn send(&mut self, client: usize, op: Op) {
         assert!(self.can_send(client), "client {client} has no session to send on");
-        let Client { conn: Some(conn), session: Some(session), .. } = &mut self.clients[client] else {
+        let SimClient { conn: Some(conn), session: Some(session), .. } = &mut self.clients[client] else {
             return;
         };
         let serial = self.checker.writes.len();
@@ -169,7 +169,7 @@ impl Sim {
         self.write_to_server(client, &frame);
     }
 
-    pub fn owner_of(&self, node: Node, id: ConnId) -> Option<usize> {
+    pub fn owner_of(&self, node: ServerIndex, id: ConnId) -> Option<usize> {
         self.clients
             .iter()
             .position(|client| client.conn.as_ref().is_some_and(|conn| conn.node == node && conn.id == id))
@@ -182,7 +182,7 @@ impl Sim {
     }
 
     /// The client's end of a connection closes, whichever side began that.
-    pub fn disconnect(&mut self, node: Node, conn: ConnId) {
+    pub fn disconnect(&mut self, node: ServerIndex, conn: ConnId) {
         if let Some(socket) = self.client_socket(node, conn) {
             socket.has_fin = true;
         }

@@ -10,7 +10,7 @@ use state::tree::{Tree, TreeOptions};
 use storage::{self, Access, Compression, Disk, Files, PROGRESS_INTERVAL, SnapshotFormat};
 
 use crate::event_queue::MS;
-use crate::ids::{Node, id_of};
+use crate::ids::{ServerIndex, id_of};
 use crate::model::server::{Crash, Input};
 use crate::sim::Sim;
 
@@ -46,7 +46,7 @@ fn name_of(path: &Path) -> &str {
 
 impl Sim {
     /// Ends a server, in one of the ways after which this harm can be told from an interrupted write.
-    pub fn stop_for(&mut self, node: Node, harm: Harm) {
+    pub fn stop_for(&mut self, node: ServerIndex, harm: Harm) {
         let restarts = std::mem::take(&mut self.restarts);
         if matches!(harm, Harm::ZeroSector | Harm::LoseFile | Harm::LoseLogs) {
             // Nothing can show that zeros were once the last moment's writes, so there are none.
@@ -68,7 +68,7 @@ impl Sim {
         self.kill(node, Crash::PowerCut);
     }
 
-    pub fn stop_cleanly(&mut self, nodes: &[Node]) {
+    pub fn stop_cleanly(&mut self, nodes: &[ServerIndex]) {
         self.await_that("they stop", |sim| {
             let running = Vec::from_iter(nodes.iter().copied().filter(|&node| sim.is_running(node)));
             running.iter().for_each(|&node| sim.post(node, Input::Stop));
@@ -77,19 +77,19 @@ impl Sim {
     }
 
     /// The files of a stopped server whose names begin so.
-    fn files_of(&self, node: Node, prefix: &str) -> Vec<(PathBuf, Bytes)> {
+    fn files_of(&self, node: ServerIndex, prefix: &str) -> Vec<(PathBuf, Bytes)> {
         let disk = self.servers[node].disk.fork(0);
         disk.restart();
         let files = disk.files().into_iter().filter(|path| name_of(path).starts_with(prefix));
         files.map(|path| (path.clone(), disk.read(&path).unwrap())).collect()
     }
 
-    pub fn bytes_on_disk(&self, node: Node, prefix: &str) -> Vec<u8> {
+    pub fn bytes_on_disk(&self, node: ServerIndex, prefix: &str) -> Vec<u8> {
         Vec::from_iter(self.files_of(node, prefix).into_iter().map(|(_, bytes)| bytes)).concat()
     }
 
     /// A standalone server that refuses to start gets its files back.
-    pub fn harm(&mut self, node: Node, harm: Harm) {
+    pub fn harm(&mut self, node: ServerIndex, harm: Harm) {
         let saved = self.servers[node].disk.fork(self.random.u64(..));
         self.harm_files(node, harm);
         if self.layout.voters == 0 && self.is_start_refused(node, self.layout.log_dir) {
@@ -97,7 +97,7 @@ impl Sim {
         }
     }
 
-    fn harm_files(&mut self, node: Node, harm: Harm) {
+    fn harm_files(&mut self, node: ServerIndex, harm: Harm) {
         self.servers[node].was_damaged = true;
         let disk = self.servers[node].disk.clone();
         let all = self.files_of(node, "");
@@ -133,12 +133,12 @@ impl Sim {
         }
     }
 
-    fn files(&self, node: Node) -> Files {
+    fn files(&self, node: ServerIndex) -> Files {
         Files::new(self.servers[node].disk.shared(), self.layout.storage(0))
     }
 
     /// As `ringkeeper restore` leaves a backup from before the first write.
-    pub fn restore_empty_backup(&mut self, node: Node) {
+    pub fn restore_empty_backup(&mut self, node: ServerIndex) {
         let mut tree = Tree::new(TreeOptions::default());
         let mut file = Vec::new();
         tree.set_zxid(Zxid::new(Epoch(1001), 0));
@@ -155,7 +155,7 @@ impl Sim {
     }
 
     /// Checks that a refusal changes no file.
-    fn is_start_refused(&mut self, node: Node, log_dir: &str) -> bool {
+    fn is_start_refused(&mut self, node: ServerIndex, log_dir: &str) -> bool {
         let disk = self.servers[node].disk.clone();
         let before = self.files_of(node, "");
         disk.set_capacity(u64::MAX);
@@ -166,7 +166,7 @@ impl Sim {
     }
 
     /// The mistake is corrected before the server has done anything but recover.
-    pub fn start_once_with_wrong_log_dir(&mut self, node: Node, crash: Crash) {
+    pub fn start_once_with_wrong_log_dir(&mut self, node: ServerIndex, crash: Crash) {
         self.kill(node, crash);
         if !self.servers[node].was_damaged {
             self.is_start_refused(node, "/typo");
@@ -203,13 +203,13 @@ impl Sim {
         })
     }
 
-    pub fn corrupt_log(&mut self, node: Node) {
+    pub fn corrupt_log(&mut self, node: ServerIndex) {
         self.servers[node].was_damaged = true;
         let newest = self.files(node).logs().unwrap().pop().unwrap();
         self.servers[node].disk.edit(&newest.path, |bytes| bytes[FIRST_CHECKSUM] ^= 1);
     }
 
-    pub fn corrupt_txn(&mut self, node: Node, txn: &[u8]) {
+    pub fn corrupt_txn(&mut self, node: ServerIndex, txn: &[u8]) {
         self.servers[node].was_damaged = true;
         let logs = self.files_of(node, "log.");
         let (path, at) =
@@ -218,7 +218,7 @@ impl Sim {
     }
 
     /// As `ringkeeper repair refill` does.
-    pub fn ask_for_refill(&mut self, node: Node) {
+    pub fn ask_for_refill(&mut self, node: ServerIndex) {
         self.servers[node].was_damaged = true;
         self.servers[node].disk.set_capacity(u64::MAX);
         storage::request_refill(self.servers[node].disk.shared(), self.layout.storage(0)).unwrap();

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use proto::time::{Moment, Time};
 
-use crate::ids::{Node, Socket};
+use crate::ids::{ServerIndex, SimSocket};
 
 pub type Micros = u64;
 pub const MS: Micros = 1000;
@@ -14,14 +14,14 @@ const WALL_MS_AT_START: i64 = 1_700_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Event {
-    Start(Node),
-    Wake(Node),
+    Start(ServerIndex),
+    Wake(ServerIndex),
     /// The number tells a server's processes apart.
-    Disk(Node, u32, DiskTask),
-    Connect(Socket),
-    Deliver(Socket),
+    Disk(ServerIndex, u32, DiskTask),
+    Connect(SimSocket),
+    Deliver(SimSocket),
     /// Of one of a server's shards.
-    Round(Node, usize),
+    Round(ServerIndex, usize),
     /// Of a client.
     Turn(usize),
 }

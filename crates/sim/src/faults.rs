@@ -4,7 +4,7 @@ use super::damage::Harm;
 use super::layout::{QUORUM_PORT, member_line};
 use super::op::Op;
 use crate::event_queue::{MS, Micros};
-use crate::ids::{Node, id_of};
+use crate::ids::{ServerIndex, id_of};
 use crate::model::client::Behaviour;
 use crate::model::server::{Crash, Input};
 use crate::sim::Sim;
@@ -14,7 +14,7 @@ pub struct FaultInjector {
     /// Only some kinds of fault happen in one run, so that each meets the others often.
     kinds: Vec<Fault>,
     /// The member that has lost data and is not yet refilled. With two, writes may be lost.
-    damaged: Option<Node>,
+    damaged: Option<ServerIndex>,
     /// Whether servers may delete old files in this run.
     pub may_delete: bool,
     /// How many reconfigs that may take a voter away have been asked for.
@@ -129,7 +129,7 @@ impl FaultInjector {
         }
     }
 
-    fn lose_data(&mut self, sim: &mut Sim, node: Node) {
+    fn lose_data(&mut self, sim: &mut Sim, node: ServerIndex) {
         // The mark is gone for good once the member has served again.
         self.damaged.take_if(|&mut node| sim.servers[node].published.is_serving());
         // A member that has never served and logged cannot be told from a wiped one, and so counts as one.
@@ -148,7 +148,7 @@ impl FaultInjector {
     }
 
     /// Adds a server, removes it, or changes its role or its address.
-    fn reconfigure(&mut self, sim: &mut Sim, node: Node) {
+    fn reconfigure(&mut self, sim: &mut Sim, node: ServerIndex) {
         let Some(client) = (0..sim.clients.len()).find(|&client| sim.may_send(client)) else { return };
         let members = &sim.checker.members;
         // Requests that are under way may take voters too, and a refill needs a quorum of the rest.
@@ -168,14 +168,14 @@ impl FaultInjector {
 }
 
 impl Sim {
-    pub fn leader(&self) -> Option<Node> {
+    pub fn leader(&self) -> Option<ServerIndex> {
         let epoch_led =
-            |node: Node| self.servers[node].status().and_then(|it| it.leading.and(Some(it.epoch)));
+            |node: ServerIndex| self.servers[node].status().and_then(|it| it.leading.and(Some(it.epoch)));
         self.layout.nodes().filter_map(|node| Some((epoch_led(node)?, node))).max().map(|(_, node)| node)
     }
 
     /// Cuts these servers off from the rest.
-    pub fn split(&mut self, side: &[Node]) {
+    pub fn split(&mut self, side: &[ServerIndex]) {
         for other in self.layout.nodes().filter(|other| !side.contains(other)) {
             self.net.blocked.extend(side.iter().flat_map(|&node| [(node, other), (other, node)]));
         }

@@ -8,7 +8,7 @@ use state::tree::{TreeData, path};
 use super::layout::{QUORUM_PORT, member_line};
 use super::op::Op;
 use crate::event_queue::{MS, Micros};
-use crate::ids::{Node, id_of, node_of};
+use crate::ids::{ServerIndex, id_of, node_of};
 use crate::model::client::Behaviour;
 use crate::model::server::Crash;
 use crate::sim::Sim;
@@ -28,7 +28,7 @@ impl Sim {
     }
 
     pub fn describe(&self) -> String {
-        let line = |node: Node| match self.servers[node].status() {
+        let line = |node: ServerIndex| match self.servers[node].status() {
             Some(it) => format!(
                 "{}: {} {:?} {} {:?} {:?}\n",
                 id_of(node),
@@ -44,12 +44,12 @@ impl Sim {
     }
 
     /// The members that run, or the standalone server.
-    fn replicas(&self) -> Vec<Node> {
+    fn replicas(&self) -> Vec<ServerIndex> {
         let members = self.checker.members.members().map(|member| node_of(member.id));
         members.chain((self.layout.voters == 0).then_some(0)).filter(|&node| self.is_running(node)).collect()
     }
 
-    pub fn is_up_to_date(&self, node: Node) -> bool {
+    pub fn is_up_to_date(&self, node: ServerIndex) -> bool {
         let server = &self.servers[node];
         let leads = || !self.layout.leader_serves && server.status().is_some_and(|it| it.leading.is_some());
         server.published.zxid == self.checker.tip() && (server.published.is_serving() || leads())
@@ -155,7 +155,7 @@ impl Sim {
     }
 }
 
-fn assert_same(replica: &TreeData, history: &TreeData, node: Node) {
+fn assert_same(replica: &TreeData, history: &TreeData, node: ServerIndex) {
     let id = id_of(node);
     assert_eq!(replica.node_count(), history.node_count(), "server {id}");
     assert!(replica.sessions().eq(history.sessions()), "server {id} has other sessions");

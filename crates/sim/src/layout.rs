@@ -12,7 +12,7 @@ use state::prep::PrepConfig;
 use state::session::PasswordSettings;
 use zab;
 
-use crate::ids::{Node, id_of};
+use crate::ids::{ServerIndex, id_of};
 
 pub const TICK: Millis = Millis(250);
 pub const SYNC_LIMIT: Millis = Millis(4 * TICK.0);
@@ -124,7 +124,7 @@ impl Layout {
         layout
     }
 
-    pub fn nodes(&self) -> Range<Node> {
+    pub fn nodes(&self) -> Range<ServerIndex> {
         0..(self.voters + self.observers + self.spares).max(1)
     }
 
@@ -149,7 +149,7 @@ impl Layout {
 
     pub fn replica(
         &self,
-        node: Node,
+        node: ServerIndex,
         members: &Membership,
         next: &Option<Membership>,
         seed: u64,
@@ -194,7 +194,7 @@ impl Layout {
 }
 
 /// A server's host is named for its id.
-pub fn member_line(node: Node, quorum_port: u16, votes: bool) -> String {
+pub fn member_line(node: ServerIndex, quorum_port: u16, votes: bool) -> String {
     let role = if votes { "participant" } else { "observer" };
     format!("server.{0}=s{0}:{quorum_port}:{ELECTION_PORT}:{role};2181", id_of(node))
 }

@@ -7,7 +7,7 @@ use zab::Port;
 
 use super::layout::OBSERVER_MASTER_PORT;
 use crate::event_queue::{Event, MS, Micros};
-use crate::ids::{Node, Socket, node_of};
+use crate::ids::{ServerIndex, SimSocket, node_of};
 use crate::model::net::End;
 use crate::model::server::Input;
 use crate::sim::Sim;
@@ -20,13 +20,13 @@ const SYN_GAP: Micros = 500 * MS;
 const LARGE_SEND: usize = 16 * 1024;
 
 impl Sim {
-    fn can_reach(&self, from: Node, to: Node) -> bool {
+    fn can_reach(&self, from: ServerIndex, to: ServerIndex) -> bool {
         self.servers[from].has_power && self.servers[to].has_power && !self.net.blocked.contains(&(from, to))
     }
 
-    pub fn dial(&mut self, from: Node, address: &Address) -> Socket {
+    pub fn dial(&mut self, from: ServerIndex, address: &Address) -> SimSocket {
         let to = node_of(ServerId(address.host[1..].parse().unwrap()));
-        let socket = Socket(self.net.ends.len());
+        let socket = SimSocket(self.net.ends.len());
         let dialling = Some((address.port, self.events.now + CONNECT_TIMEOUT));
         self.net.ends.push(End { node: from, ..End::default() });
         self.net.ends.push(End { node: to, dialling, is_closed: true, ..End::default() });
@@ -35,7 +35,7 @@ impl Sim {
         socket
     }
 
-    pub fn on_connect(&mut self, socket: Socket) {
+    pub fn on_connect(&mut self, socket: SimSocket) {
         let from = self.net.end(socket).node;
         let &mut End { node: to, dialling: Some((port, deadline)), .. } = self.net.end(socket.peer()) else {
             return;
@@ -59,7 +59,7 @@ impl Sim {
         }
     }
 
-    fn listener(&self, node: Node, port: u16) -> Option<Port> {
+    fn listener(&self, node: ServerIndex, port: u16) -> Option<Port> {
         let own = self.servers[node].listens.as_ref()?;
         let ports = [
             (own.quorum.port, Port::Quorum),
@@ -69,7 +69,7 @@ impl Sim {
         ports.into_iter().find(|&(number, _)| number == port).map(|(_, kind)| kind)
     }
 
-    pub fn transmit(&mut self, from: Socket, bytes: &[u8]) {
+    pub fn transmit(&mut self, from: SimSocket, bytes: &[u8]) {
         let ends = 1 << self.net.end(from).node | 1 << self.net.end(from.peer()).node;
         let inbound = &mut self.net.end(from.peer()).inbound;
         inbound.extend_from_slice(bytes);
@@ -83,14 +83,14 @@ impl Sim {
         self.plan_delivery(from.peer());
     }
 
-    pub fn close(&mut self, socket: Socket) {
+    pub fn close(&mut self, socket: SimSocket) {
         self.net.end(socket).is_closed = true;
         self.net.end(socket.peer()).has_fin = true;
         self.plan_delivery(socket.peer());
     }
 
     /// Some of what was sent is lost. Unless the other end is told, it finds out when it next sends.
-    pub fn abandon(&mut self, socket: Socket, tells_peer: bool) {
+    pub fn abandon(&mut self, socket: SimSocket, tells_peer: bool) {
         let inbound = &mut self.net.ends[socket.peer().0].inbound;
         inbound.truncate(self.random.usize(..=2 * inbound.len()));
         self.net.end(socket).is_closed = true;
@@ -99,12 +99,12 @@ impl Sim {
         }
     }
 
-    pub fn break_link(&mut self, socket: Socket, tells_peer: bool) {
+    pub fn break_link(&mut self, socket: SimSocket, tells_peer: bool) {
         self.hang_up(socket);
         self.abandon(socket, tells_peer);
     }
 
-    fn hang_up(&mut self, socket: Socket) {
+    fn hang_up(&mut self, socket: SimSocket) {
         let end = self.net.end(socket);
         if !std::mem::replace(&mut end.is_closed, true) {
             let node = end.node;
@@ -112,10 +112,10 @@ impl Sim {
         }
     }
 
-    fn plan_delivery(&mut self, to: Socket) {
+    fn plan_delivery(&mut self, to: SimSocket) {
         let end = self.net.end(to);
-        let has_news = !end.inbound.is_empty() || end.has_fin && !end.is_closed;
-        if has_news && !end.is_due && end.dialling.is_none() {
+        let has_inbound = !end.inbound.is_empty() || end.has_fin && !end.is_closed;
+        if has_inbound && !end.is_due && end.dialling.is_none() {
             end.is_due = true;
             let delay =
                 self.delay(LATENCY) + self.net.latency + self.net.slow_step_bytes.map_or(0, |_| SLOW_STEP);
@@ -125,10 +125,10 @@ impl Sim {
 
     /// Sends again what has waited for a path to open.
     pub fn retransmit(&mut self) {
-        (0..self.net.ends.len()).for_each(|index| self.plan_delivery(Socket(index)));
+        (0..self.net.ends.len()).for_each(|index| self.plan_delivery(SimSocket(index)));
     }
 
-    pub fn on_deliver(&mut self, socket: Socket) {
+    pub fn on_deliver(&mut self, socket: SimSocket) {
         let from = self.net.end(socket.peer()).node;
         let to = self.net.end(socket).node;
         self.net.end(socket).is_due = false;

@@ -7,13 +7,13 @@ use testkit::frames;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
-    /// Sets the root's data, which cannot fail. The data has so many bytes of padding.
+    /// Sets the data of `/`, which cannot fail. The data has so many bytes of padding.
     Set(usize),
     /// With these flags.
     Create(&'static str, i32),
     Delete(&'static str),
     SetAcl(&'static str),
-    /// Makes a node with an ACL of its own, and sets the root's data.
+    /// Makes a node with an ACL of its own, and sets the data of `/`.
     Multi,
     /// A `server.N` line that joins or changes, and an id that leaves.
     Reconfig(Option<String>, Option<String>),

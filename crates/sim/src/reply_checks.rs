@@ -10,13 +10,13 @@ use state::session::Password;
 use testkit::frames::{ServerFrame, split_frames};
 
 use crate::event_queue::MS;
-use crate::ids::Node;
+use crate::ids::ServerIndex;
 use crate::model::client::SentRequest;
 use crate::op::{Op, serial_in};
 use crate::sim::Sim;
 
 impl Sim {
-    pub fn on_bytes_from_server(&mut self, node: Node, conn: ConnId, bytes: &[u8]) {
+    pub fn on_bytes_from_server(&mut self, node: ServerIndex, conn: ConnId, bytes: &[u8]) {
         // A client that has timed out is not listening any more.
         self.owner_of(node, conn).into_iter().for_each(|client| self.give_up_if_overdue(client));
         for frame in split_frames(bytes) {

@@ -9,7 +9,7 @@ use shard::Shard;
 use storage::{self, StorageError};
 
 use crate::event_queue::{DiskTask, Event, MS, Micros};
-use crate::ids::{Node, id_of};
+use crate::ids::{ServerIndex, id_of};
 use crate::layout::{SHARDS, shard_config};
 use crate::model::server::{Crash, Input, Process, ProcessIo, Published, ShardThread, with_own_line};
 use crate::sim::Sim;
@@ -19,15 +19,15 @@ const DISK_LATENCY: Micros = 800;
 pub const WAKE_LATENCY: Micros = 200;
 
 impl Sim {
-    pub fn process(&mut self, node: Node) -> &mut Process {
+    pub fn process(&mut self, node: ServerIndex) -> &mut Process {
         self.servers[node].process.as_mut().expect("the server runs")
     }
 
-    pub fn is_running(&self, node: Node) -> bool {
+    pub fn is_running(&self, node: ServerIndex) -> bool {
         self.servers[node].process.is_some()
     }
 
-    pub fn start(&mut self, node: Node) {
+    pub fn start(&mut self, node: ServerIndex) {
         if self.is_running(node) {
             return;
         }
@@ -73,7 +73,7 @@ impl Sim {
     }
 
     /// What the disk was doing is left at any point.
-    pub fn kill(&mut self, node: Node, crash: Crash) {
+    pub fn kill(&mut self, node: ServerIndex, crash: Crash) {
         tracing::info!("server {} ends by {crash:?}", id_of(node));
         let server = &mut self.servers[node];
         if let Some(mut process) = server.process.take() {
@@ -109,7 +109,7 @@ impl Sim {
         }
     }
 
-    pub fn on_disk_error(&mut self, node: Node, error: &StorageError) {
+    pub fn on_disk_error(&mut self, node: ServerIndex, error: &StorageError) {
         let is_injected = matches!(error, StorageError::Io { .. });
         let crash = self.servers[node].disk_fault.filter(|_| is_injected);
         tracing::info!("{error}");
@@ -117,17 +117,17 @@ impl Sim {
     }
 
     /// The server takes it up soon, perhaps together with more.
-    pub fn post(&mut self, node: Node, input: Input) {
+    pub fn post(&mut self, node: ServerIndex, input: Input) {
         self.servers[node].inbox.push_back(input);
         self.wake_soon(node);
     }
 
-    pub fn wake_soon(&mut self, node: Node) {
+    pub fn wake_soon(&mut self, node: ServerIndex) {
         let delay = self.delay(WAKE_LATENCY);
         self.wake_by(node, self.events.now + delay);
     }
 
-    pub fn wake_by(&mut self, node: Node, time: Micros) {
+    pub fn wake_by(&mut self, node: ServerIndex, time: Micros) {
         let server = &mut self.servers[node];
         let time = time.max(server.paused_until);
         if time < server.wake_at && server.process.is_some() {
@@ -136,7 +136,7 @@ impl Sim {
         }
     }
 
-    pub fn on_wake(&mut self, node: Node) {
+    pub fn on_wake(&mut self, node: ServerIndex) {
         let server = &mut self.servers[node];
         if server.wake_at != self.events.now {
             return;
@@ -149,18 +149,18 @@ impl Sim {
         self.turn(node);
     }
 
-    pub fn count_towards_crash(&mut self, node: Node) -> Result<(), Crash> {
+    pub fn count_towards_crash(&mut self, node: ServerIndex) -> Result<(), Crash> {
         let Some((left, crash)) = &mut self.servers[node].crash_after_effects else { return Ok(()) };
         *left = left.checked_sub(1).ok_or(*crash)?;
         Ok(())
     }
 
-    pub fn plan_disk(&mut self, node: Node, task: DiskTask) {
+    pub fn plan_disk(&mut self, node: ServerIndex, task: DiskTask) {
         let delay = self.delay(DISK_LATENCY);
         self.events.after(delay, Event::Disk(node, self.servers[node].starts, task));
     }
 
-    pub fn on_disk(&mut self, node: Node, life: u32, task: DiskTask) {
+    pub fn on_disk(&mut self, node: ServerIndex, life: u32, task: DiskTask) {
         let server = &mut self.servers[node];
         let Some(process) = server.process.as_mut().filter(|_| server.starts == life) else { return };
         if server.stalled_until > self.events.now || server.are_saves_stalled && task == DiskTask::SaveMembers

@@ -8,7 +8,7 @@ use state::messages::{Batch, ConnId};
 use state::tree::LookupHint;
 
 use crate::event_queue::{Event, MS, Micros};
-use crate::ids::{Node, id_of};
+use crate::ids::{ServerIndex, id_of};
 use crate::layout::{SHARDS, TICK};
 use crate::model::server::{ClientSocket, ShardThread};
 use crate::server::WAKE_LATENCY;
@@ -22,7 +22,7 @@ struct Sent {
 }
 
 impl Sim {
-    pub fn publish(&mut self, node: Node, batch: Batch) {
+    pub fn publish(&mut self, node: ServerIndex, batch: Batch) {
         self.check_batch(node, &batch);
         let batch = Rc::new(batch);
         for index in 0..SHARDS {
@@ -32,12 +32,12 @@ impl Sim {
     }
 
     /// The shard is woken to look at it. `None` if the shard has forgotten the connection.
-    pub fn client_socket(&mut self, node: Node, conn: ConnId) -> Option<&mut ClientSocket> {
+    pub fn client_socket(&mut self, node: ServerIndex, conn: ConnId) -> Option<&mut ClientSocket> {
         self.wake_shard_soon(node, conn.shard.into());
         self.servers[node].process.as_mut()?.shards[usize::from(conn.shard)].sockets.get_mut(&conn)
     }
 
-    pub fn accept_client(&mut self, node: Node) -> ConnId {
+    pub fn accept_client(&mut self, node: ServerIndex) -> ConnId {
         let now = self.events.time().now;
         let index = self.random.usize(..SHARDS);
         let thread = &mut self.process(node).shards[index];
@@ -46,12 +46,12 @@ impl Sim {
         conn
     }
 
-    pub fn wake_shard_soon(&mut self, node: Node, index: usize) {
+    pub fn wake_shard_soon(&mut self, node: ServerIndex, index: usize) {
         let delay = self.delay(WAKE_LATENCY);
         self.wake_shard_by(node, index, self.events.now + delay);
     }
 
-    fn wake_shard_by(&mut self, node: Node, index: usize, time: Micros) {
+    fn wake_shard_by(&mut self, node: ServerIndex, index: usize, time: Micros) {
         let server = &mut self.servers[node];
         let time = time.max(server.paused_until);
         if let Some(process) = server.process.as_mut().filter(|process| time < process.shards[index].wake_at)
@@ -61,7 +61,7 @@ impl Sim {
         }
     }
 
-    pub fn on_round(&mut self, node: Node, index: usize) {
+    pub fn on_round(&mut self, node: ServerIndex, index: usize) {
         let server = &mut self.servers[node];
         let Some(process) =
             server.process.as_mut().filter(|process| process.shards[index].wake_at == self.events.now)

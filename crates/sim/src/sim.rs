@@ -3,7 +3,7 @@
 use crate::checker::Checker;
 use crate::event_queue::{Event, EventQueue, Micros};
 use crate::layout::Layout;
-use crate::model::client::Client;
+use crate::model::client::SimClient;
 use crate::model::net::Net;
 use crate::model::server::Server;
 
@@ -13,7 +13,7 @@ pub struct Sim {
     pub events: EventQueue,
     pub net: Net,
     pub servers: Vec<Server>,
-    pub clients: Vec<Client>,
+    pub clients: Vec<SimClient>,
     pub checker: Checker,
     /// Whether a server that has died is started again, as by a supervisor.
     pub restarts: bool,

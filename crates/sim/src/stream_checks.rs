@@ -6,16 +6,16 @@ use state::messages::{Batch, CloseReason, ConnId, Item, ServingState};
 use state::tree::TreeView;
 
 use crate::checker::Author;
-use crate::ids::{Node, id_of};
+use crate::ids::{ServerIndex, id_of};
 use crate::sim::Sim;
 
 impl Sim {
-    pub fn check_batch(&mut self, node: Node, batch: &Batch) {
+    pub fn check_batch(&mut self, node: ServerIndex, batch: &Batch) {
         self.check_items(node, batch);
         self.check_events(node);
     }
 
-    fn check_items(&mut self, node: Node, batch: &Batch) {
+    fn check_items(&mut self, node: ServerIndex, batch: &Batch) {
         for (index, item) in batch.items.iter().enumerate() {
             match *item {
                 // Read-only mode may show an older state, but only a committed one.
@@ -55,7 +55,7 @@ impl Sim {
         }
     }
 
-    fn check_view(&mut self, node: Node, view: &TreeView) {
+    fn check_view(&mut self, node: ServerIndex, view: &TreeView) {
         self.check_events(node);
         let published = &mut self.servers[node].published;
         let zxid = self.checker.last_txn_at(view.zxid());
@@ -75,13 +75,13 @@ impl Sim {
         published.zxid = zxid;
     }
 
-    fn check_events(&self, node: Node) {
+    fn check_events(&self, node: ServerIndex) {
         let published = &self.servers[node].published;
         let is_whole = published.events_told.is_none_or(|told| told == published.events_due);
         assert!(is_whole, "server {} has told the wrong events up to {}", id_of(node), published.zxid);
     }
 
-    fn check_connected(&mut self, node: Node, conn: ConnId, session: SessionId) {
+    fn check_connected(&mut self, node: ServerIndex, conn: ConnId, session: SessionId) {
         let Some(client) = self.owner_of(node, conn) else { return };
         let view = self.servers[node].published.view.as_ref();
         let is_open = view.and_then(|view| view.session_timeout(session)).is_some();
@@ -94,7 +94,7 @@ impl Sim {
         }
     }
 
-    fn check_wrong_password(&mut self, node: Node, conn: ConnId, session: SessionId) {
+    fn check_wrong_password(&mut self, node: ServerIndex, conn: ConnId, session: SessionId) {
         let Some(client) = self.owner_of(node, conn) else { return };
         let is_live = self.checker.tree.session_timeout(session).is_some();
         // A ZooKeeper that joins unannounced waits only a moment for clients to change their passwords.
@@ -102,7 +102,7 @@ impl Sim {
         assert!(!is_live || is_excused, "the password that {session} was given is refused");
     }
 
-    fn check_session_over(&mut self, node: Node, conn: ConnId) {
+    fn check_session_over(&mut self, node: ServerIndex, conn: ConnId) {
         let session = self.owner_of(node, conn).and_then(|client| self.clients[client].session);
         // A local session that was becoming global may look expired elsewhere.
         if let Some(session) = session.filter(|_| self.layout.local_sessions == LocalSessions::Off) {
@@ -114,7 +114,7 @@ impl Sim {
         }
     }
 
-    fn on_serving_state(&mut self, node: Node, serving: ServingState) {
+    fn on_serving_state(&mut self, node: ServerIndex, serving: ServingState) {
         tracing::info!("clients see {serving:?}");
         let server = &mut self.servers[node];
         server.published.serving = serving;
@@ -132,7 +132,7 @@ impl Sim {
         }
     }
 
-    pub fn on_process_ended(&mut self, node: Node) {
+    pub fn on_process_ended(&mut self, node: ServerIndex) {
         let published = &mut self.servers[node].published;
         published.serving = ServingState::Down;
         published.events_told = None;

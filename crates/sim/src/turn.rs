@@ -10,7 +10,7 @@ use zab::{NetCommand, SaveMembers};
 
 use crate::checker::Author;
 use crate::event_queue::{DiskTask, MS, Micros};
-use crate::ids::{Node, Socket, id_of};
+use crate::ids::{ServerIndex, SimSocket, id_of};
 use crate::model::server::{Crash, Input, Process, ProcessIo};
 use crate::sim::Sim;
 
@@ -19,7 +19,7 @@ const SLICE_TIME: Micros = 3000;
 
 struct TurnIo<'a> {
     sim: &'a mut Sim,
-    node: Node,
+    node: ServerIndex,
     process: &'a mut ProcessIo,
     control: Vec<Input>,
     /// These leave after the turn, so that the process can end between any two.
@@ -28,7 +28,7 @@ struct TurnIo<'a> {
 }
 
 impl Sim {
-    pub fn turn(&mut self, node: Node) {
+    pub fn turn(&mut self, node: ServerIndex) {
         let time = self.events.time();
         let mut process = self.servers[node].process.take().expect("the server runs");
         process.alive_at = time.now;
@@ -64,7 +64,12 @@ impl Sim {
         self.wake_by(node, if has_work { due.min(self.events.now + SLICE_TIME) } else { due });
     }
 
-    fn send_effects(&mut self, node: Node, batches: Vec<Batch>, net: Vec<NetCommand>) -> Result<(), Crash> {
+    fn send_effects(
+        &mut self,
+        node: ServerIndex,
+        batches: Vec<Batch>,
+        net: Vec<NetCommand>,
+    ) -> Result<(), Crash> {
         // Clients may hear of a commit before the other servers do, or after.
         let mut batches = batches.into_iter();
         let mut net = net.into_iter();
@@ -79,7 +84,7 @@ impl Sim {
         Ok(())
     }
 
-    fn give_to_net(&mut self, node: Node, command: NetCommand) {
+    fn give_to_net(&mut self, node: ServerIndex, command: NetCommand) {
         match command {
             NetCommand::Dial { link, addresses, greeting } => match addresses.first() {
                 Some(address) => {
@@ -109,7 +114,7 @@ impl Sim {
 }
 
 impl TurnIo<'_> {
-    fn on_link(&mut self, sequencer: &mut Sequencer, socket: Socket, event: LinkEvent<'_>) {
+    fn on_link(&mut self, sequencer: &mut Sequencer, socket: SimSocket, event: LinkEvent<'_>) {
         if let Some(link) = self.sim.net.end(socket).link {
             sequencer.replica_mut().on_link(link, event);
         }

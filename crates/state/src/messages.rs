@@ -44,7 +44,7 @@ pub struct Request {
     pub body: Bytes,
     pub identities: Arc<Identities>,
     /// The connection has an earlier request that the shard will answer itself and has not yet.
-    /// That one must not see this write, so a step ends before it.
+    /// That one must not see this write, so a segment ends before it.
     pub follows_read: bool,
 }
 
@@ -67,8 +67,8 @@ pub type Span = Range<usize>;
 
 #[derive(Debug)]
 pub enum Item {
-    /// Begins a step. A shard answers the reads that were waiting for the last step's replies from
-    /// the last root, then switches to this one. The items up to the next step led to it.
+    /// Begins a segment. A shard first answers, from its old view, the reads that were waiting for the last
+    /// segment's replies. Then it switches to this view, which the items up to the next segment led to.
     View(TreeView),
     /// Fires watches. A `Deleted` is followed by the parent's own `ChildrenChanged`, and so is a
     /// `Created`. `acl` says who may be told, and is `None` for anyone.

@@ -59,7 +59,7 @@ impl LinkKind {
     }
 }
 
-/// A learner is fed only while less than this is on its way.
+/// A learner is sent more only while less than this is on its way.
 const WINDOW_BYTES: usize = 1 << 20;
 
 pub(crate) struct Link {

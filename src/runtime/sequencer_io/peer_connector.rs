@@ -24,7 +24,7 @@ use crate::runtime::sequencer_io::peer_handshake::PeerStream;
 const DIALS_MAX: usize = 256;
 /// Callers of one listener that have yet to prove who they are, each on a thread.
 const HANDSHAKES_MAX: usize = 128;
-/// With several addresses to try, a dead one must not use up the peer's patience.
+/// With several addresses to try, a dead one must not use up the handshake's timeout.
 const TIMEOUT_WITH_ALTERNATIVES: Duration = Duration::from_secs(1);
 const RETRY_GAP: Duration = Duration::from_millis(500);
 /// How soon a listener that is no longer wanted notices.
@@ -69,7 +69,7 @@ pub(super) fn spawn(network: Network, control_sender: ControlSender) -> io::Resu
             }
         }
     };
-    thread::Builder::new().name("switchboard".into()).spawn(work)?;
+    thread::Builder::new().name("peer-connector".into()).spawn(work)?;
     Ok(commands)
 }
 

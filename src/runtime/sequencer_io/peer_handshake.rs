@@ -1,5 +1,5 @@
 //! What a peer connection goes through before the sequencer gets it. Each call blocks one of the
-//! switchboard's threads, for a bounded time.
+//! connector's threads, for a bounded time.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -7,7 +7,7 @@ use state::messages::ConnId;
 use state::session::Password;
 
 use crate::event_queue::Micros;
-use crate::ids::Node;
+use crate::ids::ServerIndex;
 use crate::op::Op;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum Behaviour {
 }
 
 #[derive(Default)]
-pub struct Client {
+pub struct SimClient {
     pub behaviour: Behaviour,
     pub session: Option<SessionId>,
     pub password: Password,
@@ -39,14 +39,14 @@ pub struct Client {
     pub turn_at: Micros,
 }
 
-impl Client {
+impl SimClient {
     pub fn conn(&mut self) -> &mut ClientConn {
         self.conn.as_mut().expect("the client is connected")
     }
 }
 
 pub struct ClientConn {
-    pub node: Node,
+    pub node: ServerIndex,
     pub id: ConnId,
     pub is_established: bool,
     pub queue: VecDeque<SentRequest>,

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use zab::LinkId;
 
 use crate::event_queue::Micros;
-use crate::ids::{Node, Socket};
+use crate::ids::{ServerIndex, SimSocket};
 
 #[derive(Default)]
 pub struct End {
-    pub node: Node,
+    pub node: ServerIndex,
     /// The replica's name for it.
     pub link: Option<LinkId>,
     pub is_closed: bool,
@@ -27,9 +27,9 @@ pub struct End {
 pub struct Net {
     pub ends: Vec<End>,
     /// Packets from the first to the second wait.
-    pub blocked: BTreeSet<(Node, Node)>,
+    pub blocked: BTreeSet<(ServerIndex, ServerIndex)>,
     /// Packets to the quorum ports of these are dropped.
-    pub firewalled: BTreeSet<Node>,
+    pub firewalled: BTreeSet<ServerIndex>,
     /// The most that a connection carries each way in `SLOW_STEP`.
     pub slow_step_bytes: Option<usize>,
     /// Added to the way of each packet.
@@ -37,12 +37,12 @@ pub struct Net {
 }
 
 impl Net {
-    pub fn end(&mut self, socket: Socket) -> &mut End {
+    pub fn end(&mut self, socket: SimSocket) -> &mut End {
         &mut self.ends[socket.0]
     }
 
-    pub fn open_sockets(&self, node: Node) -> Vec<Socket> {
+    pub fn open_sockets(&self, node: ServerIndex) -> Vec<SimSocket> {
         let is_open = |&index: &usize| self.ends[index].node == node && !self.ends[index].is_closed;
-        (0..self.ends.len()).filter(is_open).map(Socket).collect()
+        (0..self.ends.len()).filter(is_open).map(SimSocket).collect()
     }
 }

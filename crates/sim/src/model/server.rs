@@ -18,20 +18,20 @@ use zab::{LinkId, Port, SaveMembers};
 
 use crate::checker::EventSum;
 use crate::event_queue::Micros;
-use crate::ids::{Node, Socket, id_of};
+use crate::ids::{ServerIndex, SimSocket, id_of};
 use crate::layout::{Layout, QUORUM_PORT, member_line};
 
 pub enum Input {
-    Accepted(Socket, Port),
-    Connected(Socket),
-    Received(Socket, Vec<u8>),
-    Sent(Socket, usize),
-    Closed(Socket),
+    Accepted(SimSocket, Port),
+    Connected(SimSocket),
+    Received(SimSocket, Vec<u8>),
+    Sent(SimSocket, usize),
+    Closed(SimSocket),
     Written(LogWrite, io::Result<usize>),
     JobDone(JobDone),
     MembersSaved,
     Stop,
-    HandOver(Option<Node>),
+    HandOver(Option<ServerIndex>),
     SwapBack,
 }
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +80,7 @@ pub struct Process {
 
 #[derive(Default)]
 pub struct ProcessIo {
-    pub sockets: BTreeMap<LinkId, Socket>,
+    pub sockets: BTreeMap<LinkId, SimSocket>,
     pub submissions: VecDeque<Vec<Submission>>,
     pub write: Option<LogWrite>,
     pub jobs: [Option<Job>; Lane::ALL.len()],
@@ -138,7 +138,7 @@ impl Published {
 }
 
 impl Server {
-    pub fn new(layout: &Layout, node: Node, seed: u64) -> Self {
+    pub fn new(layout: &Layout, node: ServerIndex, seed: u64) -> Self {
         Self {
             disk: SimDisk::new(seed),
             members: with_own_line(layout.members(), node),
@@ -178,7 +178,7 @@ impl Server {
 }
 
 /// A server starts only if its configuration names it, so the operator adds one that is no member.
-pub fn with_own_line(members: Membership, node: Node) -> Membership {
+pub fn with_own_line(members: Membership, node: ServerIndex) -> Membership {
     if members.member(id_of(node)).is_some() {
         return members;
     }

@@ -4,7 +4,7 @@ use proto::write::Create;
 
 use super::{A, B, C, D, E};
 use crate::event_queue::MS;
-use crate::ids::Node;
+use crate::ids::ServerIndex;
 use crate::layout::Layout;
 use crate::model::server::{Crash, Input};
 use crate::op::Op;
@@ -52,7 +52,7 @@ fn a_write_is_answered_only_once_it_is_on_a_quorums_disks() {
 }
 
 /// Lets a server join, unless its power fails at that operation of its disk. Returns whether it did.
-fn loses_power_in_sync(sim: &mut Sim, node: Node, operation: u64) -> bool {
+fn loses_power_in_sync(sim: &mut Sim, node: ServerIndex, operation: u64) -> bool {
     sim.servers[node].disk.crash_after(operation);
     sim.servers[node].disk_fault = Some(Crash::PowerCut);
     sim.run_until(|sim| !sim.is_running(node) || sim.servers[node].published.is_serving());

@@ -154,7 +154,7 @@ fn rejoining_the_same_leader_closes_connections() {
 }
 
 #[test]
-fn a_snapshot_closes_held_connections() {
+fn a_snapshot_closes_suspended_connections() {
     let mut sim = Sim::serving(Layout::of(3));
     let [writer, watcher] = [C, C].map(|node| sim.client_on(node));
     sim.settle();
@@ -172,7 +172,7 @@ fn a_snapshot_closes_held_connections() {
 }
 
 #[test]
-fn a_held_write_is_not_sent_again_once_its_session_has_moved() {
+fn a_suspended_write_is_not_sent_again_once_its_session_has_moved() {
     let mut sim = Sim::serving(Layout::of(5));
     let client = sim.client_on(A);
     sim.settle();

@@ -1,19 +1,19 @@
 //! Our leader, and a follower that the scenario plays as ZooKeeper would.
 
 use bytes::BufMut;
-use proto::quorum::{Forwarded, Kind, LearnerInfo, put_packet};
+use proto::quorum::{Forwarded, LearnerInfo, PacketKind, put_packet};
 use proto::{Epoch, OpCode, ServerId, SessionId, Zxid};
 
 use super::{A, B, C, D, E, zxid};
 use crate::event_queue::MS;
-use crate::ids::{Node, id_of};
+use crate::ids::{ServerIndex, id_of};
 use crate::layout::{ELECTION_PORT, Layout, QUORUM_PORT};
 use crate::model::server::Crash;
 use crate::op::Op;
 use crate::scenarios::scripted_peer::ScriptedPeer;
 use crate::sim::Sim;
 
-fn introduce(sim: &mut Sim, id: ServerId, leader: Node, accepted_epoch: Epoch) -> ScriptedPeer {
+fn introduce(sim: &mut Sim, id: ServerId, leader: ServerIndex, accepted_epoch: Epoch) -> ScriptedPeer {
     let line = ScriptedPeer::dial(sim, A, leader, QUORUM_PORT);
     let info = LearnerInfo {
         id,
@@ -28,27 +28,27 @@ fn introduce(sim: &mut Sim, id: ServerId, leader: Node, accepted_epoch: Epoch) -
 }
 
 /// As server A, whose log ends at `last`, up to its ACKEPOCH.
-fn greet(sim: &mut Sim, leader: Node, last: Zxid) -> ScriptedPeer {
+fn greet(sim: &mut Sim, leader: ServerIndex, last: Zxid) -> ScriptedPeer {
     let mut line = introduce(sim, id_of(A), leader, last.epoch());
-    let is_new = line.expect(sim, Kind::LeaderInfo).epoch() > last.epoch();
+    let is_new = line.expect(sim, PacketKind::LeaderInfo).epoch() > last.epoch();
     let epoch = if is_new { last.epoch().0 as i32 } else { -1 };
-    line.send(sim, |out| put_packet(out, Kind::AckEpoch, last, |out| out.put_i32(epoch)));
+    line.send(sim, |out| put_packet(out, PacketKind::AckEpoch, last, |out| out.put_i32(epoch)));
     line
 }
 
 /// Up to its ACK of NEWLEADER. Also returns the packet that began the sync.
-fn sync(sim: &mut Sim, leader: Node, last: Zxid) -> (ScriptedPeer, (Kind, Zxid)) {
+fn sync(sim: &mut Sim, leader: ServerIndex, last: Zxid) -> (ScriptedPeer, (PacketKind, Zxid)) {
     let mut line = greet(sim, leader, last);
     let first = line.next(sim).unwrap();
     let (_, start) =
-        std::iter::from_fn(|| line.next(sim)).find(|&(kind, _)| kind == Kind::NewLeader).unwrap();
-    line.say(sim, Kind::Ack, start);
+        std::iter::from_fn(|| line.next(sim)).find(|&(kind, _)| kind == PacketKind::NewLeader).unwrap();
+    line.say(sim, PacketKind::Ack, start);
     (line, first)
 }
 
-fn follow(sim: &mut Sim, leader: Node, last: Zxid) -> ScriptedPeer {
+fn follow(sim: &mut Sim, leader: ServerIndex, last: Zxid) -> ScriptedPeer {
     let (mut line, _) = sync(sim, leader, last);
-    line.expect(sim, Kind::UpToDate);
+    line.expect(sim, PacketKind::UpToDate);
     line
 }
 
@@ -58,7 +58,7 @@ fn it_gets_one_commit_for_each_zxid() {
     let client = sim.client_on(C);
     let mut line = follow(&mut sim, C, Zxid::ZERO);
     (0..3).for_each(|_| sim.send(client, Op::Set(0)));
-    for kind in [Kind::Proposal, Kind::Commit] {
+    for kind in [PacketKind::Proposal, PacketKind::Commit] {
         (2..5).for_each(|counter| assert_eq!(line.next(&mut sim), Some((kind, zxid(1, counter)))));
     }
 }
@@ -75,12 +75,12 @@ fn its_sync_is_answered_before_a_later_write_commits() {
                 .put_packet(&[], out);
         }
     });
-    let proposed = line.expect(&mut sim, Kind::Proposal);
+    let proposed = line.expect(&mut sim, PacketKind::Proposal);
     sim.run_for(20 * MS);
     // With no PING answered, this is the only proof that the leader still leads.
-    line.say(&mut sim, Kind::Ack, proposed);
-    line.expect(&mut sim, Kind::Sync);
-    line.expect(&mut sim, Kind::Commit);
+    line.say(&mut sim, PacketKind::Ack, proposed);
+    line.expect(&mut sim, PacketKind::Sync);
+    line.expect(&mut sim, PacketKind::Commit);
 }
 
 #[test]
@@ -90,11 +90,11 @@ fn an_ack_stops_counting_when_its_sender_is_told_to_truncate() {
     let mut old = follow(&mut sim, E, Zxid::ZERO);
     sim.stall_disks(&[B, C, D]);
     sim.send(client, Op::Set(0));
-    let open = old.expect(&mut sim, Kind::Proposal);
-    old.say(&mut sim, Kind::Ack, open);
+    let open = old.expect(&mut sim, PacketKind::Proposal);
+    old.say(&mut sim, PacketKind::Ack, open);
     sim.run_for(10 * MS);
     let (_new, first) = sync(&mut sim, E, open);
-    assert_eq!(first, (Kind::Trunc, zxid(1, 1)));
+    assert_eq!(first, (PacketKind::Trunc, zxid(1, 1)));
     sim.free_disks(&[B]);
     sim.run_for(200 * MS);
     assert!(sim.is_waiting(client));
@@ -115,7 +115,7 @@ fn restarted() -> Sim {
 fn a_diverged_one_gets_a_snapshot_above_all_that_it_holds() {
     let mut sim = restarted();
     sim.settle();
-    assert_eq!(sync(&mut sim, E, zxid(1, 9)).1, (Kind::Snap, zxid(2, 0)));
+    assert_eq!(sync(&mut sim, E, zxid(1, 9)).1, (PacketKind::Snap, zxid(2, 0)));
 }
 
 #[test]
@@ -124,11 +124,11 @@ fn a_snapshot_is_named_for_the_new_epoch_only_once_a_quorum_holds_it() {
     sim.run_until(|sim| sim.state(E) == "leading - synchronization");
     sim.stall_disks(&[C, D]);
     let (mut line, first) = sync(&mut sim, E, zxid(1, 9));
-    assert_eq!(first, (Kind::Snap, zxid(1, 1)));
+    assert_eq!(first, (PacketKind::Snap, zxid(1, 1)));
     sim.free_disks(&[C, D]);
-    line.expect(&mut sim, Kind::UpToDate);
+    line.expect(&mut sim, PacketKind::UpToDate);
     assert_eq!(line.next(&mut sim), None);
-    assert_eq!(sync(&mut sim, E, zxid(1, 1)).1, (Kind::Snap, zxid(2, 0)));
+    assert_eq!(sync(&mut sim, E, zxid(1, 1)).1, (PacketKind::Snap, zxid(2, 0)));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 use proto::election::{InitialMessage, Notification, ServerState, Vote};
-use proto::quorum::{Kind, LeaderInfo, put_packet};
+use proto::quorum::{LeaderInfo, PacketKind, put_packet};
 use proto::txn::{Change, Txn, TxnHeader};
 use proto::{Epoch, SessionId, Zxid};
 
@@ -46,7 +46,7 @@ fn offer_epoch_from(sim: &mut Sim, epoch: u32, last: Zxid) -> ScriptedPeer {
         accepted.is_some()
     });
     let mut line = accepted.unwrap();
-    line.expect(sim, Kind::FollowerInfo);
+    line.expect(sim, PacketKind::FollowerInfo);
     line.send(sim, |out| {
         LeaderInfo { epoch: Epoch(epoch), is_ringkeeper: false, member: None }.put_packet(out)
     });
@@ -54,15 +54,15 @@ fn offer_epoch_from(sim: &mut Sim, epoch: u32, last: Zxid) -> ScriptedPeer {
 }
 
 fn finish_sync(sim: &mut Sim, line: &mut ScriptedPeer, epoch: u32) {
-    for (kind, said) in [(Kind::NewLeader, zxid(epoch, 0)), (Kind::UpToDate, Zxid::NONE)] {
+    for (kind, said) in [(PacketKind::NewLeader, zxid(epoch, 0)), (PacketKind::UpToDate, Zxid::NONE)] {
         line.say(sim, kind, said);
-        assert_eq!(line.expect(sim, Kind::Ack), zxid(epoch, 0));
+        assert_eq!(line.expect(sim, PacketKind::Ack), zxid(epoch, 0));
     }
 }
 
-fn lead(sim: &mut Sim, epoch: u32, (kind, from): (Kind, Zxid)) -> ScriptedPeer {
+fn lead(sim: &mut Sim, epoch: u32, (kind, from): (PacketKind, Zxid)) -> ScriptedPeer {
     let mut line = offer_epoch(sim, epoch);
-    line.expect(sim, Kind::AckEpoch);
+    line.expect(sim, PacketKind::AckEpoch);
     line.say(sim, kind, from);
     finish_sync(sim, &mut line, epoch);
     line
@@ -73,16 +73,16 @@ fn propose(sim: &mut Sim, line: &ScriptedPeer, zxid: Zxid, digest: Option<u64>) 
     let txn = Txn { header, change: Change::CreateSession { timeout_ms: 1 }, digest };
     let mut bytes = Vec::new();
     txn.encode(&mut bytes);
-    line.send(sim, |out| put_packet(out, Kind::Proposal, zxid, |out| out.put_slice(&bytes)));
+    line.send(sim, |out| put_packet(out, PacketKind::Proposal, zxid, |out| out.put_slice(&bytes)));
 }
 
 /// A has logged 1:1 to 1:3, of which only the first is committed.
 fn with_open_proposals() -> Sim {
     let mut sim = lone_follower();
-    let mut line = lead(&mut sim, 1, (Kind::Diff, Zxid::ZERO));
+    let mut line = lead(&mut sim, 1, (PacketKind::Diff, Zxid::ZERO));
     (1..4).for_each(|counter| propose(&mut sim, &line, zxid(1, counter), None));
-    (1..4).for_each(|counter| assert_eq!(line.expect(&mut sim, Kind::Ack), zxid(1, counter)));
-    line.say(&mut sim, Kind::Commit, zxid(1, 1));
+    (1..4).for_each(|counter| assert_eq!(line.expect(&mut sim, PacketKind::Ack), zxid(1, counter)));
+    line.say(&mut sim, PacketKind::Commit, zxid(1, 1));
     sim.run_for(5 * MS);
     line.close(&mut sim);
     sim
@@ -91,9 +91,9 @@ fn with_open_proposals() -> Sim {
 #[test]
 fn its_open_proposals_are_kept_through_a_trunc_and_each_acknowledged_again() {
     let mut sim = with_open_proposals();
-    let mut line = lead(&mut sim, 1, (Kind::Trunc, zxid(1, 1)));
+    let mut line = lead(&mut sim, 1, (PacketKind::Trunc, zxid(1, 1)));
     (2..4).for_each(|counter| propose(&mut sim, &line, zxid(1, counter), None));
-    (2..4).for_each(|counter| assert_eq!(line.expect(&mut sim, Kind::Ack), zxid(1, counter)));
+    (2..4).for_each(|counter| assert_eq!(line.expect(&mut sim, PacketKind::Ack), zxid(1, counter)));
     assert_eq!(sim.process(A).sequencer.store_mut().stats().txns_appended, 3);
 }
 
@@ -103,13 +103,13 @@ fn a_tree_that_holds_discarded_txns_is_loaded_again() {
     sim.kill(A, Crash::Kill);
     sim.start(A);
     let mut line = offer_epoch(&mut sim, 2);
-    assert_eq!(line.expect(&mut sim, Kind::AckEpoch), zxid(1, 3));
-    line.say(&mut sim, Kind::Trunc, zxid(1, 1));
+    assert_eq!(line.expect(&mut sim, PacketKind::AckEpoch), zxid(1, 3));
+    line.say(&mut sim, PacketKind::Trunc, zxid(1, 1));
     assert_eq!(line.next(&mut sim), None);
 
     let mut line = offer_epoch(&mut sim, 2);
-    assert_eq!(line.expect(&mut sim, Kind::AckEpoch), zxid(1, 1));
-    line.say(&mut sim, Kind::Diff, zxid(1, 1));
+    assert_eq!(line.expect(&mut sim, PacketKind::AckEpoch), zxid(1, 1));
+    line.say(&mut sim, PacketKind::Diff, zxid(1, 1));
     finish_sync(&mut sim, &mut line, 2);
     sim.settle();
     sim.kill(A, Crash::PowerCut);
@@ -127,8 +127,8 @@ fn it_cannot_take_back_a_commit_after_a_restart_either() {
             sim.start(A);
         }
         let mut line = offer_epoch(&mut sim, 2);
-        line.expect(&mut sim, Kind::AckEpoch);
-        line.say(&mut sim, Kind::Trunc, Zxid::ZERO);
+        line.expect(&mut sim, PacketKind::AckEpoch);
+        line.say(&mut sim, PacketKind::Trunc, Zxid::ZERO);
         assert_eq!(line.next(&mut sim), None);
         assert!(sim.status(A).trouble.unwrap().contains("0x100000001 was committed"));
         assert!(sim.bytes_on_disk(A, "set-aside.").is_empty());
@@ -138,10 +138,10 @@ fn it_cannot_take_back_a_commit_after_a_restart_either() {
 #[test]
 fn it_cannot_give_one_of_our_zxids_to_another_txn() {
     let mut sim = with_open_proposals();
-    let mut line = lead(&mut sim, 1, (Kind::Trunc, zxid(1, 1)));
+    let mut line = lead(&mut sim, 1, (PacketKind::Trunc, zxid(1, 1)));
     let header = TxnHeader { session: SessionId(7), cxid: 0, zxid: zxid(1, 2), time: 1 };
     let txn = Txn { header, change: Change::Error(-1), digest: None };
-    line.send(&mut sim, |out| put_packet(out, Kind::Proposal, header.zxid, |out| txn.encode(out)));
+    line.send(&mut sim, |out| put_packet(out, PacketKind::Proposal, header.zxid, |out| txn.encode(out)));
     assert_eq!(line.next(&mut sim), None);
     assert!(sim.status(A).trouble.unwrap().contains("is not ours"));
 }
@@ -149,7 +149,7 @@ fn it_cannot_give_one_of_our_zxids_to_another_txn() {
 #[test]
 fn an_epoch_below_the_accepted_one_is_refused_after_a_restart_too() {
     let mut sim = lone_follower();
-    offer_epoch(&mut sim, 5).expect(&mut sim, Kind::AckEpoch);
+    offer_epoch(&mut sim, 5).expect(&mut sim, PacketKind::AckEpoch);
     sim.kill(A, Crash::PowerCut);
     sim.start(A);
     assert_eq!(offer_epoch(&mut sim, 4).next(&mut sim), None);
@@ -158,7 +158,7 @@ fn an_epoch_below_the_accepted_one_is_refused_after_a_restart_too() {
 #[test]
 fn a_gap_in_its_proposals_is_not_logged() {
     let mut sim = with_open_proposals();
-    let mut line = lead(&mut sim, 1, (Kind::Trunc, zxid(1, 1)));
+    let mut line = lead(&mut sim, 1, (PacketKind::Trunc, zxid(1, 1)));
     propose(&mut sim, &line, zxid(1, 5), None);
     assert_eq!(line.next(&mut sim), None);
     assert_eq!(sim.process(A).sequencer.store_mut().stats().txns_appended, 3);
@@ -167,21 +167,21 @@ fn a_gap_in_its_proposals_is_not_logged() {
 #[test]
 fn a_digest_mismatch_costs_one_refill_and_is_then_only_counted() {
     let mut sim = lone_follower();
-    let mut line = lead(&mut sim, 1, (Kind::Diff, Zxid::ZERO));
+    let mut line = lead(&mut sim, 1, (PacketKind::Diff, Zxid::ZERO));
     propose(&mut sim, &line, zxid(1, 1), Some(1));
-    line.say(&mut sim, Kind::Commit, zxid(1, 1));
+    line.say(&mut sim, PacketKind::Commit, zxid(1, 1));
     while line.next(&mut sim).is_some() {}
     assert!(sim.status(A).refilling && sim.checker.tip() == Zxid::ZERO);
 
     let mut line = offer_epoch_from(&mut sim, 1, zxid(1, 1));
-    assert_eq!(line.expect(&mut sim, Kind::AckEpoch), Zxid::ZERO);
+    assert_eq!(line.expect(&mut sim, PacketKind::AckEpoch), Zxid::ZERO);
     assert_eq!(line.data[..4], [0xFF; 4], "a pretended history must not count in choosing one");
-    line.say(&mut sim, Kind::Diff, zxid(1, 1));
+    line.say(&mut sim, PacketKind::Diff, zxid(1, 1));
     propose(&mut sim, &line, zxid(1, 1), Some(1));
-    line.say(&mut sim, Kind::Commit, zxid(1, 1));
+    line.say(&mut sim, PacketKind::Commit, zxid(1, 1));
     finish_sync(&mut sim, &mut line, 1);
     propose(&mut sim, &line, zxid(1, 2), Some(1));
-    line.say(&mut sim, Kind::Commit, zxid(1, 2));
+    line.say(&mut sim, PacketKind::Commit, zxid(1, 2));
     sim.run_for(100 * MS);
     assert_eq!((sim.status(A).counters.digest_mismatches, &*sim.state(A)), (2, "following - broadcast"));
 }

@@ -1,4 +1,4 @@
-//! Stories of one failure each. The judge that watches the random runs watches these too.
+//! Stories of one failure each. The checker that watches the random runs watches these too.
 
 mod availability;
 mod durability;
@@ -17,15 +17,15 @@ use super::layout::Layout;
 use super::op::Op;
 use crate::event_queue::Micros;
 use crate::final_checks::WAIT_MAX;
-use crate::ids::Node;
+use crate::ids::ServerIndex;
 use crate::model::client::Behaviour;
 use crate::sim::Sim;
 
-const A: Node = 0;
-const B: Node = 1;
-const C: Node = 2;
-const D: Node = 3;
-const E: Node = 4;
+const A: ServerIndex = 0;
+const B: ServerIndex = 1;
+const C: ServerIndex = 2;
+const D: ServerIndex = 3;
+const E: ServerIndex = 4;
 
 fn zxid(epoch: u32, counter: u32) -> Zxid {
     Zxid::new(Epoch(epoch), counter)
@@ -39,7 +39,7 @@ impl Sim {
         Self::led_by(leader, layout, &nodes)
     }
 
-    fn led_by(leader: Node, layout: Layout, nodes: &[Node]) -> Self {
+    fn led_by(leader: ServerIndex, layout: Layout, nodes: &[ServerIndex]) -> Self {
         let mut sim = Self::new(layout, 0);
         sim.start_all(nodes);
         sim.settle();
@@ -47,7 +47,7 @@ impl Sim {
         sim
     }
 
-    fn start_all(&mut self, nodes: &[Node]) {
+    fn start_all(&mut self, nodes: &[ServerIndex]) {
         nodes.iter().for_each(|&node| self.start(node));
     }
 
@@ -67,32 +67,32 @@ impl Sim {
 
     /// Waits until these serve the whole history.
     #[track_caller]
-    fn settle_on(&mut self, nodes: &[Node]) {
+    fn settle_on(&mut self, nodes: &[ServerIndex]) {
         self.run_until(|sim| nodes.iter().all(|&node| sim.is_up_to_date(node)));
     }
 
-    fn status(&self, node: Node) -> Status {
+    fn status(&self, node: ServerIndex) -> Status {
         self.servers[node].status().expect("the server runs")
     }
 
-    fn state(&self, node: Node) -> String {
+    fn state(&self, node: ServerIndex) -> String {
         self.status(node).peer_state
     }
 
-    fn stall_disks(&mut self, nodes: &[Node]) {
+    fn stall_disks(&mut self, nodes: &[ServerIndex]) {
         nodes.iter().for_each(|&node| self.servers[node].stalled_until = Micros::MAX);
     }
 
-    fn free_disks(&mut self, nodes: &[Node]) {
+    fn free_disks(&mut self, nodes: &[ServerIndex]) {
         nodes.iter().for_each(|&node| self.servers[node].stalled_until = 0);
     }
 
-    fn break_links(&mut self, node: Node) {
+    fn break_links(&mut self, node: ServerIndex) {
         self.net.open_sockets(node).into_iter().for_each(|socket| self.break_link(socket, true));
     }
 
     #[track_caller]
-    fn client_on(&mut self, node: Node) -> usize {
+    fn client_on(&mut self, node: ServerIndex) -> usize {
         let client = self.add_client(Behaviour::Scripted);
         assert!(self.try_connect(client, node));
         self.run_until(|sim| sim.may_send(client));
@@ -123,7 +123,7 @@ impl Sim {
 
     /// By a new client.
     #[track_caller]
-    fn write_on(&mut self, node: Node) {
+    fn write_on(&mut self, node: ServerIndex) {
         let client = self.client_on(node);
         self.carry_out_for(client, Op::Set(0));
     }

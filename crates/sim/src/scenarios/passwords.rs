@@ -4,9 +4,9 @@ use state::session::Password;
 
 use super::{A, B, C, D};
 use crate::event_queue::MS;
-use crate::ids::Node;
+use crate::ids::ServerIndex;
 use crate::layout::{LONG_SYNC_LIMIT, Layout, SESSION_TIMEOUT};
-use crate::model::client::{Behaviour, Client};
+use crate::model::client::{Behaviour, SimClient};
 use crate::model::server::{Crash, Input};
 use crate::sim::Sim;
 
@@ -16,27 +16,27 @@ impl Sim {
     }
 
     /// Whether a stranger who computes ZooKeeper's password takes the session from its client.
-    fn is_taken_over(&mut self, client: usize, node: Node) -> bool {
+    fn is_taken_over(&mut self, client: usize, node: ServerIndex) -> bool {
         let session = self.clients[client].session.unwrap();
         let impostor = self.add_client(Behaviour::Scripted);
-        self.clients[impostor] = Client {
+        self.clients[impostor] = SimClient {
             session: Some(session),
             password: Password::public(session),
             is_impostor: true,
-            ..Client::default()
+            ..SimClient::default()
         };
         assert!(self.try_connect(impostor, node));
         self.run_for(50 * MS);
         !self.is_connected(client)
     }
 
-    fn resume_on(&mut self, client: usize, node: Node) {
+    fn resume_on(&mut self, client: usize, node: ServerIndex) {
         self.clients[client].conn = None;
         assert!(self.try_connect(client, node));
         self.run_until(|sim| sim.may_send(client));
     }
 
-    fn await_secret_passwords(&mut self, nodes: &[Node]) {
+    fn await_secret_passwords(&mut self, nodes: &[ServerIndex]) {
         self.await_that("passwords are secret", |sim| {
             nodes.iter().all(|&node| sim.status(node).has_secret_passwords)
         });

@@ -4,7 +4,7 @@ use proto::ErrorCode;
 
 use super::{A, B, C, D, E};
 use crate::event_queue::MS;
-use crate::ids::{Node, id_of};
+use crate::ids::{ServerIndex, id_of};
 use crate::layout::{Layout, QUORUM_PORT, member_line};
 use crate::model::server::Crash;
 use crate::op::Op;
@@ -19,7 +19,7 @@ fn reconfigurable(voters: usize, spares: usize) -> Sim {
     sim
 }
 
-fn change(joining: &[Node], leaving: &[Node]) -> Op {
+fn change(joining: &[ServerIndex], leaving: &[ServerIndex]) -> Op {
     let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(","));
     Op::Reconfig(
         list(joining.iter().map(|&node| member_line(node, QUORUM_PORT, true)).collect()),

@@ -155,7 +155,7 @@ fn a_member_keeps_its_commits_when_two_wiped_ones_have_begun_again() {
         let client = sim.client_on(C);
         sim.carry_out_for(client, Op::Create("/a", 0));
         sim.stop_cleanly(&[A, B, C]);
-        // The judge follows only one history, so the second has a simulation of its own.
+        // The checker follows only one history, so the second has a simulation of its own.
         let mut other = Sim::new(sim.layout.clone(), 1);
         other.start_all(&[A, B]);
         other.settle();

@@ -1,17 +1,17 @@
 //! A connection on which a scenario plays the part of a server that is not running.
 
 use proto::membership::Address;
-use proto::quorum::{Kind, Packet, SNAP_SIGNATURE, put_bare};
+use proto::quorum::{Packet, PacketKind, SNAP_SIGNATURE, put_bare};
 use proto::{Reader, Zxid};
 use zab::Port;
 
-use crate::ids::{Node, Socket, id_of};
+use crate::ids::{ServerIndex, SimSocket, id_of};
 use crate::model::server::Input;
 use crate::sim::Sim;
 
 pub struct ScriptedPeer {
-    node: Node,
-    socket: Socket,
+    node: ServerIndex,
+    socket: SimSocket,
     unread: Vec<u8>,
     is_in_snapshot: bool,
     /// Of the last packet read.
@@ -19,16 +19,16 @@ pub struct ScriptedPeer {
 }
 
 impl ScriptedPeer {
-    fn new(node: Node, socket: Socket) -> Self {
+    fn new(node: ServerIndex, socket: SimSocket) -> Self {
         Self { node, socket, unread: Vec::new(), is_in_snapshot: false, data: Vec::new() }
     }
 
-    pub fn dial(sim: &mut Sim, from: Node, to: Node, port: u16) -> Self {
+    pub fn dial(sim: &mut Sim, from: ServerIndex, to: ServerIndex, port: u16) -> Self {
         Self::new(from, sim.dial(from, &Address { host: format!("s{}", id_of(to)), port }))
     }
 
     /// A learner that has dialled `node`.
-    pub fn accept(sim: &mut Sim, node: Node) -> Option<Self> {
+    pub fn accept(sim: &mut Sim, node: ServerIndex) -> Option<Self> {
         let inbox = &mut sim.servers[node].inbox;
         let index = inbox.iter().position(|input| matches!(input, Input::Accepted(_, Port::Quorum)))?;
         let Input::Accepted(socket, _) = inbox.remove(index)? else { return None };
@@ -41,13 +41,13 @@ impl ScriptedPeer {
         sim.transmit(self.socket, &bytes);
     }
 
-    pub fn say(&self, sim: &mut Sim, kind: Kind, zxid: Zxid) {
+    pub fn say(&self, sim: &mut Sim, kind: PacketKind, zxid: Zxid) {
         self.send(sim, |out| put_bare(out, kind, zxid));
     }
 
     /// The next packet that is no PING, or `None` once the other end has closed.
     #[track_caller]
-    pub fn next(&mut self, sim: &mut Sim) -> Option<(Kind, Zxid)> {
+    pub fn next(&mut self, sim: &mut Sim) -> Option<(PacketKind, Zxid)> {
         let mut packet = None;
         sim.run_until(|sim| {
             sim.servers[self.node].inbox.retain(|input| match input {
@@ -57,13 +57,13 @@ impl ScriptedPeer {
                 }
                 _ => true,
             });
-            packet = std::iter::from_fn(|| self.take_packet()).find(|&(kind, _)| kind != Kind::Ping);
+            packet = std::iter::from_fn(|| self.take_packet()).find(|&(kind, _)| kind != PacketKind::Ping);
             packet.is_some() || sim.net.end(self.socket).is_closed
         });
         packet
     }
 
-    fn take_packet(&mut self) -> Option<(Kind, Zxid)> {
+    fn take_packet(&mut self) -> Option<(PacketKind, Zxid)> {
         if self.is_in_snapshot {
             let signature = SNAP_SIGNATURE.as_bytes();
             let at = self.unread.windows(signature.len()).position(|window| window == signature)?;
@@ -73,13 +73,13 @@ impl ScriptedPeer {
         let mut input = Reader::new(&self.unread);
         let Packet { kind, zxid, data, .. } = Packet::decode(&mut input).ok()?;
         self.data = data.to_vec();
-        self.is_in_snapshot = kind == Some(Kind::Snap);
+        self.is_in_snapshot = kind == Some(PacketKind::Snap);
         self.unread = input.rest().to_vec();
         Some((kind?, zxid))
     }
 
     #[track_caller]
-    pub fn expect(&mut self, sim: &mut Sim, kind: Kind) -> Zxid {
+    pub fn expect(&mut self, sim: &mut Sim, kind: PacketKind) -> Zxid {
         let (found, zxid) = self.next(sim).expect("the link stays open");
         assert_eq!(found, kind);
         zxid

@@ -163,7 +163,7 @@ impl Eligibility {
 
     /// The same as `vouches_for`, for a member that does not stand for now. It backs only a candidate that
     /// has all that it has, as any other would have to give way to it.
-    pub fn vouches_while_held_back(&self, peer: &PeerState, candidate: MemberState) -> bool {
+    pub fn vouches_without_standing(&self, peer: &PeerState, candidate: MemberState) -> bool {
         self.vouches_for(peer, candidate) && covers(candidate, peer.history.member_state())
     }
 }

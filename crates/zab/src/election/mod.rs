@@ -144,14 +144,14 @@ impl Election {
         }
     }
 
-    fn is_held_back(&self, peer: &PeerState) -> bool {
+    fn must_not_stand(&self, peer: &PeerState) -> bool {
         self.eligibility.is_sitting_out(peer, |id| self.links.is_dead(id))
             || self.eligibility.awaits_restored_quorum(peer)
             || self.eligibility.awaits_verdict(peer)
     }
 
     fn may_stand(&self, peer: &PeerState) -> bool {
-        !self.is_held_back(peer)
+        !self.must_not_stand(peer)
             && peer.history.loss().is_none_or(|loss| loss.may_lead)
             && self.eligibility.vouches_for(peer, peer.history.member_state())
     }
@@ -159,11 +159,11 @@ impl Election {
     fn may_vote_for(&self, peer: &PeerState, vote: Vote) -> bool {
         let candidate = state_of_candidate(vote);
         peer.members.may_lead(vote.leader)
-            && match self.is_held_back(peer) {
+            && match self.must_not_stand(peer) {
                 _ if vote.leader == peer.id() => {
                     self.may_stand(peer) && (!peer.history.has_loss() || vote == own_vote(peer))
                 }
-                true => self.eligibility.vouches_while_held_back(peer, candidate),
+                true => self.eligibility.vouches_without_standing(peer, candidate),
                 false => self.eligibility.vouches_for(peer, candidate),
             }
     }
@@ -410,7 +410,7 @@ impl Election {
         }
         let agrees = |id| id == peer.id() || self.tally.get(&id) == Some(&self.vote);
         if self.vote != Vote::NOBODY && peer.members.is_quorum(agrees) {
-            // We have held back, but the favourite would have to give way to our history.
+            // We have not stood, but the leading candidate would have to give way to our history.
             let own = own_vote(peer);
             if self.may_vote_for(peer, own) && own > self.vote && own.zxid != self.vote.zxid {
                 self.vote = own;
@@ -449,8 +449,8 @@ impl Election {
             let needs_us = !peer.members.is_quorum(follows);
             // A Java leader still counts the ACKs that we sent before our loss.
             let is_refill = peer.history.has_loss() && !needs_us && !(vouches && claim.member.is_some());
-            let joins = if self.is_held_back(peer) && !is_refill {
-                self.eligibility.vouches_while_held_back(peer, theirs)
+            let joins = if self.must_not_stand(peer) && !is_refill {
+                self.eligibility.vouches_without_standing(peer, theirs)
             } else {
                 vouches || is_refill
             };

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use bytes::{BufMut, Bytes};
 use measure::Summary;
 use proto::membership::Membership;
-use proto::quorum::{Forwarded, Kind, Packet, put_packet};
+use proto::quorum::{Forwarded, Packet, PacketKind, put_packet};
 use proto::time::{Millis, Moment};
 use proto::write::Reconfig;
 use proto::{Epoch, ErrorCode, OpCode, ServerId, Zxid};
@@ -461,7 +461,7 @@ impl Leader {
             return Ok(());
         }
         tracing::info!("handing over leadership: {reason}");
-        // Java servers hold an election whatever we say, and would not come to the heir.
+        // Java servers hold an election whatever we say, and would not come to the successor.
         let all_ringkeepers = self
             .learners
             .handlers
@@ -476,7 +476,9 @@ impl Leader {
             .iter()
             .filter(|handler| handler.stage == HandlerStage::Live && handler.info.is_ringkeeper)
         {
-            put_packet(peer.links.output(handler.link), Kind::HandOver, last, |out| out.put_i64(successor.0));
+            put_packet(peer.links.output(handler.link), PacketKind::HandOver, last, |out| {
+                out.put_i64(successor.0)
+            });
         }
         Err(RoleExit::HandOverTo(successor))
     }

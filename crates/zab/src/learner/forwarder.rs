@@ -1,9 +1,9 @@
 //! A learner's traffic towards the leader: the requests of its own clients and, on a follower with
-//! `observerMasterPort`, those of the observers that it feeds.
+//! `observerMasterPort`, those of the observers that it serves.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use proto::quorum::{Forwarded, Kind, Packet, put_packet};
+use proto::quorum::{Forwarded, Packet, PacketKind, put_packet};
 use proto::time::Moment;
 use proto::{Epoch, OpCode, SessionId, Zxid, quorum};
 
@@ -46,7 +46,7 @@ impl Forwarder {
             UpstreamMessage::Revalidate { session, timeout_ms } => {
                 self.revalidations.push_back(requester);
                 self.owners.insert(session, requester);
-                put_packet(out, Kind::Revalidate, Zxid::NONE, |out| {
+                put_packet(out, PacketKind::Revalidate, Zxid::NONE, |out| {
                     quorum::put_session_and_timeout(out, session, timeout_ms)
                 });
             }
@@ -103,8 +103,8 @@ impl Forwarder {
         packet: Packet<'_>,
         app: &mut dyn Sessions,
     ) {
-        if packet.kind == Some(Kind::FollowerInfo) {
-            return self.observers.remove(peer, link, &"only observers are fed here");
+        if packet.kind == Some(PacketKind::FollowerInfo) {
+            return self.observers.remove(peer, link, &"only observers are served here");
         }
         match self.observers.on_packet(peer, link, packet, app) {
             Ok(None) => {}
@@ -146,7 +146,7 @@ impl Forwarder {
         self.observers.send_epoch(peer, true, app);
         while let Some(observer @ AwaitingSync { link, info, last }) = self.observers.next_to_sync() {
             let target = SyncTarget { epoch, committed, config: peer.members.current().to_string() };
-            // Another follower may have fed it further than we have got.
+            // Another follower may have sent it more than we have.
             if last.epoch() == epoch && last.counter() != 0 && last > committed {
                 self.observers.remove(peer, link, &"it is ahead of this follower");
                 continue;

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 
 use bytes::{BufMut, BytesMut};
 use proto::membership::{Address, Membership};
-use proto::quorum::{Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet};
+use proto::quorum::{Heartbeat, LeaderInfo, LearnerInfo, Packet, PacketKind, put_bare, put_packet};
 use proto::time::{Millis, Moment};
 use proto::txn::{Txn, TxnHeader};
 use proto::{DecodeError, Epoch, Reader, ServerId, SessionId, Zxid, quorum};
@@ -72,7 +72,7 @@ struct DigestAt {
 
 pub(crate) struct Learner {
     pub leader: ServerId,
-    /// The leader, or the follower that feeds us.
+    /// The leader, or an observer master.
     source: ServerId,
     addresses: Vec<Address>,
     link: Option<LinkId>,
@@ -189,7 +189,7 @@ impl Learner {
         Ok(())
     }
 
-    /// Whether connections may be held when this leader is lost.
+    /// Whether connections may be suspended when this leader is lost.
     pub fn is_led_by_ringkeeper(&self) -> bool {
         self.upstream.is_ringkeeper && self.source == self.leader
     }
@@ -199,7 +199,7 @@ impl Learner {
         self.upstream.member.is_some()
     }
 
-    /// When the leader last had a quorum, and news of our sessions, as far as we know.
+    /// When the leader last had a quorum, and a report of our sessions, as far as we know.
     pub fn confirmed_at(&self) -> Moment {
         self.heard_at - Millis(self.heartbeat.map_or(0, |heartbeat| heartbeat.unconfirmed_ms.into()))
     }
@@ -250,67 +250,67 @@ impl Learner {
         let is_syncing = self.stage >= LearnerStage::Syncing;
         let is_up_to_date = self.stage >= LearnerStage::UpToDate;
         match packet.kind {
-            Some(Kind::Proposal) if is_syncing => {
+            Some(PacketKind::Proposal) if is_syncing => {
                 self.on_proposal(peer, packet.data)?;
                 self.unacked.extend((!self.is_observer).then_some(zxid));
                 Ok(())
             }
-            Some(Kind::Commit) if is_syncing => self.on_commit(peer, zxid),
-            Some(Kind::Inform) if is_syncing => {
+            Some(PacketKind::Commit) if is_syncing => self.on_commit(peer, zxid),
+            Some(PacketKind::Inform) if is_syncing => {
                 self.on_proposal(peer, packet.data).and_then(|()| self.on_commit(peer, zxid))
             }
-            Some(kind @ (Kind::CommitAndActivate | Kind::InformAndActivate)) if is_syncing => {
+            Some(kind @ (PacketKind::CommitAndActivate | PacketKind::InformAndActivate)) if is_syncing => {
                 let designated = ServerId(data.i64()?);
-                if kind == Kind::InformAndActivate {
+                if kind == PacketKind::InformAndActivate {
                     self.on_proposal(peer, data.rest())?;
                 }
                 self.on_commit(peer, zxid)?;
                 self.on_reconfig(peer, zxid, designated, app)
             }
-            Some(Kind::Ping) if is_up_to_date => {
+            Some(PacketKind::Ping) if is_up_to_date => {
                 if self.is_extended() {
                     self.heartbeat = Some(Heartbeat::decode(data)?);
                     if self.sync_digest.is_none() && !self.is_refill && self.can_resolve_dispute() {
                         let error = app.digest_error();
-                        put_packet(self.output(peer), Kind::DigestReport, app.applied(), |out| {
+                        put_packet(self.output(peer), PacketKind::DigestReport, app.applied(), |out| {
                             out.put_u64(error)
                         });
                     }
                 }
                 let touched = app.take_touched();
-                put_packet(self.output(peer), Kind::Ping, zxid, |out| {
+                put_packet(self.output(peer), PacketKind::Ping, zxid, |out| {
                     touched.into_iter().for_each(|(session, timeout_ms)| {
                         quorum::put_session_and_timeout(out, session, timeout_ms)
                     });
                 });
                 Ok(())
             }
-            Some(Kind::Sync) if is_up_to_date => {
+            Some(PacketKind::Sync) if is_up_to_date => {
                 self.syncs.push_back(self.committed);
                 self.apply_committed(peer, app)
             }
-            Some(Kind::Refill) if is_up_to_date => {
+            Some(PacketKind::Refill) if is_up_to_date => {
                 peer.history.distrust_tree("a quorum has another tree");
                 Err(RoleExit::election("our tree is wrong"))
             }
-            Some(Kind::Passwords) if self.stage >= LearnerStage::Synced => {
+            Some(PacketKind::Passwords) if self.stage >= LearnerStage::Synced => {
                 match (PasswordMessage::decode(data)?, app.passwords().0) {
                     (PasswordMessage::Policy(policy), passwords) => passwords.adopt(policy),
                     (message, passwords) => passwords.on_message(&message),
                 }
                 Ok(())
             }
-            Some(Kind::Revalidate) if is_up_to_date => {
+            Some(PacketKind::Revalidate) if is_up_to_date => {
                 self.forwarder.on_revalidate(peer, self.committed, SessionId(data.i64()?), data.bool()?, app)
             }
-            Some(Kind::HandOver) if is_up_to_date => {
+            Some(PacketKind::HandOver) if is_up_to_date => {
                 self.apply_committed(peer, app)?;
                 Err(RoleExit::HandOverTo(ServerId(data.i64()?)))
             }
-            Some(Kind::LeaderInfo) if self.stage == LearnerStage::Introduced => {
+            Some(PacketKind::LeaderInfo) if self.stage == LearnerStage::Introduced => {
                 self.on_leader_info(peer, LeaderInfo::decode(packet)?)
             }
-            Some(kind @ (Kind::Diff | Kind::Trunc | Kind::Snap))
+            Some(kind @ (PacketKind::Diff | PacketKind::Trunc | PacketKind::Snap))
                 if self.stage == LearnerStage::EpochAcked =>
             {
                 if self.is_extended() {
@@ -318,11 +318,11 @@ impl Learner {
                 }
                 self.begin_sync(peer, kind, zxid, app)
             }
-            Some(Kind::NewLeader) if self.stage == LearnerStage::Syncing => {
+            Some(PacketKind::NewLeader) if self.stage == LearnerStage::Syncing => {
                 self.on_new_leader(peer, packet, app)
             }
-            Some(Kind::UpToDate) if self.stage == LearnerStage::Synced => self.on_up_to_date(peer, app),
-            Some(Kind::Ping) | None if is_syncing => Ok(()),
+            Some(PacketKind::UpToDate) if self.stage == LearnerStage::Synced => self.on_up_to_date(peer, app),
+            Some(PacketKind::Ping) | None if is_syncing => Ok(()),
             kind => Err(RoleExit::election(format_args!(
                 "the leader sent {kind:?} in the stage {:?}",
                 self.stage
@@ -426,7 +426,7 @@ impl Learner {
                 self.acknowledge_epoch(peer, is_new, app);
             }
             LearnerStage::Saving if peer.is_saved() => {
-                put_bare(self.output(peer), Kind::Ack, Zxid::new(self.upstream.epoch, 0));
+                put_bare(self.output(peer), PacketKind::Ack, Zxid::new(self.upstream.epoch, 0));
                 self.stage = LearnerStage::Synced;
                 self.heard_at = peer.now;
             }
@@ -472,7 +472,7 @@ impl Learner {
         let durable = if peer.is_saved() { peer.history.durable() } else { return };
         while let Some(zxid) = self.unacked.pop_front_if(|proposed| *proposed <= durable) {
             if !self.upstream.is_ringkeeper || self.unacked.front().is_none_or(|&next| next > durable) {
-                put_bare(self.output(peer), Kind::Ack, zxid);
+                put_bare(self.output(peer), PacketKind::Ack, zxid);
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::role::{RoleExit, RoleResult};
 use crate::{Application, ServingRole};
 
 impl Learner {
-    /// Whether the other end can say whose tree is wrong. A follower that feeds us may pass on ZooKeeper's digests.
+    /// Whether the other end can say whose tree is wrong. An observer master may pass on ZooKeeper's digests.
     pub(crate) fn can_resolve_dispute(&self) -> bool {
         self.is_extended() && self.source == self.leader
     }

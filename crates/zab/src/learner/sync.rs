@@ -2,7 +2,7 @@
 
 use proto::Zxid;
 use proto::membership::Membership;
-use proto::quorum::{EpochAck, Kind, LeaderInfo, Packet, put_bare};
+use proto::quorum::{EpochAck, LeaderInfo, Packet, PacketKind, put_bare};
 use state::session::PasswordMessage;
 use state::tree::Tree;
 
@@ -74,7 +74,7 @@ impl Learner {
     pub(crate) fn begin_sync(
         &mut self,
         peer: &mut PeerState,
-        kind: Kind,
+        kind: PacketKind,
         zxid: Zxid,
         app: &mut dyn StateMachine,
     ) -> RoleResult {
@@ -85,12 +85,12 @@ impl Learner {
             _ if zxid < Zxid::ZERO || zxid.epoch() > self.upstream.epoch => {
                 return Err(RoleExit::election("the leader's sync names no point in its history"));
             }
-            Kind::Snap => {
+            PacketKind::Snap => {
                 self.snapshot = Some(SnapshotReceiver::new(peer, zxid));
                 self.committed = zxid;
             }
             // We said that we have nothing, and a Java leader's history is short enough to send whole.
-            Kind::Diff if self.claims_to_be_empty(peer) => {
+            PacketKind::Diff if self.claims_to_be_empty(peer) => {
                 self.pending_snapshot = Some(PendingSnapshot::of(Tree::new(peer.server.tree_options)))
             }
             _ if peer.history.has_loss() => {
@@ -100,7 +100,7 @@ impl Learner {
             _ if is_fresh_backup && !self.is_extended() && zxid != peer.history.last() => {
                 return self.ask_for_snapshot("the leader may not have begun from our backup");
             }
-            Kind::Diff => self.committed = peer.history.last(),
+            PacketKind::Diff => self.committed = peer.history.last(),
             _ => return self.truncate(peer, zxid, app),
         }
         Ok(())
@@ -151,7 +151,7 @@ impl Learner {
             return Err(RoleExit::election("NEWLEADER names another epoch"));
         }
         if let Some(reason) = self.pending_snapshot.as_ref().and_then(|it| it.missing_commit(peer, app)) {
-            // The follower that feeds us may only be behind.
+            // The observer master may only be behind.
             return if self.source == self.leader {
                 self.refuse(peer, &reason)
             } else {
@@ -181,7 +181,7 @@ impl Learner {
             let (passwords, tree) = app.passwords();
             passwords.make_public(self.upstream.epoch, tree);
         }
-        put_bare(self.output(peer), Kind::Ack, Zxid::new(self.upstream.epoch, 0));
+        put_bare(self.output(peer), PacketKind::Ack, Zxid::new(self.upstream.epoch, 0));
         self.stage = LearnerStage::UpToDate;
 
         if let Some(members) = self.offered_members.take() {

@@ -1,6 +1,6 @@
 //! Whose tree is wrong, when a learner's digest differs from its leader's. The odd one out refills.
 
-use proto::quorum::{Kind, put_bare};
+use proto::quorum::{PacketKind, put_bare};
 
 use crate::learner_master::LearnerMaster;
 use crate::learner_master::learner_handler::{DigestReport, HandlerStage, LearnerHandler};
@@ -16,7 +16,7 @@ pub(crate) fn resolve_disputes(peer: &mut PeerState, learners: &LearnerMaster) -
             !handler.is_extended() || handler.digest.error == 0 && handler.digest.zxid >= zxid
         };
         if peer.members.is_quorum(|id| id == peer.id() || follower(id).is_some_and(agrees)) {
-            put_bare(peer.links.output(disputing.link), Kind::Refill, zxid);
+            put_bare(peer.links.output(disputing.link), PacketKind::Refill, zxid);
         } else if peer
             .members
             .is_quorum(|id| follower(id).is_some_and(|handler| handler.digest.error == error))

@@ -6,7 +6,7 @@ use std::mem;
 use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
-use proto::quorum::{EpochAck, Kind, LearnerInfo, SNAP_SIGNATURE, put_bare, put_packet};
+use proto::quorum::{EpochAck, LearnerInfo, PacketKind, SNAP_SIGNATURE, put_bare, put_packet};
 use proto::time::{Millis, Moment};
 use proto::{Epoch, Put, SessionId, Zxid};
 use state::session::PolicyVersion;
@@ -30,7 +30,7 @@ pub(crate) enum HandlerStage {
     Live,
 }
 
-/// The search of our log files for the txns between a learner's last and the tail.
+/// The search of our log files for the txns between a learner's last and the recent log.
 #[derive(Default)]
 pub(crate) enum LogDiff {
     #[default]
@@ -58,7 +58,7 @@ impl DigestReport {
 /// The rest of a sync.
 pub(crate) struct CatchUp {
     pub snapshot: Option<TreeEncoder>,
-    /// What the learner lacks before the tail begins.
+    /// What the learner lacks before the recent log begins.
     pub older: VecDeque<(Zxid, Bytes)>,
     pub until: LogPosition,
     pub epoch: Epoch,
@@ -136,7 +136,7 @@ impl LearnerHandler {
         self.info.member.is_some()
     }
 
-    /// The tail is kept from `recent_start` on meanwhile.
+    /// The recent log is kept from `recent_start` on meanwhile.
     pub fn await_log(&mut self, recent_start: LogPosition) {
         self.log_diff = LogDiff::Reading;
         self.next_commit = recent_start;
@@ -176,7 +176,7 @@ impl LearnerHandler {
             stage if stage >= HandlerStage::Syncing => return log.end().saturating_sub(self.next_proposal),
             _ => return 0,
         };
-        // The tail may no longer reach back to it, so zxids are counted, and not entries.
+        // The recent log may no longer reach back to it, so zxids are counted, and not entries.
         let last = log.last();
         let before = if has.epoch() == last.epoch() { has.counter() } else { 0 };
         if has >= last { 0 } else { (last.counter() - before).into() }
@@ -227,12 +227,14 @@ impl LearnerHandler {
                 self.next_commit += 1;
                 (entry.zxid, &entry.txn)
             });
-            put_packet(&mut link.output, Kind::Proposal, zxid, |out| out.put_slice(txn));
-            put_bare(&mut link.output, Kind::Commit, zxid);
+            put_packet(&mut link.output, PacketKind::Proposal, zxid, |out| out.put_slice(txn));
+            put_bare(&mut link.output, PacketKind::Commit, zxid);
             self.next_proposal = self.next_commit;
         }
         let start = Zxid::new(catch_up.epoch, 0);
-        put_packet(&mut link.output, Kind::NewLeader, start, |out| out.put_slice(catch_up.config.as_bytes()));
+        put_packet(&mut link.output, PacketKind::NewLeader, start, |out| {
+            out.put_slice(catch_up.config.as_bytes())
+        });
         self.stage = HandlerStage::NewLeaderSent;
         self.catch_up = None;
     }
@@ -254,7 +256,7 @@ impl LearnerHandler {
             self.commit(out, log, commit_until.min(self.next_proposal));
         } else if self.next_proposal < log.end() {
             let entry = log.at(self.next_proposal);
-            put_packet(out, Kind::Proposal, entry.zxid, |out| out.put_slice(&entry.txn));
+            put_packet(out, PacketKind::Proposal, entry.zxid, |out| out.put_slice(&entry.txn));
             self.next_proposal += 1;
             self.owing_since.get_or_insert(now);
         } else {
@@ -265,7 +267,8 @@ impl LearnerHandler {
 
     fn inform(&mut self, out: &mut Vec<u8>, log: &RecentLog) {
         let entry = log.at(self.next_commit);
-        let kind = if entry.designated.is_some() { Kind::InformAndActivate } else { Kind::Inform };
+        let kind =
+            if entry.designated.is_some() { PacketKind::InformAndActivate } else { PacketKind::Inform };
         put_packet(out, kind, entry.zxid, |out| {
             entry.designated.iter().for_each(|leader| out.put_i64(leader.0));
             out.put_slice(&entry.txn);
@@ -284,8 +287,10 @@ impl LearnerHandler {
         }
         let entry = log.at(self.next_commit);
         match entry.designated {
-            Some(leader) => put_packet(out, Kind::CommitAndActivate, entry.zxid, |out| out.put_i64(leader.0)),
-            None => put_bare(out, Kind::Commit, entry.zxid),
+            Some(leader) => {
+                put_packet(out, PacketKind::CommitAndActivate, entry.zxid, |out| out.put_i64(leader.0))
+            }
+            None => put_bare(out, PacketKind::Commit, entry.zxid),
         }
         self.next_commit += 1;
     }
@@ -293,9 +298,9 @@ impl LearnerHandler {
 
 fn put_answer(out: &mut Vec<u8>, answer: LearnerAnswer) {
     match answer {
-        LearnerAnswer::Sync => put_bare(out, Kind::Sync, Zxid::ZERO),
+        LearnerAnswer::Sync => put_bare(out, PacketKind::Sync, Zxid::ZERO),
         LearnerAnswer::Revalidate { session, is_valid } => {
-            put_packet(out, Kind::Revalidate, Zxid::NONE, |out| {
+            put_packet(out, PacketKind::Revalidate, Zxid::NONE, |out| {
                 out.put_i64(session.0);
                 out.put_bool(is_valid);
             })

@@ -10,7 +10,7 @@ use std::mem;
 
 use bytes::{BufMut, Bytes};
 use proto::quorum::{
-    EpochAck, Forwarded, Heartbeat, Kind, LeaderInfo, LearnerInfo, Packet, put_bare, put_packet,
+    EpochAck, Forwarded, Heartbeat, LeaderInfo, LearnerInfo, Packet, PacketKind, put_bare, put_packet,
 };
 use proto::time::{Millis, Moment};
 use proto::{DecodeError, Epoch, Identity, Reader, ServerId, SessionId, Zxid, quorum};
@@ -137,22 +137,22 @@ impl LearnerMaster {
         handler.heard_at = peer.now;
         let data = &mut Reader::new(packet.data);
         match (packet.kind, handler.stage) {
-            (Some(Kind::Request), HandlerStage::Live) => {
+            (Some(PacketKind::Request), HandlerStage::Live) => {
                 return Ok(Some(LearnerRequest::Request(Forwarded::decode(packet.data)?, packet.identities)));
             }
-            (Some(Kind::Revalidate), HandlerStage::Live) => {
+            (Some(PacketKind::Revalidate), HandlerStage::Live) => {
                 let (session, timeout_ms) = quorum::decode_session_and_timeout(data)?;
                 return Ok(Some(LearnerRequest::Revalidate { session, timeout_ms }));
             }
-            (Some(Kind::AckEpoch), HandlerStage::EpochSent) => {
+            (Some(PacketKind::AckEpoch), HandlerStage::EpochSent) => {
                 handler.stage = HandlerStage::EpochAcked(EpochAck::decode(&packet)?);
             }
-            (Some(Kind::Ack), HandlerStage::NewLeaderSent)
+            (Some(PacketKind::Ack), HandlerStage::NewLeaderSent)
                 if packet.zxid == Zxid::new(peer.history.accepted_epoch(), 0) =>
             {
                 handler.stage = HandlerStage::Synced;
             }
-            (Some(Kind::Ack), HandlerStage::Live) if packet.zxid.counter() != 0 => {
+            (Some(PacketKind::Ack), HandlerStage::Live) if packet.zxid.counter() != 0 => {
                 let proposed = handler.last_proposed(peer.history.log());
                 if packet.zxid > proposed {
                     return Err(LearnerError::Protocol("it acknowledged what it was not sent"));
@@ -161,7 +161,7 @@ impl LearnerMaster {
                 handler.owing_since =
                     handler.owing_since.filter(|_| handler.acked < proposed).map(|_| peer.now);
             }
-            (Some(Kind::Ping), HandlerStage::Live) => {
+            (Some(PacketKind::Ping), HandlerStage::Live) => {
                 handler.echoed_at = peer.now;
                 handler.echoed = Nonce::from_field(packet.zxid);
                 handler.round_trip.on_echo(handler.echoed, peer.now);
@@ -170,10 +170,10 @@ impl LearnerMaster {
                     app.touch(session, timeout_ms);
                 }
             }
-            (Some(Kind::DigestReport), HandlerStage::Live) => {
+            (Some(PacketKind::DigestReport), HandlerStage::Live) => {
                 handler.digest.update(packet.zxid, data.i64()? as u64)
             }
-            (Some(Kind::Passwords), stage) => {
+            (Some(PacketKind::Passwords), stage) => {
                 let (passwords, _) = app.passwords();
                 match PasswordMessage::decode(data)? {
                     PasswordMessage::Stored(version) => handler.passwords_stored = Some(version),
@@ -189,7 +189,10 @@ impl LearnerMaster {
                 }
             }
             // The second ACK of NEWLEADER, and those that older releases send for the txns of a DIFF.
-            (Some(Kind::Ack), HandlerStage::NewLeaderSent | HandlerStage::Synced | HandlerStage::Live)
+            (
+                Some(PacketKind::Ack),
+                HandlerStage::NewLeaderSent | HandlerStage::Synced | HandlerStage::Live,
+            )
             | (None, HandlerStage::Live) => {}
             _ => return Err(LearnerError::Protocol("it sent a packet out of turn")),
         }
@@ -202,7 +205,7 @@ impl LearnerMaster {
         link: LinkId,
         packet: &Packet<'_>,
     ) -> Result<(), LearnerError> {
-        if !matches!(packet.kind, Some(Kind::FollowerInfo | Kind::ObserverInfo)) {
+        if !matches!(packet.kind, Some(PacketKind::FollowerInfo | PacketKind::ObserverInfo)) {
             return Err(LearnerError::Protocol("its first packet is no introduction"));
         }
         let info = LearnerInfo::decode(packet)?;
@@ -331,9 +334,9 @@ impl LearnerMaster {
     ) {
         let Some(handler) = self.handler_mut(link) else { return };
         let (kind, zxid, has) = match plan {
-            SyncPlan::Diff => (Kind::Diff, target.committed, last),
-            SyncPlan::Trunc(keep) => (Kind::Trunc, keep, keep),
-            SyncPlan::Snap => (Kind::Snap, snap_zxid, target.committed),
+            SyncPlan::Diff => (PacketKind::Diff, target.committed, last),
+            SyncPlan::Trunc(keep) => (PacketKind::Trunc, keep, keep),
+            SyncPlan::Snap => (PacketKind::Snap, snap_zxid, target.committed),
         };
         tracing::info!("syncing server {} from {last} by {kind:?} {zxid}", handler.info.id);
         let view = app.view_at(target.committed);
@@ -369,7 +372,7 @@ impl LearnerMaster {
 
     pub fn let_synced_serve(&mut self, peer: &mut PeerState) {
         for handler in self.handlers.iter_mut().filter(|handler| handler.stage == HandlerStage::Synced) {
-            put_bare(peer.links.output(handler.link), Kind::UpToDate, Zxid::NONE);
+            put_bare(peer.links.output(handler.link), PacketKind::UpToDate, Zxid::NONE);
             handler.stage = HandlerStage::Live;
             handler.heard_at = peer.now;
             handler.echoed_at = peer.now;
@@ -412,7 +415,7 @@ impl LearnerMaster {
         for handler in self.handlers.iter_mut().filter(|handler| is_due(handler)) {
             let out = peer.links.output(handler.link);
             if !handler.is_extended() {
-                put_bare(out, Kind::Ping, self.nonce.to_field());
+                put_bare(out, PacketKind::Ping, self.nonce.to_field());
                 continue;
             }
             if handler.stage == HandlerStage::Live {
@@ -427,7 +430,7 @@ impl LearnerMaster {
                 }),
                 unconfirmed_ms: as_field(now - self.confirmed_at.min(handler.heard_at) - gap),
             };
-            put_packet(out, Kind::Ping, self.nonce.to_field(), |out| heartbeat.encode(out));
+            put_packet(out, PacketKind::Ping, self.nonce.to_field(), |out| heartbeat.encode(out));
         }
     }
 
@@ -480,7 +483,7 @@ impl LearnerMaster {
         true
     }
 
-    /// Forgets what neither a learner nor the tree needs of the tail.
+    /// Forgets what neither a learner nor the tree needs of the recent log.
     pub fn trim_log(&self, peer: &mut PeerState, needed_after: Zxid) {
         let own = peer.history.log().position_after(needed_after.min(peer.history.durable()));
         let needed = self.handlers.iter().filter_map(LearnerHandler::needs).fold(own, LogPosition::min);

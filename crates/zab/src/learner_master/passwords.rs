@@ -1,7 +1,7 @@
 //! Spreading the policy for session passwords: from the leader to its learners, and on to their observers.
 
 use proto::Zxid;
-use proto::quorum::{Kind, put_packet};
+use proto::quorum::{PacketKind, put_packet};
 use proto::time::Millis;
 use state::session::PasswordMessage;
 
@@ -15,7 +15,7 @@ use crate::peer_state::PeerState;
 const OBSERVER_MEMORY: Millis = Millis(20 * 60 * 1000);
 
 pub(crate) fn send(out: &mut Vec<u8>, message: &PasswordMessage) {
-    put_packet(out, Kind::Passwords, Zxid::ZERO, |out| message.encode(out));
+    put_packet(out, PacketKind::Passwords, Zxid::ZERO, |out| message.encode(out));
 }
 
 /// For an established leader. Passwords are secret only while every server can check them.

@@ -1,4 +1,4 @@
-//! The newest txns of the log, in memory. Learners are fed from here, each at its own pace.
+//! The newest txns of the log, in memory. Learners are sent txns from here, each at its own pace.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;

@@ -76,7 +76,7 @@ impl QuorumPeer {
         if self.role.is_serving() {
             None
         } else {
-            trouble::of_absence(&self.state, &self.election.eligibility)
+            trouble::describe_absence(&self.state, &self.election.eligibility)
         }
     }
 

@@ -5,14 +5,14 @@ use crate::peer_state::PeerState;
 
 const GIVE_WAY: &str = "stop this member, run `ringkeeper repair refill --config <zoo.cfg>` and start it";
 
-fn of_dispute() -> String {
+fn describe_dispute() -> String {
     format!(
         "this member's tree differs from its leader's, and too few members are up to show which is right. Start the \
          others. To take the leader's tree anyway, {GIVE_WAY}"
     )
 }
 
-pub(crate) fn of_absence(peer: &PeerState, eligibility: &Eligibility) -> Option<String> {
+pub(crate) fn describe_absence(peer: &PeerState, eligibility: &Eligibility) -> Option<String> {
     let ours = peer.history.member_state();
     if let Some(conflict) = peer.history.conflict() {
         return Some(format!(
@@ -38,7 +38,7 @@ pub(crate) fn of_absence(peer: &PeerState, eligibility: &Eligibility) -> Option<
              run `ringkeeper repair overrule --config <zoo.cfg>`, which may lose acknowledged writes",
             loss.cause
         )),
-        None if peer.history.is_disputed() => Some(of_dispute()),
+        None if peer.history.is_disputed() => Some(describe_dispute()),
         None => eligibility.awaits_restored_quorum(peer).then(|| {
             format!(
                 "this member holds {}, and waits for a quorum that was restored from the same backup.{start} To join an \

@@ -127,7 +127,7 @@ fn many_large_writes_take_turns_and_none_is_dropped() {
 }
 
 #[test]
-fn half_sent_frames_give_way_to_a_client_that_needs_the_room() {
+fn half_sent_frames_give_way_to_a_client_that_needs_the_memory() {
     let rig = &mut Rig::with(|settings| settings.buffer_budget = 0);
     let frame = set(1, "/", &vec![0; 1_000_000]);
     let [a, b, c, honest] = [0; 4].map(|shard| rig.connect(shard));
