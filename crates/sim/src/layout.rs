@@ -10,7 +10,6 @@ use shard::ShardConfig;
 use state::acl::AclPolicy;
 use state::prep::PrepConfig;
 use state::session::PasswordSettings;
-use zab;
 
 use crate::ids::{ServerIndex, id_of};
 

@@ -110,7 +110,7 @@ impl Eligibility {
         let span =
             Millis(SITTING_OUT.0 << self.times_sat_out.min(8)).min(peer.settings.init_limit + SITTING_OUT);
         self.sits_out_until = peer.now + span;
-        self.times_sat_out = self.times_sat_out + 1;
+        self.times_sat_out += 1;
     }
 
     /// There is no point in it while the others cannot do without our history.

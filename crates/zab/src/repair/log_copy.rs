@@ -57,7 +57,7 @@ impl LogCopy {
                 peer.history.accept_epoch(zxid.epoch());
             }
             peer.append(zxid, Bytes::copy_from_slice(txn));
-            self.bytes = self.bytes + txn.len() as u64;
+            self.bytes += txn.len() as u64;
             self.ask_at = peer.now;
         }
     }
