@@ -183,6 +183,7 @@ fn start_shards(
     let shard_config = shard::ShardConfig {
         settings: config.clients.clone(),
         policy: config.policy.clone(),
+        sasl: config.sasl.clients.clone().map(|server| Arc::new(client_io::ClientSasl(server)) as _),
         is_audited: audit.is_some(),
     };
     let placement = |(bus, &core)| client_io::ShardPlacement {
@@ -192,8 +193,7 @@ fn start_shards(
         commit_spin: layout.commit_spin,
     };
     let placements = ends.into_iter().zip(&layout.shards).map(placement).collect();
-    client_io::spawn(&shard_config, config.sasl.clients.clone(), audit, listeners, placements)
-        .map_err(ServerFailure::unexpected)
+    client_io::spawn(&shard_config, audit, listeners, placements).map_err(ServerFailure::unexpected)
 }
 
 fn banner(config: &Config, listeners: &[client_io::Listener], layout: &CpuLayout) -> io::Result<String> {

@@ -151,7 +151,7 @@ impl LocalClients {
     }
 
     /// The session's client, if `conn` is still its connection.
-    pub fn on(&mut self, conn: ConnId, session: SessionId) -> Option<&mut LocalClient> {
+    pub fn if_current(&mut self, conn: ConnId, session: SessionId) -> Option<&mut LocalClient> {
         self.get_mut(session).filter(|client| client.conn == conn)
     }
 
@@ -272,7 +272,7 @@ impl LocalClients {
         if !request.kind.makes_txn() {
             self.syncs.push_back(SentSync { session: request.session, number: request.number });
         }
-        if let Some(client) = self.on(request.conn, request.session) {
+        if let Some(client) = self.if_current(request.conn, request.session) {
             client.in_flight.push_back(request);
         }
     }

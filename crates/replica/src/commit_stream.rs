@@ -101,7 +101,7 @@ impl BatchBuilder {
     }
 
     /// Sends an item ahead of all that is uncommitted.
-    pub fn announce(&mut self, item: Item) {
+    pub fn send_now(&mut self, item: Item) {
         match self.ready.last_mut() {
             Some(batch) => batch.items.push(item),
             None => self.ready.push(Batch { items: vec![item], bytes: Vec::new() }),

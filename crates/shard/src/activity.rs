@@ -39,7 +39,7 @@ impl Activity {
 
     /// For a connection that has a session.
     #[inline]
-    pub fn hear(&mut self, id: ConnId, heard: &mut LastHeard, now: Moment) {
+    pub fn record_activity(&mut self, id: ConnId, heard: &mut LastHeard, now: Moment) {
         heard.at = now;
         if !mem::replace(&mut heard.is_listed, true) {
             self.listed.push(id);
@@ -59,7 +59,7 @@ impl Activity {
     pub fn collect_waiting(&mut self, id: ConnId, session: SessionId, heard: &mut LastHeard, now: Moment) {
         heard.at = now;
         if self.collect(session, heard) {
-            self.hear(id, heard, now);
+            self.record_activity(id, heard, now);
         }
     }
 

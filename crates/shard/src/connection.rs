@@ -14,9 +14,9 @@ use crate::activity::LastHeard;
 use crate::deadlines::OwnDeadline;
 use crate::disconnect_reason::DisconnectReason;
 use crate::memory_budget::{BufferedBytes, Charge};
-use crate::outbox::SaslAnswer;
 use crate::request_queue::{QueuedRequest, RequestQueue};
 use crate::run_queues::QueueMarks;
+use crate::sasl::{SaslAnswer, SaslExchange};
 
 pub struct Conn {
     pub id: ConnId,
@@ -28,7 +28,8 @@ pub struct Conn {
     pub session: SessionId,
     pub timeout_ms: i32,
     pub identities: Arc<Identities>,
-    pub sasl: SaslWait,
+    /// `None` until the client begins an exchange.
+    pub sasl: Option<Box<SaslState>>,
     /// Bytes received and not yet taken as requests.
     pub input: Vec<u8>,
     /// When the last of `input` arrived.
@@ -77,7 +78,7 @@ pub enum Pause {
     Replies,
     /// It waits for capacity that others must free.
     Capacity,
-    /// It waits for its session, for a leader, or for a step of SASL.
+    /// It waits for its session, for a leader, or for a step of Kerberos.
     NotReady,
 }
 
@@ -88,11 +89,11 @@ pub enum StopReason {
     Close(DisconnectReason),
 }
 
-/// The SASL request at the front of the input stays there until the driver has answered it.
-pub enum SaslWait {
-    Idle,
-    Asked,
-    Answered(Box<SaslAnswer>),
+pub struct SaslState {
+    /// `None` while the driver has it.
+    pub exchange: Option<Box<dyn SaslExchange>>,
+    /// From the driver, for the request that is still at the front of the input.
+    pub answer: Option<SaslAnswer>,
 }
 
 impl Conn {
@@ -106,7 +107,7 @@ impl Conn {
             session: SessionId::NONE,
             timeout_ms: 0,
             identities: Arc::new(Identities::of_address(peer.ip())),
-            sasl: SaslWait::Idle,
+            sasl: None,
             input: Vec::new(),
             received_at: now,
             reserved: 0,

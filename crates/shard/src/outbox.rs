@@ -5,22 +5,25 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use proto::{ErrorCode, Identity, OpCode, SessionId};
+use proto::{ErrorCode, OpCode, SessionId};
 use state::acl::Identities;
 use state::messages::{ConnId, Submission};
 
-/// Work that needs another thread, a file or a secret.
+use crate::sasl::SaslExchange;
+
+/// Work that needs another thread.
 pub enum DriverTask {
     /// Answered by `Shard::on_word_chunk` and `Shard::end_word`.
     Word(FourLetterWord),
-    /// Answered by `Shard::on_sasl_answer`.
+    /// A step that may block. Answered by `Shard::on_sasl_answer`.
     Sasl {
         conn: ConnId,
+        exchange: Box<dyn SaslExchange>,
         token: Vec<u8>,
     },
     AuditWrite(AuditedWrite),
     /// The ephemerals that went with a session, a path to a line.
-    AuditOrphans {
+    AuditDeletedEphemerals {
         session: SessionId,
         paths: Vec<u8>,
     },
@@ -33,20 +36,6 @@ pub struct FourLetterWord {
     /// What follows `stmk`.
     pub argument: Option<i64>,
     pub listener: usize,
-}
-
-pub enum SaslAnswer {
-    /// The next token. `None` from a server without SASL.
-    Continue(Option<Vec<u8>>),
-    Done {
-        name: String,
-        identities: Vec<Identity>,
-        last_token: Option<Vec<u8>>,
-    },
-    Failed {
-        error: String,
-        keeps_connection: bool,
-    },
 }
 
 pub struct AuditedWrite {

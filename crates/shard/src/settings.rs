@@ -1,13 +1,18 @@
 //! What an operator can set about serving clients. The defaults are ZooKeeper's.
 
+use std::sync::Arc;
+
 use proto::time::Millis;
 use state::acl::AclPolicy;
+
+use crate::sasl::SaslMechanism;
 
 /// What all shards of a server are told at the start.
 #[derive(Clone, Default)]
 pub struct ShardConfig {
     pub settings: Settings,
     pub policy: AclPolicy,
+    pub sasl: Option<Arc<dyn SaslMechanism>>,
     pub is_audited: bool,
 }
 

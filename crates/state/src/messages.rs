@@ -107,7 +107,7 @@ pub enum Item {
     },
     ServingState(ServingState),
     /// For the first shard to audit: the ephemerals that went with a session, a path to a line.
-    Orphans {
+    DeletedEphemerals {
         session: SessionId,
         paths: Span,
     },

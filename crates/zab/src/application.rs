@@ -78,7 +78,7 @@ pub trait Proposer {
     fn expire_sessions(&mut self, must_wait: &dyn Fn(Overdue) -> bool);
     /// Whether a learner's request, or one that local clients have sent since the last call, may take
     /// longer than followers wait for a heartbeat.
-    fn expects_long_step(&mut self, forwarded: Option<&Forwarded<'_>>) -> bool;
+    fn may_outlast_heartbeat(&mut self, forwarded: Option<&Forwarded<'_>>) -> bool;
 }
 
 /// Which sessions are alive, and for how long this server may answer for them.

@@ -67,7 +67,7 @@ impl AuditFormatter {
         match event {
             AuditEvent::Start => emit(own("serverStart", SUCCESS)),
             AuditEvent::Stop(_) => emit(own("serverStop", INVOKED)),
-            AuditEvent::Orphans(session, paths) => {
+            AuditEvent::DeletedEphemerals(session, paths) => {
                 let removal = own("ephemeralZNodeDeletionOnSessionCloseOrExpire", SUCCESS);
                 let session = &session.to_string();
                 String::from_utf8_lossy(paths)

@@ -8,7 +8,7 @@ pub enum AuditEvent {
     Start,
     Write(AuditedWrite),
     /// The ephemeral znodes that were deleted with a session, one path on each line.
-    Orphans(SessionId, Vec<u8>),
+    DeletedEphemerals(SessionId, Vec<u8>),
     /// The writer signals the sender once this event is written.
     Stop(Sender<()>),
 }
@@ -18,7 +18,7 @@ impl AuditEvent {
         size_of::<Self>()
             + match self {
                 Self::Write(write) => write.request.len() + write.reply.as_ref().map_or(0, |r| r.1.len()),
-                Self::Orphans(_, paths) => paths.len(),
+                Self::DeletedEphemerals(_, paths) => paths.len(),
                 Self::Start | Self::Stop(_) => 0,
             }
     }

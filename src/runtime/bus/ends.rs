@@ -153,7 +153,7 @@ impl SequencerEnd {
                 | Item::WrongPassword { conn, .. }
                 | Item::Close { conn, .. } => self.addressed[usize::from(conn.shard)] = true,
                 Item::ServingState(_) => self.addressed.fill(true),
-                Item::Orphans { .. } => self.addressed[0] = true,
+                Item::DeletedEphemerals { .. } => self.addressed[0] = true,
                 Item::View(_) | Item::Event { .. } | Item::Slice(_) => {}
             }
         }

@@ -13,18 +13,19 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 use glommio::timer::Timer;
 use proto::time::{Millis, Moment};
-use shard::{DriverTask, Next, Shard};
+use shard::{DisconnectReason, DriverTask, Next, Shard};
 use state::messages::ConnId;
 
 use super::idle_poller::IdlePoller;
+use super::messages::ShardSender;
 use super::recv_batch::RecvBatch;
+use super::sasl::KerberosThread;
 use super::socket::{ClientStream, READY, Socket};
 use super::tls::Tls;
 use crate::host::clock;
 use crate::logging::audit::{AuditEvent, AuditLog};
 use crate::runtime::bus::ShardEnd;
 use crate::runtime::client_io::messages::{Accepted, ShardMessage};
-use crate::runtime::client_io::sasl::SaslExchanges;
 use crate::runtime::client_io::total_load::LoadShare;
 use crate::runtime::client_io::words::OpenWords;
 use crate::runtime::spin::CommitSpin;
@@ -41,7 +42,8 @@ pub(crate) struct Driver {
     pub bus: ShardEnd,
     pub messages: Receiver<ShardMessage>,
     pub words: OpenWords,
-    pub sasl: SaslExchanges,
+    pub sender: ShardSender,
+    pub kerberos: KerberosThread,
     pub audit: Option<AuditLog>,
     pub load: LoadShare,
     pub commit_spin: CommitSpin,
@@ -181,14 +183,21 @@ impl EventLoop {
 
     #[inline]
     fn carry_out_tasks(&mut self) {
-        let Driver { shard, words, sasl, audit, .. } = &mut self.driver;
+        let Driver { shard, words, sender, kerberos, audit, .. } = &mut self.driver;
         let record = |event| audit.as_ref().expect("only an audited shard reports writes").record(event);
         for task in shard.take_tasks() {
             match task {
                 DriverTask::Word(word) => words.begin(shard, word),
-                DriverTask::Sasl { conn, token } => sasl.step(shard, conn, token),
+                DriverTask::Sasl { conn, exchange, token } => {
+                    if !kerberos.try_step(conn, exchange, token, sender.clone()) {
+                        // Unlike a refusal, a close makes the client try again.
+                        shard.close(conn, DisconnectReason::KerberosBusy);
+                    }
+                }
                 DriverTask::AuditWrite(write) => record(AuditEvent::Write(write)),
-                DriverTask::AuditOrphans { session, paths } => record(AuditEvent::Orphans(session, paths)),
+                DriverTask::AuditDeletedEphemerals { session, paths } => {
+                    record(AuditEvent::DeletedEphemerals(session, paths))
+                }
             }
         }
     }
@@ -288,7 +297,6 @@ impl EventLoop {
         self.carry_out_tasks();
         self.sockets[conn.slot as usize] = None;
         self.driver.words.forget(conn.slot as usize);
-        self.driver.sasl.forget(conn);
     }
 
     fn take_messages(&mut self, task: &Waker, now: Moment) {
@@ -306,8 +314,8 @@ impl EventLoop {
                     self.driver.shard.count_failed_tls_handshake();
                 }
                 Ok(ShardMessage::WordProgress(conn)) => self.driver.shard.on_word_progress(conn),
-                Ok(ShardMessage::KerberosStep(conn, outcome)) => {
-                    self.driver.sasl.on_step(&mut self.driver.shard, conn, outcome)
+                Ok(ShardMessage::SaslStepped { conn, exchange, answer }) => {
+                    self.driver.shard.on_sasl_answer(conn, exchange, answer)
                 }
                 Ok(ShardMessage::Inspect(look)) => look(&mut self.driver.shard),
                 Err(_) => return,

@@ -6,13 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crossbeam_channel::Sender;
-use shard::Shard;
+use shard::{SaslAnswer, SaslExchange, Shard};
 use state::messages::ConnId;
 
 use crate::host::clock;
 use crate::runtime::bus::ShardWaker;
 use crate::runtime::client_io::connection_counts::Permit;
-use crate::security::sasl::{SaslError, SaslStep};
 use crate::security::tls::Records;
 
 pub struct Accepted {
@@ -32,7 +31,11 @@ pub enum ShardMessage {
     TlsHandshakeFailed,
     /// More of the answer to a four-letter word is ready, or its end.
     WordProgress(ConnId),
-    KerberosStep(ConnId, Result<SaslStep, SaslError>),
+    SaslStepped {
+        conn: ConnId,
+        exchange: Box<dyn SaslExchange>,
+        answer: SaslAnswer,
+    },
     Inspect(Box<dyn FnOnce(&mut Shard) + Send>),
 }
 

@@ -20,5 +20,6 @@ mod words;
 
 pub use accept::{Listener, Rebind};
 pub use admin_queries::{Inspector, ShardReading};
+pub use sasl::ClientSasl;
 pub use spawn::{Running, ShardPlacement, spawn};
 pub use words::{WordReply, WordRequest};

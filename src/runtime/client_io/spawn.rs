@@ -13,16 +13,15 @@ use super::accept::{Acceptor, Listener, Rebind};
 use super::event_loop::Driver;
 use super::executor;
 use super::idle_poller::IdlePoller;
+use super::sasl::KerberosThread;
 use crate::host::{clock, time_slice};
 use crate::logging::audit::AuditLog;
 use crate::runtime::bus::ShardEnd;
 use crate::runtime::client_io::messages::ShardSender;
-use crate::runtime::client_io::sasl::{SaslExchanges, SaslService};
 use crate::runtime::client_io::total_load::LoadShare;
 use crate::runtime::client_io::words::OpenWords;
 use crate::runtime::client_io::{Inspector, WordRequest};
 use crate::runtime::spin::CommitSpin;
-use crate::security::sasl::SaslServer;
 
 /// Four-letter words that may wait for an answer.
 const WORDS_WAITING: usize = 256;
@@ -50,7 +49,7 @@ pub struct Running {
 /// They run until the process ends.
 pub fn spawn(
     config: &ShardConfig,
-    sasl: Option<Arc<SaslServer>>,
+
     audit: Option<AuditLog>,
     listeners: Vec<Listener>,
     placements: Vec<ShardPlacement>,
@@ -58,7 +57,7 @@ pub fn spawn(
     let count = placements.len();
     ensure!((1..=usize::from(u16::MAX)).contains(&count), "there cannot be {count} shards");
     let (word_sender, words) = crossbeam_channel::bounded(WORDS_WAITING);
-    let sasl = sasl.map(SaslService::start).transpose().context("cannot start a thread")?;
+    let kerberos = KerberosThread::start(config.sasl.as_deref()).context("cannot start a thread")?;
     let depth = executor::ring_depth(count, getrlimit(Resource::Memlock).current);
     let total_load = Arc::default();
     let mut senders = Vec::new();
@@ -68,7 +67,7 @@ pub fn spawn(
         senders.push(sender.clone());
         let config = config.clone();
         let words = OpenWords::new(word_sender.clone(), sender.clone());
-        let sasl = SaslExchanges::new(sasl.clone(), sender);
+        let kerberos = kerberos.clone();
         let audit = audit.clone();
         let load = LoadShare::new(Arc::clone(&total_load));
         let (report, started) = crossbeam_channel::bounded(1);
@@ -80,8 +79,18 @@ pub fn spawn(
                     time_slice::shorten();
                     let shard = Shard::new(index, count, config, clock::now());
                     let commit_spin = CommitSpin::new(commit_spin);
-                    let driver =
-                        Driver { shard, bus, messages, words, sasl, audit, load, commit_spin, idle_poller };
+                    let driver = Driver {
+                        shard,
+                        bus,
+                        messages,
+                        words,
+                        sender,
+                        kerberos,
+                        audit,
+                        load,
+                        commit_spin,
+                        idle_poller,
+                    };
                     executor.run(driver.run());
                 }
             };

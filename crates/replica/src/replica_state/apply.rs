@@ -94,7 +94,7 @@ impl ReplicaState {
         let session = txn.header.session;
         let awaited = awaited.filter(|request| self.answer_earlier_syncs(request));
         if self.settings.is_audited && matches!(txn.change, Change::CloseSession { .. }) {
-            self.report_orphans(session, usize::MAX);
+            self.report_deleted_ephemerals(session, usize::MAX);
         }
         self.reply_body.clear();
         let mut output = OutputBuilder {
@@ -112,12 +112,12 @@ impl ReplicaState {
     }
 
     #[cold]
-    pub fn report_orphans(&mut self, session: SessionId, count: usize) {
+    pub fn report_deleted_ephemerals(&mut self, session: SessionId, count: usize) {
         let paths = Vec::from_iter(self.tree.ephemerals_of(session).take(count)).join("\n");
         if !paths.is_empty() {
             let batch = self.stream.staged();
             let paths = batch.keep(paths.as_bytes());
-            batch.items.push(Item::Orphans { session, paths });
+            batch.items.push(Item::DeletedEphemerals { session, paths });
         }
     }
 }

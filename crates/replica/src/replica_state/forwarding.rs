@@ -46,9 +46,9 @@ impl Forwarding for ReplicaState {
         match self.clients.take_synced() {
             Synced::Request(request) => {
                 if let Some(view) = self.stream.committed().filter(|_| request.follows_read).cloned() {
-                    self.stream.announce(Item::View(view));
+                    self.stream.send_now(Item::View(view));
                 }
-                self.answer_sync(&request).into_iter().flatten().for_each(|item| self.stream.announce(item));
+                self.answer_sync(&request).into_iter().flatten().for_each(|item| self.stream.send_now(item));
             }
             Synced::OutOfOrder(session) => self.close_now(session, CloseReason::NotServing),
             Synced::NobodyWaits => {}

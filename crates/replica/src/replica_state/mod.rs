@@ -43,7 +43,7 @@ pub(crate) struct ReplicaState {
     /// Set while the tree has only part of a closeSession.
     sliced_close: Option<SlicedClose>,
     /// One of our clients has asked for something that may delay heartbeats.
-    expects_long_step: bool,
+    may_outlast_heartbeat: bool,
     stream: BatchBuilder,
     serving: Serving,
     clients: LocalClients,
@@ -79,7 +79,7 @@ impl ReplicaState {
             recovered_view: recovered.committed_view,
             digest_error: 0,
             sliced_close: None,
-            expects_long_step: false,
+            may_outlast_heartbeat: false,
             stream: BatchBuilder::default(),
             serving: Serving::new(id),
             clients: LocalClients::default(),

@@ -96,14 +96,14 @@ impl Proposer for ReplicaState {
         }
     }
 
-    fn expects_long_step(&mut self, forwarded: Option<&Forwarded<'_>>) -> bool {
+    fn may_outlast_heartbeat(&mut self, forwarded: Option<&Forwarded<'_>>) -> bool {
         match forwarded {
             Some(request) => self.tree.may_start_long_quota_count(
                 request.opcode,
                 request.body,
                 self.settings.quick_quota_count,
             ),
-            None => mem::take(&mut self.expects_long_step),
+            None => mem::take(&mut self.may_outlast_heartbeat),
         }
     }
 }
@@ -142,7 +142,7 @@ impl ReplicaState {
                 .is_some()
                 .then(|| self.record_move(zxid, request.session, self.id));
         }
-        if let Some(client) = self.clients.on(request.conn, request.session) {
+        if let Some(client) = self.clients.if_current(request.conn, request.session) {
             client.phase = SessionPhase::Resuming(ResumeOutcome::Expired);
         }
         None

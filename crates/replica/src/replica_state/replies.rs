@@ -14,7 +14,7 @@ impl ReplicaState {
     /// Prepares the stream for a reply to `request`. Returns whether its connection is still there.
     pub fn answer_earlier_syncs(&mut self, request: &InFlightRequest) -> bool {
         loop {
-            let Some(client) = self.clients.on(request.conn, request.session) else { return false };
+            let Some(client) = self.clients.if_current(request.conn, request.session) else { return false };
             // A committed write shows all that an earlier sync was to show.
             let Some(earlier) = client.take_earlier_than(request.number) else {
                 if request.follows_read && client.replied_in == Some(self.stream.segment()) {
@@ -109,7 +109,7 @@ impl ReplicaState {
         let conn = request.conn;
         let session = request.session;
         let reply = Item::Reply { conn, zxid, err: ErrorCode::Ok, body: 0..0 };
-        let Some(client) = self.clients.on(conn, session) else { return [None, None] };
+        let Some(client) = self.clients.if_current(conn, session) else { return [None, None] };
         let items = match (&request.kind, client.phase) {
             (RequestKind::CloseLocal, _) => {
                 self.local_sessions.remove(session);
@@ -141,7 +141,7 @@ impl ReplicaState {
 
     pub fn close_now(&mut self, session: SessionId, reason: CloseReason) {
         if let Some(client) = self.clients.detach(session) {
-            self.stream.announce(Item::Close { conn: client.conn, reason });
+            self.stream.send_now(Item::Close { conn: client.conn, reason });
         }
     }
 

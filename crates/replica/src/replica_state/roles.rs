@@ -44,7 +44,7 @@ impl ReplicaState {
             self.stream.discard();
         }
         if self.serving.enter(state) {
-            self.stream.announce(Item::ServingState(state));
+            self.stream.send_now(Item::ServingState(state));
         }
     }
 
@@ -109,7 +109,7 @@ impl ReplicaState {
         let Some(view) = self.stream.committed().or(self.recovered_view.as_ref()).cloned() else {
             return tracing::warn!("read-only clients are not served, as no state is known to be committed");
         };
-        self.stream.announce(Item::View(view));
+        self.stream.send_now(Item::View(view));
         self.set_serving(ServingState::ReadOnly);
         tracing::warn!("there is no quorum, so only read-only clients are served");
     }

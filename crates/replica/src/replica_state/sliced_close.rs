@@ -44,7 +44,7 @@ impl ReplicaState {
             return true;
         }
         if self.settings.is_audited {
-            self.report_orphans(header.session, count);
+            self.report_deleted_ephemerals(header.session, count);
         }
         let mut events = Box::<Batch>::default();
         let mut output = OutputBuilder { batch: &mut events, zxid: header.zxid, body: None, parts: None };

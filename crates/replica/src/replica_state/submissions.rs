@@ -14,7 +14,7 @@ impl ReplicaState {
         match submission {
             Submission::Request(request) => self.on_request(request),
             Submission::Connect { conn, .. } if self.serving.state() == ServingState::Down => {
-                self.stream.announce(Item::Close { conn, reason: CloseReason::NotServing });
+                self.stream.send_now(Item::Close { conn, reason: CloseReason::NotServing });
             }
             Submission::Connect { conn, resume: None, timeout_ms } => self.open_session(conn, timeout_ms),
             Submission::Connect { conn, resume: Some((session, password)), timeout_ms } => {
@@ -23,9 +23,9 @@ impl ReplicaState {
                     Some(is_secret) => self.resume_session(conn, session, timeout_ms, is_secret),
                     // A refusal would make the client give up its session.
                     None if self.passwords.may_be_newly_issued(session, password, confirmed_at) => {
-                        self.stream.announce(Item::Close { conn, reason: CloseReason::NotServing });
+                        self.stream.send_now(Item::Close { conn, reason: CloseReason::NotServing });
                     }
-                    None => self.stream.announce(Item::WrongPassword { conn, session }),
+                    None => self.stream.send_now(Item::WrongPassword { conn, session }),
                 }
             }
             Submission::Disconnected { conn } => self.clients.disconnect(conn),
@@ -44,7 +44,7 @@ impl ReplicaState {
             self.local_sessions.insert(session, timeout_ms, (), self.time.now);
             self.clients.attach(session, conn, timeout_ms, true, SessionPhase::Open);
             let connected = self.finish_handshake(session);
-            return self.stream.announce(connected);
+            return self.stream.send_now(connected);
         }
         self.clients.attach(session, conn, timeout_ms, false, SessionPhase::Opening);
         self.queue(conn, session, RequestKind::Open { timeout_ms, waiting: true }, false);
@@ -54,7 +54,7 @@ impl ReplicaState {
         self.close_now(session, CloseReason::SessionMoved);
         let is_local = self.local_sessions.resume(session, timeout_ms, (), self.time.now);
         if self.serving.state() == ServingState::ReadOnly && !is_local {
-            return self.stream.announce(Item::Close { conn, reason: CloseReason::NotServing });
+            return self.stream.send_now(Item::Close { conn, reason: CloseReason::NotServing });
         }
         let client = self.clients.attach(
             session,
@@ -66,7 +66,7 @@ impl ReplicaState {
         client.has_secret = Some(has_secret);
         if self.serving.state() == ServingState::ReadOnly {
             let connected = self.finish_handshake(session);
-            return self.stream.announce(connected);
+            return self.stream.send_now(connected);
         }
         self.queue(conn, session, RequestKind::Resume { timeout_ms }, false);
     }
@@ -75,10 +75,10 @@ impl ReplicaState {
         &mut self,
         Request { conn, session, xid, opcode, body, identities, follows_read }: Request,
     ) {
-        self.expects_long_step |=
+        self.may_outlast_heartbeat |=
             self.tree.may_start_long_quota_count(opcode as i32, &body, self.settings.quick_quota_count);
         // A connection that is not the session's any more has been told to close.
-        let Some(client) = self.clients.on(conn, session) else { return };
+        let Some(client) = self.clients.if_current(conn, session) else { return };
         let upgrades = || Write::decode(opcode, &body).is_ok_and(|write| write.creates_ephemeral());
         let kind = match opcode {
             OpCode::Sync => RequestKind::Sync,
@@ -99,7 +99,7 @@ impl ReplicaState {
         let request = self.number(conn, session, kind, Some(xid), follows_read);
         if self.serving.state() == ServingState::ReadOnly {
             // Only a close gets here, and there is nothing for it to wait for.
-            self.answer_sync(&request).into_iter().flatten().for_each(|item| self.stream.announce(item));
+            self.answer_sync(&request).into_iter().flatten().for_each(|item| self.stream.send_now(item));
         } else {
             self.clients.queue(request);
         }

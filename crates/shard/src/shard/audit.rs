@@ -39,9 +39,9 @@ impl ShardState {
         }
     }
 
-    pub(crate) fn audit_orphans(&mut self, session: SessionId, paths: &[u8]) {
+    pub(crate) fn audit_deleted_ephemerals(&mut self, session: SessionId, paths: &[u8]) {
         if self.config.is_audited && self.index == 0 {
-            self.outbox.ask_driver(DriverTask::AuditOrphans { session, paths: paths.to_vec() });
+            self.outbox.ask_driver(DriverTask::AuditDeletedEphemerals { session, paths: paths.to_vec() });
         }
     }
 }

@@ -51,8 +51,8 @@ impl Shard {
                     self.with(*conn, |state, conn| state.close(conn, (*reason).into()))
                 }
                 Item::ServingState(serving) => self.change_serving(*serving),
-                Item::Orphans { session, paths } => {
-                    self.state.audit_orphans(*session, &batch.bytes[paths.clone()])
+                Item::DeletedEphemerals { session, paths } => {
+                    self.state.audit_deleted_ephemerals(*session, &batch.bytes[paths.clone()])
                 }
             }
         }
@@ -99,7 +99,7 @@ impl Shard {
                 ServingState::Down => state.close(conn, DisconnectReason::NotServing),
                 ServingState::Suspended { since } => {
                     state.suspend(conn, since);
-                    state.hear(conn);
+                    state.record_activity(conn);
                 }
                 ServingState::Serving | ServingState::ReadOnly if was_suspended => state.end_suspension(conn),
                 ServingState::Serving | ServingState::ReadOnly => {}
@@ -159,7 +159,7 @@ impl ShardState {
     fn end_suspension(&mut self, conn: &mut Conn) {
         let sessionless = (!conn.has_session()).then(|| self.now + self.config.settings.sessionless_timeout);
         self.set_deadline(conn, sessionless);
-        self.hear(conn);
+        self.record_activity(conn);
         if conn.pause == Some(Pause::NotReady) {
             self.resume(conn);
         }

@@ -97,7 +97,7 @@ impl ShardState {
         if !self.is_suspended() {
             self.set_deadline(conn, None);
         }
-        self.hear(conn);
+        self.record_activity(conn);
         self.resume(conn);
     }
 

@@ -345,9 +345,9 @@ impl ShardState {
     }
 
     #[inline]
-    fn hear(&mut self, conn: &mut Conn) {
+    fn record_activity(&mut self, conn: &mut Conn) {
         if conn.has_session() {
-            self.activity.hear(conn.id, &mut conn.heard, self.now);
+            self.activity.record_activity(conn.id, &mut conn.heard, self.now);
         }
     }
 
@@ -381,7 +381,7 @@ impl ShardState {
             self.set_deadline(conn, Some(self.now + limits::LINGER));
         } else if conn.pause == Some(Pause::Output) {
             // Its pings go unread for now, but it is reading.
-            self.hear(conn);
+            self.record_activity(conn);
             if conn.output.len() < limits::OUTPUT_PAUSE / 2 {
                 self.resume(conn);
             }

@@ -102,7 +102,7 @@ impl ShardState {
                     _ => {}
                 }
                 if pause != Pause::Output {
-                    self.hear(conn);
+                    self.record_activity(conn);
                 }
             }
         }
@@ -219,7 +219,7 @@ impl ShardState {
             self.reply_at_once(conn, xid, ErrorCode::SessionClosedRequireAuth, &[]);
             return Break(StopReason::Close(DisconnectReason::AuthRequired));
         }
-        self.hear(conn);
+        self.record_activity(conn);
         if self.sampler.wants_sample() {
             let view = self.view.as_ref().expect("no session is admitted before the first view");
             self.sampler.sample(conn, opcode, body, view, self.now);
@@ -236,7 +236,7 @@ impl ShardState {
                 Ok(restore) => Work::WatchRestore(Box::new(restore)),
                 Err(_) => Work::Refused(ErrorCode::MarshallingError),
             },
-            (None, _) => self.forward(conn, xid, opcode, body),
+            (None, _) => self.submit_request(conn, xid, opcode, body),
         };
         if route == Route::Unknown || opcode == OpCode::CloseSession {
             conn.phase = ConnPhase::Ending;
@@ -314,7 +314,7 @@ impl ShardState {
         }
     }
 
-    fn forward(&mut self, conn: &Conn, xid: i32, opcode: OpCode, body: &[u8]) -> Work {
+    fn submit_request(&mut self, conn: &Conn, xid: i32, opcode: OpCode, body: &[u8]) -> Work {
         let body = self.arena.keep(body);
         let request = (opcode == OpCode::Sync || self.config.is_audited).then(|| body.clone());
         self.outbox.submit(Submission::Request(Request {

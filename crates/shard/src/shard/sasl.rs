@@ -1,9 +1,8 @@
-//! A connection's SASL requests. The driver takes each step, as Kerberos reads files.
+//! A connection's SASL requests.
 //!
-//! A request stays at the front of its connection's input until the step is back. So the requests
-//! behind it are checked with the identity that it gives.
+//! If a step may block, its request stays at the front of the input until the driver has taken the step.
+//! So the requests behind it are checked with the identity that it gives.
 
-use std::mem;
 use std::ops::ControlFlow;
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -11,17 +10,18 @@ use proto::{ErrorCode, Put, Reader};
 use state::messages::ConnId;
 
 use super::{Shard, ShardState};
-use crate::connection::{Conn, Pause, SaslWait, StopReason};
+use crate::connection::{Conn, Pause, SaslState, StopReason};
 use crate::disconnect_reason::DisconnectReason;
-use crate::outbox::{DriverTask, SaslAnswer};
+use crate::outbox::DriverTask;
+use crate::sasl::{SaslAnswer, SaslExchange, SaslMechanism};
 
 /// In units of about one simple read.
 const COST: usize = 64;
 
 impl Shard {
-    pub fn on_sasl_answer(&mut self, id: ConnId, answer: SaslAnswer) {
+    pub fn on_sasl_answer(&mut self, id: ConnId, exchange: Box<dyn SaslExchange>, answer: SaslAnswer) {
         self.with(id, |state, conn| {
-            conn.sasl = SaslWait::Answered(Box::new(answer));
+            conn.sasl = Some(Box::new(SaslState { exchange: Some(exchange), answer: Some(answer) }));
             state.resume(conn);
         });
     }
@@ -35,22 +35,40 @@ impl ShardState {
             Ok(token) => token.unwrap_or_default(),
             Err(error) => return Break(StopReason::Close(error.into())),
         };
-        let answer = match mem::replace(&mut conn.sasl, SaslWait::Asked) {
-            SaslWait::Answered(answer) => answer,
-            SaslWait::Asked => return Break(StopReason::Pause(Pause::NotReady)),
-            SaslWait::Idle => {
-                self.outbox.ask_driver(DriverTask::Sasl { conn: conn.id, token: token.to_vec() });
-                return Break(StopReason::Pause(Pause::NotReady));
+        let reply = match self.config.sasl.clone() {
+            Some(mechanism) => {
+                let answer = self.step_sasl(&*mechanism, conn, token)?;
+                self.apply_sasl_answer(conn, answer)
             }
+            None => Ok(None),
         };
-        conn.sasl = SaslWait::Idle;
-        let reply = self.apply_sasl_answer(conn, *answer);
         self.counters.packets_received += 1;
         conn.traffic.packets_received += 1;
         let mut body = Vec::new();
         body.put_buffer(reply.as_ref().ok().and_then(Option::as_deref));
         self.reply_at_once(conn, xid, *reply.as_ref().err().unwrap_or(&ErrorCode::Ok), &body);
         if reply.is_ok() { Continue(COST) } else { Break(StopReason::Close(DisconnectReason::SaslFailed)) }
+    }
+
+    fn step_sasl(
+        &mut self,
+        mechanism: &dyn SaslMechanism,
+        conn: &mut Conn,
+        token: &[u8],
+    ) -> ControlFlow<StopReason, SaslAnswer> {
+        let sasl = conn
+            .sasl
+            .get_or_insert_with(|| Box::new(SaslState { exchange: Some(mechanism.begin()), answer: None }));
+        if let Some(answer) = sasl.answer.take() {
+            return Continue(answer);
+        }
+        if let Some(exchange) = sasl.exchange.as_mut().filter(|_| !mechanism.may_block()) {
+            return Continue(exchange.step(token));
+        }
+        if let Some(exchange) = sasl.exchange.take() {
+            self.outbox.ask_driver(DriverTask::Sasl { conn: conn.id, exchange, token: token.to_vec() });
+        }
+        Break(StopReason::Pause(Pause::NotReady))
     }
 
     /// Returns the token to reply with, or the error that ends the connection.
@@ -60,7 +78,7 @@ impl ShardState {
         answer: SaslAnswer,
     ) -> Result<Option<Vec<u8>>, ErrorCode> {
         match answer {
-            SaslAnswer::Continue(token) => Ok(token),
+            SaslAnswer::Challenge(token) => Ok(Some(token)),
             SaslAnswer::Done { name, identities, last_token } => {
                 tracing::debug!(peer = %conn.peer, session = %conn.session, "SASL authenticated {name:?}");
                 for identity in identities {

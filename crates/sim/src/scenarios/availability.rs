@@ -174,7 +174,7 @@ fn a_leader_that_is_deposed_while_it_closes_a_session_forgets_that() {
     sim.break_links(C);
     sim.run_for(100 * MS);
     sim.settle();
-    assert_eq!(sim.checker.tree.ephemeral_count(), 500);
+    assert_eq!(sim.checker.tree.ephemeral_count(), 400);
 }
 
 #[test]

@@ -96,7 +96,7 @@ impl Eligibility {
         }
         let is_ahead = theirs.epoch > Epoch(0) && rank_of(theirs) > peer.history.rank();
         let may_be_wiped =
-            peer.history.is_new() && !peer.history.has_loss() && peer.members.may_vote() && is_ahead;
+            peer.history.is_new() && !peer.history.has_lost_data() && peer.members.may_vote() && is_ahead;
         if may_be_wiped {
             let cause =
                 format!("it is new or was wiped, and server {from} has been in epoch {}", theirs.epoch);
@@ -158,7 +158,7 @@ impl Eligibility {
 
     /// An epoch that we may have accepted before a loss. `vouches_for` passes over one that left no txn.
     pub fn forgotten_epoch(&self, peer: &PeerState) -> Epoch {
-        if peer.history.has_loss() { self.highest_epoch } else { Epoch(0) }
+        if peer.history.has_lost_data() { self.highest_epoch } else { Epoch(0) }
     }
 
     /// The same as `vouches_for`, for a member that does not stand for now. It backs only a candidate that

@@ -161,7 +161,7 @@ impl Election {
         peer.members.may_lead(vote.leader)
             && match self.must_not_stand(peer) {
                 _ if vote.leader == peer.id() => {
-                    self.may_stand(peer) && (!peer.history.has_loss() || vote == own_vote(peer))
+                    self.may_stand(peer) && (!peer.history.has_lost_data() || vote == own_vote(peer))
                 }
                 true => self.eligibility.vouches_without_standing(peer, candidate),
                 false => self.eligibility.vouches_for(peer, candidate),
@@ -448,7 +448,7 @@ impl Election {
             let vouches = self.eligibility.vouches_for(peer, theirs);
             let needs_us = !peer.members.is_quorum(follows);
             // A Java leader still counts the ACKs that we sent before our loss.
-            let is_refill = peer.history.has_loss() && !needs_us && !(vouches && claim.member.is_some());
+            let is_refill = peer.history.has_lost_data() && !needs_us && !(vouches && claim.member.is_some());
             let joins = if self.must_not_stand(peer) && !is_refill {
                 self.eligibility.vouches_without_standing(peer, theirs)
             } else {

@@ -128,7 +128,7 @@ impl LeaderHandshake {
         if peer.is_saved() && quorum_where(peer, learners, |handler| rank_of(handler).is_some()) {
             while !peer.history.apply_through(peer.history.last(), app) {}
             // No voter has more, so what we have is all there is.
-            if peer.history.has_loss() {
+            if peer.history.has_lost_data() {
                 peer.history.end_loss_with_own_state(app.view_at(peer.history.last()));
             }
             peer.history.enter_epoch(peer.history.accepted_epoch());
@@ -181,7 +181,7 @@ impl LeaderHandshake {
     }
 
     /// Makes one server that is owed a snapshot come back for it, once the quorum can spare it.
-    pub fn recall_one_owed(&self, peer: &mut PeerState, learners: &mut LearnerMaster) {
+    pub fn disconnect_one_owed_a_snapshot(&self, peer: &mut PeerState, learners: &mut LearnerMaster) {
         let is_live = |handler: &LearnerHandler| handler.stage == HandlerStage::Live;
         let mut owed = learners
             .handlers

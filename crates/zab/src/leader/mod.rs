@@ -111,8 +111,8 @@ impl Leader {
     ) -> Result<(), LearnerError> {
         let packet_len = packet.data.len();
         let Some(asked) = self.learners.on_packet(peer, link, packet, app)? else { return Ok(()) };
-        if matches!(&asked, LearnerRequest::Request(request, _) if app.expects_long_step(Some(request))) {
-            self.announce_long_step(peer);
+        if matches!(&asked, LearnerRequest::Request(request, _) if app.may_outlast_heartbeat(Some(request))) {
+            self.announce_slow_request(peer);
         }
         let is_its_turn = self.backlog.is_empty() && self.may_propose(peer) && !app.is_mid_txn();
         match asked {
@@ -124,9 +124,9 @@ impl Leader {
         }
     }
 
-    /// Taken for dead, we would be deposed, and the request sent again to stall the next leader.
+    /// Warns the followers, or they would hold an election, and the request would stall the next leader too.
     #[cold]
-    fn announce_long_step(&mut self, peer: &mut PeerState) {
+    fn announce_slow_request(&mut self, peer: &mut PeerState) {
         if peer.now + peer.settings.sync_limit >= self.learners.busy_until {
             self.learners.busy_until = peer.now + peer.settings.sync_limit + peer.settings.sync_limit;
             self.learners.ping_followers(peer);
@@ -198,8 +198,8 @@ impl Leader {
     }
 
     fn propose(&mut self, peer: &mut PeerState, app: &mut dyn Application) {
-        if app.expects_long_step(None) {
-            self.announce_long_step(peer);
+        if app.may_outlast_heartbeat(None) {
+            self.announce_slow_request(peer);
         }
         // Learners and our own clients take turns.
         let mut has_own = true;
@@ -373,7 +373,7 @@ impl Leader {
         if now >= self.expire_from && !peer.members.is_changing() {
             app.expire_sessions(&|overdue| self.learners.may_be_serving(peer, overdue));
         }
-        self.handshake.recall_one_owed(peer, &mut self.learners);
+        self.handshake.disconnect_one_owed_a_snapshot(peer, &mut self.learners);
         self.propose(peer, app);
         self.learners.send_pending(peer, self.committed);
     }

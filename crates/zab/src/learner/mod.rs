@@ -195,7 +195,7 @@ impl Learner {
     }
 
     /// Whether the leader takes every kind of packet, and sends heartbeats.
-    pub fn is_extended(&self) -> bool {
+    pub fn supports_extensions(&self) -> bool {
         self.upstream.member.is_some()
     }
 
@@ -268,7 +268,7 @@ impl Learner {
                 self.on_reconfig(peer, zxid, designated, app)
             }
             Some(PacketKind::Ping) if is_up_to_date => {
-                if self.is_extended() {
+                if self.supports_extensions() {
                     self.heartbeat = Some(Heartbeat::decode(data)?);
                     if self.sync_digest.is_none() && !self.is_refill && self.can_resolve_dispute() {
                         let error = app.digest_error();
@@ -313,7 +313,7 @@ impl Learner {
             Some(kind @ (PacketKind::Diff | PacketKind::Trunc | PacketKind::Snap))
                 if self.stage == LearnerStage::EpochAcked =>
             {
-                if self.is_extended() {
+                if self.supports_extensions() {
                     self.sync_digest = Some(DigestAt { zxid: Zxid(data.i64()?), digest: data.i64()? as u64 });
                 }
                 self.begin_sync(peer, kind, zxid, app)
@@ -405,7 +405,7 @@ impl Learner {
     }
 
     fn exchange_passwords(&mut self, peer: &mut PeerState, app: &mut dyn Sessions) {
-        let upstream = self.link.filter(|_| self.is_extended());
+        let upstream = self.link.filter(|_| self.supports_extensions());
         passwords::distribute(peer, &mut self.forwarder.observers, upstream, app);
         let (passwords, _) = app.passwords();
         let version = passwords.policy().version;

@@ -13,7 +13,7 @@ use crate::{Application, ServingRole};
 impl Learner {
     /// Whether the other end can say whose tree is wrong. An observer master may pass on ZooKeeper's digests.
     pub(crate) fn can_resolve_dispute(&self) -> bool {
-        self.is_extended() && self.source == self.leader
+        self.supports_extensions() && self.source == self.leader
     }
 
     /// Applies what is committed, shows it to clients, and answers the syncs that waited for it.

@@ -36,14 +36,14 @@ impl Learner {
     pub(crate) fn acknowledge_epoch(&mut self, peer: &mut PeerState, is_new: bool, app: &mut dyn Sessions) {
         // After a loss we have checked the leader's rank ourselves, or else we do not count.
         let Rank { epoch, last } =
-            if peer.history.has_loss() { Rank::default() } else { peer.history.rank() };
+            if peer.history.has_lost_data() { Rank::default() } else { peer.history.rank() };
         let ack = EpochAck {
             current_epoch: is_new.then_some(epoch),
             last: if self.claims_to_be_empty(peer) { Zxid::ZERO } else { last },
             oldest_state: peer.history.oldest_state(),
-            wants_snapshot: self.carryover.wants_snapshot_of.is_some() || peer.history.has_loss(),
+            wants_snapshot: self.carryover.wants_snapshot_of.is_some() || peer.history.has_lost_data(),
         };
-        if self.is_extended() && peer.history.member_state().last > Zxid::ZERO {
+        if self.supports_extensions() && peer.history.member_state().last > Zxid::ZERO {
             passwords::send(self.output(peer), &PasswordMessage::Policy(app.passwords().0.policy()));
         }
         ack.put_packet(self.output(peer));
@@ -54,7 +54,7 @@ impl Learner {
     /// epoch that we had accepted before: our answer then counts for nothing in choosing a history.
     fn claims_to_be_empty(&self, peer: &PeerState) -> bool {
         !self.upstream.is_ringkeeper
-            && (peer.history.has_loss() || self.carryover.wants_snapshot_of == Some(self.upstream.epoch))
+            && (peer.history.has_lost_data() || self.carryover.wants_snapshot_of == Some(self.upstream.epoch))
     }
 
     /// A commit is for ever, whatever a leader says.
@@ -93,11 +93,11 @@ impl Learner {
             PacketKind::Diff if self.claims_to_be_empty(peer) => {
                 self.pending_snapshot = Some(PendingSnapshot::of(Tree::new(peer.server.tree_options)))
             }
-            _ if peer.history.has_loss() => {
+            _ if peer.history.has_lost_data() => {
                 return Err(RoleExit::election("the leader did not send the snapshot that we asked for"));
             }
             // Without a history id, such a leader takes a backup's zxid for the start of one of its own epochs.
-            _ if is_fresh_backup && !self.is_extended() && zxid != peer.history.last() => {
+            _ if is_fresh_backup && !self.supports_extensions() && zxid != peer.history.last() => {
                 return self.ask_for_snapshot("the leader may not have begun from our backup");
             }
             PacketKind::Diff => self.committed = peer.history.last(),
@@ -168,7 +168,7 @@ impl Learner {
             Membership::parse(&String::from_utf8_lossy(packet.data)).ok().filter(is_settled);
         self.offered_members.iter().for_each(|members| peer.members.propose(members.clone()));
         peer.history.enter_epoch(self.upstream.epoch);
-        if peer.history.has_loss() && !self.is_refill {
+        if peer.history.has_lost_data() && !self.is_refill {
             peer.history.end_refill();
         }
         self.stage = LearnerStage::Saving;
@@ -177,7 +177,7 @@ impl Learner {
     }
 
     pub(crate) fn on_up_to_date(&mut self, peer: &mut PeerState, app: &mut dyn Sessions) -> RoleResult {
-        if !self.is_extended() {
+        if !self.supports_extensions() {
             let (passwords, tree) = app.passwords();
             passwords.make_public(self.upstream.epoch, tree);
         }

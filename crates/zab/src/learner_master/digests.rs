@@ -13,7 +13,7 @@ pub(crate) fn resolve_disputes(peer: &mut PeerState, learners: &LearnerMaster) -
         let follower = |id| learners.follower(id).filter(|handler| handler.stage == HandlerStage::Live);
         // ZooKeeper cannot be asked, and stands by its leader.
         let agrees = |handler: &LearnerHandler| {
-            !handler.is_extended() || handler.digest.error == 0 && handler.digest.zxid >= zxid
+            !handler.supports_extensions() || handler.digest.error == 0 && handler.digest.zxid >= zxid
         };
         if peer.members.is_quorum(|id| id == peer.id() || follower(id).is_some_and(agrees)) {
             put_bare(peer.links.output(disputing.link), PacketKind::Refill, zxid);

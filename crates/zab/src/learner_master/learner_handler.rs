@@ -132,7 +132,7 @@ impl LearnerHandler {
     }
 
     /// Whether it takes every kind of packet, and heartbeats.
-    pub fn is_extended(&self) -> bool {
+    pub fn supports_extensions(&self) -> bool {
         self.info.member.is_some()
     }
 

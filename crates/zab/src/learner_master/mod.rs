@@ -232,7 +232,7 @@ impl LearnerMaster {
         for handler in self.handlers.iter_mut().filter(|handler| handler.stage == HandlerStage::Introduced) {
             let (passwords, tree) = app.passwords();
             // It would end the session of a client that came to it with a secret password.
-            let must_wait = || !handler.is_extended() && passwords.are_changing(tree);
+            let must_wait = || !handler.supports_extensions() && passwords.are_changing(tree);
             let is_due = if is_established { !must_wait() } else { !handler.info.is_observer };
             if is_due {
                 let leader = LeaderInfo {
@@ -340,7 +340,7 @@ impl LearnerMaster {
         };
         tracing::info!("syncing server {} from {last} by {kind:?} {zxid}", handler.info.id);
         let view = app.view_at(target.committed);
-        if handler.is_extended() {
+        if handler.supports_extensions() {
             put_packet(peer.links.output(link), kind, zxid, |out| {
                 out.put_i64(target.committed.0);
                 out.put_u64(view.digest());
@@ -414,7 +414,7 @@ impl LearnerMaster {
         let gap = heartbeat_gap(peer);
         for handler in self.handlers.iter_mut().filter(|handler| is_due(handler)) {
             let out = peer.links.output(handler.link);
-            if !handler.is_extended() {
+            if !handler.supports_extensions() {
                 put_bare(out, PacketKind::Ping, self.nonce.to_field());
                 continue;
             }
@@ -439,7 +439,7 @@ impl LearnerMaster {
         let may_own = |link| owner.is_none_or(|owner| owner == link);
         // A ringkeeper that we do not hear ends its leases by itself. ZooKeeper reports only twice a tick, which would delay each expiry.
         let is_late = |handler: &LearnerHandler| {
-            if handler.is_extended() {
+            if handler.supports_extensions() {
                 handler.echoed_at < deadline && peer.now < handler.heard_at + lease + LEASE_MARGIN
             } else {
                 peer.now > handler.echoed_at + peer.server.tick
@@ -467,7 +467,7 @@ impl LearnerMaster {
         }
         self.ping_at = (peer.now + heartbeat_gap(peer)).min(self.slow_ping_at);
         // One that is synced may have to wait for a slower one.
-        self.ping(peer, |handler| match handler.is_extended() {
+        self.ping(peer, |handler| match handler.supports_extensions() {
             true => handler.stage >= HandlerStage::NewLeaderSent,
             false => are_all_due && handler.stage == HandlerStage::Live,
         });

@@ -23,7 +23,7 @@ pub(crate) fn send(out: &mut Vec<u8>, message: &PasswordMessage) {
 pub(crate) fn decide(peer: &PeerState, learners: &LearnerMaster, app: &mut dyn Sessions) {
     let ((passwords, tree), epoch) = (app.passwords(), peer.history.current_epoch());
     passwords.grant_wanted(epoch, tree);
-    if !learners.handlers.iter().all(LearnerHandler::is_extended) {
+    if !learners.handlers.iter().all(LearnerHandler::supports_extensions) {
         passwords.make_public(epoch, tree);
     } else if !passwords.are_secret() && passwords.is_stored() {
         let version = passwords.policy().version;
@@ -49,7 +49,7 @@ pub(crate) fn distribute(
     let policy = passwords.policy();
     let messages = passwords.take_messages();
     for handler in &mut learners.handlers {
-        if !handler.is_extended() {
+        if !handler.supports_extensions() {
             if handler.info.is_observer && !passwords.has_configured_secret() {
                 passwords.want_public_for(OBSERVER_MEMORY);
             }

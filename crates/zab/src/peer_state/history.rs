@@ -122,7 +122,7 @@ impl History {
         self.loss.as_ref()
     }
 
-    pub fn has_loss(&self) -> bool {
+    pub fn has_lost_data(&self) -> bool {
         self.loss.is_some()
     }
 

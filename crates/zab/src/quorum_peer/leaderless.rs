@@ -34,10 +34,10 @@ impl QuorumPeer {
         let (confirmed_at, has_heartbeats) = match &self.role {
             ActiveRole::Leading(leader) if leader.is_established() => (
                 leader.learners.confirmed_at,
-                leader.learners.handlers.iter().all(LearnerHandler::is_extended),
+                leader.learners.handlers.iter().all(LearnerHandler::supports_extensions),
             ),
             ActiveRole::Learning(learner) if learner.stage == LearnerStage::Serving => {
-                (learner.confirmed_at(), learner.is_extended())
+                (learner.confirmed_at(), learner.supports_extensions())
             }
             _ => (Moment::NEVER, true),
         };
@@ -59,7 +59,7 @@ impl QuorumPeer {
         if peer.now >= self.read_only_at() {
             app.on_role_change(RoleChange::ReadOnly);
             self.leaderless_since = None;
-        } else if peer.history.has_loss() && self.leaderless_since.is_none() {
+        } else if peer.history.has_lost_data() && self.leaderless_since.is_none() {
             app.on_role_change(RoleChange::Down);
             self.leaderless_since = Some(peer.now);
         }
@@ -81,7 +81,7 @@ impl QuorumPeer {
     }
 
     pub(crate) fn read_only_at(&self) -> Moment {
-        let may_serve = self.state.settings.read_only_enabled && !self.state.history.has_loss();
+        let may_serve = self.state.settings.read_only_enabled && !self.state.history.has_lost_data();
         let since = self.leaderless_since.filter(|_| may_serve);
         since.map_or(Moment::NEVER, |since| since + READ_ONLY_AFTER.max(self.state.server.tick))
     }

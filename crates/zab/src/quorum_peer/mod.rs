@@ -155,7 +155,7 @@ impl QuorumPeer {
         let result = match &mut self.role {
             ActiveRole::Stopped => return false,
             ActiveRole::Pausing { until, .. } if peer.now < *until || !peer.is_flushed() => return false,
-            &mut ActiveRole::Pausing { next: Some(leader), .. } if !peer.history.has_loss() => {
+            &mut ActiveRole::Pausing { next: Some(leader), .. } if !peer.history.has_lost_data() => {
                 self.take_role(ElectionResult { leader, is_refill: false }, app);
                 return true;
             }
@@ -284,7 +284,7 @@ impl QuorumPeer {
         };
         if was_serving {
             let keeps_connections = may_suspend
-                && !self.state.history.has_loss()
+                && !self.state.history.has_lost_data()
                 && !self.is_stopping
                 && self.voters_are(|is_ringkeeper| is_ringkeeper != Some(false));
             self.carryover.suspended_in = keeps_connections.then_some(self.state.history.current_epoch());
@@ -415,7 +415,7 @@ impl QuorumPeer {
             leader,
             members: peer.members.current().clone(),
             is_observer: peer.members.is_observer(),
-            refilling: peer.history.has_loss(),
+            refilling: peer.history.has_lost_data(),
             trouble: self.trouble(),
             leading: match &self.role {
                 ActiveRole::Leading(leader) if leader.is_established() => Some(leader.status(peer)),

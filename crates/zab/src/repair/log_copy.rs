@@ -35,7 +35,8 @@ impl LogCopy {
         }
         self.ask_at = peer.now + ASK_GAP;
         // With no txn, nothing shows that the other's history is ours.
-        let is_sound = !peer.history.has_loss() && !peer.history.is_new() && peer.history.last() > Zxid::ZERO;
+        let is_sound =
+            !peer.history.has_lost_data() && !peer.history.is_new() && peer.history.last() > Zxid::ZERO;
         let may_copy = is_sound && peer.members.may_vote() && self.bytes < LAG_BYTES_MAX;
         // They take turns, as the damage may be in the very txns that we need.
         let ahead = Vec::from_iter(election.eligibility.abstainers_ahead(peer).filter(|_| may_copy));
@@ -47,7 +48,7 @@ impl LogCopy {
     }
 
     pub fn on_txns(&mut self, peer: &mut PeerState, from: ServerId, after: Zxid, txns: &[&[u8]]) {
-        if self.asked != Some(from) || after != peer.history.last() || peer.history.has_loss() {
+        if self.asked != Some(from) || after != peer.history.last() || peer.history.has_lost_data() {
             return;
         }
         tracing::warn!("copying {} txns after {after} from the log of server {from}", txns.len());

@@ -53,7 +53,6 @@ fn start(change: impl FnOnce(&mut Settings)) -> (SocketAddr, Running) {
         spawn(
             &config,
             None,
-            None,
             vec![crate::runtime::client_io::Listener { socket: listener, tls: None }],
             placements,
         )

@@ -2,7 +2,6 @@ use proto::time::{Millis, Moment};
 use state::messages::CloseReason;
 
 use super::*;
-use crate::outbox::SaslAnswer;
 use crate::shard::Next;
 
 fn answer(rig: &mut Rig, request: ConnectRequest<'_>) -> (Vec<u8>, bool) {
@@ -135,11 +134,7 @@ fn closing_a_session_ends_the_connection_after_the_reply() {
 fn credentials_are_checked_and_can_be_required() {
     let rig = &mut Rig::with(|settings| settings.required_auth_schemes = vec!["digest".into()]);
     let [good, anonymous, unknown] = [0, 1, 2].map(|shard| rig.connect(shard));
-    rig.send(good, &request(3, OpCode::Sasl, |out| out.put_text("")));
-    assert!(matches!(rig.shards[0].take_tasks()[..], [DriverTask::Sasl { conn, .. }] if conn == good));
-    rig.shards[0].on_sasl_answer(good, SaslAnswer::Continue(None));
-    rig.work();
-    let [sasl] = rig.messages(good).try_into().unwrap();
+    let sasl = rig.call(good, &request(3, OpCode::Sasl, |out| out.put_text("")));
     assert_eq!(sasl.body().buffer(), Ok(None));
     rig.send(good, &[auth("digest", "a:b"), ping()].concat());
     assert_eq!(rig.outcomes(good), [ok(-4), ok(-2)]);

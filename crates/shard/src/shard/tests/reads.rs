@@ -141,8 +141,7 @@ proptest! {
         rig.send(client, &frame);
         let forwarded = rig.submissions().iter().filter(|submission| matches!(submission, Submission::Request(_))).count();
         let replies = rig.messages(client).iter().filter(|message| matches!(message, ServerFrame::Reply { .. })).count();
-        let tasks = rig.shards[0].take_tasks().len();
-        prop_assert!(forwarded + tasks + replies == 1 || replies == 0 && rig.is_closed(client));
+        prop_assert!(forwarded + replies == 1 || replies == 0 && rig.is_closed(client));
     }
 
     #[test]
