@@ -1,3 +1,4 @@
+import os
 import subprocess
 from pathlib import Path
 
@@ -9,15 +10,26 @@ from harness.pki import Pki
 from harness.server import entering, spawn
 
 
+def pytest_generate_tests(metafunc):
+    if PRODUCT is Kind.RINGKEEPER and metafunc.definition.get_closest_marker("both_drivers"):
+        metafunc.parametrize("driver_config", ["io_uring", "epoll"], indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
+def driver_config(request):
+    """IO_DRIVER=epoll puts the tests that have no `both_drivers` mark on epoll too."""
+    return {"ringkeeper.ioDriver": getattr(request, "param", os.environ.get("IO_DRIVER"))}
+
+
 @pytest.fixture
-def lab(tmp_path):
-    with Lab(tmp_path) as lab:
+def lab(tmp_path, driver_config):
+    with Lab(tmp_path, driver_config) as lab:
         yield lab
 
 
 @pytest.fixture(scope="module")
-def module_lab(tmp_path_factory):
-    with Lab(tmp_path_factory.mktemp("module")) as lab:
+def module_lab(tmp_path_factory, driver_config):
+    with Lab(tmp_path_factory.mktemp("module"), driver_config) as lab:
         yield lab
 
 

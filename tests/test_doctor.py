@@ -93,18 +93,18 @@ def test_the_machine_is_read_from_proc_and_sys(tmp_path):
     tuned = {governor: "performance", node(0): f"{sequencer},{shard}", node(1): "", irq: shard}
     said = examine({**tuned, swappiness: 1})
     assert [topic for topic in topics if f"ok {topic}" in said] == topics
-    assert "problem io_uring" in examine({"proc/sys/kernel/io_uring_disabled": 2}, status=3)
 
 
-def test_a_machine_on_which_the_server_would_not_start_is_a_problem(tmp_path):
+def test_a_fallback_to_epoll_is_advice_and_a_failure_to_start_is_a_problem(tmp_path):
     doctor = (RINGKEEPER, "doctor", "--config", write_config(tmp_path), "--json")
-    for wrapper, remedy in [
-        ([compile_c("forbid_io_uring", tmp_path)], "seccomp"),
-        (["prlimit", "--memlock=65536"], "LimitMEMLOCK"),
-        (["prlimit", "--nofile=40"], "LimitNOFILE"),
+    for wrapper, level, remedy in [
+        ([compile_c("forbid_io_uring", tmp_path)], "advice", "seccomp"),
+        (["prlimit", "--memlock=65536"], "advice", "LimitMEMLOCK"),
+        (["prlimit", "--nofile=40"], "problem", "LimitNOFILE"),
     ]:
-        found = json.loads(execute(*wrapper, *doctor, status=3).stdout)["findings"]
-        assert [remedy in each["text"] for each in found if each["level"] == "problem"] == [True]
+        status = 3 if level == "problem" else 0
+        found = json.loads(execute(*wrapper, *doctor, status=status).stdout)["findings"]
+        assert [each["level"] for each in found if remedy in each["text"]][:1] == [level]
 
 
 def test_every_command_has_help_with_an_example():

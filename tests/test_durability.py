@@ -20,6 +20,8 @@ from harness.load import churn
 from harness.server import file_zxid
 from harness.trees import SUPERUSER_CONFIG, read_all, read_tree
 
+pytestmark = pytest.mark.both_drivers
+
 
 def acknowledged(client, sent):
     """How many of the requests in flight were answered before the connection ended."""

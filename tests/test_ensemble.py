@@ -15,7 +15,7 @@ from harness.ports import HOST
 from harness.records import buffer, i32, i64, string
 from harness.replicas import assert_identical, syncs
 
-pytestmark = pytest.mark.own_behaviour
+pytestmark = [pytest.mark.own_behaviour, pytest.mark.both_drivers]
 
 # Longer than any test, so that nothing is given up for its silence.
 PATIENT = {"syncLimit": 3000, "initLimit": 3000}

@@ -93,18 +93,6 @@ def test_an_unwritable_directory_is_named(lab, namespaces):
     assert "Permission denied" in message
 
 
-def test_forbidden_io_uring_is_explained(lab):
-    server = lab.server()
-    server.wrapper = [str(compile_c("forbid_io_uring", lab.directory))]
-    assert re.search("io_uring.*seccomp", refusal(server))
-
-
-def test_too_little_locked_memory_is_explained(lab, namespaces):
-    server = lab.server()
-    server.wrapper = ["unshare", "--user", "prlimit", "--memlock=65536"]
-    assert "locked memory" in refusal(server)
-
-
 def test_too_few_descriptors_are_explained(lab):
     server = lab.server()
     server.wrapper = ["prlimit", "--nofile=16"]

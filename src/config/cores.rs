@@ -8,6 +8,13 @@ use super::source::ConfigSource;
 const MAX_SHARDS: i64 = 1024;
 const MAX_CORE: usize = 1023;
 
+/// How a thread waits for its sockets and files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoDriver {
+    IoUring,
+    Epoll,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CoreConfig {
     pub shards: Option<usize>,
@@ -40,6 +47,17 @@ impl CoreConfig {
 pub(super) fn spin(source: &mut ConfigSource) -> Result<Duration, ConfigError> {
     let micros = source.ours("ringkeeper.spinMicros").number(0..=1_000_000)?;
     Ok(Duration::from_micros(micros.unwrap_or(0)))
+}
+
+/// `None` is io_uring where it works, and epoll elsewhere.
+pub(super) fn io_driver(source: &mut ConfigSource) -> Result<Option<IoDriver>, ConfigError> {
+    let wanted = source.ours("ringkeeper.ioDriver").parsed("auto, io_uring or epoll", |name| match name {
+        "auto" => Some(None),
+        "io_uring" => Some(Some(IoDriver::IoUring)),
+        "epoll" => Some(Some(IoDriver::Epoll)),
+        _ => None,
+    })?;
+    Ok(wanted.flatten())
 }
 
 /// The form that `taskset -c` takes.

@@ -21,7 +21,7 @@ mod tls;
 use std::path::Path;
 use std::time::Duration;
 
-pub use cores::{CoreConfig, parse_list as parse_core_list};
+pub use cores::{CoreConfig, IoDriver, parse_list as parse_core_list};
 pub use error::ConfigError;
 pub use file::{read_properties, read_text};
 pub use members::EnsembleConfig;
@@ -62,6 +62,9 @@ pub struct Config {
     pub shown_properties: Properties,
     pub cores: CoreConfig,
     pub spin: Duration,
+    pub io_driver: Option<IoDriver>,
+    /// Without this, the budget of the clients' buffers follows the memory that the process may use.
+    pub client_buffer_bytes: Option<usize>,
     /// What the operator should be told once logging has started.
     pub warnings: Vec<String>,
 }
@@ -100,6 +103,8 @@ impl Config {
             purge_interval: purge_hours.map(|hours| Duration::from_secs(hours * 3600)),
             cores: CoreConfig::read(&mut source)?,
             spin: cores::spin(&mut source)?,
+            io_driver: cores::io_driver(&mut source)?,
+            client_buffer_bytes: source.ours("ringkeeper.clientBufferBytes").number(1 << 20..=1 << 40)?,
             ensemble: members.ensemble,
             client_address: members.client_address,
             tls,

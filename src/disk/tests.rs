@@ -26,7 +26,7 @@ fn a_history_written_through_the_workers_is_recovered() {
     };
     let (mut store, _) = open(Arc::new(RealDisk), settings.clone()).unwrap();
     let (wake, woken) = crossbeam_channel::unbounded();
-    let workers = Workers::start(move || wake.send(()).unwrap_or_default()).unwrap();
+    let workers = Workers::start(move || wake.send(()).unwrap_or_default(), || {}).unwrap();
     let mut tree = Tree::new(TreeOptions::default());
     for counter in 1..=201 {
         let (zxid, data) =

@@ -14,17 +14,21 @@ pub struct Workers {
     done: Receiver<JobDone>,
     writes: Sender<LogWrite>,
     written: Receiver<(LogWrite, io::Result<usize>)>,
+    /// From `write` until `next_written` returns that write.
+    has_write: bool,
 }
 
 /// The results of all `work` are reported, and `wake` is called after each.
 fn start_thread<T: Send + 'static, R: Send + 'static>(
     name: String,
+    prepare: impl FnOnce() + Send + 'static,
     work: fn(T) -> R,
     report: Sender<R>,
     wake: Arc<dyn Fn() + Send + Sync>,
 ) -> io::Result<Sender<T>> {
     let (sender, inbox) = crossbeam_channel::bounded(1);
     let run = move || {
+        prepare();
         for item in inbox {
             if report.send(work(item)).is_ok() {
                 wake();
@@ -38,11 +42,21 @@ fn start_thread<T: Send + 'static, R: Send + 'static>(
 
 impl Workers {
     /// `wake` is called whenever [`Workers::next_done`] or [`Workers::next_written`] has something new.
-    pub fn start(wake: impl Fn() + Send + Sync + 'static) -> io::Result<Self> {
+    /// The thread for log writes first calls `place_log_thread`.
+    pub fn start(
+        wake: impl Fn() + Send + Sync + 'static,
+        place_log_thread: impl FnOnce() + Send + 'static,
+    ) -> io::Result<Self> {
         let wake = Arc::new(wake);
         let (report, done) = crossbeam_channel::bounded(Lane::ALL.len());
         let start_lane = |lane: Lane| {
-            start_thread(format!("disk-{lane:?}").to_lowercase(), Job::run, report.clone(), wake.clone())
+            start_thread(
+                format!("disk-{lane:?}").to_lowercase(),
+                || {},
+                Job::run,
+                report.clone(),
+                wake.clone(),
+            )
         };
         let lanes = Lane::ALL.into_iter().map(start_lane).collect::<io::Result<_>>()?;
         let perform = |write: LogWrite| {
@@ -50,17 +64,28 @@ impl Workers {
             (write, result)
         };
         let (report, written) = crossbeam_channel::bounded(1);
-        Ok(Self { lanes, done, writes: start_thread("disk-log".into(), perform, report, wake)?, written })
+        let writes = start_thread("disk-log".into(), place_log_thread, perform, report, wake)?;
+        Ok(Self { lanes, done, writes, written, has_write: false })
     }
 
     /// Never blocks.
-    pub fn write(&self, write: LogWrite) {
+    pub fn write(&mut self, write: LogWrite) {
+        self.has_write = true;
         assert!(self.writes.try_send(write).is_ok(), "one write is in flight at a time");
     }
 
     /// Never blocks.
-    pub fn next_written(&self) -> Option<(LogWrite, io::Result<usize>)> {
-        self.written.try_recv().ok()
+    pub fn next_written(&mut self) -> Option<(LogWrite, io::Result<usize>)> {
+        self.written.try_recv().ok().inspect(|_| self.has_write = false)
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.has_write && self.written.is_empty()
+    }
+
+    /// Whether [`Workers::next_written`] has something new.
+    pub fn has_written(&self) -> bool {
+        self.has_write && !self.written.is_empty()
     }
 
     /// Never blocks.

@@ -23,8 +23,11 @@ pub fn examine(config: Result<&Config, &ConfigError>, root: &Path, with_data: bo
         }
     };
     let hot_cores = match preflight(config) {
-        Ok(Preflight { layout, max_clients }) => {
-            diagnosis.add(Severity::Ok, "io_uring", "it works, and the limit on locked memory suffices");
+        Ok(Preflight { layout, drivers, max_clients }) => {
+            match drivers.fallback() {
+                Some(fallback) => diagnosis.add(Severity::Advice, "I/O driver", fallback),
+                None => diagnosis.add(Severity::Ok, "I/O driver", format!("using {drivers}")),
+            }
             let remedy = "raise `ulimit -n` or systemd's LimitNOFILE=";
             diagnosis.advise_unless(
                 "open files",

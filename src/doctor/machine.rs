@@ -11,18 +11,6 @@ fn join(items: impl IntoIterator<Item = impl ToString>) -> String {
 
 /// `hot_cores` has the core of the sequencer, and then those of the shards, if they are pinned.
 pub(super) fn check(kernel: &KernelFiles<'_>, hot_cores: &[usize], diagnosis: &mut Diagnosis) {
-    if let Some(switch) = kernel.read("proc/sys/kernel/io_uring_disabled").filter(|switch| switch != "0") {
-        let (level, whom) = if switch == "2" {
-            (Severity::Problem, "everyone")
-        } else {
-            (Severity::Advice, "all but root and io_uring_group")
-        };
-        diagnosis.add(
-            level,
-            "io_uring",
-            format!("it is switched off for {whom}; set the sysctl kernel.io_uring_disabled=0"),
-        );
-    }
     check_swap(kernel, diagnosis);
     let cores: BTreeSet<usize> = hot_cores.iter().copied().collect();
     if cores.is_empty() {

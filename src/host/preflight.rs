@@ -3,12 +3,14 @@
 use std::io;
 
 use super::cpu_layout::{AvailableCores, CpuLayout};
+use super::io_driver::IoDrivers;
 use super::requirements;
 use crate::config::{Config, ConfigError};
 
 /// What this machine can give a server.
 pub struct Preflight {
     pub layout: CpuLayout,
+    pub drivers: IoDrivers,
     /// How many clients there are file descriptors for.
     pub max_clients: usize,
 }
@@ -30,5 +32,7 @@ pub fn preflight(config: &Config) -> Result<Preflight, PreflightError> {
     let members = config.ensemble.as_ref().map_or(0, |ensemble| ensemble.membership.members().len());
     let max_clients =
         requirements::prepare(layout.shards.len(), members).map_err(PreflightError::Requirement)?;
-    Ok(Preflight { layout, max_clients })
+    let drivers =
+        IoDrivers::choose(config.io_driver, layout.shards.len(), requirements::raise_locked_memory())?;
+    Ok(Preflight { layout, drivers, max_clients })
 }

@@ -2,5 +2,6 @@
 
 pub mod bus;
 pub mod client_io;
+mod epoll_set;
 pub mod sequencer_io;
 pub mod spin;

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::sync::Mutex;
+use std::time::Duration;
 use std::{io, thread};
 
 use signal_hook::consts::SIGHUP;
@@ -17,6 +18,8 @@ use crate::logging::file::LogFile;
 
 /// Lines that may wait to be written. Further ones are dropped.
 const QUEUE_LINES: usize = 1024;
+/// How long the last lines may take to be written.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 static WRITER: Mutex<Option<RunningLog>> = Mutex::new(None);
 
@@ -27,7 +30,11 @@ struct RunningLog {
 }
 
 /// Returns the audit log, if there is to be one.
-pub fn start(level: Level, config: &Config) -> Result<Option<AuditLog>, ServerFailure> {
+pub fn start(
+    level: Level,
+    config: &Config,
+    audit_queue_bytes: usize,
+) -> Result<Option<AuditLog>, ServerFailure> {
     let logs = &config.monitoring.logs;
     let open = |key, path| {
         let refusal = |error| ServerFailure::new(ServerExit::BadConfiguration, format!("{key}: {error}"));
@@ -53,7 +60,10 @@ pub fn start(level: Level, config: &Config) -> Result<Option<AuditLog>, ServerFa
         false => format.init(),
     }
     reopen_on_hangup([log, audit.clone()])?;
-    Ok(logs.has_audit.then(|| AuditLog::start(audit, config.policy.clone())).transpose()?)
+    Ok(logs
+        .has_audit
+        .then(|| AuditLog::start(audit, config.policy.clone(), audit_queue_bytes))
+        .transpose()?)
 }
 
 fn reopen_on_hangup(files: [LogFile; 2]) -> io::Result<()> {
@@ -71,6 +81,7 @@ fn reopen_on_hangup(files: [LogFile; 2]) -> io::Result<()> {
 
 /// Writes what is queued, then `reason`, which bypasses the queue so that it cannot be dropped.
 pub fn exit(code: u8, reason: Option<&str>) -> ! {
+    exit_after_timeout(code);
     // The lock is held until the exit, so that a second failing thread cannot cut this message short.
     let mut writer = WRITER.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     let log = writer.take().map(|RunningLog { guard, file }| {
@@ -91,10 +102,21 @@ pub fn exit(code: u8, reason: Option<&str>) -> ! {
     std::process::exit(code.into())
 }
 
+/// A write to a full pipe never returns, and must not keep the process alive.
+fn exit_after_timeout(code: u8) {
+    let wait = move || {
+        thread::sleep(EXIT_TIMEOUT);
+        signal_hook::low_level::exit(code.into())
+    };
+    // If no thread can be started, the last lines are still worth the risk.
+    let _ = thread::Builder::new().name("exit".into()).spawn(wait);
+}
+
 /// A server with a dead thread would go on half working, which is worse than not at all.
 pub fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
+        exit_after_timeout(1);
         report(panic);
         exit(1, Some("stopping after an internal error"));
     }));

@@ -1,5 +1,6 @@
 //! Starting a server's threads, and stopping the process.
 
+mod budgets;
 mod client_port;
 mod exit;
 mod http_listeners;
@@ -11,23 +12,29 @@ mod systemd;
 use std::io::Write as _;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use std::{io, thread};
 
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use storage::StorageError;
 
+use self::budgets::Budgets;
 use self::client_port::ClientPort;
 use self::exit::{ServerExit, ServerFailure};
 use self::http_listeners::HttpListeners;
 use crate::config::Config;
 use crate::disk::RealDisk;
 use crate::host::cpu_layout::CpuLayout;
-use crate::host::huge_pages;
+use crate::host::io_driver::{DriverChoice, IoDrivers};
 use crate::host::preflight::{Preflight, preflight};
+use crate::host::{huge_pages, memory};
 use crate::logging::audit::AuditLog;
 use crate::runtime::{bus, client_io, sequencer_io};
 use crate::{admin, doctor};
+
+/// How long the banner may hold up a stop.
+const BANNER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves until a signal or a failure ends the process. `defers_huge_pages` is the result of
 /// [`huge_pages::disable_until_large`].
@@ -51,10 +58,12 @@ fn serve(
     defers_huge_pages: bool,
 ) -> Result<(), ServerFailure> {
     let mut config = Config::load(zoo_cfg, flags)?;
-    let Preflight { layout, max_clients } = preflight(&config)?;
+    let Preflight { layout, mut drivers, max_clients } = preflight(&config)?;
+    let budgets = Budgets { memory: memory::usable_bytes() };
+    budgets.apply(&mut config);
     limit_connections(&mut config, max_clients);
     layout.move_to_spare_cores()?;
-    let audit = log_setup::start(log_level, &config)?;
+    let audit = log_setup::start(log_level, &config, budgets.audit_queue_bytes())?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if defers_huge_pages {
         huge_pages::allow_once_large()?;
@@ -62,19 +71,23 @@ fn serve(
     let running = watch_signals()?;
 
     let listeners = listen(&config)?;
-    let mut banner = banner(&config, &listeners, &layout)?;
+    let mut banner = banner(&config, &listeners, &layout, budgets.memory)?;
     let (store, recovered) =
         storage::open(Arc::new(RealDisk), config.storage.clone()).map_err(storage_failure)?;
     let (http_ports, socket_file) = HttpListeners::bind(&config, zoo_cfg.is_some())?;
     let (sequencer_end, shard_ends) = bus::connect(layout.shards.len())?;
-    let shards = start_shards(&config, listeners, shard_ends, &layout, audit.clone())?;
+    let shards = start_shards(&config, listeners, shard_ends, &layout, drivers.shards, audit.clone())?;
     let client_port = ClientPort::new(&config, shards.rebinds);
     let (handle, sequencer) = sequencer_io::spawn(
-        settings::sequencer(&config, &layout, &client_port),
+        settings::sequencer(&config, &layout, budgets, &client_port),
         store,
         recovered,
         sequencer_end,
+        &mut drivers.sequencer,
     )?;
+    let drivers = IoDrivers { sequencer: drivers.sequencer, shards: shards.drivers };
+    drivers.fallback().inspect(|fallback| tracing::warn!("{fallback}"));
+    banner += &format!("  I/O driver    {drivers}\n");
     let is_standalone = config.ensemble.is_none();
     let admin_settings = settings::admin(&config, &client_port);
     let handle = running.get_or_init(|| handle);
@@ -87,8 +100,7 @@ fn serve(
     admin::serve_four_letter_words(monitor, shards.words)?;
     systemd::await_start(handle, &shards.inspector, is_standalone);
     systemd::report_ready();
-    // A server whose standard output is closed still serves.
-    let _ = io::stdout().write_all(banner.as_bytes());
+    print_banner(banner);
 
     let outcome = sequencer.join().expect("a panic ends the process");
     drop(socket_file);
@@ -99,6 +111,15 @@ fn serve(
     outcome.map_err(sequencer_failure)?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// A server whose standard output is closed or full still serves, and still stops.
+fn print_banner(banner: String) {
+    let (done, printed) = crossbeam_channel::bounded(1);
+    let print = move || drop(done.send(io::stdout().write_all(banner.as_bytes())));
+    if thread::Builder::new().name("banner".into()).spawn(print).is_ok() {
+        let _ = printed.recv_timeout(BANNER_TIMEOUT);
+    }
 }
 
 fn limit_connections(config: &mut Config, max_clients: usize) {
@@ -178,6 +199,7 @@ fn start_shards(
     listeners: Vec<client_io::Listener>,
     ends: Vec<bus::ShardEnd>,
     layout: &CpuLayout,
+    drivers: Vec<DriverChoice>,
     audit: Option<AuditLog>,
 ) -> Result<client_io::Running, ServerFailure> {
     let shard_config = shard::ShardConfig {
@@ -186,17 +208,23 @@ fn start_shards(
         sasl: config.sasl.clients.clone().map(|server| Arc::new(client_io::ClientSasl(server)) as _),
         is_audited: audit.is_some(),
     };
-    let placement = |(bus, &core)| client_io::ShardPlacement {
+    let placement = |((bus, &core), driver)| client_io::ShardPlacement {
         bus,
         core,
         spin: config.spin,
         commit_spin: layout.commit_spin,
+        driver,
     };
-    let placements = ends.into_iter().zip(&layout.shards).map(placement).collect();
+    let placements = ends.into_iter().zip(&layout.shards).zip(drivers).map(placement).collect();
     client_io::spawn(&shard_config, audit, listeners, placements).map_err(ServerFailure::unexpected)
 }
 
-fn banner(config: &Config, listeners: &[client_io::Listener], layout: &CpuLayout) -> io::Result<String> {
+fn banner(
+    config: &Config,
+    listeners: &[client_io::Listener],
+    layout: &CpuLayout,
+    memory: u64,
+) -> io::Result<String> {
     let role = match &config.ensemble {
         Some(ensemble) => format!("server {} of {}", ensemble.id, ensemble.membership.members().len()),
         None => "standalone".to_owned(),
@@ -208,6 +236,12 @@ fn banner(config: &Config, listeners: &[client_io::Listener], layout: &CpuLayout
         lines.push(format!("  listening on  {}{tls}", listener.socket.local_addr()?));
     }
     lines.push(format!("  connections   up to {}", config.clients.max_connections));
+    let buffers = config.clients.buffer_budget;
+    lines.push(format!(
+        "  memory        {} MiB, with {} MiB for clients' buffers",
+        memory >> 20,
+        buffers >> 20
+    ));
     lines.push(format!("  snapshots in  {:?}", std::path::absolute(&config.storage.data_dir)?));
     lines.push(format!("  log in        {:?}", std::path::absolute(&config.storage.log_dir)?));
     lines.push(layout.to_string());

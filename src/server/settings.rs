@@ -9,6 +9,7 @@ use state::prep;
 use state::session::PasswordSettings;
 use zab::SaveMembers;
 
+use super::budgets::Budgets;
 use super::client_port::ClientPort;
 use super::listen;
 use crate::admin;
@@ -17,12 +18,17 @@ use crate::host::cpu_layout::CpuLayout;
 use crate::runtime::sequencer_io;
 use crate::runtime::sequencer_io::{MembersWriter, Network};
 
-pub fn sequencer(config: &Config, layout: &CpuLayout, client_port: &ClientPort) -> sequencer_io::Settings {
+pub fn sequencer(
+    config: &Config,
+    layout: &CpuLayout,
+    budgets: Budgets,
+    client_port: &ClientPort,
+) -> sequencer_io::Settings {
     let peers = |ensemble: &EnsembleConfig| {
         (network(config, ensemble), members_writer(config, ensemble, client_port))
     };
     sequencer_io::Settings {
-        replica: replica(config, layout.shards.len()),
+        replica: replica(config, layout.shards.len(), budgets),
         ensemble: config.ensemble.as_ref().map(peers),
         purge_interval: config.purge_interval,
         core: layout.sequencer,
@@ -67,7 +73,7 @@ fn members_writer(config: &Config, ensemble: &EnsembleConfig, client_port: &Clie
     })
 }
 
-fn replica(config: &Config, shards: usize) -> replica::Settings {
+fn replica(config: &Config, shards: usize, budgets: Budgets) -> replica::Settings {
     let mut new_secret = [0; _];
     getrandom::fill(&mut new_secret).expect("Linux gives random bytes");
     let replication = &config.replication;
@@ -96,11 +102,12 @@ fn replica(config: &Config, shards: usize) -> replica::Settings {
             per_minute: replication.reaps_per_minute,
             never_used_after_ms: replication.never_used_limit.map(|limit| limit.0 as i64),
         },
-        ensemble: config.ensemble.as_ref().map(|ensemble| zab(config, ensemble)),
+        ensemble: config.ensemble.as_ref().map(|ensemble| zab(config, ensemble, budgets)),
     }
 }
 
-fn zab(config: &Config, ensemble: &EnsembleConfig) -> zab::Settings {
+fn zab(config: &Config, ensemble: &EnsembleConfig, budgets: Budgets) -> zab::Settings {
+    let log_budget = budgets.recent_log(config.txn_limit);
     let replication = &config.replication;
     zab::Settings {
         id: ensemble.id,
@@ -115,7 +122,8 @@ fn zab(config: &Config, ensemble: &EnsembleConfig) -> zab::Settings {
         read_only_enabled: replication.read_only_mode,
         leader_serves: replication.leader_serves,
         recent_txns: config.storage.recent_txns,
-        log_diff_bytes: zab::LOG_DIFF_BYTES,
+        log_budget,
+        log_diff_bytes: log_budget.diff_bytes..=log_budget.lag_bytes,
         initial_counter: config.storage.initial_counter,
         seed: config.storage.seed,
     }

@@ -12,11 +12,15 @@ from .server import Server, Settings
 
 
 class Lab:
-    """Makes servers, not yet started, and kills them on leaving its `with` block."""
+    """Makes servers, not yet started, and kills them on leaving its `with` block.
+
+    `config` goes into the zoo.cfg of every server.
+    """
 
     _open: ClassVar[list["Lab"]] = []
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, config: Settings | None = None) -> None:
+        self._config = config or {}
         self.directory = directory
         self.ports = Ports()
         self.servers: list[Server] = []
@@ -45,7 +49,8 @@ class Lab:
         properties: Settings | None = None,
     ) -> Server:
         home = self.directory / f"server{len(self.servers) + 1}"
-        self.servers.append(Server(home, self.ports.take(), kind, config or {}, properties or {}))
+        config = {**self._config, **(config or {})}
+        self.servers.append(Server(home, self.ports.take(), kind, config, properties or {}))
         return self.servers[-1]
 
     def ensemble(

@@ -166,6 +166,7 @@ impl Layout {
             read_only_enabled: self.has_read_only_mode,
             leader_serves: self.leader_serves,
             recent_txns: self.recent_txns,
+            log_budget: zab::LogBudget::default(),
             log_diff_bytes: if self.has_log_diffs { zab::LOG_DIFF_BYTES } else { 0..=0 },
             initial_counter: self.initial_counter,
             seed,

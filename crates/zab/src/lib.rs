@@ -23,5 +23,5 @@ pub use links::{LinkId, NetCommand, Port};
 pub use peer_state::members::SaveMembers;
 pub use peer_state::recent_log::{DIFF_BYTES, LOG_DIFF_BYTES};
 pub use quorum_peer::QuorumPeer;
-pub use settings::{ServerSettings, Settings};
+pub use settings::{LogBudget, ServerSettings, Settings};
 pub use status::{LeaderStatus, LearnerStatus, PeerCounts, PeerStatus, ZabState};

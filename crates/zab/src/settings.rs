@@ -28,6 +28,7 @@ pub struct Settings {
     pub leader_serves: bool,
     /// Txns kept for a DIFF however large they are (`commitLogCount`).
     pub recent_txns: usize,
+    pub log_budget: LogBudget,
     /// See [`super::LOG_DIFF_BYTES`].
     pub log_diff_bytes: RangeInclusive<u64>,
     /// Where each epoch's counter starts. Only tests of its running out set it above 0.
@@ -41,6 +42,15 @@ impl Settings {
     pub(crate) fn silence_max(&self) -> Millis {
         self.leader_timeout.unwrap_or(self.sync_limit)
     }
+}
+
+/// How much of the log a member keeps in memory for its learners. The default is the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogBudget {
+    /// Kept at all times.
+    pub diff_bytes: u64,
+    /// Kept for a connected learner, or for `commitLogCount`. Must exceed what may be uncommitted.
+    pub lag_bytes: u64,
 }
 
 /// The settings that Zab shares with the rest of the server.

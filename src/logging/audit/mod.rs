@@ -20,8 +20,6 @@ use self::entry::AuditFormatter;
 use super::file::{LogFile, LogLines};
 use crate::host::clock;
 
-/// Past this, events are counted and dropped: a stalled disk must not stall a shard.
-const MAX_QUEUED_BYTES: usize = 64 << 20;
 /// The writer sleeps this long between writes, so that shards seldom have to wake it.
 const WRITE_PAUSE: Duration = Duration::from_millis(10);
 const WRITE_BYTES: usize = 256 << 10;
@@ -31,6 +29,8 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct AuditLog {
     events: Sender<TimedEvent>,
     counters: Arc<QueueCounters>,
+    /// Past this, events are counted and dropped: a stalled disk must not stall a shard.
+    max_queued_bytes: usize,
 }
 
 struct TimedEvent {
@@ -45,9 +45,9 @@ struct QueueCounters {
 }
 
 impl AuditLog {
-    pub fn start(file: LogFile, policy: AclPolicy) -> io::Result<Self> {
+    pub fn start(file: LogFile, policy: AclPolicy, max_queued_bytes: usize) -> io::Result<Self> {
         let (events, queue) = crossbeam_channel::unbounded();
-        let log = Self { events, counters: Arc::default() };
+        let log = Self { events, counters: Arc::default(), max_queued_bytes };
         let user = user_name();
         let writer = AuditWriter {
             queue,
@@ -62,7 +62,7 @@ impl AuditLog {
 
     /// Never blocks.
     pub fn record(&self, event: AuditEvent) {
-        if self.counters.queued_bytes.load(Relaxed) >= MAX_QUEUED_BYTES {
+        if self.counters.queued_bytes.load(Relaxed) >= self.max_queued_bytes {
             self.counters.lost.fetch_add(1, Relaxed);
             return;
         }

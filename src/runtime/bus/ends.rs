@@ -212,7 +212,7 @@ impl SequencerEnd {
         self.shared.sequencer_parked.store(false, Relaxed);
     }
 
-    /// A blocking eventfd, for the ring to keep one 8-byte read on.
+    /// A blocking eventfd, for the ring to wait on.
     pub fn wake_fd(&self) -> BorrowedFd<'_> {
         self.shared.wake_fd.as_fd()
     }

@@ -1,26 +1,23 @@
-//! Drives a shard from its sockets and the bus, on a glommio executor.
+//! Drives a shard from its sockets and the bus, on either [`Reactor`].
 //!
-//! One task serves all of a shard's connections, in rounds, and returns to the reactor after each.
-//! So the shard needs no cell or lock, replies and submissions gather into batches, and wakes from
-//! other threads, which glommio sees only in its reactor, are prompt under any load.
+//! One loop serves all of a shard's connections, in rounds, and returns to the reactor after each.
+//! So the shard needs no cell or lock, and replies and submissions gather into batches.
 
-use std::future::poll_fn;
 use std::mem;
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::task::Poll;
+use std::time::Instant;
 
 use crossbeam_channel::Receiver;
-use glommio::timer::Timer;
 use proto::time::{Millis, Moment};
+use rustix::net::Shutdown;
 use shard::{DisconnectReason, DriverTask, Next, Shard};
 use state::messages::ConnId;
 
-use super::idle_poller::IdlePoller;
+use super::connection_counts::Permit;
 use super::messages::ShardSender;
+use super::reactor::{Pause, Reactor};
 use super::recv_batch::RecvBatch;
 use super::sasl::KerberosThread;
-use super::socket::{ClientStream, READY, Socket};
 use super::tls::Tls;
 use crate::host::clock;
 use crate::logging::audit::{AuditEvent, AuditLog};
@@ -47,13 +44,20 @@ pub(crate) struct Driver {
     pub audit: Option<AuditLog>,
     pub load: LoadShare,
     pub commit_spin: CommitSpin,
-    pub idle_poller: IdlePoller,
 }
 
-struct EventLoop {
+struct Socket<Stream> {
+    stream: Stream,
+    tls: Option<Box<Tls>>,
+    /// `None` once this side has been shut down.
+    permit: Option<Permit>,
+}
+
+pub struct EventLoop<R: Reactor> {
     driver: Driver,
+    reactor: R,
     /// By slot.
-    sockets: Vec<Option<Socket>>,
+    sockets: Vec<Option<Socket<R::Stream>>>,
     ready: Vec<usize>,
     /// Sockets whose replies wait for more to join them, while the shard has other work.
     corked: Vec<usize>,
@@ -62,35 +66,30 @@ struct EventLoop {
     round: u64,
     /// What TLS makes of one receive or one send.
     scratch: Vec<u8>,
-
-    timer: Option<(Moment, Timer)>,
 }
 
-impl Driver {
-    pub async fn run(self) {
-        let mut rounds = EventLoop {
-            driver: self,
+impl<R: Reactor> EventLoop<R> {
+    pub fn new(driver: Driver, reactor: R) -> Self {
+        Self {
+            driver,
+            reactor,
             sockets: Vec::new(),
             ready: Vec::new(),
             corked: Vec::new(),
             uncork_at: Moment::ZERO,
             round: 0,
             scratch: Vec::new(),
-
-            timer: None,
-        };
-        let mut received = RecvBatch::default();
-        poll_fn(|task| {
-            rounds.run_one(task.waker(), &mut received);
-            rounds.arrange_next(task);
-            Poll::Pending
-        })
-        .await
+        }
     }
-}
 
-impl EventLoop {
-    fn run_one(&mut self, task: &Waker, received: &mut RecvBatch) {
+    /// Runs one round, and asks the reactor for the pause before the next.
+    pub fn run_round(&mut self, received: &mut RecvBatch) {
+        self.run_one(received);
+        let pause = self.next_pause();
+        self.reactor.pause(pause);
+    }
+
+    fn run_one(&mut self, received: &mut RecvBatch) {
         self.driver.bus.unparked();
         self.round += 1;
         let mut now = clock::now();
@@ -98,8 +97,7 @@ impl EventLoop {
         self.flush_dirty();
 
         let mut ready = mem::take(&mut self.ready);
-        READY.with_borrow_mut(|woken| mem::swap(woken, &mut ready));
-        self.driver.idle_poller.collect(task, &mut ready);
+        self.reactor.take_ready(&mut ready);
         let is_busy = ready.len() >= BUSY_FROM;
         for slot in ready.drain(..) {
             self.receive(slot, is_busy, received);
@@ -112,7 +110,7 @@ impl EventLoop {
         }
         self.ready = ready;
 
-        self.take_messages(task, now);
+        self.take_messages(now);
         if self.driver.shard.is_report_due(now) {
             self.driver.shard.watch_sequencer(self.driver.bus.sequencer_alive_at(), now);
         }
@@ -121,7 +119,7 @@ impl EventLoop {
         self.submit();
         self.carry_out_tasks();
         self.flush_dirty();
-        if READY.with_borrow(Vec::is_empty) || now >= self.uncork_at {
+        if !self.reactor.expects_input() || now >= self.uncork_at {
             self.uncork_at = now + CORK;
             while let Some(slot) = self.corked.pop().or_else(|| self.driver.shard.next_dirty()) {
                 self.flush(slot);
@@ -129,35 +127,14 @@ impl EventLoop {
         }
     }
 
-    /// Makes sure that the task runs again: at once if work is left, but after the reactor has.
-    fn arrange_next(&mut self, task: &mut Context<'_>) {
-        let Driver { shard, bus, messages, commit_spin, idle_poller, .. } = &mut self.driver;
+    fn next_pause(&mut self) -> Pause {
+        let Driver { shard, bus, messages, commit_spin, .. } = &mut self.driver;
         let is_idle = !shard.has_work()
-            && READY.with_borrow(Vec::is_empty)
+            && !self.reactor.expects_input()
             && !commit_spin.should_spin()
-            && bus.announce_parking(task.waker(), shard.has_watches())
+            && bus.announce_parking(self.reactor.waker(), shard.has_watches())
             && messages.is_empty();
-        if is_idle {
-            idle_poller.arm(task.waker());
-        }
-        let deadline = if is_idle { shard.next_deadline() } else { Some(Moment::ZERO) };
-        let Some(deadline) = deadline else {
-            self.timer = None;
-            return;
-        };
-        let now = clock::now();
-        if deadline > now && self.timer.as_ref().is_some_and(|(at, _)| *at == deadline) {
-            return;
-        }
-        // A task that wakes itself is run again without the reactor, so a timer is the way to yield.
-        // One that is due before its first poll never reaches the reactor either.
-        let mut delay = Duration::from_millis((deadline - now).0).max(Duration::from_nanos(500));
-        let mut timer = Timer::new(delay);
-        while Pin::new(&mut timer).poll(task).is_ready() {
-            delay *= 2;
-            timer = Timer::new(delay);
-        }
-        self.timer = Some((deadline, timer));
+        if is_idle { shard.next_deadline().map_or(Pause::UntilWoken, Pause::Until) } else { Pause::Brief }
     }
 
     fn catch_up(&mut self, now: Moment) {
@@ -206,13 +183,13 @@ impl EventLoop {
         let Some(socket) = &mut self.sockets[slot] else { return };
         // It may have been woken because it has room to send.
         self.driver.shard.mark_dirty(slot);
-        if !socket.stream.on_ready(self.round, &self.driver.idle_poller) {
+        if !self.reactor.on_ready(&mut socket.stream, self.round) {
             // It was listed twice. Until its first bytes are served, it is not known if more are wanted.
             return;
         }
         let room = &mut received.room()[..self.driver.shard.receive_len(slot)];
         if !room.is_empty()
-            && let Poll::Ready(result) = socket.stream.receive(room, is_busy)
+            && let Poll::Ready(result) = self.reactor.receive(&mut socket.stream, room, is_busy)
         {
             received.add(slot, result.unwrap_or(0));
         }
@@ -260,7 +237,7 @@ impl EventLoop {
     fn flush(&mut self, slot: usize) {
         let Some(socket) = &mut self.sockets[slot] else { return };
         let mut is_broken = false;
-        let mut send = |bytes: &[u8]| match socket.stream.send(bytes) {
+        let mut send = |bytes: &[u8]| match self.reactor.send(&mut socket.stream, bytes) {
             Poll::Ready(Ok(len)) => len,
             Poll::Ready(Err(_)) => {
                 is_broken = true;
@@ -282,12 +259,12 @@ impl EventLoop {
             if let Some(tls) = &mut socket.tls {
                 send(&tls.close_notify());
             }
-            is_broken |= socket.stream.stop_sending().is_err();
+            is_broken |= rustix::net::shutdown(&socket.stream, Shutdown::Write).is_err();
         }
         match next {
             Next::Drop(conn) => self.forget(conn),
             _ if is_broken => self.driver.shard.hang_up(slot),
-            Next::Receive | Next::Linger => socket.stream.listen(slot, &self.driver.idle_poller),
+            Next::Receive | Next::Linger => self.reactor.listen(&mut socket.stream, slot),
             Next::Wait | Next::WordChunk => {}
         }
     }
@@ -299,7 +276,7 @@ impl EventLoop {
         self.driver.words.forget(conn.slot as usize);
     }
 
-    fn take_messages(&mut self, task: &Waker, now: Moment) {
+    fn take_messages(&mut self, now: Moment) {
         for _ in 0..MESSAGES_PER_ROUND {
             if self.driver.messages.is_empty() {
                 return;
@@ -307,7 +284,7 @@ impl EventLoop {
             let message = self.driver.messages.try_recv();
             self.catch_up(now);
             match message {
-                Ok(ShardMessage::Accepted(accepted)) => self.open(accepted, task, now),
+                Ok(ShardMessage::Accepted(accepted)) => self.open(accepted, now),
                 Ok(ShardMessage::Rejected) => self.driver.shard.count_rejection(),
                 Ok(ShardMessage::TlsHandshakeFailed) => {
                     self.driver.shard.count_rejection();
@@ -323,7 +300,7 @@ impl EventLoop {
         }
     }
 
-    fn open(&mut self, accepted: Accepted, task: &Waker, now: Moment) {
+    fn open(&mut self, accepted: Accepted, now: Moment) {
         let slot = self.driver.shard.open(accepted.peer, accepted.listener, now).slot as usize;
         if let Some(subject) = accepted.subject {
             self.driver.shard.certify(slot, subject);
@@ -338,7 +315,7 @@ impl EventLoop {
         if slot >= self.sockets.len() {
             self.sockets.resize_with(slot + 1, || None);
         }
-        let stream = ClientStream::new(accepted.stream, slot, task);
+        let stream = self.reactor.open(accepted.stream, slot);
         self.sockets[slot] = Some(Socket { stream, tls, permit: Some(accepted.permit) });
     }
 }

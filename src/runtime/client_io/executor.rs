@@ -1,4 +1,4 @@
-//! Makes a shard's glommio executor, which locks little memory, or explains why none can be made.
+//! Makes a shard's glommio executor, which locks little memory.
 //!
 //! # What this folder assumes of glommio
 //!
@@ -17,7 +17,7 @@
 //! 5. Each turn of the reactor cancels a timeout on the main ring, for which the kernel searches the
 //!    ring's pending polls. `idle_poller.rs` exists for this reason. (`sys/uring.rs`, `Reactor::wait`)
 //!
-//! In `event_loop.rs`:
+//! In `glommio_reactor.rs`:
 //!
 //! 6. A task that wakes itself usually runs again before the reactor does.
 //!    (`executor/mod.rs`, `run_one_task_queue`)
@@ -42,7 +42,7 @@
 //!
 //! Elsewhere:
 //!
-//! 14. No executor starts if the limit on locked memory is under 512 KiB. `host/requirements.rs` checks
+//! 14. No executor starts if the limit on locked memory is under 512 KiB. `host/io_driver.rs` checks
 //!     the limit first. (`sys/uring.rs`, `Reactor::new`)
 //! 15. An executor calls `membarrier` before each sleep, which interrupts the process's other running
 //!     threads. The seccomp profiles must allow the call. (`sys/uring.rs`, `Reactor::wait`)
@@ -54,9 +54,9 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, io, ptr};
 
-use anyhow::{anyhow, ensure};
-use core_affinity::CoreId;
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
+
+use crate::host::io_driver;
 
 /// The least that glommio allows. The memory is for file I/O, and shards do none.
 const IO_MEMORY: usize = 64 << 10;
@@ -82,16 +82,11 @@ pub fn ring_depth(shards: usize, locked_limit: Option<u64>) -> usize {
     1 << share.max(MIN_RING_DEPTH).ilog2()
 }
 
-pub fn make(core: Option<usize>, spin: Duration, depth: usize) -> anyhow::Result<LocalExecutor> {
-    if let Some(id) = core {
-        ensure!(
-            core_affinity::set_for_current(CoreId { id }),
-            "core {id} is not one that this process may use"
-        );
-    }
+/// `core` is the one to which the caller has pinned this thread.
+pub fn make(core: Option<usize>, spin: Duration, depth: usize) -> io::Result<LocalExecutor> {
     let _lock = CREATION_LOCK.lock().expect("a panic ends the process");
     // Fails with an error where glommio would panic (assumption 2).
-    io_uring::IoUring::new(MIN_RING_DEPTH as u32).map_err(explain)?;
+    io_driver::check_locked_room()?;
     // A fixed placement makes glommio read sysfs, so ask for one only to spin (assumption 3).
     let placement = core.filter(|_| !spin.is_zero()).map_or(Placement::Unbound, Placement::Fixed);
     let builder = LocalExecutorBuilder::new(placement)
@@ -100,7 +95,7 @@ pub fn make(core: Option<usize>, spin: Duration, depth: usize) -> anyhow::Result
         .preempt_timer(NO_PREEMPTION)
         .spin_before_park(spin);
     let earlier_rings = open_rings();
-    let executor = builder.make().map_err(|error| explain(error.into()))?;
+    let executor = builder.make()?;
     open_rings().into_iter().filter(|ring| !earlier_rings.contains(ring)).for_each(unregister_buffers);
     Ok(executor)
 }
@@ -124,17 +119,6 @@ fn unregister_buffers(ring: RawFd) {
     unsafe {
         libc::syscall(libc::SYS_io_uring_register, ring, IORING_UNREGISTER_BUFFERS, ptr::null::<u8>(), 0)
     };
-}
-
-fn explain(error: io::Error) -> anyhow::Error {
-    let advice = match error.raw_os_error() {
-        Some(libc::EPERM | libc::ENOSYS | libc::EACCES) => {
-            "io_uring is forbidden here: see the seccomp profile and the sysctl kernel.io_uring_disabled"
-        }
-        Some(libc::EMFILE | libc::ENFILE) => "file descriptors are short: raise `ulimit -n`",
-        _ => "locked memory may be short: raise `ulimit -l`, or lower ringkeeper.shards",
-    };
-    anyhow!("{error}; {advice}")
 }
 
 #[cfg(test)]

@@ -3,12 +3,16 @@
 mod accept;
 mod admin_queries;
 mod connection_counts;
+mod epoll_reactor;
 mod event_loop;
 mod executor;
+mod glommio_reactor;
 mod idle_poller;
 mod messages;
+mod reactor;
 mod recv_batch;
 mod sasl;
+mod shard_thread;
 mod socket;
 mod spawn;
 #[cfg(test)]

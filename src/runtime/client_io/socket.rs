@@ -5,7 +5,7 @@
 //! the socket again in the next round. The numbered assumptions about glommio are in `executor.rs`.
 
 use std::cell::RefCell;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
@@ -14,11 +14,9 @@ use std::{io, mem, net};
 use futures_io::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags, Shutdown};
+use rustix::net::{RecvFlags, SendFlags};
 
 use super::idle_poller::IdlePoller;
-use super::tls::Tls;
-use crate::runtime::client_io::connection_counts::Permit;
 
 /// A socket that is ready again within this many rounds is prompt, and will probably be ready soon.
 const PROMPT_WITHIN_ROUNDS: u64 = 4;
@@ -53,13 +51,6 @@ impl Wake for SocketWaker {
     }
 }
 
-pub struct Socket {
-    pub stream: ClientStream,
-    pub tls: Option<Box<Tls>>,
-    /// `None` once this side has been shut down.
-    pub permit: Option<Permit>,
-}
-
 pub struct ClientStream {
     inner: TcpStream,
     waker: Waker,
@@ -88,18 +79,13 @@ impl ClientStream {
         }
     }
 
-    fn fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the stream keeps its descriptor open.
-        unsafe { BorrowedFd::borrow_raw(self.inner.as_raw_fd()) }
-    }
-
     /// Makes sure that the slot joins the ready list, at the latest when bytes arrive.
     pub fn listen(&mut self, slot: usize, poller: &IdlePoller) {
         if mem::replace(&mut self.is_listening, true) {
             return;
         }
         if !self.retry_next_round {
-            if poller.watch(self.fd(), slot).is_ok() {
+            if poller.watch(self.as_fd(), slot).is_ok() {
                 return;
             }
             // The epoll set cannot take the socket, so glommio must poll it.
@@ -116,7 +102,7 @@ impl ClientStream {
             _ => self.prompt_streak = 0,
         }
         if self.prompt_streak == HOT_AFTER {
-            poller.forget(self.fd());
+            poller.forget(self.as_fd());
         }
         self.is_listening = false;
         true
@@ -127,7 +113,7 @@ impl ClientStream {
             self.retry_next_round = true;
             return self.receive_or_poll(buffer);
         }
-        let result = rustix::net::recv(self.fd(), buffer, RecvFlags::DONTWAIT);
+        let result = rustix::net::recv(self.as_fd(), buffer, RecvFlags::DONTWAIT);
         // If more bytes come by the next round, another receive is cheaper than a wait.
         self.retry_next_round = is_shard_busy && self.prompt_streak > 0 && result.is_ok();
         match result {
@@ -158,16 +144,19 @@ impl ClientStream {
 
     /// If the socket is full, the slot joins the ready list once the socket has room.
     pub fn send(&mut self, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        match rustix::net::send(self.fd(), bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+        match rustix::net::send(self.as_fd(), bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
             Err(Errno::AGAIN | Errno::INTR) => {
                 Pin::new(&mut self.inner).poll_write(&mut Context::from_waker(&self.waker), bytes)
             }
             result => Poll::Ready(result.map_err(Into::into)),
         }
     }
+}
 
-    pub fn stop_sending(&self) -> io::Result<()> {
-        Ok(rustix::net::shutdown(self.fd(), Shutdown::Write)?)
+impl AsFd for ClientStream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the stream keeps its descriptor open.
+        unsafe { BorrowedFd::borrow_raw(self.inner.as_raw_fd()) }
     }
 }
 

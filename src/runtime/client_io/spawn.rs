@@ -12,9 +12,10 @@ use shard::{Shard, ShardConfig};
 use super::accept::{Acceptor, Listener, Rebind};
 use super::event_loop::Driver;
 use super::executor;
-use super::idle_poller::IdlePoller;
 use super::sasl::KerberosThread;
-use crate::host::{clock, time_slice};
+use super::shard_thread::ShardThread;
+use crate::host::clock;
+use crate::host::io_driver::DriverChoice;
 use crate::logging::audit::AuditLog;
 use crate::runtime::bus::ShardEnd;
 use crate::runtime::client_io::messages::ShardSender;
@@ -36,6 +37,7 @@ pub struct ShardPlacement {
     pub spin: Duration,
     /// How long it stays awake after each of a run of single writes.
     pub commit_spin: Duration,
+    pub driver: DriverChoice,
 }
 
 pub struct Running {
@@ -43,6 +45,8 @@ pub struct Running {
     /// If this is dropped, four-letter words are closed unanswered.
     pub words: Receiver<WordRequest>,
     pub rebinds: Sender<Rebind>,
+    /// The driver that each shard uses.
+    pub drivers: Vec<DriverChoice>,
 }
 
 /// Starts a thread for each shard, in the order that the bus gave their ends, and one that accepts.
@@ -61,7 +65,8 @@ pub fn spawn(
     let depth = executor::ring_depth(count, getrlimit(Resource::Memlock).current);
     let total_load = Arc::default();
     let mut senders = Vec::new();
-    for (index, ShardPlacement { bus, core, spin, commit_spin }) in (0..).zip(placements) {
+    let mut drivers = Vec::new();
+    for (index, ShardPlacement { bus, core, spin, commit_spin, mut driver }) in (0..).zip(placements) {
         let (message_sender, messages) = crossbeam_channel::bounded(MESSAGES_WAITING);
         let sender = ShardSender::new(message_sender, bus.waker());
         senders.push(sender.clone());
@@ -71,34 +76,30 @@ pub fn spawn(
         let audit = audit.clone();
         let load = LoadShare::new(Arc::clone(&total_load));
         let (report, started) = crossbeam_channel::bounded(1);
-        let run =
-            move || match executor::make(core, spin, depth).and_then(|made| Ok((made, IdlePoller::new()?))) {
-                Err(error) => drop(report.send(Err(error))),
-                Ok((executor, idle_poller)) => {
-                    drop(report.send(Ok(())));
-                    time_slice::shorten();
-                    let shard = Shard::new(index, count, config, clock::now());
-                    let commit_spin = CommitSpin::new(commit_spin);
-                    let driver = Driver {
-                        shard,
-                        bus,
-                        messages,
-                        words,
-                        sender,
-                        kerberos,
-                        audit,
-                        load,
-                        commit_spin,
-                        idle_poller,
-                    };
-                    executor.run(driver.run());
-                }
-            };
+        let run = move || match ShardThread::prepare(&mut driver, core, spin, depth) {
+            Err(error) => drop(report.send(Err(error))),
+            Ok(thread) => {
+                drop(report.send(Ok(driver)));
+                let shard = Shard::new(index, count, config, clock::now());
+                let commit_spin = CommitSpin::new(commit_spin);
+                thread.run(Driver {
+                    shard,
+                    bus,
+                    messages,
+                    words,
+                    sender,
+                    kerberos,
+                    audit,
+                    load,
+                    commit_spin,
+                });
+            }
+        };
         thread::Builder::new().name(format!("shard-{index}")).spawn(run).context("cannot start a thread")?;
-        started.recv()?.with_context(|| format!("cannot start shard {index}"))?;
+        drivers.push(started.recv()?.with_context(|| format!("cannot start shard {index}"))?);
     }
     let (rebinds, awaited_rebinds) = crossbeam_channel::bounded(1);
     Acceptor::start(listeners, awaited_rebinds, senders.clone(), config.settings.clone())
         .context("cannot start accepting")?;
-    Ok(Running { inspector: Inspector::new(senders), words, rebinds })
+    Ok(Running { inspector: Inspector::new(senders), words, rebinds, drivers })
 }

@@ -1,6 +1,5 @@
 //! The sequencer's thread: turns of the [`Sequencer`], with the ring, the bus and the helper threads as its I/O.
 
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 use std::{io, thread};
 
@@ -14,7 +13,8 @@ use storage::{Job, LogWrite, Store};
 use zab::{LinkId, NetCommand, SaveMembers};
 
 use super::handle::Control;
-use super::ring::{Operation, Ring};
+use super::operation::Operation;
+use super::ring::Ring;
 use crate::disk::Workers;
 use crate::host::clock;
 use crate::runtime::bus::{SequencerEnd, SubmissionGroup};
@@ -58,7 +58,6 @@ impl RingIo {
     }
 
     pub fn run(mut self, mut sequencer: Sequencer) -> Result<()> {
-        self.ring.start(Operation::Wake { fd: self.bus.wake_fd().as_raw_fd(), count: Box::new(0) })?;
         while !(sequencer.is_stop_overdue() || self.has_stopped(&mut sequencer)) {
             let time = time();
             self.now = time.now;
@@ -141,11 +140,7 @@ impl RingIo {
             || self.has_stopped(sequencer)
             || self.finds_work_by_spinning()?;
         if is_busy || !self.bus.announce_parking() {
-            // A kernel thread on this core finishes each durable write, and may not preempt us.
-            if self.ring.awaits_log() {
-                thread::yield_now();
-            }
-            return Ok(self.ring.enter(None)?);
+            return Ok(self.enter_without_waiting()?);
         }
         // Whoever queues work from here on wakes us.
         let is_idle = self.helpers.control.is_empty()
@@ -156,13 +151,36 @@ impl RingIo {
         Ok(entered?)
     }
 
+    /// Each durable write needs another thread on this core, the kernel's or `disk-log`, which may not
+    /// preempt the sequencer.
+    fn enter_without_waiting(&mut self) -> io::Result<()> {
+        match &mut self.ring {
+            Ring::IoUring(ring) => {
+                if ring.awaits_log() {
+                    thread::yield_now();
+                }
+                ring.enter(None)?;
+            }
+            Ring::Epoll(ring) => {
+                ring.enter(None);
+                if self.helpers.disk.is_writing() {
+                    thread::yield_now();
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn finds_work_by_spinning(&mut self) -> Result<bool> {
         if !self.idle_spin.is_wanted() {
             return Ok(false);
         }
         self.ring.enter(None)?;
         Ok(self.idle_spin.finds_work(|| {
-            self.ring.has_completions() || self.bus.has_submissions() || !self.helpers.control.is_empty()
+            self.helpers.disk.has_written()
+                || self.ring.has_completions()
+                || self.bus.has_submissions()
+                || !self.helpers.control.is_empty()
         }))
     }
 }
@@ -223,7 +241,7 @@ impl SequencerIo for RingIo {
 
     fn write_log(&mut self, write: LogWrite, txns_appended: u64) -> Result<()> {
         self.metrics.on_writing(txns_appended);
-        if write.needs_flush() {
+        if write.needs_flush() || !self.ring.writes_files() {
             self.helpers.disk.write(write)
         } else {
             self.ring.start(Operation::Log(write))?

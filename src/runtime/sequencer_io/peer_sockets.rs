@@ -10,7 +10,8 @@ use proto::time::{Millis, Moment};
 use replica::{LinkEvent, Replica};
 use zab::LinkId;
 
-use super::ring::{Operation, Ring};
+use super::operation::Operation;
+use super::ring::Ring;
 use crate::logging::throttled::warn_throttled;
 use crate::runtime::sequencer_io::peer_handshake::PeerStream;
 use crate::security::tls::Records;

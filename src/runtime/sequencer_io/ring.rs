@@ -1,149 +1,64 @@
-//! The sequencer's io_uring. It owns every buffer and descriptor that the kernel may be using.
+//! Where the sequencer starts operations and collects their results: an io_uring, or epoll in its place.
 
 use std::io;
-use std::net::TcpStream;
-use std::os::fd::{AsRawFd, RawFd};
-use std::sync::Arc;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-use io_uring::types::{Fd, SubmitArgs, Timespec};
-use io_uring::{IoUring, opcode};
-use slab::Slab;
-use storage::LogWrite;
-use zab::LinkId;
+use super::epoll_ring::EpollRing;
+use super::operation::Operation;
+use super::uring::Uring;
+use crate::host::io_driver::DriverChoice;
 
-/// More operations than this in one turn cost an extra system call, and no more.
-const SUBMISSION_ENTRIES: u32 = 64;
-
-pub(super) enum Operation {
-    /// Reads the eventfd by which other threads wake us.
-    Wake {
-        fd: RawFd,
-        count: Box<u64>,
-    },
-    Log(LogWrite),
-    /// Appends to `buffer`, within its capacity.
-    Receive {
-        link: LinkId,
-        socket: Arc<TcpStream>,
-        buffer: Vec<u8>,
-    },
-    Send {
-        link: LinkId,
-        socket: Arc<TcpStream>,
-        bytes: Vec<u8>,
-        from: usize,
-    },
-}
-
-pub(super) struct Ring {
-    uring: IoUring,
-    in_flight: Slab<Operation>,
+#[expect(clippy::large_enum_variant, reason = "a server has one ring")]
+pub(super) enum Ring {
+    IoUring(Uring),
+    Epoll(EpollRing),
 }
 
 impl Ring {
-    /// Only the thread that makes the ring may use it.
-    pub fn new() -> io::Result<Self> {
-        // From Linux 6.1, completions wait until we ask for them instead of interrupting us.
-        let deferring = IoUring::builder()
-            .setup_single_issuer()
-            .setup_defer_taskrun()
-            .setup_taskrun_flag()
-            .build(SUBMISSION_ENTRIES);
-        let uring = deferring.or_else(|_| IoUring::new(SUBMISSION_ENTRIES))?;
-        if !uring.params().is_feature_ext_arg() {
-            return Err(io::Error::other("ringkeeper needs Linux 5.11 or later"));
-        }
-        Ok(Self { uring, in_flight: Slab::new() })
+    /// Only the thread that makes the ring may use it. A write to `wake_fd`, which must outlive the
+    /// ring's use, ends a wait.
+    pub fn new(choice: &mut DriverChoice, wake_fd: BorrowedFd<'_>) -> io::Result<Self> {
+        let Some(mut uring) = choice.try_io_uring(Uring::new)? else {
+            return EpollRing::new(wake_fd).map(Self::Epoll);
+        };
+        uring.start(Operation::Wake { fd: wake_fd.as_raw_fd(), count: Box::new(0) })?;
+        Ok(Self::IoUring(uring))
     }
 
-    pub fn start(&mut self, mut operation: Operation) -> io::Result<()> {
-        let length = |len: usize| len.min(i32::MAX as usize) as u32;
-        let entry = match &mut operation {
-            Operation::Wake { fd, count } => opcode::Read::new(Fd(*fd), (&raw mut **count).cast(), 8).build(),
-            Operation::Log(write) => {
-                opcode::Write::new(Fd(write.fd()), write.bytes().as_ptr(), length(write.bytes().len()))
-                    .offset(write.offset())
-                    .rw_flags(if write.needs_sync() { libc::RWF_DSYNC } else { 0 })
-                    .build()
-            }
-            Operation::Receive { socket, buffer, .. } => {
-                let room = buffer.spare_capacity_mut();
-                opcode::Recv::new(Fd(socket.as_raw_fd()), room.as_mut_ptr().cast(), length(room.len()))
-                    .build()
-            }
-            Operation::Send { socket, bytes, from, .. } => {
-                let rest = &bytes[*from..];
-                opcode::Send::new(Fd(socket.as_raw_fd()), rest.as_ptr(), length(rest.len()))
-                    .flags(libc::MSG_NOSIGNAL)
-                    .build()
-            }
-        };
-        let entry = entry.user_data(self.in_flight.insert(operation) as u64);
-        // SAFETY: the entry points into heap memory that the operation owns. That does not move with
-        // it, and stays in `in_flight` until the completion is reaped, or for ever.
-        while unsafe { self.uring.submission().push(&entry) }.is_err() {
-            self.enter(None)?;
+    /// Whether [`Operation::Log`] may be started. epoll cannot wait for a file.
+    pub fn writes_files(&self) -> bool {
+        matches!(self, Self::IoUring(_))
+    }
+
+    pub fn start(&mut self, operation: Operation) -> io::Result<()> {
+        match self {
+            Self::IoUring(ring) => ring.start(operation)?,
+            Self::Epoll(ring) => ring.start(operation),
         }
         Ok(())
     }
 
     /// Submits what was started, and waits up to `timeout` for something to complete.
     pub fn enter(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        let timespec = Timespec::from(timeout.unwrap_or_default());
-        let result = match timeout {
-            Some(_) => self.uring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&timespec)),
-            None if self.uring.submission().taskrun() => self.collect_deferred(),
-            None if self.uring.submission().is_empty() => Ok(0),
-            None => self.uring.submit(),
-        };
-        match result {
-            Err(error)
-                if !matches!(
-                    error.raw_os_error(),
-                    Some(libc::ETIME | libc::EINTR | libc::EBUSY | libc::EAGAIN)
-                ) =>
-            {
-                Err(error)
-            }
-            _ => Ok(()),
+        match self {
+            Self::IoUring(ring) => ring.enter(timeout)?,
+            Self::Epoll(ring) => ring.enter(timeout),
         }
-    }
-
-    fn collect_deferred(&mut self) -> io::Result<usize> {
-        let unsubmitted = self.uring.submission().len() as u32;
-        let flags = io_uring::EnterFlags::GETEVENTS.bits();
-        // SAFETY: no argument is passed, and the queued entries are valid as `start` explains.
-        unsafe { self.uring.submitter().enter::<libc::sigset_t>(unsubmitted, 0, flags, None) }
-    }
-
-    /// Whether a log write is with the kernel, and there is nothing else to submit or collect.
-    pub fn awaits_log(&mut self) -> bool {
-        self.in_flight.iter().any(|(_, operation)| matches!(operation, Operation::Log(_)))
-            && !self.has_completions()
-            && self.uring.submission().is_empty()
+        Ok(())
     }
 
     pub fn has_completions(&mut self) -> bool {
-        self.uring.submission().taskrun() || !self.uring.completion().is_empty()
+        match self {
+            Self::IoUring(ring) => ring.has_completions(),
+            Self::Epoll(ring) => ring.has_completions(),
+        }
     }
 
     pub fn next_completed(&mut self) -> Option<(Operation, io::Result<usize>)> {
-        let completion = self.uring.completion().next()?;
-        let mut operation = self.in_flight.remove(completion.user_data() as usize);
-        let result = usize::try_from(completion.result())
-            .map_err(|_| io::Error::from_raw_os_error(-completion.result()));
-        if let (Operation::Receive { buffer, .. }, Ok(received)) = (&mut operation, &result) {
-            // SAFETY: the kernel has filled that much of the spare capacity.
-            unsafe { buffer.set_len(buffer.len() + received) };
+        match self {
+            Self::IoUring(ring) => ring.next_completed(),
+            Self::Epoll(ring) => ring.next_completed(),
         }
-        Some((operation, result))
-    }
-}
-
-impl Drop for Ring {
-    fn drop(&mut self) {
-        // The kernel may go on using these for a moment after the ring is closed.
-        std::mem::forget(std::mem::take(&mut self.in_flight));
     }
 }

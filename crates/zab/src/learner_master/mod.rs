@@ -23,7 +23,7 @@ use crate::learner_master::learner_handler::{CatchUp, HandlerStage, LearnerAnswe
 use crate::learner_master::sync_plan::SyncPlan;
 use crate::links::LinkId;
 use crate::peer_state::PeerState;
-use crate::peer_state::recent_log::{LAG_BYTES_MAX, LogPosition};
+use crate::peer_state::recent_log::LogPosition;
 use crate::status::LearnerStatus;
 use crate::storage_commands::LogRead;
 
@@ -356,7 +356,7 @@ impl LearnerMaster {
         handler.sync_bytes = peer.history.log().bytes_after(has)
             + if plan == SyncPlan::Snap { view.approximate_snapshot_bytes() } else { older_bytes };
         // On a link that can keep up at all, less than that much is written while it is sent.
-        handler.lag_bytes_max = LAG_BYTES_MAX + handler.sync_bytes;
+        handler.lag_bytes_max = peer.settings.log_budget.lag_bytes + handler.sync_bytes;
         let snapshot = (plan == SyncPlan::Snap).then(|| TreeEncoder::new(view));
         if snapshot.is_some() {
             peer.counts.snaps_sent += 1;
@@ -472,7 +472,8 @@ impl LearnerMaster {
             false => are_all_due && handler.stage == HandlerStage::Live,
         });
         for handler in self.handlers.iter_mut().filter(|handler| handler.stage == HandlerStage::Live) {
-            handler.lag_bytes_max = handler.lag_bytes_max.min(LAG_BYTES_MAX + lag_bytes(peer, handler));
+            handler.lag_bytes_max =
+                handler.lag_bytes_max.min(peer.settings.log_budget.lag_bytes + lag_bytes(peer, handler));
         }
         let silent = self.unintroduced.iter().filter(|it| peer.now >= it.deadline).map(|it| (it.link, ""));
         let failing =
@@ -487,7 +488,7 @@ impl LearnerMaster {
     pub fn trim_log(&self, peer: &mut PeerState, needed_after: Zxid) {
         let own = peer.history.log().position_after(needed_after.min(peer.history.durable()));
         let needed = self.handlers.iter().filter_map(LearnerHandler::needs).fold(own, LogPosition::min);
-        peer.history.trim(needed, peer.settings.recent_txns);
+        peer.history.trim(needed, peer.settings.recent_txns, peer.settings.log_budget);
     }
 
     pub fn status(&self, peer: &PeerState) -> Vec<LearnerStatus> {

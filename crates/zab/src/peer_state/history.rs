@@ -11,6 +11,7 @@ use state::tree::TreeView;
 
 use crate::application::StateMachine;
 use crate::peer_state::recent_log::{LogPosition, RecentLog};
+use crate::settings::LogBudget;
 use crate::storage_commands::{Command, LogRead, Loss, Recovered};
 
 /// A member's place in an election. Field order matters: ranks compare by epoch first.
@@ -261,8 +262,8 @@ impl History {
     }
 
     /// Forgets old txns in memory, but none from `needed` on.
-    pub fn trim(&mut self, needed: LogPosition, keep_count: usize) {
-        self.log.trim(needed, keep_count);
+    pub fn trim(&mut self, needed: LogPosition, keep_count: usize, budget: LogBudget) {
+        self.log.trim(needed, keep_count, budget);
     }
 
     pub fn accept_epoch(&mut self, epoch: Epoch) {

@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use proto::{ServerId, Zxid};
 
+use crate::settings::LogBudget;
+
 /// A learner that is behind by less than this gets a DIFF.
 pub const DIFF_BYTES: u64 = 32 << 20;
 /// A learner, or our own disk, that falls this far behind is given up.
@@ -13,6 +15,12 @@ pub(crate) const LAG_BYTES_MAX: u64 = 256 << 20;
 /// One that is further behind gets a DIFF from the log files if that is no larger than a snapshot,
 /// with the snapshot's size taken to be within this range.
 pub const LOG_DIFF_BYTES: RangeInclusive<u64> = DIFF_BYTES..=LAG_BYTES_MAX;
+
+impl Default for LogBudget {
+    fn default() -> Self {
+        Self { diff_bytes: DIFF_BYTES, lag_bytes: LAG_BYTES_MAX }
+    }
+}
 
 /// Counts entries from the start of the process, so that it survives trimming.
 pub(crate) type LogPosition = u64;
@@ -109,14 +117,30 @@ impl RecentLog {
     }
 
     /// Forgets old entries, but none from `needed` on.
-    pub fn trim(&mut self, needed: LogPosition, keep_count: usize) {
+    pub fn trim(&mut self, needed: LogPosition, keep_count: usize, budget: LogBudget) {
         while self.start < needed {
-            let limit = if self.entries.len() > keep_count { DIFF_BYTES } else { LAG_BYTES_MAX };
+            let limit = if self.entries.len() > keep_count { budget.diff_bytes } else { budget.lag_bytes };
             if self.bytes_from(self.start) <= limit {
                 return;
             }
             self.base = self.entries.pop_front().expect("it holds bytes").zxid;
             self.start += 1;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trimming_follows_the_budget_but_keeps_what_is_needed() {
+        let kept = |needed, keep_count| {
+            let mut log = RecentLog::default();
+            (1..=10).for_each(|zxid| log.push(Zxid(zxid), vec![0; 10_000].into()));
+            log.trim(needed, keep_count, LogBudget { diff_bytes: 25_000, lag_bytes: 55_000 });
+            log.end() - log.start()
+        };
+        assert_eq!([kept(10, 0), kept(10, 500), kept(3, 0)], [2, 5, 7]);
     }
 }

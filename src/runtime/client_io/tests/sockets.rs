@@ -11,6 +11,8 @@ use shard::{Settings, ShardConfig};
 use testkit::InstantReplica;
 use testkit::frames::*;
 
+use crate::config::IoDriver;
+use crate::host::io_driver::DriverChoice;
 use crate::runtime::bus;
 use crate::runtime::bus::{SequencerEnd, SubmissionGroup};
 use crate::runtime::client_io::spawn;
@@ -28,7 +30,7 @@ fn sequence(mut replica: InstantReplica, mut bus: SequencerEnd) {
     }
 }
 
-fn start(change: impl FnOnce(&mut Settings)) -> (SocketAddr, Running) {
+fn start(driver: IoDriver, change: impl FnOnce(&mut Settings)) -> (SocketAddr, Running) {
     let mut config = ShardConfig::default();
     // No beat of the clock comes to make up for a lost wake.
     config.settings.activity_interval = Millis(1 << 40);
@@ -46,6 +48,7 @@ fn start(change: impl FnOnce(&mut Settings)) -> (SocketAddr, Running) {
             core: None,
             spin: Duration::ZERO,
             commit_spin: Duration::from_micros(50),
+            driver: DriverChoice::new(Some(driver)),
         })
         .collect();
     (
@@ -91,9 +94,8 @@ impl Client {
     }
 }
 
-#[test]
-fn a_write_acknowledged_on_one_shard_is_seen_at_once_on_the_others() {
-    let (address, running) = start(|_| {});
+fn a_write_acknowledged_on_one_shard_is_seen_at_once_on_the_others(driver: IoDriver) {
+    let (address, running) = start(driver, |_| {});
     let mut clients = [(); 3].map(|()| Client::connect(address).unwrap());
     assert!(running.inspector.stats_by_shard().iter().all(|stats| stats.connections == 1));
     for round in 0..600usize {
@@ -107,9 +109,8 @@ fn a_write_acknowledged_on_one_shard_is_seen_at_once_on_the_others() {
     assert_eq!(running.inspector.view().unwrap().zxid(), Zxid(3 + 601));
 }
 
-#[test]
-fn pipelines_larger_than_every_buffer_get_through() {
-    let (address, _running) = start(|_| {});
+fn pipelines_larger_than_every_buffer_get_through(driver: IoDriver) {
+    let (address, _running) = start(driver, |_| {});
     let mut client = Client::connect(address).unwrap();
     let value: Vec<u8> = (0..1_000_000).map(|n| (n % 251) as u8).collect();
     client.call(&create("/big", &value));
@@ -121,9 +122,8 @@ fn pipelines_larger_than_every_buffer_get_through() {
     (0..20_000).for_each(|n| assert_eq!(client.next().outcome(), ok(2 + n % 2)));
 }
 
-#[test]
-fn busy_shards_answer_every_pipeline_in_order_and_then_hear_of_closes() {
-    let (address, running) = start(|settings| settings.max_connections_per_address = 0);
+fn busy_shards_answer_every_pipeline_in_order_and_then_hear_of_closes(driver: IoDriver) {
+    let (address, running) = start(driver, |settings| settings.max_connections_per_address = 0);
     let mut clients: Vec<_> = (0..90).map(|_| Client::connect(address).unwrap()).collect();
     let script = [get(1, "/"), set(2, "/", b"x"), get(3, "/")].concat();
     for _ in 0..30 {
@@ -137,9 +137,8 @@ fn busy_shards_answer_every_pipeline_in_order_and_then_hear_of_closes() {
     assert_eq!(running.inspector.view().unwrap().zxid(), Zxid(90 + 90 * 30));
 }
 
-#[test]
-fn a_word_is_answered_whole_though_its_newline_is_unread() {
-    let (address, running) = start(|_| {});
+fn a_word_is_answered_whole_though_its_newline_is_unread(driver: IoDriver) {
+    let (address, running) = start(driver, |_| {});
     let mut caller = Client::open(address);
     caller.0.write_all(b"stmk\0\0\0\0\0\0\0\x07").unwrap();
     let request = running.words.recv().unwrap();
@@ -155,9 +154,8 @@ fn a_word_is_answered_whole_though_its_newline_is_unread() {
     assert_eq!(caller.0.read_to_end(&mut Vec::new()).unwrap(), 0);
 }
 
-#[test]
-fn connections_past_the_limit_are_closed_until_one_ends() {
-    let (address, running) = start(|settings| settings.max_connections_per_address = 2);
+fn connections_past_the_limit_are_closed_until_one_ends(driver: IoDriver) {
+    let (address, running) = start(driver, |settings| settings.max_connections_per_address = 2);
     let [mut first, _second] = [(); 2].map(|()| Client::connect(address).unwrap());
     assert!(Client::connect(address).is_err());
     assert_eq!(running.inspector.stats().counters.connections_rejected, 1);
@@ -166,8 +164,45 @@ fn connections_past_the_limit_are_closed_until_one_ends() {
     assert!(Client::connect(address).is_ok());
 }
 
-#[test]
-fn a_deadline_wakes_an_idle_shard() {
-    let (address, _running) = start(|settings| settings.sessionless_timeout = Millis(30));
+fn a_deadline_wakes_an_idle_shard(driver: IoDriver) {
+    let (address, _running) = start(driver, |settings| settings.sessionless_timeout = Millis(30));
     assert_eq!(Client::open(address).0.read(&mut [0]).unwrap(), 0);
 }
+
+fn an_end_that_comes_with_the_last_request_is_noticed(driver: IoDriver) {
+    let (address, _running) = start(driver, |_| {});
+    for _ in 0..50 {
+        let mut client = Client::connect(address).unwrap();
+        // Corked, so that the request and the end leave in one packet.
+        rustix::net::sockopt::set_tcp_cork(&client.0, true).unwrap();
+        client.0.write_all(&get(1, "/")).unwrap();
+        client.0.shutdown(Shutdown::Write).unwrap();
+        client.0.read_to_end(&mut Vec::new()).unwrap();
+    }
+}
+
+macro_rules! on_each_driver {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn on_io_uring() {
+                super::$test(super::IoDriver::IoUring);
+            }
+
+            #[test]
+            fn on_epoll() {
+                super::$test(super::IoDriver::Epoll);
+            }
+        }
+    )*};
+}
+
+on_each_driver!(
+    a_write_acknowledged_on_one_shard_is_seen_at_once_on_the_others,
+    pipelines_larger_than_every_buffer_get_through,
+    busy_shards_answer_every_pipeline_in_order_and_then_hear_of_closes,
+    a_word_is_answered_whole_though_its_newline_is_unread,
+    connections_past_the_limit_are_closed_until_one_ends,
+    a_deadline_wakes_an_idle_shard,
+    an_end_that_comes_with_the_last_request_is_noticed,
+);
