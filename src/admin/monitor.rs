@@ -37,10 +37,9 @@ const MAX_PASSES: usize = 16;
 pub struct Settings {
     /// The words that are answered. `*` stands for all.
     pub whitelist: Vec<String>,
-    /// A reconfig may move it.
+    /// A reconfig may move these two.
     pub client_address: Arc<Mutex<Option<Address>>>,
-    /// -1 without a listener.
-    pub secure_port: i32,
+    pub secure_address: Arc<Mutex<Option<Address>>>,
     pub listen_backlog: i32,
     pub data_dir: PathBuf,
     pub log_dir: PathBuf,
@@ -77,6 +76,10 @@ impl Settings {
     /// -1 without a listener.
     pub(super) fn client_port(&self) -> i32 {
         self.client_address().map_or(-1, |address| address.port.into())
+    }
+
+    pub(super) fn secure_port(&self) -> Option<u16> {
+        self.secure_address.lock().expect("a panic ends the process").as_ref().map(|address| address.port)
     }
 }
 

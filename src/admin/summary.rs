@@ -38,7 +38,7 @@ impl ServerSummary {
         Self {
             id: settings.ensemble.map(|_| settings.id.0),
             client_address: settings.client_address().map(|address| address.to_string()),
-            secure_port: settings.secure_port.try_into().ok(),
+            secure_port: settings.secure_port(),
             serving: overview.map(|overview| ServingSummary {
                 mode: overview.mode_name().into(),
                 zxid: status.zxid.to_string(),

@@ -14,8 +14,8 @@ pub(super) fn settings(
     policy: &AclPolicy,
 ) -> Result<Settings, ConfigError> {
     let default = Settings::default();
-    let min = session_timeout(source, "minSessionTimeout", tick_ms * 2)?;
-    let max = session_timeout(source, "maxSessionTimeout", tick_ms * 20)?;
+    let min = session_timeout(source.key("minSessionTimeout").any_number()?, tick_ms * 2);
+    let max = session_timeout(source.key("maxSessionTimeout").number(-1..=INT_MAX)?, tick_ms * 20);
     if min > max {
         let allowed = format!("no more than maxSessionTimeout, which is {max}");
         return Err(ConfigError::bad_value("minSessionTimeout", &min.to_string(), allowed));
@@ -23,8 +23,9 @@ pub(super) fn settings(
     let max_frame = source.flag("jute.maxbuffer").number(1..=INT_MAX)?;
     let max_frame = max_frame.unwrap_or(default.max_frame);
     let extra = source.property("jute.maxbuffer.extrasize").at_least(1024, max_frame as i64)? as usize;
-    let sessionless = source.property("nio.sessionlessCnxnTimeout").number(1..=INT_MAX)?;
-    let outstanding = source.property("globalOutstandingLimit").number::<i64>(-INT_MAX..=INT_MAX)?;
+    let sessionless = source.property("nio.sessionlessCnxnTimeout");
+    let sessionless = sessionless.number_or(1..=INT_MAX, default.sessionless_timeout.0 as i64);
+    let outstanding = source.property("globalOutstandingLimit").any_number()?;
     Ok(Settings {
         min_session_timeout_ms: min,
         max_session_timeout_ms: max,
@@ -33,7 +34,7 @@ pub(super) fn settings(
         max_connections_per_address: source.key("maxClientCnxns").limit(60)?.unwrap_or(0),
         max_connections: source.property("maxCnxns").limit(0)?.unwrap_or(0),
         tcp_keep_alive: source.property("clientTcpKeepAlive").boolean(false)?,
-        sessionless_timeout: sessionless.map_or(default.sessionless_timeout, Millis),
+        sessionless_timeout: Millis(sessionless as u64),
         activity_interval: Millis((tick_ms / 4).clamp(1, 500)),
         required_auth_schemes: security::required_schemes(source, policy)?,
         eager_acl_check: source.property("enableEagerACLCheck").boolean(false)?,
@@ -43,9 +44,8 @@ pub(super) fn settings(
     })
 }
 
-fn session_timeout(source: &mut ConfigSource, key: &str, default_ms: u64) -> Result<i32, ConfigError> {
-    let given = source.key(key).number(-1..=INT_MAX)?.filter(|&ms| ms != -1);
-    Ok(given.unwrap_or(default_ms.try_into().unwrap_or(i32::MAX)))
+fn session_timeout(given: Option<i64>, default_ms: u64) -> i32 {
+    given.filter(|&ms| ms != -1).unwrap_or(default_ms as i64).clamp(0, INT_MAX) as i32
 }
 
 fn throttle(source: &mut ConfigSource) -> Result<Throttle, ConfigError> {

@@ -8,15 +8,18 @@ pub enum ConfigError {
     #[error("{key} is {value:?}, but it must be {allowed}")]
     BadValue { key: String, value: String, allowed: String },
     #[error(
-        "{key} asks for {feature}, which ringkeeper does not have; it will not run with less protection than was asked for"
+        "{key} asks for {feature}, which ringkeeper does not have; it will not run with less protection than was asked for. Remove the key to run without that"
     )]
     Unsupported { key: String, feature: &'static str },
     #[error("cannot use {path:?}: {reason}")]
     File { path: PathBuf, reason: String },
-    #[error("{0} is not set (keys are case-sensitive)")]
+    #[error("{0} is not set; add it to the configuration (keys are case-sensitive)")]
     Missing(&'static str),
     #[error("{0}")]
     Invalid(String),
+    /// Two names that must agree have different addresses, for now.
+    #[error("{0}")]
+    NamesDiffer(String),
 }
 
 impl ConfigError {

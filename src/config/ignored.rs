@@ -1,19 +1,26 @@
 //! Warnings for the keys that no setting has read. Their values may be secrets, and are never shown.
 
-use super::source::ConfigSource;
+use super::source::{ConfigSource, KeyKind};
 
 /// Beginnings of keys that tune ZooKeeper's own threads, queues and caches.
 const JVM_TUNING: &[&str] = &[
+    "admin.httpVersion",
     "audit.impl.class",
     "bitHashCacheSize",
     "commitProcessor.",
+    "file.encoding",
     "fips-mode",
     "flushDelay",
     "follower.",
     "forward_learner_requests_to_commit_processor_disabled",
     "intBufferStartingSizeBytes",
     "java.",
+    "javax.",
+    "jdk.",
     "com.sun.",
+    "sun.",
+    "io.netty.",
+    "networkaddress.",
     "jmx.",
     "jvm.",
     "leader.",
@@ -28,8 +35,10 @@ const JVM_TUNING: &[&str] = &[
     "maxWriteQueuePollTime",
     "messageTracker.",
     "metricsProvider.exportJvmInfo",
+    "metricsProvider.httpVersion",
     "metricsProvider.maxQueueSize",
     "metricsProvider.numWorkerThreads",
+    "metricsProvider.prometheusMetricsSummaryRotateIntervalSeconds",
     "metricsProvider.workerShutdownTimeoutMs",
     "netty.",
     "nio.",
@@ -42,13 +51,42 @@ const JVM_TUNING: &[&str] = &[
     "ssl.quorum.handshakeDetectionTimeoutMillis",
     "ssl.quorum.sslProvider",
     "ssl.sslProvider",
+    "test.allowDiscontinuousProposals",
+    "user.",
     "watchManagerName",
     "watcherClean",
 ];
 
+/// Beginnings of keys that ZooKeeper's client reads, and its server does not.
+const CLIENT_ONLY: &[&str] = &[
+    "client.secure",
+    "clientCnxnSocket",
+    "disableAutoWatchReset",
+    "hostProvider.",
+    "request.timeout",
+    "sasl.client",
+    "server.principal",
+    "server.realm",
+    "shuffleDnsResponse",
+];
+
+/// The keys under `ssl.`, `ssl.quorum.` and `metricsProvider.ssl.` are read only for a port with TLS.
+const TLS_PREFIXES: [&str; 3] = ["ssl.quorum.", "ssl.", "metricsProvider.ssl."];
+
 /// Beginnings of keys whose feature is absent, and harmless to run without.
 const ABSENT: &[(&str, &str)] = &[
     ("quorum.auth.", "quorum.auth.enableSasl is not set, or there is no ensemble"),
+    ("kinit", "the system's Kerberos library gets the tickets"),
+    ("kerberos.minReLoginTimeMs", "the system's Kerberos library gets the tickets"),
+    ("requireKerberosConfig", "a Kerberos login that cannot be set up always stops the start"),
+    ("kerberos.canonicalizeHostNames", "the servers do not use Kerberos among themselves"),
+    (
+        "requireClientAuthScheme",
+        "ZooKeeper has no such key either; to require SASL, set sessionRequireClientSASLAuth=true",
+    ),
+    ("jaasLoginRenew", "ZooKeeper has no such key either"),
+    ("metricsProvider.ssl.", "no metricsProvider.httpsPort is open"),
+    ("metricsProvider.http", "metricsProvider.className is not the Prometheus provider"),
     ("kerberos.", "no JAAS file has a Server section"),
     ("security.auth_to_local", "no JAAS file has a Server section"),
     ("superUser", "no JAAS file has a Server section"),
@@ -76,25 +114,42 @@ const ABSENT: &[(&str, &str)] = &[
 
 /// Returns all of the source's warnings.
 pub(super) fn finish(mut source: ConfigSource) -> Vec<String> {
+    let mut warnings = std::mem::take(&mut source.warnings);
     for key in source.file.keys() {
         let reason = match key.strip_prefix("zookeeper.") {
-            Some(_) => "ZooKeeper does too; in the file, leave out \"zookeeper.\"",
-            None => reason(key).unwrap_or("it is not a known key"),
+            Some(_) => "ZooKeeper does too; in the file, leave out \"zookeeper.\"".into(),
+            None => reason(&source, key).unwrap_or("it is not a known key".into()),
         };
-        source.warnings.push(format!("ignoring {key:?}: {reason}"));
+        warnings.push(format!("ignoring {key:?}: {reason}"));
     }
     for name in source.flags.keys() {
-        let reason = reason(name.strip_prefix("zookeeper.").unwrap_or(name));
-        let reason = reason.unwrap_or("it is not a known flag; some keys work only in the file");
-        source.warnings.push(format!("ignoring the flag {name:?}: {reason}"));
+        let key = name.strip_prefix("zookeeper.").unwrap_or(name);
+        let reason = match source.asked.get(key) {
+            Some(KeyKind::InFile) => format!("ZooKeeper does too; put {key} in the file"),
+            Some(KeyKind::Property) => format!("ZooKeeper does too; give it as -Dzookeeper.{key}=…"),
+            Some(KeyKind::Flag | KeyKind::Ours) => format!("give it as -D{key}=…"),
+            None => reason(&source, key).unwrap_or("it is not a known flag".into()),
+        };
+        warnings.push(format!("ignoring the flag {name:?}: {reason}"));
     }
-    source.warnings
+    warnings
 }
 
-fn reason(key: &str) -> Option<&'static str> {
-    if JVM_TUNING.iter().any(|prefix| key.starts_with(prefix)) {
-        return Some("it only tunes the Java server");
+fn reason(source: &ConfigSource, key: &str) -> Option<String> {
+    let is_under = |prefixes: &[&str]| prefixes.iter().any(|prefix| key.starts_with(prefix));
+    if let Some(known) = source.asked.keys().find(|known| known.eq_ignore_ascii_case(key)) {
+        return Some(format!("keys are case-sensitive, as in ZooKeeper; write {known}"));
+    } else if is_under(JVM_TUNING) {
+        return Some("it only tunes the Java server".into());
+    } else if is_under(CLIENT_ONLY) {
+        return Some("it is a setting of ZooKeeper's client".into());
+    } else if key == "ssl.quorum.authProvider" {
+        return Some("ZooKeeper does too".into());
+    }
+    let tls_prefix = TLS_PREFIXES.into_iter().find(|prefix| key.starts_with(prefix));
+    if tls_prefix.is_some_and(|prefix| source.asked.contains_key(&format!("{prefix}keyStore.location"))) {
+        return None;
     }
     let absent = ABSENT.iter().find(|(prefix, _)| key.starts_with(prefix));
-    absent.map(|(_, reason)| *reason)
+    absent.map(|(_, reason)| (*reason).into())
 }

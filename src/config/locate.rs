@@ -8,7 +8,6 @@ use proto::membership::Address;
 use super::error::ConfigError;
 use super::members::MemberConfig;
 use super::source::{ConfigSource, WITHOUT_A_FILE, open};
-use super::tls;
 
 pub fn data_dir(zoo_cfg: &Path) -> Result<PathBuf, ConfigError> {
     read_data_dir(&mut open(Some(zoo_cfg), &[])?)
@@ -53,13 +52,10 @@ pub struct LocatedPort {
 pub fn client_port(zoo_cfg: &Path, flags: &[String]) -> Result<LocatedPort, ConfigError> {
     let mut source = open(Some(zoo_cfg), flags)?;
     let data_dir = read_data_dir(&mut source)?;
-    match MemberConfig::read(&mut source, Some(zoo_cfg), &data_dir)?.client_address {
-        Some(address) => Ok(LocatedPort { address, is_secure: false }),
-        None => {
-            let address = tls::secure_address(&mut source)?.ok_or(ConfigError::Missing("clientPort"))?;
-            Ok(LocatedPort { address, is_secure: true })
-        }
-    }
+    let addresses = MemberConfig::read(&mut source, Some(zoo_cfg), &data_dir)?.client_addresses;
+    let is_secure = addresses.plain.is_none();
+    let address = addresses.plain.or(addresses.secure).ok_or(ConfigError::Missing("clientPort"))?;
+    Ok(LocatedPort { address, is_secure })
 }
 
 fn read_data_dir(source: &mut ConfigSource) -> Result<PathBuf, ConfigError> {

@@ -1,10 +1,11 @@
-//! The membership, this server's place in it, and where it listens for clients.
+//! The membership, and this server's place in it.
 
 use std::path::Path;
 
 use proto::ServerId;
-use proto::membership::{Address, Membership, PeerType};
+use proto::membership::{Member, Membership, PeerType};
 
+use super::client_addresses::ClientAddresses;
 use super::dynamic::{DynamicFiles, read_dynamic};
 use super::error::ConfigError;
 use super::file::{Properties, read_text};
@@ -19,13 +20,16 @@ pub struct EnsembleConfig {
     pub proposed: Option<Membership>,
     pub files: DynamicFiles,
     pub multi_address_enabled: bool,
+    /// The client addresses that zoo.cfg gives and this server's line does not.
+    pub addresses_from_keys: ClientAddresses,
 }
 
 pub(super) struct MemberConfig {
     /// `None` for a standalone server.
     pub ensemble: Option<EnsembleConfig>,
-    pub client_address: Option<Address>,
+    pub client_addresses: ClientAddresses,
     pub standalone_enabled: bool,
+    pub reconfig_enabled: bool,
 }
 
 impl MemberConfig {
@@ -35,39 +39,78 @@ impl MemberConfig {
         data_dir: &Path,
     ) -> Result<Self, ConfigError> {
         let dynamic_file = source.key("dynamicConfigFile").path()?;
-        let membership = membership(source, dynamic_file.as_deref())?;
+        let configured = membership(source, dynamic_file.as_deref())?;
         let standalone_enabled = source.key("standaloneEnabled").boolean(true)?;
-        let is_ensemble = is_ensemble(&membership, standalone_enabled)?;
-        let multi_address_enabled = multi_address(source, &membership)?;
+        let reconfig_enabled = source.key("reconfigEnabled").boolean(false)?;
+        let is_ensemble = is_ensemble(&configured, standalone_enabled)?;
+        if let Some(path) = dynamic_file.as_ref().filter(|_| configured.members().len() == 0) {
+            refuse_lost_members(path, data_dir)?;
+        }
         // A standalone server needs its id only to find its client address.
         let id = match read_id(data_dir) {
             Err(error) if is_ensemble => return Err(error),
             id => id.ok(),
         };
-        let member = id.and_then(|id| membership.member(id));
-        let client_address = client_address(source, member.and_then(|own| own.client.clone()))?;
-        let role = source.key("peerType").parsed("participant or observer", PeerType::parse)?;
-        if role.zip(member).is_some_and(|(role, own)| role != own.role) {
-            source.warnings.push("ignoring peerType: this server's server.N line overrules it".into());
+        let own = id.and_then(|id| configured.member(id));
+        let mut from_keys = ClientAddresses::read(source)?;
+        if from_keys.share_a_port() {
+            let problem = "clientPort and secureClientPort are the same port; remove clientPort, or for plain and TLS on one port remove secureClientPort and set client.portUnification=true";
+            return Err(ConfigError::Invalid(problem.into()));
         }
-        let mut members = Self { ensemble: None, client_address, standalone_enabled };
+        if let Some(own) = own {
+            from_keys.check_against(own, source)?;
+            from_keys.drop_those_in(own);
+        }
+        check_peer_type(source, own)?;
         let Some(id) = id.filter(|_| is_ensemble) else {
-            return Ok(members);
+            multi_address(source, &configured)?;
+            let client_addresses = own.map_or_else(|| from_keys.clone(), |own| from_keys.with_line(own));
+            return Ok(Self { ensemble: None, client_addresses, standalone_enabled, reconfig_enabled });
         };
-        if member.is_none() {
-            let reason = format!("it says {id}, but there is no server.{id} among the members");
-            return Err(ConfigError::in_file(&data_dir.join("myid"), reason));
-        }
+
         let no_file = || ConfigError::Invalid("an ensemble needs a zoo.cfg; give it with --config".into());
-        let files = DynamicFiles::new(zoo_cfg.ok_or_else(no_file)?, id);
-        let proposed = if dynamic_file.is_some() { files.read_next()? } else { None };
+        let files = DynamicFiles::new(zoo_cfg.ok_or_else(no_file)?, data_dir, id);
+        let proposed = files.read_proposed(&configured, dynamic_file.is_some())?;
+        let membership = files.read_committed(configured, &mut source.warnings)?;
+        let Some(own) = membership.member(id) else {
+            let reason = format!(
+                "it says {id}, but there is no server.{id} among the members; add that line, or correct the id"
+            );
+            return Err(ConfigError::in_file(&data_dir.join("myid"), reason));
+        };
+        from_keys.drop_those_in(own);
+        let client_addresses = from_keys.with_line(own);
         let voters = membership.voters().count();
         if voters < 3 {
             source.warnings.push(format!("{voters} voting servers cannot outlive the loss of one; 3 can"));
         }
-        members.ensemble = Some(EnsembleConfig { id, membership, proposed, files, multi_address_enabled });
-        Ok(members)
+        let ensemble = EnsembleConfig {
+            id,
+            multi_address_enabled: multi_address(source, &membership)?,
+            membership,
+            proposed,
+            files,
+            addresses_from_keys: from_keys,
+        };
+        Ok(Self { ensemble: Some(ensemble), client_addresses, standalone_enabled, reconfig_enabled })
     }
+}
+
+/// ZooKeeper would serve a member's data alone, and take writes that the ensemble never sees.
+fn refuse_lost_members(dynamic_file: &Path, data_dir: &Path) -> Result<(), ConfigError> {
+    if !data_dir.join("version-2/currentEpoch").exists() {
+        return Ok(());
+    }
+    let reason = "it has no server.N line, but dataDir is a member's; put the lines back, or remove dynamicConfigFile to run standalone";
+    Err(ConfigError::in_file(dynamic_file, reason))
+}
+
+fn check_peer_type(source: &mut ConfigSource, own: Option<&Member>) -> Result<(), ConfigError> {
+    let role = source.key("peerType").parsed("participant or observer", PeerType::parse)?;
+    if role.zip(own).is_some_and(|(role, own)| role != own.role) {
+        source.warnings.push("ignoring peerType: this server's server.N line overrules it".into());
+    }
+    Ok(())
 }
 
 fn membership(source: &mut ConfigSource, dynamic_file: Option<&Path>) -> Result<Membership, ConfigError> {
@@ -76,9 +119,9 @@ fn membership(source: &mut ConfigSource, dynamic_file: Option<&Path>) -> Result<
     let (inline, others): (Properties, Properties) = all.partition(|(key, _)| is_membership(key));
     source.file = others;
     match (dynamic_file, inline.keys().next()) {
-        (Some(_), Some(key)) => {
-            Err(ConfigError::Invalid(format!("{key:?} must be in the dynamicConfigFile, since there is one")))
-        }
+        (Some(_), Some(key)) => Err(ConfigError::Invalid(format!(
+            "{key:?} must be in the dynamicConfigFile, since there is one; move the line there"
+        ))),
         (Some(path), None) => read_dynamic(path),
         (None, _) => Membership::from_properties(inline.iter().map(|(key, value)| (&**key, &**value)))
             .map_err(|error| ConfigError::Invalid(error.to_string())),
@@ -93,7 +136,9 @@ fn is_ensemble(membership: &Membership, standalone_enabled: bool) -> Result<bool
             "observers need two participants, or one and standaloneEnabled=false"
         }
         0 | 1 if standalone_enabled => return Ok(false),
-        _ if !membership.is_quorum(|_| true) => "these groups and weights allow no quorum",
+        _ if !membership.is_quorum(|_| true) => {
+            "these groups and weights allow no quorum; give some voter a weight above 0"
+        }
         _ => return Ok(true),
     };
     Err(ConfigError::Invalid(problem.into()))
@@ -121,49 +166,4 @@ fn read_id(data_dir: &Path) -> Result<ServerId, ConfigError> {
         let shown: String = line.chars().take(40).collect();
         ConfigError::in_file(&path, format!("it must hold the N of a server.N line, not {shown:?}"))
     })
-}
-
-fn client_address(
-    source: &mut ConfigSource,
-    in_own_line: Option<Address>,
-) -> Result<Option<Address>, ConfigError> {
-    let host = source.key("clientPortAddress").text();
-    let Some(port) = source.key("clientPort").number::<u16>(0..=65535)? else {
-        return match host {
-            Some(_) => Err(ConfigError::Invalid("clientPortAddress is set, but clientPort is not".into())),
-            None => Ok(in_own_line),
-        };
-    };
-    let address = listen_address("clientPortAddress", host.as_deref(), port)?;
-    let Some(own) = in_own_line else {
-        return Ok(Some(address));
-    };
-    let is_wildcard = address.ip().is_some_and(|ip| ip.is_unspecified());
-    if own.port != port || !is_wildcard && !is_same_host(&address, &own) {
-        return Err(ConfigError::Invalid(format!(
-            "clientPort and clientPortAddress say {address}, but this server's server.N line says {own}"
-        )));
-    }
-    Ok(Some(own))
-}
-
-pub(super) fn listen_address(key: &str, host: Option<&str>, port: u16) -> Result<Address, ConfigError> {
-    let host = match host {
-        None => "0.0.0.0",
-        // Java takes an empty name for the loopback address.
-        Some("") => "127.0.0.1",
-        Some(host) => host,
-    };
-    Address::new(host.trim_start_matches('[').trim_end_matches(']'), port)
-        .ok_or_else(|| ConfigError::bad_value(key, host, "a host name or an IP address"))
-}
-
-fn is_same_host(a: &Address, b: &Address) -> bool {
-    use std::net::ToSocketAddrs;
-    let resolved =
-        |address: &Address| Vec::from_iter((&*address.host, 0).to_socket_addrs().into_iter().flatten());
-    a.host == b.host || {
-        let of_b = resolved(b);
-        resolved(a).iter().any(|ip| of_b.contains(ip))
-    }
 }

@@ -1,5 +1,6 @@
 //! zoo.cfg and `-D` flags, read into typed settings as ZooKeeper reads them.
 
+mod client_addresses;
 mod clients;
 mod cores;
 mod disk;
@@ -21,13 +22,13 @@ mod tls;
 use std::path::Path;
 use std::time::Duration;
 
+pub use client_addresses::ClientAddresses;
 pub use cores::{CoreConfig, IoDriver, parse_list as parse_core_list};
 pub use error::ConfigError;
 pub use file::{read_properties, read_text};
 pub use members::EnsembleConfig;
 pub use monitoring::{HttpSettings, MonitoringConfig};
 use proto::ServerId;
-use proto::membership::Address;
 pub use replication::ReplicationConfig;
 pub use sasl::{SaslConfig, jvm_property};
 use state::acl::AclPolicy;
@@ -36,13 +37,13 @@ pub use tls::TlsConfig;
 
 use self::file::Properties;
 use self::members::MemberConfig;
-use self::source::{INT_MAX, open};
+use self::source::open;
 
 pub struct Config {
     /// `None` for a standalone server.
     pub ensemble: Option<EnsembleConfig>,
     /// A member of an ensemble need not serve clients.
-    pub client_address: Option<Address>,
+    pub client_addresses: ClientAddresses,
     pub tls: TlsConfig,
     pub listen_backlog: Option<i32>,
     pub clients: shard::Settings,
@@ -74,39 +75,38 @@ impl Config {
     pub fn load(zoo_cfg: Option<&Path>, flags: &[String]) -> Result<Self, ConfigError> {
         let mut source = open(zoo_cfg, flags)?;
         let shown_keys = monitoring::redacted(&source.file);
-        security::refuse_unsupported(&mut source)?;
         let jaas = sasl::JaasFile::open(&mut source)?;
         let data_dir = source.key("dataDir").path()?;
         let data_dir = data_dir.ok_or(ConfigError::Missing("dataDir"))?;
         let members = MemberConfig::read(&mut source, zoo_cfg, &data_dir)?;
+        security::refuse_oracle(&mut source, members.ensemble.as_ref())?;
         let replication = ReplicationConfig::read(&mut source, &members)?;
         let sasl = SaslConfig::read(&mut source, jaas.as_ref(), members.ensemble.as_ref())?;
         let monitoring = MonitoringConfig::read(&mut source, zoo_cfg.is_some())?;
-        let tls = TlsConfig::read(&mut source, monitoring.admin_address.is_some())?;
-        if members.ensemble.is_none() && members.client_address.is_none() && tls.secure.is_none() {
+        let tls = TlsConfig::read(&mut source, &members, &monitoring)?;
+        if members.ensemble.is_none() && members.client_addresses == ClientAddresses::default() {
             return Err(ConfigError::Missing("clientPort"));
         }
         let policy = security::policy(&mut source, tls.serves_clients())?;
         let mut whitelist = source.property("4lw.commands.whitelist").list();
         whitelist.push("srvr".into());
         whitelist.extend(replication.read_only_mode.then(|| "isro".into()));
-        let purge_hours = source.key("autopurge.purgeInterval").limit::<u64>(0)?;
-        let backlog = source.key("clientPortListenBacklog").number(-1..=INT_MAX)?;
+        let backlog = source.key("clientPortListenBacklog").limit(-1)?;
         let clients = clients::settings(&mut source, replication.tick.0, &policy)?;
         sasl.check_required(&clients.required_auth_schemes)?;
         let mut config = Self {
-            listen_backlog: backlog.filter(|&backlog| backlog > 0),
+            listen_backlog: backlog,
             txn_limit: clients.txn_limit,
             clients,
             session_secret: security::session_secret(&mut source)?,
             storage: disk::settings(&mut source, data_dir, members.ensemble.is_some())?,
-            purge_interval: purge_hours.map(|hours| Duration::from_secs(hours * 3600)),
+            purge_interval: disk::purge_interval(&mut source)?,
             cores: CoreConfig::read(&mut source)?,
             spin: cores::spin(&mut source)?,
             io_driver: cores::io_driver(&mut source)?,
             client_buffer_bytes: source.ours("ringkeeper.clientBufferBytes").number(1 << 20..=1 << 40)?,
             ensemble: members.ensemble,
-            client_address: members.client_address,
+            client_addresses: members.client_addresses,
             tls,
             policy,
             sasl,

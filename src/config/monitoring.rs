@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use proto::membership::Address;
 
+use super::client_addresses::listen_address;
 use super::error::ConfigError;
 use super::file::Properties;
 use super::source::{ConfigSource, INT_MAX};
@@ -14,11 +15,17 @@ const SECRET_WORDS: [&str; 5] = ["passw", "passphrase", "secret", "superdigest",
 
 pub struct MonitoringConfig {
     pub admin_address: Option<Address>,
-    pub prometheus_address: Option<Address>,
+    pub prometheus_ports: Vec<PrometheusPort>,
     pub http: HttpSettings,
     pub logs: LogConfig,
     /// A slower write of the log causes a warning.
     pub slow_flush: Duration,
+}
+
+pub struct PrometheusPort {
+    pub address: Address,
+    pub has_tls: bool,
+    pub allows_plain: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -33,10 +40,15 @@ pub struct LogConfig {
 
 impl MonitoringConfig {
     pub(super) fn read(source: &mut ConfigSource, has_file: bool) -> Result<Self, ConfigError> {
-        let slow_flush = source.property("fsync.warningthresholdms").at_least(0, 1000)?;
+        let key = "fsync.warningthresholdms";
+        // ZooKeeper still takes this flag without its prefix.
+        if let Some(millis) = source.flags.remove(key) {
+            source.flags.entry(format!("zookeeper.{key}")).or_insert(millis);
+        }
+        let slow_flush = source.property(key).long().at_least(0, 1000)?;
         Ok(Self {
             admin_address: admin_address(source, has_file)?,
-            prometheus_address: prometheus_address(source, has_file)?,
+            prometheus_ports: prometheus_ports(source, has_file)?,
             http: http(source, has_file)?,
             logs: logs(source)?,
             slow_flush: Duration::from_millis(slow_flush),
@@ -48,11 +60,6 @@ fn default_host(has_file: bool) -> &'static str {
     if has_file { "0.0.0.0" } else { "127.0.0.1" }
 }
 
-fn address(key: &str, host: &str, port: u16) -> Result<Address, ConfigError> {
-    let address = Address::new(host.trim_start_matches('[').trim_end_matches(']'), port);
-    address.ok_or_else(|| ConfigError::bad_value(key, host, "a host name or an IP address"))
-}
-
 fn admin_address(source: &mut ConfigSource, has_file: bool) -> Result<Option<Address>, ConfigError> {
     let switch = source.property("admin.enableServer").text();
     if let Some(value) = switch.as_deref().filter(|&value| value != "true" && value != "false") {
@@ -61,38 +68,75 @@ fn admin_address(source: &mut ConfigSource, has_file: bool) -> Result<Option<Add
     }
     let is_on = switch.as_deref() != Some("false");
     let host = source.property("admin.serverAddress").text();
-    let port = source.property("admin.serverPort").number(0..=65535)?.unwrap_or(8080);
-    let host = host.as_deref().unwrap_or(default_host(has_file));
-    is_on.then(|| address("admin.serverAddress", host, port)).transpose()
+    let port = source.property("admin.serverPort").any_number()?.unwrap_or(8080);
+    if !is_on {
+        return Ok(None);
+    }
+    let Ok(port) = u16::try_from(port) else {
+        source.warnings.push(format!("admin.serverPort={port} is not a port, so the admin server is off"));
+        return Ok(None);
+    };
+    listen_address("admin.serverAddress", host.as_deref().unwrap_or(default_host(has_file)), port).map(Some)
 }
 
-fn prometheus_address(source: &mut ConfigSource, has_file: bool) -> Result<Option<Address>, ConfigError> {
-    let class = source.key("metricsProvider.className").text();
-    let host = source.key("metricsProvider.httpHost").text();
-    let port = source.key("metricsProvider.httpPort").number(0..=65535)?.unwrap_or(7000);
-    let host = host.as_deref().unwrap_or(default_host(has_file));
-    match class.as_deref() {
-        Some(PROMETHEUS_CLASS) => return address("metricsProvider.httpHost", host, port).map(Some),
-        None | Some("org.apache.zookeeper.metrics.impl.DefaultMetricsProvider") => {}
-        Some(class) => source.warnings.push(format!(
-            "ignoring metricsProvider.className={class:?}: the only provider is {PROMETHEUS_CLASS}"
-        )),
+fn prometheus_ports(source: &mut ConfigSource, has_file: bool) -> Result<Vec<PrometheusPort>, ConfigError> {
+    match source.key("metricsProvider.className").text().as_deref() {
+        Some(PROMETHEUS_CLASS) => {}
+        None | Some("org.apache.zookeeper.metrics.impl.DefaultMetricsProvider") => return Ok(Vec::new()),
+        Some(class) => {
+            source.warnings.push(format!(
+                "ignoring metricsProvider.className={class:?}: the only provider is {PROMETHEUS_CLASS}"
+            ));
+            return Ok(Vec::new());
+        }
     }
-    Ok(None)
+    let host = source.key("metricsProvider.httpHost").text();
+    let host = host.as_deref().unwrap_or(default_host(has_file));
+    // -1 turns a port off.
+    let secure = source.key("metricsProvider.httpsPort").number::<i32>(-1..=65535)?;
+    let secure = secure.and_then(|port| u16::try_from(port).ok());
+    let plain = source.key("metricsProvider.httpPort").number::<i32>(-1..=65535)?;
+    let plain = plain.or(secure.is_none().then_some(7000)).and_then(|port| u16::try_from(port).ok());
+    let numbers = secure.into_iter().chain(plain.filter(|_| plain != secure));
+    let port = |number| {
+        let address = listen_address("metricsProvider.httpHost", host, number)?;
+        Ok(PrometheusPort { address, has_tls: secure == Some(number), allows_plain: plain == Some(number) })
+    };
+    numbers.map(port).collect()
+}
+
+fn command_url(source: &mut ConfigSource) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
+    match source.property("admin.commandURL").text() {
+        Some(url) if url.is_empty() || url.starts_with('/') && url.chars().all(is_plain) => {
+            return url.trim_end_matches('/').to_owned();
+        }
+        Some(url) => {
+            source.warnings.push(format!("admin.commandURL={url:?} is not a plain path; using /commands"))
+        }
+        None => {}
+    }
+    "/commands".into()
 }
 
 fn http(source: &mut ConfigSource, has_file: bool) -> Result<HttpSettings, ConfigError> {
-    let command_url = source.property("admin.commandURL").parsed("a path such as /commands", |url| {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
-        (url.starts_with('/') && url.chars().all(is_plain)).then(|| url.trim_end_matches('/').to_owned())
-    })?;
+    let key = "IPAuthenticationProvider.usexforwardedfor";
+    let trusts_forwarded_for = source.property(key).boolean(false)?;
+    if trusts_forwarded_for {
+        source
+            .warnings
+            .push(format!("{key}=true: whoever reaches the admin port directly can claim any address"));
+    }
     let idle_ms = source.property("admin.idleTimeout").limit(30_000)?.unwrap_or(INT_MAX as u64);
     // ZooKeeper reads this one as microseconds, whatever its name says.
-    let gap = Duration::from_micros(source.property("admin.rateLimiterIntervalInMS").at_least(0, 300_000)?);
+    let gap = Duration::from_micros(
+        source.property("admin.rateLimiterIntervalInMS").decimal().at_least(0, 300_000)?,
+    );
     // Restoring over HTTP is refused either way.
     source.property("admin.restore.enabled").boolean(true)?;
     Ok(HttpSettings {
-        command_url: command_url.unwrap_or_else(|| "/commands".into()),
+        command_url: command_url(source),
+        trusts_forwarded_for,
         idle_timeout: Duration::from_millis(idle_ms),
         snapshot_gap: source.property("admin.snapshot.enabled").boolean(true)?.then_some(gap),
         is_local_only: !has_file && !source.properties.contains_key("zookeeper.admin.serverAddress"),
@@ -136,6 +180,8 @@ pub struct HttpSettings {
     /// Begins with a slash, unless it is empty, and does not end with one.
     pub command_url: String,
     pub idle_timeout: Duration,
+    /// `Authorization: ip` stands for the address in `X-Forwarded-For`.
+    pub trusts_forwarded_for: bool,
     /// The least time between two snapshots. `None` turns the command off.
     pub snapshot_gap: Option<Duration>,
     /// No address was configured, so requests whose Host header names another machine are refused.

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use nix::unistd::{Uid, User};
+
 use super::error::ConfigError;
 use super::file;
 use super::file::Properties;
@@ -57,7 +59,13 @@ impl JaasFile {
         let Some(path) = source.flag(JAAS_FLAG).text() else { return Ok(None) };
         // A second = tells Java to read no other file, and a URL may stand for the path.
         let path = path.strip_prefix('=').unwrap_or(&path);
-        let path = PathBuf::from(path.strip_prefix("file:").unwrap_or(path));
+        let path = path.strip_prefix("file:").unwrap_or(path);
+        let path = sasl::expand_properties(path, |name| property(source, name));
+        let path =
+            PathBuf::from(path.map_err(|cause| ConfigError::Invalid(format!("-D{JAAS_FLAG}: {cause}")))?);
+        if path.as_os_str().is_empty() {
+            return Err(ConfigError::bad_value(JAAS_FLAG, "", "a path; give one, or remove the flag"));
+        }
         let mut used = Vec::new();
         let jaas = Jaas::parse(&file::read_text(&path)?, |name| {
             used.push(name.to_owned());
@@ -97,18 +105,29 @@ impl JaasFile {
 /// What Java would have for a system property.
 fn property(source: &ConfigSource, name: &str) -> Option<String> {
     let in_file = name.strip_prefix("zookeeper.").and_then(|key| source.file.get(key));
-    in_file.or(source.flags.get(name)).cloned().or_else(|| jvm_property(name))
+    in_file.or(source.flags.get(name)).or(source.properties.get(name)).cloned().or_else(|| jvm_property(name))
 }
 
 /// The system properties that a JVM sets by itself.
 pub fn jvm_property(name: &str) -> Option<String> {
-    match name {
-        "user.home" => std::env::home_dir()?.into_os_string().into_string().ok(),
-        "user.dir" => std::env::current_dir().ok()?.into_os_string().into_string().ok(),
-        "user.name" => std::env::var("USER").ok(),
-        "file.separator" => Some("/".into()),
-        _ => None,
-    }
+    // Java asks the user database, and only then the environment.
+    let user = || User::from_uid(Uid::current()).ok().flatten();
+    let text = |path: PathBuf| path.into_os_string().into_string().ok();
+    Some(match name {
+        "user.home" => text(user().map(|user| user.dir).or_else(std::env::home_dir)?)?,
+        "user.dir" => text(std::env::current_dir().ok()?)?,
+        "user.name" => user().map_or("?".into(), |user| user.name),
+        "java.home" => std::env::var("JAVA_HOME").ok()?,
+        "java.io.tmpdir" => "/tmp".into(),
+        "file.separator" => "/".into(),
+        "path.separator" => ":".into(),
+        "line.separator" => "\n".into(),
+        "file.encoding" => "UTF-8".into(),
+        "os.name" => "Linux".into(),
+        "os.arch" => std::env::consts::ARCH.replace("x86_64", "amd64"),
+        "os.version" => rustix::system::uname().release().to_string_lossy().into_owned(),
+        _ => return None,
+    })
 }
 
 fn needs_jaas(key: &str) -> ConfigError {
@@ -159,6 +178,13 @@ fn peers(
     let learner = text("quorum.auth.learner.saslLoginContext", "QuorumLearner");
     let principal = text("quorum.auth.kerberos.servicePrincipal", "zkquorum/localhost");
     let acceptor = file.login(&server, |section| SaslAcceptor::new(section, DigestService::QUORUM, None))?;
+    // The key changes which principals are members, and which principal a member is expected to have.
+    let key = "kerberos.canonicalizeHostNames";
+    if acceptor.is_kerberos() && source.property(key).boolean(false)? {
+        return Err(ConfigError::Invalid(format!(
+            "{key} is not supported; put each member's canonical name in its server.N line, and remove the key"
+        )));
+    }
     let initiator =
         dials.then(|| file.login(&learner, |section| SaslInitiator::new(section, Some(principal))));
     let quorum = QuorumAuth::new(acceptor, is_required, initiator.transpose()?);

@@ -5,15 +5,24 @@ use state::session::SecretKey;
 
 use super::error::ConfigError;
 use super::file::read_bytes;
+use super::members::EnsembleConfig;
 use super::source::ConfigSource;
 
 const PROVIDER_PACKAGE: &str = "org.apache.zookeeper.server.auth.";
 const MIN_SECRET_BYTES: usize = 16;
 
-pub(super) fn refuse_unsupported(source: &mut ConfigSource) -> Result<(), ConfigError> {
-    if source.key("oraclePath").text().is_some() {
+/// ZooKeeper asks its oracle only when there are two voters.
+pub(super) fn refuse_oracle(
+    source: &mut ConfigSource,
+    ensemble: Option<&EnsembleConfig>,
+) -> Result<(), ConfigError> {
+    if source.key("oraclePath").text().is_none() {
+        return Ok(());
+    }
+    if ensemble.is_some_and(|ensemble| ensemble.membership.voters().count() == 2) {
         return Err(ConfigError::Unsupported { key: "oraclePath".into(), feature: "a quorum oracle" });
     }
+    source.warnings.push("ignoring oraclePath: a quorum is always a majority".into());
     Ok(())
 }
 
@@ -33,25 +42,41 @@ pub(super) fn policy(source: &mut ConfigSource, has_tls: bool) -> Result<AclPoli
     };
     let names = source.property("ensembleAuthName").list();
     for key in source.properties_under("authProvider.") {
-        let allowed = format!(
-            "the Digest, IP, Ensemble, SASL or X509 provider of {PROVIDER_PACKAGE}*; Java plug-ins cannot be loaded"
-        );
-        source.property(&key).parsed(allowed, |class| {
-            match class.strip_prefix(PROVIDER_PACKAGE)?.strip_suffix("AuthenticationProvider")? {
-                "Digest" => policy.digest = Some(algorithm),
-                "Ensemble" => policy.ensemble_names = Some(names.clone()),
-                "SASL" => policy.sasl = true,
-                "X509" => policy.x509 = true,
-                "IP" => {}
-                _ => return None,
+        let class = source.property(&key).text().unwrap_or_default();
+        let own_name = class.strip_prefix(PROVIDER_PACKAGE);
+        match own_name.and_then(|name| name.strip_suffix("AuthenticationProvider")) {
+            Some("Digest") => policy.digest = Some(algorithm),
+            Some("Ensemble") => policy.ensemble_names = Some(names.clone()),
+            Some("SASL") => policy.sasl = true,
+            Some("X509") => policy.x509 = true,
+            Some("IP") => {}
+            // A plug-in may replace a scheme with a stricter one.
+            _ if may_be_a_plug_in(&class) => {
+                let allowed = format!(
+                    "the Digest, IP, Ensemble, SASL or X509 provider of {PROVIDER_PACKAGE}*; Java plug-ins cannot be loaded, so correct or remove the key"
+                );
+                return Err(ConfigError::bad_value(&key, &class, allowed));
             }
-            Some(())
-        })?;
+            _ => source
+                .warnings
+                .push(format!("ignoring {key:?}, as ZooKeeper does: there is no class {class:?}")),
+        }
     }
     if policy.skip_acl {
         source.warnings.push("skipACL=yes: any client may read and change any znode".into());
     }
     Ok(policy)
+}
+
+/// False for what cannot be a class's name, and for a misspelling of one of ZooKeeper's own classes.
+fn may_be_a_plug_in(class: &str) -> bool {
+    let own = ["Digest", "Ensemble", "SASL", "X509", "IP"];
+    let is_misspelt = own.iter().any(|name| {
+        let short = format!("{name}AuthenticationProvider");
+        class.eq_ignore_ascii_case(&short)
+            || class.eq_ignore_ascii_case(&format!("{PROVIDER_PACKAGE}{short}"))
+    });
+    !class.is_empty() && class.chars().all(|c| c.is_alphanumeric() || "._$".contains(c)) && !is_misspelt
 }
 
 /// A client must prove an identity in one of these schemes, if there are any.

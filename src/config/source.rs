@@ -2,6 +2,7 @@
 //!
 //! Each key is taken once. What is left at the end is unknown.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,8 @@ use super::file;
 use super::file::Properties;
 
 pub(super) const INT_MAX: i64 = i32::MAX as i64;
+const INT: RangeInclusive<i64> = -INT_MAX - 1..=INT_MAX;
+const LONG: RangeInclusive<i64> = i64::MIN..=i64::MAX;
 
 pub(super) struct ConfigSource {
     pub file: Properties,
@@ -19,6 +22,17 @@ pub(super) struct ConfigSource {
     pub properties: Properties,
     /// What the operator should be told once logging has started.
     pub warnings: Vec<String>,
+    /// The keys that were looked for, set or not.
+    pub asked: BTreeMap<String, KeyKind>,
+}
+
+/// Where a key may be given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum KeyKind {
+    InFile,
+    Property,
+    Flag,
+    Ours,
 }
 
 /// One key, set or not.
@@ -27,6 +41,10 @@ pub(super) struct ConfigEntry<'a> {
     value: Option<String>,
     /// A malformed value gives a warning and not an error, because ZooKeeper starts with one.
     is_lax: bool,
+    /// The range of Java's type. A number outside it is malformed.
+    width: RangeInclusive<i64>,
+    /// Java reads the number with `parseInt` or `parseLong`, which take no hex or octal.
+    is_decimal: bool,
     warnings: &'a mut Vec<String>,
 }
 
@@ -34,7 +52,7 @@ impl ConfigSource {
     /// A key that only zoo.cfg can set.
     pub fn key(&mut self, key: &str) -> ConfigEntry<'_> {
         let value = self.file.remove(key);
-        self.entry(key, value, false)
+        self.entry(key, value, KeyKind::InFile)
     }
 
     /// A key that is also the flag `-Dzookeeper.<key>`. The file wins.
@@ -42,7 +60,7 @@ impl ConfigSource {
         let flag = self.flags.remove(&format!("zookeeper.{key}"));
         let value = self.file.remove(key).or(flag);
         self.properties.extend(value.clone().map(|value| (format!("zookeeper.{key}"), value)));
-        self.entry(key, value, true)
+        self.entry(key, value, KeyKind::Property)
     }
 
     /// A name that only a flag can set.
@@ -52,14 +70,19 @@ impl ConfigSource {
                 .push(format!("ignoring {name} in the file, as ZooKeeper does; give it as -D{name}=…"));
         }
         let value = self.flags.remove(name);
-        self.entry(name, value, true)
+        self.entry(name, value, KeyKind::Flag)
     }
 
     /// A `ringkeeper.` key. The flag of the same name wins.
     pub fn ours(&mut self, key: &str) -> ConfigEntry<'_> {
         let in_file = self.file.remove(key);
         let value = self.flags.remove(key).or(in_file);
-        self.entry(key, value, false)
+        self.entry(key, value, KeyKind::Ours)
+    }
+
+    /// What `property` would find, without taking it.
+    pub fn peek_property(&self, key: &str) -> Option<&str> {
+        self.file.get(key).or_else(|| self.flags.get(&format!("zookeeper.{key}"))).map(String::as_str)
     }
 
     /// The keys not yet taken that `property` would find, and that begin with `prefix`.
@@ -71,8 +94,18 @@ impl ConfigSource {
         keys.map(str::to_owned).collect()
     }
 
-    fn entry(&mut self, key: &str, value: Option<String>, is_lax: bool) -> ConfigEntry<'_> {
-        ConfigEntry { key: key.to_owned(), value, is_lax, warnings: &mut self.warnings }
+    fn entry(&mut self, key: &str, value: Option<String>, kind: KeyKind) -> ConfigEntry<'_> {
+        self.asked.insert(key.to_owned(), kind);
+        let is_lax = matches!(kind, KeyKind::Property | KeyKind::Flag);
+        let width = if is_lax { INT } else { LONG };
+        ConfigEntry {
+            key: key.to_owned(),
+            value,
+            is_lax,
+            width,
+            is_decimal: !is_lax,
+            warnings: &mut self.warnings,
+        }
     }
 }
 
@@ -103,38 +136,69 @@ impl ConfigEntry<'_> {
         }
     }
 
-    pub fn number<T: TryFrom<i64>>(self, range: RangeInclusive<i64>) -> Result<Option<T>, ConfigError> {
-        let is_lax = self.is_lax;
-        let parse = |text: &str| if is_lax { decode(text) } else { text.parse().ok() };
-        if let Some(value) = self.value.as_deref().filter(|v| is_lax && decode(v).is_none()) {
-            self.warnings.push(format!(
-                "{}={value:?} is not a number; using the default, as ZooKeeper does",
-                self.key
-            ));
-            return Ok(None);
-        }
+    /// For a property that Java holds in 64 bits.
+    pub fn long(self) -> Self {
+        Self { width: LONG, ..self }
+    }
+
+    /// For a property that Java reads in decimal only.
+    pub fn decimal(self) -> Self {
+        Self { is_decimal: true, ..self }
+    }
+
+    /// A number outside `range` is refused.
+    pub fn number<T: TryFrom<i64>>(mut self, range: RangeInclusive<i64>) -> Result<Option<T>, ConfigError> {
+        let number = self.read_number();
         let allowed = format!("a whole number from {} to {}", range.start(), range.end());
-        self.parsed(allowed, |text| {
-            let number = parse(text).filter(|number| range.contains(number))?;
-            number.try_into().ok()
-        })
+        self.parsed(allowed, |_| number.filter(|number| range.contains(number))?.try_into().ok())
+    }
+
+    /// A number outside `range` gives the default, with a warning.
+    pub fn number_or(mut self, range: RangeInclusive<i64>, default: i64) -> i64 {
+        match self.read_number() {
+            Some(number) if range.contains(&number) => number,
+            Some(number) => {
+                self.warnings.push(format!("{}={number} is out of range; using {default}", self.key));
+                default
+            }
+            None => default,
+        }
+    }
+
+    /// Any number that Java's type holds.
+    pub fn any_number(self) -> Result<Option<i64>, ConfigError> {
+        let range = if self.is_lax { LONG } else { INT };
+        self.number(range)
     }
 
     /// A limit that zero or less turns off.
     pub fn limit<T: TryFrom<i64>>(self, default: i64) -> Result<Option<T>, ConfigError> {
-        let number = self.number(-INT_MAX - 1..=INT_MAX)?.unwrap_or(default);
+        let number = self.any_number()?.unwrap_or(default);
         Ok(T::try_from(number).ok().filter(|_| number > 0))
     }
 
     /// A number that is raised to `least` if it is below it.
-    pub fn at_least(self, least: i64, default: i64) -> Result<u64, ConfigError> {
-        let given = self.value.as_deref().and_then(decode);
-        if let Some(number) = given.filter(|&number| number < least) {
+    pub fn at_least(mut self, least: i64, default: i64) -> Result<u64, ConfigError> {
+        if let Some(number) = self.read_number().filter(|&number| number < least) {
             let warning = format!("{}={number} is too small; using {least}", self.key);
             self.warnings.push(warning);
         }
-        let number = self.number(-INT_MAX - 1..=INT_MAX)?.unwrap_or(default);
-        Ok(number.max(least) as u64)
+        Ok(self.any_number()?.unwrap_or(default).max(least) as u64)
+    }
+
+    /// A malformed property is dropped, with a warning.
+    fn read_number(&mut self) -> Option<i64> {
+        let text = self.value.as_deref()?;
+        let number = if self.is_decimal { text.parse().ok() } else { decode(text) };
+        let number = number.filter(|number| self.width.contains(number));
+        if number.is_none() && self.is_lax {
+            let form = if self.is_decimal { "a decimal number" } else { "a number" };
+            let bits = if self.width == INT { 32 } else { 64 };
+            self.warnings
+                .push(format!("{}={text:?} is not {form} of {bits} bits; using the default", self.key));
+            self.value = None;
+        }
+        number
     }
 
     pub fn boolean(self, default: bool) -> Result<bool, ConfigError> {
@@ -149,9 +213,10 @@ impl ConfigEntry<'_> {
         Ok(self.parsed("true or false", parse)?.unwrap_or(default))
     }
 
-    /// For a security setting, which a typing mistake must not turn off.
+    /// For a security setting, which a typing mistake must not turn off. A template's empty value is
+    /// the default.
     pub fn strict_boolean(self, default: bool) -> Result<bool, ConfigError> {
-        Self { is_lax: false, ..self }.boolean(default)
+        Self { is_lax: false, ..self }.unless_empty().boolean(default)
     }
 
     pub fn unless_empty(self) -> Self {
@@ -191,9 +256,11 @@ impl ConfigEntry<'_> {
                 return Err(ConfigError::bad_value(&self.key, value, allowed));
             }
         }
+        if self.value.as_deref() == Some("") {
+            return Err(ConfigError::bad_value(&self.key, "", "a path; give one, or remove the line"));
+        }
         self.parsed("a path, in a file saved as UTF-8", |text| {
-            let is_sound = !text.is_empty() && !text.contains(char::REPLACEMENT_CHARACTER);
-            is_sound.then(|| text.into())
+            (!text.contains(char::REPLACEMENT_CHARACTER)).then(|| text.into())
         })
     }
 }
@@ -209,8 +276,8 @@ fn decode(text: &str) -> Option<i64> {
         .find_map(|(prefix, radix)| Some((radix, digits.strip_prefix(prefix)?)))
         .filter(|(_, digits)| !digits.is_empty())
         .unwrap_or((10, digits));
-    let magnitude = u64::from_str_radix(digits, radix).ok()?;
-    i64::try_from(magnitude).ok().map(|number| sign * number)
+    let magnitude = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    i64::try_from(sign * i128::from(magnitude)).ok()
 }
 
 /// The keys that apply when there is no zoo.cfg.
@@ -231,10 +298,10 @@ pub(super) fn open(zoo_cfg: Option<&Path>, flags: &[String]) -> Result<ConfigSou
         }
     };
     let warnings = Vec::new();
-    Ok(ConfigSource { file, properties: flags.clone(), flags, warnings })
+    Ok(ConfigSource { file, properties: flags.clone(), flags, warnings, asked: BTreeMap::new() })
 }
 
 pub(super) fn is_flag_name(name: &str) -> bool {
-    let prefixes = ["zookeeper.", "ringkeeper.", "jute.", "readonlymode.", "znode.", "java."];
+    let prefixes = ["zookeeper.", "ringkeeper.", "jute.", "readonlymode.", "znode.", "java.", "user."];
     prefixes.iter().any(|prefix| name.starts_with(prefix))
 }

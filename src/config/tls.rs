@@ -3,21 +3,22 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use proto::membership::Address;
-
 use super::error::ConfigError;
-use super::source::ConfigSource;
+use super::members::MemberConfig;
+use super::monitoring::MonitoringConfig;
+use super::source::{ConfigEntry, ConfigSource};
 use crate::security::tls::{
     ClientAuth, Settings, StoreFile, StorePassword, Suites, TlsContext, TlsListenerConfig,
 };
 
 const CLIENTS: &str = "ssl.";
 const QUORUM: &str = "ssl.quorum.";
+const PROMETHEUS: &str = "metricsProvider.ssl.";
 
 #[derive(Default)]
 pub struct TlsConfig {
-    /// `secureClientPort`
-    pub secure: Option<SecurePort>,
+    /// Present if there is a secure client port, or a reconfig could open one.
+    pub secure: Option<TlsListenerConfig>,
     /// Present if `clientPort` takes TLS as well.
     pub unified: Option<TlsListenerConfig>,
     /// For the quorum and election ports.
@@ -25,11 +26,8 @@ pub struct TlsConfig {
     /// Present if this server connects to other members with TLS.
     pub to_peers: Option<Arc<TlsContext>>,
     pub admin: Option<TlsListenerConfig>,
-}
-
-pub struct SecurePort {
-    pub address: Address,
-    pub tls: TlsListenerConfig,
+    /// For `metricsProvider.httpsPort`.
+    pub prometheus: Option<TlsListenerConfig>,
 }
 
 struct AdminHttps {
@@ -38,29 +36,37 @@ struct AdminHttps {
 }
 
 impl TlsConfig {
-    pub(super) fn read(source: &mut ConfigSource, has_admin: bool) -> Result<Self, ConfigError> {
-        let mut tls = Self::default();
+    pub(super) fn read(
+        source: &mut ConfigSource,
+        members: &MemberConfig,
+        monitoring: &MonitoringConfig,
+    ) -> Result<Self, ConfigError> {
         let crl_file = source.ours("ringkeeper.crlFile").path()?;
+        let mut tls = Self { prometheus: prometheus(source, monitoring, &crl_file)?, ..Self::default() };
+        let is_member = members.ensemble.is_some();
 
-        let secure_address = secure_address(source)?;
-        let is_unified = source.property("client.portUnification").boolean(false)?;
-        if secure_address.is_some() || is_unified {
-            if source.property("ssl.authProvider").text().is_some_and(|scheme| scheme != "x509") {
-                let key = "ssl.authProvider".into();
-                let feature = "a Java plug-in";
-                return Err(ConfigError::Unsupported { key, feature });
-            }
-            let reloads = source.property("client.certReload").boolean(false)?;
-            let context =
-                context(CLIENTS, Settings { reloads, ..settings(source, CLIENTS, &crl_file)? }, false)?;
+        let has_secure_port = members.client_addresses.secure.is_some();
+        let is_unified = unification(source, "client.portUnification", CLIENTS, ConfigSource::property)?;
+        let may_gain_port = is_member && members.reconfig_enabled && has_key_store(source, CLIENTS);
+        let clients = if has_secure_port || is_unified {
+            Some(clients_context(source, &crl_file)?)
+        } else if may_gain_port {
+            let context = clients_context(source, &crl_file);
+            let warning = |error| format!("no reconfig can give this server a secure client port: {error}");
+            context.map_err(|error| source.warnings.push(warning(error))).ok()
+        } else {
+            None
+        };
+        if let Some(context) = clients {
             let listener = |allows_plain| TlsListenerConfig { context: context.clone(), allows_plain };
-            tls.secure = secure_address.map(|address| SecurePort { address, tls: listener(false) });
+            tls.secure = (has_secure_port || may_gain_port).then(|| listener(false));
             tls.unified = is_unified.then(|| listener(true));
         }
 
-        let dials = source.key("sslQuorum").boolean(false)?;
-        let allows_plain = source.key("portUnification").boolean(false)?;
-        let admin = admin_https(source, has_admin)?;
+        // A standalone server has no port between servers.
+        let dials = source.key("sslQuorum").boolean(false)? && is_member;
+        let allows_plain = unification(source, "portUnification", QUORUM, ConfigSource::key)? && is_member;
+        let admin = admin_https(source, monitoring.admin_address.is_some())?;
         if !dials && !allows_plain && admin.is_none() {
             return Ok(tls);
         }
@@ -83,6 +89,56 @@ impl TlsConfig {
     }
 }
 
+fn has_key_store(source: &ConfigSource, prefix: &str) -> bool {
+    source.peek_property(&format!("{prefix}keyStore.location")).is_some_and(|path| !path.is_empty())
+}
+
+/// A unified port allows plain callers anyway, and without a key store ZooKeeper serves those.
+fn unification(
+    source: &mut ConfigSource,
+    key: &str,
+    prefix: &str,
+    take: for<'a> fn(&'a mut ConfigSource, &str) -> ConfigEntry<'a>,
+) -> Result<bool, ConfigError> {
+    let is_on = take(source, key).boolean(false)?;
+    if is_on && !has_key_store(source, prefix) {
+        source.warnings.push(format!("ignoring {key}: TLS needs {prefix}keyStore.location"));
+        return Ok(false);
+    }
+    Ok(is_on)
+}
+
+fn clients_context(
+    source: &mut ConfigSource,
+    crl_file: &Option<PathBuf>,
+) -> Result<Arc<TlsContext>, ConfigError> {
+    if source.property("ssl.authProvider").text().is_some_and(|scheme| scheme != "x509") {
+        return Err(ConfigError::Unsupported { key: "ssl.authProvider".into(), feature: "a Java plug-in" });
+    }
+    let reloads = source.property("client.certReload").boolean(false)?;
+    context(CLIENTS, Settings { reloads, ..settings(source, CLIENTS, crl_file)? }, false)
+}
+
+fn prometheus(
+    source: &mut ConfigSource,
+    monitoring: &MonitoringConfig,
+    crl_file: &Option<PathBuf>,
+) -> Result<Option<TlsListenerConfig>, ConfigError> {
+    let Some(port) = monitoring.prometheus_ports.iter().find(|port| port.has_tls) else { return Ok(None) };
+    let mut switch = |name| source.property(&format!("{PROMETHEUS}{name}.client.auth")).strict_boolean(true);
+    let client_auth = match (switch("need")?, switch("want")?) {
+        (true, _) => ClientAuth::Need,
+        (false, true) => ClientAuth::Want,
+        (false, false) => ClientAuth::None,
+    };
+    let mut settings = Settings { client_auth, reloads: true, ..settings(source, PROMETHEUS, crl_file)? };
+    if client_auth == ClientAuth::Want && settings.trust_store.is_none() {
+        settings.client_auth = ClientAuth::None;
+    }
+    let context = context(PROMETHEUS, settings, false)?;
+    Ok(Some(TlsListenerConfig { context, allows_plain: port.allows_plain }))
+}
+
 /// `None` unless the admin server has HTTPS.
 fn admin_https(source: &mut ConfigSource, has_admin: bool) -> Result<Option<AdminHttps>, ConfigError> {
     let keys = ["admin.forceHttps", "admin.portUnification", "admin.needClientAuth"];
@@ -93,21 +149,12 @@ fn admin_https(source: &mut ConfigSource, has_admin: bool) -> Result<Option<Admi
     let needs_certificate = needs_certificate?;
     if has_admin && needs_certificate && !is_forced && !is_unified {
         return Err(ConfigError::Invalid(
-            "admin.needClientAuth does nothing without admin.forceHttps".into(),
+            "admin.needClientAuth does nothing without admin.forceHttps; set that, or remove the key".into(),
         ));
     }
     let client_auth = if needs_certificate { ClientAuth::Need } else { ClientAuth::None };
     Ok((has_admin && (is_forced || is_unified))
         .then_some(AdminHttps { allows_plain: !is_forced, client_auth }))
-}
-
-pub(super) fn secure_address(source: &mut ConfigSource) -> Result<Option<Address>, ConfigError> {
-    let key = "secureClientPortAddress";
-    match (source.key(key).text(), source.key("secureClientPort").number::<u16>(0..=65535)?) {
-        (host, Some(port)) => super::members::listen_address(key, host.as_deref(), port).map(Some),
-        (Some(_), None) => Err(ConfigError::Invalid(format!("{key} is set, but secureClientPort is not"))),
-        (None, None) => Ok(None),
-    }
 }
 
 fn context(prefix: &str, settings: Settings, dials: bool) -> Result<Arc<TlsContext>, ConfigError> {

@@ -8,7 +8,10 @@ pub(super) fn check(config: &Config, diagnosis: &mut Diagnosis) {
     config.warnings.iter().for_each(|warning| diagnosis.add(Severity::Advice, "config", warning));
     let purging =
         config.purge_interval.map_or("old snapshots and logs are never removed".into(), |interval| {
-            format!("it runs every {} h", interval.as_secs() / 3600)
+            match interval.as_secs() {
+                seconds if seconds % 3600 == 0 => format!("it runs every {} h", seconds / 3600),
+                seconds => format!("it runs every {seconds} s"),
+            }
         });
     diagnosis.advise_unless(
         "autopurge",

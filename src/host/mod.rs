@@ -7,6 +7,7 @@ pub(crate) mod huge_pages;
 pub(crate) mod interrupts;
 pub(crate) mod io_driver;
 pub(crate) mod kernel_files;
+pub(crate) mod listen;
 pub(crate) mod memory;
 pub(crate) mod preflight;
 pub(crate) mod requirements;

@@ -35,7 +35,12 @@ impl ServerFailure {
 
 impl From<ConfigError> for ServerFailure {
     fn from(error: ConfigError) -> Self {
-        Self::new(ServerExit::BadConfiguration, error.to_string())
+        // Supervisors do not restart after a bad setting, but a name's address may yet change.
+        let may_pass = matches!(error, ConfigError::NamesDiffer(_));
+        Self::new(
+            if may_pass { ServerExit::Unexpected } else { ServerExit::BadConfiguration },
+            error.to_string(),
+        )
     }
 }
 

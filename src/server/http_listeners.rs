@@ -8,11 +8,11 @@ use std::sync::Arc;
 use proto::membership::Address;
 
 use super::exit::{ServerExit, ServerFailure};
-use super::listen;
 use crate::admin;
 use crate::admin::control_socket::SocketFile;
 use crate::admin::{Monitor, PortKind, PortSecurity, control_socket};
 use crate::config::Config;
+use crate::host::listen;
 
 pub struct HttpListeners {
     ports: Vec<BoundPort>,
@@ -51,13 +51,16 @@ impl HttpListeners {
                 Err(reason) => tracing::warn!("{reason}. Going on without it"),
             }
         }
-        if let Some(address) = &config.monitoring.prometheus_address {
+        for port in &config.monitoring.prometheus_ports {
+            let address = &port.address;
             let listener = listen::bind(address, None).map_err(|error| {
+                let key = if port.has_tls { "httpsPort" } else { "httpPort" };
                 ServerFailure::unexpected(format!(
-                    "cannot listen on {address}: {error}; see metricsProvider.httpPort"
+                    "cannot listen on {address}: {error}; change metricsProvider.{key} or metricsProvider.httpHost"
                 ))
             })?;
-            let security = port_security(config, address, &listener)?;
+            let tls = config.tls.prometheus.clone().filter(|_| port.has_tls);
+            let security = PortSecurity { tls, ..port_security(config, address, &listener)? };
             ports.push(BoundPort { kind: PortKind::Prometheus, security, listener });
         }
         let (control, file) = bind_control_socket(config).unzip();
@@ -72,7 +75,7 @@ impl HttpListeners {
             let scheme = if security.tls.is_some() { "https" } else { "http" };
             match kind {
                 PortKind::Admin => writeln!(lines, "  status page   {scheme}://{address}/"),
-                PortKind::Prometheus => writeln!(lines, "  metrics       http://{address}/metrics"),
+                PortKind::Prometheus => writeln!(lines, "  metrics       {scheme}://{address}/metrics"),
             }
             .expect("a string takes any text");
             admin::serve_port(monitor.clone(), kind, security, listener)?;

@@ -1,10 +1,9 @@
 //! Starting a server's threads, and stopping the process.
 
 mod budgets;
-mod client_port;
+mod client_ports;
 mod exit;
 mod http_listeners;
-mod listen;
 mod log_setup;
 mod settings;
 mod systemd;
@@ -20,7 +19,7 @@ use signal_hook::iterator::Signals;
 use storage::StorageError;
 
 use self::budgets::Budgets;
-use self::client_port::ClientPort;
+use self::client_ports::ClientPorts;
 use self::exit::{ServerExit, ServerFailure};
 use self::http_listeners::HttpListeners;
 use crate::config::Config;
@@ -70,16 +69,16 @@ fn serve(
     }
     let running = watch_signals()?;
 
-    let listeners = listen(&config)?;
+    let (client_ports, listeners) = ClientPorts::bind(&config)?;
     let mut banner = banner(&config, &listeners, &layout, budgets.memory)?;
     let (store, recovered) =
         storage::open(Arc::new(RealDisk), config.storage.clone()).map_err(storage_failure)?;
     let (http_ports, socket_file) = HttpListeners::bind(&config, zoo_cfg.is_some())?;
     let (sequencer_end, shard_ends) = bus::connect(layout.shards.len())?;
     let shards = start_shards(&config, listeners, shard_ends, &layout, drivers.shards, audit.clone())?;
-    let client_port = ClientPort::new(&config, shards.rebinds);
+    let client_ports = client_ports.follow(&config, shards.rebinds)?;
     let (handle, sequencer) = sequencer_io::spawn(
-        settings::sequencer(&config, &layout, budgets, &client_port),
+        settings::sequencer(&config, &layout, budgets, &client_ports),
         store,
         recovered,
         sequencer_end,
@@ -89,7 +88,7 @@ fn serve(
     drivers.fallback().inspect(|fallback| tracing::warn!("{fallback}"));
     banner += &format!("  I/O driver    {drivers}\n");
     let is_standalone = config.ensemble.is_none();
-    let admin_settings = settings::admin(&config, &client_port);
+    let admin_settings = settings::admin(&config, &client_ports);
     let handle = running.get_or_init(|| handle);
     let advice = Box::new(move || serde_json::json!(doctor::advice(&config, &layout.hot_cores())));
     let monitor =
@@ -174,26 +173,6 @@ fn watch_signals() -> io::Result<Arc<OnceLock<sequencer_io::Handle>>> {
     Ok(running)
 }
 
-fn listen(config: &Config) -> Result<Vec<client_io::Listener>, ServerFailure> {
-    let bind = |address, tls| {
-        listen::bind(address, config.listen_backlog)
-            .map(|socket| client_io::Listener { socket, tls })
-            .map_err(|error| {
-                let advice = match error.kind() {
-                    io::ErrorKind::AddrInUse => "; stop the program that has the port, or change clientPort",
-                    io::ErrorKind::AddrNotAvailable => {
-                        "; clientPortAddress must be an address of this machine"
-                    }
-                    _ => "",
-                };
-                ServerFailure::unexpected(format!("cannot listen on {address}: {error}{advice}"))
-            })
-    };
-    let plain = config.client_address.iter().map(|address| bind(address, config.tls.unified.clone()));
-    let secure = config.tls.secure.iter().map(|port| bind(&port.address, Some(port.tls.clone())));
-    plain.chain(secure).collect()
-}
-
 fn start_shards(
     config: &Config,
     listeners: Vec<client_io::Listener>,
@@ -231,9 +210,10 @@ fn banner(
     };
     let mut lines = vec![format!("ringkeeper {}, {role}", env!("CARGO_PKG_VERSION"))];
     for listener in listeners {
+        let Some(socket) = &listener.socket else { continue };
         let tls =
             listener.tls.as_ref().map_or("", |tls| if tls.allows_plain { ", plain or TLS" } else { ", TLS" });
-        lines.push(format!("  listening on  {}{tls}", listener.socket.local_addr()?));
+        lines.push(format!("  listening on  {}{tls}", socket.local_addr()?));
     }
     lines.push(format!("  connections   up to {}", config.clients.max_connections));
     let buffers = config.clients.buffer_budget;

@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use proto::time::Millis;
 use replica::{LocalSessions, Reaper};
 use state::prep;
 use state::session::PasswordSettings;
 use zab::SaveMembers;
 
 use super::budgets::Budgets;
-use super::client_port::ClientPort;
-use super::listen;
+use super::client_ports::ClientPortsHandle;
 use crate::admin;
 use crate::config::{Config, EnsembleConfig};
 use crate::host::cpu_layout::CpuLayout;
@@ -22,10 +20,10 @@ pub fn sequencer(
     config: &Config,
     layout: &CpuLayout,
     budgets: Budgets,
-    client_port: &ClientPort,
+    client_ports: &ClientPortsHandle,
 ) -> sequencer_io::Settings {
     let peers = |ensemble: &EnsembleConfig| {
-        (network(config, ensemble), members_writer(config, ensemble, client_port))
+        (network(config, ensemble), members_writer(config, ensemble, client_ports))
     };
     sequencer_io::Settings {
         replica: replica(config, layout.shards.len(), budgets),
@@ -47,25 +45,28 @@ fn network(config: &Config, ensemble: &EnsembleConfig) -> Network {
         listen_on_all_ips: replication.listen_on_all_ips,
         port_timeout: replication.peer_port_timeout,
         connect_timeout: Duration::from_millis(replication.election_connect_timeout.0),
-        delivery_timeout: Duration::from_millis(replication.sync_limit * replication.tick.0),
+        delivery_timeout: Duration::from_millis(replication.in_millis(replication.sync_limit).0),
         keep_alive: replication.peer_keep_alive,
         from_peers: config.tls.from_peers.clone(),
         to_peers: config.tls.to_peers.clone(),
         sasl: config.sasl.peers.clone(),
-        bind: |address| listen::bind(address, None),
     }
 }
 
-fn members_writer(config: &Config, ensemble: &EnsembleConfig, client_port: &ClientPort) -> MembersWriter {
+fn members_writer(
+    config: &Config,
+    ensemble: &EnsembleConfig,
+    client_ports: &ClientPortsHandle,
+) -> MembersWriter {
     let id = ensemble.id;
     let files = ensemble.files.clone();
-    let mut client_port = client_port.clone();
+    let client_ports = client_ports.clone();
     let sasl = config.sasl.peers.clone();
     Box::new(move |save| match save {
         SaveMembers::Proposed(membership) => files.write_next(membership),
         SaveMembers::Committed(membership) => {
-            if let Some(address) = membership.member(id).and_then(|own| own.client.as_ref()) {
-                client_port.move_to(address);
+            if let Some(own) = membership.member(id) {
+                client_ports.move_to(own);
             }
             sasl.iter().for_each(|sasl| sasl.admit(membership));
             files.commit(membership)
@@ -113,8 +114,8 @@ fn zab(config: &Config, ensemble: &EnsembleConfig, budgets: Budgets) -> zab::Set
         id: ensemble.id,
         members: ensemble.membership.clone(),
         next_members: ensemble.proposed.clone(),
-        init_limit: Millis(replication.init_limit * replication.tick.0),
-        sync_limit: Millis(replication.sync_limit * replication.tick.0),
+        init_limit: replication.in_millis(replication.init_limit),
+        sync_limit: replication.in_millis(replication.sync_limit),
         leader_timeout: replication.leader_timeout,
         standalone_enabled: replication.standalone_enabled,
         multi_address_enabled: ensemble.multi_address_enabled,
@@ -129,13 +130,13 @@ fn zab(config: &Config, ensemble: &EnsembleConfig, budgets: Budgets) -> zab::Set
     }
 }
 
-pub fn admin(config: &Config, client_port: &ClientPort) -> admin::Settings {
+pub fn admin(config: &Config, client_ports: &ClientPortsHandle) -> admin::Settings {
     let clients = &config.clients;
     let replication = &config.replication;
     admin::Settings {
         whitelist: config.whitelist.clone(),
-        client_address: client_port.address.clone(),
-        secure_port: config.tls.secure.as_ref().map_or(-1, |secure| secure.address.port.into()),
+        client_address: client_ports.plain.clone(),
+        secure_address: client_ports.secure.clone(),
         listen_backlog: config.listen_backlog.unwrap_or(-1),
         data_dir: config.storage.data_dir.clone(),
         log_dir: config.storage.log_dir.clone(),
@@ -151,7 +152,7 @@ pub fn admin(config: &Config, client_port: &ClientPort) -> admin::Settings {
             sync_limit: replication.sync_limit,
         }),
         http: config.monitoring.http.clone(),
-        has_prometheus_provider: config.monitoring.prometheus_address.is_some(),
+        has_prometheus_provider: !config.monitoring.prometheus_ports.is_empty(),
         policy: config.policy.clone(),
         file_keys: config.shown_keys.clone(),
         properties: config.shown_properties.clone(),

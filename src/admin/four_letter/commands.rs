@@ -194,7 +194,7 @@ fn conf(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
     let snapshots = context.monitor.snapshot_dir();
     let logs = context.monitor.log_dir();
     writeln!(out, "clientPort={}", settings.client_port())?;
-    writeln!(out, "secureClientPort={}", settings.secure_port)?;
+    writeln!(out, "secureClientPort={}", settings.secure_port().map_or(-1, i32::from))?;
     writeln!(out, "dataDir={}", one_line(&snapshots.path.to_string_lossy()))?;
     writeln!(out, "dataDirSize={}", snapshots.bytes)?;
     writeln!(out, "dataLogDir={}", one_line(&logs.path.to_string_lossy()))?;

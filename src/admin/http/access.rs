@@ -53,10 +53,14 @@ pub(super) fn check(
 fn check_credential(monitor: &Monitor, request: &HttpRequest, address: IpAddr) -> Result<(), CommandError> {
     let policy = &monitor.settings.policy;
     let unknown = |cause: &str| CommandError::new(StatusCode::UNAUTHORIZED, cause.into());
-    // The Prometheus port has no TLS. Accepting credentials there would bypass admin.needClientAuth.
+    // Accepting credentials on the Prometheus port would bypass admin.needClientAuth.
     let header = request.header(AUTHORIZATION).filter(|_| request.kind == PortKind::Admin).ok_or_else(|| {
         unknown("Auth info is missing for the command: send a header such as `Authorization: digest user:password`")
     })?;
+    let address = match monitor.settings.http.trusts_forwarded_for {
+        true => credentials::forwarded_address(request, address),
+        false => Some(address),
+    };
     let who = credentials::identify(header, request, address, policy)
         .ok_or_else(|| unknown("Not authenticated: the Authorization header proves no identity"))?;
     // A hostile web page sends from its visitor's IP address, and can set any header after DNS

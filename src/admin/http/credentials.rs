@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use hyper::header::AUTHORIZATION;
+use hyper::header::{AUTHORIZATION, HeaderName};
 use state::acl::{AclPolicy, Identities};
 
 use super::request::HttpRequest;
@@ -35,14 +35,23 @@ pub(super) fn take_sasl(request: &mut HttpRequest, exchange: &mut Exchange) -> O
     Some(format!("sasl {}", BASE64_STANDARD.encode(reply)))
 }
 
+/// The first address in `X-Forwarded-For`, or the caller's own if there is no such header. A header
+/// that names no address gives `None`, so that a proxy's rights never pass to its clients.
+pub(super) fn forwarded_address(request: &HttpRequest, caller: IpAddr) -> Option<IpAddr> {
+    let Some(header) = request.header(HeaderName::from_static("x-forwarded-for")) else {
+        return Some(caller);
+    };
+    str::from_utf8(header).ok()?.split(',').next()?.trim().parse().ok()
+}
+
 pub(super) fn identify(
     header: &[u8],
     request: &HttpRequest,
-    address: IpAddr,
+    address: Option<IpAddr>,
     policy: &AclPolicy,
 ) -> Option<Identities> {
     match header.split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
-        [b"ip"] | [b"ip", _] => Some(Identities::of_address(address.to_canonical())),
+        [b"ip"] | [b"ip", _] => Some(Identities::of_address(address?.to_canonical())),
         [b"digest", credential] => {
             let mut who = Identities::default();
             policy.authenticate("digest", credential, &mut who).ok().map(|()| who)

@@ -116,9 +116,8 @@ pub(super) fn connections<'a>(monitor: &'a Monitor, _: &Overview) -> CommandResu
 }
 
 fn connection_lists(monitor: &Monitor, describe: fn(&ConnectionInfo) -> Value) -> JsonFields<'_> {
-    // The plain listener, if there is one, is the first.
-    let is_plain =
-        |connection: &ConnectionInfo| connection.listener == 0 && monitor.settings.client_port() >= 0;
+    // The plain listener is the first, open or not.
+    let is_plain = |connection: &ConnectionInfo| connection.listener == 0;
     let (plain, secure) = monitor.shards.connections().into_iter().partition(is_plain);
     let list = |all: Vec<ConnectionInfo>| Json::list(all.into_iter().map(move |one| describe(&one)));
     vec![("connections".into(), list(plain)), ("secure_connections".into(), list(secure))]

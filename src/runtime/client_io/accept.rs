@@ -8,7 +8,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 use std::{io, thread};
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Sender};
 use proto::SessionId;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -27,12 +27,18 @@ const BACK_OFF: Duration = Duration::from_millis(50);
 const BURST: usize = 256;
 
 pub struct Listener {
-    pub socket: TcpListener,
+    /// `None` while the port is closed. The socket must not block.
+    pub socket: Option<TcpListener>,
     pub tls: Option<TlsListenerConfig>,
 }
 
-/// Replaces the socket of the first listener, within one activity interval.
-pub type Rebind = Box<dyn FnOnce(TcpListener) -> io::Result<TcpListener> + Send>;
+/// Replaces a listener's socket, within one activity interval.
+pub struct Rebind {
+    pub listener: usize,
+    pub socket: Option<TcpListener>,
+    /// Answered once the old socket is closed.
+    pub done: Sender<()>,
+}
 
 pub struct Acceptor {
     shards: Vec<ShardSender>,
@@ -51,7 +57,6 @@ impl Acceptor {
         shards: Vec<ShardSender>,
         settings: Settings,
     ) -> io::Result<()> {
-        listeners.iter().try_for_each(|listener| listener.socket.set_nonblocking(true))?;
         let has_tls = listeners.iter().any(|listener| listener.tls.is_some());
         let tls_acceptor =
             |shard: &ShardSender| TlsAcceptor::start(shard.clone(), settings.sessionless_timeout);
@@ -75,16 +80,14 @@ impl Acceptor {
     fn run(mut self, mut listeners: Vec<Listener>, rebinds: &Receiver<Rebind>) {
         loop {
             let rebind = self.accept_until_rebind(&listeners, rebinds);
-            let Listener { socket, tls } = listeners.remove(0);
-            let socket = rebind(socket).and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
-            listeners
-                .insert(0, Listener { socket: socket.expect("the client port was lost in a move"), tls });
+            listeners[rebind.listener].socket = rebind.socket;
+            rebind.done.send(()).expect("the sender waits for this");
         }
     }
 
     fn accept_until_rebind(&mut self, listeners: &[Listener], rebinds: &Receiver<Rebind>) -> Rebind {
-        let mut polled: Vec<_> =
-            listeners.iter().map(|listener| PollFd::new(&listener.socket, PollFlags::IN)).collect();
+        let sockets = listeners.iter().flat_map(|listener| &listener.socket);
+        let mut polled: Vec<_> = sockets.map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
         let mut report_at = clock::now();
         loop {
             if let Ok(rebind) = rebinds.try_recv() {
@@ -108,8 +111,9 @@ impl Acceptor {
     }
 
     fn drain(&mut self, index: usize, listener: &Listener) {
+        let Some(socket) = &listener.socket else { return };
         for _ in 0..BURST {
-            match listener.socket.accept() {
+            match socket.accept() {
                 Ok((stream, peer)) => {
                     self.is_failing = false;
                     self.assign(

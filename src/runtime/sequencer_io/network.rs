@@ -1,11 +1,9 @@
 //! How this member reaches its peers, and is reached.
 
-use std::io;
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use proto::membership::{Address, Member};
+use proto::membership::Member;
 
 use crate::security::sasl::QuorumAuth;
 use crate::security::tls::{TlsContext, TlsListenerConfig};
@@ -26,6 +24,4 @@ pub struct Network {
     pub from_peers: Option<TlsListenerConfig>,
     pub to_peers: Option<Arc<TlsContext>>,
     pub sasl: Option<Arc<QuorumAuth>>,
-    /// Waits a moment for a port that is taken.
-    pub bind: fn(&Address) -> io::Result<TcpListener>,
 }

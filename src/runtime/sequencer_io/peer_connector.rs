@@ -8,13 +8,14 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 use proto::membership::{Address, Member};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{SockRef, TcpKeepalive};
 use zab::{LinkId, Port};
 
 use super::handle::{Control, ControlSender};
+use crate::host::listen;
 use crate::logging::throttled::warn_throttled;
 use crate::runtime::sequencer_io::network::Network;
 use crate::runtime::sequencer_io::peer_handshake;
@@ -137,8 +138,12 @@ impl PeerConnector {
         let wanted = Arc::new(());
         let watched = Arc::downgrade(&wanted);
         let work = move || {
-            if let Some(listener) = bind(port, &address, &network, &watched, &control_sender) {
-                accept(port, &listener, &network, &watched, &control_sender);
+            let Some(listener) = bind(port, &address, &network, &watched, &control_sender) else { return };
+            match follow_name(port, address, &listener, watched.clone()) {
+                Ok(moves) => accept(port, listener, &moves, &network, &watched, &control_sender),
+                Err(error) => control_sender.send(Control::Failed(
+                    anyhow::Error::new(error).context("cannot start a thread for a peer port"),
+                )),
             }
         };
         thread::Builder::new().name("peer-accept".into()).spawn(work)?;
@@ -177,7 +182,7 @@ fn bind(
     let began = Instant::now();
     let has_timed_out = || port != Port::ObserverMaster && began.elapsed() >= network.port_timeout;
     for attempt in (0u64..).take_while(|_| wanted.strong_count() > 0) {
-        match (network.bind)(address).and_then(|listener| listener.set_nonblocking(true).map(|()| listener)) {
+        match listen::bind(address, None) {
             Ok(listener) => return Some(listener),
             Err(error) if error.kind() == ErrorKind::AddrInUse && has_timed_out() => {
                 let doing = format!("cannot listen on {address}, the {port:?} port");
@@ -194,15 +199,57 @@ fn bind(
     None
 }
 
+/// Gives a new listener each time the name has moved to another address of this machine. The
+/// look-ups have a thread of their own, so that a silent name server keeps no peer waiting.
+fn follow_name(
+    port: Port,
+    address: Address,
+    first: &TcpListener,
+    wanted: Weak<()>,
+) -> io::Result<Receiver<TcpListener>> {
+    let (moves, inbox) = crossbeam_channel::bounded(0);
+    if address.ip().is_some() {
+        return Ok(inbox);
+    }
+    let mut bound = first.local_addr()?;
+    let address = Address { port: bound.port(), ..address };
+    let since = Instant::now();
+    let work = move || {
+        let mut refused = None;
+        while wanted.strong_count() > 0 {
+            thread::sleep(listen::look_up_gap(since));
+            let found = listen::resolve_again(&address, Some(bound));
+            let Some(resolved) = found.ok().filter(|&resolved| resolved != bound) else { continue };
+            match listen::bind_once(resolved, None).map(|listener| moves.send(listener)) {
+                Ok(Ok(())) => {
+                    tracing::info!(
+                        "{address} is now {resolved}, and the {port:?} port has moved from {bound}"
+                    );
+                    bound = resolved;
+                }
+                Ok(Err(_no_longer_wanted)) => return,
+                Err(error) if refused.replace(resolved) != Some(resolved) => tracing::warn!(
+                    "{address} is now {resolved}, but the {port:?} port stays on {bound} for now: {error}"
+                ),
+                Err(_) => {}
+            }
+        }
+    };
+    thread::Builder::new().name("peer-name".into()).spawn(work)?;
+    Ok(inbox)
+}
+
 fn accept(
     port: Port,
-    listener: &TcpListener,
+    mut listener: TcpListener,
+    moves: &Receiver<TcpListener>,
     network: &Arc<Network>,
     wanted: &Weak<()>,
     control_sender: &ControlSender,
 ) {
     let handshakes = Arc::new(());
     while wanted.strong_count() > 0 {
+        listener = moves.try_recv().unwrap_or(listener);
         match listener.accept() {
             Ok((socket, caller)) => {
                 if let Err(error) = admit(socket, caller, port, network, &handshakes, control_sender) {
@@ -211,7 +258,7 @@ fn accept(
             }
             // However the wait ends, the next turn finds out what there is.
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                _ = poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&LISTENER_CHECK))
+                _ = poll(&mut [PollFd::new(&listener, PollFlags::IN)], Some(&LISTENER_CHECK))
             }
             Err(error) => {
                 tracing::warn!("cannot accept on the {port:?} port: {error}");

@@ -6,6 +6,7 @@ use std::str::Chars;
 
 /// For all values together, once properties are filled in.
 const VALUES_LIMIT: usize = 16 << 20;
+const TOO_LARGE: &str = "the values come to more than 16 MiB";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {cause}")]
@@ -139,22 +140,14 @@ impl Parser<'_> {
         }
     }
 
-    /// `${{…}}`, and a `${` that is never closed, stay as they are.
-    fn expand(&mut self, mut rest: &str) -> Parsed<String> {
-        let mut value = String::new();
-        while let Some((before, after)) = rest.split_once("${") {
-            let is_literal = after.starts_with('{');
-            let Some((name, after)) = after.split_once(if is_literal { "}}" } else { "}" }) else { break };
-            let filling = match name {
-                _ if is_literal => format!("${{{name}}}}}"),
-                "/" => "/".to_owned(),
-                _ => (self.property)(name).ok_or("a ${…} names a property that no -D flag sets")?,
-            };
-            self.room = self.room.checked_sub(filling.len()).ok_or("the values come to more than 16 MiB")?;
-            value.extend([before, &filling]);
-            rest = after;
+    fn expand(&mut self, text: &str) -> Parsed<String> {
+        let value = expand_properties(text, &mut self.property)?;
+        self.room = self.room.checked_sub(value.len()).ok_or(TOO_LARGE)?;
+        // Java refuses this too. The value might be a password.
+        if value.is_empty() && !text.is_empty() {
+            return Err("a ${…} leaves a value empty; give its -D flag a value");
         }
-        Ok(value + rest)
+        Ok(value)
     }
 
     fn mark(&mut self, mark: char, otherwise: &'static str) -> Parsed<()> {
@@ -242,6 +235,29 @@ impl Parser<'_> {
             c => c,
         })
     }
+}
+
+/// Fills in each `${name}`. `${{…}}`, and a `${` that is never closed, stay as they are.
+pub fn expand_properties(
+    mut rest: &str,
+    mut property: impl FnMut(&str) -> Option<String>,
+) -> Result<String, &'static str> {
+    let mut value = String::new();
+    while let Some((before, after)) = rest.split_once("${") {
+        let is_literal = after.starts_with('{');
+        let Some((name, after)) = after.split_once(if is_literal { "}}" } else { "}" }) else { break };
+        let filling = match name {
+            _ if is_literal => format!("${{{name}}}}}"),
+            "/" => "/".to_owned(),
+            _ => property(name).ok_or("a ${…} names a property that no -D flag sets")?,
+        };
+        value.extend([before, &filling]);
+        if value.len() > VALUES_LIMIT {
+            return Err(TOO_LARGE);
+        }
+        rest = after;
+    }
+    Ok(value + rest)
 }
 
 fn is_blank(c: char) -> bool {

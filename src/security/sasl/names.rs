@@ -1,11 +1,15 @@
 //! From an authenticated name to a `sasl` identity, by `auth_to_local` rules.
 
+use std::iter::Peekable;
+use std::str::Chars;
 use std::sync::LazyLock;
 
-use regex_lite::{Captures, Regex};
+use fancy_regex::{Captures, Regex};
+
+use super::java_regex;
 
 static RULE: LazyLock<Regex> = LazyLock::new(|| {
-    let selector = r"RULE:\[(?<parts>\d+):(?<format>[^\]]*)\]";
+    let selector = r"RULE:\[(?<parts>[0-9]+):(?<format>[^\]]*)\]";
     let filter = r"\((?<filter>[^)]*)\)";
     let edit = "s/(?<from>[^/]*)/(?<to>[^/]*)/(?<all>g)?";
     Regex::new(&format!(r"^(?:DEFAULT|{selector}(?:{filter})?(?:{edit})?)\s*")).expect("it is valid")
@@ -35,8 +39,7 @@ enum Rule {
 struct Edit {
     from: Regex,
     to: Template,
-    /// How many matches are replaced. 0 is all.
-    limit: usize,
+    replaces_all: bool,
 }
 
 /// Text with `$0`, `$1` and so on in it.
@@ -46,6 +49,9 @@ enum Piece {
     Text(char),
     Value(usize),
 }
+
+/// A pattern took too many steps.
+type MatchResult<T> = Result<T, fancy_regex::Error>;
 
 /// `first[/host]@realm`
 pub(super) struct Principal<'a> {
@@ -72,9 +78,10 @@ impl Naming {
 
     fn shortened(&self, name: &str) -> Option<String> {
         let principal = Principal::parse(name)?;
-        let short =
-            self.rules.0.iter().find_map(|rule| rule.apply(&principal, self.default_realm.as_deref()));
-        let mut identity = short.filter(|short| !short.contains(['/', '@']))?;
+        let realm = self.default_realm.as_deref();
+        // A rule that cannot be decided must not hand the name on to the next.
+        let short = self.rules.0.iter().find_map(|rule| rule.apply(&principal, realm).transpose())?;
+        let mut identity = short.ok().filter(|short| !short.contains(['/', '@']))?;
         if let Some(host) = principal.host.filter(|_| !self.remove_host) {
             identity.extend(["/", host]);
         }
@@ -97,7 +104,7 @@ impl NameRules {
         let mut rest = text.trim();
         while !rest.is_empty() {
             let failure = |cause: &str| format!("rule {} {cause}", rules.len() + 1);
-            let found = RULE.captures(rest);
+            let found = RULE.captures(rest).ok().flatten();
             let found =
                 found.ok_or_else(|| failure("is not DEFAULT or RULE:[n:format](filter)s/from/to/"))?;
             rest = &rest[found[0].len()..];
@@ -108,50 +115,90 @@ impl NameRules {
 }
 
 impl Rule {
-    fn new(found: &Captures<'_>) -> Result<Self, String> {
+    fn new(found: &Captures<'_, str>) -> Result<Self, String> {
         let Some(parts) = found.name("parts") else { return Ok(Self::Default) };
         let parts: usize = parts.as_str().parse().map_err(|_| "has too many parts")?;
-        let compile =
-            |pattern: &str| Regex::new(pattern).map_err(|error| format!("has a bad pattern: {error}"));
-        let filter = found.name("filter").map(|filter| compile(&format!("^(?:{})$", filter.as_str())));
+        let filter = found.name("filter").map(|filter| compile(filter.as_str(), r"\A(?:", r")\z"));
         let edit = found.name("from").map(|from| -> Result<Edit, String> {
-            let from = compile(from.as_str())?;
-            let to = Template::parse(&found["to"], from.captures_len() - 1)?;
-            Ok(Edit { from, to, limit: found.name("all").is_none().into() })
+            let from = compile(from.as_str(), "", "")?;
+            let to = Template::replacement(&found["to"], &from)?;
+            Ok(Edit { from, to, replaces_all: found.name("all").is_some() })
         });
-        let format = Template::parse(&found["format"], parts)?;
+        let format = Template::format(&found["format"], parts)?;
         Ok(Self::Custom { parts, format, filter: filter.transpose()?, edit: edit.transpose()? })
     }
 
-    fn apply(&self, principal: &Principal<'_>, default_realm: Option<&str>) -> Option<String> {
+    fn apply(&self, principal: &Principal<'_>, default_realm: Option<&str>) -> MatchResult<Option<String>> {
         let Self::Custom { parts, format, filter, edit } = self else {
-            return (default_realm == Some(principal.realm)).then(|| principal.first.to_owned());
+            return Ok((default_realm == Some(principal.realm)).then(|| principal.first.to_owned()));
         };
         let values: Vec<&str> =
             [principal.realm, principal.first].into_iter().chain(principal.host).collect();
-        let text = (values.len() - 1 == *parts).then(|| format.fill(|index| values[index]))?;
-        if filter.as_ref().is_some_and(|filter| !filter.is_match(&text)) {
-            return None;
+        if values.len() - 1 != *parts {
+            return Ok(None);
         }
-        let Some(Edit { from, to, limit }) = edit else { return Some(text) };
-        let fill =
-            |groups: &Captures<'_>| to.fill(|index| groups.get(index).map_or("", |group| group.as_str()));
-        Some(from.replacen(&text, *limit, fill).into_owned())
+        let text = format.fill(|index| values[index]);
+        if !filter.as_ref().map_or(Ok(true), |filter| filter.is_match(&*text))? {
+            return Ok(None);
+        }
+        edit.as_ref().map_or(Ok(text.clone()), |edit| edit.apply(&text)).map(Some)
+    }
+}
+
+fn compile(pattern: &str, before: &str, after: &str) -> Result<Regex, String> {
+    let compiled = java_regex::translate(pattern).and_then(|pattern| {
+        Regex::new(&format!("{before}{pattern}{after}")).map_err(|error| error.to_string())
+    });
+    compiled.map_err(|cause| format!("has a bad pattern: {cause}"))
+}
+
+impl Edit {
+    /// As in Java, an empty match may directly follow another match.
+    fn apply(&self, text: &str) -> MatchResult<String> {
+        let mut edited = String::new();
+        let mut copied = 0;
+        let mut search_from = Some(0);
+        while let Some(at) = search_from {
+            let Some(groups) = self.from.captures_from_pos(text, at)? else { break };
+            let whole = groups.get(0).expect("group 0 is the match");
+            edited += text.get(copied..whole.start()).unwrap_or_default();
+            edited += &self.to.fill(|index| groups.get(index).map_or("", |group| group.as_str()));
+            copied = whole.end();
+            search_from = match whole.range().is_empty() {
+                _ if !self.replaces_all => None,
+                true => text[copied..].chars().next().map(|next| copied + next.len_utf8()),
+                false => Some(copied),
+            };
+        }
+        Ok(edited + &text[copied..])
     }
 }
 
 impl Template {
-    fn parse(text: &str, last_value: usize) -> Result<Self, String> {
+    /// The text in a rule's brackets, where a backslash is not special.
+    fn format(text: &str, last_value: usize) -> Result<Self, String> {
         let mut pieces = Vec::new();
-        let mut chars = text.chars();
+        let mut chars = text.chars().peekable();
+        while let Some(c) = chars.next() {
+            pieces.push(if c == '$' { value(&mut chars, last_value, usize::MAX)? } else { Piece::Text(c) });
+        }
+        Ok(Self(pieces))
+    }
+
+    /// As Java's `Matcher` reads a replacement.
+    fn replacement(text: &str, from: &Regex) -> Result<Self, String> {
+        let last_group = from.captures_len() - 1;
+        let mut pieces = Vec::new();
+        let mut chars = text.chars().peekable();
         while let Some(c) = chars.next() {
             pieces.push(match c {
                 '\\' => Piece::Text(chars.next().ok_or("ends a text with a backslash")?),
-                '$' => {
-                    let index = chars.next().and_then(|digit| digit.to_digit(10)).map(|index| index as usize);
-                    let index = index.filter(|&index| index <= last_value);
-                    Piece::Value(index.ok_or(format!("has a $ that is not one of $0 to ${last_value}"))?)
+                '$' if chars.next_if_eq(&'{').is_some() => {
+                    let name: String = chars.by_ref().take_while(|&c| c != '}').collect();
+                    let index = from.capture_names().position(|known| known == Some(&name));
+                    Piece::Value(index.ok_or(format!("has no group named {name:?}"))?)
                 }
+                '$' => value(&mut chars, last_group, last_group)?,
                 _ => Piece::Text(c),
             });
         }
@@ -168,4 +215,19 @@ impl Template {
         }
         text
     }
+}
+
+/// The number after a `$`. It takes further digits while it stays within `longest`.
+fn value(chars: &mut Peekable<Chars<'_>>, last_value: usize, longest: usize) -> Result<Piece, String> {
+    let refusal = || format!("has a $ that is not one of $0 to ${last_value}");
+    let mut index = chars.next().and_then(|digit| digit.to_digit(10)).ok_or_else(refusal)? as usize;
+    while let Some(digit) = chars.peek().and_then(|digit| digit.to_digit(10)) {
+        let longer = index.saturating_mul(10).saturating_add(digit as usize);
+        if longer > longest {
+            break;
+        }
+        index = longer;
+        chars.next();
+    }
+    if index > last_value { Err(refusal()) } else { Ok(Piece::Value(index)) }
 }

@@ -92,3 +92,31 @@ fn the_first_auth_to_local_rule_that_matches_applies() {
         assert!(NameRules::parse(bad).err().unwrap().starts_with("rule 2 "), "{bad}");
     }
 }
+
+/// Each identity is what Java 17's `replaceFirst` or `replaceAll` gives.
+#[test]
+fn auth_to_local_patterns_mean_what_they_mean_in_java() {
+    for (rule, name, identity) in [
+        (r"[1:$1@$0](.*@\QA.B\E$)s/@\QA.B\E$//", "joe@A.B", "joe"),
+        (r"[1:$1@$0](.*@\QA.B)s/@.*//", "joe@AxB", "joe@AxB"),
+        (r"[1:$1](\p{Lower}+\d\P{Alpha})s/\p{Punct}/x/", "joe1_@R", "joe1x"),
+        (r"[1:$1](\w+)s/j/J/", "jöe@R", "jöe@R"),
+        (r"[1:$1](\p{IsLatin}+)s/\p{javaLowerCase}/J/", "jöe@R", "Jöe"),
+        (r"[1:$1]s/[\w-.&&[^o]]//g", "j.o-e@R", "o"),
+        (r"[1:$1]s/[[:alpha:]]//g", "pa:ul@R", "u"),
+        (r"[1:$1]s/\<\0101\h\cA?/x/", "<A b@R", "xb"),
+        (r"[1:$1](.*+e)s/j/J/", "joe@R", "joe@R"),
+        (r"[1:$1]s/(?<=j)o(?!x)/0/", "joe@R", "j0e"),
+        (r"[1:$1]s/(?iu)(?<twice>O)\k<twice>/${twice}$10/", "jooe@R", "joo0e"),
+        (r"[1:$1]s/.*/x/g", "joe@R", "xx"),
+        (r"[1:$0\$1]", "joe@R", r"R\joe"),
+    ] {
+        assert_eq!(naming(&format!("RULE:{rule}"), true, true).identity(name), identity, "{rule}");
+    }
+}
+
+#[test]
+fn a_property_may_not_leave_a_password_empty() {
+    let error = Jaas::parse("A { M required user_a=\"${x}\"; };", |_| Some(String::new())).err().unwrap();
+    assert!(error.to_string().contains("leaves a value empty"));
+}

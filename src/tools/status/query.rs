@@ -174,7 +174,8 @@ impl StatusQuery<'_> {
     fn examine_member(&self, member: &Member, all: &[&Member], entries: &[EntryPoint]) -> MemberRow {
         let peer_host = |member: &Member| member.addresses[0].quorum.host.clone();
         let given = entries.iter().find(|entry| entry.id == Some(member.id.0));
-        let stated = member.client.as_ref().map(|address| {
+        let secure = member.secure_client.as_ref().filter(|_| self.client.tls().is_some());
+        let stated = secure.or(member.client.as_ref()).map(|address| {
             let is_wildcard = address.ip().is_some_and(|ip| ip.is_unspecified());
             Host {
                 name: if is_wildcard { peer_host(member) } else { address.host.clone() },
@@ -186,8 +187,8 @@ impl StatusQuery<'_> {
             .iter()
             .filter(|entry| entry.id.is_some())
             .find_map(|entry| Some(entry.host.as_ref()?.port));
-        // A server.N line gives only the plain port.
-        let stated = stated.filter(|_| self.client.tls().is_none() || !has_own_host);
+        // Most server.N lines give only the plain port.
+        let stated = stated.filter(|_| secure.is_some() || self.client.tls().is_none() || !has_own_host);
         let row = match (given, stated, usual_port.filter(|_| has_own_host)) {
             (Some(entry), ..) => self.examine_entry(entry),
             (None, Some(host), _) => self.examine(&host),

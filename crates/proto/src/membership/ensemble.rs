@@ -133,6 +133,11 @@ impl Membership {
         present > voters / 2
     }
 
+    /// Whether the two differ in their versions at most.
+    pub fn has_same_members(&self, other: &Self) -> bool {
+        self.members == other.members && self.hierarchy == other.hierarchy
+    }
+
     /// Whether some member has several addresses, which needs `multiAddress.enabled`.
     pub fn uses_multi_address(&self) -> bool {
         self.members().any(|member| member.addresses.len() > 1)
@@ -187,7 +192,7 @@ impl Membership {
             let id = parse_id(key.rsplit_once('.').map_or(key, |(_, id)| id))?;
             let joiner = Member::parse(id, value).or(Err(ErrorCode::BadArguments))?;
             members.remove(&id);
-            if joiner.client.is_none()
+            if joiner.client.is_none() && joiner.secure_client.is_none()
                 || count.max(members.len()) >= MAX_MEMBERS
                 || members.values().any(|member| joiner.clashes_with(member))
             {

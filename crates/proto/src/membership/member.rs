@@ -37,6 +37,8 @@ pub struct Member {
     pub addresses: Vec<PeerAddress>,
     pub role: PeerType,
     pub client: Option<Address>,
+    /// For clients with TLS. ZooKeeper has it from 3.10.
+    pub secure_client: Option<Address>,
 }
 
 impl Address {
@@ -62,6 +64,8 @@ impl Address {
 
     pub fn parse(host: &str, port: &str) -> Result<Self, &'static str> {
         let port = port.parse().or(Err("a port must be from 0 to 65535"))?;
+        // Java takes an empty name for this one.
+        let host = if host.is_empty() { "localhost" } else { host };
         Self::new(host, port).ok_or("a host must be a name or an IP address")
     }
 
@@ -89,12 +93,17 @@ impl Member {
         Self::parse_fields(id, text).map_err(|reason| MembershipError::BadServer {
             id,
             value: text.to_owned(),
-            reason,
+            reason: if text.contains(['#', '"']) {
+                "the line may have no quotes, and no comment at its end"
+            } else {
+                reason
+            },
         })
     }
 
     fn parse_fields(id: ServerId, text: &str) -> Result<Self, &'static str> {
-        let (peers, client) = text.split_once(';').unwrap_or((text, ""));
+        let (peers, clients) = text.split_once(';').unwrap_or((text, ""));
+        let (client, secure_client) = clients.split_once(';').unwrap_or((clients, ""));
         let mut addresses = Vec::new();
         let mut role = None;
         for peer in peers.trim_end_matches('|').split('|') {
@@ -114,7 +123,8 @@ impl Member {
             id,
             addresses,
             role: role.unwrap_or(PeerType::Participant),
-            client: parse_client(client.trim_end_matches(';'))?,
+            client: parse_client(client)?,
+            secure_client: parse_client(secure_client.trim_end_matches(';'))?,
         })
     }
 
@@ -128,7 +138,7 @@ impl Member {
 
     fn sockets(&self) -> impl Iterator<Item = &Address> {
         let peers = self.addresses.iter();
-        peers.flat_map(|peer| [&peer.quorum, &peer.election]).chain(&self.client)
+        peers.flat_map(|peer| [&peer.quorum, &peer.election]).chain(&self.client).chain(&self.secure_client)
     }
 }
 
@@ -141,7 +151,7 @@ fn split_host(text: &str) -> Option<(&str, &str)> {
 }
 
 fn parse_peer(text: &str) -> Result<(PeerAddress, Option<PeerType>), &'static str> {
-    const FORM: &str = "the form is host:port:port[:participant|:observer][;[host:]port]";
+    const FORM: &str = "the form is host:port:port[:participant|:observer][;[host:]port][;[host:]tlsPort]";
     let (host, rest) = split_host(text.trim()).ok_or(FORM)?;
     let fields: Vec<&str> = rest.trim_end_matches(':').split(':').collect();
     let role = match fields[..] {
@@ -187,9 +197,11 @@ impl fmt::Display for Member {
             PeerType::Participant => ":participant",
             PeerType::Observer => ":observer",
         })?;
-        match &self.client {
-            Some(client) => write!(f, ";{client}"),
-            None => Ok(()),
+        match (&self.client, &self.secure_client) {
+            (Some(client), Some(secure)) => write!(f, ";{client};{secure}"),
+            (Some(client), None) => write!(f, ";{client}"),
+            (None, Some(secure)) => write!(f, ";;{secure}"),
+            (None, None) => Ok(()),
         }
     }
 }

@@ -63,6 +63,22 @@ version=0"
 }
 
 #[test]
+fn a_line_may_have_a_secure_client_address() {
+    for (given, spelt) in [
+        ("a:1:2;3;4", "a:1:2:participant;0.0.0.0:3;0.0.0.0:4"),
+        ("a:1:2;;[::1]:4;", "a:1:2:participant;;[0:0:0:0:0:0:0:1]:4"),
+        (":1:2;b:3;", "localhost:1:2:participant;b:3"),
+    ] {
+        let membership = Membership::parse(&format!("server.1={given}")).unwrap();
+        assert_eq!(membership.to_string(), format!("server.1={spelt}\nversion=0"));
+        assert_eq!(Membership::parse(&membership.to_string()).unwrap(), membership);
+    }
+    assert_eq!(reconfigure(THREE, [Some("server.4=a:1:2;;3"), None, None], true), Ok(vec![1, 2, 3, 4]));
+    let clashing = Some("server.4=a:1:2;;10.0.0.1:2181");
+    assert_eq!(reconfigure(THREE, [clashing, None, None], true), Err(BadArguments));
+}
+
+#[test]
 fn bad_lines_are_refused() {
     for line in [
         "server.1=a:1",
@@ -72,7 +88,7 @@ fn bad_lines_are_refused() {
         "server.1=a:1:2:observer|b:1:2:participant",
         "server.1=::1:1:2",
         "server.1=[::1:1:2",
-        "server.1=a:1:2;3;4",
+        "server.1=a:1:2;3;4;5",
         "server.1=a:1:2 # first",
         "server.one=a:1:2",
         "server.1=a:1:2\nweight.1=1",

@@ -117,7 +117,12 @@ impl MembershipState {
     pub(super) fn recall_proposed(&mut self, tree: &Tree) {
         self.withdraw_above(Zxid::ZERO);
         let text = tree.get(path::CONFIG).and_then(|node| node.data()).unwrap_or_default();
-        if let Ok(members) = Membership::parse(&String::from_utf8_lossy(text)) {
+        let Ok(members) = Membership::parse(&String::from_utf8_lossy(text)) else { return };
+        // The first membership is a copy of zoo.cfg's. As in ZooKeeper, it gives way to an edit of that file.
+        let is_edited = self.current.version == Zxid::ZERO
+            && members.version.counter() == 0
+            && !members.has_same_members(&self.current);
+        if !is_edited {
             self.propose(members);
         }
     }

@@ -36,6 +36,7 @@ fn start(driver: IoDriver, change: impl FnOnce(&mut Settings)) -> (SocketAddr, R
     config.settings.activity_interval = Millis(1 << 40);
     change(&mut config.settings);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
     let address = listener.local_addr().unwrap();
     let (mut sequencer, ends) = bus::connect(3).unwrap();
     let mut replica = InstantReplica::new(3);
@@ -56,7 +57,7 @@ fn start(driver: IoDriver, change: impl FnOnce(&mut Settings)) -> (SocketAddr, R
         spawn(
             &config,
             None,
-            vec![crate::runtime::client_io::Listener { socket: listener, tls: None }],
+            vec![crate::runtime::client_io::Listener { socket: Some(listener), tls: None }],
             placements,
         )
         .unwrap(),
