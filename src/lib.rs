@@ -15,5 +15,6 @@ mod runtime;
 pub mod security;
 mod server;
 mod shell;
+mod spare_descriptors;
 mod terminal;
 mod tools;

@@ -2,6 +2,7 @@
 //! `metrics` and `page` present them.
 
 mod alarms;
+mod answers;
 mod baselines;
 pub mod control_socket;
 mod four_letter;

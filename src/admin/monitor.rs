@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, Mutex};
-use std::{env, fs};
+use std::{env, fs, io};
 
 use measure::Summary;
 use proto::membership::Address;
@@ -16,6 +16,7 @@ use shard::stats::{Stats, WatchCounts, WatchKind};
 use state::acl::AclPolicy;
 use state::tree::TreeView;
 
+use super::answers::{AnswerSender, Listings};
 use super::baselines::QuantileBaselines;
 use super::java;
 use super::snapshot_limiter::SnapshotLimiter;
@@ -119,6 +120,8 @@ pub struct Monitor {
     pub(super) advice: AdviceSource,
     pub(super) counters_at_reset: Mutex<ReplicaCounters>,
     pub(super) baselines: Mutex<QuantileBaselines>,
+    pub(super) listings: Arc<Listings>,
+    pub(super) sender: AnswerSender,
 }
 
 /// The state of a server that is serving.
@@ -136,8 +139,10 @@ impl Monitor {
         sequencer: sequencer_io::Handle,
         audit: Option<AuditLog>,
         advice: AdviceSource,
-    ) -> Self {
-        Self {
+    ) -> io::Result<Self> {
+        Ok(Self {
+            listings: Listings::new(settings.data_dir.clone()),
+            sender: AnswerSender::start()?,
             settings,
             shards,
             sequencer,
@@ -148,7 +153,7 @@ impl Monitor {
             advice,
             counters_at_reset: Mutex::default(),
             baselines: Mutex::default(),
-        }
+        })
     }
 
     pub(super) fn reset_stats(&self) {

@@ -14,6 +14,7 @@ use rustix::fs::{Access, access};
 
 use super::error::ConfigError;
 use super::file::{Properties, read_bytes, read_properties};
+use crate::spare_descriptors::open_or_wait;
 
 const KEPT_COMMITTED: &str = "ringkeeper.members";
 const KEPT_PROPOSED: &str = "ringkeeper.members.next";
@@ -145,7 +146,7 @@ impl DynamicFiles {
             fs::rename(&temporary, path)?;
             sync_parent(path)
         };
-        write().map_err(|error| {
+        open_or_wait(write).map_err(|error| {
             _ = fs::remove_file(&temporary);
             write_error(path, error)
         })
@@ -227,7 +228,7 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 
 fn sync_parent(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
-    File::open(path.parent().unwrap_or(&path))?.sync_all()
+    open_or_wait(|| File::open(path.parent().unwrap_or(&path)))?.sync_all()
 }
 
 fn write_error(path: &Path, error: io::Error) -> io::Error {

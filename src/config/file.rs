@@ -9,6 +9,7 @@ use std::path::Path;
 use java_properties::{LineContent, PropertiesIter};
 
 use super::error::ConfigError;
+use crate::spare_descriptors::open_or_wait;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -17,7 +18,7 @@ pub type Properties = BTreeMap<String, String>;
 pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>, ConfigError> {
     let read = || {
         let mut bytes = Vec::new();
-        let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
+        let mut file = open_or_wait(|| File::open(path))?.take(MAX_FILE_BYTES + 1);
         if file.read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
             return Err(io::Error::other("it is larger than 4 MiB"));
         }

@@ -11,6 +11,8 @@ use memmap2::{Advice, Mmap};
 use rustix::fs::{Access, FlockOperation, Mode, OFlags};
 use storage::LockedDir;
 
+use crate::spare_descriptors::open_or_wait;
+
 /// An open directory with an exclusive `flock`.
 pub(super) struct FlockedDir(Arc<File>);
 
@@ -31,8 +33,9 @@ impl FlockedDir {
 impl LockedDir for FlockedDir {
     fn map(&self, name: &OsStr) -> io::Result<Bytes> {
         assert_eq!(Path::new(name).file_name(), Some(name), "the file must be in the locked directory");
-        let file =
-            File::from(rustix::fs::openat(&*self.0, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?);
+        let open =
+            || Ok(rustix::fs::openat(&*self.0, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?);
+        let file = File::from(open_or_wait(open)?);
         // SAFETY: a mapped file must not change. The mapping holds the directory's lock, which keeps other
         // ringkeepers out, and storage changes no file that it has mapped.
         let map = unsafe { Mmap::map(&file) }?;

@@ -1,23 +1,27 @@
 //! The machine's own file system.
 
 use std::fs::File;
-use std::io::IoSlice;
+use std::io::{IoSlice, Read, Seek};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Once};
+use std::sync::{Arc, LazyLock, Mutex, Once};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use bytes::Bytes;
 use rustix::fs::{AtFlags, OFlags, StatxFlags};
 use rustix::io::{Errno, ReadWriteFlags};
-use storage::{Access, Disk, DiskFile, LockedDir, Metadata};
+use storage::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata};
 
 use super::locked_dir::FlockedDir;
+use crate::host::descriptors;
+use crate::spare_descriptors::open_or_wait;
 
 /// File systems serve writes below their own block size, which is this, on a slow path.
 const MIN_BLOCK_SIZE: usize = 4096;
+/// Descriptors that held files leave for the rest of a command.
+const UNHELD_DESCRIPTORS: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RealDisk;
@@ -50,15 +54,16 @@ impl Disk for RealDisk {
     }
 
     fn lock_dir(&self, dir: &Path) -> io::Result<Arc<dyn LockedDir>> {
-        Ok(Arc::new(FlockedDir::lock(dir)?))
+        Ok(Arc::new(open_or_wait(|| FlockedDir::lock(dir))?))
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        File::open(dir)?.sync_all()
+        open_or_wait(|| File::open(dir))?.sync_all()
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        let entries = open_or_wait(|| fs::read_dir(dir))?;
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
     fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
@@ -67,7 +72,21 @@ impl Disk for RealDisk {
     }
 
     fn read(&self, path: &Path) -> io::Result<Bytes> {
-        fs::read(path).map(Bytes::from)
+        let mut bytes = Vec::new();
+        open_or_wait(|| File::open(path))?.read_to_end(&mut bytes)?;
+        Ok(bytes.into())
+    }
+
+    fn hold(&self, path: &Path) -> io::Result<Option<HeldFile>> {
+        static LIMIT: LazyLock<usize> = LazyLock::new(descriptors::raise_limit);
+        let file = open_or_wait(|| File::open(path))?;
+        // A new descriptor has the lowest free number.
+        if file.as_raw_fd() as usize + UNHELD_DESCRIPTORS > *LIMIT {
+            return Ok(None);
+        }
+        let len = file.metadata()?.len();
+        let file = Mutex::new(file);
+        Ok(Some(Box::new(move || read_up_to(&file.lock().expect("a panic ends the process"), len))))
     }
 
     fn metadata(&self, path: &Path) -> io::Result<Metadata> {
@@ -78,7 +97,8 @@ impl Disk for RealDisk {
     fn create(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>> {
         // The files hold every znode, whatever its ACL.
         let mode = if access == Access::Private { 0o600 } else { 0o640 };
-        let file = File::options().write(true).create(true).truncate(true).mode(mode).open(path)?;
+        let file =
+            open_or_wait(|| File::options().write(true).create(true).truncate(true).mode(mode).open(path))?;
         let mut block_size = MIN_BLOCK_SIZE;
         if access == Access::Direct {
             match rustix::fs::fcntl_setfl(&file, OFlags::DIRECT) {
@@ -91,7 +111,7 @@ impl Disk for RealDisk {
     }
 
     fn truncate_and_sync(&self, path: &Path, len: Option<u64>) -> io::Result<()> {
-        let file = File::options().read(true).write(len.is_some()).open(path)?;
+        let file = open_or_wait(|| File::options().read(true).write(len.is_some()).open(path))?;
         if let Some(len) = len {
             file.set_len(len)?;
         }
@@ -114,6 +134,15 @@ impl Disk for RealDisk {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         START.elapsed()
     }
+}
+
+/// A server that starts cuts the blank end off its logs, so the file may have become shorter.
+fn read_up_to(mut file: &File, len: u64) -> io::Result<Bytes> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(len as usize)?;
+    file.rewind()?;
+    file.take(len).read_to_end(&mut bytes)?;
+    Ok(bytes.into())
 }
 
 /// 0 before Linux 6.1, which does not say.

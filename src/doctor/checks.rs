@@ -23,7 +23,8 @@ pub fn examine(config: Result<&Config, &ConfigError>, root: &Path, with_data: bo
         }
     };
     let hot_cores = match preflight(config) {
-        Ok(Preflight { layout, drivers, max_clients }) => {
+        Ok(Preflight { layout, drivers, descriptors }) => {
+            let max_clients = descriptors.clients;
             match drivers.fallback() {
                 Some(fallback) => diagnosis.add(Severity::Advice, "I/O driver", fallback),
                 None => diagnosis.add(Severity::Ok, "I/O driver", format!("using {drivers}")),

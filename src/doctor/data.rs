@@ -39,13 +39,7 @@ pub(super) fn check(config: &Config, diagnosis: &mut Diagnosis) {
             }
             check_znodes(config, &tree, diagnosis);
         }
-        Err(error) => {
-            diagnosis.add(
-                Severity::Problem,
-                "data",
-                format!("{error}. If a server is writing these files, stop it and look again"),
-            );
-        }
+        Err(error) => diagnosis.add(Severity::Problem, "data", error.to_string()),
     }
 }
 

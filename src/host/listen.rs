@@ -8,6 +8,8 @@ use std::{io, thread};
 use proto::membership::Address;
 use socket2::{Domain, Socket, Type};
 
+use crate::spare_descriptors::open_or_wait;
+
 /// The kernel releases a killed server's io_uring, and with it the server's sockets, a little late.
 const BIND_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
@@ -50,7 +52,7 @@ pub fn resolve_again(address: &Address, bound: Option<SocketAddr>) -> io::Result
     let best = candidates.min_by_key(|&candidate| (candidate.is_ipv6(), Some(candidate) != bound));
     let mut resolved = best.ok_or(ErrorKind::NotFound)?;
     if resolved.ip().is_unspecified() {
-        resolved.set_ip(match Socket::new(Domain::IPV6, Type::STREAM, None) {
+        resolved.set_ip(match open_or_wait(|| Socket::new(Domain::IPV6, Type::STREAM, None)) {
             Ok(_) => Ipv6Addr::UNSPECIFIED.into(),
             Err(_) => Ipv4Addr::UNSPECIFIED.into(),
         });
@@ -70,7 +72,7 @@ pub fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
 
 /// The listener does not block.
 pub fn bind_once(address: SocketAddr, backlog: Option<i32>) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    let socket = open_or_wait(|| Socket::new(Domain::for_address(address), Type::STREAM, None))?;
     socket.set_reuse_address(true)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;

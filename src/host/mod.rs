@@ -3,6 +3,7 @@
 pub mod allocator;
 pub(crate) mod clock;
 pub(crate) mod cpu_layout;
+pub(crate) mod descriptors;
 pub(crate) mod huge_pages;
 pub(crate) mod interrupts;
 pub(crate) mod io_driver;
@@ -11,4 +12,5 @@ pub(crate) mod listen;
 pub(crate) mod memory;
 pub(crate) mod preflight;
 pub(crate) mod requirements;
+pub(crate) mod sockets;
 pub(crate) mod time_slice;

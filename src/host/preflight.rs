@@ -3,6 +3,7 @@
 use std::io;
 
 use super::cpu_layout::{AvailableCores, CpuLayout};
+use super::descriptors::{DescriptorBudget, DescriptorNeeds, raise_limit};
 use super::io_driver::IoDrivers;
 use super::requirements;
 use crate::config::{Config, ConfigError};
@@ -11,8 +12,7 @@ use crate::config::{Config, ConfigError};
 pub struct Preflight {
     pub layout: CpuLayout,
     pub drivers: IoDrivers,
-    /// How many clients there are file descriptors for.
-    pub max_clients: usize,
+    pub descriptors: DescriptorBudget,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -29,10 +29,19 @@ pub enum PreflightError {
 /// Also raises this process's soft limits to the hard ones.
 pub fn preflight(config: &Config) -> Result<Preflight, PreflightError> {
     let layout = CpuLayout::plan(&config.cores, &AvailableCores::probe(config)?, config.id())?;
-    let members = config.ensemble.as_ref().map_or(0, |ensemble| ensemble.membership.members().len());
-    let max_clients =
-        requirements::prepare(layout.shards.len(), members).map_err(PreflightError::Requirement)?;
+    let needs = descriptor_needs(config, layout.shards.len());
+    let descriptors = DescriptorBudget::divide(raise_limit(), needs).map_err(PreflightError::Requirement)?;
     let drivers =
         IoDrivers::choose(config.io_driver, layout.shards.len(), requirements::raise_locked_memory())?;
-    Ok(Preflight { layout, drivers, max_clients })
+    Ok(Preflight { layout, drivers, descriptors })
+}
+
+fn descriptor_needs(config: &Config, shards: usize) -> DescriptorNeeds {
+    let monitoring = &config.monitoring;
+    let http_ports = monitoring.admin_address.iter().len() + monitoring.prometheus_ports.len();
+    let standalone = DescriptorNeeds { shards, http_ports, ..DescriptorNeeds::default() };
+    let Some(ensemble) = &config.ensemble else { return standalone };
+    let addresses = ensemble.membership.member(ensemble.id).map_or(1, |own| own.addresses.len());
+    let peer_ports = addresses * (2 + usize::from(config.replication.observer_master_port.is_some()));
+    DescriptorNeeds { members: ensemble.membership.members().len(), peer_ports, ..standalone }
 }

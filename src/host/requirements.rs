@@ -4,27 +4,8 @@ use std::io;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Descriptors reserved for the log, snapshots and four-letter words. The log cannot wait for a free
-/// one.
-const BASE_DESCRIPTORS: u64 = 48;
-const DESCRIPTORS_PER_SHARD: u64 = 12;
-const DESCRIPTORS_PER_MEMBER: u64 = 4;
-
-const RAISE_FILES: &str = "raise it with `ulimit -n`, systemd's LimitNOFILE= or Docker's --ulimit nofile=";
-
-/// Raises the soft limits to the hard ones. Returns how many clients there are descriptors for,
-/// or else what is short and what to do.
-pub fn prepare(shards: usize, members: usize) -> Result<usize, String> {
-    let descriptors = raise(Resource::Nofile);
-    let needed =
-        BASE_DESCRIPTORS + DESCRIPTORS_PER_SHARD * shards as u64 + DESCRIPTORS_PER_MEMBER * members as u64;
-    if descriptors <= needed {
-        return Err(format!(
-            "the limit on open files is {descriptors}; {shards} shard(s) need {needed}, and one more for each client; {RAISE_FILES}"
-        ));
-    }
-    Ok((descriptors - needed) as usize)
-}
+pub const RAISE_FILES: &str =
+    "raise it with `ulimit -n`, systemd's LimitNOFILE= or Docker's --ulimit nofile=";
 
 /// An error from starting the server, with the remedy if it is a shortage.
 pub fn explain(error: &io::Error) -> String {
@@ -40,7 +21,7 @@ pub fn raise_locked_memory() -> u64 {
 }
 
 /// Returns the limit now in force.
-fn raise(resource: Resource) -> u64 {
+pub(super) fn raise(resource: Resource) -> u64 {
     let Rlimit { current, maximum } = getrlimit(resource);
     let raised = setrlimit(resource, Rlimit { current: maximum, maximum });
     raised.map_or(current, |()| maximum).unwrap_or(u64::MAX)

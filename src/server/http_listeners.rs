@@ -12,6 +12,7 @@ use crate::admin;
 use crate::admin::control_socket::SocketFile;
 use crate::admin::{Monitor, PortKind, PortSecurity, control_socket};
 use crate::config::Config;
+use crate::host::descriptors::DescriptorBudget;
 use crate::host::listen;
 
 pub struct HttpListeners {
@@ -68,7 +69,7 @@ impl HttpListeners {
     }
 
     /// Returns lines for the banner.
-    pub fn serve(self, monitor: &Arc<Monitor>) -> std::io::Result<String> {
+    pub fn serve(self, monitor: &Arc<Monitor>, descriptors: DescriptorBudget) -> std::io::Result<String> {
         let mut lines = String::new();
         for BoundPort { kind, security, listener } in self.ports {
             let address = listener.local_addr()?;
@@ -78,10 +79,10 @@ impl HttpListeners {
                 PortKind::Prometheus => writeln!(lines, "  metrics       {scheme}://{address}/metrics"),
             }
             .expect("a string takes any text");
-            admin::serve_port(monitor.clone(), kind, security, listener)?;
+            admin::serve_port(monitor.clone(), kind, security, listener, descriptors.http)?;
         }
         if let Some(listener) = self.control {
-            admin::serve_control_socket(monitor.clone(), listener)?;
+            admin::serve_control_socket(monitor.clone(), listener, descriptors.control)?;
         }
         Ok(lines)
     }

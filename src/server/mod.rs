@@ -25,11 +25,13 @@ use self::http_listeners::HttpListeners;
 use crate::config::Config;
 use crate::disk::RealDisk;
 use crate::host::cpu_layout::CpuLayout;
+use crate::host::descriptors::DescriptorBudget;
 use crate::host::io_driver::{DriverChoice, IoDrivers};
 use crate::host::preflight::{Preflight, preflight};
 use crate::host::{huge_pages, memory};
 use crate::logging::audit::AuditLog;
 use crate::runtime::{bus, client_io, sequencer_io};
+use crate::spare_descriptors;
 use crate::{admin, doctor};
 
 /// How long the banner may hold up a stop.
@@ -57,10 +59,11 @@ fn serve(
     defers_huge_pages: bool,
 ) -> Result<(), ServerFailure> {
     let mut config = Config::load(zoo_cfg, flags)?;
-    let Preflight { layout, mut drivers, max_clients } = preflight(&config)?;
+    let Preflight { layout, mut drivers, descriptors } = preflight(&config)?;
     let budgets = Budgets { memory: memory::usable_bytes() };
     budgets.apply(&mut config);
-    limit_connections(&mut config, max_clients);
+    warn_of_max_connections(&mut config, descriptors.clients);
+    spare_descriptors::replenish()?;
     layout.move_to_spare_cores()?;
     let audit = log_setup::start(log_level, &config, budgets.audit_queue_bytes())?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -70,15 +73,16 @@ fn serve(
     let running = watch_signals()?;
 
     let (client_ports, listeners) = ClientPorts::bind(&config)?;
-    let mut banner = banner(&config, &listeners, &layout, budgets.memory)?;
+    let mut banner = banner(&config, &listeners, &layout, budgets.memory, descriptors.clients)?;
     let (store, recovered) =
         storage::open(Arc::new(RealDisk), config.storage.clone()).map_err(storage_failure)?;
     let (http_ports, socket_file) = HttpListeners::bind(&config, zoo_cfg.is_some())?;
     let (sequencer_end, shard_ends) = bus::connect(layout.shards.len())?;
-    let shards = start_shards(&config, listeners, shard_ends, &layout, drivers.shards, audit.clone())?;
+    let shards =
+        start_shards(&config, listeners, shard_ends, &layout, drivers.shards, descriptors, audit.clone())?;
     let client_ports = client_ports.follow(&config, shards.rebinds)?;
     let (handle, sequencer) = sequencer_io::spawn(
-        settings::sequencer(&config, &layout, budgets, &client_ports),
+        settings::sequencer(&config, &layout, budgets, &client_ports, descriptors),
         store,
         recovered,
         sequencer_end,
@@ -92,11 +96,11 @@ fn serve(
     let handle = running.get_or_init(|| handle);
     let advice = Box::new(move || serde_json::json!(doctor::advice(&config, &layout.hot_cores())));
     let monitor =
-        admin::Monitor::new(admin_settings, shards.inspector.clone(), handle.clone(), audit.clone(), advice);
+        admin::Monitor::new(admin_settings, shards.inspector.clone(), handle.clone(), audit.clone(), advice)?;
     let monitor = Arc::new(monitor);
-    banner += &http_ports.serve(&monitor)?;
+    banner += &http_ports.serve(&monitor, descriptors)?;
     admin::watch_alarms(monitor.clone())?;
-    admin::serve_four_letter_words(monitor, shards.words)?;
+    admin::serve_four_letter_words(monitor, shards.words, descriptors.words)?;
     systemd::await_start(handle, &shards.inspector, is_standalone);
     systemd::report_ready();
     print_banner(banner);
@@ -121,15 +125,12 @@ fn print_banner(banner: String) {
     }
 }
 
-fn limit_connections(config: &mut Config, max_clients: usize) {
-    let limit = &mut config.clients.max_connections;
-    if *limit > max_clients {
+fn warn_of_max_connections(config: &mut Config, max_clients: usize) {
+    let limit = config.clients.max_connections;
+    if limit > max_clients {
         let warning =
             format!("maxCnxns={limit} is more than the limit on open files allows; using {max_clients}");
         config.warnings.push(warning);
-    }
-    if *limit == 0 || *limit > max_clients {
-        *limit = max_clients;
     }
 }
 
@@ -179,6 +180,7 @@ fn start_shards(
     ends: Vec<bus::ShardEnd>,
     layout: &CpuLayout,
     drivers: Vec<DriverChoice>,
+    descriptors: DescriptorBudget,
     audit: Option<AuditLog>,
 ) -> Result<client_io::Running, ServerFailure> {
     let shard_config = shard::ShardConfig {
@@ -186,6 +188,7 @@ fn start_shards(
         policy: config.policy.clone(),
         sasl: config.sasl.clients.clone().map(|server| Arc::new(client_io::ClientSasl(server)) as _),
         is_audited: audit.is_some(),
+        client_places: shard::ClientPlaces::new(descriptors.clients),
     };
     let placement = |((bus, &core), driver)| client_io::ShardPlacement {
         bus,
@@ -195,7 +198,9 @@ fn start_shards(
         driver,
     };
     let placements = ends.into_iter().zip(&layout.shards).zip(drivers).map(placement).collect();
-    client_io::spawn(&shard_config, audit, listeners, placements).map_err(ServerFailure::unexpected)
+    let max_sockets = descriptors.clients + descriptors.words;
+    client_io::spawn(&shard_config, audit, listeners, max_sockets, placements)
+        .map_err(ServerFailure::unexpected)
 }
 
 fn banner(
@@ -203,6 +208,7 @@ fn banner(
     listeners: &[client_io::Listener],
     layout: &CpuLayout,
     memory: u64,
+    max_clients: usize,
 ) -> io::Result<String> {
     let role = match &config.ensemble {
         Some(ensemble) => format!("server {} of {}", ensemble.id, ensemble.membership.members().len()),
@@ -215,7 +221,9 @@ fn banner(
             listener.tls.as_ref().map_or("", |tls| if tls.allows_plain { ", plain or TLS" } else { ", TLS" });
         lines.push(format!("  listening on  {}{tls}", socket.local_addr()?));
     }
-    lines.push(format!("  connections   up to {}", config.clients.max_connections));
+    let ports = listeners.iter().flat_map(|listener| &listener.socket).count();
+    let configured = Some(config.clients.max_connections * ports).filter(|&limit| limit > 0);
+    lines.push(format!("  connections   up to {}", max_clients.min(configured.unwrap_or(max_clients))));
     let buffers = config.clients.buffer_budget;
     lines.push(format!(
         "  memory        {} MiB, with {} MiB for clients' buffers",

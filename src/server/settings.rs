@@ -13,6 +13,7 @@ use super::client_ports::ClientPortsHandle;
 use crate::admin;
 use crate::config::{Config, EnsembleConfig};
 use crate::host::cpu_layout::CpuLayout;
+use crate::host::descriptors::DescriptorBudget;
 use crate::runtime::sequencer_io;
 use crate::runtime::sequencer_io::{MembersWriter, Network};
 
@@ -21,9 +22,10 @@ pub fn sequencer(
     layout: &CpuLayout,
     budgets: Budgets,
     client_ports: &ClientPortsHandle,
+    descriptors: DescriptorBudget,
 ) -> sequencer_io::Settings {
     let peers = |ensemble: &EnsembleConfig| {
-        (network(config, ensemble), members_writer(config, ensemble, client_ports))
+        (network(config, ensemble, descriptors.peer_callers), members_writer(config, ensemble, client_ports))
     };
     sequencer_io::Settings {
         replica: replica(config, layout.shards.len(), budgets),
@@ -36,7 +38,7 @@ pub fn sequencer(
     }
 }
 
-fn network(config: &Config, ensemble: &EnsembleConfig) -> Network {
+fn network(config: &Config, ensemble: &EnsembleConfig, max_callers: usize) -> Network {
     let replication = &config.replication;
     let own = ensemble.membership.member(ensemble.id);
     Network {
@@ -50,6 +52,7 @@ fn network(config: &Config, ensemble: &EnsembleConfig) -> Network {
         from_peers: config.tls.from_peers.clone(),
         to_peers: config.tls.to_peers.clone(),
         sasl: config.sasl.peers.clone(),
+        max_callers,
     }
 }
 

@@ -9,7 +9,7 @@ use proto::txn::TxnHeader;
 use proto::{Epoch, Reader, Zxid};
 use state::tree;
 use state::tree::{Tree, path};
-use storage::{Files, HistoryFile, LoadedHistory, LogReader, Settings, Snapshot, load_snapshot};
+use storage::{Damage, Files, HistoryFile, LoadedHistory, LogReader, Settings, Snapshot, load_snapshot};
 
 use crate::disk::RealDisk;
 use crate::terminal::{progress, text};
@@ -65,7 +65,7 @@ impl Archive {
         let is_data_dir = !is_file && dir.ends_with("version-2");
         let logs_in = log_dir.map_or(dir.clone(), files_dir);
         let settings = Settings { tree: TREE_OPTIONS, recent_txns: 0, ..Settings::new(&dir, &logs_in) };
-        let files = Files::in_dirs(Arc::new(RealDisk), settings, dir, logs_in);
+        let files = Files::in_dirs(Arc::new(RealDisk), settings, dir, logs_in).captured()?;
         let mut snapshots = files.snapshots()?;
         let mut logs = files.logs()?;
         if is_file {
@@ -128,8 +128,24 @@ impl Archive {
                         "there are no logs here, so this is the newest snapshot alone; --log-dir adds them"
                     );
                 }
-                self.replay(newest, LATEST)
+                self.latest_from(newest)
             }
+        }
+    }
+
+    /// ZooKeeper may still be writing its newest snapshot. With logs, the replay passes over that one.
+    fn latest_from(&self, start: &HistoryFile) -> Result<LoadedTree> {
+        let older = self.snapshots.iter().rfind(|file| file.zxid < start.zxid);
+        match (self.replay(start, LATEST), older) {
+            (Err(error), Some(older))
+                if self.logs.is_empty()
+                    && self.is_data_dir
+                    && matches!(error.downcast_ref(), Some(Damage::Unfinished { .. })) =>
+            {
+                tracing::warn!("{error}, so the snapshot before it is used");
+                self.latest_from(older)
+            }
+            (result, _) => result,
         }
     }
 

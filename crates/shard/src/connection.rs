@@ -11,6 +11,7 @@ use state::messages::ConnId;
 use super::output::Output;
 use super::stats::{ConnectionInfo, Traffic};
 use crate::activity::LastHeard;
+use crate::client_places::ClientPlace;
 use crate::deadlines::OwnDeadline;
 use crate::disconnect_reason::DisconnectReason;
 use crate::memory_budget::{BufferedBytes, Charge};
@@ -22,6 +23,8 @@ pub struct Conn {
     pub id: ConnId,
     pub peer: SocketAddr,
     pub listener: usize,
+    /// Taken at the handshake.
+    pub place: Option<ClientPlace>,
     pub phase: ConnPhase,
     pub pause: Option<Pause>,
     /// `NONE` until the replica has granted one.
@@ -102,6 +105,7 @@ impl Conn {
             id,
             peer,
             listener,
+            place: None,
             phase: ConnPhase::New,
             pause: None,
             session: SessionId::NONE,

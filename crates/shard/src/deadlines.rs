@@ -20,6 +20,10 @@ impl Deadlines {
         self.0.extend(deadline.map(|at| (at, id)));
     }
 
+    pub fn connections(&self) -> impl Iterator<Item = ConnId> {
+        self.0.iter().map(|&(_, id)| id)
+    }
+
     pub fn earliest(&self) -> Option<Moment> {
         self.0.first().map(|&(at, _)| at)
     }

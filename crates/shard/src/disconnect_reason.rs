@@ -21,6 +21,10 @@ pub enum DisconnectReason {
     SequencerStuck,
     #[error("it had no session in time")]
     Sessionless,
+    #[error("it was idle without a session, and another caller needed its descriptor")]
+    IdleOnFullPort,
+    #[error("the limit on open files has no room for another client; raise `ulimit -n` or LimitNOFILE=")]
+    NoDescriptor,
     #[error("this server is read-only, and takes only new sessions that accept that")]
     ReadOnly,
     #[error("it has seen zxid {seen}, and this server only {ours}")]

@@ -4,6 +4,7 @@
 
 mod activity;
 mod arena;
+mod client_places;
 mod connection;
 mod deadlines;
 mod disconnect_log;
@@ -24,6 +25,7 @@ mod shard;
 pub mod stats;
 mod watches;
 
+pub use client_places::ClientPlaces;
 pub use disconnect_log::DisconnectLog;
 pub use disconnect_reason::DisconnectReason;
 pub use limits::{Load, RECEIVE_LEN};

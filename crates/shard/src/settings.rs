@@ -5,6 +5,7 @@ use std::sync::Arc;
 use proto::time::Millis;
 use state::acl::AclPolicy;
 
+use crate::client_places::ClientPlaces;
 use crate::sasl::SaslMechanism;
 
 /// What all shards of a server are told at the start.
@@ -14,6 +15,7 @@ pub struct ShardConfig {
     pub policy: AclPolicy,
     pub sasl: Option<Arc<dyn SaslMechanism>>,
     pub is_audited: bool,
+    pub client_places: ClientPlaces,
 }
 
 #[derive(Clone, Debug)]

@@ -210,5 +210,5 @@ pub fn shard_config() -> ShardConfig {
         activity_interval: TICK,
         ..shard::Settings::default()
     };
-    ShardConfig { settings, policy: acl_policy(), sasl: None, is_audited: false }
+    ShardConfig { settings, policy: acl_policy(), ..ShardConfig::default() }
 }

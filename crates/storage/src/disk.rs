@@ -20,6 +20,9 @@ pub trait LockedDir: Send + Sync {
     fn map(&self, name: &OsStr) -> io::Result<Bytes>;
 }
 
+/// Reads a file as far as it reached when it was opened, whatever has become of its name.
+pub type HeldFile = Box<dyn Fn() -> io::Result<Bytes> + Send + Sync>;
+
 /// Every call blocks. A change to a directory is durable only after [`Disk::sync_dir`].
 pub trait Disk: Send + Sync {
     fn exists(&self, path: &Path) -> io::Result<bool>;
@@ -35,7 +38,8 @@ pub trait Disk: Send + Sync {
     fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
     /// A copy of the whole file, which may be changing.
     fn read(&self, path: &Path) -> io::Result<Bytes>;
-
+    /// `None` if no more files can be kept open.
+    fn hold(&self, path: &Path) -> io::Result<Option<HeldFile>>;
     fn metadata(&self, path: &Path) -> io::Result<Metadata>;
     /// Makes an empty file, or empties the one that is there.
     fn create(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>>;

@@ -32,7 +32,7 @@ pub(super) struct Epochs {
 /// server may be using the files.
 pub fn examine(disk: Arc<dyn Disk>, settings: Settings) -> Result<Examined> {
     // Each recent txn would keep the copy of its whole log in memory.
-    Files::new(disk, Settings { recent_txns: 0, ..settings }).examine_for_start()
+    Files::new(disk, Settings { recent_txns: 0, ..settings }).captured()?.examine_for_start()
 }
 
 impl Files {

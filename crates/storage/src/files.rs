@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use proto::{Epoch, Zxid};
 
-use super::disk::{Access, Disk, DiskFile, LockedDir, Metadata};
+use super::disk::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata};
 use super::error::{IoContext, Result, StorageError};
 use super::progress_record::ProgressFile;
 use super::{Settings, SnapshotFormat};
@@ -38,6 +38,13 @@ pub struct HistoryFile {
     pub path: PathBuf,
 }
 
+/// What [`Files::captured`] has found. Both lists are oldest first.
+pub(super) struct Capture {
+    pub snapshots: Vec<HistoryFile>,
+    pub logs: Vec<HistoryFile>,
+    pub held: BTreeMap<PathBuf, HeldFile>,
+}
+
 /// One server's files.
 pub struct Files {
     pub(super) disk: Arc<dyn Disk>,
@@ -51,6 +58,7 @@ pub struct Files {
     may_lack_dirs: bool,
     /// The directories that this process holds, by each of their names. Empty in a tool that only reads.
     locks: Arc<Mutex<BTreeMap<PathBuf, Arc<dyn LockedDir>>>>,
+    capture: Option<Capture>,
 }
 
 impl Files {
@@ -64,7 +72,21 @@ impl Files {
     /// For files that need not lie in a `version-2`, such as backups.
     pub fn in_dirs(disk: Arc<dyn Disk>, settings: Settings, snapshot_dir: PathBuf, log_dir: PathBuf) -> Self {
         let (progress, prefix, locks) = Default::default();
-        Self { disk, settings, snapshot_dir, log_dir, progress, prefix, may_lack_dirs: false, locks }
+        Self {
+            disk,
+            settings,
+            snapshot_dir,
+            log_dir,
+            progress,
+            prefix,
+            may_lack_dirs: false,
+            locks,
+            capture: None,
+        }
+    }
+
+    pub(super) fn with_capture(self, capture: Capture) -> Self {
+        Self { capture: Some(capture), ..self }
     }
 
     pub(super) fn with_prefix(&self, prefix: String) -> Self {
@@ -84,12 +106,18 @@ impl Files {
 
     /// Oldest first.
     pub fn logs(&self) -> Result<Vec<HistoryFile>> {
-        self.history_files(&self.log_dir, "log")
+        match &self.capture {
+            Some(capture) => Ok(capture.logs.clone()),
+            None => self.history_files(&self.log_dir, "log"),
+        }
     }
 
     /// Oldest first.
     pub fn snapshots(&self) -> Result<Vec<HistoryFile>> {
-        self.history_files(&self.snapshot_dir, "snapshot")
+        match &self.capture {
+            Some(capture) => Ok(capture.snapshots.clone()),
+            None => self.history_files(&self.snapshot_dir, "snapshot"),
+        }
     }
 
     fn history_files(&self, dir: &Path, kind: &str) -> Result<Vec<HistoryFile>> {
@@ -276,7 +304,8 @@ impl Files {
 
     /// For a file that may change while the bytes are in use.
     pub(super) fn read_copy(&self, path: &Path) -> Result<Bytes> {
-        self.disk.read(path).io_context("read", path)
+        let held = self.capture.as_ref().and_then(|capture| capture.held.get(path));
+        held.map_or_else(|| self.disk.read(path), |read| read()).io_context("read", path)
     }
 
     /// The whole file: mapped if this process holds its directory, and copied if a server elsewhere may.

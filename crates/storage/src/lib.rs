@@ -6,6 +6,7 @@
 
 mod appender;
 mod background;
+mod capture;
 mod compression;
 mod disk;
 mod error;
@@ -31,7 +32,7 @@ mod truncate;
 
 pub use appender::LogWrite;
 pub use compression::Compression;
-pub use disk::{Access, Disk, DiskFile, LockedDir, Metadata};
+pub use disk::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata};
 pub use error::{Damage, StorageError};
 pub use examine::{Examined, examine};
 pub use files::{Files, HistoryFile};

@@ -110,6 +110,23 @@ impl<'a> LogReader<'a> {
         std::iter::from_fn(|| self.next().or_else(|| self.skip_damage().and_then(|_| self.next())))
     }
 
+    /// Each offset at which something other than a sound record, or blank space to the end, begins.
+    pub(super) fn breaks(mut self) -> Vec<usize> {
+        let written = len_without_zeros(self.file);
+        let mut offsets = Vec::new();
+        loop {
+            self.by_ref().for_each(drop);
+            offsets.extend(Some(self.offset).filter(|&offset| offset < written));
+            if self.offset >= written || self.skip_damage().is_none() {
+                return offsets;
+            }
+        }
+    }
+
+    pub(super) fn has_record_at(&self, offset: usize) -> bool {
+        record_at(self.file, offset).is_some()
+    }
+
     /// Where the records read so far end.
     pub fn offset(&self) -> usize {
         self.offset

@@ -47,7 +47,7 @@ fn prefix_of(round: u64) -> String {
 
 impl Files {
     /// Oldest first.
-    fn rounds(&self) -> Result<BTreeMap<u64, Vec<PathBuf>>> {
+    pub(super) fn rounds(&self) -> Result<BTreeMap<u64, Vec<PathBuf>>> {
         let round_of = |name: &str| name.strip_prefix(PREFIX)?.split('.').next()?.parse::<u32>().ok();
         let mut rounds = BTreeMap::<u64, Vec<PathBuf>>::new();
         for dir in self.distinct_dirs()? {

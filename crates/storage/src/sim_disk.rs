@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use super::disk::{Access, Disk, DiskFile, LockedDir, Metadata, SECTOR};
+use super::disk::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata, SECTOR};
 
 /// Paths must be absolute. Clones are handles to the same disk. Faults are counted in
 /// operations that change or flush something.
@@ -351,6 +351,11 @@ impl Disk for SimDisk {
 
     fn read(&self, path: &Path) -> io::Result<Bytes> {
         Ok(self.running()?.content(path)?.cached.clone().into())
+    }
+
+    fn hold(&self, path: &Path) -> io::Result<Option<HeldFile>> {
+        let bytes = self.read(path)?;
+        Ok(Some(Box::new(move || Ok(bytes.clone()))))
     }
 
     fn metadata(&self, path: &Path) -> io::Result<Metadata> {

@@ -15,7 +15,6 @@ use crate::admin::metrics::mntr::{MntrValue, figures};
 use crate::admin::monitor::{EnsembleLimits, Monitor, Overview};
 use crate::admin::text::{NOT_SERVING, one_line};
 use crate::admin::{java, monitor};
-use crate::runtime::client_io::WordRequest;
 
 /// ringkeeper's own word, which need not be whitelisted. Adding a line to `srvr` instead would mislead
 /// scripts that search its reply for `leader` or `Mode`.
@@ -24,13 +23,20 @@ pub const TROUBLE_PREFIX: &str = "Trouble: ";
 
 pub(super) struct WordCommand {
     pub name: &'static str,
-    /// The reply is short enough to be sent as one chunk, and takes no waiting on a disk.
+    /// The reply is short and quick to make. Callers of any other word may share a reply.
     pub is_brief: bool,
     answer: WordHandler,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct WordQuery {
+    /// What follows `stmk`.
+    pub argument: Option<i64>,
+    pub listener: usize,
+}
+
 enum WordHandler {
-    Always(fn(&Monitor, &WordRequest, &mut dyn Write) -> io::Result<()>),
+    Always(fn(&Monitor, WordQuery, &mut dyn Write) -> io::Result<()>),
     WhileServing(fn(&WordContext<'_>, &mut dyn Write) -> io::Result<()>),
 }
 
@@ -52,7 +58,7 @@ static WORDS: [WordCommand; 19] = {
         brief("gtmk", Always(trace_mask)),
         brief("stmk", Always(trace_mask)),
         brief("srvr", WhileServing(srvr)),
-        brief("mntr", WhileServing(mntr)),
+        slow("mntr", WhileServing(mntr)),
         brief("srst", WhileServing(srst)),
         brief("crst", WhileServing(crst)),
         brief("hash", WhileServing(hash)),
@@ -72,12 +78,12 @@ pub(super) fn find(name: [u8; 4]) -> Option<&'static WordCommand> {
 }
 
 impl WordCommand {
-    pub fn answer(&self, monitor: &Monitor, request: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
+    pub fn answer(&self, monitor: &Monitor, query: WordQuery, out: &mut dyn Write) -> io::Result<()> {
         let answer = match self.answer {
-            WordHandler::Always(answer) => return answer(monitor, request, out),
+            WordHandler::Always(answer) => return answer(monitor, query, out),
             WordHandler::WhileServing(answer) => answer,
         };
-        let listener = request.listener;
+        let listener = query.listener;
         match monitor.overview() {
             Some(overview) => answer(&WordContext { monitor, overview, listener }, out),
             None if self.name == "hash" => write!(out, "{NOT_SERVING}"),
@@ -86,7 +92,7 @@ impl WordCommand {
     }
 }
 
-fn isro(monitor: &Monitor, _: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
+fn isro(monitor: &Monitor, _: WordQuery, out: &mut dyn Write) -> io::Result<()> {
     out.write_all(match monitor.overview().map(|overview| overview.mode) {
         None => b"null",
         Some(Mode::ReadOnly) => b"ro",
@@ -94,14 +100,14 @@ fn isro(monitor: &Monitor, _: &WordRequest, out: &mut dyn Write) -> io::Result<(
     })
 }
 
-fn trouble(monitor: &Monitor, _: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
+fn trouble(monitor: &Monitor, _: WordQuery, out: &mut dyn Write) -> io::Result<()> {
     match monitor.sequencer.status().and_then(|status| status.trouble) {
         Some(trouble) => writeln!(out, "{TROUBLE_PREFIX}{}", one_line(&trouble)),
         None => writeln!(out, "No trouble is known."),
     }
 }
 
-fn envi(_: &Monitor, _: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
+fn envi(_: &Monitor, _: WordQuery, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "Environment:")?;
     for (key, value) in monitor::environment() {
         writeln!(out, "{key}={}", one_line(value.as_deref().unwrap_or("<NA>")))?;
@@ -109,8 +115,8 @@ fn envi(_: &Monitor, _: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-fn trace_mask(monitor: &Monitor, request: &WordRequest, out: &mut dyn Write) -> io::Result<()> {
-    if let Some(mask) = request.argument {
+fn trace_mask(monitor: &Monitor, query: WordQuery, out: &mut dyn Write) -> io::Result<()> {
+    if let Some(mask) = query.argument {
         monitor.trace_mask.store(mask, Relaxed);
     }
     write!(out, "{}", monitor.trace_mask.load(Relaxed))

@@ -1,112 +1,80 @@
-//! The threads that answer four-letter words. One thread receives every word and answers the brief
-//! ones. Words that may wait for the caller or a disk go to worker threads, which exist only while
-//! there is work.
+//! The thread that receives every four-letter word. It answers the brief ones itself, and has the
+//! others answered as listings.
 
-use std::collections::VecDeque;
-use std::io::{BufWriter, Write};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{io, thread};
 
 use crossbeam_channel::Receiver;
+use tokio::sync::Semaphore;
 
 use super::commands;
-use super::commands::WordCommand;
+use super::commands::{WordCommand, WordQuery};
+use crate::admin::answers::{Listing, TOO_MANY_READERS};
 use crate::admin::monitor::Monitor;
+use crate::host::descriptors::long_readers;
 use crate::runtime::client_io::{WordReply, WordRequest};
-
-const MAX_WORKERS: usize = 16;
-const MAX_WAITING: usize = 256;
-const CHUNK_BYTES: usize = 64 << 10;
 
 struct Dispatcher {
     monitor: Arc<Monitor>,
-    backlog: Mutex<WordQueue>,
+    long_readers: Arc<Semaphore>,
 }
 
-#[derive(Default)]
-struct WordQueue {
-    waiting: VecDeque<(&'static WordCommand, WordRequest)>,
-    workers: usize,
-}
-
-pub fn spawn(monitor: Arc<Monitor>, requests: Receiver<WordRequest>) -> io::Result<()> {
-    let backlog = Mutex::default();
-    let dispatcher = Arc::new(Dispatcher { monitor, backlog });
+/// `connections` is the share of the descriptors that words have.
+pub fn spawn(monitor: Arc<Monitor>, requests: Receiver<WordRequest>, connections: usize) -> io::Result<()> {
+    let long_readers = Semaphore::new(long_readers(connections)).into();
+    let dispatcher = Arc::new(Dispatcher { monitor, long_readers });
     let serve = move || requests.iter().for_each(|request| dispatcher.take(request));
     thread::Builder::new().name("admin".into()).spawn(serve)?;
     Ok(())
 }
 
 impl Dispatcher {
-    fn take(self: &Arc<Self>, request: WordRequest) {
+    fn take(self: &Arc<Self>, WordRequest { word, argument, listener, reply }: WordRequest) {
         // ZooKeeper takes any other four bytes for an oversized frame, and just closes.
-        let Some(word) = commands::find(request.word) else {
+        let Some(word) = commands::find(word) else {
             return;
         };
+        let query = WordQuery { argument, listener };
         let whitelist = &self.monitor.settings.whitelist;
         if word.name != commands::TROUBLE_WORD
             && !whitelist.iter().any(|name| name == "*" || name == word.name)
         {
-            refuse(word, &request, "it is not in the whitelist");
+            refuse(word, reply, "it is not in the whitelist");
         } else if word.is_brief {
-            // Sending a single chunk never blocks.
-            let mut reply = Vec::new();
-            let _ = word.answer(&self.monitor, &request, &mut reply).and_then(|()| request.reply.send(reply));
+            let mut text = Vec::new();
+            if word.answer(&self.monitor, query, &mut text).is_ok() {
+                reply.send_whole(text);
+            }
         } else {
-            self.queue(word, request);
-        }
-    }
-
-    fn queue(self: &Arc<Self>, word: &'static WordCommand, request: WordRequest) {
-        let mut backlog = self.backlog.lock().expect("a panic ends the process");
-        if backlog.workers < MAX_WORKERS {
+            let monitor = self.monitor.clone();
             let dispatcher = self.clone();
-            let worker = thread::Builder::new().name("admin-worker".into());
-            backlog.workers += usize::from(worker.spawn(move || dispatcher.work()).is_ok());
-        }
-        if backlog.workers == 0 || backlog.waiting.len() == MAX_WAITING {
-            return refuse(word, &request, "too many words are waiting");
-        }
-        backlog.waiting.push_back((word, request));
-    }
-
-    fn work(&self) {
-        loop {
-            let mut backlog = self.backlog.lock().expect("a panic ends the process");
-            let Some((word, request)) = backlog.waiting.pop_front() else {
-                backlog.workers -= 1;
-                return;
-            };
-            drop(backlog);
-            self.answer(word, &request);
+            self.monitor.listings.request(
+                format!("the word {} on listener {listener}", word.name),
+                move |out| word.answer(&monitor, query, out),
+                move |made| match made {
+                    Ok(listing) => dispatcher.send(word, listing, reply),
+                    Err(reason) => refuse(word, reply, &reason),
+                },
+            );
         }
     }
 
-    fn answer(&self, word: &WordCommand, request: &WordRequest) {
-        let mut out = BufWriter::with_capacity(CHUNK_BYTES, ChunkWriter(&request.reply));
-        let written = word.answer(&self.monitor, request, &mut out);
-        if let Err(error) = written.and_then(|()| out.flush()) {
-            tracing::debug!("the caller of {} did not take its reply: {error}", word.name);
+    fn send(&self, word: &'static WordCommand, listing: Arc<Listing>, reply: WordReply) {
+        if let Some(text) = listing.short() {
+            return reply.send_whole(text);
         }
-        // Dropping the `BufWriter` itself would flush it, and so wait for the caller again.
-        drop(out.into_parts());
+        let Ok(permit) = self.long_readers.clone().try_acquire_owned() else {
+            return refuse(word, reply, TOO_MANY_READERS);
+        };
+        self.monitor.sender.spawn(async move {
+            if let Err(error) = reply.send_chunks(listing.chunks()).await {
+                tracing::debug!("the caller of {} did not get all of its reply: {error}", word.name);
+            }
+            drop(permit);
+        });
     }
 }
 
-fn refuse(word: &WordCommand, request: &WordRequest, reason: &str) {
-    let text = format!("{} is not executed because {reason}.\n", word.name);
-    // A caller that has gone needs no answer.
-    let _ = request.reply.send(text);
-}
-
-struct ChunkWriter<'a>(&'a WordReply);
-
-impl Write for ChunkWriter<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.send(bytes).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+fn refuse(word: &WordCommand, reply: WordReply, reason: &str) {
+    reply.send_whole(format!("{} is not executed because {reason}.\n", word.name).into());
 }

@@ -1,5 +1,6 @@
 //! The table of admin commands, and the commands that change something.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hyper::{Method, StatusCode};
@@ -10,7 +11,7 @@ use super::access::AccessLevel;
 use super::json::{JsonFields, fields};
 use super::reply::{CommandError, CommandResult, HttpReply, command_reply};
 use super::request::HttpRequest;
-use super::{access, reports, snapshot};
+use super::{access, listing, reports, snapshot};
 use crate::admin::monitor::{Monitor, Overview};
 use crate::admin::summary::ServerSummary;
 use crate::admin::text::NOT_SERVING;
@@ -18,7 +19,7 @@ use crate::admin::text::NOT_SERVING;
 enum HttpHandler {
     Always(fn(&Monitor) -> JsonFields<'_>),
     WhileServing(for<'a> fn(&'a Monitor, &Overview) -> CommandResult<'a>),
-    /// As `WhileServing`, with a reply that may be very long or slow.
+    /// As `WhileServing`, with a reply that may be very long or slow, and that callers may share.
     Long(for<'a> fn(&'a Monitor, &Overview) -> CommandResult<'a>),
     /// A command of ZooKeeper's that changes something. It takes any HTTP method, and needs a serving
     /// server.
@@ -85,10 +86,6 @@ fn find(name: &str) -> Option<&'static HttpCommand> {
     COMMANDS.iter().find(|command| command.names.contains(&name))
 }
 
-pub(super) fn is_long(name: &str) -> bool {
-    matches!(find(name), Some(HttpCommand { handler: HttpHandler::Long(_), .. }))
-}
-
 pub(super) fn index(url: &str) -> HttpReply<'_> {
     HttpReply::new("text/html; charset=utf-8", move |out| {
         let mut names = COMMANDS.iter().map(|command| command.names[0]);
@@ -96,7 +93,7 @@ pub(super) fn index(url: &str) -> HttpReply<'_> {
     })
 }
 
-pub(super) fn run<'a>(monitor: &'a Monitor, name: &'a str, request: &HttpRequest) -> HttpReply<'a> {
+pub(super) fn run<'a>(monitor: &'a Arc<Monitor>, name: &'a str, request: &HttpRequest) -> HttpReply<'a> {
     match find(name) {
         Some(command) => perform(monitor, command, request)
             .unwrap_or_else(|error| command_reply(command.names[0], Err(error))),
@@ -105,7 +102,7 @@ pub(super) fn run<'a>(monitor: &'a Monitor, name: &'a str, request: &HttpRequest
 }
 
 fn perform<'a>(
-    monitor: &'a Monitor,
+    monitor: &'a Arc<Monitor>,
     HttpCommand { names, level, handler }: &HttpCommand,
     request: &HttpRequest,
 ) -> Result<HttpReply<'a>, CommandError> {
@@ -118,7 +115,8 @@ fn perform<'a>(
     let serving = || monitor.overview().ok_or_else(|| CommandError::plain(NOT_SERVING));
     let outcome = match handler {
         HttpHandler::Always(report) => Ok(report(monitor)),
-        HttpHandler::WhileServing(report) | HttpHandler::Long(report) => report(monitor, &serving()?),
+        HttpHandler::WhileServing(report) => report(monitor, &serving()?),
+        HttpHandler::Long(report) => return listing::reply(monitor, name, *report),
         HttpHandler::Change(change) => serving().map(drop).and_then(|()| change(monitor, request)),
         HttpHandler::Post(change) => change(monitor, request),
         HttpHandler::Metrics => Ok(reports::monitor(monitor, access::znode_names(monitor, request))),

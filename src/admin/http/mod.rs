@@ -2,10 +2,12 @@
 //! `routes`, turn a request into a reply on a thread that may block.
 
 mod access;
+mod callers;
 mod commands;
 mod credentials;
 mod health;
 mod json;
+mod listing;
 mod reply;
 mod reports;
 mod request;

@@ -3,6 +3,7 @@
 use std::io;
 use std::io::Write;
 
+use bytes::Bytes;
 use hyper::StatusCode;
 use hyper::header::HeaderMap;
 
@@ -13,13 +14,30 @@ pub(super) type WriteBody<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()>
 pub(super) struct HttpReply<'a> {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    pub body: WriteBody<'a>,
+    pub body: HttpBody<'a>,
+}
+
+pub(super) enum HttpBody<'a> {
+    /// Kept whole in memory until it has been sent.
+    Short(WriteBody<'a>),
+    Long(LongBody),
+}
+
+pub(super) struct LongBody {
+    pub len: u64,
+    /// Each step may wait for the disk.
+    pub chunks: Box<dyn Iterator<Item = io::Result<Bytes>> + Send>,
+    pub holds_descriptor: bool,
 }
 
 impl<'a> HttpReply<'a> {
     pub fn new(content_type: &'static str, body: impl FnOnce(&mut dyn Write) -> io::Result<()> + 'a) -> Self {
-        let reply = Self { status: StatusCode::OK, headers: HeaderMap::new(), body: Box::new(body) };
-        reply.with_header("content-type", content_type)
+        Self::with_body(content_type, HttpBody::Short(Box::new(body)))
+    }
+
+    pub fn with_body(content_type: &'static str, body: HttpBody<'a>) -> Self {
+        Self { status: StatusCode::OK, headers: HeaderMap::new(), body }
+            .with_header("content-type", content_type)
     }
 
     pub fn text(status: StatusCode, text: impl std::fmt::Display + 'a) -> Self {
@@ -50,11 +68,19 @@ impl CommandError {
 
 pub(super) type CommandResult<'a> = Result<JsonFields<'a>, CommandError>;
 
+pub(super) const JSON_TYPE: &str = "application/json";
+
 pub(super) fn command_reply<'a>(name: &str, outcome: CommandResult<'a>) -> HttpReply<'a> {
-    let (status, mut fields, error) = match outcome {
-        Ok(fields) => (StatusCode::OK, fields, None),
-        Err(CommandError { status, message }) => (status, Vec::new(), Some(message)),
+    let status = outcome.as_ref().map_or_else(|error| error.status, |_| StatusCode::OK);
+    let json = command_json(name, outcome);
+    HttpReply { status, ..HttpReply::new(JSON_TYPE, |out| json.write(out)) }
+}
+
+pub(super) fn command_json<'a>(name: &str, outcome: CommandResult<'a>) -> Json<'a> {
+    let (mut fields, error) = match outcome {
+        Ok(fields) => (fields, None),
+        Err(error) => (Vec::new(), Some(error.message)),
     };
     fields.extend([("command".into(), Json::of(name)), ("error".into(), Json::of(error))]);
-    HttpReply { status, ..HttpReply::new("application/json", |out| Json::map(fields.into_iter()).write(out)) }
+    Json::map(fields.into_iter())
 }

@@ -1,5 +1,7 @@
 //! Which request gets which reply.
 
+use std::sync::Arc;
+
 use hyper::header::CONTENT_LENGTH;
 use hyper::{Method, StatusCode};
 
@@ -17,11 +19,7 @@ const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src '
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
 
-pub(super) fn is_long(monitor: &Monitor, request: &HttpRequest) -> bool {
-    command_name(monitor, request).is_some_and(commands::is_long)
-}
-
-pub(super) fn answer<'a>(monitor: &'a Monitor, request: &'a HttpRequest) -> HttpReply<'a> {
+pub(super) fn answer<'a>(monitor: &'a Arc<Monitor>, request: &'a HttpRequest) -> HttpReply<'a> {
     route(monitor, request)
         .with_header("content-security-policy", CONTENT_POLICY)
         .with_header("x-content-type-options", "nosniff")
@@ -29,7 +27,7 @@ pub(super) fn answer<'a>(monitor: &'a Monitor, request: &'a HttpRequest) -> Http
         .with_header("cache-control", "no-store")
 }
 
-fn route<'a>(monitor: &'a Monitor, request: &'a HttpRequest) -> HttpReply<'a> {
+fn route<'a>(monitor: &'a Arc<Monitor>, request: &'a HttpRequest) -> HttpReply<'a> {
     let port_kind = request.kind;
     let command = command_name(monitor, request).filter(|_| port_kind == PortKind::Admin);
     let method = &request.head.method;

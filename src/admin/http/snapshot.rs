@@ -1,16 +1,18 @@
 //! The `snapshot` command. It sends a file, so that a slow caller keeps no old tree alive.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use anyhow::{Context, bail, ensure};
 use hyper::StatusCode;
 use proto::Zxid;
 
-use super::reply::{CommandError, HttpReply, command_reply};
+use super::reply::{CommandError, HttpBody, HttpReply, LongBody, command_reply};
 use super::request::HttpRequest;
+use crate::admin::answers::BLOCK_BYTES;
 use crate::admin::monitor::Monitor;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -34,18 +36,25 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpR
         return Err(CommandError::new(StatusCode::TOO_MANY_REQUESTS, reason.into()));
     };
     *began = Some(Instant::now());
-    let (zxid, mut file, size) = write(monitor).map_err(|error| {
+    let (zxid, file, size) = write(monitor).map_err(|error| {
         limiter.errors.fetch_add(1, Relaxed);
         tracing::warn!("the snapshot that {} asked for failed: {error:#}", request.peer);
         CommandError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
     })?;
     let reply = if request.argument("streaming").is_none_or(|value| value.eq_ignore_ascii_case("true")) {
-        HttpReply::new("application/octet-stream", move |out| io::copy(&mut file, out).map(drop))
-            .with_header("content-length", &size.to_string())
+        HttpReply::with_body("application/octet-stream", HttpBody::Long(download(file, size)))
     } else {
         command_reply("snapshot", Ok(Vec::new()))
     };
     Ok(reply.with_header("last_zxid", &zxid.to_string()).with_header("snapshot_size", &size.to_string()))
+}
+
+fn download(file: File, len: u64) -> LongBody {
+    let read = move |offset: u64| {
+        let mut chunk = vec![0; BLOCK_BYTES.min((len - offset) as usize)];
+        file.read_exact_at(&mut chunk, offset).map(|()| chunk.into())
+    };
+    LongBody { len, chunks: Box::new((0..len).step_by(BLOCK_BYTES).map(read)), holds_descriptor: true }
 }
 
 /// Waits for a new snapshot that holds all that clients can see now.

@@ -10,6 +10,7 @@ use std::{io, thread};
 
 use crossbeam_channel::{Receiver, Sender};
 use proto::SessionId;
+use proto::time::{Millis, Moment};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use shard::{DisconnectLog, Settings};
@@ -20,11 +21,17 @@ use crate::host::clock;
 use crate::runtime::client_io::connection_counts::ConnectionCounts;
 use crate::runtime::client_io::messages::{Accepted, ShardMessage, ShardSender};
 use crate::security::tls::TlsListenerConfig;
+use crate::spare_descriptors;
 
 /// How long to leave the listeners alone when descriptors or memory have run out.
 const BACK_OFF: Duration = Duration::from_millis(50);
 /// Connections taken from one listener before the others, and the clock, are looked at.
 const BURST: usize = 256;
+/// While the ports are full, callers wait in the backlog. At each check idle callers of half the last
+/// age are closed, until there is room: so the oldest go first, whichever thread has them.
+const FULL_CHECK: Duration = Duration::from_millis(4);
+const MAX_IDLE: Millis = Millis(4096);
+const MIN_IDLE: Millis = Millis(64);
 
 pub struct Listener {
     /// `None` while the port is closed. The socket must not block.
@@ -46,6 +53,9 @@ pub struct Acceptor {
     tls_acceptors: Vec<TlsAcceptor>,
     settings: Settings,
     counts: ConnectionCounts,
+    /// Of all listeners together.
+    max_sockets: usize,
+    idle_limit: Millis,
     log: DisconnectLog,
     is_failing: bool,
 }
@@ -56,6 +66,7 @@ impl Acceptor {
         rebinds: Receiver<Rebind>,
         shards: Vec<ShardSender>,
         settings: Settings,
+        max_sockets: usize,
     ) -> io::Result<()> {
         let has_tls = listeners.iter().any(|listener| listener.tls.is_some());
         let tls_acceptor =
@@ -67,7 +78,8 @@ impl Acceptor {
             tls_acceptors,
             settings,
             counts,
-
+            max_sockets,
+            idle_limit: MAX_IDLE,
             log: DisconnectLog::default(),
             is_failing: false,
         };
@@ -89,6 +101,7 @@ impl Acceptor {
         let sockets = listeners.iter().flat_map(|listener| &listener.socket);
         let mut polled: Vec<_> = sockets.map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
         let mut report_at = clock::now();
+        let mut first = 0;
         loop {
             if let Ok(rebind) = rebinds.try_recv() {
                 return rebind;
@@ -103,7 +116,14 @@ impl Acceptor {
             match poll(&mut polled, timeout.as_ref()) {
                 Ok(0) | Err(Errno::INTR) => {}
                 Ok(_) => {
-                    listeners.iter().enumerate().for_each(|(index, listener)| self.drain(index, listener))
+                    // The listeners take turns at being first, for when there is room for few.
+                    first = (first + 1) % listeners.len();
+                    match self.has_room() {
+                        true => (first..listeners.len())
+                            .chain(0..first)
+                            .for_each(|index| self.drain(index, &listeners[index])),
+                        false => self.make_room(FULL_CHECK),
+                    }
                 }
                 Err(error) => self.back_off(&error.into()),
             }
@@ -113,8 +133,12 @@ impl Acceptor {
     fn drain(&mut self, index: usize, listener: &Listener) {
         let Some(socket) = &listener.socket else { return };
         for _ in 0..BURST {
-            match socket.accept() {
+            if !self.has_room() {
+                return;
+            }
+            match spare_descriptors::replenish().and_then(|()| socket.accept()) {
                 Ok((stream, peer)) => {
+                    self.idle_limit = MAX_IDLE;
                     self.is_failing = false;
                     self.assign(
                         stream,
@@ -134,7 +158,21 @@ impl Acceptor {
         if !std::mem::replace(&mut self.is_failing, true) {
             tracing::warn!("cannot accept client connections for now: {error}");
         }
-        thread::sleep(BACK_OFF);
+        self.make_room(BACK_OFF);
+    }
+
+    fn has_room(&self) -> bool {
+        self.counts.sockets() < self.max_sockets
+    }
+
+    fn make_room(&mut self, pause: Duration) {
+        let opened_by = Moment(clock::now().0.saturating_sub(self.idle_limit.0));
+        self.idle_limit = Millis(self.idle_limit.0 / 2).max(MIN_IDLE);
+        for shard in &self.shards {
+            shard.post(ShardMessage::Inspect(Box::new(move |shard| shard.close_idle_callers(opened_by))));
+        }
+        self.tls_acceptors.iter().for_each(|tls_acceptor| tls_acceptor.close_unfinished(opened_by));
+        thread::sleep(pause);
     }
 
     fn assign(

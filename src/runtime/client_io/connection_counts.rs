@@ -16,6 +16,8 @@ struct ClientAddress {
 
 /// Shards lock it only when a connection ends.
 struct Counts {
+    /// Includes the sockets that only wait for the client to close.
+    sockets: usize,
     by_shard: Vec<usize>,
     by_listener: Vec<usize>,
     by_address: AHashMap<ClientAddress, usize>,
@@ -31,17 +33,23 @@ pub struct ConnectionCounts {
 pub struct Permit {
     counts: Arc<Mutex<Counts>>,
     shard: usize,
-    address: ClientAddress,
+    /// `None` once the connection has ended, though its socket may still be open.
+    address: Option<ClientAddress>,
 }
 
 impl ConnectionCounts {
     pub fn new(shards: usize, listeners: usize) -> Self {
         let counts = Counts {
+            sockets: 0,
             by_shard: vec![0; shards],
             by_listener: vec![0; listeners],
             by_address: AHashMap::new(),
         };
         Self { counts: Arc::new(Mutex::new(counts)), next_shard: 0 }
+    }
+
+    pub fn sockets(&self) -> usize {
+        self.counts.lock().expect("a panic ends the process").sockets
     }
 
     pub fn admit(&mut self, listener: usize, ip: IpAddr, settings: &Settings) -> io::Result<Permit> {
@@ -60,10 +68,11 @@ impl ConnectionCounts {
         let in_turn = (0..shards).map(|offset| (self.next_shard + offset) % shards);
         let shard = in_turn.min_by_key(|&shard| counts.by_shard[shard]).expect("there is a shard");
         self.next_shard = shard + 1;
+        counts.sockets += 1;
         counts.by_shard[shard] += 1;
         counts.by_listener[listener] += 1;
         counts.by_address.insert(address, from_address + 1);
-        Ok(Permit { counts: self.counts.clone(), shard, address })
+        Ok(Permit { counts: self.counts.clone(), shard, address: Some(address) })
     }
 }
 
@@ -71,18 +80,26 @@ impl Permit {
     pub fn shard(&self) -> usize {
         self.shard
     }
-}
 
-impl Drop for Permit {
-    fn drop(&mut self) {
+    /// From now on only the descriptor is counted. False if that was so already.
+    pub fn end(&mut self) -> bool {
+        let Some(address) = self.address.take() else { return false };
         let mut counts = self.counts.lock().expect("a panic ends the process");
         counts.by_shard[self.shard] -= 1;
-        counts.by_listener[self.address.listener] -= 1;
-        if let Entry::Occupied(mut count) = counts.by_address.entry(self.address) {
+        counts.by_listener[address.listener] -= 1;
+        if let Entry::Occupied(mut count) = counts.by_address.entry(address) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();
             }
         }
+        true
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.end();
+        self.counts.lock().expect("a panic ends the process").sockets -= 1;
     }
 }

@@ -20,6 +20,7 @@ use super::recv_batch::RecvBatch;
 use super::sasl::KerberosThread;
 use super::tls::Tls;
 use crate::host::clock;
+use crate::host::sockets::limit_unsent;
 use crate::logging::audit::{AuditEvent, AuditLog};
 use crate::runtime::bus::ShardEnd;
 use crate::runtime::client_io::messages::{Accepted, ShardMessage};
@@ -49,8 +50,7 @@ pub(crate) struct Driver {
 struct Socket<Stream> {
     stream: Stream,
     tls: Option<Box<Tls>>,
-    /// `None` once this side has been shut down.
-    permit: Option<Permit>,
+    permit: Permit,
 }
 
 pub struct EventLoop<R: Reactor> {
@@ -164,7 +164,12 @@ impl<R: Reactor> EventLoop<R> {
         let record = |event| audit.as_ref().expect("only an audited shard reports writes").record(event);
         for task in shard.take_tasks() {
             match task {
-                DriverTask::Word(word) => words.begin(shard, word),
+                DriverTask::Word(word) => {
+                    self.sockets[word.conn.slot as usize]
+                        .iter()
+                        .for_each(|socket| limit_unsent(&socket.stream));
+                    words.begin(shard, word)
+                }
                 DriverTask::Sasl { conn, exchange, token } => {
                     if !kerberos.try_step(conn, exchange, token, sender.clone()) {
                         // Unlike a refusal, a close makes the client try again.
@@ -255,7 +260,7 @@ impl<R: Reactor> EventLoop<R> {
                 break next;
             }
         };
-        if next == Next::Linger && socket.permit.take().is_some() {
+        if next == Next::Linger && socket.permit.end() {
             if let Some(tls) = &mut socket.tls {
                 send(&tls.close_notify());
             }
@@ -316,6 +321,6 @@ impl<R: Reactor> EventLoop<R> {
             self.sockets.resize_with(slot + 1, || None);
         }
         let stream = self.reactor.open(accepted.stream, slot);
-        self.sockets[slot] = Some(Socket { stream, tls, permit: Some(accepted.permit) });
+        self.sockets[slot] = Some(Socket { stream, tls, permit: accepted.permit });
     }
 }

@@ -25,7 +25,7 @@ use crate::runtime::client_io::{Inspector, WordRequest};
 use crate::runtime::spin::CommitSpin;
 
 /// Four-letter words that may wait for an answer.
-const WORDS_WAITING: usize = 256;
+const WORDS_WAITING: usize = 2048;
 /// Queries and new connections that may wait for a shard. Their senders wait beyond that.
 const MESSAGES_WAITING: usize = 1024;
 
@@ -56,6 +56,7 @@ pub fn spawn(
 
     audit: Option<AuditLog>,
     listeners: Vec<Listener>,
+    max_sockets: usize,
     placements: Vec<ShardPlacement>,
 ) -> anyhow::Result<Running> {
     let count = placements.len();
@@ -99,7 +100,7 @@ pub fn spawn(
         drivers.push(started.recv()?.with_context(|| format!("cannot start shard {index}"))?);
     }
     let (rebinds, awaited_rebinds) = crossbeam_channel::bounded(1);
-    Acceptor::start(listeners, awaited_rebinds, senders.clone(), config.settings.clone())
+    Acceptor::start(listeners, awaited_rebinds, senders.clone(), config.settings.clone(), max_sockets)
         .context("cannot start accepting")?;
     Ok(Running { inspector: Inspector::new(senders), words, rebinds, drivers })
 }

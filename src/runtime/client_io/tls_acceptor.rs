@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, thread};
@@ -34,6 +36,7 @@ const WAKE_KEY: u64 = 0;
 pub struct TlsAcceptor {
     callers: Sender<(Accepted, TlsListenerConfig)>,
     wake_fd: OwnedFd,
+    unwanted_through: Arc<AtomicU64>,
 }
 
 struct Handshake {
@@ -52,6 +55,8 @@ struct HandshakeLoop {
     /// Oldest first.
     handshakes: BTreeMap<u64, Handshake>,
     last_key: u64,
+    /// Handshakes that began by this moment must make way for other callers.
+    unwanted_through: Arc<AtomicU64>,
     log: DisconnectLog,
 }
 
@@ -61,10 +66,19 @@ impl TlsAcceptor {
         let wake_fd = eventfd(0, EventfdFlags::CLOEXEC)?;
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &wake_fd, EventData::new_u64(WAKE_KEY), EventFlags::IN | EventFlags::ET)?;
-        let tls_acceptor = Self { callers: sender, wake_fd };
+        let unwanted_through = Arc::<AtomicU64>::default();
+        let tls_acceptor = Self { callers: sender, wake_fd, unwanted_through: unwanted_through.clone() };
         let (handshakes, log) = Default::default();
-        let handshake_loop =
-            HandshakeLoop { callers, epoll, shard, timeout, handshakes, last_key: WAKE_KEY, log };
+        let handshake_loop = HandshakeLoop {
+            callers,
+            epoll,
+            shard,
+            timeout,
+            handshakes,
+            last_key: WAKE_KEY,
+            unwanted_through,
+            log,
+        };
         thread::Builder::new().name("tls-handshake".into()).spawn(move || handshake_loop.run())?;
         Ok(tls_acceptor)
     }
@@ -73,6 +87,16 @@ impl TlsAcceptor {
         self.callers
             .try_send((accepted, listener_tls))
             .map_err(|_| io::Error::other("too many TLS handshakes are waiting"))?;
+        self.wake()
+    }
+
+    pub fn close_unfinished(&self, opened_by: Moment) {
+        self.unwanted_through.store(opened_by.0, Relaxed);
+        // The acceptor asks again while it has no room.
+        _ = self.wake();
+    }
+
+    fn wake(&self) -> io::Result<()> {
         Ok(rustix::io::write(&self.wake_fd, &1u64.to_ne_bytes()).map(drop)?)
     }
 }
@@ -130,7 +154,9 @@ impl HandshakeLoop {
     fn drop_overdue(&mut self) {
         let now = clock::now();
         loop {
-            let is_crowded = self.handshakes.len() > HANDSHAKES_MAX;
+            let unwanted = Moment(self.unwanted_through.load(Relaxed)) + self.timeout;
+            let is_crowded = self.handshakes.len() > HANDSHAKES_MAX
+                || self.handshakes.values().next().is_some_and(|oldest| oldest.deadline <= unwanted);
             let oldest = self.handshakes.first_entry();
             let Some(oldest) = oldest.filter(|oldest| is_crowded || oldest.get().deadline <= now) else {
                 return;

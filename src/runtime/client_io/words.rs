@@ -1,19 +1,16 @@
 //! Carries four-letter words from a shard to the threads that answer them, and the answers back.
 
 use std::io;
-use std::time::Duration;
 
 use ahash::AHashMap;
-use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use bytes::Bytes;
+use crossbeam_channel::Sender;
 use shard::{DisconnectReason, FourLetterWord, Shard};
 use state::messages::ConnId;
+use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::TryRecvError;
 
 use crate::runtime::client_io::messages::{ShardMessage, ShardSender};
-
-/// Chunks of an answer that may wait to be sent.
-const CHUNKS_MAX: usize = 4;
-/// How long a caller may leave a chunk of its answer unread.
-const SEND_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct WordRequest {
     pub word: [u8; 4],
@@ -27,7 +24,7 @@ pub struct WordRequest {
 /// Dropping this closes the connection, once all that was sent has been written.
 pub struct WordReply {
     // Dropped first, so that the shard finds the channel closed when it is woken.
-    chunks: Sender<Vec<u8>>,
+    chunks: mpsc::Sender<Vec<u8>>,
     wake: WakeOnDrop,
 }
 
@@ -52,12 +49,21 @@ impl Drop for WakeOnDrop {
 }
 
 impl WordReply {
-    /// Waits while a few chunks are unsent, and fails if the caller has gone or does not read.
-    /// Chunks of about 64 KiB suit it best.
-    pub fn send(&self, chunk: impl Into<Vec<u8>>) -> io::Result<()> {
-        self.chunks.send_timeout(chunk.into(), SEND_TIMEOUT).map_err(|_| io::ErrorKind::BrokenPipe)?;
-        self.wake.send();
-        Ok(())
+    /// Never waits for the caller.
+    pub fn send_whole(self, answer: Vec<u8>) {
+        // A caller that has gone needs no answer.
+        let _ = self.chunks.try_send(answer);
+    }
+
+    /// Takes each chunk only once there is room for it. Fails if the caller has gone, or has been closed
+    /// for reading nothing.
+    pub async fn send_chunks(self, mut chunks: impl Iterator<Item = io::Result<Bytes>>) -> io::Result<()> {
+        loop {
+            let room = self.chunks.reserve().await.map_err(|_| io::ErrorKind::BrokenPipe)?;
+            let Some(chunk) = chunks.next() else { return Ok(()) };
+            room.send(chunk?.into());
+            self.wake.send();
+        }
     }
 }
 
@@ -66,7 +72,7 @@ pub struct OpenWords {
     requests: Sender<WordRequest>,
     own_shard: ShardSender,
     /// By slot.
-    answers: AHashMap<usize, Receiver<Vec<u8>>>,
+    answers: AHashMap<usize, mpsc::Receiver<Vec<u8>>>,
 }
 
 impl OpenWords {
@@ -79,7 +85,7 @@ impl OpenWords {
         shard: &mut Shard,
         FourLetterWord { conn, word, argument, listener }: FourLetterWord,
     ) {
-        let (chunks, answer) = crossbeam_channel::bounded(CHUNKS_MAX);
+        let (chunks, answer) = mpsc::channel(1);
         let reply = WordReply { chunks, wake: WakeOnDrop { shard: Some(self.own_shard.clone()), conn } };
         match self.requests.try_send(WordRequest { word, argument, listener, reply }) {
             Ok(()) => drop(self.answers.insert(conn.slot as usize, answer)),
@@ -91,8 +97,8 @@ impl OpenWords {
     }
 
     /// Returns whether the shard was given a chunk, or the end.
-    pub fn pass_chunk(&self, shard: &mut Shard, slot: usize) -> bool {
-        match self.answers.get(&slot).map(Receiver::try_recv) {
+    pub fn pass_chunk(&mut self, shard: &mut Shard, slot: usize) -> bool {
+        match self.answers.get_mut(&slot).map(mpsc::Receiver::try_recv) {
             Some(Ok(chunk)) => shard.on_word_chunk(slot, chunk),
             Some(Err(TryRecvError::Disconnected)) => shard.end_word(slot),
             Some(Err(TryRecvError::Empty)) | None => return false,

@@ -7,6 +7,7 @@ mod handle;
 mod idle_spin;
 mod network;
 mod operation;
+mod peer_callers;
 mod peer_connector;
 mod peer_handshake;
 mod peer_sockets;

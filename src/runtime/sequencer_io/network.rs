@@ -24,4 +24,6 @@ pub struct Network {
     pub from_peers: Option<TlsListenerConfig>,
     pub to_peers: Option<Arc<TlsContext>>,
     pub sasl: Option<Arc<QuorumAuth>>,
+    /// Callers of one port that have yet to say who they are, each on a thread.
+    pub max_callers: usize,
 }

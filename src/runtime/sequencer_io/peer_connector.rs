@@ -18,13 +18,11 @@ use super::handle::{Control, ControlSender};
 use crate::host::listen;
 use crate::logging::throttled::warn_throttled;
 use crate::runtime::sequencer_io::network::Network;
+use crate::runtime::sequencer_io::peer_callers::PeerCallers;
 use crate::runtime::sequencer_io::peer_handshake;
-use crate::runtime::sequencer_io::peer_handshake::PeerStream;
 
 /// Dials that wait for a name server or a silent host, each on a thread.
 const DIALS_MAX: usize = 256;
-/// Callers of one listener that have yet to prove who they are, each on a thread.
-const HANDSHAKES_MAX: usize = 128;
 /// With several addresses to try, a dead one must not use up the handshake's timeout.
 const TIMEOUT_WITH_ALTERNATIVES: Duration = Duration::from_secs(1);
 const RETRY_GAP: Duration = Duration::from_millis(500);
@@ -247,12 +245,12 @@ fn accept(
     wanted: &Weak<()>,
     control_sender: &ControlSender,
 ) {
-    let handshakes = Arc::new(());
+    let mut callers = PeerCallers::new(network.max_callers);
     while wanted.strong_count() > 0 {
         listener = moves.try_recv().unwrap_or(listener);
         match listener.accept() {
             Ok((socket, caller)) => {
-                if let Err(error) = admit(socket, caller, port, network, &handshakes, control_sender) {
+                if let Err(error) = admit(socket, caller, port, network, &mut callers, control_sender) {
                     refuse(caller, port, &error);
                 }
             }
@@ -273,26 +271,23 @@ fn admit(
     caller: SocketAddr,
     port: Port,
     network: &Arc<Network>,
-    handshakes: &Arc<()>,
+    callers: &mut PeerCallers,
     control_sender: &ControlSender,
 ) -> io::Result<()> {
     let socket = tune(socket, network)?;
-    if !peer_handshake::checks_callers(network) {
-        control_sender.send(Control::Accepted(port, PeerStream::plain(socket)));
-        return Ok(());
-    }
-    if Arc::strong_count(handshakes) > HANDSHAKES_MAX {
-        return Err(io::Error::other("too many handshakes are unfinished"));
-    }
+    let place = callers.admit(&socket)?;
     let network = network.clone();
     let control_sender = control_sender.clone();
-    let counted = handshakes.clone();
     let work = move || {
-        match peer_handshake::accepted(socket, port, &network) {
+        if !place.await_first_byte() {
+            return;
+        }
+        let accepted = peer_handshake::accepted(socket, port, &network);
+        drop(place);
+        match accepted {
             Ok(stream) => control_sender.send(Control::Accepted(port, stream)),
             Err(error) => refuse(caller, port, &error),
         }
-        drop(counted);
     };
     thread::Builder::new().name("peer-handshake".into()).spawn(work).map(drop)
 }

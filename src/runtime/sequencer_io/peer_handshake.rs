@@ -5,9 +5,10 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use proto::election::InitialMessage;
 use proto::membership::Address;
+use proto::quorum::Packet;
 use proto::{DecodeError, Reader};
 use zab::Port;
 
@@ -16,6 +17,7 @@ use crate::security::tls::{BlockingStream, Records};
 
 /// For all of one connection's handshakes together.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_FIRST_BYTES: usize = 16 << 10;
 
 pub(super) struct PeerStream {
     pub socket: TcpStream,
@@ -25,10 +27,6 @@ pub(super) struct PeerStream {
 }
 
 impl PeerStream {
-    pub fn plain(socket: TcpStream) -> Self {
-        Self { socket, tls: None, received: Vec::new() }
-    }
-
     fn new(stream: BlockingStream, mut received: Vec<u8>) -> Result<Self> {
         let (socket, mut tls) = stream.into_parts()?;
         if let Some(tls) = &mut tls {
@@ -56,36 +54,38 @@ pub(super) fn dialled(
     PeerStream::new(stream, Vec::new())
 }
 
-/// Whether `accepted` has anything to do.
-pub(super) fn checks_callers(network: &Network) -> bool {
-    network.from_peers.is_some() || network.sasl.is_some()
-}
-
+/// The sequencer gets no caller that has yet to send a whole message, since it could be any program.
 pub(super) fn accepted(socket: TcpStream, port: Port, network: &Network) -> Result<PeerStream> {
     let mut stream = BlockingStream::new(socket, Some(Instant::now() + HANDSHAKE_TIMEOUT));
     if let Some(listener_tls) = &network.from_peers {
         stream.accept_tls(listener_tls)?;
     }
-    let mut received = Vec::new();
+    let mut received = match port {
+        Port::Election => read_first(&mut stream, |input| InitialMessage::decode(input).map(drop))?,
+        _ if network.sasl.is_none() => read_first(&mut stream, |input| Packet::decode(input).map(drop))?,
+        _ => Vec::new(),
+    };
+    // An election's greeting comes before SASL, and counts only if that succeeds.
     if let Some(sasl) = &network.sasl {
-        if port == Port::Election {
-            received = read_greeting(&mut stream)?;
-        }
         received.extend(sasl.accept(&mut stream)?);
     }
     PeerStream::new(stream, received)
 }
 
-/// It comes before SASL, and counts only if that succeeds. No byte past its end is read.
-fn read_greeting(stream: &mut BlockingStream) -> Result<Vec<u8>> {
-    let mut greeting = Vec::new();
+/// No byte past the end of the message is read.
+fn read_first(
+    stream: &mut BlockingStream,
+    decode: fn(&mut Reader<'_>) -> Result<(), DecodeError>,
+) -> Result<Vec<u8>> {
+    let mut message = Vec::new();
     let mut byte = [0];
-    loop {
-        match InitialMessage::decode(&mut Reader::new(&greeting)) {
-            Ok(_) => return Ok(greeting),
+    while message.len() <= MAX_FIRST_BYTES {
+        match decode(&mut Reader::new(&message)) {
+            Ok(()) => return Ok(message),
             Err(DecodeError::Truncated) => stream.read_exact(&mut byte)?,
             Err(error) => return Err(error.into()),
         }
-        greeting.extend(byte);
+        message.extend(byte);
     }
+    bail!("its first message is longer than {MAX_FIRST_BYTES} bytes")
 }

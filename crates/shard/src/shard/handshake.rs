@@ -33,6 +33,11 @@ impl ShardState {
             Ok(request) => request,
             Err(error) => return Break(StopReason::Close(error.into())),
         };
+        conn.place = conn.place.take().or_else(|| self.config.client_places.take());
+        if conn.place.is_none() {
+            self.counters.connections_rejected += 1;
+            return Break(StopReason::Close(DisconnectReason::NoDescriptor));
+        }
         let settings = &self.config.settings;
         conn.timeout_ms =
             request.timeout_ms.max(settings.min_session_timeout_ms).min(settings.max_session_timeout_ms);

@@ -14,6 +14,7 @@
 mod audit;
 mod commits;
 mod handshake;
+mod idle_callers;
 pub mod queries;
 mod replies;
 mod requests;

@@ -4,12 +4,16 @@ use std::ops::ControlFlow;
 use std::ops::ControlFlow::Break;
 
 use proto::Reader;
+use proto::time::Millis;
 use state::messages::ConnId;
 
 use super::{Shard, ShardState};
 use crate::connection::{Conn, ConnPhase, StopReason};
 use crate::disconnect_reason::DisconnectReason;
 use crate::outbox::{DriverTask, FourLetterWord};
+
+/// TCP shows a reader's progress only in steps of up to 128 KiB, so a slow reader looks stalled for long.
+const UNREAD_TIMEOUT: Millis = Millis(120_000);
 
 impl Shard {
     /// More of a word's answer is ready, so the connection should be flushed.
@@ -23,7 +27,7 @@ impl Shard {
         if !chunk.is_empty() {
             conn.output.splice(chunk.into());
         }
-        state.set_deadline(conn, Some(state.now + state.config.settings.sessionless_timeout));
+        state.set_deadline(conn, Some(state.now + UNREAD_TIMEOUT));
     }
 
     pub fn end_word(&mut self, slot: usize) {

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod damage;
+mod live;
 mod loss;
 mod service;
 

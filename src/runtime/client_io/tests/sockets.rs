@@ -58,6 +58,7 @@ fn start(driver: IoDriver, change: impl FnOnce(&mut Settings)) -> (SocketAddr, R
             &config,
             None,
             vec![crate::runtime::client_io::Listener { socket: Some(listener), tls: None }],
+            usize::MAX,
             placements,
         )
         .unwrap(),
@@ -146,7 +147,9 @@ fn a_word_is_answered_whole_though_its_newline_is_unread(driver: IoDriver) {
     assert_eq!((&request.word, request.argument), (b"stmk", Some(7)));
     caller.0.write_all(b"\n").unwrap();
     caller.0.shutdown(Shutdown::Write).unwrap();
-    thread::spawn(move || (0..200).for_each(|_| request.reply.send(vec![b'x'; 65_536]).unwrap()));
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let chunks = (0..200).map(|_| Ok(vec![b'x'; 65_536].into()));
+    thread::spawn(move || runtime.block_on(request.reply.send_chunks(chunks)).unwrap());
     assert_eq!(caller.0.read_to_end(&mut Vec::new()).unwrap(), 200 * 65_536);
 
     drop(running.words);
