@@ -70,7 +70,7 @@ def test_https_can_demand_a_certificate(server, pki):
     for tls, reason in [
         (None, "does not speak TLS"),
         (pki.context(None), "no certificates"),
-        (pki.context(pki.issue("/CN=admin", self_signed=True)), "UnknownIssuer"),
+        (pki.context(pki.issue("/CN=admin", self_signed=True)), "unknown issuer"),
     ]:
         with pytest.raises(OSError):
             web.fetch(server, "/commands/ruok", tls=tls)
@@ -112,7 +112,7 @@ def test_the_shell_says_why_it_cannot_connect(server, lab, pki):
     here = ["-s", address(server)]
     stranger = pki.issue("/CN=stranger", self_signed=True)
     for flags, expected, reason in [
-        ([*here, "--trust-store", stranger.certificate], 1, "UnknownIssuer"),
+        ([*here, "--trust-store", stranger.certificate], 1, "unknown issuer"),
         ([*here, "--trust-store", pki.ca.certificate], 1, "CertificateRequired"),
         ([*here, *stores(pki), *jaas(pki, "ann", "hunter3")], 1, "AuthFailed"),
         (["-s", lab.server().start().address, *jaas(pki, "ann")], 1, "has no SASL"),

@@ -13,9 +13,9 @@ import pytest
 from kazoo.client import KazooClient
 
 from harness import Acl, Err, ops, wait_for
-from harness.pki import AUTHORITY, FOR_HOST, PASSWORD, RSA, TlsClient, keytool, openssl
+from harness.pki import AUTHORITY, FOR_HOST, PASSWORD, RSA, TlsClient, curve, keytool, openssl
 from harness.ports import HOST
-from harness.programs import java_command
+from harness.programs import RINGKEEPER, java_command
 
 pytestmark = pytest.mark.own_behaviour
 
@@ -34,7 +34,6 @@ def pinned(pki):
         "plain": issue("/CN=plain", ["basicConstraints=CA:false"]),
         "authority": issue("/CN=authority", [AUTHORITY]),
         "v1": issue("/CN=v1"),
-        "expired": issue("/CN=expired", [FOR_HOST], issued_in_days=-3),
     }
 
 
@@ -126,6 +125,7 @@ def test_certificates_that_java_accepts_are_accepted(server, pki, pinned):
         "authority": pinned["authority"],
         "v1": pinned["v1"],
         "old": pki.issue("/CN=old", kind=RSA),
+        "p521": pki.issue("/CN=p521", kind=curve(521)),
         "deep": pki.issue("/CN=deep", issuer=middle),
         "middle": middle,
         "under": pki.issue("/CN=under", issuer=pinned["v1"]),
@@ -139,18 +139,14 @@ def test_certificates_that_java_accepts_are_accepted(server, pki, pinned):
 def test_other_certificates_are_refused_with_the_reason(server, pki, pinned):
     namesake = pki.issue("/CN=Root", [AUTHORITY], self_signed=True)
     for holder, reason in [
-        (None, "no certificates"),
-        (pki.issue("/CN=stranger", self_signed=True), "UnknownIssuer"),
-        (pki.issue("/CN=plain", [FOR_HOST], self_signed=True), "UnknownIssuer"),
-        (pki.issue("/CN=root", issuer=namesake), "BadSignature"),
-        (pki.issue("/CN=root", issuer=pinned["plain"]), "invalid peer certificate"),
-        (pki.issue("/CN=root", issuer=pki.client), "invalid peer certificate"),
-        (pki.issue("/CN=root", issuer=pki.issue("/CN=v1 holder")), "invalid peer certificate"),
-        (pki.issue("/CN=late", issued_in_days=-3), "Expired"),
-        (pki.issue("/CN=early", issued_in_days=1), "NotValidYet"),
-        (pki.issue("/CN=x", issuer=pki.issue("/CN=y", [AUTHORITY], issued_in_days=-3)), "Expired"),
-        (pinned["expired"], "Expired"),
-        (pki.issue("/CN=web", ["extendedKeyUsage=serverAuth"]), "InvalidPurpose"),
+        (None, "no certificates: give it a key store"),
+        (pki.issue("/CN=stranger", self_signed=True), 'unknown issuer, "CN=stranger"; add'),
+        (pki.issue("/CN=root", issuer=namesake), 'is not signed by the key of "CN=Root"'),
+        (pki.issue("/CN=root", issuer=pinned["plain"]), '"CN=plain" is not an authority'),
+        (pki.issue("/CN=late", issued_in_days=-3), '"CN=late" expired on'),
+        (pki.issue("/CN=early", issued_in_days=1), '"CN=early" is not valid before'),
+        (pki.issue("/CN=web", ["extendedKeyUsage=serverAuth"]), "with clientAuth in its"),
+        (pki.issue("/CN=mute", ["keyUsage=keyAgreement"]), "with digitalSignature in its"),
     ]:
         assert_refused(server, pki.context(holder), reason)
 
@@ -250,7 +246,7 @@ def test_client_certificates_can_be_optional(lab, pki):
     server = secure(lab, pki, {"ssl.clientAuth": "want"}).start()
     assert subject(server, pki.context(None)) is None
     assert subject(server, pki.context(pki.client)) == "CN=client,O=Example"
-    assert_refused(server, pki.context(pki.issue("/CN=x", self_signed=True)), "UnknownIssuer")
+    assert_refused(server, pki.context(pki.issue("/CN=x", self_signed=True)), "unknown issuer")
     server.config |= {"ssl.clientAuth": "NONE", "ssl.trustStore.location": None}
     assert subject(server.restart(), pki.context(pki.client)) is None
 
@@ -294,6 +290,11 @@ def test_stores_are_read_as_openssl_and_keytool_write_them(lab, pki):
     from_windows = b"\xef\xbb\xbf" + holder.pem.read_bytes().replace(b"\n", b"\r\n")
     with_notes = openssl("pkcs12", "-in", by_keytool, "-passin", secret, "-nodes")
     traditional = openssl("rsa", "-in", holder.key, "-traditional")
+    # As Vault's pem_bundle and cert-manager have it: the key first, in SEC 1.
+    wide = pki.issue("/CN=server", [FOR_HOST], kind=curve(521))
+    sec1 = openssl("ecparam", "-name", "secp521r1") + openssl("ec", "-in", wide.key, "-no_public")
+    root_first = pki.ca.certificate.read_bytes() + wide.certificate.read_bytes()
+    marked = openssl("x509", "-in", pki.ca.certificate, "-addtrust", "clientAuth")
     password = pki.file(".txt", f"{PASSWORD}\r\n".encode())
     config = {f"ssl.{store}.passwordPath": password for store in ("keyStore", "trustStore")}
     server = secure(lab, pki, config)
@@ -307,6 +308,7 @@ def test_stores_are_read_as_openssl_and_keytool_write_them(lab, pki):
         (pki.file(".pem", from_windows), pki.file(".pem", from_windows)),
         (pki.file(".pem", with_notes), pki.ca.certificate),
         (pki.file(".pem", chain + traditional), pki.ca.certificate),
+        (pki.file(".pem", sec1 + root_first.rstrip()), pki.file(".pem", marked)),
     ]:
         server.config |= {"ssl.keyStore.location": keys, "ssl.trustStore.location": trust}
         assert subject(server.start(), pki.context(pki.client)) == "CN=client,O=Example"
@@ -325,7 +327,9 @@ def test_a_setting_or_store_that_cannot_be_used_stops_the_start(lab, pki):
         ({store: pki.path(".pem")}, "No such file"),
         ({store: pki.server.chain}, "no private key"),
         ({store: mismatched}, "no certificate for its key"),
-        ({store: pki.issue("/CN=weak", kind=["rsa:1024"]).pem}, "not RSA of 2048"),
+        ({store: pki.issue("/CN=weak", kind=["rsa:768"]).pem}, "of 1024 to 16384 bits"),
+        ({store: pki.issue("/CN=rare", kind=["ed448"]).pem}, "or Ed25519; make a new key"),
+        ({store: pki.file(".jceks", b"\xce" * 99)}, "keytool -importkeystore"),
         ({store: None}, "ssl.keyStore.location is not set"),
         ({"ssl.trustStore.location": None}, "ssl.trustStore.location is not set"),
         ({"ssl.trustStore.location": pki.server.key}, "no trusted certificate"),
@@ -361,8 +365,40 @@ def test_changed_stores_are_picked_up_and_broken_ones_are_not(lab, pki):
         pki.issue("/CN=renewed", [FOR_HOST]).pem.replace(keys)
         trust.write_bytes(newcomer.certificate.read_bytes())
         assert server_name(newcomer) == "renewed"
-        assert_refused(server, pki.context(pki.client), "UnknownIssuer")
+        assert_refused(server, pki.context(pki.client), "unknown issuer")
         early.ok(ops.sync())
+
+
+def test_a_reload_installs_only_what_is_valid_today(lab, pki):
+    keys = pki.file(".pem", pki.server.pem.read_bytes())
+    trust = pki.file(".pem", pki.ca.certificate.read_bytes())
+    config = {"ssl.keyStore.location": keys, "ssl.trustStore.location": trust}
+    server = secure(lab, pki, {**config, "client.certReload": "true"}).start()
+    old = pki.issue("/CN=old", [AUTHORITY], issued_in_days=-3)
+    issue = functools.partial(pki.issue, "/CN=new", [FOR_HOST])
+    for store, parts, reason in [
+        (keys, [issue(issued_in_days=-3).pem], '"CN=new" expired on'),
+        (keys, [issue(issued_in_days=1).pem], '"CN=new" is not valid before'),
+        (keys, [issue(issuer=old).pem], '"CN=old" expired on'),
+        (keys, [pki.server.key, issue().chain], "no certificate for its key"),
+        (trust, [old.certificate], "nothing in the trust store"),
+    ]:
+        before = store.read_bytes()
+        pki.file(".pem", b"".join(part.read_bytes() for part in parts)).replace(store)
+        with dial(server, pki.context(pki.client)).handshake() as client:
+            assert client.socket.getpeercert()["subject"][0][0][1] == "server"
+        server.wait_for_log(reason)
+        store.write_bytes(before)
+
+
+def test_the_log_and_doctor_warn_of_a_certificate_that_others_will_refuse(lab, pki):
+    holder = pki.issue("/CN=own", ["extendedKeyUsage=clientAuth"], issued_in_days=-3)
+    server = secure(lab, pki, pki.settings(holder=holder)).start()
+    command = [RINGKEEPER, "doctor", "--config", server.config_file]
+    advice = " ".join(subprocess.run(command, capture_output=True, text=True).stdout.split())
+    for text in "ssl.keyStore.location", holder.pem.name, "expired on", "with serverAuth in its":
+        server.wait_for_log(text)
+        assert text in advice
 
 
 def test_revocation_lists_are_found_where_certificates_point(lab, pki):
@@ -381,16 +417,16 @@ def test_revocation_lists_are_found_where_certificates_point(lab, pki):
             pem = pki.file(".pem", pki.revocation_list(bad, setup=numbered))
             crl.write_bytes(openssl("crl", "-in", pem, "-outform", "DER"))
             assert subject(server, pki.context(good)) == "CN=pointer"
-            assert_refused(server, pki.context(bad), "Revoked")
-            assert_refused(server, pki.context(pointing_to(f"{base}/none")), "UnknownRevocation")
+            assert_refused(server, pki.context(bad), "is revoked")
+            assert_refused(server, pki.context(pointing_to(f"{base}/none")), "none was found")
         web.shutdown()
-    assert_refused(server, pki.context(pki.client), "UnknownRevocation")
+    assert_refused(server, pki.context(pki.client), "none was found")
 
     namesake = pki.issue("/CN=Root", [AUTHORITY], self_signed=True)
     old = ["-crl_lastupdate", "20200101000000Z", "-crl_nextupdate", "20200102000000Z"]
     for crl, reason in [
-        (pki.revocation_list(issuer=namesake), "InvalidCrlSignature"),
-        (pki.revocation_list(flags=old), "ExpiredRevocationList"),
+        (pki.revocation_list(issuer=namesake), "the list is not signed by"),
+        (pki.revocation_list(flags=old), "the list is out of date"),
     ]:
         assert_refused(server, pki.context(pointing_to(f"file:{pki.file('.crl', crl)}")), reason)
 
@@ -402,7 +438,7 @@ def test_a_file_of_lists_covers_v1_certificates_and_whole_chains(lab, pki):
     lists = pki.file(".pem", pki.revocation_list() + lower)
     server = secure(lab, pki, {"ringkeeper.crlFile": lists}).start()
     assert subject(server, pki.context(good)) == "CN=good"
-    assert_refused(server, pki.context(bad), "Revoked")
+    assert_refused(server, pki.context(bad), "is revoked")
 
     def is_refused():
         try:

@@ -48,8 +48,13 @@ def test_tls_is_switched_on_one_server_at_a_time(lab, pki, last):
         assert_replicates(ensemble.members, f"/step{number}")
 
 
+def test_members_may_share_a_certificate_that_names_no_host(lab, pki):
+    ensemble = lab.ensemble(config=settings(pki, pki.issue("/CN=zookeeper"))).start()
+    assert_replicates(ensemble.members, "/shared")
+
+
 def test_only_a_trusted_server_of_the_right_name_joins(lab, pki):
-    ensemble = lab.ensemble(config=settings(pki))
+    ensemble = lab.ensemble(config=settings(pki) | {"fips-mode": "false"})
     first, second, third = ensemble.members
     first.launch()
     second.start()
@@ -57,7 +62,7 @@ def test_only_a_trusted_server_of_the_right_name_joins(lab, pki):
     elsewhere = pki.issue("/CN=localhost", ["subjectAltName=IP:127.0.0.99"])
     for config, reason in [
         ({"sslQuorum": "false"}, "does not speak TLS"),
-        (settings(pki, stranger), "UnknownIssuer"),
+        (settings(pki, stranger), "unknown issuer"),
         (settings(pki, elsewhere), "does not name 127.0.0.1"),
     ]:
         third.config |= config
@@ -76,7 +81,7 @@ def test_only_a_trusted_server_of_the_right_name_joins(lab, pki):
 
 
 def test_a_server_does_not_talk_to_one_of_the_wrong_name(lab, pki):
-    ensemble = lab.ensemble(config=settings(pki))
+    ensemble = lab.ensemble(config=settings(pki) | {"ssl.quorum.hostnameVerification": "true"})
     first, _, third = ensemble.members
     first.config |= settings(pki, pki.issue("/CN=elsewhere"))
     first.launch()

@@ -8,7 +8,7 @@ use super::members::MemberConfig;
 use super::monitoring::MonitoringConfig;
 use super::source::{ConfigEntry, ConfigSource};
 use crate::security::tls::{
-    ClientAuth, Settings, StoreFile, StorePassword, Suites, TlsContext, TlsListenerConfig,
+    ClientAuth, Settings, StoreFile, StorePassword, Suites, TlsContext, TlsListenerConfig, TlsSide,
 };
 
 const CLIENTS: &str = "ssl.";
@@ -74,10 +74,11 @@ impl TlsConfig {
         let settings = Settings { reloads, ..settings(source, QUORUM, &crl_file)? };
         if let Some(AdminHttps { allows_plain, client_auth }) = admin {
             let settings = Settings { client_auth, checks_client_name: false, ..settings.clone() };
-            tls.admin = Some(TlsListenerConfig { context: context(QUORUM, settings, false)?, allows_plain });
+            tls.admin =
+                Some(TlsListenerConfig { context: context(source, QUORUM, settings, false)?, allows_plain });
         }
         if dials || allows_plain {
-            let context = context(QUORUM, settings, true)?;
+            let context = context(source, QUORUM, settings, true)?;
             tls.to_peers = dials.then(|| context.clone());
             tls.from_peers = Some(TlsListenerConfig { context, allows_plain });
         }
@@ -116,7 +117,8 @@ fn clients_context(
         return Err(ConfigError::Unsupported { key: "ssl.authProvider".into(), feature: "a Java plug-in" });
     }
     let reloads = source.property("client.certReload").boolean(false)?;
-    context(CLIENTS, Settings { reloads, ..settings(source, CLIENTS, crl_file)? }, false)
+    let settings = Settings { reloads, ..settings(source, CLIENTS, crl_file)? };
+    context(source, CLIENTS, settings, false)
 }
 
 fn prometheus(
@@ -135,7 +137,7 @@ fn prometheus(
     if client_auth == ClientAuth::Want && settings.trust_store.is_none() {
         settings.client_auth = ClientAuth::None;
     }
-    let context = context(PROMETHEUS, settings, false)?;
+    let context = context(source, PROMETHEUS, settings, false)?;
     Ok(Some(TlsListenerConfig { context, allows_plain: port.allows_plain }))
 }
 
@@ -157,7 +159,12 @@ fn admin_https(source: &mut ConfigSource, has_admin: bool) -> Result<Option<Admi
         .then_some(AdminHttps { allows_plain: !is_forced, client_auth }))
 }
 
-fn context(prefix: &str, settings: Settings, dials: bool) -> Result<Arc<TlsContext>, ConfigError> {
+fn context(
+    source: &mut ConfigSource,
+    prefix: &str,
+    settings: Settings,
+    dials: bool,
+) -> Result<Arc<TlsContext>, ConfigError> {
     let problem = if settings.key_store.is_none() {
         format!("TLS is on, but {prefix}keyStore.location is not set")
     } else if settings.trust_store.is_none() && (dials || settings.client_auth != ClientAuth::None) {
@@ -165,8 +172,16 @@ fn context(prefix: &str, settings: Settings, dials: bool) -> Result<Arc<TlsConte
             "certificates are to be checked, but {prefix}trustStore.location is not set; no authority is trusted by default"
         )
     } else {
-        return TlsContext::new(settings)
-            .map_err(|error| ConfigError::Invalid(format!("{prefix}*: {error:#}")));
+        let context = TlsContext::new(settings)
+            .map_err(|error| ConfigError::Invalid(format!("{prefix}*: {error:#}")))?;
+        let sides = if dials { &[TlsSide::Server, TlsSide::Client][..] } else { &[TlsSide::Server] };
+        for warning in context.warnings(sides) {
+            let warning = format!("{prefix}keyStore.location: {warning}");
+            if !source.warnings.contains(&warning) {
+                source.warnings.push(warning);
+            }
+        }
+        return Ok(context);
     };
     Err(ConfigError::Invalid(problem))
 }
@@ -195,11 +210,17 @@ fn settings(
                 _ => None,
             }
         })?;
+    // In fips-mode, its default, ZooKeeper checks no host name between servers. A key that asks for a check
+    // is obeyed all the same.
+    let checks_by_default = prefix != QUORUM || !source.property("fips-mode").boolean(true)?;
+    let parse = |text: &str| text.to_ascii_lowercase().parse().ok();
+    let asks_for_names = source.property(&key("hostnameVerification")).parsed("true or false", parse)?;
+    let checks_server_name = asks_for_names.unwrap_or(checks_by_default);
     let mut switch = |name, default| source.property(&key(name)).strict_boolean(default);
-    let checks_names = switch("hostnameVerification", true)?;
     Ok(Settings {
-        checks_server_name: checks_names,
-        checks_client_name: switch("clientHostnameVerification", prefix == QUORUM)? && checks_names,
+        checks_server_name,
+        checks_client_name: switch("clientHostnameVerification", prefix == QUORUM && checks_server_name)?
+            && asks_for_names != Some(false),
         allows_reverse_lookup: switch("allowReverseDnsLookup", prefix == QUORUM)?,
         checks_revocation: switch("crl", false)? || crl_file.is_some(),
         crl_file: crl_file.clone(),

@@ -50,17 +50,24 @@ class Pki:
         self_signed: bool = False,
         issued_in_days: int = 0,
         kind: Sequence[str] = EC,
+        key: Path | None = None,
+        flags: Sequence[str] = (),
     ) -> Holder:
         """Without extensions, OpenSSL before 3.2 makes an X.509 v1 certificate."""
-        key, request, certificate = self.path(".key"), self.path(".csr"), self.path(".pem")
+        request, certificate = self.path(".csr"), self.path(".pem")
+        if key:
+            source: list[object] = ["-key", key]
+        else:
+            key = self.path(".key")
+            source = ["-newkey", *kind, "-nodes", "-keyout", key]
         names = ["-utf8", "-multivalue-rdn", "-subj", subject]
-        openssl("req", "-new", "-newkey", *kind, "-nodes", "-keyout", key, "-out", request, *names)
+        openssl("req", "-new", *source, "-out", request, *names)
         above = None if self_signed else issuer or self.ca
         signer = ["-CA", above.certificate, "-CAkey", above.key] if above else ["-key", key]
         if extensions:
             signer += ["-extfile", self.file(".ext", "\n".join(extensions).encode())]
         signing = ["x509", "-req", "-in", request, "-days", 2, "-out", certificate, *signer]
-        openssl(*signing, in_days=issued_in_days)
+        openssl(*signing, *flags, in_days=issued_in_days)
         chain = certificate.read_bytes() + (above.chain.read_bytes() if above else b"")
         pem = self.file(".pem", key.read_bytes() + chain)
         return Holder(key, certificate, self.file(".pem", chain), pem)
@@ -110,6 +117,10 @@ class TlsClient(Client):
 
     def write(self, data: bytes) -> None:
         self.socket.sendall(data)
+
+
+def curve(bits: int) -> Sequence[str]:
+    return ("ec", "-pkeyopt", f"ec_paramgen_curve:P-{bits}")
 
 
 def openssl(*arguments: object, in_days: int = 0) -> bytes:

@@ -36,7 +36,7 @@ use crate::host::descriptors::long_readers;
 use crate::host::sockets::limit_unsent;
 use crate::logging::throttled::warn_throttled;
 use crate::security::sasl::Exchange;
-use crate::security::tls::FIRST_BYTE;
+use crate::security::tls::{FIRST_BYTE, explain};
 use crate::spare_descriptors;
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -173,7 +173,7 @@ impl HttpPort {
             Some(_) if timeout(idle_timeout, stream.peek(&mut first)).await?? == 0 => {}
             Some(tls) if first == [FIRST_BYTE] => {
                 let handshake = TlsAcceptor::from(tls.context.server_config()?).accept(stream);
-                let stream = timeout(idle_timeout, handshake).await??;
+                let stream = timeout(idle_timeout, handshake).await?.map_err(explain)?;
                 let subject = tls.context.identify(stream.get_ref().1, peer, None)?;
                 self.serve(stream, HttpPeer::Network(peer), subject, activity).await;
             }

@@ -23,7 +23,7 @@ use shard::DisconnectLog;
 
 use crate::host::clock;
 use crate::runtime::client_io::messages::{Accepted, ShardMessage, ShardSender};
-use crate::security::tls::{FIRST_BYTE, Records, TlsListenerConfig};
+use crate::security::tls::{FIRST_BYTE, Records, TlsListenerConfig, explain};
 
 /// Unfinished handshakes of one TLS acceptor. Past it the oldest goes, so idle callers keep nobody out.
 const HANDSHAKES_MAX: usize = 4096;
@@ -200,7 +200,7 @@ impl Handshake {
             } else if let Err(error) = tls.process_new_packets() {
                 // The alert tells the client why, if it is still listening.
                 _ = tls.write_tls(stream);
-                return Err(io::Error::other(error));
+                return Err(explain(io::Error::other(error)));
             }
         }
         *subject = self.listener_tls.context.identify(tls, peer.ip(), None)?;

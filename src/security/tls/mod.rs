@@ -1,9 +1,16 @@
 //! TLS by rustls, from the key stores and settings that a Java server would be given.
 
-mod legacy_cert;
+mod certificate;
+mod failure;
+mod key_exchange;
 mod names;
+mod own_keys;
+mod pkix;
+mod private_key;
 mod records;
 mod revocation;
+mod revocation_list;
+mod signatures;
 mod stores;
 mod stream;
 mod suites;
@@ -16,17 +23,20 @@ use std::sync::{Arc, Mutex};
 use std::{fmt, fs, io};
 
 use anyhow::Context as _;
+pub use certificate::TlsSide;
+pub use failure::explain;
 pub use records::Records;
 use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use rustls::server::NoServerSessionStorage;
-use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ClientConnection, CommonState, Connection, ServerConfig, ServerConnection};
 pub use stores::{StoreFile, StorePassword};
 pub use stream::BlockingStream;
 pub use suites::Suites;
 pub use trust::ClientAuth;
 
+use self::certificate::Certificate;
+use self::own_keys::{OwnKeys, now};
 use self::revocation::Revocation;
 use self::trust::TrustVerifier;
 
@@ -69,7 +79,16 @@ pub struct TlsContext {
 struct LoadedStores {
     /// Of each store and password file at the last attempt to load them. `None` if it was unreadable.
     stamps: Vec<Option<FileStamp>>,
+    /// When a certificate that was refused at that attempt becomes valid, in seconds since 1970.
+    retry_at: Option<i64>,
+    stores: Stores,
     configs: RustlsConfigs,
+}
+
+struct Stores {
+    keys: Option<Arc<OwnKeys>>,
+    /// In DER.
+    trusted: Vec<Vec<u8>>,
 }
 
 /// Changes when the file is written or replaced.
@@ -89,8 +108,19 @@ struct RustlsConfigs {
 
 impl TlsContext {
     pub fn new(settings: Settings) -> anyhow::Result<Arc<Self>> {
-        let current = Mutex::new(LoadedStores { stamps: settings.stamps(), configs: settings.load()? });
+        let stamps = settings.stamps();
+        let stores = settings.read_stores()?;
+        let configs = settings.configs(&stores)?;
+        let current = Mutex::new(LoadedStores { stamps, retry_at: None, stores, configs });
         Ok(Arc::new(Self { settings, current }))
+    }
+
+    /// What others may refuse about our own certificate, when we take these sides. ZooKeeper starts with
+    /// such a certificate, and a peer that has the certificate itself in its trust store takes it.
+    pub fn warnings(&self, sides: &[TlsSide]) -> Vec<String> {
+        let keys = self.current.lock().expect("a panic ends the process").stores.keys.clone();
+        let Some((keys, store)) = keys.zip(self.settings.key_store.as_ref()) else { return Vec::new() };
+        keys.faults(sides).iter().map(|fault| format!("in {:?}, {fault}", store.path)).collect()
     }
 
     pub fn accept(&self) -> io::Result<Connection> {
@@ -124,28 +154,65 @@ impl TlsContext {
             if dialled.is_some() { settings.checks_server_name } else { settings.checks_client_name };
         if is_checked && !names::is_for_host(&certificate, ip, dialled, settings.allows_reverse_lookup) {
             let host = dialled.map_or(ip.to_string(), |host| host.escape_debug().to_string());
-            let reason =
-                format!("the certificate of {subject:?} does not name {host} (see hostnameVerification)");
+            let key = if dialled.is_some() { "hostnameVerification" } else { "clientHostnameVerification" };
+            let reason = format!(
+                "the certificate of {subject:?} does not name {host}; issue it with that name in its \
+                 subjectAltName, or turn {key} off"
+            );
             return Err(io::Error::new(io::ErrorKind::InvalidData, reason));
         }
         Ok(Some(subject))
     }
 
     fn configs(&self) -> RustlsConfigs {
-        let LoadedStores { stamps, configs } = &mut *self.current.lock().expect("a panic ends the process");
-        if let Some(changed) =
-            self.settings.reloads.then(|| self.settings.stamps()).filter(|now| now != stamps)
-        {
-            *stamps = changed;
-            match self.settings.load() {
-                Ok(new) => {
-                    *configs = new;
-                    tracing::info!("read the changed key and trust stores");
+        let mut current = self.current.lock().expect("a panic ends the process");
+        if self.settings.reloads {
+            let stamps = self.settings.stamps();
+            if stamps != current.stamps || current.retry_at.is_some_and(|time| time <= now()) {
+                current.stamps = stamps;
+                match current.reload(&self.settings) {
+                    Ok(()) => tracing::info!("read the changed key and trust stores"),
+                    Err(error) => tracing::error!("keeping the earlier certificates: {error:#}"),
                 }
-                Err(error) => tracing::error!("keeping the earlier certificates: {error:#}"),
             }
         }
-        configs.clone()
+        current.configs.clone()
+    }
+}
+
+impl LoadedStores {
+    /// Installs both stores or neither. The dates in a store that has not changed are no obstacle.
+    fn reload(&mut self, settings: &Settings) -> anyhow::Result<()> {
+        let now = now();
+        self.retry_at = None;
+        let mut stores = settings.read_stores()?;
+        if let (Some(store), Some(keys), Some(old)) =
+            (&settings.key_store, &mut stores.keys, &self.stores.keys)
+        {
+            self.retry_at = keys.next_start(now);
+            let current = keys.replacing(old, now);
+            *keys = Arc::new(current.with_context(|| format!("cannot use the key store {:?}", store.path))?);
+        }
+        if let Some(store) = settings.trust_store.as_ref().filter(|_| stores.trusted != self.stores.trusted) {
+            let trusted = stores.parse_trusted()?;
+            let verdicts = trusted.iter().map(|one| one.check_dates(now).map_err(|fault| one.blame(fault)));
+            if let Some(Err(error)) = verdicts.min_by_key(Result::is_err) {
+                let starts = trusted.iter().map(|one| one.validity().not_before.timestamp());
+                self.retry_at = starts.filter(|&start| start > now).min();
+                return Err(
+                    error.context(format!("nothing in the trust store {:?} is valid today", store.path))
+                );
+            }
+        }
+        self.configs = settings.configs(&stores)?;
+        self.stores = stores;
+        Ok(())
+    }
+}
+
+impl Stores {
+    fn parse_trusted(&self) -> anyhow::Result<Vec<Certificate<'_>>> {
+        self.trusted.iter().map(|der| Certificate::parse(der)).collect()
     }
 }
 
@@ -167,33 +234,31 @@ impl Settings {
         files.map(|path| fs::metadata(path).ok().map(stamp)).collect()
     }
 
-    fn load(&self) -> anyhow::Result<RustlsConfigs> {
+    fn read_stores(&self) -> anyhow::Result<Stores> {
+        Ok(Stores {
+            trusted: self.trust_store.as_ref().map(StoreFile::trusted).transpose()?.unwrap_or_default(),
+            keys: self.key_store.as_ref().map(StoreFile::keys).transpose()?.map(Arc::new),
+        })
+    }
+
+    fn configs(&self, stores: &Stores) -> anyhow::Result<RustlsConfigs> {
         let (provider, versions) = self.suites.provider()?;
-        let trusted = self.trust_store.as_ref().map(StoreFile::trusted).transpose()?.unwrap_or_default();
         let revocation =
             self.checks_revocation.then(|| Revocation::new(self.crl_file.clone())).transpose()?;
-        let trust = TrustVerifier::new(
-            trusted,
-            revocation,
-            self.client_auth,
-            provider.signature_verification_algorithms,
-        );
-        let trust = Arc::new(trust.context("cannot use the trust store")?);
-        let key = self.key_store.as_ref().map(|store| store.key(&provider)).transpose()?;
-        let key = key.map(|key| Arc::new(SingleCertAndKey::from(key)));
+        let trust = Arc::new(TrustVerifier::new(&stores.parse_trusted()?, revocation, self.client_auth));
 
         // TLS sessions are never resumed, so every connection is checked against the current trust
         // store, date and revocation lists.
         let client =
             ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(&versions)?;
         let client = client.dangerous().with_custom_certificate_verifier(trust.clone());
-        let mut client = match key.clone() {
+        let mut client = match stores.keys.clone() {
             Some(key) => client.with_client_cert_resolver(key),
             None => client.with_no_client_auth(),
         };
         client.resumption = Resumption::disabled();
         let server = ServerConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
-        let server = key.map(|key| {
+        let server = stores.keys.clone().map(|key| {
             let mut server = server.with_client_cert_verifier(trust).with_cert_resolver(key);
             server.session_storage = Arc::new(NoServerSessionStorage {});
             server.send_tls13_tickets = 0;

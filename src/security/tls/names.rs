@@ -28,6 +28,37 @@ pub fn rfc2253(name: &X509Name<'_>) -> String {
     parts.join(",")
 }
 
+/// A name in the form in which `X500Principal.equals` compares it: case and runs of blanks do not count,
+/// nor does the choice between the two usual kinds of string.
+#[derive(Clone, PartialEq, Eq)]
+pub struct CanonicalName(Vec<Vec<String>>);
+
+impl CanonicalName {
+    pub fn new(name: &X509Name<'_>) -> Self {
+        let parts = name.iter().map(|part| {
+            let mut attributes = Vec::from_iter(part.iter().map(canonical_attribute));
+            attributes.sort();
+            attributes
+        });
+        Self(parts.collect())
+    }
+
+    pub fn starts_with(&self, base: &Self) -> bool {
+        self.0.starts_with(&base.0)
+    }
+}
+
+fn canonical_attribute(attribute: &AttributeTypeAndValue<'_>) -> String {
+    let number = attribute.attr_type().to_id_string();
+    let value = attribute.attr_value();
+    match text(value).filter(|_| matches!(value.tag(), Tag::Utf8String | Tag::PrintableString)) {
+        Some(text) => {
+            format!("{number}={}", Vec::from_iter(text.split_ascii_whitespace()).join(" ").to_lowercase())
+        }
+        None => format!("{number}#{}:{:02x?}", value.tag().0, value.data),
+    }
+}
+
 fn attribute(attribute: &AttributeTypeAndValue<'_>) -> String {
     let number = attribute.attr_type().to_id_string();
     let value = attribute.attr_value();
@@ -45,7 +76,7 @@ fn attribute(attribute: &AttributeTypeAndValue<'_>) -> String {
     }
 }
 
-fn text(value: &Any<'_>) -> Option<String> {
+pub fn text(value: &Any<'_>) -> Option<String> {
     match value.tag() {
         Tag::Utf8String | Tag::PrintableString | Tag::Ia5String | Tag::GeneralString => {
             String::from_utf8(value.data.to_vec()).ok()

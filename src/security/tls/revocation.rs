@@ -1,4 +1,4 @@
-//! Finding the revocation lists for a chain. webpki checks them.
+//! Finding the revocation lists for a certificate.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use ahash::HashMap;
 use anyhow::{Context as _, Result, anyhow, bail};
-use webpki::{CertRevocationList, OwnedCertRevocationList};
-use x509_parser::extensions::{DistributionPointName, GeneralName, ParsedExtension};
+use x509_parser::extensions::GeneralName;
 
-use super::legacy_cert::RewrittenDer;
+use super::certificate::Certificate;
+use super::revocation_list::{RevocationList, distribution_points};
 use super::stores::{FILE_BYTES_MAX, read_file};
 
 /// How long a fetched list, or a failure to fetch it, is cached. Java caches for as long.
@@ -18,11 +18,6 @@ const FILE_LIFETIME: Duration = Duration::from_secs(1);
 const FETCH_SECONDS: u64 = 3;
 /// Only a certificate from a trusted authority can add a location to the cache.
 const MAX_CACHED_LOCATIONS: usize = 256;
-
-pub struct RevocationList {
-    pub rewritten: RewrittenDer,
-    pub parsed: CertRevocationList<'static>,
-}
 
 type RevocationLists = Vec<Arc<RevocationList>>;
 
@@ -45,30 +40,42 @@ impl Revocation {
         Ok(Self { file, answers: Mutex::default() })
     }
 
-    /// The chain must have been verified, or a stranger could choose what we fetch.
-    pub fn lists_for<'a>(&self, chain: impl Iterator<Item = &'a [u8]>) -> RevocationLists {
+    /// The certificate must have been verified, or a stranger could choose what we fetch.
+    pub fn check(&self, certificate: &Certificate<'_>, issuer: &Certificate<'_>, now: i64) -> Result<()> {
+        let mut status = Err(anyhow!("none was found"));
+        for list in self.lists_for(certificate) {
+            match list.revokes(certificate, issuer, now) {
+                Ok(true) => bail!("is revoked; issue a new one"),
+                Ok(false) => status = Ok(()),
+                Err(cause) => status = status.or(Err(cause)),
+            }
+        }
+        status.map_err(|cause| {
+            anyhow!(
+                "needs a revocation list, but {cause}; put a current one from its issuer in \
+                 ringkeeper.crlFile, or at its distribution point"
+            )
+        })
+    }
+
+    /// Those of the issuer in our own file, or else at the first distribution point that has any.
+    fn lists_for(&self, certificate: &Certificate<'_>) -> RevocationLists {
         let own = self
             .file
             .iter()
-            .flat_map(|path| self.cached_or(&path.to_string_lossy(), FILE_LIFETIME, || read_lists(path)));
-        let mut lists: RevocationLists = own.collect();
-        for der in chain {
-            let Ok((_, certificate)) = x509_parser::parse_x509_certificate(der) else { continue };
-            let issuer = certificate.issuer().as_raw();
-            if self.file.is_some() && lists.iter().any(|list| issuer.ends_with(list.parsed.issuer())) {
-                continue;
-            }
-            let mut answers =
-                certificate.extensions().iter().flat_map(|e| urls(e.parsed_extension())).map(|url| match url
-                    .strip_prefix("file:")
-                    .map(|path| path.strip_prefix("//").unwrap_or(path))
-                {
-                    Some(path) => self.cached_or(url, FILE_LIFETIME, || read_lists(Path::new(path))),
-                    None => self.cached_or(url, WEB_LIFETIME, || fetch_lists(url)),
-                });
-            lists.extend(answers.find(|lists| !lists.is_empty()).unwrap_or_default());
-        }
-        lists
+            .map(|path| self.cached_or(&path.to_string_lossy(), FILE_LIFETIME, || read_lists(path)));
+        let pointed_to = distribution_points(certificate).into_iter().filter_map(|point| {
+            let GeneralName::URI(url) = point else { return None };
+            Some(match url.strip_prefix("file:").map(|path| path.strip_prefix("//").unwrap_or(path)) {
+                Some(path) => self.cached_or(url, FILE_LIFETIME, || read_lists(Path::new(path))),
+                None => self.cached_or(url, WEB_LIFETIME, || fetch_lists(url)),
+            })
+        });
+        let mut answers = own.chain(pointed_to).map(|mut lists| {
+            lists.retain(|list| list.issuer == certificate.issuer_name);
+            lists
+        });
+        answers.find(|lists| !lists.is_empty()).unwrap_or_default()
     }
 
     /// A location that fails gives no lists, and a certificate that no list covers is refused.
@@ -96,15 +103,6 @@ impl Revocation {
     }
 }
 
-fn urls<'a>(extension: &ParsedExtension<'a>) -> Vec<&'a str> {
-    let ParsedExtension::CRLDistributionPoints(points) = extension else { return Vec::new() };
-    let names = points.iter().flat_map(|point| match &point.distribution_point {
-        Some(DistributionPointName::FullName(names)) => &names[..],
-        _ => &[],
-    });
-    names.filter_map(|name| if let GeneralName::URI(url) = name { Some(*url) } else { None }).collect()
-}
-
 fn read_lists(path: &Path) -> Result<RevocationLists> {
     parse_lists(read_file(path)?)
 }
@@ -121,11 +119,6 @@ fn fetch_lists(url: &str) -> Result<RevocationLists> {
 fn parse_lists(bytes: Vec<u8>) -> Result<RevocationLists> {
     let blocks = pem::parse_many(&bytes)?.into_iter().filter(|block| block.tag() == "X509 CRL");
     let blocks: Vec<_> = blocks.map(pem::Pem::into_contents).collect();
-    let parse = |der: Vec<u8>| {
-        let rewritten =
-            RewrittenDer::for_revocation_list(&der).map_err(|error| anyhow!("it is not a list: {error}"))?;
-        let parsed = OwnedCertRevocationList::from_der(&rewritten.der)?.into();
-        Ok(Arc::new(RevocationList { rewritten, parsed }))
-    };
+    let parse = |der: Vec<u8>| RevocationList::parse(&der).map(Arc::new);
     if blocks.is_empty() { vec![bytes] } else { blocks }.into_iter().map(parse).collect()
 }

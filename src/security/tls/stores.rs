@@ -7,16 +7,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12Archive, Pkcs12ImportPolicy};
 use pkcs8::ObjectIdentifier;
-use pkcs8::der::{Encode, Tag};
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::CertifiedKey;
-use x509_parser::parse_x509_certificate;
+use pkcs8::der::asn1::AnyRef;
+use pkcs8::der::{Encode, Tag, TagNumber};
 
-use super::legacy_cert::{element, tagged};
+use super::certificate::Certificate;
+use super::own_keys::{OwnKey, OwnKeys};
 
 pub(super) const FILE_BYTES_MAX: u64 = 32 << 20;
-const WRONG_PASSWORD: &str = "the password is wrong, or the file is damaged";
+const WRONG_PASSWORD: &str = "the password is wrong, or the file is damaged; check both";
 
 #[derive(Clone)]
 pub enum StorePassword {
@@ -69,21 +67,32 @@ impl StoreFile {
         [&self.path].into_iter().chain(password)
     }
 
-    pub(super) fn trusted(&self) -> Result<Vec<CertificateDer<'static>>> {
+    /// In DER. Each can be parsed.
+    pub(super) fn trusted(&self) -> Result<Vec<Vec<u8>>> {
         let read = || {
             let trusted = self.read(false)?.trusted;
-            ensure!(!trusted.is_empty(), "it holds no trusted certificate");
-            Ok(trusted.into_iter().map(Into::into).collect())
+            ensure!(
+                !trusted.is_empty(),
+                "it holds no trusted certificate; add one with `keytool -importcert`, or use a PEM file"
+            );
+            trusted.iter().map(|der| Ok(Certificate::parse(der)?.as_raw().to_vec())).collect::<Result<_>>()
         };
         read().with_context(|| format!("cannot use the trust store {:?}", self.path))
     }
 
-    /// Of several keys, the first that is usable and has not expired.
-    pub(super) fn key(&self, provider: &CryptoProvider) -> Result<CertifiedKey> {
+    /// A key that cannot be used is an error only if there is no other.
+    pub(super) fn keys(&self) -> Result<OwnKeys> {
         let read = || {
-            let keys = self.read(true)?.keys.into_iter().map(|key| certify(key, provider));
-            let best = keys.min_by_key(|key| key.as_ref().map_or(2, |(_, is_current)| u8::from(!is_current)));
-            best.context("it holds no private key")?.map(|(key, _)| key)
+            let mut error =
+                anyhow!("it holds no private key; put the key and its certificates in this one file");
+            let mut keys = Vec::new();
+            for StoredKey { key, chain } in self.read(true)?.keys {
+                match OwnKey::new(&key, &chain) {
+                    Ok(key) => keys.push(key),
+                    Err(cause) => error = cause,
+                }
+            }
+            if keys.is_empty() { Err(error) } else { Ok(OwnKeys(keys)) }
         };
         read().with_context(|| format!("cannot use the key store {:?}", self.path))
     }
@@ -94,27 +103,13 @@ impl StoreFile {
         let password = self.password.text()?;
         match bytes[..] {
             [0xfe, 0xed, 0xfe, 0xed, ..] => read_jks(&bytes, &password, wants_keys),
+            [0xce, 0xce, 0xce, 0xce, ..] => {
+                bail!("it is JCEKS; convert it with `keytool -importkeystore -deststoretype PKCS12`")
+            }
             [0x30, 0x80..=0x84, ..] => read_pkcs12(&bytes, &password, wants_keys),
             _ => read_pem(&bytes, &password, wants_keys),
         }
     }
-}
-
-/// Also returns whether the certificate is valid today. rustls's own check that a key fits its
-/// certificate cannot read X.509 v1.
-fn certify(StoredKey { key, chain }: StoredKey, provider: &CryptoProvider) -> Result<(CertifiedKey, bool)> {
-    let key =
-        PrivateKeyDer::try_from(key).ok().and_then(|key| provider.key_provider.load_private_key(key).ok());
-    let key = key.context("its key is not RSA of 2048 to 4096 bits, EC on P-256 or P-384, or Ed25519")?;
-    let public = key.public_key().context("its key has no public half")?;
-    let mut certificates =
-        chain.iter().enumerate().filter_map(|(at, der)| Some((at, parse_x509_certificate(der).ok()?.1)));
-    let own = certificates.find(|(_, certificate)| certificate.public_key().raw == &public[..]);
-    let (at, own) = own.context("it holds no certificate for its key")?;
-    let is_current = own.validity().is_valid();
-    let mut chain: Vec<_> = chain.iter().cloned().map(CertificateDer::from).collect();
-    chain[..=at].rotate_right(1);
-    Ok((CertifiedKey::new(chain, key), is_current))
 }
 
 fn read_jks(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreContents> {
@@ -135,7 +130,9 @@ fn read_jks(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreConte
             jks::Entry::TrustedCertificate(entry) => contents.trusted.push(entry.certificate.content),
             jks::Entry::PrivateKey(entry) if wants_keys => {
                 let key = jks::keyprotector::decrypt(&entry.private_key, &password, <[u8]>::to_vec);
-                let key = key.ok().context("a key's password differs from the store's")?;
+                let key = key.ok().context(
+                    "a key's password differs from the store's; change it with `keytool -keypasswd`",
+                )?;
                 let chain = entry.certificate_chain.into_iter().map(|link| link.content).collect();
                 contents.keys.push(StoredKey { key, chain });
             }
@@ -146,7 +143,8 @@ fn read_jks(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreConte
 }
 
 fn read_pkcs12(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreContents> {
-    let explain = |error| anyhow!("{WRONG_PASSWORD} or not PKCS12 ({error})");
+    let explain =
+        |error| anyhow!("{WRONG_PASSWORD}, and that it is PKCS12 with AES, 3DES or RC2-40 ({error})");
     let mut contents = StoreContents::default();
     if wants_keys {
         for (_, entry) in
@@ -168,10 +166,11 @@ fn read_pkcs12(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreCo
 
 fn read_pem(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreContents> {
     // The parser's own message may quote a piece of the key.
-    let blocks = pem::parse_many(bytes).ok().context("a PEM block in it is damaged")?;
-    ensure!(!blocks.is_empty(), "it is not JKS, PKCS12 or PEM");
-    let certificates =
-        blocks.iter().filter(|block| matches!(block.tag(), "CERTIFICATE" | "X509 CERTIFICATE"));
+    let blocks = pem::parse_many(bytes).ok().context("a PEM block in it is damaged; export it again")?;
+    ensure!(!blocks.is_empty(), "it is not JKS, PKCS12 or PEM; convert it to one of those");
+    let certificates = blocks
+        .iter()
+        .filter(|block| matches!(block.tag(), "CERTIFICATE" | "X509 CERTIFICATE" | "TRUSTED CERTIFICATE"));
     let trusted: Vec<_> = certificates.map(|block| block.contents().to_vec()).collect();
     let mut keys = Vec::new();
     for block in blocks.iter().filter(|block| wants_keys && block.tag().ends_with("PRIVATE KEY")) {
@@ -192,14 +191,16 @@ fn read_pem(bytes: &[u8], password: &str, wants_keys: bool) -> Result<StoreConte
 fn decrypt_pkcs8(encrypted: &[u8], password: &str) -> Result<Vec<u8>> {
     const DATA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.7.1");
     const SHROUDED_KEY: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.12.10.1.2");
+    const EXPLICIT: Tag = Tag::ContextSpecific { constructed: true, number: TagNumber(0) };
+    let element = |tag, content: &[u8]| AnyRef::new(tag, content)?.to_der();
     let typed = |kind: ObjectIdentifier, value: &[u8]| {
-        element(Tag::Sequence, &[kind.to_der()?, element(tagged(0), value)?].concat())
+        element(Tag::Sequence, &[kind.to_der()?, element(EXPLICIT, value)?].concat())
     };
     let data_of = |item: &[u8]| typed(DATA, &element(Tag::OctetString, &element(Tag::Sequence, item)?)?);
     let safes = data_of(&data_of(&typed(SHROUDED_KEY, encrypted)?)?)?;
     let file = element(Tag::Sequence, &[3u8.to_der()?, safes].concat())?;
     let archive = Pkcs12Archive::from_pkcs12(&file, password).map_err(|error| {
-        anyhow!("the password is wrong, or its key's cipher is not AES or 3DES ({error})")
+        anyhow!("the password is wrong, or its key's cipher is not AES or 3DES ({error}); check the password, or convert the key with `openssl pkcs8 -topk8 -v2 aes256`")
     })?;
     Ok(archive.keys.first().context(WRONG_PASSWORD)?.key.as_der().to_vec())
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustls::Connection;
 
+use super::failure::explain;
 use super::records::Records;
 use super::{FIRST_BYTE, TlsContext, TlsListenerConfig};
 
@@ -55,7 +56,7 @@ impl BlockingStream {
     ) -> io::Result<()> {
         let ip = self.socket().peer_addr()?.ip().to_canonical();
         while connection.is_handshaking() || connection.wants_write() {
-            if connection.complete_io(&mut self.socket)? == (0, 0) {
+            if connection.complete_io(&mut self.socket).map_err(explain)? == (0, 0) {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
         }
@@ -92,7 +93,7 @@ impl Read for BlockingStream {
             tls.connection.read_tls(&mut self.socket)?;
             tls.connection
                 .process_new_packets()
-                .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+                .map_err(|error| explain(io::Error::new(ErrorKind::InvalidData, error)))?;
         }
     }
 }

@@ -6,6 +6,8 @@ use anyhow::ensure;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::{ALL_VERSIONS, SupportedCipherSuite, SupportedProtocolVersion};
 
+use super::key_exchange::Secp521r1;
+
 /// An empty list allows all that we have.
 #[derive(Clone, Default)]
 pub struct Suites {
@@ -36,6 +38,7 @@ impl Suites {
     ) -> anyhow::Result<(Arc<CryptoProvider>, Vec<&'static SupportedProtocolVersion>)> {
         #[expect(deprecated, reason = "it lacks post-quantum key exchange, but needs only a C compiler")]
         let mut provider = ring::default_provider();
+        provider.kx_groups.push(&Secp521r1);
         provider.cipher_suites.retain(|suite| {
             (self.ciphers.is_empty() || self.ciphers.contains(&cipher_name(suite)))
                 && (self.protocols.is_empty()
