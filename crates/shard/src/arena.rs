@@ -1,6 +1,7 @@
 //! Copies of the requests that go to the sequencer. Short ones share an allocation.
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
+use bytes::BytesMut;
 
 const BLOCK_LEN: usize = 64 << 10;
 

@@ -4,20 +4,26 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use proto::SessionId;
+use proto::time::Millis;
 use proto::time::Moment;
 use state::acl::Identities;
 use state::messages::ConnId;
 
 use super::output::Output;
-use super::stats::{ConnectionInfo, Traffic};
+use super::stats::ConnectionInfo;
+use super::stats::Traffic;
 use crate::activity::LastHeard;
 use crate::client_places::ClientPlace;
 use crate::deadlines::OwnDeadline;
+use crate::deferred::DeferredReads;
 use crate::disconnect_reason::DisconnectReason;
-use crate::memory_budget::{BufferedBytes, Charge};
-use crate::request_queue::{QueuedRequest, RequestQueue};
+use crate::memory_budget::BufferedBytes;
+use crate::memory_budget::Charge;
+use crate::request_queue::QueuedRequest;
+use crate::request_queue::RequestQueue;
 use crate::run_queues::QueueMarks;
-use crate::sasl::{SaslAnswer, SaslExchange};
+use crate::sasl::SaslAnswer;
+use crate::sasl::SaslExchange;
 
 pub struct Conn {
     pub id: ConnId,
@@ -40,7 +46,9 @@ pub struct Conn {
     /// The length of the large frame at the front of `input`, once memory has been reserved for it.
     pub reserved: usize,
     pub queue: RequestQueue,
+    /// What can be sent now.
     pub output: Output,
+    pub deferred: DeferredReads,
 
     pub deadline: OwnDeadline,
     /// When the client last moved buffered bytes along, or had none.
@@ -75,6 +83,8 @@ pub enum ConnPhase {
 pub enum Pause {
     /// The client has much output to read first.
     Output,
+    /// Its next reply is long, and waits for room in the shard's budget.
+    Room,
     /// It has had its turn, and is due another.
     Turn,
     /// The server has much in flight, some of it for this connection.
@@ -117,6 +127,7 @@ impl Conn {
             reserved: 0,
             queue: RequestQueue::default(),
             output: Output::default(),
+            deferred: DeferredReads::default(),
             deadline: OwnDeadline::default(),
             progress_at: now,
             heard: LastHeard::default(),
@@ -155,17 +166,34 @@ impl Conn {
         self.pause.map_or(!self.queue.is_empty(), |pause| pause != Pause::Output)
     }
 
-    /// Whether it holds memory for a large frame, which others may be waiting for.
-    pub fn has_reservation(&self) -> bool {
-        self.reserved > 0 || self.queue.iter().any(|queued| queued.has_reservation)
+    #[inline]
+    pub fn buffered(&self) -> BufferedBytes {
+        let input =
+            self.input.capacity() + self.queue.local_bytes() + self.queue.len() * size_of::<QueuedRequest>();
+        self.deferred.buffered()
+            + BufferedBytes { input, output: self.output.own_len(), positions: self.output.positions_len() }
     }
 
-    pub fn buffered(&self) -> BufferedBytes {
-        let queue = self.queue.local_bytes() + self.queue.len() * size_of::<QueuedRequest>();
-        BufferedBytes {
-            own: self.input.capacity() + self.output.own_len() + queue,
-            shared: self.output.shared_len(),
-        }
+    /// Where its next reply or event goes.
+    #[inline]
+    pub fn output_end(&mut self) -> &mut Output {
+        self.deferred.end_of(&mut self.output)
+    }
+
+    pub fn unsent_events_len(&self) -> usize {
+        self.output.events_len() + self.deferred.events_len()
+    }
+
+    /// Whether the client, and not the server, is why its buffers do not move.
+    #[inline]
+    pub fn waits_for_client(&self) -> bool {
+        self.output.len() > 0 || self.pause.is_none() && !self.input.is_empty()
+    }
+
+    pub fn is_stalled(&self, now: Moment) -> bool {
+        self.has_session()
+            && self.waits_for_client()
+            && now - self.progress_at >= Millis::of_timeout(self.timeout_ms)
     }
 
     pub fn info(&self) -> ConnectionInfo {

@@ -1,6 +1,8 @@
 //! Why connections end.
 
-use proto::{DecodeError, SessionId, Zxid};
+use proto::DecodeError;
+use proto::SessionId;
+use proto::Zxid;
 use state::acl::AuthError;
 use state::messages::CloseReason;
 
@@ -51,12 +53,14 @@ pub enum DisconnectReason {
     WordsBusy,
     #[error("it does not read the answer to its four-letter word")]
     WordUnread,
-    #[error("its unsent output passed {0} bytes")]
-    OutputLimit(usize),
+    #[error("the reply to its multiRead would pass {0} bytes")]
+    ReplyLimit(usize),
+    #[error("unread watch events have passed {0} bytes, and it is furthest behind")]
+    EventLimit(usize),
     #[error("its watches passed {0} bytes")]
     WatchLimit(usize),
-    #[error("buffers are short, and it holds {0} bytes of them")]
-    BufferLimit(usize),
+    #[error("it has neither read nor finished a request for its session's timeout")]
+    Stalled,
     #[error("its request would take large ones past largeRequestMaxBytes")]
     LargeRequest,
     #[error("its request waited for longer than its session timeout")]

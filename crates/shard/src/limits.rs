@@ -1,15 +1,27 @@
 //! The bounds on what a client can make a shard hold, and the load that shards tell each other of.
 
-use std::ops::{Add, Sub};
+use std::ops::Add;
+use std::ops::Sub;
 
-use proto::time::{Millis, Moment};
+use proto::time::Millis;
+use proto::time::Moment;
 
-/// A connection with this much unsent is not served further.
+/// A connection with this much of unsent replies is not served further.
 pub const OUTPUT_PAUSE: usize = 256 << 10;
+/// The same, while the shard has no room for output.
+pub const SHORT_OUTPUT_PAUSE: usize = 2 << 10;
+/// A reply up to this long never waits for room, so that large replies hold up no other client.
+pub const SMALL_REPLY: usize = 16 << 10;
+/// While a connection is behind with its output, this much of its input is still received, for its pings.
+pub const PAUSED_INPUT_LIMIT: usize = 16 << 10;
 /// This much is worth a send of its own.
 pub const CORK_LEN: usize = 16 << 10;
-/// Events, and reads that cannot wait, may pile up to this. Then the connection is dropped.
-pub const OUTPUT_LIMIT: usize = 128 << 20;
+/// For the reply to a multiRead, which can be thousands of times as long as its request.
+pub const REPLY_LIMIT: usize = 1 << 30;
+/// Events are copied to a connection up to this much output. Further ones wait in the shard's log.
+pub const EVENT_COPY_LIMIT: usize = 4 << 10;
+/// However many shards there are, each may keep this much of unsent events, if the server's budget is no less.
+pub const EVENT_BACKLOG_MIN: usize = 128 << 20;
 /// Requests of one connection that are taken and unanswered.
 pub const QUEUE_LIMIT: usize = 4096;
 /// The same, in bytes, for those that wait to be answered by the shard.
@@ -23,10 +35,9 @@ pub const LARGE_FRAME: usize = 16 << 10;
 /// However many shards there are, each may buffer this much.
 pub const SHARD_BUDGET_MIN: usize = 4 << 20;
 pub const RECEIVE_LEN: usize = 64 << 10;
-/// The length of a receive while the shard is over its budget.
+/// The length of a receive while there is little room for input.
 pub const SMALL_RECEIVE_LEN: usize = 2 << 10;
-/// While buffers are short, a connection that holds some and has stood still this long is dropped.
-pub const STALL: Millis = Millis(1000);
+
 /// A closing connection that stands still this long is dropped.
 pub const LINGER: Millis = Millis(2000);
 /// Work in one turn of a connection, in units of about one simple read.

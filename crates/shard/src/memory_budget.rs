@@ -1,19 +1,48 @@
 //! How much a shard's connections have buffered, against how much they may. The totals are always
-//! the sum of the connections' charges.
+//! the sum of the connections' charges and of the bytes that they share.
+//!
+//! Input and output each have half of the budget. Only output holds up long replies, and the clients
+//! alone can free it, so the oldest connection that waits for room always gets some in the end.
 
-/// Once connections have been shed, buffers must grow by this before all are looked at again.
-const SHED_STEP: usize = 1 << 20;
+use std::ops::Add;
+use std::ops::Sub;
+
+use crate::limits;
+use crate::shared::ByteTotal;
 
 #[derive(Clone, Copy, Default)]
 pub struct BufferedBytes {
-    pub own: usize,
-    /// Queued values that the tree, or other connections, may hold as well.
-    pub shared: usize,
+    /// Unanswered requests, and output that cannot be sent before their replies.
+    pub input: usize,
+    /// Ready to be sent, and not shared.
+    pub output: usize,
+    /// What places in shared bytes take. Only events can make this large.
+    pub positions: usize,
 }
 
-impl BufferedBytes {
-    pub fn total(self) -> usize {
-        self.own + self.shared
+impl Add for BufferedBytes {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self {
+            input: self.input + other.input,
+            output: self.output + other.output,
+            positions: self.positions + other.positions,
+        }
+    }
+}
+
+impl Sub for BufferedBytes {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        Self {
+            input: self.input - other.input,
+            output: self.output - other.output,
+            positions: self.positions - other.positions,
+        }
     }
 }
 
@@ -21,43 +50,78 @@ impl BufferedBytes {
 #[derive(Default)]
 pub struct Charge(BufferedBytes);
 
-impl Charge {
-    pub fn bytes(&self) -> BufferedBytes {
-        self.0
-    }
-}
-
 pub struct MemoryBudget {
-    limit: usize,
+    half: usize,
+    events_limit: usize,
     buffered: BufferedBytes,
-    /// Past this many own bytes, connections are dropped without waiting for them to stall.
-    shed_above: usize,
+    shared_output: ByteTotal,
+    events: ByteTotal,
     /// Granted to large frames, from their first bytes until they are answered.
     reserved: usize,
 }
 
 impl MemoryBudget {
-    pub fn new(limit: usize) -> Self {
-        Self { limit, buffered: BufferedBytes::default(), shed_above: 2 * limit, reserved: 0 }
+    pub fn new(server_budget: usize, shards: usize) -> Self {
+        let share = (server_budget / shards).max(limits::SHARD_BUDGET_MIN);
+        Self {
+            half: share / 2,
+            events_limit: share.max(server_budget.min(limits::EVENT_BACKLOG_MIN)),
+            buffered: BufferedBytes::default(),
+            shared_output: ByteTotal::default(),
+            events: ByteTotal::default(),
+            reserved: 0,
+        }
     }
 
-    pub fn limit(&self) -> usize {
-        self.limit
+    pub fn shared_output_total(&self) -> ByteTotal {
+        self.shared_output.clone()
     }
 
-    pub fn buffered(&self) -> BufferedBytes {
-        self.buffered
-    }
-
-    pub fn is_exceeded(&self) -> bool {
-        self.buffered.total() > self.limit
+    pub fn events_total(&self) -> ByteTotal {
+        self.events.clone()
     }
 
     #[inline]
     pub fn update(&mut self, charge: &mut Charge, bytes: BufferedBytes) {
-        let old = std::mem::replace(&mut charge.0, bytes);
-        self.buffered.own = self.buffered.own - old.own + bytes.own;
-        self.buffered.shared = self.buffered.shared - old.shared + bytes.shared;
+        self.buffered = self.buffered - std::mem::replace(&mut charge.0, bytes) + bytes;
+    }
+
+    pub fn total_len(&self) -> usize {
+        self.buffered.input + self.output_len() + self.events_len()
+    }
+
+    #[inline]
+    pub fn output_len(&self) -> usize {
+        self.buffered.output + self.shared_output.get()
+    }
+
+    fn events_len(&self) -> usize {
+        self.events.get() + self.buffered.positions
+    }
+
+    #[inline]
+    pub fn has_input_room(&self) -> bool {
+        self.buffered.input < self.half
+    }
+
+    #[inline]
+    pub fn has_output_room(&self) -> bool {
+        self.output_len() < self.half
+    }
+
+    pub fn events_limit(&self) -> usize {
+        self.events_limit
+    }
+
+    #[inline]
+    pub fn has_event_room(&self) -> bool {
+        self.events_len() <= self.events_limit
+    }
+
+    /// A connection with so many bytes of unsent replies is not served further.
+    #[inline]
+    pub fn output_pause(&self) -> usize {
+        if self.has_output_room() { limits::OUTPUT_PAUSE } else { limits::SHORT_OUTPUT_PAUSE }
     }
 
     #[cfg(test)]
@@ -66,7 +130,7 @@ impl MemoryBudget {
     }
 
     pub fn can_reserve(&self) -> bool {
-        self.reserved < self.limit / 2
+        self.reserved < self.half
     }
 
     pub fn reserve(&mut self, len: usize) {
@@ -75,23 +139,5 @@ impl MemoryBudget {
 
     pub fn release(&mut self, len: usize) {
         self.reserved -= len;
-    }
-
-    /// What own bytes are brought down to when they cannot wait for a review.
-    pub fn hard_limit(&self) -> usize {
-        2 * self.limit
-    }
-
-    #[inline]
-    pub fn must_shed(&self) -> bool {
-        self.buffered.own > self.shed_above
-    }
-
-    pub fn on_shed(&mut self) {
-        self.shed_above = self.hard_limit().max(self.buffered.own + SHED_STEP);
-    }
-
-    pub fn reset_shedding(&mut self) {
-        self.shed_above = self.hard_limit();
     }
 }

@@ -5,9 +5,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use proto::{ErrorCode, OpCode, SessionId};
+use proto::ErrorCode;
+use proto::OpCode;
+use proto::SessionId;
 use state::acl::Identities;
-use state::messages::{ConnId, Submission};
+use state::messages::ConnId;
+use state::messages::Submission;
 
 use crate::sasl::SaslExchange;
 

@@ -1,24 +1,45 @@
-//! A connection's unsent bytes.
+//! Unsent bytes of a connection.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
 
-use bytes::Bytes;
 use proto::read::ReplyHeader;
+
+use crate::shared::EventChunk;
+use crate::shared::LoggedEvent;
+use crate::shared::SharedValue;
 
 /// Pieces shorter than this are gathered into one send.
 const GATHER: usize = 128 << 10;
+
 const SPARE_BUFFERS: usize = 32;
+
 const SPARE_CAPACITY: usize = 512 << 10;
 
-/// Replies are written into `own`. Large values are not copied there, but spliced in as it is sent.
+/// Replies are written into `own`. Shared bytes are not copied there, but spliced in as it is sent.
 #[derive(Default)]
 pub struct Output {
     own: Vec<u8>,
     /// How much of `own` has been sent.
     sent: usize,
-    /// Each value with the offset in `own` that it goes before.
-    splices: VecDeque<(usize, Bytes)>,
-    shared_len: usize,
+    splices: VecDeque<Splice>,
+    /// What is unsent of all splices, and of those that are events.
+    spliced_len: usize,
+    events_len: usize,
+}
+
+struct Splice {
+    /// The offset in `own` that it goes before.
+    at: usize,
+    source: SpliceSource,
+    /// What is unsent of the source.
+    range: Range<usize>,
+}
+
+enum SpliceSource {
+    Value(Rc<SharedValue>),
+    Events(Rc<EventChunk>),
 }
 
 /// Where a reply's body begins. Good until the next flush.
@@ -39,7 +60,17 @@ pub struct Buffers {
 impl Output {
     #[inline]
     pub fn len(&self) -> usize {
-        self.own.len() - self.sent + self.shared_len
+        self.own.len() - self.sent + self.spliced_len
+    }
+
+    pub fn events_len(&self) -> usize {
+        self.events_len
+    }
+
+    /// Without the events that wait in the shard's log, which the client has not asked for now.
+    #[inline]
+    pub fn replies_len(&self) -> usize {
+        self.len() - self.events_len
     }
 
     /// Memory that is held for this connection alone.
@@ -47,8 +78,9 @@ impl Output {
         self.own.len()
     }
 
-    pub fn shared_len(&self) -> usize {
-        self.shared_len
+    /// The memory that its places in shared bytes take.
+    pub fn positions_len(&self) -> usize {
+        self.splices.len() * size_of::<Splice>()
     }
 
     #[inline]
@@ -64,9 +96,39 @@ impl Output {
         &mut self.own
     }
 
-    pub fn splice(&mut self, value: Bytes) {
-        self.shared_len += value.len();
-        self.splices.push_back((self.own.len(), value));
+    pub fn splice(&mut self, value: Rc<SharedValue>) {
+        let range = 0..value.bytes().len();
+        self.spliced_len += range.len();
+        self.splices.push_back(Splice { at: self.own.len(), source: SpliceSource::Value(value), range });
+    }
+
+    /// Events that follow one another in the log take one position.
+    pub fn splice_event(&mut self, event: &LoggedEvent) {
+        self.spliced_len += event.range.len();
+        self.events_len += event.range.len();
+        let at = self.own.len();
+        match self.splices.back_mut() {
+            Some(Splice { at: last_at, source: SpliceSource::Events(chunk), range })
+                if *last_at == at && range.end == event.range.start && Rc::ptr_eq(chunk, &event.chunk) =>
+            {
+                range.end = event.range.end
+            }
+            _ => self.splices.push_back(Splice {
+                at,
+                source: SpliceSource::Events(event.chunk.clone()),
+                range: event.range.clone(),
+            }),
+        }
+    }
+
+    /// None of `later` may have been sent.
+    pub fn append(&mut self, later: Self) {
+        let shift = self.own.len();
+        self.own.extend_from_slice(&later.own);
+        self.splices
+            .extend(later.splices.into_iter().map(|splice| Splice { at: splice.at + shift, ..splice }));
+        self.spliced_len += later.spliced_len;
+        self.events_len += later.events_len;
     }
 
     /// Leaves room for a header, which `end_reply` fills.
@@ -89,9 +151,16 @@ impl Output {
         body_len + ReplyHeader::FRAMED_LEN - 4
     }
 
+    /// No event may have been added since the mark.
     pub fn truncate(&mut self, mark: Mark) {
         self.own.truncate(mark.own);
-        self.shared_len -= self.splices.drain(mark.splices..).map(|(_, value)| value.len()).sum::<usize>();
+        self.spliced_len -=
+            self.splices.drain(mark.splices..).map(|splice| splice.range.len()).sum::<usize>();
+    }
+
+    /// Takes back all from `begin_reply` on.
+    pub fn cancel_reply(&mut self, body: Mark) {
+        self.truncate(Mark { own: body.own - ReplyHeader::FRAMED_LEN, ..body });
     }
 
     /// Offers bytes to `send` until none are left or it takes none. Returns how many it took.
@@ -107,42 +176,49 @@ impl Output {
         before - self.len()
     }
 
-    fn pieces(&self) -> impl Iterator<Item = &[u8]> {
-        let last = self.splices.back().map_or(self.sent, |(at, _)| *at);
-        let mut from = self.sent;
-        self.splices
-            .iter()
-            .flat_map(move |(at, value)| [&self.own[std::mem::replace(&mut from, *at)..*at], &value[..]])
-            .chain([&self.own[last..]])
-            .filter(|piece| !piece.is_empty())
-    }
-
     fn front<'a>(&'a self, gathered: &'a mut Vec<u8>) -> &'a [u8] {
-        if self.splices.is_empty() {
-            return &self.own[self.sent..];
+        match self.splices.front() {
+            None => return &self.own[self.sent..],
+            Some(first) if first.at - self.sent >= GATHER => return &self.own[self.sent..first.at],
+            Some(Splice { at, source: SpliceSource::Value(value), range })
+                if *at == self.sent && range.len() >= GATHER =>
+            {
+                return &value.bytes()[range.clone()];
+            }
+            Some(_) => {}
         }
         gathered.clear();
-        for piece in self.pieces() {
-            if gathered.is_empty() && piece.len() >= GATHER {
-                return piece;
-            }
+        let mut gather = |piece: &[u8]| {
             gathered.extend_from_slice(&piece[..piece.len().min(GATHER - gathered.len())]);
-            if gathered.len() == GATHER {
-                break;
-            }
+            gathered.len() < GATHER
+        };
+        let mut from = self.sent;
+        let has_room = self.splices.iter().all(|Splice { at, source, range }| {
+            gather(&self.own[std::mem::replace(&mut from, *at)..*at])
+                && match source {
+                    SpliceSource::Value(value) => gather(&value.bytes()[range.clone()]),
+                    SpliceSource::Events(chunk) => gather(&chunk.bytes()[range.clone()]),
+                }
+        });
+        if has_room {
+            gather(&self.own[from..]);
         }
         gathered
     }
 
     fn advance(&mut self, mut len: usize) {
-        while let Some((at, value)) = self.splices.front_mut() {
-            let from_own = len.min(*at - self.sent);
-            let from_value = (len - from_own).min(value.len());
+        while let Some(splice) = self.splices.front_mut() {
+            let from_own = len.min(splice.at - self.sent);
+            let from_splice = (len - from_own).min(splice.range.len());
             self.sent += from_own;
-            self.shared_len -= from_value;
-            len -= from_own + from_value;
-            if from_value < value.len() {
-                return bytes::Buf::advance(value, from_value);
+            self.spliced_len -= from_splice;
+            if matches!(splice.source, SpliceSource::Events(_)) {
+                self.events_len -= from_splice;
+            }
+            splice.range.start += from_splice;
+            len -= from_own + from_splice;
+            if !splice.range.is_empty() {
+                return;
             }
             self.splices.pop_front();
         }
@@ -151,14 +227,16 @@ impl Output {
 
     /// Gives up the buffer once half of it is idle, keeping a copy of what is still to be sent.
     fn release(&mut self, buffers: &mut Buffers) {
+        if self.splices.len() * 4 < self.splices.capacity() {
+            self.splices.shrink_to_fit();
+        }
         let rest = &self.own[self.sent..];
         if rest.len() * 2 >= self.own.capacity() {
             return;
         }
         let rest = rest.to_vec();
         let mut buffer = std::mem::replace(&mut self.own, rest);
-        self.splices.iter_mut().for_each(|(at, _)| *at -= self.sent);
-        self.splices.shrink_to_fit();
+        self.splices.iter_mut().for_each(|splice| splice.at -= self.sent);
         self.sent = 0;
         if buffers.spare.len() < SPARE_BUFFERS && buffer.capacity() <= SPARE_CAPACITY {
             buffer.clear();

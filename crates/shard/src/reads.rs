@@ -1,38 +1,107 @@
 //! Carrying out a read: its checks, its watch and its reply are one step against one view.
 
-use bytes::BufMut;
-use proto::read::{Read, WatcherType};
-use proto::write::MultiHeader;
-use proto::{Acl, ErrorCode, OpCode, Perms, Put, SessionId};
-use state::acl::{AclPolicy, Identities};
-use state::messages::ConnId;
-use state::tree::{LookupHint, Node, TreeView};
+use std::rc::Rc;
 
-use super::limits::OUTPUT_LIMIT;
+use bytes::BufMut;
+use bytes::Bytes;
+use proto::Acl;
+use proto::ErrorCode;
+use proto::OpCode;
+use proto::Perms;
+use proto::Put;
+use proto::SessionId;
+use proto::read::Read;
+use proto::read::WatcherType;
+use proto::write::MultiHeader;
+use state::acl::AclPolicy;
+use state::acl::Identities;
+use state::messages::ConnId;
+use state::tree::LookupHint;
+use state::tree::Node;
+use state::tree::TreeView;
+use state::tree::path;
+
 use super::output::Output;
 use super::stats::WatchKind;
-use super::watches::{Watch, Watches};
+use super::watches::Watch;
+use super::watches::Watches;
+use crate::limits::OUTPUT_PAUSE;
+use crate::limits::REPLY_LIMIT;
+use crate::limits::SMALL_REPLY;
+use crate::scans::FoundScan;
+use crate::scans::SLICE_ZNODES;
+use crate::scans::Scan;
+use crate::scans::ScanKey;
+use crate::scans::Scans;
+use crate::scans::Walk;
+use crate::shared::SharedData;
 
 /// Shorter values are cheaper to copy than to share, which writes to a count that all cores use.
-const SHARE_FROM: usize = 16 << 10;
+const SHARE_FROM: usize = SMALL_REPLY;
+/// A longer list is made by a scan.
+const LIST_LEN_MAX: usize = 64 << 10;
+/// The length of a list of children is estimated from this many.
+const CHILDREN_MEASURED: usize = 16;
+
+/// Why a read has no body.
+pub enum Unanswered {
+    Error(ErrorCode),
+    /// The reply would be long, and there is no room.
+    NoRoom,
+    /// One of `ReadHandler::scans` is not done.
+    Scanning,
+    TooLong,
+}
+
+impl From<ErrorCode> for Unanswered {
+    fn from(err: ErrorCode) -> Self {
+        Self::Error(err)
+    }
+}
+
+/// The parts of a shard that reads share.
+pub struct SharedReplies {
+    pub data: SharedData,
+    pub scans: Scans,
+}
 
 pub struct ReadHandler<'a> {
-    pub view: &'a TreeView,
+    pub view: &'a Rc<TreeView>,
     pub hint: LookupHint<'a>,
     pub policy: &'a AclPolicy,
     pub watches: &'a mut Watches,
+    pub shared: &'a mut SharedReplies,
     pub conn: ConnId,
     pub session: SessionId,
     pub who: &'a Identities,
     pub out: &'a mut Output,
+    /// Whether the reply may take more than `SMALL_REPLY` of the budget.
+    pub has_room: bool,
+    /// A deferred read has set its watch already.
+    pub is_deferred: bool,
+    /// Those that the reply waits for.
+    pub scans: Vec<Rc<Scan>>,
     /// Work done that the length of the reply does not show.
     pub cost: usize,
 }
 
+/// Whether a read can wait with its view. The others change or test the connection's watches, and have short replies.
+pub fn can_be_deferred(read: &Read<'_>) -> bool {
+    !matches!(
+        read,
+        Read::Ping
+            | Read::Exists { .. }
+            | Read::AddWatch { .. }
+            | Read::CheckWatches { .. }
+            | Read::RemoveWatches { .. }
+    )
+}
+
 impl<'a> ReadHandler<'a> {
-    /// Writes the body of the reply, and nothing if there is an error.
+    /// Writes the body of the reply. After an error, nothing is written. If it is unanswered for another
+    /// reason, no watch is set, and the caller takes back what is written.
     #[inline]
-    pub fn answer(&mut self, read: &Read<'_>) -> Result<(), ErrorCode> {
+    pub fn answer(&mut self, read: &Read<'_>) -> Result<(), Unanswered> {
         match read {
             Read::Ping => {}
             Read::Exists { path, watch } => self.exists(path, *watch)?,
@@ -40,25 +109,36 @@ impl<'a> ReadHandler<'a> {
             Read::GetChildren { path, watch, with_stat } => self.get_children(path, *watch, *with_stat)?,
             Read::GetAcl { path } => {
                 let node = self.node(path, Perms::READ_OR_ADMIN)?;
+                let start = self.out.own_len();
                 Acl::encode_list(&self.policy.shown_to(self.view.acl_of(node), self.who), self.out.tail());
                 node.stat().encode(self.out.tail());
+                self.check_room(start)?;
             }
             Read::GetAllChildrenNumber { path } => {
                 self.node(path, Perms::READ)?;
-                let count = self.view.descendant_count(path);
-                self.cost += count;
-                self.out.tail().put_len(count);
+                if path::stored(path).is_empty() {
+                    self.out.tail().put_len(self.view.node_count() - 1);
+                } else {
+                    self.put_walked(ScanKey::Descendants { path: (**path).into(), zxid: self.view.zxid() })?;
+                }
             }
             Read::GetEphemerals { prefix } => {
                 let prefix = if matches!(prefix.trim(), "" | "/") { "" } else { prefix };
-                let owned = self.view.ephemerals_of(self.session).inspect(|_| self.cost += 1);
-                put_texts(owned.filter(|path| path.starts_with(prefix)), self.out.tail());
+                self.put_walked(ScanKey::Ephemerals {
+                    session: self.session,
+                    prefix: prefix.into(),
+                    zxid: self.view.zxid(),
+                })?;
             }
-            Read::WhoAmI => self.out.tail().put_vector(self.who.as_slice(), |identity, out| {
-                out.put_text(&identity.scheme);
-                out.put_java_text(self.policy.user_name(identity));
-            }),
-            Read::Multi(parts) => self.multi(parts),
+            Read::WhoAmI => {
+                let start = self.out.own_len();
+                self.out.tail().put_vector(self.who.as_slice(), |identity, out| {
+                    out.put_text(&identity.scheme);
+                    out.put_java_text(self.policy.user_name(identity));
+                });
+                self.check_room(start)?;
+            }
+            Read::Multi(parts) => self.multi(parts)?,
             Read::AddWatch { path, recursive } => {
                 self.watch(path, if *recursive { WatchKind::Recursive } else { WatchKind::Persistent });
                 self.out.tail().put_i32(0);
@@ -71,6 +151,26 @@ impl<'a> ReadHandler<'a> {
         Ok(())
     }
 
+    /// For a read that is being deferred: the watch belongs to this view.
+    pub fn set_watch(&mut self, read: &Read<'_>) {
+        let (path, kind) = match read {
+            Read::GetData { path, watch: true } => (path, WatchKind::Data),
+            Read::GetChildren { path, watch: true, .. } => (path, WatchKind::Child),
+            _ => return,
+        };
+        if self.node(path, Perms::READ).is_ok() {
+            self.watch(path, kind);
+        }
+    }
+
+    fn check_room(&self, start: usize) -> Result<(), Unanswered> {
+        if self.has_room || self.out.own_len() - start <= SMALL_REPLY {
+            Ok(())
+        } else {
+            Err(Unanswered::NoRoom)
+        }
+    }
+
     #[inline]
     fn node(&self, path: &str, wanted: Perms) -> Result<Node<'a>, ErrorCode> {
         let node = self.view.get_hinted(path, self.hint).ok_or(ErrorCode::NoNode)?;
@@ -79,8 +179,10 @@ impl<'a> ReadHandler<'a> {
     }
 
     fn watch(&mut self, path: &str, kind: WatchKind) {
-        self.cost += 2;
-        self.watches.add(self.conn, path, kind);
+        if !self.is_deferred {
+            self.cost += 2;
+            self.watches.add(self.conn, path, kind);
+        }
     }
 
     fn exists(&mut self, path: &str, watch: bool) -> Result<(), ErrorCode> {
@@ -96,49 +198,126 @@ impl<'a> ReadHandler<'a> {
     }
 
     #[inline]
-    fn get_data(&mut self, path: &str, watch: bool) -> Result<(), ErrorCode> {
+    fn get_data(&mut self, path: &str, watch: bool) -> Result<(), Unanswered> {
         let node = self.node(path, Perms::READ)?;
+        // A long multiRead shares whatever the tree keeps apart from its znode.
+        match node.shared_data().filter(|data| data.len() >= SHARE_FROM || self.out.own_len() > OUTPUT_PAUSE)
+        {
+            Some(data) => self.put_shared(data)?,
+            None => self.out.tail().put_buffer(node.data()),
+        }
+        node.stat().encode(self.out.tail());
         if watch {
             self.watch(path, WatchKind::Data);
         }
-        match node.shared_data() {
-            Some(value) if value.len() >= SHARE_FROM => {
-                self.out.tail().put_len(value.len());
-                self.out.splice(value.clone());
-            }
-            _ => self.out.tail().put_buffer(node.data()),
-        }
-        node.stat().encode(self.out.tail());
         Ok(())
     }
 
-    fn get_children(&mut self, path: &str, watch: bool, with_stat: bool) -> Result<(), ErrorCode> {
-        let node = self.node(path, Perms::READ)?;
+    fn put_shared(&mut self, data: &Bytes) -> Result<(), Unanswered> {
+        let value = match self.shared.data.find(data) {
+            Some(value) => value,
+            None if self.has_room || data.len() < SMALL_REPLY => self.shared.data.add(data),
+            None => return Err(Unanswered::NoRoom),
+        };
+        self.out.tail().put_len(data.len());
+        self.out.splice(value);
+        Ok(())
+    }
+
+    fn get_children(&mut self, path: &str, watch: bool, with_stat: bool) -> Result<(), Unanswered> {
+        let stat = self.node(path, Perms::READ)?.stat();
+        let count = stat.num_children as usize;
+        if self.cost + count > SLICE_ZNODES || !self.try_put_children(path) {
+            let measured =
+                self.view.children(path).take(CHILDREN_MEASURED).map(|child| 4 + child.name().len());
+            let expected_len = 4 + measured.sum::<usize>() * count / count.clamp(1, CHILDREN_MEASURED);
+            self.put_scanned(ScanKey::children(path, &stat), expected_len)?;
+        }
+        if with_stat {
+            stat.encode(self.out.tail());
+        }
         if watch {
             self.watch(path, WatchKind::Child);
         }
-        put_texts(self.view.children(path).map(Node::name), self.out.tail());
-        if with_stat {
-            node.stat().encode(self.out.tail());
-        }
         Ok(())
     }
 
-    /// Stops short past the limit on output, for which the connection is then dropped.
-    fn multi(&mut self, parts: &[(OpCode, Read<'_>)]) {
-        self.cost += parts.len();
-        for (opcode, part) in parts {
-            if self.out.len() > OUTPUT_LIMIT {
-                return;
+    /// False, with nothing written, if the list is long.
+    fn try_put_children(&mut self, path: &str) -> bool {
+        let out = self.out.tail();
+        let start = out.len();
+        let end_max = start + if self.has_room { LIST_LEN_MAX } else { SMALL_REPLY };
+        out.put_i32(0);
+        let mut count = 0;
+        for child in self.view.children(path) {
+            if out.len() + child.name().len() > end_max {
+                out.truncate(start);
+                return false;
             }
+            out.put_text(child.name());
+            count += 1;
+        }
+        out[start..start + 4].copy_from_slice(&(count as i32).to_be_bytes());
+        self.cost += count;
+        true
+    }
+
+    /// Writes at once a result that takes only one slice.
+    fn put_walked(&mut self, key: ScanKey) -> Result<(), Unanswered> {
+        let mut visited = 0;
+        let encoded = self
+            .shared
+            .scans
+            .find(&key)
+            .is_none()
+            .then(|| Walk::new(&key, 0).advance(&key, self.view, &mut visited))
+            .flatten();
+        self.cost += visited;
+        let Some(encoded) = encoded else { return self.put_scanned(key, 0) };
+        let start = self.out.own_len();
+        self.out.tail().extend_from_slice(&encoded);
+        self.check_room(start)
+    }
+
+    fn put_scanned(&mut self, key: ScanKey, expected_len: usize) -> Result<(), Unanswered> {
+        let scan = match self.shared.scans.find(&key) {
+            Some(FoundScan::Done(result)) => {
+                self.out.splice(result);
+                return Ok(());
+            }
+            Some(FoundScan::Running(scan)) => scan,
+            None if self.has_room || matches!(key, ScanKey::Descendants { .. }) => {
+                self.shared.scans.start(key, self.view, expected_len)
+            }
+            None => return Err(Unanswered::NoRoom),
+        };
+        self.scans.push(scan);
+        Err(Unanswered::Scanning)
+    }
+
+    /// Goes on past a part that is not ready, to start all the scans that the reply needs.
+    fn multi(&mut self, parts: &[(OpCode, Read<'_>)]) -> Result<(), Unanswered> {
+        let own_start = self.out.own_len();
+        let len_max = self.out.len() + REPLY_LIMIT;
+        for (opcode, part) in parts {
+            self.cost += 1;
             let start = self.out.mark();
             MultiHeader::entry(*opcode, 0).encode(self.out.tail());
-            if let Err(err) = self.answer(part) {
-                self.out.truncate(start);
-                MultiHeader::encode_error(err as i32, self.out.tail());
+            match self.answer(part) {
+                Err(Unanswered::Error(err)) => {
+                    self.out.truncate(start);
+                    MultiHeader::encode_error(err as i32, self.out.tail());
+                }
+                Ok(()) | Err(Unanswered::Scanning) => {}
+                unanswered => return unanswered,
+            }
+            self.check_room(own_start)?;
+            if self.out.len() > len_max {
+                return Err(Unanswered::TooLong);
             }
         }
         MultiHeader::END.encode(self.out.tail());
+        if self.scans.is_empty() { Ok(()) } else { Err(Unanswered::Scanning) }
     }
 
     fn find_watches(&self, path: &str, which: WatcherType) -> Result<Vec<Watch>, ErrorCode> {
@@ -154,14 +333,4 @@ impl<'a> ReadHandler<'a> {
             kinds.iter().filter_map(|&kind| self.watches.find(self.conn, path, kind)).collect();
         if found.is_empty() { Err(ErrorCode::NoWatcher) } else { Ok(found) }
     }
-}
-
-fn put_texts<'a>(texts: impl Iterator<Item = &'a str>, out: &mut Vec<u8>) {
-    let count_at = out.len();
-    out.put_i32(0);
-    let count = texts.fold(0, |count: i32, text| {
-        out.put_text(text);
-        count + 1
-    });
-    out[count_at..count_at + 4].copy_from_slice(&count.to_be_bytes());
 }

@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use proto::ErrorCode;
+use proto::OpCode;
 use proto::time::Moment;
-use proto::{ErrorCode, OpCode};
 use state::acl::Identities;
 
 use crate::limits::Load;
@@ -55,6 +56,7 @@ pub struct RequestQueue {
     requests: VecDeque<QueuedRequest>,
     /// The bytes of those that the shard will answer itself.
     local_bytes: usize,
+    forwarded: usize,
 }
 
 impl RequestQueue {
@@ -68,6 +70,10 @@ impl RequestQueue {
 
     pub fn local_bytes(&self) -> usize {
         self.local_bytes
+    }
+
+    pub fn has_forwarded(&self) -> bool {
+        self.forwarded > 0
     }
 
     pub fn front(&self) -> Option<&QueuedRequest> {
@@ -144,11 +150,23 @@ impl InFlight {
 
     #[inline]
     pub fn push(&mut self, queue: &mut RequestQueue, queued: QueuedRequest) {
-        let load = self.load_of(&queued);
+        self.count(queue, &queued);
+        queue.requests.push_back(queued);
+    }
+
+    /// Undoes a `pop`.
+    pub fn put_back(&mut self, queue: &mut RequestQueue, queued: QueuedRequest) {
+        self.count(queue, &queued);
+        queue.requests.push_front(queued);
+    }
+
+    #[inline]
+    fn count(&mut self, queue: &mut RequestQueue, queued: &QueuedRequest) {
+        let load = self.load_of(queued);
         self.here = self.here + load;
         self.requests += 1;
         queue.local_bytes += queued.len - load.bytes;
-        queue.requests.push_back(queued);
+        queue.forwarded += load.writes;
     }
 
     #[inline]
@@ -158,6 +176,7 @@ impl InFlight {
         self.here = self.here - load;
         self.requests -= 1;
         queue.local_bytes -= queued.len - load.bytes;
+        queue.forwarded -= load.writes;
         Some(queued)
     }
 

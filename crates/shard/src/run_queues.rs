@@ -10,6 +10,8 @@ use state::messages::ConnId;
 pub struct QueueMarks {
     is_dirty: bool,
     is_runnable: bool,
+    is_backlogged: bool,
+    wants_room: bool,
 }
 
 /// Entries of connections that have gone are left for the taker to pass over.
@@ -22,6 +24,10 @@ pub struct RunQueues {
     unblocked: Vec<ConnId>,
     /// Those that wait for capacity which others must free, oldest first.
     waiting: Vec<ConnId>,
+    /// Those that wait for room for a long reply, oldest first.
+    wanting_room: VecDeque<ConnId>,
+    /// Those that a flush has left with unsent output, since the last activity report.
+    backlogged: Vec<ConnId>,
 }
 
 impl QueueMarks {
@@ -33,6 +39,16 @@ impl QueueMarks {
     /// Call this with each connection from [`RunQueues::next_runnable`].
     pub fn on_turn(&mut self) {
         self.is_runnable = false;
+    }
+
+    /// Call this with each connection from [`RunQueues::next_wanting_room`].
+    pub fn on_room(&mut self) {
+        self.wants_room = false;
+    }
+
+    /// Call this with each connection from [`RunQueues::take_backlogged`].
+    pub fn on_retry(&mut self) {
+        self.is_backlogged = false;
     }
 }
 
@@ -81,5 +97,30 @@ impl RunQueues {
 
     pub fn take_waiting(&mut self) -> Vec<ConnId> {
         mem::take(&mut self.waiting)
+    }
+
+    pub fn add_wanting_room(&mut self, id: ConnId, marks: &mut QueueMarks) {
+        if !mem::replace(&mut marks.wants_room, true) {
+            self.wanting_room.push_back(id);
+        }
+    }
+
+    #[inline]
+    pub fn is_room_wanted(&self) -> bool {
+        !self.wanting_room.is_empty()
+    }
+
+    pub fn next_wanting_room(&mut self) -> Option<ConnId> {
+        self.wanting_room.pop_front()
+    }
+
+    pub fn add_backlogged(&mut self, id: ConnId, marks: &mut QueueMarks) {
+        if !mem::replace(&mut marks.is_backlogged, true) {
+            self.backlogged.push(id);
+        }
+    }
+
+    pub fn take_backlogged(&mut self) -> Vec<ConnId> {
+        mem::take(&mut self.backlogged)
     }
 }

@@ -7,11 +7,19 @@ use std::mem;
 use std::net::SocketAddr;
 
 use ahash::HashMap;
-use measure::{Distribution, MAX_NAMESPACES, NonZeroHistogram, Summary};
-use proto::time::{Millis, Moment};
+use measure::Distribution;
+use measure::MAX_NAMESPACES;
+use measure::NonZeroHistogram;
+use measure::Summary;
+use proto::OpCode;
+use proto::Reader;
+use proto::SessionId;
+use proto::time::Millis;
+use proto::time::Moment;
 use proto::write::Write;
-use proto::{OpCode, Reader, SessionId};
-use state::tree::{Node, TreeView, path};
+use state::tree::Node;
+use state::tree::TreeView;
+use state::tree::path;
 
 use super::connection::Conn;
 

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
-use std::ops::{Bound, RangeInclusive};
+use std::ops::Bound;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use ahash::{AHashMap, RandomState};
+use ahash::AHashMap;
+use ahash::RandomState;
 use proto::EventKind;
 use slab::Slab;
 use state::messages::ConnId;
 
-use super::stats::{WatchCounts, WatchKind};
+use super::stats::WatchCounts;
+use super::stats::WatchKind;
 
 /// About what the indexes spend on one watch, besides its path.
 const WATCH_OVERHEAD: usize = 240;

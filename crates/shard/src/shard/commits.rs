@@ -2,17 +2,38 @@
 
 use std::mem;
 
+use proto::Acl;
+use proto::ErrorCode;
+use proto::EventKind;
+use proto::Perms;
+use proto::Zxid;
 use proto::read::put_event;
 use proto::time::Moment;
-use proto::{Acl, ErrorCode, EventKind, Perms, Zxid};
-use state::messages::{Batch, Item, ServingState};
+use state::messages::Batch;
+use state::messages::Item;
+use state::messages::ServingState;
 use state::tree::LookupHints;
 
-use crate::connection::{Conn, ConnPhase, Pause};
+use crate::connection::Conn;
+use crate::connection::ConnPhase;
+use crate::connection::Pause;
 use crate::disconnect_reason::DisconnectReason;
-use crate::request_queue::QueuedRequest;
-use crate::shard::{Shard, ShardState};
-use crate::{limits, prefetch};
+use crate::limits;
+use crate::prefetch;
+use crate::shard::Shard;
+use crate::shard::ShardState;
+use crate::shared::LoggedEvent;
+
+/// What an event's frame takes besides its path.
+const EVENT_OVERHEAD: usize = 32;
+
+struct FiredEvent<'a> {
+    zxid: Zxid,
+    kind: EventKind,
+    path: &'a [u8],
+    /// Set by the first watcher that is behind.
+    logged: Option<LoggedEvent>,
+}
 
 impl Shard {
     pub fn apply(&mut self, batch: &Batch, now: Moment) {
@@ -65,7 +86,6 @@ impl Shard {
         }
         while let Some(id) = self.state.run_queues.next_unblocked() {
             self.with(id, ShardState::answer_unblocked);
-            self.shed_if_urgent();
         }
     }
 
@@ -75,21 +95,28 @@ impl Shard {
         if !fired.is_empty() {
             self.state.counters.watches_fired[kind as usize - 1].record(fired.len() as u64);
         }
+        let mut event = FiredEvent { zxid, kind, path, logged: None };
         for &id in &fired {
             self.with(id, |state, conn| {
                 if acl.is_none_or(|acl| state.config.policy.allows(acl, Perms::READ, &conn.identities)) {
-                    state.notify(conn, zxid, kind, path);
+                    state.notify(conn, &mut event);
                 }
             });
-            self.shed_if_urgent();
         }
         self.state.fired = fired;
+        drop(event);
+        if !self.state.memory.has_event_room() {
+            self.close_furthest_behind();
+        }
     }
 
     fn change_serving(&mut self, serving: ServingState) {
         let state = &mut self.state;
         let was_suspended = state.is_suspended();
         state.serving = serving;
+        if serving == ServingState::Down {
+            state.shared.scans.forget_all();
+        }
         for (_, conn) in &mut self.conns {
             let is_suspended_handshake = matches!(conn.phase, ConnPhase::New) && conn.pause.is_some();
             if !conn.is_known_to_replica() && !is_suspended_handshake {
@@ -110,10 +137,11 @@ impl Shard {
 
 impl ShardState {
     fn on_replica_reply(&mut self, conn: &mut Conn, zxid: Zxid, err: ErrorCode, body: &[u8]) {
-        if conn.output.len() == 0 {
+        if !conn.waits_for_client() {
             conn.progress_at = self.now;
         }
         self.on_reply(conn, zxid, err, body);
+        self.update_accounting(conn);
         if conn.has_local_head() {
             self.run_queues.add_unblocked(conn.id);
         }
@@ -125,33 +153,48 @@ impl ShardState {
         }
     }
 
-    /// A read with a write behind it must be answered from this view, whatever the limits. Others
-    /// can wait for the connection's next turn.
+    /// A read with a write behind it must use this view, so it is deferred if the connection has had enough.
+    /// Others can wait for the connection's next turn.
     fn answer_unblocked(&mut self, conn: &mut Conn) {
-        let may_wait = !conn.queue.iter().any(QueuedRequest::is_forwarded);
         let mut cost = 0;
         let view = self.view.clone();
         let mut hints = LookupHints::default();
         while conn.has_local_head() {
-            if may_wait && (cost >= limits::TURN || conn.output.len() >= limits::OUTPUT_PAUSE) {
-                self.resume(conn);
+            let is_full = cost >= limits::TURN
+                || !conn.deferred.is_empty()
+                || conn.output.replies_len() >= self.memory.output_pause();
+            if is_full && !conn.queue.has_forwarded() {
                 break;
             }
             prefetch::fill_hints(&mut hints, view.as_deref(), conn, &[]);
-            cost += self.answer_head(conn, hints.take_next());
+            let Some(more) = self.answer_head(conn, hints.take_next(), is_full) else { break };
+            cost += more;
+        }
+        if conn.has_local_head() || !conn.deferred.is_empty() {
+            self.resume(conn);
         }
         self.update_accounting(conn);
     }
 
-    fn notify(&mut self, conn: &mut Conn, zxid: Zxid, kind: EventKind, path: &[u8]) {
-        let before = conn.output.len();
-        if before > limits::OUTPUT_LIMIT {
-            return self.abort(conn, DisconnectReason::OutputLimit(limits::OUTPUT_LIMIT));
-        } else if before == 0 {
+    fn notify(&mut self, conn: &mut Conn, event: &mut FiredEvent<'_>) {
+        let &mut FiredEvent { zxid, kind, path, ref mut logged } = event;
+        if !conn.waits_for_client() {
             conn.progress_at = self.now;
         }
-        put_event(zxid, kind, path, conn.output.borrow_from(&mut self.buffers));
-        self.counters.watch_bytes += (conn.output.len() - before) as u64;
+        let len_max = path.len() + EVENT_OVERHEAD;
+        let may_copy = conn.deferred.is_empty()
+            && conn.output.len() + len_max <= limits::EVENT_COPY_LIMIT
+            && self.memory.has_output_room();
+        let out = conn.output_end();
+        let before = out.len();
+        if may_copy {
+            put_event(zxid, kind, path, out.borrow_from(&mut self.buffers));
+        } else {
+            out.splice_event(logged.get_or_insert_with(|| {
+                self.event_log.append(len_max, |out| put_event(zxid, kind, path, out))
+            }));
+        }
+        self.counters.watch_bytes += (out.len() - before) as u64;
         self.count_packet(conn);
         self.update_accounting(conn);
     }

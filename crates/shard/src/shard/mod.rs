@@ -12,14 +12,16 @@
 //! the activity interval, or at once if [`Shard::has_work`].
 
 mod audit;
+mod backlogs;
 mod commits;
 mod handshake;
 mod idle_callers;
 pub mod queries;
+mod read_replies;
 mod replies;
 mod requests;
 mod sasl;
-mod shedding;
+
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -32,24 +34,38 @@ use std::rc::Rc;
 
 use proto::time::Moment;
 use slab::Slab;
-use state::messages::{ConnId, ServingState, Submission};
-use state::tree::{LookupHint, TreeView};
+use state::messages::ConnId;
+use state::messages::ServingState;
+use state::messages::Submission;
+use state::tree::LookupHint;
+use state::tree::TreeView;
 
 use crate::activity::Activity;
 use crate::arena::Arena;
-use crate::connection::{Conn, ConnPhase, Pause};
+use crate::connection::Conn;
+use crate::connection::ConnPhase;
+use crate::connection::Pause;
 use crate::deadlines::Deadlines;
+use crate::deferred::DeferredReads;
 use crate::disconnect_log::DisconnectLog;
 use crate::disconnect_reason::DisconnectReason;
 use crate::limits;
-use crate::limits::{Load, TokenBucket};
+use crate::limits::Load;
+use crate::limits::TokenBucket;
 use crate::memory_budget::MemoryBudget;
-use crate::outbox::{DriverTask, Outbox};
-use crate::output::{Buffers, Output};
-use crate::request_queue::{InFlight, QueuedRequest};
+use crate::outbox::DriverTask;
+use crate::outbox::Outbox;
+use crate::output::Buffers;
+use crate::output::Output;
+use crate::reads::SharedReplies;
+use crate::request_queue::InFlight;
+use crate::request_queue::QueuedRequest;
 use crate::run_queues::RunQueues;
 use crate::sampler::Sampler;
+use crate::scans::Scans;
 use crate::settings::ShardConfig;
+use crate::shared::EventLog;
+use crate::shared::SharedData;
 use crate::stats::Counters;
 use crate::watches::Watches;
 
@@ -77,8 +93,12 @@ struct ShardState {
     activity: Activity,
     in_flight: InFlight,
     memory: MemoryBudget,
+    shared: SharedReplies,
+    event_log: EventLog,
+    /// The connection that is having its turn at the room which others wait for too.
+    room_offered_to: Option<ConnId>,
     outbox: Outbox,
-    /// When the connections that wait for capacity, and buffers that are short, are next looked at.
+    /// When the connections that wait for capacity next try again.
     review_at: Moment,
     handshake_tokens: TokenBucket,
     buffers: Buffers,
@@ -113,6 +133,7 @@ fn find(conns: &mut Slab<Conn>, id: ConnId) -> Option<&mut Conn> {
 impl Shard {
     pub fn new(index: u16, shards: usize, config: ShardConfig, now: Moment) -> Self {
         let settings = &config.settings;
+        let memory = MemoryBudget::new(settings.buffer_budget, shards);
         let state = ShardState {
             index,
             shards,
@@ -124,7 +145,13 @@ impl Shard {
             deadlines: Deadlines::default(),
             activity: Activity::new(settings.activity_interval, now),
             in_flight: InFlight::new(settings.throttle.large_request_threshold),
-            memory: MemoryBudget::new((settings.buffer_budget / shards).max(limits::SHARD_BUDGET_MIN)),
+            shared: SharedReplies {
+                data: SharedData::new(memory.shared_output_total()),
+                scans: Scans::new(memory.shared_output_total()),
+            },
+            event_log: EventLog::new(memory.events_total()),
+            room_offered_to: None,
+            memory,
             outbox: Outbox::default(),
             review_at: now,
             handshake_tokens: TokenBucket::default(),
@@ -160,13 +187,7 @@ impl Shard {
 
     /// How much to receive for a connection now, which may be nothing.
     pub fn receive_len(&self, slot: usize) -> usize {
-        match &self.conns[slot] {
-            Conn { pause: Some(_), .. } | Conn { phase: ConnPhase::Word | ConnPhase::Dead, .. } => 0,
-            Conn { reserved: 0, .. } if self.state.memory.buffered().own > self.state.memory.limit() => {
-                limits::SMALL_RECEIVE_LEN
-            }
-            _ => limits::RECEIVE_LEN,
-        }
+        self.state.receive_len(&self.conns[slot])
     }
 
     /// The shard must have been given every batch that was released before these bytes arrived.
@@ -176,12 +197,11 @@ impl Shard {
         let conn = &mut self.conns[slot];
         state.now = now;
         state.counters.bytes_received += bytes.len() as u64;
-        if conn.input.is_empty() && conn.output.len() == 0 {
-            conn.progress_at = now;
+        if conn.pause == Some(Pause::Output) {
+            state.record_activity(conn);
         }
         conn.received_at = now;
         state.serve(conn, bytes, hint);
-        self.shed_if_urgent();
     }
 
     /// The client has closed the connection, or it has broken.
@@ -229,14 +249,16 @@ impl Shard {
             if let Some(conn) = find(&mut self.conns, id) {
                 conn.marks.on_turn();
                 self.state.serve(conn, &[], LookupHint::default());
-                self.shed_if_urgent();
             }
         }
+        self.offer_room();
         self.state.watches.sweep(SWEEP_STEPS);
     }
 
     pub fn has_work(&self) -> bool {
-        self.state.run_queues.runnable_count() > 0 || self.state.watches.needs_sweeping()
+        self.state.run_queues.runnable_count() > 0
+            || self.state.watches.needs_sweeping()
+            || self.can_offer_room()
     }
 
     pub fn has_watches(&self) -> bool {
@@ -253,12 +275,12 @@ impl Shard {
         (1..limits::CORK_LEN).contains(&conn.output.len())
             && conn.pause.is_none()
             && conn.queue.front().is_some_and(QueuedRequest::is_forwarded)
-            && self.state.memory.buffered().own < self.state.memory.limit() / 2
+            && self.state.memory.has_output_room()
     }
 
     /// Whether replies can wait a moment without straining the budget.
     pub fn buffers_little(&self) -> bool {
-        self.state.memory.buffered().total() < limits::OUTPUT_PAUSE
+        self.state.memory.output_len() < limits::OUTPUT_PAUSE
     }
 
     /// The next connection to flush.
@@ -281,13 +303,16 @@ impl Shard {
             state.on_sent(conn, sent);
         }
         state.update_accounting(conn);
+        if conn.output.len() > 0 {
+            state.run_queues.add_backlogged(conn.id, &mut conn.marks);
+        }
         match conn.phase {
             ConnPhase::Dead => Next::Drop(self.conns.remove(slot).id),
-            ConnPhase::Closing if conn.output.len() == 0 => Next::Linger,
+            ConnPhase::Closing if conn.output.len() == 0 && conn.deferred.is_empty() => Next::Linger,
             ConnPhase::Word if conn.output.len() == 0 => Next::WordChunk,
             // A word's caller may shut down its side at once, and still wants the answer.
             ConnPhase::Word | ConnPhase::Closing => Next::Wait,
-            _ if conn.pause.is_some() => Next::Wait,
+            _ if state.receive_len(conn) == 0 => Next::Wait,
             _ => Next::Receive,
         }
     }
@@ -324,6 +349,19 @@ impl ShardState {
 
     fn is_suspended(&self) -> bool {
         matches!(self.serving, ServingState::Suspended { .. })
+    }
+
+    #[inline]
+    fn receive_len(&self, conn: &Conn) -> usize {
+        match conn {
+            Conn { phase: ConnPhase::Word | ConnPhase::Dead, .. } => 0,
+            Conn { pause: Some(Pause::Output), .. } if conn.input.len() < limits::PAUSED_INPUT_LIMIT => {
+                limits::SMALL_RECEIVE_LEN
+            }
+            Conn { pause: Some(_), .. } => 0,
+            Conn { reserved: 0, .. } if !self.memory.has_input_room() => limits::SMALL_RECEIVE_LEN,
+            _ => limits::RECEIVE_LEN,
+        }
     }
 
     #[inline]
@@ -378,12 +416,17 @@ impl ShardState {
     fn on_sent(&mut self, conn: &mut Conn, len: usize) {
         self.counters.bytes_sent += len as u64;
         conn.progress_at = self.now;
-        if matches!(conn.phase, ConnPhase::Closing) {
-            self.set_deadline(conn, Some(self.now + limits::LINGER));
-        } else if conn.pause == Some(Pause::Output) {
-            // Its pings go unread for now, but it is reading.
+        match conn.phase {
+            ConnPhase::Closing => self.set_deadline(conn, Some(self.now + limits::LINGER)),
+            ConnPhase::Word => {
+                self.set_deadline(conn, Some(self.now + self.config.settings.sessionless_timeout))
+            }
+            _ => {}
+        }
+        if conn.pause == Some(Pause::Output) {
+            // Its pings may go unread for now, but it is reading.
             self.record_activity(conn);
-            if conn.output.len() < limits::OUTPUT_PAUSE / 2 {
+            if conn.output.replies_len() < self.memory.output_pause() / 2 {
                 self.resume(conn);
             }
         }
@@ -410,6 +453,9 @@ impl ShardState {
         conn.phase = ConnPhase::Closing;
         conn.pause = None;
         conn.input = Vec::new();
+        if !conn.deferred.is_empty() {
+            self.resume(conn);
+        }
         self.set_deadline(conn, Some(self.now + limits::LINGER));
         self.update_accounting(conn);
         self.mark_dirty(conn);
@@ -420,6 +466,7 @@ impl ShardState {
         self.close(conn, cause);
         conn.phase = ConnPhase::Dead;
         conn.output = Output::default();
+        conn.deferred = DeferredReads::default();
         self.set_deadline(conn, None);
         self.update_accounting(conn);
         self.mark_dirty(conn);

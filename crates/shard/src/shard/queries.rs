@@ -6,7 +6,11 @@ use std::time::Duration;
 use super::Shard;
 use crate::connection::Conn;
 use crate::sampler::Sampler;
-use crate::stats::{ConnectionInfo, Counters, Stats, Traffic, WatchInfo};
+use crate::stats::ConnectionInfo;
+use crate::stats::Counters;
+use crate::stats::Stats;
+use crate::stats::Traffic;
+use crate::stats::WatchInfo;
 use crate::watches::Watch;
 
 /// A page of watches ends once its paths, and a little for each watch, come to this.
@@ -28,7 +32,7 @@ impl Shard {
             counters: self.state.counters,
             connections: self.open_connections().count(),
             outstanding: self.state.in_flight.requests(),
-            buffered_bytes: self.state.memory.buffered().total(),
+            buffered_bytes: self.state.memory.total_len(),
             watches: self.state.watches.counts(),
         }
     }

@@ -1,32 +1,43 @@
 //! Answering the oldest request of a connection.
 
-use proto::read::{PING_XID, Read, ReplyHeader};
-use proto::write::{MultiHeader, Write};
-use proto::{ErrorCode, OpCode, Put, Reader, Zxid};
-use state::acl::Identities;
+use proto::ErrorCode;
+use proto::OpCode;
+use proto::Put;
+use proto::Reader;
+use proto::Zxid;
+use proto::read::ReplyHeader;
+use proto::write::MultiHeader;
+use proto::write::Write;
 use state::tree::LookupHint;
 
 use crate::connection::Conn;
 use crate::disconnect_reason::DisconnectReason;
 use crate::limits;
 use crate::output::Mark;
-use crate::reads::ReadHandler;
-use crate::request_queue::{QueuedRequest, RequestHead, Work};
+use crate::request_queue::QueuedRequest;
+use crate::request_queue::RequestHead;
+use crate::request_queue::Work;
 use crate::shard::ShardState;
 use crate::stats::LastReply;
 
 impl ShardState {
-    /// Answers a request that waited in the queue and is the shard's to answer. Returns its cost.
-    pub fn answer_head(&mut self, conn: &mut Conn, hint: LookupHint<'_>) -> usize {
+    /// Answers a request that waited in the queue and is the shard's to answer. Returns its cost, or
+    /// `None` if it has to wait for room. A connection that `is_full` gets no long reply now.
+    pub fn answer_head(&mut self, conn: &mut Conn, hint: LookupHint<'_>, is_full: bool) -> Option<usize> {
         if !self.restore_some(conn) {
-            self.enforce_limits(conn);
-            return limits::TURN;
+            self.enforce_watch_limit(conn);
+            return Some(limits::TURN);
         }
-        let QueuedRequest { head, work, .. } = self.dequeue(conn).expect("the queue has a head");
-
-        match work {
-            Work::Read { body, identities } => {
-                return self.answer_read(conn, identities.as_deref(), head, &body, hint);
+        let queued = self.dequeue(conn).expect("the queue has a head");
+        let head = queued.head;
+        match queued.work {
+            Work::Read { ref body, ref identities } => {
+                let cost = self.answer_read(conn, identities.as_ref(), head, body, hint, is_full);
+                if cost.is_none() {
+                    self.in_flight
+                        .put_back(&mut conn.queue, QueuedRequest { has_reservation: false, ..queued });
+                }
+                return cost;
             }
             Work::Refused(ErrorCode::Unimplemented) => {
                 self.put_reply(conn, head, Zxid::NONE, ErrorCode::Unimplemented, &[]);
@@ -34,53 +45,13 @@ impl ShardState {
             }
             Work::WatchRestore(restore) => {
                 self.put_reply(conn, head, self.view().zxid(), restore.outcome, &[]);
-                self.enforce_limits(conn);
-                return limits::TURN / 4;
+                self.enforce_watch_limit(conn);
+                return Some(limits::TURN / 4);
             }
             Work::Refused(err) => self.put_reply(conn, head, self.view().zxid(), err, &[]),
             Work::Forwarded { .. } => unreachable!("the replica answers what is forwarded"),
         }
-        1
-    }
-
-    /// Reads as `who`, or else as the connection now is. Returns the cost.
-    #[inline]
-    pub fn answer_read(
-        &mut self,
-        conn: &mut Conn,
-        who: Option<&Identities>,
-        head: RequestHead,
-        body: &[u8],
-        hint: LookupHint<'_>,
-    ) -> usize {
-        let RequestHead { xid, opcode, received_at } = head;
-        let Ok(read) = Read::decode(opcode, body) else {
-            self.refuse_malformed(conn, head, body);
-            return 1;
-        };
-        let mut handler = ReadHandler {
-            view: self.view.as_ref().expect("no session is admitted before the first view"),
-            hint,
-            policy: &self.config.policy,
-            watches: &mut self.watches,
-            conn: conn.id,
-            session: conn.session,
-            who: who.unwrap_or(&conn.identities),
-            out: &mut conn.output,
-            cost: 1,
-        };
-        let mark = handler.out.begin_reply(&mut self.buffers);
-        let err = handler.answer(&read).err().unwrap_or(ErrorCode::Ok);
-        let cost = handler.cost;
-        let zxid = handler.view.zxid();
-        let xid = if opcode == OpCode::Ping { PING_XID } else { xid };
-        self.end_reply(conn, mark, RequestHead { xid, ..head }, zxid, err);
-        self.counters.read_latency_ms.record((self.now - received_at).0);
-        self.sampler.read_ms.record((self.now - received_at).0);
-        if cost > 1 || conn.output.len() > limits::OUTPUT_LIMIT {
-            self.enforce_limits(conn);
-        }
-        cost
+        Some(1)
     }
 
     /// Works on a setWatches at the head of the queue. Returns whether the head can now be answered.
@@ -89,23 +60,25 @@ impl ShardState {
             return true;
         };
         let view = self.view.as_ref().expect("no session is admitted before the first view");
-        let events =
-            restore.advance(view, &mut self.watches, conn.id, conn.output.borrow_from(&mut self.buffers));
+        let events = restore.advance(
+            view,
+            &mut self.watches,
+            conn.id,
+            conn.deferred.end_of(&mut conn.output).borrow_from(&mut self.buffers),
+        );
         self.counters.packets_sent += events;
         conn.traffic.packets_sent += events;
         restore.is_done()
     }
 
-    fn enforce_limits(&mut self, conn: &mut Conn) {
-        if conn.output.len() > limits::OUTPUT_LIMIT {
-            self.abort(conn, DisconnectReason::OutputLimit(limits::OUTPUT_LIMIT));
-        } else if self.watches.bytes_of(conn.id) > limits::WATCH_BYTES_LIMIT {
+    pub fn enforce_watch_limit(&mut self, conn: &mut Conn) {
+        if self.watches.bytes_of(conn.id) > limits::WATCH_BYTES_LIMIT {
             self.close(conn, DisconnectReason::WatchLimit(limits::WATCH_BYTES_LIMIT));
         }
     }
 
     #[cold]
-    fn refuse_malformed(&mut self, conn: &mut Conn, head: RequestHead, body: &[u8]) {
+    pub fn refuse_malformed(&mut self, conn: &mut Conn, head: RequestHead, body: &[u8]) {
         // ZooKeeper ends its refusal of a multiRead that holds only writes with a closing entry.
         let mut stray = Vec::new();
         if head.opcode == OpCode::MultiRead && Write::decode(OpCode::Multi, body).is_ok() {
@@ -124,13 +97,13 @@ impl ShardState {
             unreachable!("the replica answers only what is forwarded")
         };
         let RequestHead { opcode, received_at, .. } = head;
-        let mark = conn.output.begin_reply(&mut self.buffers);
+        let mark = conn.output_end().begin_reply(&mut self.buffers);
         let sync = request.as_deref().filter(|_| opcode == OpCode::Sync);
         match sync.map(|request| Reader::new(request).nullable_text()) {
             Some(_) if err != ErrorCode::Ok => {}
-            Some(Ok(Some(path))) => conn.output.tail().put_java_text(&path),
-            Some(_) => conn.output.tail().put_buffer(None),
-            None => conn.output.tail().extend_from_slice(body),
+            Some(Ok(Some(path))) => conn.output_end().tail().put_java_text(&path),
+            Some(_) => conn.output_end().tail().put_buffer(None),
+            None => conn.output_end().tail().extend_from_slice(body),
         }
         self.end_reply(conn, mark, head, zxid, err);
         self.counters.write_latency_ms.record((self.now - received_at).0);
@@ -144,15 +117,25 @@ impl ShardState {
     }
 
     fn put_reply(&mut self, conn: &mut Conn, head: RequestHead, zxid: Zxid, err: ErrorCode, body: &[u8]) {
-        let mark = conn.output.begin_reply(&mut self.buffers);
-        conn.output.tail().extend_from_slice(body);
+        let mark = conn.output_end().begin_reply(&mut self.buffers);
+        conn.output_end().tail().extend_from_slice(body);
         self.end_reply(conn, mark, head, zxid, err);
     }
 
     #[inline]
     fn end_reply(&mut self, conn: &mut Conn, body: Mark, head: RequestHead, zxid: Zxid, err: ErrorCode) {
-        let RequestHead { xid, opcode, received_at } = head;
-        let len = conn.output.end_reply(body, ReplyHeader { xid, zxid, err });
+        let len = conn.output_end().end_reply(body, ReplyHeader { xid: head.xid, zxid, err });
+        self.count_reply(conn, head, zxid, len);
+    }
+
+    #[inline]
+    pub fn count_reply(
+        &mut self,
+        conn: &mut Conn,
+        RequestHead { xid, opcode, received_at }: RequestHead,
+        zxid: Zxid,
+        len: usize,
+    ) {
         self.counters.response_bytes.record(len as u64);
         conn.traffic.latency_ms.record((self.now - received_at).0);
         conn.traffic.last_reply = Some(LastReply { opcode, zxid, at: self.now });

@@ -2,25 +2,41 @@
 
 use std::mem;
 use std::ops::ControlFlow;
-use std::ops::ControlFlow::{Break, Continue};
+use std::ops::ControlFlow::Break;
+use std::ops::ControlFlow::Continue;
 
 use bytes::Bytes;
-use proto::read::{Auth, ReplyHeader};
+use proto::DecodeError;
+use proto::ErrorCode;
+use proto::OpCode;
+use proto::Reader;
+use proto::Zxid;
+use proto::read::Auth;
+use proto::read::ReplyHeader;
 use proto::time::Millis;
 use proto::write::Write;
-use proto::{DecodeError, ErrorCode, OpCode, Reader, Zxid};
 use state::acl::AuthError;
-use state::messages::{Request, ServingState, Submission};
-use state::prep::{eager_refusal, longest_txn};
-use state::tree::{LookupHint, LookupHints};
+use state::messages::Request;
+use state::messages::ServingState;
+use state::messages::Submission;
+use state::prep::eager_refusal;
+use state::prep::longest_txn;
+use state::tree::LookupHint;
+use state::tree::LookupHints;
 
-use crate::connection::{Conn, ConnPhase, Pause, StopReason};
+use crate::connection::Conn;
+use crate::connection::ConnPhase;
+use crate::connection::Pause;
+use crate::connection::StopReason;
 use crate::disconnect_reason::DisconnectReason;
+use crate::limits;
 use crate::limits::Load;
-use crate::request_queue::{QueuedRequest, RequestHead, Work};
+use crate::prefetch;
+use crate::request_queue::QueuedRequest;
+use crate::request_queue::RequestHead;
+use crate::request_queue::Work;
 use crate::set_watches::WatchRestore;
 use crate::shard::ShardState;
-use crate::{limits, prefetch};
 
 /// A large frame has made progress when another stretch of this length has arrived.
 const PROGRESS_LEN: usize = 32 << 10;
@@ -51,6 +67,9 @@ fn route(opcode: OpCode) -> Route {
 impl ShardState {
     /// One turn of a connection, over the input it had left and `fresh`.
     pub fn serve(&mut self, conn: &mut Conn, fresh: &[u8], hint: LookupHint<'_>) {
+        if !conn.waits_for_client() {
+            conn.progress_at = self.now;
+        }
         let mut kept = mem::take(&mut conn.input);
         if kept.is_empty() {
             let used = self.take_requests(conn, fresh, hint);
@@ -91,13 +110,14 @@ impl ShardState {
             conn.progress_at = self.now;
         }
         match stop {
-            _ if conn.is_closed() => {}
+            _ if conn.is_closed() && conn.deferred.is_empty() => {}
             StopReason::NeedsBytes => {}
             StopReason::Close(cause) => self.close(conn, cause),
             StopReason::Pause(pause) => {
                 conn.pause = Some(pause);
                 match pause {
                     Pause::Turn => self.resume(conn),
+                    Pause::Room => self.run_queues.add_wanting_room(conn.id, &mut conn.marks),
                     Pause::Capacity => self.run_queues.add_waiting(conn.id),
                     _ => {}
                 }
@@ -119,6 +139,7 @@ impl ShardState {
     ) -> ControlFlow<StopReason> {
         match conn.phase {
             ConnPhase::Established | ConnPhase::Ending => {}
+            ConnPhase::Closing if !conn.deferred.is_empty() => {}
             ConnPhase::New => return self.take_first_message(conn, input),
             ConnPhase::Connecting { .. } => return Break(StopReason::Pause(Pause::NotReady)),
             ConnPhase::Word | ConnPhase::Closing | ConnPhase::Dead => {
@@ -127,13 +148,16 @@ impl ShardState {
         }
         if self.is_suspended() {
             return Break(StopReason::Pause(Pause::NotReady));
-        } else if conn.output.len() >= limits::OUTPUT_PAUSE {
+        } else if conn.output.replies_len() >= self.memory.output_pause() {
             return Break(StopReason::Pause(Pause::Output));
         } else if *work_budget == 0 {
             return Break(StopReason::Pause(Pause::Turn));
         }
-        let cost = if conn.has_local_head() {
-            self.answer_head(conn, hint)
+        let or_wait = |cost: Option<usize>| cost.map_or(Break(StopReason::Pause(Pause::Room)), Continue);
+        let cost = if !conn.deferred.is_empty() {
+            or_wait(self.advance_deferred(conn))?
+        } else if conn.has_local_head() {
+            or_wait(self.answer_head(conn, hint, false))?
         } else if matches!(conn.phase, ConnPhase::Ending) {
             return Break(StopReason::NeedsBytes);
         } else {
@@ -228,10 +252,14 @@ impl ShardState {
         let head = RequestHead { xid, opcode, received_at: conn.received_at };
         let work = match (self.refusal(conn, route, opcode, body), route) {
             (Some(err), _) => Work::Refused(err),
-            (None, Route::Read) if conn.queue.is_empty() => {
-                return Continue(self.answer_read(conn, None, head, body, hint));
+            (None, Route::Read) => {
+                if conn.queue.is_empty()
+                    && let Some(cost) = self.answer_read(conn, None, head, body, hint, false)
+                {
+                    return Continue(cost);
+                }
+                Work::Read { body: body.into(), identities: None }
             }
-            (None, Route::Read) => Work::Read { body: body.into(), identities: None },
             (None, Route::SetWatches) => match WatchRestore::decode(opcode, &Bytes::copy_from_slice(body)) {
                 Ok(restore) => Work::WatchRestore(Box::new(restore)),
                 Err(_) => Work::Refused(ErrorCode::MarshallingError),
@@ -258,6 +286,7 @@ impl ShardState {
                 || bytes >= settings.outstanding_bytes_limit
                 || conn.queue.len() >= limits::QUEUE_LIMIT
                 || conn.queue.local_bytes() >= limits::QUEUE_BYTES_LIMIT
+                || !self.memory.has_input_room()
                 || self.outbox.is_congested())
         {
             return Break(StopReason::Pause(Pause::Replies));

@@ -1,12 +1,14 @@
 //! What a shard does as time passes: activity reports and deadlines.
 
-use proto::time::{Millis, Moment};
+use proto::time::Millis;
+use proto::time::Moment;
 use state::messages::ConnId;
 use state::session::lease_of;
 
 use crate::connection::ConnPhase;
 use crate::disconnect_reason::DisconnectReason;
-use crate::shard::{Shard, find};
+use crate::shard::Shard;
+use crate::shard::find;
 
 /// How often to try again with submissions that the sequencer has not taken.
 const RETRY: Millis = Millis(5);
@@ -18,13 +20,15 @@ impl Shard {
         while let Some(id) = self.state.deadlines.overdue(now) {
             self.on_deadline(id);
         }
-        if now >= self.state.review_at && self.needs_review() {
+        if now >= self.state.review_at && self.state.run_queues.has_waiting() {
             self.review();
         }
         if self.state.activity.is_due(now) && !self.state.outbox.is_congested() {
             self.report_activity();
             self.state.log.report_left_out(now);
-            self.state.memory.reset_shedding();
+            self.state.shared.scans.prune();
+            self.close_stalled_if_short();
+            self.retry_backlogged();
         }
     }
 
@@ -51,7 +55,7 @@ impl Shard {
         let state = &self.state;
         let deadlines = [
             state.deadlines.earliest(),
-            self.needs_review().then_some(state.review_at),
+            self.state.run_queues.has_waiting().then_some(state.review_at),
             state.outbox.is_congested().then(|| state.now + RETRY),
         ];
         let first = deadlines.into_iter().flatten().min()?;

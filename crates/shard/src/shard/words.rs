@@ -7,10 +7,15 @@ use proto::Reader;
 use proto::time::Millis;
 use state::messages::ConnId;
 
-use super::{Shard, ShardState};
-use crate::connection::{Conn, ConnPhase, StopReason};
+use super::Shard;
+use super::ShardState;
+use crate::connection::Conn;
+use crate::connection::ConnPhase;
+use crate::connection::StopReason;
 use crate::disconnect_reason::DisconnectReason;
-use crate::outbox::{DriverTask, FourLetterWord};
+use crate::outbox::DriverTask;
+use crate::outbox::FourLetterWord;
+use crate::shared::SharedValue;
 
 /// TCP shows a reader's progress only in steps of up to 128 KiB, so a slow reader looks stalled for long.
 const UNREAD_TIMEOUT: Millis = Millis(120_000);
@@ -25,7 +30,7 @@ impl Shard {
         let state = &mut self.state;
         let conn = &mut self.conns[slot];
         if !chunk.is_empty() {
-            conn.output.splice(chunk.into());
+            conn.output.splice(SharedValue::new(chunk.into(), &state.memory.shared_output_total()));
         }
         state.set_deadline(conn, Some(state.now + UNREAD_TIMEOUT));
     }

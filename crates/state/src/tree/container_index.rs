@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::meta::{Lifetime, Meta, TreeOptions};
+use super::meta::Lifetime;
+use super::meta::Meta;
+use super::meta::TreeOptions;
 
 type ByTime = BTreeSet<(i64, Box<str>)>;
 

@@ -2,16 +2,22 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::ops::{Deref, Range};
+use std::ops::Deref;
+use std::ops::Range;
 use std::sync::Arc;
 
-use proto::{Acl, SessionId, Zxid};
+use proto::Acl;
+use proto::SessionId;
+use proto::Zxid;
 
+use super::TreeOptions;
 use super::acl_table::AclId;
-use super::map::{Map, PREFETCH_MAX, RecordRef};
+use super::map::Map;
+use super::map::PREFETCH_MAX;
+use super::map::RecordRef;
 use super::node::Node;
 use super::packed_stat::PackedStat;
-use super::{TreeOptions, path};
+use super::path;
 use crate::acl::AclList;
 
 const DIGEST_LOG_INTERVAL: i64 = 128;
@@ -236,12 +242,15 @@ impl TreeData {
     }
 
     pub fn ephemerals_of(&self, owner: SessionId) -> impl Iterator<Item = &str> {
-        let first = path::first_ephemeral_key(owner);
+        self.ephemerals_from(owner, path::first_ephemeral_key(owner)).map(|(_, path)| path)
+    }
+
+    pub(super) fn ephemerals_from(&self, owner: SessionId, first: u64) -> impl Iterator<Item = (u64, &str)> {
         self.ephemerals
             .iter_from(first)
             .take_while(move |&(key, _)| path::same_group(key, first))
             .filter(move |(_, entry)| *entry.head() == owner)
-            .map(|(_, entry)| entry.name())
+            .map(|(key, entry)| (key, entry.name()))
     }
 }
 

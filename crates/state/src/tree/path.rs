@@ -1,6 +1,7 @@
 //! Znode paths, and where they sort in the maps.
 
-use std::hash::{BuildHasher, Hasher};
+use std::hash::BuildHasher;
+use std::hash::Hasher;
 use std::sync::OnceLock;
 
 use ahash::RandomState;

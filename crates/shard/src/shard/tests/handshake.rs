@@ -1,4 +1,5 @@
-use proto::time::{Millis, Moment};
+use proto::time::Millis;
+use proto::time::Moment;
 use state::messages::CloseReason;
 
 use super::*;
@@ -144,7 +145,7 @@ fn credentials_are_checked_and_can_be_required() {
 }
 
 /// What shard 0 reports.
-fn report(rig: &mut Rig, after_ms: u64) -> (Moment, Vec<(SessionId, Moment)>) {
+pub fn report(rig: &mut Rig, after_ms: u64) -> (Moment, Vec<(SessionId, Moment)>) {
     rig.pass(after_ms);
     let report = rig.submissions().into_iter().find_map(|submission| match submission {
         Submission::Activity { shard: 0, through, last_heard } => Some((through, last_heard)),
@@ -154,7 +155,7 @@ fn report(rig: &mut Rig, after_ms: u64) -> (Moment, Vec<(SessionId, Moment)>) {
 }
 
 #[test]
-fn reports_list_who_spoke_and_who_waits_for_the_server() {
+pub fn reports_list_who_spoke_and_who_waits_for_the_server() {
     let rig = &mut Rig::new();
     let [speaker, waiter, leaver, _silent] = [0; 4].map(|shard| rig.connect(shard));
     let sessions = [speaker, waiter, leaver].map(|client| rig.session(client));

@@ -82,34 +82,6 @@ fn a_slow_reader_is_paused_and_loses_nothing() {
 }
 
 #[test]
-fn events_may_pile_up_only_to_the_limit() {
-    let rig = &mut Rig::new();
-    let client = rig.connect(0);
-    rig.call(client, &with_number(1, OpCode::AddWatch, "/", 0));
-    rig.shards[0].conns[client.slot as usize].output.splice(vec![0; limits::OUTPUT_LIMIT].into());
-    let writer = rig.connect(1);
-    for is_dropped in [false, true] {
-        rig.call(writer, &set(1, "/", b""));
-        assert_eq!(rig.is_closed(client), is_dropped);
-    }
-}
-
-#[test]
-fn slow_readers_together_stay_within_the_budget() {
-    let rig = &mut Rig::with(|settings| settings.buffer_budget = 0);
-    let bystander = rig.connect(0);
-    rig.call(bystander, &create("/a", &[1; 10_000]));
-    for _ in 0..100 {
-        let client = rig.connect(0);
-        rig.offer(client, &get(1, "/a").repeat(50));
-        assert!(rig.shards[0].stats().buffered_bytes < 3 * limits::SHARD_BUDGET_MIN);
-    }
-    rig.pass(limits::STALL.0);
-    assert!(rig.shards[0].stats().buffered_bytes < limits::SHARD_BUDGET_MIN + 2 * limits::OUTPUT_PAUSE);
-    assert_eq!(rig.call(bystander, &ping()).outcome(), ok(-2));
-}
-
-#[test]
 fn many_large_writes_take_turns_and_none_is_dropped() {
     let rig = &mut Rig::with(|settings| settings.buffer_budget = 0);
     let frame = set(1, "/", &vec![0; 1_000_000]);
@@ -134,7 +106,10 @@ fn half_sent_frames_give_way_to_a_client_that_needs_the_memory() {
     [a, b, c].into_iter().for_each(|client| rig.send(client, &frame[..500_000]));
     let unsent = rig.offer(honest, &frame);
     assert!(!unsent.is_empty());
-    rig.pass(limits::STALL.0);
+    rig.pass(TIMEOUT_MS as u64 - 500);
+    assert!(!rig.is_closed(a) && rig.offer(honest, unsent).len() == unsent.len());
+    rig.pass(500);
+    rig.pass(100);
     assert_eq!(rig.call(honest, unsent).outcome(), ok(1));
     assert_eq!([a, b, c].map(|client| rig.is_closed(client)), [true; 3]);
 }

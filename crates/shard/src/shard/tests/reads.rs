@@ -1,9 +1,12 @@
 use proptest::prelude::*;
+use proto::Identity;
+use proto::Perms;
 use proto::read::SetWatches;
 use proto::write::MultiHeader;
-use proto::{Identity, Perms};
 
 use super::*;
+use crate::shared::ByteTotal;
+use crate::shared::SharedValue;
 
 fn texts(input: &mut Reader<'_>) -> Vec<String> {
     let mut texts = input.vector(|input| input.text().map(Cow::into_owned)).unwrap().unwrap();
@@ -154,7 +157,7 @@ proptest! {
         for ((is_shared, len, mut quota), fill) in pieces.into_iter().chain([(false, 1, usize::MAX)]).zip(0u8..) {
             let piece = [&[100, 101][..], &vec![fill; len], &[102]].concat();
             queued.extend_from_slice(&piece);
-            if is_shared { output.splice(piece.into()) } else { output.borrow_from(&mut buffers).extend_from_slice(&piece) }
+            if is_shared { output.splice(SharedValue::new(piece.into(), &ByteTotal::default())) } else { output.borrow_from(&mut buffers).extend_from_slice(&piece) }
             output.flush(&mut buffers, |bytes| {
                 let len = bytes.len().min(quota);
                 sent.extend_from_slice(&bytes[..len]);

@@ -1,5 +1,9 @@
-use EventKind::{ChildrenChanged, Created, DataChanged, Deleted};
-use proto::{Identity, Perms};
+use EventKind::ChildrenChanged;
+use EventKind::Created;
+use EventKind::DataChanged;
+use EventKind::Deleted;
+use proto::Identity;
+use proto::Perms;
 
 use super::*;
 use crate::stats::WatchCounts;

@@ -1,9 +1,11 @@
 //! One entry of a map, packed into one allocation: a fixed head, then a name, then a body.
 
+use std::alloc;
 use std::alloc::Layout;
 use std::marker::PhantomData;
+use std::ptr;
 use std::ptr::NonNull;
-use std::{alloc, ptr, slice};
+use std::slice;
 
 const NO_BODY: u32 = u32::MAX;
 

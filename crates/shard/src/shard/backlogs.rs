@@ -1,0 +1,97 @@
+//! Connections that are behind, or that wait for memory which others have.
+//!
+//! A client that makes progress is slowed, not closed. Only the events that it has not read cannot be
+//! slowed, as other clients' writes make them.
+
+use std::cmp::Reverse;
+
+use proto::time::Millis;
+use state::tree::LookupHint;
+
+use super::Shard;
+use super::find;
+use crate::connection::Pause;
+use crate::disconnect_reason::DisconnectReason;
+
+/// The rest wait until these have been flushed.
+const ROOM_OFFERS_PER_ROUND: usize = 16;
+
+impl Shard {
+    pub(super) fn can_offer_room(&self) -> bool {
+        self.state.run_queues.is_room_wanted() && self.state.memory.has_output_room()
+    }
+
+    /// Oldest first.
+    pub(super) fn offer_room(&mut self) {
+        if !self.state.run_queues.is_room_wanted() {
+            return;
+        }
+        self.state.shared.scans.release_latest();
+        for _ in 0..ROOM_OFFERS_PER_ROUND {
+            let state = &mut self.state;
+            let Some(id) =
+                state.memory.has_output_room().then(|| state.run_queues.next_wanting_room()).flatten()
+            else {
+                break;
+            };
+            let Some(conn) = find(&mut self.conns, id) else { continue };
+            conn.marks.on_room();
+            state.room_offered_to = Some(id);
+            state.serve(conn, &[], LookupHint::default());
+        }
+        self.state.room_offered_to = None;
+    }
+
+    /// Lets the connections that wait for capacity try again.
+    pub(super) fn review(&mut self) {
+        let state = &mut self.state;
+        for id in state.run_queues.take_waiting() {
+            if let Some(conn) = find(&mut self.conns, id).filter(|conn| conn.pause == Some(Pause::Capacity)) {
+                state.resume(conn);
+            }
+        }
+        state.review_at = state.now + state.config.settings.throttle.stall_time.max(Millis(1));
+    }
+
+    /// The kernel reports room only once much of a socket's buffer is free, which a slow client may take
+    /// longer than its timeout to do. A send shows any progress at all.
+    pub(super) fn retry_backlogged(&mut self) {
+        let state = &mut self.state;
+        for id in state.run_queues.take_backlogged() {
+            let Some(conn) = find(&mut self.conns, id) else { continue };
+            conn.marks.on_retry();
+            // Its deferred reads keep old views alive.
+            if !conn.deferred.is_empty() && conn.is_stalled(state.now) {
+                state.abort(conn, DisconnectReason::Stalled);
+            }
+            state.mark_dirty(conn);
+        }
+    }
+
+    /// A stalled client that still pings is left alone while there is memory enough.
+    pub(super) fn close_stalled_if_short(&mut self) {
+        let state = &mut self.state;
+        if state.memory.has_output_room() && state.memory.has_input_room() && state.memory.can_reserve() {
+            return;
+        }
+        for (_, conn) in &mut self.conns {
+            if conn.is_stalled(state.now) {
+                state.abort(conn, DisconnectReason::Stalled);
+            }
+        }
+    }
+
+    #[cold]
+    pub(super) fn close_furthest_behind(&mut self) {
+        let backlogs = self.conns.iter().map(|(slot, conn)| (conn.unsent_events_len(), slot));
+        let mut behind = Vec::from_iter(backlogs.filter(|&(len, _)| len > 0));
+        behind.sort_unstable_by_key(|&(len, _)| Reverse(len));
+        for (_, slot) in behind {
+            if self.state.memory.has_event_room() {
+                break;
+            }
+            self.state
+                .abort(&mut self.conns[slot], DisconnectReason::EventLimit(self.state.memory.events_limit()));
+        }
+    }
+}

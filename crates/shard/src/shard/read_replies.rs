@@ -1,0 +1,169 @@
+//! Answering a read: at once, once there is room, or later from the view that it had.
+
+use std::sync::Arc;
+
+use proto::ErrorCode;
+use proto::OpCode;
+use proto::Zxid;
+use proto::read::PING_XID;
+use proto::read::Read;
+use proto::read::ReplyHeader;
+use state::acl::Identities;
+use state::tree::LookupHint;
+
+use super::ShardState;
+use crate::connection::Conn;
+use crate::deferred::DeferredRead;
+use crate::disconnect_reason::DisconnectReason;
+use crate::limits;
+use crate::reads::ReadHandler;
+use crate::reads::Unanswered;
+use crate::reads::{self};
+use crate::request_queue::RequestHead;
+
+impl ShardState {
+    /// Connections that have waited for room get it first.
+    #[inline]
+    fn has_room_for(&self, conn: &Conn) -> bool {
+        self.memory.has_output_room()
+            && (!self.run_queues.is_room_wanted() || self.room_offered_to == Some(conn.id))
+    }
+
+    /// Reads as `who`, or else as the connection now is. Returns the cost, or `None` if the read has to
+    /// wait for room, and can be answered from a later view.
+    #[inline]
+    pub fn answer_read(
+        &mut self,
+        conn: &mut Conn,
+        who: Option<&Arc<Identities>>,
+        head: RequestHead,
+        body: &[u8],
+        hint: LookupHint<'_>,
+        is_full: bool,
+    ) -> Option<usize> {
+        let Ok(read) = Read::decode(head.opcode, body) else {
+            self.refuse_malformed(conn, head, body);
+            return Some(1);
+        };
+        let has_room = self.has_room_for(conn);
+        let who = who.unwrap_or(&conn.identities);
+        let view = self.view.as_ref().expect("no session is admitted before the first view");
+        let out = conn.deferred.end_of(&mut conn.output);
+        let mark = out.begin_reply(&mut self.buffers);
+        let mut handler = ReadHandler {
+            view,
+            hint,
+            policy: &self.config.policy,
+            watches: &mut self.watches,
+            shared: &mut self.shared,
+            conn: conn.id,
+            session: conn.session,
+            who,
+            out,
+            has_room,
+            is_deferred: false,
+            scans: Vec::new(),
+            cost: 1,
+        };
+        let outcome = if is_full && reads::can_be_deferred(&read) {
+            Err(Unanswered::NoRoom)
+        } else {
+            handler.answer(&read)
+        };
+        let err = match outcome {
+            Ok(()) => ErrorCode::Ok,
+            Err(Unanswered::Error(err)) => err,
+            Err(unanswered) => {
+                handler.out.cancel_reply(mark);
+                match unanswered {
+                    Unanswered::NoRoom if !conn.queue.has_forwarded() => return None,
+                    Unanswered::TooLong => {
+                        self.close(conn, DisconnectReason::ReplyLimit(limits::REPLY_LIMIT))
+                    }
+                    _ => {
+                        handler.set_watch(&read);
+                        let deferred = DeferredRead {
+                            view: view.clone(),
+                            head,
+                            body: body.into(),
+                            who: who.clone(),
+                            scans: handler.scans,
+                            scans_done: 0,
+                        };
+                        conn.deferred.push(deferred);
+                        self.enforce_watch_limit(conn);
+                    }
+                }
+                return Some(1);
+            }
+        };
+        let cost = handler.cost;
+        let zxid = view.zxid();
+        let xid = if head.opcode == OpCode::Ping { PING_XID } else { head.xid };
+        let len = handler.out.end_reply(mark, ReplyHeader { xid, zxid, err });
+        self.count_read(conn, RequestHead { xid, ..head }, zxid, len);
+        if cost > 1 {
+            self.enforce_watch_limit(conn);
+        }
+        Some(cost)
+    }
+
+    /// Works on the oldest deferred read. Returns the cost, or `None` if it has to wait for room.
+    #[cold]
+    pub fn advance_deferred(&mut self, conn: &mut Conn) -> Option<usize> {
+        let has_room = self.has_room_for(conn);
+        let DeferredRead { view, head, body, who, scans, scans_done } =
+            conn.deferred.oldest().expect("a read is deferred");
+        if let Some(scan) = scans.get(*scans_done) {
+            let cost = self.shared.scans.advance(scan);
+            *scans_done += usize::from(scan.is_done());
+            return Some(1 + cost);
+        }
+        let read = Read::decode(head.opcode, body).expect("it decoded when it was deferred");
+        let mark = conn.output.begin_reply(&mut self.buffers);
+        // The room that its scans take must not keep it waiting.
+        let has_room = has_room || !scans.is_empty();
+        let mut handler = ReadHandler {
+            view,
+            hint: LookupHint::default(),
+            policy: &self.config.policy,
+            watches: &mut self.watches,
+            shared: &mut self.shared,
+            conn: conn.id,
+            session: conn.session,
+            who,
+            out: &mut conn.output,
+            has_room,
+            is_deferred: true,
+            scans: Vec::new(),
+            cost: 1,
+        };
+        let outcome = handler.answer(&read);
+        let cost = handler.cost;
+        let err = match outcome {
+            Ok(()) => ErrorCode::Ok,
+            Err(Unanswered::Error(err)) => err,
+            Err(unanswered) => {
+                scans.append(&mut handler.scans);
+                conn.output.cancel_reply(mark);
+                if matches!(unanswered, Unanswered::TooLong) {
+                    self.abort(conn, DisconnectReason::ReplyLimit(limits::REPLY_LIMIT));
+                }
+                return (!matches!(unanswered, Unanswered::NoRoom)).then_some(cost);
+            }
+        };
+        let head = *head;
+        let zxid = view.zxid();
+        let len = conn.output.end_reply(mark, ReplyHeader { xid: head.xid, zxid, err });
+        conn.deferred.finish_oldest(&mut conn.output);
+        self.count_read(conn, head, zxid, len);
+        Some(cost)
+    }
+
+    #[inline]
+    fn count_read(&mut self, conn: &mut Conn, head: RequestHead, zxid: Zxid, len: usize) {
+        self.count_reply(conn, head, zxid, len);
+        self.counters.read_latency_ms.record((self.now - head.received_at).0);
+        self.sampler.read_ms.record((self.now - head.received_at).0);
+    }
+}

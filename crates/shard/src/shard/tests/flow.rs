@@ -1,0 +1,248 @@
+//! A client is slowed, and never closed, for the load of others; memory stays bounded meanwhile.
+
+use proto::Put;
+use proto::Reader;
+use proto::Stat;
+use proto::write::MultiHeader;
+
+use super::*;
+use crate::limits::SHARD_BUDGET_MIN;
+
+fn short_of_memory() -> Rig {
+    Rig::with(|settings| settings.buffer_budget = 0)
+}
+
+fn names(input: &mut Reader<'_>) -> Vec<String> {
+    let mut names = input.vector(|input| input.text().map(|name| name.into_owned())).unwrap().unwrap();
+    names.sort();
+    names
+}
+
+impl Rig {
+    fn buffered(&self) -> usize {
+        self.shards[0].stats().buffered_bytes
+    }
+
+    /// Returns the children's names, in order.
+    fn fill(&mut self, client: ConnId, parent: &str, count: usize, flags: i32) -> Vec<String> {
+        self.call(client, &create(parent, b""));
+        let names = Vec::from_iter((0..count).map(|n| format!("{n:020}")));
+        for some in names.chunks(500) {
+            let creates =
+                some.iter().flat_map(|name| create_with(&format!("{parent}/{name}"), b"", Acl::OPEN, flags));
+            self.send(client, &Vec::from_iter(creates));
+            self.commit();
+            self.bytes(client);
+        }
+        names
+    }
+
+    /// The client takes at most so many bytes.
+    fn take(&mut self, client: ConnId, mut quota: usize) -> Vec<u8> {
+        let mut taken = Vec::new();
+        self.shard(client).flush(client.slot as usize, |bytes| {
+            let len = bytes.len().min(quota);
+            taken.extend_from_slice(&bytes[..len]);
+            quota -= len;
+            len
+        });
+        self.work();
+        taken
+    }
+}
+
+#[test]
+fn a_herd_shares_one_copy_of_a_large_value() {
+    let rig = &mut short_of_memory();
+    let herd = [0; 50].map(|shard| rig.connect(shard));
+    let value = vec![7; 1_000_000];
+    rig.call(herd[0], &create("/big", &value));
+    herd.into_iter().for_each(|client| rig.send(client, &get(1, "/big")));
+    assert!((1_000_000..1_100_000).contains(&rig.buffered()));
+    herd.into_iter().for_each(|client| assert!(rig.messages(client)[0].data() == value));
+    assert_eq!(rig.buffered(), 0);
+}
+
+#[test]
+fn a_herd_shares_one_listing_which_is_made_in_slices_from_one_view() {
+    let rig = &mut short_of_memory();
+    let herd = [0; 50].map(|shard| rig.connect(shard));
+    let (writer, bystander) = (rig.connect(1), rig.connect(0));
+    let children = rig.fill(writer, "/p", 10_000, 0);
+    for client in herd {
+        rig.shards[0].receive(
+            client.slot as usize,
+            &read(1, OpCode::GetChildren2, "/p", true),
+            LookupHint::default(),
+            START,
+        );
+        if client == herd[0] {
+            assert_eq!(
+                rig.shards[0].conns[client.slot as usize].output.len(),
+                0,
+                "one turn has made the whole list"
+            );
+            rig.shards[0].receive(bystander.slot as usize, &ping(), LookupHint::default(), START);
+            assert!(rig.shards[0].conns[bystander.slot as usize].output.len() > 0);
+        }
+    }
+    rig.call(writer, &create("/p/late", b""));
+    assert!(rig.buffered() < 2 * 24 * children.len());
+    for client in herd {
+        let [reply, changed] = rig.messages(client).try_into().unwrap();
+        let input = &mut reply.body();
+        assert_eq!((names(input), Stat::decode(input).unwrap().num_children), (children.clone(), 10_000));
+        assert_eq!(changed, event(EventKind::ChildrenChanged, "/p", rig.zxid()));
+    }
+    assert_eq!(
+        names(&mut rig.call(herd[0], &read(1, OpCode::GetChildren, "/p", false)).body()).len(),
+        10_001
+    );
+    assert_eq!(rig.outcomes(bystander), [ok(-2)]);
+    rig.pass(500);
+    assert_eq!(rig.buffered(), 0);
+}
+
+#[test]
+fn long_counts_lists_of_ephemerals_and_multi_reads_are_right() {
+    let rig = &mut Rig::new();
+    let client = rig.connect(0);
+    rig.call(client, &create("/a", b""));
+    let lists = [("/a/p", 5000, 1), ("/a/q", 3000, 0), ("/a/r", 3, 1)]
+        .map(|(parent, count, flags)| rig.fill(client, parent, count, flags));
+    let of_path = |opcode, path: &str| request(1, opcode, |out| out.put_text(path));
+    assert_eq!(rig.call(client, &of_path(OpCode::GetAllChildrenNumber, "/a")).body().i32(), Ok(8006));
+    let ephemerals = names(&mut rig.call(client, &of_path(OpCode::GetEphemerals, "/a/p")).body());
+    assert_eq!(ephemerals, Vec::from_iter(lists[0].iter().map(|name| format!("/a/p/{name}"))));
+    let multi = request(1, OpCode::MultiRead, |out| {
+        for parent in ["/a/p", "/a/q", "/a/r", "/a/p"] {
+            MultiHeader::entry(OpCode::GetChildren, -1).encode(out);
+            out.put_text(parent);
+            out.put_bool(false);
+        }
+        MultiHeader::END.encode(out);
+    });
+    let reply = rig.call(client, &multi);
+    let input = &mut reply.body();
+    for list in [0, 1, 2, 0] {
+        assert_eq!(MultiHeader::decode(input), Ok(MultiHeader::entry(OpCode::GetChildren, 0)));
+        assert_eq!(names(input), lists[list]);
+    }
+    assert_eq!(MultiHeader::decode(input), Ok(MultiHeader::END));
+}
+
+#[test]
+fn reads_between_writes_wait_for_their_client_and_keep_their_view_and_their_watch() {
+    let rig = &mut short_of_memory();
+    let client = rig.connect(0);
+    let value = vec![7; 10_000];
+    rig.call(client, &create("/v", b""));
+    let close = request(5, OpCode::CloseSession, |_| {});
+    rig.send(
+        client,
+        &[
+            set(1, "/v", &value),
+            get(2, "/v").repeat(1000),
+            read(3, OpCode::GetData, "/v", true),
+            set(4, "/v", b"new"),
+            close,
+        ]
+        .concat(),
+    );
+    rig.commit();
+    assert!(rig.buffered() < 1 << 20);
+    let heard = rig.messages(client);
+    assert!(heard[1..1002].iter().all(|reply| reply.data() == value));
+    assert_eq!(heard[1002], event(EventKind::DataChanged, "/v", rig.zxid() - 1));
+    assert_eq!(Vec::from_iter(heard[1003..].iter().map(ServerFrame::outcome)), [ok(4), ok(5)]);
+    assert_eq!(rig.buffered(), 0);
+}
+
+#[test]
+fn past_the_budget_long_replies_take_turns_oldest_first_and_short_ones_go_on() {
+    let rig = &mut short_of_memory();
+    let readers = [0; 20].map(|shard| rig.connect(shard));
+    let bystander = rig.connect(0);
+    for (n, client) in (0u8..).zip(readers) {
+        rig.call(bystander, &create(&format!("/{n}"), &vec![n; 1_000_000]));
+        rig.send(client, &get(1, &format!("/{n}")));
+    }
+    rig.pass(TIMEOUT_MS as u64 - 500);
+    for (n, client) in (0u8..).zip(readers) {
+        assert!(rig.buffered() < SHARD_BUDGET_MIN);
+        assert_eq!(rig.call(bystander, &get(2, "/")).outcome(), ok(2));
+        assert!(rig.messages(client)[0].data() == vec![n; 1_000_000]);
+    }
+}
+
+#[test]
+fn only_a_client_that_stands_still_for_its_timeout_gives_way() {
+    let rig = &mut short_of_memory();
+    let [stuck, slow, other, waiter] = [0; 4].map(|shard| rig.connect(shard));
+    for (n, client) in [stuck, slow, other, waiter].into_iter().enumerate() {
+        rig.call(client, &create(&format!("/{n}"), &vec![0; 1_000_000]));
+        rig.send(client, &get(1, &format!("/{n}")));
+    }
+    for _ in 0..TIMEOUT_MS / 1000 {
+        assert!(!rig.is_closed(stuck) && rig.take(waiter, 1).is_empty());
+        rig.send(stuck, &ping());
+        [slow, other].into_iter().for_each(|client| assert_eq!(rig.take(client, 100).len(), 100));
+        rig.pass(1000);
+    }
+    assert_eq!([stuck, slow, other, waiter].map(|client| rig.is_closed(client)), [true, false, false, false]);
+    assert_eq!(rig.outcomes(waiter), [ok(1)]);
+}
+
+#[test]
+fn the_pings_of_a_client_that_is_behind_are_heard() {
+    let rig = &mut Rig::new();
+    let client = rig.connect(0);
+    rig.call(client, &create("/big", &[0; 500_000]));
+    rig.send(client, &get(1, "/big"));
+    handshake::report(rig, 500);
+    for _ in 0..100 {
+        assert_eq!(rig.shards[0].flush(client.slot as usize, |_| 0), Next::Receive);
+        rig.send(client, &ping());
+        assert_eq!(handshake::report(rig, 500).1.len(), 1);
+        assert_eq!(rig.shards[0].next_dirty(), Some(client.slot as usize), "its socket is tried again");
+    }
+    assert_eq!(rig.outcomes(client).len(), 101);
+}
+
+#[test]
+fn events_wait_once_for_all_watchers_and_do_not_hold_up_their_requests() {
+    let rig = &mut short_of_memory();
+    let watchers = [0; 30].map(|shard| rig.connect(shard));
+    let writer = rig.connect(1);
+    let path = format!("/{}", "k".repeat(1000));
+    rig.call(writer, &create(&path, b""));
+    watchers.into_iter().for_each(|client| drop(rig.call(client, &with_number(1, OpCode::AddWatch, "/", 1))));
+    let start = rig.zxid();
+    (0..1000).for_each(|_| drop(rig.call(writer, &set(1, &path, b""))));
+    assert!(rig.buffered() < 1_300_000);
+    rig.send(watchers[0], &set(2, "/", b""));
+    assert_eq!(rig.submissions().len(), 1);
+    let expected = Vec::from_iter((1..=1000).map(|n| event(EventKind::DataChanged, &path, start + n)));
+    watchers.into_iter().for_each(|client| assert!(rig.messages(client) == expected));
+}
+
+#[test]
+fn past_the_limit_on_events_only_the_watcher_that_is_furthest_behind_is_closed() {
+    let rig = &mut short_of_memory();
+    let [behind, slow] = [0; 2].map(|shard| rig.connect(shard));
+    let writer = rig.connect(1);
+    let path = format!("/{}", "k".repeat(100_000));
+    rig.call(writer, &create(&path, b""));
+    [behind, slow]
+        .into_iter()
+        .for_each(|client| drop(rig.call(client, &with_number(1, OpCode::AddWatch, "/", 1))));
+    for count in 1..=50 {
+        rig.call(writer, &set(1, &path, b""));
+        rig.take(slow, 50_000);
+        assert!(rig.buffered() <= SHARD_BUDGET_MIN);
+        assert_eq!(
+            [behind, slow].map(|client| rig.is_closed(client)),
+            [count > SHARD_BUDGET_MIN / 100_033, false]
+        );
+    }
+}

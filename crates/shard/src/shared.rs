@@ -1,0 +1,133 @@
+//! Bytes that several connections may be sending. Each is kept, and counted, once for the shard.
+
+use std::cell::Cell;
+use std::cell::Ref;
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::rc::Weak;
+
+use ahash::AHashMap;
+use bytes::Bytes;
+
+const EVENT_CHUNK_LEN: usize = 64 << 10;
+
+/// The sum of the [`CountedBytes`] that have been made from it and still live.
+#[derive(Clone, Default)]
+pub struct ByteTotal(Rc<Cell<usize>>);
+
+pub struct CountedBytes {
+    total: ByteTotal,
+    len: usize,
+}
+
+impl ByteTotal {
+    #[inline]
+    pub fn get(&self) -> usize {
+        self.0.get()
+    }
+
+    pub fn count(&self, len: usize) -> CountedBytes {
+        self.0.set(self.get() + len);
+        CountedBytes { total: self.clone(), len }
+    }
+}
+
+impl Drop for CountedBytes {
+    fn drop(&mut self) {
+        self.total.0.set(self.total.get() - self.len);
+    }
+}
+
+/// A znode's data, or an encoded list.
+pub struct SharedValue {
+    bytes: Bytes,
+    _counted: CountedBytes,
+}
+
+impl SharedValue {
+    pub fn new(bytes: Bytes, total: &ByteTotal) -> Rc<Self> {
+        Rc::new(Self { _counted: total.count(bytes.len()), bytes })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// The znodes' data that is in some connection's output.
+pub struct SharedData {
+    by_address: AHashMap<usize, Weak<SharedValue>>,
+    /// Entries of values that have been sent are removed when there are this many in all.
+    prune_at: usize,
+    total: ByteTotal,
+}
+
+impl SharedData {
+    pub fn new(total: ByteTotal) -> Self {
+        Self { by_address: AHashMap::new(), prune_at: 0, total }
+    }
+
+    /// No other data can have the address of a value that still lives.
+    pub fn find(&self, data: &Bytes) -> Option<Rc<SharedValue>> {
+        self.by_address.get(&data.as_ptr().addr())?.upgrade()
+    }
+
+    pub fn add(&mut self, data: &Bytes) -> Rc<SharedValue> {
+        if self.by_address.len() >= self.prune_at {
+            self.by_address.retain(|_, value| value.strong_count() > 0);
+            self.prune_at = 2 * self.by_address.len() + 64;
+            self.by_address.shrink_to(self.prune_at);
+        }
+        let value = SharedValue::new(data.clone(), &self.total);
+        self.by_address.insert(data.as_ptr().addr(), Rc::downgrade(&value));
+        value
+    }
+}
+
+/// Encoded events, in order. It is freed when the last connection has sent its part.
+pub struct EventChunk {
+    bytes: RefCell<Vec<u8>>,
+    _counted: CountedBytes,
+}
+
+impl EventChunk {
+    pub fn bytes(&self) -> Ref<'_, Vec<u8>> {
+        self.bytes.borrow()
+    }
+}
+
+#[derive(Clone)]
+pub struct LoggedEvent {
+    pub chunk: Rc<EventChunk>,
+    pub range: Range<usize>,
+}
+
+/// The events that wait for connections which are behind.
+pub struct EventLog {
+    newest: Weak<EventChunk>,
+    total: ByteTotal,
+}
+
+impl EventLog {
+    pub fn new(total: ByteTotal) -> Self {
+        Self { newest: Weak::new(), total }
+    }
+
+    /// `encode` writes at most `len_max` bytes.
+    pub fn append(&mut self, len_max: usize, encode: impl FnOnce(&mut Vec<u8>)) -> LoggedEvent {
+        let has_room = |chunk: &Rc<EventChunk>| chunk.bytes().len() + len_max <= EVENT_CHUNK_LEN;
+        let chunk = self.newest.upgrade().filter(has_room).unwrap_or_else(|| {
+            let capacity = len_max.max(EVENT_CHUNK_LEN);
+            Rc::new(EventChunk {
+                bytes: Vec::with_capacity(capacity).into(),
+                _counted: self.total.count(capacity),
+            })
+        });
+        self.newest = Rc::downgrade(&chunk);
+        let start = chunk.bytes().len();
+        encode(&mut chunk.bytes.borrow_mut());
+        let range = start..chunk.bytes().len();
+        LoggedEvent { chunk, range }
+    }
+}
