@@ -4,10 +4,8 @@
 use std::mem;
 
 use proto::SessionId;
-use proto::time::Millis;
-use proto::time::Moment;
-use state::messages::ConnId;
-use state::messages::Submission;
+use proto::time::{Millis, Moment};
+use state::messages::{ConnId, Submission};
 
 /// A connection's part in [`Activity`].
 #[derive(Default)]

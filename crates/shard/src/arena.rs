@@ -1,7 +1,6 @@
 //! Copies of the requests that go to the sequencer. Short ones share an allocation.
 
-use bytes::Bytes;
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 
 const BLOCK_LEN: usize = 64 << 10;
 

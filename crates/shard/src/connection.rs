@@ -4,26 +4,21 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use proto::SessionId;
-use proto::time::Millis;
-use proto::time::Moment;
+use proto::time::{Millis, Moment};
 use state::acl::Identities;
 use state::messages::ConnId;
 
 use super::output::Output;
-use super::stats::ConnectionInfo;
-use super::stats::Traffic;
+use super::stats::{ConnectionInfo, Traffic};
 use crate::activity::LastHeard;
 use crate::client_places::ClientPlace;
 use crate::deadlines::OwnDeadline;
 use crate::deferred::DeferredReads;
 use crate::disconnect_reason::DisconnectReason;
-use crate::memory_budget::BufferedBytes;
-use crate::memory_budget::Charge;
-use crate::request_queue::QueuedRequest;
-use crate::request_queue::RequestQueue;
+use crate::memory_budget::{BufferedBytes, Charge};
+use crate::request_queue::{QueuedRequest, RequestQueue};
 use crate::run_queues::QueueMarks;
-use crate::sasl::SaslAnswer;
-use crate::sasl::SaslExchange;
+use crate::sasl::{SaslAnswer, SaslExchange};
 
 pub struct Conn {
     pub id: ConnId,

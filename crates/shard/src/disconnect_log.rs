@@ -5,8 +5,7 @@ use std::net::SocketAddr;
 
 use measure::LogThrottle;
 use proto::SessionId;
-use proto::time::Millis;
-use proto::time::Moment;
+use proto::time::{Millis, Moment};
 
 const CLOSES_PER_WINDOW: u32 = 20;
 const WINDOW: Millis = Millis(1000);

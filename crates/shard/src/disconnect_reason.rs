@@ -1,8 +1,6 @@
 //! Why connections end.
 
-use proto::DecodeError;
-use proto::SessionId;
-use proto::Zxid;
+use proto::{DecodeError, SessionId, Zxid};
 use state::acl::AuthError;
 use state::messages::CloseReason;
 

@@ -1,10 +1,8 @@
 //! The bounds on what a client can make a shard hold, and the load that shards tell each other of.
 
-use std::ops::Add;
-use std::ops::Sub;
+use std::ops::{Add, Sub};
 
-use proto::time::Millis;
-use proto::time::Moment;
+use proto::time::{Millis, Moment};
 
 /// A connection with this much of unsent replies is not served further.
 pub const OUTPUT_PAUSE: usize = 256 << 10;

@@ -4,8 +4,7 @@
 //! Input and output each have half of the budget. Only output holds up long replies, and the clients
 //! alone can free it, so the oldest connection that waits for room always gets some in the end.
 
-use std::ops::Add;
-use std::ops::Sub;
+use std::ops::{Add, Sub};
 
 use crate::limits;
 use crate::shared::ByteTotal;

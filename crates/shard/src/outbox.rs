@@ -5,12 +5,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use proto::ErrorCode;
-use proto::OpCode;
-use proto::SessionId;
+use proto::{ErrorCode, OpCode, SessionId};
 use state::acl::Identities;
-use state::messages::ConnId;
-use state::messages::Submission;
+use state::messages::{ConnId, Submission};
 
 use crate::sasl::SaslExchange;
 

@@ -6,9 +6,7 @@ use std::rc::Rc;
 
 use proto::read::ReplyHeader;
 
-use crate::shared::EventChunk;
-use crate::shared::LoggedEvent;
-use crate::shared::SharedValue;
+use crate::shared::{EventChunk, LoggedEvent, SharedValue};
 
 /// Pieces shorter than this are gathered into one send.
 const GATHER: usize = 128 << 10;

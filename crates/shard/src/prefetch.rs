@@ -1,9 +1,7 @@
 //! Looks up the next few reads together, so that their cache misses overlap.
 
-use proto::OpCode;
-use proto::Reader;
-use state::tree::LookupHints;
-use state::tree::TreeView;
+use proto::{OpCode, Reader};
+use state::tree::{LookupHints, TreeView};
 
 use super::connection::Conn;
 use crate::request_queue::Work;

@@ -2,38 +2,19 @@
 
 use std::rc::Rc;
 
-use bytes::BufMut;
-use bytes::Bytes;
-use proto::Acl;
-use proto::ErrorCode;
-use proto::OpCode;
-use proto::Perms;
-use proto::Put;
-use proto::SessionId;
-use proto::read::Read;
-use proto::read::WatcherType;
+use bytes::{BufMut, Bytes};
+use proto::read::{Read, WatcherType};
 use proto::write::MultiHeader;
-use state::acl::AclPolicy;
-use state::acl::Identities;
+use proto::{Acl, ErrorCode, OpCode, Perms, Put, SessionId};
+use state::acl::{AclPolicy, Identities};
 use state::messages::ConnId;
-use state::tree::LookupHint;
-use state::tree::Node;
-use state::tree::TreeView;
-use state::tree::path;
+use state::tree::{LookupHint, Node, TreeView, path};
 
 use super::output::Output;
 use super::stats::WatchKind;
-use super::watches::Watch;
-use super::watches::Watches;
-use crate::limits::OUTPUT_PAUSE;
-use crate::limits::REPLY_LIMIT;
-use crate::limits::SMALL_REPLY;
-use crate::scans::FoundScan;
-use crate::scans::SLICE_ZNODES;
-use crate::scans::Scan;
-use crate::scans::ScanKey;
-use crate::scans::Scans;
-use crate::scans::Walk;
+use super::watches::{Watch, Watches};
+use crate::limits::{OUTPUT_PAUSE, REPLY_LIMIT, SMALL_REPLY};
+use crate::scans::{FoundScan, SLICE_ZNODES, Scan, ScanKey, Scans, Walk};
 use crate::shared::SharedData;
 
 /// Shorter values are cheaper to copy than to share, which writes to a count that all cores use.

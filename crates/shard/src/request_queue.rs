@@ -5,9 +5,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use proto::ErrorCode;
-use proto::OpCode;
 use proto::time::Moment;
+use proto::{ErrorCode, OpCode};
 use state::acl::Identities;
 
 use crate::limits::Load;

@@ -7,19 +7,11 @@ use std::mem;
 use std::net::SocketAddr;
 
 use ahash::HashMap;
-use measure::Distribution;
-use measure::MAX_NAMESPACES;
-use measure::NonZeroHistogram;
-use measure::Summary;
-use proto::OpCode;
-use proto::Reader;
-use proto::SessionId;
-use proto::time::Millis;
-use proto::time::Moment;
+use measure::{Distribution, MAX_NAMESPACES, NonZeroHistogram, Summary};
+use proto::time::{Millis, Moment};
 use proto::write::Write;
-use state::tree::Node;
-use state::tree::TreeView;
-use state::tree::path;
+use proto::{OpCode, Reader, SessionId};
+use state::tree::{Node, TreeView, path};
 
 use super::connection::Conn;
 

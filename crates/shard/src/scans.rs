@@ -2,20 +2,13 @@
 //! between the slices, and all connections that ask for the same one share it.
 
 use std::cell::RefCell;
-use std::rc::Rc;
-use std::rc::Weak;
+use std::rc::{Rc, Weak};
 
 use ahash::AHashMap;
-use proto::Put;
-use proto::SessionId;
-use proto::Stat;
-use proto::Zxid;
-use state::tree::TreeView;
-use state::tree::WalkPosition;
+use proto::{Put, SessionId, Stat, Zxid};
+use state::tree::{TreeView, WalkPosition};
 
-use crate::shared::ByteTotal;
-use crate::shared::CountedBytes;
-use crate::shared::SharedValue;
+use crate::shared::{ByteTotal, CountedBytes, SharedValue};
 
 /// A slice visits about this many znodes.
 pub const SLICE_ZNODES: usize = 2048;

@@ -5,21 +5,11 @@
 
 use std::collections::VecDeque;
 
-use bytes::Buf;
-use bytes::Bytes;
-use proto::DecodeError;
-use proto::ErrorCode;
-use proto::EventKind;
-use proto::OpCode;
-use proto::Reader;
-use proto::Stat;
-use proto::Zxid;
-use proto::read::SetWatches;
-use proto::read::WatchList;
-use proto::read::put_event;
+use bytes::{Buf, Bytes};
+use proto::read::{SetWatches, WatchList, put_event};
+use proto::{DecodeError, ErrorCode, EventKind, OpCode, Reader, Stat, Zxid};
 use state::messages::ConnId;
-use state::tree::Node;
-use state::tree::TreeView;
+use state::tree::{Node, TreeView};
 
 use super::stats::WatchKind;
 use super::watches::Watches;

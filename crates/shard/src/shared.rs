@@ -1,11 +1,8 @@
 //! Bytes that several connections may be sending. Each is kept, and counted, once for the shard.
 
-use std::cell::Cell;
-use std::cell::Ref;
-use std::cell::RefCell;
+use std::cell::{Cell, Ref, RefCell};
 use std::ops::Range;
-use std::rc::Rc;
-use std::rc::Weak;
+use std::rc::{Rc, Weak};
 
 use ahash::AHashMap;
 use bytes::Bytes;

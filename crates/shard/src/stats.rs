@@ -3,10 +3,8 @@
 use std::net::SocketAddr;
 
 use measure::Summary;
-use proto::OpCode;
-use proto::SessionId;
-use proto::Zxid;
 use proto::time::Moment;
+use proto::{OpCode, SessionId, Zxid};
 
 /// Totals since the start or the last reset.
 #[derive(Clone, Copy, Debug, Default)]

@@ -2,18 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
-use std::ops::Bound;
-use std::ops::RangeInclusive;
+use std::ops::{Bound, RangeInclusive};
 use std::rc::Rc;
 
-use ahash::AHashMap;
-use ahash::RandomState;
+use ahash::{AHashMap, RandomState};
 use proto::EventKind;
 use slab::Slab;
 use state::messages::ConnId;
 
-use super::stats::WatchCounts;
-use super::stats::WatchKind;
+use super::stats::{WatchCounts, WatchKind};
 
 /// About what the indexes spend on one watch, besides its path.
 const WATCH_OVERHEAD: usize = 240;
@@ -188,6 +185,14 @@ impl Watches {
 
     pub fn needs_sweeping(&self) -> bool {
         !self.departed.is_empty()
+    }
+
+    /// Frees the room that many more watches once needed.
+    pub fn shrink(&mut self) {
+        if self.ids.capacity() > 8 * self.ids.len() + 1024 {
+            self.ids.shrink_to_fit();
+            self.paths.shrink_to_fit();
+        }
     }
 
     pub fn sweep(&mut self, steps: usize) {

@@ -19,6 +19,7 @@ use super::reactor::{Pause, Reactor};
 use super::recv_batch::RecvBatch;
 use super::sasl::KerberosThread;
 use super::tls::Tls;
+use crate::host::allocator::MemoryRelease;
 use crate::host::clock;
 use crate::host::sockets::limit_unsent;
 use crate::logging::audit::{AuditEvent, AuditLog};
@@ -62,6 +63,7 @@ pub struct EventLoop<R: Reactor> {
     /// Sockets whose replies wait for more to join them, while the shard has other work.
     corked: Vec<usize>,
     uncork_at: Moment,
+    memory_release: MemoryRelease,
     /// Counts the rounds.
     round: u64,
     /// What TLS makes of one receive or one send.
@@ -77,6 +79,7 @@ impl<R: Reactor> EventLoop<R> {
             ready: Vec::new(),
             corked: Vec::new(),
             uncork_at: Moment::ZERO,
+            memory_release: MemoryRelease::default(),
             round: 0,
             scratch: Vec::new(),
         }
@@ -112,6 +115,7 @@ impl<R: Reactor> EventLoop<R> {
 
         self.take_messages(now);
         if self.driver.shard.is_report_due(now) {
+            self.memory_release.run_if_due(now);
             self.driver.shard.watch_sequencer(self.driver.bus.sequencer_alive_at(), now);
         }
         self.driver.shard.tick(now);

@@ -16,6 +16,7 @@ use super::handle::Control;
 use super::operation::Operation;
 use super::ring::Ring;
 use crate::disk::Workers;
+use crate::host::allocator::MemoryRelease;
 use crate::host::clock;
 use crate::runtime::bus::{SequencerEnd, SubmissionGroup};
 use crate::runtime::sequencer_io::idle_spin::IdleSpin;
@@ -39,6 +40,7 @@ pub(super) struct RingIo {
     peers: PeerSockets,
     idle_spin: IdleSpin,
     metrics: StageMetrics,
+    memory_release: MemoryRelease,
     now: Moment,
 }
 
@@ -54,7 +56,16 @@ impl RingIo {
         idle_spin: IdleSpin,
         metrics: StageMetrics,
     ) -> Self {
-        Self { ring, bus, helpers, peers: PeerSockets::default(), idle_spin, metrics, now: clock::now() }
+        Self {
+            ring,
+            bus,
+            helpers,
+            peers: PeerSockets::default(),
+            idle_spin,
+            metrics,
+            memory_release: MemoryRelease::default(),
+            now: clock::now(),
+        }
     }
 
     pub fn run(mut self, mut sequencer: Sequencer) -> Result<()> {
@@ -142,6 +153,7 @@ impl RingIo {
         if is_busy || !self.bus.announce_parking() {
             return Ok(self.enter_without_waiting()?);
         }
+        self.memory_release.run_if_due(self.now);
         // Whoever queues work from here on wakes us.
         let is_idle = self.helpers.control.is_empty()
             && !self.take_finished_jobs(sequencer.store_mut())?

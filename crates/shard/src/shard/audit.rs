@@ -1,13 +1,10 @@
 //! A shard's part in the audit log.
 
 use bytes::Bytes;
-use proto::ErrorCode;
-use proto::OpCode;
-use proto::SessionId;
+use proto::{ErrorCode, OpCode, SessionId};
 
 use crate::connection::Conn;
-use crate::outbox::AuditedWrite;
-use crate::outbox::DriverTask;
+use crate::outbox::{AuditedWrite, DriverTask};
 use crate::request_queue::Work;
 use crate::shard::ShardState;
 

@@ -8,8 +8,7 @@ use std::cmp::Reverse;
 use proto::time::Millis;
 use state::tree::LookupHint;
 
-use super::Shard;
-use super::find;
+use super::{Shard, find};
 use crate::connection::Pause;
 use crate::disconnect_reason::DisconnectReason;
 

@@ -2,27 +2,17 @@
 
 use std::mem;
 
-use proto::Acl;
-use proto::ErrorCode;
-use proto::EventKind;
-use proto::Perms;
-use proto::Zxid;
 use proto::read::put_event;
 use proto::time::Moment;
-use state::messages::Batch;
-use state::messages::Item;
-use state::messages::ServingState;
+use proto::{Acl, ErrorCode, EventKind, Perms, Zxid};
+use state::messages::{Batch, Item, ServingState};
 use state::tree::LookupHints;
 
-use crate::connection::Conn;
-use crate::connection::ConnPhase;
-use crate::connection::Pause;
+use crate::connection::{Conn, ConnPhase, Pause};
 use crate::disconnect_reason::DisconnectReason;
-use crate::limits;
-use crate::prefetch;
-use crate::shard::Shard;
-use crate::shard::ShardState;
+use crate::shard::{Shard, ShardState};
 use crate::shared::LoggedEvent;
+use crate::{limits, prefetch};
 
 /// What an event's frame takes besides its path.
 const EVENT_OVERHEAD: usize = 32;

@@ -1,25 +1,15 @@
 //! The start of a connection: a session's handshake.
 
 use std::ops::ControlFlow;
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 
-use proto::OpCode;
-use proto::Put;
-use proto::SessionId;
-use proto::connect::ConnectRequest;
-use proto::connect::ConnectResponse;
-use proto::time::Millis;
-use proto::time::Moment;
-use state::messages::SUSPENSION_LIMIT;
-use state::messages::ServingState;
-use state::messages::Submission;
+use proto::connect::{ConnectRequest, ConnectResponse};
+use proto::time::{Millis, Moment};
+use proto::{OpCode, Put, SessionId};
+use state::messages::{SUSPENSION_LIMIT, ServingState, Submission};
 use state::session::Password;
 
-use crate::connection::Conn;
-use crate::connection::ConnPhase;
-use crate::connection::Pause;
-use crate::connection::StopReason;
+use crate::connection::{Conn, ConnPhase, Pause, StopReason};
 use crate::disconnect_reason::DisconnectReason;
 use crate::limits;
 use crate::shard::ShardState;

@@ -6,11 +6,7 @@ use std::time::Duration;
 use super::Shard;
 use crate::connection::Conn;
 use crate::sampler::Sampler;
-use crate::stats::ConnectionInfo;
-use crate::stats::Counters;
-use crate::stats::Stats;
-use crate::stats::Traffic;
-use crate::stats::WatchInfo;
+use crate::stats::{ConnectionInfo, Counters, Stats, Traffic, WatchInfo};
 use crate::watches::Watch;
 
 /// A page of watches ends once its paths, and a little for each watch, come to this.

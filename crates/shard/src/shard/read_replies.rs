@@ -2,12 +2,8 @@
 
 use std::sync::Arc;
 
-use proto::ErrorCode;
-use proto::OpCode;
-use proto::Zxid;
-use proto::read::PING_XID;
-use proto::read::Read;
-use proto::read::ReplyHeader;
+use proto::read::{PING_XID, Read, ReplyHeader};
+use proto::{ErrorCode, OpCode, Zxid};
 use state::acl::Identities;
 use state::tree::LookupHint;
 
@@ -15,11 +11,9 @@ use super::ShardState;
 use crate::connection::Conn;
 use crate::deferred::DeferredRead;
 use crate::disconnect_reason::DisconnectReason;
-use crate::limits;
-use crate::reads::ReadHandler;
-use crate::reads::Unanswered;
-use crate::reads::{self};
+use crate::reads::{ReadHandler, Unanswered};
 use crate::request_queue::RequestHead;
+use crate::{limits, reads};
 
 impl ShardState {
     /// Connections that have waited for room get it first.

@@ -1,22 +1,15 @@
 //! Answering the oldest request of a connection.
 
-use proto::ErrorCode;
-use proto::OpCode;
-use proto::Put;
-use proto::Reader;
-use proto::Zxid;
 use proto::read::ReplyHeader;
-use proto::write::MultiHeader;
-use proto::write::Write;
+use proto::write::{MultiHeader, Write};
+use proto::{ErrorCode, OpCode, Put, Reader, Zxid};
 use state::tree::LookupHint;
 
 use crate::connection::Conn;
 use crate::disconnect_reason::DisconnectReason;
 use crate::limits;
 use crate::output::Mark;
-use crate::request_queue::QueuedRequest;
-use crate::request_queue::RequestHead;
-use crate::request_queue::Work;
+use crate::request_queue::{QueuedRequest, RequestHead, Work};
 use crate::shard::ShardState;
 use crate::stats::LastReply;
 

@@ -2,41 +2,25 @@
 
 use std::mem;
 use std::ops::ControlFlow;
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 
 use bytes::Bytes;
-use proto::DecodeError;
-use proto::ErrorCode;
-use proto::OpCode;
-use proto::Reader;
-use proto::Zxid;
-use proto::read::Auth;
-use proto::read::ReplyHeader;
+use proto::read::{Auth, ReplyHeader};
 use proto::time::Millis;
 use proto::write::Write;
+use proto::{DecodeError, ErrorCode, OpCode, Reader, Zxid};
 use state::acl::AuthError;
-use state::messages::Request;
-use state::messages::ServingState;
-use state::messages::Submission;
-use state::prep::eager_refusal;
-use state::prep::longest_txn;
-use state::tree::LookupHint;
-use state::tree::LookupHints;
+use state::messages::{Request, ServingState, Submission};
+use state::prep::{eager_refusal, longest_txn};
+use state::tree::{LookupHint, LookupHints};
 
-use crate::connection::Conn;
-use crate::connection::ConnPhase;
-use crate::connection::Pause;
-use crate::connection::StopReason;
+use crate::connection::{Conn, ConnPhase, Pause, StopReason};
 use crate::disconnect_reason::DisconnectReason;
-use crate::limits;
 use crate::limits::Load;
-use crate::prefetch;
-use crate::request_queue::QueuedRequest;
-use crate::request_queue::RequestHead;
-use crate::request_queue::Work;
+use crate::request_queue::{QueuedRequest, RequestHead, Work};
 use crate::set_watches::WatchRestore;
 use crate::shard::ShardState;
+use crate::{limits, prefetch};
 
 /// A large frame has made progress when another stretch of this length has arrived.
 const PROGRESS_LEN: usize = 32 << 10;

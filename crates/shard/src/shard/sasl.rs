@@ -4,25 +4,16 @@
 //! So the requests behind it are checked with the identity that it gives.
 
 use std::ops::ControlFlow;
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 
-use proto::ErrorCode;
-use proto::Put;
-use proto::Reader;
+use proto::{ErrorCode, Put, Reader};
 use state::messages::ConnId;
 
-use super::Shard;
-use super::ShardState;
-use crate::connection::Conn;
-use crate::connection::Pause;
-use crate::connection::SaslState;
-use crate::connection::StopReason;
+use super::{Shard, ShardState};
+use crate::connection::{Conn, Pause, SaslState, StopReason};
 use crate::disconnect_reason::DisconnectReason;
 use crate::outbox::DriverTask;
-use crate::sasl::SaslAnswer;
-use crate::sasl::SaslExchange;
-use crate::sasl::SaslMechanism;
+use crate::sasl::{SaslAnswer, SaslExchange, SaslMechanism};
 
 /// In units of about one simple read.
 const COST: usize = 64;

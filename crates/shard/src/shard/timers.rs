@@ -1,14 +1,12 @@
 //! What a shard does as time passes: activity reports and deadlines.
 
-use proto::time::Millis;
-use proto::time::Moment;
+use proto::time::{Millis, Moment};
 use state::messages::ConnId;
 use state::session::lease_of;
 
 use crate::connection::ConnPhase;
 use crate::disconnect_reason::DisconnectReason;
-use crate::shard::Shard;
-use crate::shard::find;
+use crate::shard::{Shard, find};
 
 /// How often to try again with submissions that the sequencer has not taken.
 const RETRY: Millis = Millis(5);
@@ -27,6 +25,7 @@ impl Shard {
             self.report_activity();
             self.state.log.report_left_out(now);
             self.state.shared.scans.prune();
+            self.state.watches.shrink();
             self.close_stalled_if_short();
             self.retry_backlogged();
         }

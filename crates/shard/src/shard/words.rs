@@ -7,14 +7,10 @@ use proto::Reader;
 use proto::time::Millis;
 use state::messages::ConnId;
 
-use super::Shard;
-use super::ShardState;
-use crate::connection::Conn;
-use crate::connection::ConnPhase;
-use crate::connection::StopReason;
+use super::{Shard, ShardState};
+use crate::connection::{Conn, ConnPhase, StopReason};
 use crate::disconnect_reason::DisconnectReason;
-use crate::outbox::DriverTask;
-use crate::outbox::FourLetterWord;
+use crate::outbox::{DriverTask, FourLetterWord};
 use crate::shared::SharedValue;
 
 /// TCP shows a reader's progress only in steps of up to 128 KiB, so a slow reader looks stalled for long.

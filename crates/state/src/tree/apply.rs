@@ -1,20 +1,11 @@
 //! Applying a txn. Nothing is checked, and what does not fit is skipped as ZooKeeper skips it, so
 //! the same rules replay a log over a fuzzy snapshot.
 
-use proto::Acl;
-use proto::EventKind;
-use proto::Stat;
-use proto::Zxid;
-use proto::txn::Change;
-use proto::txn::NewKind;
-use proto::txn::NewNode;
-use proto::txn::Txn;
-use proto::txn::TxnHeader;
+use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
+use proto::{Acl, EventKind, Stat, Zxid};
 
-use super::Tree;
-use super::meta::Lifetime;
-use super::meta::Meta;
-use super::path;
+use super::meta::{Lifetime, Meta};
+use super::{Tree, path};
 use crate::acl::AclList;
 
 /// Is told each effect of a txn, as the txn is applied.

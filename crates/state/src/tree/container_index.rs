@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::meta::Lifetime;
-use super::meta::Meta;
-use super::meta::TreeOptions;
+use super::meta::{Lifetime, Meta, TreeOptions};
 
 type ByTime = BTreeSet<(i64, Box<str>)>;
 

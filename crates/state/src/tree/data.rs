@@ -2,22 +2,16 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::ops::Deref;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use proto::Acl;
-use proto::SessionId;
-use proto::Zxid;
+use proto::{Acl, SessionId, Zxid};
 
-use super::TreeOptions;
 use super::acl_table::AclId;
-use super::map::Map;
-use super::map::PREFETCH_MAX;
-use super::map::RecordRef;
+use super::map::{Map, PREFETCH_MAX, RecordRef};
 use super::node::Node;
 use super::packed_stat::PackedStat;
-use super::path;
+use super::{TreeOptions, path};
 use crate::acl::AclList;
 
 const DIGEST_LOG_INTERVAL: i64 = 128;

@@ -2,11 +2,9 @@
 
 use proto::Zxid;
 
-use super::TreeData;
-use super::meta::Lifetime;
-use super::meta::Meta;
+use super::meta::{Lifetime, Meta};
 use super::node::Node;
-use super::path;
+use super::{TreeData, path};
 
 impl TreeData {
     /// The path of a znode that shows that `later` lacks some of this tree's txns through `committed`.
@@ -63,13 +61,8 @@ fn has_older_data(old: &Meta, new: &Meta) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use proto::Acl;
-    use proto::Zxid;
-    use proto::txn::Change;
-    use proto::txn::NewKind;
-    use proto::txn::NewNode;
-    use proto::txn::Txn;
-    use proto::txn::TxnHeader;
+    use proto::txn::{Change, NewKind, NewNode, Txn, TxnHeader};
+    use proto::{Acl, Zxid};
 
     use crate::tree::Tree;
 

@@ -1,8 +1,6 @@
 //! A znode's fields other than its path and data, as ZooKeeper's `StatPersisted` has them.
 
-use proto::SessionId;
-use proto::Stat;
-use proto::Zxid;
+use proto::{SessionId, Stat, Zxid};
 
 use super::acl_table::AclId;
 

@@ -22,14 +22,8 @@ mod walk;
 mod writable;
 
 pub use apply::ApplyListener;
-pub use data::LookupHint;
-pub use data::LookupHints;
-pub use data::TreeData;
-pub use data::TreeView;
-pub use data::ZxidDigest;
-pub use meta::Lifetime;
-pub use meta::TTL_MAX_MS;
-pub use meta::TreeOptions;
+pub use data::{LookupHint, LookupHints, TreeData, TreeView, ZxidDigest};
+pub use meta::{Lifetime, TTL_MAX_MS, TreeOptions};
 pub use node::Node;
 pub use walk::WalkPosition;
 pub use writable::Tree;

@@ -5,9 +5,7 @@ use proto::Stat;
 
 use super::acl_table::AclId;
 use super::map::RecordRef;
-use super::meta::Lifetime;
-use super::meta::Meta;
-use super::meta::TreeOptions;
+use super::meta::{Lifetime, Meta, TreeOptions};
 use super::packed_stat::PackedStat;
 use super::path;
 

@@ -1,7 +1,6 @@
 //! Znode paths, and where they sort in the maps.
 
-use std::hash::BuildHasher;
-use std::hash::Hasher;
+use std::hash::{BuildHasher, Hasher};
 use std::sync::OnceLock;
 
 use ahash::RandomState;

@@ -2,16 +2,10 @@
 
 use proto::OpCode;
 
-use super::Tree;
-use super::path;
-use super::quota::LIMITS;
-use super::quota::QuotaPaths;
-use super::quota::QuotaStats;
-use super::quota::QuotaViolation;
-use super::quota::USAGE;
-use super::quota::limits_path;
-use super::quota::split_quota_node;
-use super::quota::usage_path;
+use super::quota::{
+    LIMITS, QuotaPaths, QuotaStats, QuotaViolation, USAGE, limits_path, split_quota_node, usage_path,
+};
+use super::{Tree, path};
 
 impl Tree {
     /// The limit, a hard one if any, that growing `path` by this much would exceed.

@@ -3,21 +3,13 @@
 
 use ahash::HashMap;
 use bytes::BufMut;
-use proto::Acl;
-use proto::DecodeError;
-use proto::Put;
-use proto::Reader;
-use proto::SessionId;
-use proto::Zxid;
+use proto::{Acl, DecodeError, Put, Reader, SessionId, Zxid};
 
-use super::Tree;
-use super::TreeOptions;
-use super::TreeView;
 use super::acl_table::AclId;
 use super::map::RecordRef;
 use super::meta::Meta;
 use super::node::Node;
-use super::path;
+use super::{Tree, TreeOptions, TreeView, path};
 
 const OPEN_ACL_KEY: i64 = -1;
 /// No node has this path, since the root's is empty.

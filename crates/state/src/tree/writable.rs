@@ -4,22 +4,13 @@
 use std::fmt;
 use std::ops::Deref;
 
-use proto::Acl;
-use proto::Identity;
-use proto::Perms;
-use proto::SessionId;
-use proto::Zxid;
+use proto::{Acl, Identity, Perms, SessionId, Zxid};
 
-use super::acl_table::AclId;
-use super::acl_table::AclUsage;
+use super::acl_table::{AclId, AclUsage};
 use super::container_index::ContainerIndex;
-use super::data::TreeData;
-use super::data::TreeView;
-use super::meta::Lifetime;
-use super::meta::Meta;
-use super::meta::TreeOptions;
-use super::packed_stat::NodeContent;
-use super::packed_stat::PackedStat;
+use super::data::{TreeData, TreeView};
+use super::meta::{Lifetime, Meta, TreeOptions};
+use super::packed_stat::{NodeContent, PackedStat};
 use super::path;
 use super::quota::QuotaPaths;
 

@@ -1,9 +1,7 @@
 //! A client is slowed, and never closed, for the load of others; memory stays bounded meanwhile.
 
-use proto::Put;
-use proto::Reader;
-use proto::Stat;
 use proto::write::MultiHeader;
+use proto::{Put, Reader, Stat};
 
 use super::*;
 use crate::limits::SHARD_BUDGET_MIN;

@@ -1,5 +1,4 @@
-use proto::time::Millis;
-use proto::time::Moment;
+use proto::time::{Millis, Moment};
 use state::messages::CloseReason;
 
 use super::*;

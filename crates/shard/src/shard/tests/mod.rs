@@ -10,31 +10,16 @@ mod watches;
 use std::borrow::Cow;
 
 use bytes::BufMut;
-use proto::Acl;
-use proto::ErrorCode;
-use proto::EventKind;
-use proto::OpCode;
-use proto::Put;
-use proto::Reader;
-use proto::SessionId;
-use proto::Stat;
-use proto::Zxid;
-use proto::connect::ConnectRequest;
-use proto::connect::ConnectResponse;
-use proto::time::Millis;
-use proto::time::Moment;
-use state::messages::Batch;
-use state::messages::ConnId;
-use state::messages::Item;
-use state::messages::ServingState;
-use state::messages::Submission;
+use proto::connect::{ConnectRequest, ConnectResponse};
+use proto::time::{Millis, Moment};
+use proto::{Acl, ErrorCode, EventKind, OpCode, Put, Reader, SessionId, Stat, Zxid};
+use state::messages::{Batch, ConnId, Item, ServingState, Submission};
 use state::session::Password;
 use state::tree::LookupHint;
 use testkit::InstantReplica;
 use testkit::frames::*;
 
-use super::ShardConfig;
-use super::*;
+use super::{ShardConfig, *};
 use crate::settings::Settings;
 use crate::shard::Shard;
 

@@ -1,12 +1,10 @@
 use proptest::prelude::*;
-use proto::Identity;
-use proto::Perms;
 use proto::read::SetWatches;
 use proto::write::MultiHeader;
+use proto::{Identity, Perms};
 
 use super::*;
-use crate::shared::ByteTotal;
-use crate::shared::SharedValue;
+use crate::shared::{ByteTotal, SharedValue};
 
 fn texts(input: &mut Reader<'_>) -> Vec<String> {
     let mut texts = input.vector(|input| input.text().map(Cow::into_owned)).unwrap().unwrap();

@@ -1,9 +1,5 @@
-use EventKind::ChildrenChanged;
-use EventKind::Created;
-use EventKind::DataChanged;
-use EventKind::Deleted;
-use proto::Identity;
-use proto::Perms;
+use EventKind::{ChildrenChanged, Created, DataChanged, Deleted};
+use proto::{Identity, Perms};
 
 use super::*;
 use crate::stats::WatchCounts;

@@ -3,16 +3,11 @@
 use std::mem;
 use std::ptr::NonNull;
 
-use super::super::map_config::Arc;
-use super::super::map_config::PAGE_CAPACITY;
-use super::page::Page;
-use super::page::Slot;
-use super::prefetch::USUAL_RECORD_LEN;
-use super::prefetch::prefetch;
-use super::reclaim::GenerationGuard;
-use super::reclaim::Reclaimer;
-use super::record::Record;
-use super::record::RecordRef;
+use super::super::map_config::{Arc, PAGE_CAPACITY};
+use super::page::{Page, Slot};
+use super::prefetch::{USUAL_RECORD_LEN, prefetch};
+use super::reclaim::{GenerationGuard, Reclaimer};
+use super::record::{Record, RecordRef};
 
 /// The most keys that are prefetched at once. Their pages and records fit the first-level cache.
 pub const PREFETCH_MAX: usize = 16;

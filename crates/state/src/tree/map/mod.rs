@@ -15,6 +15,5 @@ mod record;
 #[cfg(test)]
 mod tests;
 
-pub use btree::Map;
-pub use btree::PREFETCH_MAX;
+pub use btree::{Map, PREFETCH_MAX};
 pub use record::RecordRef;

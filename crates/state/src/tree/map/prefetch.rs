@@ -11,8 +11,7 @@ pub(super) const USUAL_RECORD_LEN: usize = 256;
 pub(super) fn prefetch(start: NonNull<()>, len: usize) {
     #[cfg(target_arch = "x86_64")]
     for offset in (0..len).step_by(64) {
-        use std::arch::x86_64::_MM_HINT_T0;
-        use std::arch::x86_64::_mm_prefetch;
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         // SAFETY: every x86-64 has SSE, and a prefetch is a hint that no address can make fault.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(start.as_ptr().cast::<i8>().wrapping_add(offset)) };
     }

@@ -12,10 +12,8 @@ use std::sync::OnceLock;
 
 use super::super::map_config::Arc;
 use super::page::Page;
-use super::prefetch::USUAL_RECORD_LEN;
-use super::prefetch::prefetch;
-use super::record::Record;
-use super::record::RecordRef;
+use super::prefetch::{USUAL_RECORD_LEN, prefetch};
+use super::record::{Record, RecordRef};
 
 /// Owns a page, without its slots, or a record, and frees it when dropped. Only the `unsafe` methods of
 /// [`Reclaimer`] make one.

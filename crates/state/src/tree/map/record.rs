@@ -1,11 +1,9 @@
 //! One entry of a map, packed into one allocation: a fixed head, then a name, then a body.
 
-use std::alloc;
 use std::alloc::Layout;
 use std::marker::PhantomData;
-use std::ptr;
 use std::ptr::NonNull;
-use std::slice;
+use std::{alloc, ptr, slice};
 
 const NO_BODY: u32 = u32::MAX;
 
