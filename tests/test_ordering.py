@@ -196,7 +196,7 @@ def test_a_backlog_does_not_expire_a_client_that_pings(server, clients, root):
 
 @pytest.mark.own_behaviour
 def test_a_watcher_that_never_reads_is_dropped_once_its_events_pile_up(lab):
-    server = lab.server(config={"forceSync": "no"}).start()
+    server = lab.server(config={"forceSync": "no", "ringkeeper.clientBufferBytes": 4 << 20}).start()
     deaf, writer = server.connect(), server.connect()
     path = writer.ok(ops.create("/" + "n" * 100_000))
     deaf.ok(ops.add_watch(path, 0))

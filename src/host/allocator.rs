@@ -4,7 +4,10 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::time::{Duration, Instant};
 
-use libmimalloc_sys::{mi_collect, mi_free, mi_malloc, mi_malloc_aligned, mi_realloc, mi_realloc_aligned};
+use libmimalloc_sys::{
+    mi_collect, mi_free, mi_malloc, mi_malloc_aligned, mi_option_allow_thp, mi_option_set, mi_realloc,
+    mi_realloc_aligned,
+};
 use proto::time::{Millis, Moment};
 
 use super::clock;
@@ -13,6 +16,13 @@ use super::clock;
 const WORD: usize = size_of::<usize>();
 
 pub struct Allocator;
+
+/// Lets mimalloc give back less than a whole huge page. Otherwise one live block keeps 2 MiB resident.
+pub fn release_in_small_pieces() {
+    const ALLOWED_AND_SPLIT: std::ffi::c_long = 1;
+    // SAFETY: the option exists, and takes this value. No other thread runs yet.
+    unsafe { mi_option_set(mi_option_allow_thp, ALLOWED_AND_SPLIT) };
+}
 
 /// Gives freed memory back to the system. mimalloc does that only in the course of later allocations,
 /// so a thread that has gone quiet would keep all that it used in a burst.
