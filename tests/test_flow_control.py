@@ -10,21 +10,26 @@ from harness import ops, wait_for
 from harness.programs import java_command
 from harness.server import entering
 
-# Loopback's 64 KiB packets and endless bandwidth would hide a backlog. This limit drops packets too.
+# Loopback, with its 64 KiB packets, would hide a backlog. This limit drops packets too.
 SLOW_LINK = (
-    "ip link set lo mtu 1500 up && tc qdisc add dev lo root tbf rate 400mbit burst 64kb latency 20ms"
+    "ip link set lo mtu 1500 up"
+    " && tc qdisc add dev lo root tbf rate 400mbit burst 64kb latency 20ms"
 )
 
 
 @pytest.mark.parametrize("clients", [40, pytest.param(500, marks=pytest.mark.long)])
-def test_a_herd_of_java_clients_is_served_whole_within_the_smallest_budget(lab, namespaces, clients):
+def test_a_herd_of_java_clients_is_served_whole_within_the_smallest_budget(
+    lab, namespaces, clients
+):
     config = {"ringkeeper.shards": 1, "ringkeeper.clientBufferBytes": 4 << 20}
     server = lab.server(config=config)
     server.wrapper = ["unshare", "-Urn", "sh", "-c", f'{SLOW_LINK} && exec "$@"', "sh"]
     server.launch().wait_for_log("listening on")
     herd = [*entering(server.process.pid, "--net"), *java_command("Herd"), server.address]
 
-    output = subprocess.run([*herd, str(clients)], check=True, capture_output=True, text=True).stdout
+    output = subprocess.run(
+        [*herd, str(clients)], check=True, capture_output=True, text=True
+    ).stdout
 
     assert output.splitlines()[-1] == f"{2 * clients + 21} right, 0 lost"
     assert "closed a connection" not in server.log()

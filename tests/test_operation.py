@@ -10,7 +10,7 @@ import pytest
 
 from harness import PRODUCT, Closed, ops, wait_for
 from harness.ports import HOST
-from harness.programs import REPOSITORY, RINGKEEPER, compile_c
+from harness.programs import REPOSITORY, RINGKEEPER
 from harness.server import entering, file_zxid, spawn
 from harness.trees import read_tree
 
