@@ -9,7 +9,6 @@ use super::operation::Operation;
 use super::uring::Uring;
 use crate::host::io_driver::DriverChoice;
 
-#[expect(clippy::large_enum_variant, reason = "a server has one ring")]
 pub(super) enum Ring {
     IoUring(Uring),
     Epoll(EpollRing),
