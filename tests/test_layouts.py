@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from harness import Acl, ops, wait_for, web
+from harness.commands import run
 from harness.dynamic_ensemble import DynamicEnsemble
 from harness.pki import TlsClient
 from harness.ports import HOST
@@ -111,6 +112,8 @@ def test_a_name_that_does_not_resolve_ends_a_standalone_server_with_status_1(lab
     server = lab.server(config={"clientPortAddress": "no..name"})
     assert server.launch().wait_for_exit() == 1
     assert "clientPortAddress must be" in server.log()
+    said = run("doctor", "--config", server.config_file, status=3).stdout
+    assert "clientPortAddress must give an address of this machine" in said
 
 
 def test_a_reconfig_puts_a_plain_port_under_tls_and_back(lab, pki):

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from harness import Acl, Err, ops, wait_for
+from harness import PRODUCT, Acl, Err, ops, wait_for
 from harness.dynamic_ensemble import DynamicEnsemble
 from harness.ports import HOST
 from harness.records import ALL, OPEN, digest_id
@@ -88,3 +88,28 @@ def test_a_late_member_restarts_from_compressed_snapshots(lab, method, magic):
     newest = cluster[1].snapshots()[-1]
     assert newest.suffix == f".{method}" and newest.read_bytes().startswith(magic)
     assert cluster[1].connect().ok(ops.get_data("/n49"))[0] == b"text " * 200
+
+
+NUMERIC_PROPERTIES = """
+admin.idleTimeout admin.rateLimiterIntervalInMS cnxTimeout commitLogCount
+connection_throttle_fill_count connection_throttle_fill_time connection_throttle_tokens
+electionPortBindRetry fsync.warningthresholdms globalOutstandingLimit jute.maxbuffer.extrasize
+largeRequestMaxBytes largeRequestThreshold maxCnxns nio.sessionlessCnxnTimeout
+request_throttle_max_requests request_throttle_stall_time snapCount snapSizeLimitInKb
+throttled_op_wait_time txnLogSizeLimitInKb
+"""
+
+
+@pytest.mark.own_behaviour
+@pytest.mark.parametrize("value", ["", 0, -1, -(2**31), "0x7fffffff", 2**31 - 1, 2**63 - 1])
+def test_a_member_serves_on_extreme_numbers(lab, value):
+    config = dict.fromkeys(NUMERIC_PROPERTIES.split(), value)
+    config |= {"standaloneEnabled": "false", "initLimit": 2**31 - 1, "syncLimit": 2**31 - 1}
+    config |= {"autopurge.purgeInterval": f"{2**31 - 1}d", "maxSessionTimeout": 2**31 - 1}
+    flags = {"znode.container.maxPerMinute": value, "znode.container.maxNeverUsedIntervalMs": value}
+    flags |= {"znode.container.checkIntervalMs": 1, "jute.maxbuffer": 2**31 - 1}
+    cluster = DynamicEnsemble(lab, [PRODUCT], config, flags)
+    cluster.start(1)
+    client = cluster[1].connect(timeout_ms=2**31 - 1)
+    client.all_ok(ops.create(f"/n{number}") for number in range(5))
+    assert cluster[1].mntr() and cluster[1].stop() == 0

@@ -44,6 +44,7 @@ pub fn examine(config: Result<&Config, &ConfigError>, root: &Path, with_data: bo
         }
     };
     diagnosis.findings.extend(quick_checks(config, root, &hot_cores));
+    settings::check_addresses(config, &mut diagnosis);
     running::check(&config.storage.data_dir, &mut diagnosis);
     disks::check_writes(&config.storage, &mut diagnosis);
     if with_data {

@@ -32,7 +32,7 @@ enum Rule {
         parts: usize,
         format: Template,
         filter: Option<Regex>,
-        edit: Option<Edit>,
+        edit: Option<Box<Edit>>,
     },
 }
 
@@ -125,7 +125,7 @@ impl Rule {
             Ok(Edit { from, to, replaces_all: found.name("all").is_some() })
         });
         let format = Template::format(&found["format"], parts)?;
-        Ok(Self::Custom { parts, format, filter: filter.transpose()?, edit: edit.transpose()? })
+        Ok(Self::Custom { parts, format, filter: filter.transpose()?, edit: edit.transpose()?.map(Box::new) })
     }
 
     fn apply(&self, principal: &Principal<'_>, default_realm: Option<&str>) -> MatchResult<Option<String>> {
