@@ -3,11 +3,12 @@
 import fcntl
 import os
 import re
+import resource
 import shlex
 
 import pytest
 
-from harness import ops, wait_for
+from harness import Err, ops, wait_for
 from harness.programs import compile_c
 from harness.replicas import assert_identical
 
@@ -108,6 +109,24 @@ def test_shards_and_budgets_follow_the_cgroup(lab, namespaces, setting, buffers)
     assert banner(server, "memory") == f"256 MiB, with {buffers} MiB for clients' buffers"
     assert banner(server, "shard 0") == banner(server, "sequencer")
     assert "shard 1" not in server.last_log()
+
+
+@pytest.mark.both_drivers
+@pytest.mark.parametrize("count", [5000, pytest.param(19_000, marks=pytest.mark.long)])
+def test_one_shard_serves_a_burst_of_connections_that_then_all_ask_at_once(lab, count):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    patient = {"zookeeper.nio.sessionlessCnxnTimeout": 120_000}
+    server = lab.server(config={"ringkeeper.shards": 1}, properties=patient).start()
+    clients = [server.dial() for _ in range(count)]
+    for client in clients:
+        client.send_handshake()
+    assert len({client.receive_handshake().session.id for client in clients}) == count
+    server.pause()
+    for client in clients:
+        client.send(ops.exists("/"))
+    server.resume()
+    assert all(client.receive().err == Err.OK for client in clients)
 
 
 @pytest.fixture

@@ -2,20 +2,46 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::thread::Thread;
 use std::{io, panic, thread};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use storage::{Job, JobDone, Lane, LogWrite};
 
 /// When this is dropped, each thread ends after the job that it has. Nothing waits for that: the
 /// files are fit to be left at any moment.
 pub struct Workers {
-    lanes: Vec<Sender<Job>>,
+    lanes: Vec<Worker<Job>>,
     done: Receiver<JobDone>,
-    writes: Sender<LogWrite>,
+    writes: Worker<LogWrite>,
     written: Receiver<(LogWrite, io::Result<usize>)>,
     /// From `write` until `next_written` returns that write.
     has_write: bool,
+}
+
+/// A thread that takes one item at a time. The thread parks instead of blocking on the channel, which
+/// would first spin and yield. That would delay a sequencer on the same core, and cost the thread its
+/// claim to run at once when it is next woken.
+struct Worker<T> {
+    /// `None` only during the drop.
+    inbox: Option<Sender<T>>,
+    thread: Thread,
+}
+
+impl<T> Worker<T> {
+    /// Returns whether there was room for the item.
+    fn give(&self, item: T) -> bool {
+        let is_taken = self.inbox.as_ref().is_some_and(|inbox| inbox.try_send(item).is_ok());
+        self.thread.unpark();
+        is_taken
+    }
+}
+
+impl<T> Drop for Worker<T> {
+    fn drop(&mut self) {
+        self.inbox = None;
+        self.thread.unpark();
+    }
 }
 
 /// The results of all `work` are reported, and `wake` is called after each.
@@ -25,19 +51,26 @@ fn start_thread<T: Send + 'static, R: Send + 'static>(
     work: fn(T) -> R,
     report: Sender<R>,
     wake: Arc<dyn Fn() + Send + Sync>,
-) -> io::Result<Sender<T>> {
+) -> io::Result<Worker<T>> {
     let (sender, inbox) = crossbeam_channel::bounded(1);
     let run = move || {
         prepare();
-        for item in inbox {
-            if report.send(work(item)).is_ok() {
-                wake();
+        loop {
+            match inbox.try_recv() {
+                Ok(item) => {
+                    if report.send(work(item)).is_ok() {
+                        wake();
+                    }
+                }
+                Err(TryRecvError::Empty) => thread::park(),
+                Err(TryRecvError::Disconnected) => return,
             }
         }
     };
     // The store would wait for ever on a thread that had died.
     let body = || panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| std::process::abort());
-    thread::Builder::new().name(name).spawn(body).map(|_| sender)
+    let thread = thread::Builder::new().name(name).spawn(body)?.thread().clone();
+    Ok(Worker { inbox: Some(sender), thread })
 }
 
 impl Workers {
@@ -71,7 +104,7 @@ impl Workers {
     /// Never blocks.
     pub fn write(&mut self, write: LogWrite) {
         self.has_write = true;
-        assert!(self.writes.try_send(write).is_ok(), "one write is in flight at a time");
+        assert!(self.writes.give(write), "one write is in flight at a time");
     }
 
     /// Never blocks.
@@ -90,8 +123,7 @@ impl Workers {
 
     /// Never blocks.
     pub fn submit(&self, job: Job) {
-        let sent = self.lanes[job.lane() as usize].try_send(job);
-        assert!(sent.is_ok(), "a lane takes one job at a time");
+        assert!(self.lanes[job.lane() as usize].give(job), "a lane takes one job at a time");
     }
 
     /// Never blocks.

@@ -163,23 +163,38 @@ impl AsFd for ClientStream {
 #[cfg(test)]
 mod tests {
     use std::future::poll_fn;
+    use std::io::Write as _;
+    use std::mem::ManuallyDrop;
     use std::time::Duration;
 
     use super::*;
     use crate::runtime::client_io::executor;
 
+    /// That is more than glommio allows wakers, and far more than a ring holds. The streams share one
+    /// socket, so that the test needs no high limit on open files.
     #[test]
-    fn a_shard_has_more_sockets_than_glommio_allows_wakers() {
-        const SOCKETS: usize = 70_000;
-        let mut wakers = Vec::new();
+    fn a_shard_hears_from_more_than_100_000_sockets_at_once() {
+        const SOCKETS: usize = 110_000;
+        let listener = net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut client = net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (accepted, _) = listener.accept().unwrap();
+        let descriptor = accepted.as_raw_fd();
+        let mut streams = Vec::new();
         executor::make(None, Duration::ZERO, 128).unwrap().run(poll_fn(move |task| {
-            if !wakers.is_empty() {
-                return Poll::Ready(());
+            if streams.is_empty() {
+                for slot in 0..SOCKETS {
+                    // SAFETY: `accepted` outlives the executor, and the stream is never dropped.
+                    let socket = unsafe { net::TcpStream::from_raw_fd(descriptor) };
+                    let mut stream = ManuallyDrop::new(ClientStream::new(socket, slot, task.waker()));
+                    assert!(stream.receive_or_poll(&mut [0]).is_pending());
+                    streams.push(stream);
+                }
+                client.write_all(b"x").unwrap();
             }
-            wakers.extend((0..SOCKETS).map(|slot| socket_waker(slot, task.waker())));
-            wakers[SOCKETS - 1].wake_by_ref();
-            Poll::Pending
+            if READY.with_borrow(Vec::len) < SOCKETS { Poll::Pending } else { Poll::Ready(()) }
         }));
-        assert_eq!(READY.take(), [SOCKETS - 1]);
+        let mut slots = READY.take();
+        slots.sort_unstable();
+        assert!(slots.into_iter().eq(0..SOCKETS));
     }
 }

@@ -41,7 +41,11 @@ impl EpollRing {
 
     /// A socket has at most one receive and one send at a time.
     pub fn start(&mut self, operation: Operation) {
-        self.due.push(operation);
+        match operation {
+            // At once, since the log's thread may take the core before the next `enter`.
+            Operation::Send { .. } => self.try_one(operation),
+            _ => self.due.push(operation),
+        }
     }
 
     pub fn enter(&mut self, timeout: Option<Duration>) {
