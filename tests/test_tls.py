@@ -391,6 +391,18 @@ def test_a_reload_installs_only_what_is_valid_today(lab, pki):
         store.write_bytes(before)
 
 
+def test_a_certificate_that_came_early_is_installed_once_it_is_valid(lab, pki):
+    keys = pki.file(".pem", pki.server.pem.read_bytes())
+    server = secure(lab, pki, {"ssl.keyStore.location": keys, "client.certReload": "true"}).start()
+    pki.issue("/CN=early", [FOR_HOST], issued_in_days=2 / 86_400).pem.replace(keys)
+
+    def is_installed():
+        with dial(server, pki.context(pki.client)).handshake() as client:
+            return client.socket.getpeercert()["subject"][0][0][1] == "early"
+
+    wait_for(is_installed, "the certificate to become valid")
+
+
 def test_the_log_and_doctor_warn_of_a_certificate_that_others_will_refuse(lab, pki):
     holder = pki.issue("/CN=own", ["extendedKeyUsage=clientAuth"], issued_in_days=-3)
     server = secure(lab, pki, pki.settings(holder=holder)).start()

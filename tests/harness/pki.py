@@ -48,7 +48,7 @@ class Pki:
         extensions: Sequence[str] = (),
         issuer: Holder | None = None,
         self_signed: bool = False,
-        issued_in_days: int = 0,
+        issued_in_days: float = 0,
         kind: Sequence[str] = EC,
         key: Path | None = None,
         flags: Sequence[str] = (),
@@ -123,11 +123,16 @@ def curve(bits: int) -> Sequence[str]:
     return ("ec", "-pkeyopt", f"ec_paramgen_curve:P-{bits}")
 
 
-def openssl(*arguments: object, in_days: int = 0) -> bytes:
+def openssl(*arguments: object, in_days: float = 0) -> bytes:
     command = ["openssl", *map(str, arguments)]
     if in_days:
         library = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"))
-        command = ["env", f"LD_PRELOAD={library}", f"FAKETIME={in_days:+}d", *command]
+        command = [
+            "env",
+            f"LD_PRELOAD={library}",
+            f"FAKETIME={round(in_days * 86_400):+}",
+            *command,
+        ]
     done = subprocess.run(command, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout
