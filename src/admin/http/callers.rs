@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::JoinHandle;
 
+use crate::host::descriptors::long_readers;
+
 /// Even on a full listener, a caller has this long to send its request.
 const MIN_IDLE: Duration = Duration::from_millis(64);
 const CHECK_INTERVAL: Duration = Duration::from_millis(4);
@@ -29,6 +31,8 @@ struct HttpCaller {
 #[derive(Clone)]
 pub(super) struct CallerActivity {
     state: Arc<Mutex<ActivityState>>,
+    /// Has one of the last places, which are for probes.
+    is_late: bool,
     is_crowded: Arc<AtomicBool>,
 }
 
@@ -67,7 +71,9 @@ impl HttpCallers {
         }
         self.is_crowded.store(false, Relaxed);
         let state = ActivityState { unfinished_answers: 0, waits_to_write: false, last_busy: Instant::now() };
-        let activity = CallerActivity { state: Arc::new(state.into()), is_crowded: self.is_crowded.clone() };
+        let is_late = self.open.len() >= long_readers(self.limit);
+        let activity =
+            CallerActivity { state: Arc::new(state.into()), is_late, is_crowded: self.is_crowded.clone() };
         self.open.push(HttpCaller { task: tokio::spawn(serve(activity.clone())), activity });
     }
 
@@ -102,9 +108,10 @@ impl CallerActivity {
         UnfinishedAnswer(self.clone())
     }
 
-    /// Whether another caller is waiting for a place.
-    pub fn is_crowded(&self) -> bool {
-        self.is_crowded.load(Relaxed)
+    /// Whether the connection should end after this answer. Callers that keep asking, or that leave many
+    /// short answers unread, are never idle, and could otherwise take every place.
+    pub fn must_make_way(&self) -> bool {
+        self.is_late || self.is_crowded.load(Relaxed)
     }
 }
 

@@ -11,7 +11,7 @@ use http_body_util::channel::Channel;
 use http_body_util::{Either, Full};
 use hyper::StatusCode;
 use hyper::body::Incoming;
-use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue};
+use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue, WWW_AUTHENTICATE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -243,8 +243,8 @@ impl HttpPort {
                 "the server cannot start a thread: {error}; raise its limit on processes"
             )),
         };
-        // Callers that are never idle must make way too.
-        if activity.is_crowded() {
+        // A SASL exchange needs its connection for the next step.
+        if activity.must_make_way() && !response.headers().contains_key(WWW_AUTHENTICATE) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
