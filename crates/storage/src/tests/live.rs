@@ -126,17 +126,7 @@ fn a_server_that_logs_rolls_takes_snapshots_and_purges_has_lost_nothing() {
         let mut random = fastrand::Rng::with_seed(seed);
         let logged = Arc::new(AtomicUsize::new(0));
         let acknowledged = logged.clone();
-        let (ask, asked) = std::sync::mpsc::sync_channel::<()>(0);
-        let disk = busy(&disk, move |_| (0..2).for_each(|_| ask.send(()).unwrap()));
-        let tool = std::thread::spawn(move || {
-            use_fixed_hash_key();
-            for _ in 0..2 {
-                let least = acknowledged.load(Relaxed);
-                let Examined { history, loss, .. } = examine(disk.clone(), settings.clone()).unwrap();
-                assert!(loss.is_none() && history.tree.zxid().0 as usize >= least, "seed {seed}");
-            }
-        });
-        while asked.recv().is_ok() {
+        let disk = busy(&disk, move |_| {
             match random.u8(..16) {
                 0 => driver.store.request_snapshot(),
                 1 => driver.store.request_purge(),
@@ -146,8 +136,11 @@ fn a_server_that_logs_rolls_takes_snapshots_and_purges_has_lost_nothing() {
             driver.store.submit(Command::Committed(chain.views[driver.logged().0 as usize].clone()));
             (0..random.usize(..6)).for_each(|_| _ = driver.step().unwrap());
             logged.store(driver.logged().0 as usize, Relaxed);
-            asked.recv().unwrap();
+        });
+        for _ in 0..2 {
+            let least = acknowledged.load(Relaxed);
+            let Examined { history, loss, .. } = examine(disk.clone(), settings.clone()).unwrap();
+            assert!(loss.is_none() && history.tree.zxid().0 as usize >= least, "seed {seed}");
         }
-        tool.join().unwrap();
     }
 }
