@@ -27,7 +27,11 @@ def epoch(server):
 
 @pytest.fixture(scope="module")
 def ensemble(module_lab):
-    return module_lab.ensemble(observers=[PRODUCT], config=PATIENT).start()
+    # Without a fixed secret, a stranger who greets as ZooKeeper does makes every client reconnect.
+    secret = module_lab.directory / "secret"
+    secret.write_text("0123456789abcdef" * 4)
+    config = {**PATIENT, "ringkeeper.sessionSecretFile": secret}
+    return module_lab.ensemble(observers=[PRODUCT], config=config).start()
 
 
 @pytest.mark.parametrize("end", [Server.kill, Server.stop], ids=["kill -9", "SIGTERM"])
