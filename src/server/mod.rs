@@ -31,8 +31,7 @@ use crate::host::preflight::{Preflight, preflight};
 use crate::host::{huge_pages, memory};
 use crate::logging::audit::AuditLog;
 use crate::runtime::{bus, client_io, sequencer_io};
-use crate::spare_descriptors;
-use crate::{admin, doctor};
+use crate::{admin, doctor, spare_descriptors};
 
 /// How long the banner may hold up a stop.
 const BANNER_TIMEOUT: Duration = Duration::from_secs(1);

@@ -15,7 +15,8 @@ use crate::client_places::ClientPlace;
 use crate::deadlines::OwnDeadline;
 use crate::deferred::DeferredReads;
 use crate::disconnect_reason::DisconnectReason;
-use crate::memory_budget::{BufferedBytes, Charge};
+use crate::limits;
+use crate::memory_budget::{BufferedBytes, Charge, OverBudgetPermit};
 use crate::request_queue::{QueuedRequest, RequestQueue};
 use crate::run_queues::QueueMarks;
 use crate::sasl::{SaslAnswer, SaslExchange};
@@ -44,6 +45,10 @@ pub struct Conn {
     /// What can be sent now.
     pub output: Output,
     pub deferred: DeferredReads,
+    /// Held until the reply that it allowed has been sent.
+    pub over_budget: Option<OverBudgetPermit>,
+    /// The driver will flush it when the socket has room.
+    pub is_socket_full: bool,
 
     pub deadline: OwnDeadline,
     /// When the client last moved buffered bytes along, or had none.
@@ -123,6 +128,8 @@ impl Conn {
             queue: RequestQueue::default(),
             output: Output::default(),
             deferred: DeferredReads::default(),
+            over_budget: None,
+            is_socket_full: false,
             deadline: OwnDeadline::default(),
             progress_at: now,
             heard: LastHeard::default(),
@@ -158,7 +165,18 @@ impl Conn {
 
     /// Whether the server, and not the client, is why nothing is heard from it.
     pub fn waits_for_server(&self) -> bool {
-        self.pause.map_or(!self.queue.is_empty(), |pause| pause != Pause::Output)
+        match self.pause {
+            None => !self.queue.is_empty(),
+            Some(Pause::Output) => false,
+            Some(_) => !self.is_read_for_pings(),
+        }
+    }
+
+    /// Whether it is paused, but its pings and its end are still noticed.
+    #[inline]
+    pub fn is_read_for_pings(&self) -> bool {
+        matches!(self.pause, Some(Pause::Output | Pause::Room))
+            && self.input.len() < limits::PAUSED_INPUT_LIMIT
     }
 
     #[inline]
@@ -175,8 +193,9 @@ impl Conn {
         self.deferred.end_of(&mut self.output)
     }
 
-    pub fn unsent_events_len(&self) -> usize {
-        self.output.events_len() + self.deferred.events_len()
+    /// The number of the oldest chunk of events that it keeps alive.
+    pub fn oldest_event_chunk(&self) -> Option<u64> {
+        self.output.oldest_event_chunk().or_else(|| self.deferred.oldest_event_chunk())
     }
 
     /// Whether the client, and not the server, is why its buffers do not move.

@@ -59,8 +59,13 @@ impl DeferredReads {
         self.entries.back().map_or(self.settled, |last| self.settled + last.buffered())
     }
 
-    pub fn events_len(&self) -> usize {
-        self.entries.iter().map(|entry| entry.after.events_len()).sum()
+    pub fn oldest_event_chunk(&self) -> Option<u64> {
+        self.entries.iter().find_map(|entry| entry.after.oldest_event_chunk())
+    }
+
+    /// Whether the oldest read's reply is being made.
+    pub fn is_scanning(&self) -> bool {
+        self.entries.front().is_some_and(|entry| !entry.read.scans.is_empty())
     }
 
     /// Where the connection's next reply or event goes.

@@ -10,7 +10,9 @@ pub const OUTPUT_PAUSE: usize = 256 << 10;
 pub const SHORT_OUTPUT_PAUSE: usize = 2 << 10;
 /// A reply up to this long never waits for room, so that large replies hold up no other client.
 pub const SMALL_REPLY: usize = 16 << 10;
-/// While a connection is behind with its output, this much of its input is still received, for its pings.
+/// So many connections at a time may have a reply beyond the budget, so that those who fill it stop nobody.
+pub const OVER_BUDGET_REPLIES: usize = 4;
+/// While a connection is behind with its output or waits for room, this much of its input is still received, for its pings.
 pub const PAUSED_INPUT_LIMIT: usize = 16 << 10;
 /// This much is worth a send of its own.
 pub const CORK_LEN: usize = 16 << 10;

@@ -1,10 +1,11 @@
 //! How much a shard's connections have buffered, against how much they may. The totals are always
 //! the sum of the connections' charges and of the bytes that they share.
 //!
-//! Input and output each have half of the budget. Only output holds up long replies, and the clients
-//! alone can free it, so the oldest connection that waits for room always gets some in the end.
+//! Input and output each have half of the budget. Only output holds up long replies. A few replies
+//! may exceed it, so the connections that wait for room move on even if the budget never empties.
 
 use std::ops::{Add, Sub};
+use std::rc::Rc;
 
 use crate::limits;
 use crate::shared::ByteTotal;
@@ -49,6 +50,11 @@ impl Sub for BufferedBytes {
 #[derive(Default)]
 pub struct Charge(BufferedBytes);
 
+/// Leave for one reply beyond the budget. Dropping it frees the place.
+pub struct OverBudgetPermit {
+    _counted: Rc<()>,
+}
+
 pub struct MemoryBudget {
     half: usize,
     events_limit: usize,
@@ -57,6 +63,8 @@ pub struct MemoryBudget {
     events: ByteTotal,
     /// Granted to large frames, from their first bytes until they are answered.
     reserved: usize,
+    /// Each [`OverBudgetPermit`] has a reference.
+    permits: Rc<()>,
 }
 
 impl MemoryBudget {
@@ -69,6 +77,7 @@ impl MemoryBudget {
             shared_output: ByteTotal::default(),
             events: ByteTotal::default(),
             reserved: 0,
+            permits: Rc::new(()),
         }
     }
 
@@ -106,6 +115,14 @@ impl MemoryBudget {
     #[inline]
     pub fn has_output_room(&self) -> bool {
         self.output_len() < self.half
+    }
+
+    pub fn has_permit_left(&self) -> bool {
+        Rc::strong_count(&self.permits) <= limits::OVER_BUDGET_REPLIES
+    }
+
+    pub fn take_permit(&self) -> OverBudgetPermit {
+        OverBudgetPermit { _counted: self.permits.clone() }
     }
 
     pub fn events_limit(&self) -> usize {

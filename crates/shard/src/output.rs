@@ -61,8 +61,11 @@ impl Output {
         self.own.len() - self.sent + self.spliced_len
     }
 
-    pub fn events_len(&self) -> usize {
-        self.events_len
+    pub fn oldest_event_chunk(&self) -> Option<u64> {
+        self.splices.iter().find_map(|splice| match &splice.source {
+            SpliceSource::Events(chunk) => Some(chunk.number),
+            SpliceSource::Value(_) => None,
+        })
     }
 
     /// Without the events that wait in the shard's log, which the client has not asked for now.

@@ -23,6 +23,8 @@ const SHARE_FROM: usize = SMALL_REPLY;
 const LIST_LEN_MAX: usize = 64 << 10;
 /// The length of a list of children is estimated from this many.
 const CHILDREN_MEASURED: usize = 16;
+/// So that one odd name does not multiply the estimate.
+const MEASURED_NAME_MAX: usize = 1024;
 
 /// Why a read has no body.
 pub enum Unanswered {
@@ -209,8 +211,11 @@ impl<'a> ReadHandler<'a> {
         let stat = self.node(path, Perms::READ)?.stat();
         let count = stat.num_children as usize;
         if self.cost + count > SLICE_ZNODES || !self.try_put_children(path) {
-            let measured =
-                self.view.children(path).take(CHILDREN_MEASURED).map(|child| 4 + child.name().len());
+            let measured = self
+                .view
+                .children(path)
+                .take(CHILDREN_MEASURED)
+                .map(|child| 4 + child.name().len().min(MEASURED_NAME_MAX));
             let expected_len = 4 + measured.sum::<usize>() * count / count.clamp(1, CHILDREN_MEASURED);
             self.put_scanned(ScanKey::children(path, &stat), expected_len)?;
         }

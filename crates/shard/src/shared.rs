@@ -84,6 +84,7 @@ impl SharedData {
 
 /// Encoded events, in order. It is freed when the last connection has sent its part.
 pub struct EventChunk {
+    pub number: u64,
     bytes: RefCell<Vec<u8>>,
     _counted: CountedBytes,
 }
@@ -103,12 +104,13 @@ pub struct LoggedEvent {
 /// The events that wait for connections which are behind.
 pub struct EventLog {
     newest: Weak<EventChunk>,
+    chunks_made: u64,
     total: ByteTotal,
 }
 
 impl EventLog {
     pub fn new(total: ByteTotal) -> Self {
-        Self { newest: Weak::new(), total }
+        Self { newest: Weak::new(), chunks_made: 0, total }
     }
 
     /// `encode` writes at most `len_max` bytes.
@@ -116,7 +118,9 @@ impl EventLog {
         let has_room = |chunk: &Rc<EventChunk>| chunk.bytes().len() + len_max <= EVENT_CHUNK_LEN;
         let chunk = self.newest.upgrade().filter(has_room).unwrap_or_else(|| {
             let capacity = len_max.max(EVENT_CHUNK_LEN);
+            self.chunks_made += 1;
             Rc::new(EventChunk {
+                number: self.chunks_made,
                 bytes: Vec::with_capacity(capacity).into(),
                 _counted: self.total.count(capacity),
             })

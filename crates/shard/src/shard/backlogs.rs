@@ -3,8 +3,6 @@
 //! A client that makes progress is slowed, not closed. Only the events that it has not read cannot be
 //! slowed, as other clients' writes make them.
 
-use std::cmp::Reverse;
-
 use proto::time::Millis;
 use state::tree::LookupHint;
 
@@ -17,7 +15,8 @@ const ROOM_OFFERS_PER_ROUND: usize = 16;
 
 impl Shard {
     pub(super) fn can_offer_room(&self) -> bool {
-        self.state.run_queues.is_room_wanted() && self.state.memory.has_output_room()
+        let memory = &self.state.memory;
+        self.state.run_queues.is_room_wanted() && (memory.has_output_room() || memory.has_permit_left())
     }
 
     /// Oldest first.
@@ -27,14 +26,16 @@ impl Shard {
         }
         self.state.shared.scans.release_latest();
         for _ in 0..ROOM_OFFERS_PER_ROUND {
-            let state = &mut self.state;
-            let Some(id) =
-                state.memory.has_output_room().then(|| state.run_queues.next_wanting_room()).flatten()
-            else {
+            if !self.can_offer_room() {
                 break;
-            };
+            }
+            let state = &mut self.state;
+            let id = state.run_queues.next_wanting_room().expect("room is wanted");
             let Some(conn) = find(&mut self.conns, id) else { continue };
             conn.marks.on_room();
+            if !state.memory.has_output_room() {
+                conn.over_budget = Some(state.memory.take_permit());
+            }
             state.room_offered_to = Some(id);
             state.serve(conn, &[], LookupHint::default());
         }
@@ -82,9 +83,9 @@ impl Shard {
 
     #[cold]
     pub(super) fn close_furthest_behind(&mut self) {
-        let backlogs = self.conns.iter().map(|(slot, conn)| (conn.unsent_events_len(), slot));
-        let mut behind = Vec::from_iter(backlogs.filter(|&(len, _)| len > 0));
-        behind.sort_unstable_by_key(|&(len, _)| Reverse(len));
+        let chunks = self.conns.iter().filter_map(|(slot, conn)| Some((conn.oldest_event_chunk()?, slot)));
+        let mut behind = Vec::from_iter(chunks);
+        behind.sort_unstable();
         for (_, slot) in behind {
             if self.state.memory.has_event_room() {
                 break;

@@ -108,6 +108,10 @@ impl Shard {
             state.shared.scans.forget_all();
         }
         for (_, conn) in &mut self.conns {
+            // Its scans of the old tree must not be found by readers of the next.
+            if serving == ServingState::Down && !conn.deferred.is_empty() {
+                state.abort(conn, DisconnectReason::NotServing);
+            }
             let is_suspended_handshake = matches!(conn.phase, ConnPhase::New) && conn.pause.is_some();
             if !conn.is_known_to_replica() && !is_suspended_handshake {
                 continue;

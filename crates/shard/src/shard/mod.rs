@@ -293,8 +293,15 @@ impl Shard {
             state.on_sent(conn, sent);
         }
         state.update_accounting(conn);
-        if conn.output.len() > 0 {
+        conn.is_socket_full = conn.output.len() > 0;
+        if conn.is_socket_full {
             state.run_queues.add_backlogged(conn.id, &mut conn.marks);
+        }
+        if conn.over_budget.is_some()
+            && conn.output.replies_len() < limits::SHORT_OUTPUT_PAUSE
+            && !conn.deferred.is_scanning()
+        {
+            conn.over_budget = None;
         }
         match conn.phase {
             ConnPhase::Dead => Next::Drop(self.conns.remove(slot).id),
@@ -345,9 +352,7 @@ impl ShardState {
     fn receive_len(&self, conn: &Conn) -> usize {
         match conn {
             Conn { phase: ConnPhase::Word | ConnPhase::Dead, .. } => 0,
-            Conn { pause: Some(Pause::Output), .. } if conn.input.len() < limits::PAUSED_INPUT_LIMIT => {
-                limits::SMALL_RECEIVE_LEN
-            }
+            Conn { pause: Some(_), .. } if conn.is_read_for_pings() => limits::SMALL_RECEIVE_LEN,
             Conn { pause: Some(_), .. } => 0,
             Conn { reserved: 0, .. } if !self.memory.has_input_room() => limits::SMALL_RECEIVE_LEN,
             _ => limits::RECEIVE_LEN,

@@ -19,8 +19,8 @@ impl ShardState {
     /// Connections that have waited for room get it first.
     #[inline]
     fn has_room_for(&self, conn: &Conn) -> bool {
-        self.memory.has_output_room()
-            && (!self.run_queues.is_room_wanted() || self.room_offered_to == Some(conn.id))
+        self.memory.has_output_room() && !self.run_queues.is_room_wanted()
+            || self.room_offered_to == Some(conn.id)
     }
 
     /// Reads as `who`, or else as the connection now is. Returns the cost, or `None` if the read has to

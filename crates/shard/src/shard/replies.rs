@@ -142,6 +142,8 @@ impl ShardState {
     pub fn count_packet(&mut self, conn: &mut Conn) {
         self.counters.packets_sent += 1;
         conn.traffic.packets_sent += 1;
-        self.mark_dirty(conn);
+        if !conn.is_socket_full {
+            self.mark_dirty(conn);
+        }
     }
 }

@@ -4,8 +4,9 @@ use proto::time::{Millis, Moment};
 use state::messages::ConnId;
 use state::session::lease_of;
 
-use crate::connection::ConnPhase;
+use crate::connection::{ConnPhase, Pause};
 use crate::disconnect_reason::DisconnectReason;
+use crate::limits;
 use crate::shard::{Shard, find};
 
 /// How often to try again with submissions that the sequencer has not taken.
@@ -65,6 +66,12 @@ impl Shard {
         let state = &mut self.state;
         let conn = find(&mut self.conns, id).expect("a deadline goes with its connection");
         match conn.phase {
+            // The shard itself still owes it a reply.
+            ConnPhase::Closing
+                if conn.output.len() == 0 && matches!(conn.pause, Some(Pause::Room | Pause::Turn)) =>
+            {
+                state.set_deadline(conn, Some(state.now + limits::LINGER))
+            }
             ConnPhase::Closing => state.abort(conn, DisconnectReason::Finished),
             // A long listing keeps its caller waiting, which is no fault of the caller's.
             ConnPhase::Word if conn.output.len() == 0 => {

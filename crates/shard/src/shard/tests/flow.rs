@@ -4,7 +4,7 @@ use proto::write::MultiHeader;
 use proto::{Put, Reader, Stat};
 
 use super::*;
-use crate::limits::SHARD_BUDGET_MIN;
+use crate::limits::{OVER_BUDGET_REPLIES, SHARD_BUDGET_MIN};
 
 fn short_of_memory() -> Rig {
     Rig::with(|settings| settings.buffer_budget = 0)
@@ -33,6 +33,17 @@ impl Rig {
             self.bytes(client);
         }
         names
+    }
+
+    /// Clients of shard 0 that have each been given a value of their own, of 1 MB, and have read none of it.
+    fn unread_values(&mut self, count: usize) -> Vec<ConnId> {
+        Vec::from_iter((0..count).map(|_| {
+            let client = self.connect(0);
+            let path = format!("/{}", client.slot);
+            self.call(client, &create(&path, &vec![0; 1_000_000]));
+            self.send(client, &get(1, &path));
+            client
+        }))
     }
 
     /// The client takes at most so many bytes.
@@ -167,28 +178,103 @@ fn past_the_budget_long_replies_take_turns_oldest_first_and_short_ones_go_on() {
     }
     rig.pass(TIMEOUT_MS as u64 - 500);
     for (n, client) in (0u8..).zip(readers) {
-        assert!(rig.buffered() < SHARD_BUDGET_MIN);
+        assert!(rig.buffered() < SHARD_BUDGET_MIN + OVER_BUDGET_REPLIES * 1_000_000);
         assert_eq!(rig.call(bystander, &get(2, "/")).outcome(), ok(2));
         assert!(rig.messages(client)[0].data() == vec![n; 1_000_000]);
     }
 }
 
+/// So many values of 1 MB fill the smallest budget and take every permit to exceed it.
+const VALUES_MAX: usize = 3 + OVER_BUDGET_REPLIES;
+
 #[test]
 fn only_a_client_that_stands_still_for_its_timeout_gives_way() {
     let rig = &mut short_of_memory();
-    let [stuck, slow, other, waiter] = [0; 4].map(|shard| rig.connect(shard));
-    for (n, client) in [stuck, slow, other, waiter].into_iter().enumerate() {
-        rig.call(client, &create(&format!("/{n}"), &vec![0; 1_000_000]));
-        rig.send(client, &get(1, &format!("/{n}")));
-    }
+    let clients = rig.unread_values(VALUES_MAX + 1);
+    let &[ref slow @ .., stuck, waiter] = &clients[..] else { unreachable!() };
     for _ in 0..TIMEOUT_MS / 1000 {
         assert!(!rig.is_closed(stuck) && rig.take(waiter, 1).is_empty());
         rig.send(stuck, &ping());
-        [slow, other].into_iter().for_each(|client| assert_eq!(rig.take(client, 100).len(), 100));
+        slow.iter().for_each(|&client| assert_eq!(rig.take(client, 100).len(), 100));
         rig.pass(1000);
     }
-    assert_eq!([stuck, slow, other, waiter].map(|client| rig.is_closed(client)), [true, false, false, false]);
+    assert_eq!(Vec::from_iter(clients.iter().filter(|&&client| rig.is_closed(client))), [&stuck]);
+    rig.bytes(stuck);
+    rig.work();
     assert_eq!(rig.outcomes(waiter), [ok(1)]);
+}
+
+#[test]
+fn clients_that_keep_the_budget_full_do_not_stop_the_long_replies_of_others() {
+    let rig = &mut short_of_memory();
+    rig.unread_values(VALUES_MAX - 1);
+    let client = rig.connect(0);
+    rig.call(client, &create("/v", &[7; 50_000]));
+    rig.fill(client, "/p", 5000, 0);
+    for _ in 0..10 {
+        assert_eq!(rig.call(client, &get(1, "/v")).data(), [7; 50_000]);
+        assert_eq!(
+            names(&mut rig.call(client, &read(1, OpCode::GetChildren, "/p", false)).body()).len(),
+            5000
+        );
+    }
+}
+
+#[test]
+fn a_client_that_waits_for_room_is_kept_alive_only_by_its_pings() {
+    let rig = &mut short_of_memory();
+    let waiter = rig.unread_values(VALUES_MAX + 1)[VALUES_MAX];
+    handshake::report(rig, 500);
+    assert_eq!(handshake::report(rig, 500).1.len(), 0);
+    assert_eq!(rig.shards[0].flush(waiter.slot as usize, |_| 0), Next::Receive);
+    rig.send(waiter, &ping());
+    assert_eq!(handshake::report(rig, 500).1.len(), 1);
+}
+
+#[test]
+fn a_closing_client_gets_its_last_replies_however_long_it_waits_for_room() {
+    let rig = &mut short_of_memory();
+    let holders = rig.unread_values(VALUES_MAX);
+    let client = rig.connect(0);
+    let close = request(3, OpCode::CloseSession, |_| {});
+    rig.send(client, &[create("/v", &[7; 50_000]), get(2, "/v"), close].concat());
+    rig.commit();
+    assert_eq!(rig.outcomes(client).len(), 1);
+    rig.pass(TIMEOUT_MS as u64 - 500);
+    rig.bytes(holders[VALUES_MAX - 1]);
+    rig.work();
+    assert_eq!(rig.outcomes(client), [ok(2), ok(3)]);
+}
+
+#[test]
+fn a_watcher_whose_socket_is_full_is_not_flushed_for_each_event() {
+    let rig = &mut Rig::new();
+    let (watcher, writer) = (rig.connect(0), rig.connect(1));
+    rig.call(watcher, &with_number(1, OpCode::AddWatch, "/", 1));
+    rig.call(writer, &set(1, "/", b""));
+    while rig.shards[0].next_dirty().is_some() {}
+    rig.take(watcher, 0);
+    rig.call(writer, &set(1, "/", b""));
+    assert_eq!(rig.shards[0].next_dirty(), None);
+    assert_eq!(rig.messages(watcher).len(), 2);
+}
+
+#[test]
+fn a_watcher_that_keeps_up_is_not_closed_for_the_few_old_events_of_another() {
+    let rig = &mut short_of_memory();
+    let (deaf, busy, writer) = (rig.connect(0), rig.connect(0), rig.connect(1));
+    let often = format!("/{}", "k".repeat(60_000));
+    for (client, path) in [(deaf, "/rare"), (busy, &often)] {
+        rig.call(writer, &create(path, &[0; 5000]));
+        rig.call(client, &with_number(1, OpCode::AddWatch, path, 0));
+    }
+    rig.send(deaf, &get(2, "/rare"));
+    for _ in 0..100 {
+        rig.call(writer, &set(1, &often, b""));
+        rig.call(writer, &set(1, "/rare", b""));
+        assert_eq!(rig.messages(busy).len(), 1);
+    }
+    assert_eq!([deaf, busy].map(|client| rig.is_closed(client)), [true, false]);
 }
 
 #[test]
