@@ -40,6 +40,8 @@ pub const SMALL_RECEIVE_LEN: usize = 2 << 10;
 
 /// A closing connection that stands still this long is dropped.
 pub const LINGER: Millis = Millis(2000);
+/// TCP shows a reader's progress only in steps of up to 128 KiB, so a slow reader looks stalled for long.
+pub const WORD_UNREAD_TIMEOUT: Millis = Millis(120_000);
 /// Work in one turn of a connection, in units of about one simple read.
 pub const TURN: usize = 4096;
 

@@ -61,6 +61,10 @@ impl<'a> Certificate<'a> {
     pub fn parse(der: &'a [u8]) -> Result<Self> {
         let (_, parsed) = x509_parser::parse_x509_certificate(der)
             .map_err(|error| anyhow!("a certificate is damaged ({error}); export it again"))?;
+        ensure!(
+            names::is_read_whole(parsed.subject()) && names::is_read_whole(parsed.issuer()),
+            "a certificate has a damaged name; issue it again"
+        );
         let subject_name = CanonicalName::new(parsed.subject());
         let issuer_name = CanonicalName::new(parsed.issuer());
         Ok(Self { parsed, subject_name, issuer_name })
@@ -100,10 +104,21 @@ impl<'a> Certificate<'a> {
 
     pub fn check_extensions(&self) -> Result<()> {
         ensure!(self.extensions_map().is_ok(), "has an extension twice; issue it again");
+        ensure!(
+            self.version() == X509Version::V3 || self.is_before_v3() && self.extensions().is_empty(),
+            "has a wrong version; issue it again"
+        );
         for extension in self.extensions() {
             let id = extension.oid.to_id_string();
             let is_constraint = CONSTRAINTS.contains(&&*id);
-            let is_damaged = matches!(extension.parsed_extension(), ParsedExtension::ParseError { .. });
+            let is_damaged = match extension.parsed_extension() {
+                ParsedExtension::ParseError { .. } => true,
+                // The parser gives this for lists that it cannot read.
+                ParsedExtension::NameConstraints(names) => {
+                    names.permitted_subtrees.is_none() && names.excluded_subtrees.is_none()
+                }
+                _ => !names::is_minimal(&extension.oid),
+            };
             if is_damaged && (extension.critical || is_constraint || id == NETSCAPE_CERT_TYPE) {
                 bail!("has a damaged extension {id}; issue it again");
             }

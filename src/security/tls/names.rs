@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, ToSocketAddrs};
 
-use x509_parser::asn1_rs::{Any, Tag, ToDer};
+use x509_parser::asn1_rs::{Any, FromDer, Oid, Tag, ToDer};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 use x509_parser::x509::{AttributeTypeAndValue, X509Name};
@@ -26,6 +26,32 @@ pub fn rfc2253(name: &X509Name<'_>) -> String {
         Vec::from_iter(name.iter().map(|part| Vec::from_iter(part.iter().map(attribute)).join("+")));
     parts.reverse();
     parts.join(",")
+}
+
+/// The parser drops the rest of a name from the first part that it cannot read. What is left could be
+/// someone else's name.
+pub fn is_read_whole(name: &X509Name<'_>) -> bool {
+    let Ok((_, whole)) = Any::from_der(name.as_raw()) else { return false };
+    let parts = elements(whole.data).unwrap_or_default();
+    let counts = parts.iter().map(|part| elements(part.data).map(|attributes| attributes.len()));
+    counts.eq(name.iter().map(|part| Some(part.iter().count())))
+        && name.iter_attributes().all(|attribute| is_minimal(attribute.attr_type()))
+}
+
+fn elements(mut der: &[u8]) -> Option<Vec<Any<'_>>> {
+    let mut all = Vec::new();
+    while !der.is_empty() {
+        let (rest, element) = Any::from_der(der).ok()?;
+        all.push(element);
+        der = rest;
+    }
+    Some(all)
+}
+
+/// A number that is padded prints like the true one, but does not compare equal to it.
+pub fn is_minimal(id: &Oid<'_>) -> bool {
+    const MORE: u8 = 0x80;
+    id.as_bytes().split_inclusive(|&byte| byte < MORE).all(|number| number[0] != MORE)
 }
 
 /// A name in the form in which `X500Principal.equals` compares it: case and runs of blanks do not count,
@@ -53,7 +79,10 @@ fn canonical_attribute(attribute: &AttributeTypeAndValue<'_>) -> String {
     let value = attribute.attr_value();
     match text(value).filter(|_| matches!(value.tag(), Tag::Utf8String | Tag::PrintableString)) {
         Some(text) => {
-            format!("{number}={}", Vec::from_iter(text.split_ascii_whitespace()).join(" ").to_lowercase())
+            format!(
+                "{number}={}",
+                Vec::from_iter(text.split(' ').filter(|word| !word.is_empty())).join(" ").to_lowercase()
+            )
         }
         None => format!("{number}#{}:{:02x?}", value.tag().0, value.data),
     }
@@ -117,6 +146,7 @@ pub fn is_for_host(
                 addresses.extend(<[u8; 4]>::try_from(bytes).map(IpAddr::from));
                 addresses.extend(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
             }
+            GeneralName::Invalid(..) => return false,
             _ => {}
         }
     }
@@ -144,7 +174,8 @@ fn resolves_to(host: &str, ip: IpAddr) -> bool {
 
 /// One `*` stands for all or part of a label.
 fn matches(pattern: &str, host: &str) -> bool {
-    let [pattern, host] = [pattern, host].map(|name| name.trim_end_matches('.').to_ascii_lowercase());
+    // A last dot in the pattern would get it past name constraints.
+    let [pattern, host] = [pattern, host.trim_end_matches('.')].map(str::to_ascii_lowercase);
     let Some((before, after)) = pattern.split_once('*') else { return pattern == host };
     host.strip_prefix(before)
         .and_then(|rest| rest.strip_suffix(after))
@@ -153,7 +184,7 @@ fn matches(pattern: &str, host: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::matches;
+    use super::*;
 
     #[test]
     fn a_wildcard_covers_one_label_at_most() {
@@ -165,9 +196,30 @@ mod tests {
             ("*.example.com", "a.zk1.example.com", false),
             ("*.example.com", "example.com", false),
             ("zk*k", "zk", false),
+            ("zk1.example.com.", "zk1.example.com", false),
             ("example.com", "zk1.example.com", false),
         ] {
             assert_eq!(matches(pattern, host), expected, "{pattern} and {host}");
+        }
+    }
+
+    #[test]
+    fn a_name_with_a_part_that_cannot_be_read_is_not_taken_for_its_beginning() {
+        let tagged = |tag: u8, body: &[u8]| [&[tag, body.len() as u8], body].concat();
+        let attribute = |id: &[u8]| tagged(0x30, &[tagged(6, id), tagged(12, b"admin")].concat());
+        let admin = attribute(&[0x55, 4, 3]);
+        let part = tagged(0x31, &admin);
+        for (parts, expected) in [
+            (vec![], true),
+            (part.repeat(2), true),
+            (tagged(0x31, &admin.repeat(2)), true),
+            ([&part[..], &tagged(0x31, &[]), &part].concat(), false),
+            (tagged(0x31, &[&admin[..], &tagged(0x30, &[])].concat()), false),
+            (tagged(0x31, &attribute(&[0x55, 4, 0x80, 3])), false),
+        ] {
+            let der = tagged(0x30, &parts);
+            let is_taken = X509Name::from_der(&der).is_ok_and(|(_, name)| is_read_whole(&name));
+            assert_eq!(is_taken, expected, "{der:02x?}");
         }
     }
 }

@@ -34,7 +34,8 @@ fn full_names<'a>(point: &'a Option<DistributionPointName<'a>>) -> &'a [GeneralN
 /// Where the certificate says that its lists are.
 pub fn distribution_points<'a>(certificate: &'a Certificate<'_>) -> Vec<&'a GeneralName<'a>> {
     let points = extension!(certificate, CRLDistributionPoints).into_iter().flat_map(|all| &all.points);
-    points.flat_map(|point| full_names(&point.distribution_point)).collect()
+    let complete = points.filter(|point| point.reasons.is_none() && point.crl_issuer.is_none());
+    complete.flat_map(|point| full_names(&point.distribution_point)).collect()
 }
 
 impl RevocationList {

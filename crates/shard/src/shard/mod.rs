@@ -413,9 +413,7 @@ impl ShardState {
         conn.progress_at = self.now;
         match conn.phase {
             ConnPhase::Closing => self.set_deadline(conn, Some(self.now + limits::LINGER)),
-            ConnPhase::Word => {
-                self.set_deadline(conn, Some(self.now + self.config.settings.sessionless_timeout))
-            }
+            ConnPhase::Word => self.set_deadline(conn, Some(self.now + limits::WORD_UNREAD_TIMEOUT)),
             _ => {}
         }
         if conn.pause == Some(Pause::Output) {

@@ -4,17 +4,14 @@ use std::ops::ControlFlow;
 use std::ops::ControlFlow::Break;
 
 use proto::Reader;
-use proto::time::Millis;
 use state::messages::ConnId;
 
 use super::{Shard, ShardState};
 use crate::connection::{Conn, ConnPhase, StopReason};
 use crate::disconnect_reason::DisconnectReason;
+use crate::limits;
 use crate::outbox::{DriverTask, FourLetterWord};
 use crate::shared::SharedValue;
-
-/// TCP shows a reader's progress only in steps of up to 128 KiB, so a slow reader looks stalled for long.
-const UNREAD_TIMEOUT: Millis = Millis(120_000);
 
 impl Shard {
     /// More of a word's answer is ready, so the connection should be flushed.
@@ -28,7 +25,7 @@ impl Shard {
         if !chunk.is_empty() {
             conn.output.splice(SharedValue::new(chunk.into(), &state.memory.shared_output_total()));
         }
-        state.set_deadline(conn, Some(state.now + UNREAD_TIMEOUT));
+        state.set_deadline(conn, Some(state.now + limits::WORD_UNREAD_TIMEOUT));
     }
 
     pub fn end_word(&mut self, slot: usize) {

@@ -139,6 +139,9 @@ impl Validator<'_> {
 
     /// RFC 5280, section 6.1. Each signature is checked before what it covers is interpreted.
     fn check_path_from(&self, anchor: &Certificate<'_>, path: &[&Certificate<'_>]) -> Result<()> {
+        if !anchor.is_before_v3() {
+            anchor.check_is_authority().map_err(|fault| anchor.blame(fault))?;
+        }
         let mut policies = PolicyState::new(path.len());
         for (at, link) in path.iter().enumerate().rev() {
             let above = &path[at + 1..];
@@ -157,9 +160,7 @@ impl Validator<'_> {
             };
             check().map_err(|fault| link.blame(fault))?;
         }
-        if !anchor.is_before_v3() {
-            anchor.check_is_authority().map_err(|fault| anchor.blame(fault))?;
-        }
+
         // Last, or a stranger could choose which addresses are fetched.
         for (at, link) in path.iter().enumerate().rev() {
             let issuer = path.get(at + 1).map_or(anchor, |issuer| issuer);

@@ -9,8 +9,8 @@ use x509_parser::extensions::{GeneralName, GeneralSubtree};
 use crate::security::tls::certificate::{Certificate, extension, quoted};
 use crate::security::tls::names::{self, CanonicalName};
 
-/// Of names times constraints, for one certificate and one authority.
-const COMPARISONS_MAX: usize = 250_000;
+/// Of one certificate's length times the number of names in the other, for a certificate and an authority.
+const COMPARED_BYTES_MAX: usize = 4 << 20;
 
 pub fn check(certificate: &Certificate<'_>, authority: &Certificate<'_>) -> Result<()> {
     let Some(constraints) = extension!(authority, NameConstraints) else { return Ok(()) };
@@ -48,7 +48,9 @@ pub fn check(certificate: &Certificate<'_>, authority: &Certificate<'_>) -> Resu
     }
 
     ensure!(
-        all.len() * (permitted.len() + excluded.len()) <= COMPARISONS_MAX,
+        certificate.as_raw().len() * (permitted.len() + excluded.len())
+            + authority.as_raw().len() * all.len()
+            <= COMPARED_BYTES_MAX,
         "has too many names to compare with the name constraints; issue it with fewer"
     );
     for name in &all {

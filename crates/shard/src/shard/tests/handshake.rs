@@ -204,7 +204,7 @@ fn a_words_caller_is_timed_out_for_not_reading_and_never_for_waiting() {
     assert!(!rig.is_closed(caller));
     rig.shards[0].on_word_chunk(caller.slot as usize, b"/late".into());
     rig.shards[0].flush(caller.slot as usize, |_| 0);
-    rig.pass(60_000);
+    rig.pass(crate::limits::WORD_UNREAD_TIMEOUT.0);
     assert!(rig.is_closed(caller));
 }
 
