@@ -100,7 +100,8 @@ impl<'a> ReadHandler<'a> {
             Read::GetAllChildrenNumber { path } => {
                 self.node(path, Perms::READ)?;
                 if path::stored(path).is_empty() {
-                    self.out.tail().put_len(self.view.node_count() - 1);
+                    // The count of nodes has the root twice.
+                    self.out.tail().put_len(self.view.node_count() - 2);
                 } else {
                     self.put_walked(ScanKey::Descendants { path: (**path).into(), zxid: self.view.zxid() })?;
                 }
