@@ -33,6 +33,7 @@ PRIVILEGED = {
     "connection_stat_reset",
     "hand_over",
     "observer_connection_stat_reset",
+    "purge",
     "restore",
     "set_trace_mask",
     "snapshot",

@@ -37,10 +37,11 @@ def unpacked():
         top = Path(name)
         top.chmod(0o755)
         built = execute(REPOSITORY / "packaging/build", RINGKEEPER, top, env={"GZIP_LEVEL": 1})
-        tarball, deb = built.stdout.split()
+        tarball, deb, rpm = built.stdout.split()
         execute("tar", "-C", top, "-xf", tarball)
         execute("dpkg-deb", "--raw-extract", deb, top / "deb")
-        yield SimpleNamespace(top=top, tar=Path(tarball.removesuffix(".tar.gz")), deb=top / "deb")
+        tar = Path(tarball.removesuffix(".tar.gz"))
+        yield SimpleNamespace(top=top, tar=tar, deb=top / "deb", rpm=rpm)
 
 
 @contextmanager
@@ -144,6 +145,30 @@ def test_both_packages_have_the_manual_and_completions(unpacked):
     control = unpacked.deb / "DEBIAN"
     assert re.search(r"libc6 \(>= 2\.\d+\)", (control / "control").read_text())
     assert "/etc/ringkeeper/zoo.cfg" in (control / "conffiles").read_text().split()
+
+
+def test_the_rpm_has_the_files_of_the_deb_and_names_its_glibc(unpacked):
+    def query(*options):
+        database = f"--dbpath={unpacked.top}/rpmdb"
+        return execute("rpm", database, "-qp", *options, unpacked.rpm).stdout.splitlines()
+
+    files = query("--list")
+    in_deb = {path.name for path in unpacked.deb.glob("[a-z]*/**/*") if path.is_file()}
+    assert in_deb - {Path(file).name for file in files} == {"copyright"}
+    assert "/usr/lib/systemd/system/ringkeeper.service" in files
+    assert "/etc/ringkeeper/zoo.cfg" in query("--configfiles")
+    assert "/usr/share/licenses/ringkeeper/THIRD-PARTY-NOTICES" in query("--licensefiles")
+    assert any(need.startswith("libc.so.6(GLIBC_2.") for need in query("--requires"))
+
+
+def test_the_packages_carry_the_licences_of_the_crates_and_of_their_c_libraries(unpacked):
+    for share in (unpacked.tar / "share", unpacked.deb / "usr/share"):
+        notices = (share / "doc/ringkeeper/THIRD-PARTY-NOTICES").read_text()
+        listed = set(re.findall(r"^([\w-]+) v\d\S*: ", notices, re.M))
+        assert {"glommio", "libmimalloc-sys", "rustls"} < listed
+        assert listed.isdisjoint({"proptest", "cc", "ringkeeper-zab"})
+        # The authors of liburing and of mimalloc.
+        assert "Jens Axboe" in notices and "Daan Leijen" in notices
 
 
 def test_zkserver_starts_asks_restarts_and_stops(zk_server, lab):

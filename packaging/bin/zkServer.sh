@@ -1,52 +1,12 @@
 #!/usr/bin/env bash
 # Runs ringkeeper with the verbs, variables, messages and exit statuses of ZooKeeper's script of this name.
-# It has no `set -eu`, since operators' environment files were not written for that.
 
-here=$(dirname "$(readlink -f "$0")")
-ringkeeper=${RINGKEEPER:-$(PATH=$here:$PATH command -v ringkeeper)}
-
-fail() {
-  echo "$*" >&2
-  exit 1
-}
+# shellcheck source=packaging/bin/zkEnv.sh
+source "$(dirname "$(readlink -f "$0")")/zkEnv.sh" || exit 1
 
 usage() {
   echo "Usage: $0 [--config <conf-dir>] {start|start-foreground|stop|version|restart|status|print-cmd} [<cfg file>]"
   echo "Example: JVMFLAGS=-Djute.maxbuffer=4194304 $0 --config /etc/zookeeper/conf start"
-}
-
-# The shell would make a carriage return part of a path, and a byte order mark part of a name.
-# shellcheck source=/dev/null
-run_file() {
-  local plain
-  [[ -f $1 ]] || return 0
-  plain=$(LC_ALL=C sed '1s/^\xef\xbb\xbf//; s/\r$//; s/\r/\n/g' "$1" | tr '\0' '\1') || exit 1
-  if [[ ! -r $1 || $plain == *$'\1'* ]] || ! bash -n <<<"$plain"; then
-    fail "$1 must be a readable shell script, saved as UTF-8."
-  fi
-  # A script may look for others beside itself, so it runs under its own name where it can.
-  if [[ $plain == "$(<"$1")" ]]; then source "$1"; else source <(echo "$plain"); fi
-}
-
-read_environment() {
-  # Debian keeps its flags here, beside paths that must not override --config.
-  if [[ -f $ZOOCFGDIR/environment ]]; then
-    debian_flags=$(run_file "$ZOOCFGDIR/environment" >&2; echo "$JAVA_OPTS") || exit 1
-  fi
-  run_file "$ZOOCFGDIR/zookeeper-env.sh"
-  run_file "$ZOOCFGDIR/java.env"
-}
-
-# Of the JVM's flags only the properties mean anything here. The last of a name wins.
-collect_properties() {
-  local words word flags="$debian_flags $SERVER_JVMFLAGS $JVMFLAGS"
-  # A no-break space, pasted from a web page, would hide the flag after it.
-  read -rd '' -a words <<<"${flags//$'\xc2\xa0'-/ -}"
-  properties=()
-  for word in "${words[@]}"; do
-    if [[ $word == -D?* ]]; then properties+=("$word"); fi
-  done
-  if [[ -n $ZOO_DATADIR_AUTOCREATE_DISABLE ]]; then properties+=(-Dzookeeper.datadir.autocreate=false); fi
 }
 
 find_pid_file() {
@@ -118,13 +78,13 @@ stop() {
 }
 
 status() {
-  local found host port is_secure options mode
+  local found host port is_secure words mode
   found=$("$ringkeeper" locate clients --config "$config" "${properties[@]}") || exit 1
-  read -r host port is_secure <<<"$found"
+  read -r host port is_secure < <(echo "$found")
   echo "Client port found: $port. Client address: $host. Client SSL: $is_secure."
   if [[ $host == *:* ]]; then host="[$host]"; fi
-  read -rd '' -a options <<<"$RINGKEEPER_STATUS_OPTIONS"
-  mode=$("$ringkeeper" status --given-only --servers "$host:$port" "${options[@]}" --json |
+  split_words "$RINGKEEPER_STATUS_OPTIONS"
+  mode=$("$ringkeeper" status --given-only --servers "$host:$port" "${words[@]}" --json |
     sed -En 's/^ *"state": "(leader|follower|observer|standalone|read-only)",$/\1/p')
   if [[ -z $mode ]]; then
     if [[ $is_secure == true ]]; then
@@ -136,18 +96,10 @@ status() {
   echo "Mode: $mode"
 }
 
-if [[ $1 == --config && $# -gt 1 ]]; then
-  ZOOCFGDIR=$2
-  shift 2
-fi
-verb=$1 config=$2 debian_flags=
+verb=$1 config=$(config_file "$2")
 [[ $verb == @(-h|--help) ]] && usage && exit
-[[ -n $ringkeeper ]] || fail "ringkeeper is neither in $here nor on the PATH; RINGKEEPER may name it."
-: "${ZOOCFGDIR:=${here%/*}/conf}"
-read_environment
 collect_properties
-: "${config:=${ZOOCFG:-zoo.cfg}}" "${ZOO_LOG_DIR:=${here%/*}/logs}"
-[[ $config == */* ]] || config=$ZOOCFGDIR/$config
+: "${ZOO_LOG_DIR:=${here%/*}/logs}"
 echo "Using config: $config" >&2
 output=$ZOO_LOG_DIR/zookeeper-${USER:-$(id -un 2>/dev/null)}-server-$HOSTNAME.out
 serve=("$ringkeeper" serve --config "$config" "${properties[@]}")

@@ -5,7 +5,8 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --locked --release && strip target/release/ringkeeper
+RUN cargo build --locked --release && strip target/release/ringkeeper \
+    && packaging/notices "$(uname -m)-unknown-linux-gnu" >THIRD-PARTY-NOTICES
 
 FROM debian:bookworm-slim
 # Kerberos is loaded only if it is configured. Existing health checks call nc.
@@ -17,7 +18,8 @@ RUN groupadd --gid 1000 zookeeper \
     && useradd --uid 1000 --gid zookeeper --no-create-home zookeeper \
     && install -d -o zookeeper -g zookeeper /conf /data /datalog /logs
 COPY --from=build /source/target/release/ringkeeper /usr/local/bin/
-COPY packaging/bin/zkServer.sh packaging/bin/zkCli.sh /usr/local/bin/
+COPY --from=build /source/LICENSE /source/THIRD-PARTY-NOTICES /usr/local/share/doc/ringkeeper/
+COPY packaging/bin/zk*.sh /usr/local/bin/
 COPY packaging/container/entrypoint /docker-entrypoint.sh
 ENV ZOOCFGDIR=/conf
 VOLUME /data /datalog /logs

@@ -1,4 +1,4 @@
-//! `ringkeeper locate`: lets zkServer.sh read zoo.cfg exactly as the server does.
+//! `ringkeeper locate`: lets the scripts read zoo.cfg exactly as the server does.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -22,6 +22,8 @@ pub struct Args {
 enum LocatedSetting {
     /// The dataDir
     Data,
+    /// The dataLogDir, or else the dataDir
+    Logs,
     /// The host, the port and whether it needs TLS
     Clients,
 }
@@ -35,6 +37,7 @@ pub fn run(args: &Args) -> ExitCode {
 fn find(Args { what, config, properties }: &Args) -> Result<String, ConfigError> {
     match what {
         LocatedSetting::Data => Ok(locate::data_dir(config)?.display().to_string()),
+        LocatedSetting::Logs => Ok(locate::log_dir(config)?.display().to_string()),
         LocatedSetting::Clients => {
             let locate::LocatedPort { address, is_secure } = locate::client_port(config, properties)?;
             let is_wildcard = address.ip().is_some_and(|ip| ip.is_unspecified());

@@ -3,10 +3,12 @@
 mod backup;
 mod bench;
 mod doctor;
+mod dump;
 mod generate;
 mod inspect;
 mod local;
 mod locate;
+mod purge;
 mod repair;
 mod report;
 mod restore;
@@ -33,6 +35,8 @@ enum CliCommand {
     Shell(shell::Args),
     Status(status::Args),
     Inspect(inspect::Args),
+    Dump(dump::Args),
+    Purge(purge::Args),
     Backup(backup::Args),
     Restore(restore::Args),
     Doctor(doctor::Args),
@@ -54,6 +58,8 @@ pub fn run() -> ExitCode {
         CliCommand::Shell(args) => shell::run(&args),
         CliCommand::Status(args) => status::run(&args),
         CliCommand::Inspect(args) => inspect::run(&args),
+        CliCommand::Dump(args) => dump::run(&args),
+        CliCommand::Purge(args) => purge::run(&args),
         CliCommand::Backup(args) => backup::run(&args),
         CliCommand::Restore(args) => restore::run(&args),
         CliCommand::Doctor(args) => doctor::run(&args),

@@ -1,8 +1,10 @@
 //! `ringkeeper shell`.
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use crate::config::ZkClientConfig;
 use crate::shell::ConnectTarget;
 use crate::{client, shell};
 
@@ -13,7 +15,8 @@ Examples:
   ringkeeper shell -server zk1:2181/kafka ls /brokers/ids
   ringkeeper shell < commands.txt
 
-zkCli's own -server, -timeout, -r and -waitforconnection work too. `help` lists the commands.
+zkCli's own -server, -timeout, -r, -waitforconnection and -client-configuration work too.
+`help` lists the commands.
 
 Exit status, of the last command: 0 success, 1 failure, 2 bad options, 127 no such command.";
 
@@ -32,6 +35,10 @@ pub struct Args {
     /// Accept a server that has lost its quorum and only reads
     #[arg(short, long)]
     read_only: bool,
+    /// A JVM's flags, whose -D settings give the login and TLS as for zkCli. zkCli.sh sets the variable
+    #[arg(long, env = "RINGKEEPER_JVMFLAGS", hide_env_values = true, value_name = "FLAGS")]
+    #[arg(allow_hyphen_values = true, help_heading = "Security")]
+    jvm_flags: Option<String>,
     /// One command to run. Without it, commands are read from the terminal or standard input
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     command: Vec<String>,
@@ -46,6 +53,7 @@ impl Args {
             timeout: Duration::from_millis(self.timeout.into()),
             read_only: self.read_only,
         };
+        let mut client_file = None;
         let mut words = &self.command[..];
         while let Some(option) = words.first().map(String::as_str).filter(|word| word.starts_with('-')) {
             words = &words[1..];
@@ -56,6 +64,7 @@ impl Args {
                     let ms: u32 = value()?.parse().map_err(|_| "-timeout takes milliseconds")?;
                     target.timeout = Duration::from_millis(ms.into());
                 }
+                "-client-configuration" => client_file = Some(Path::new(value()?)),
                 "-r" => target.read_only = true,
                 "-waitforconnection" => {}
                 _ => {
@@ -65,6 +74,12 @@ impl Args {
                     ));
                 }
             }
+        }
+        if self.jvm_flags.is_some() || client_file.is_some() {
+            let flags = self.jvm_flags.as_deref().unwrap_or_default();
+            let java = ZkClientConfig::load(flags, client_file).map_err(|error| error.to_string())?;
+            java.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+            target.client.login.add(java);
         }
         Ok((target, words))
     }

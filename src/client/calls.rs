@@ -55,7 +55,8 @@ impl ZkClient {
         connection.stream().set_write_timeout(timeout)?;
         let mut client = Self { connection, events: VecDeque::new() };
         if let Some(sasl) = &options.login.sasl {
-            sasl.authenticate(DigestService::CLIENTS, &host.name, |token| {
+            let name = options.login.server_name(&host.name, client.connection.stream().peer_addr()?.ip());
+            sasl.authenticate(DigestService::CLIENTS, &name, |token| {
                 client.call(&ZkRequest::Sasl(token), |body| Ok(body.buffer()?.unwrap_or_default().to_vec()))
             })?;
         }

@@ -1,6 +1,7 @@
 //! The credentials and the trust store of ringkeeper's own commands.
 
 use std::fmt;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use anyhow::Context as _;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use crate::config;
+use crate::config::{PrincipalHost, ZkClientConfig};
 use crate::security::sasl::{Jaas, SaslInitiator};
 use crate::security::tls;
 use crate::security::tls::{StoreFile, StorePassword};
@@ -20,6 +22,33 @@ pub struct Login {
     pub auth: Option<Credential>,
     pub tls: Option<Arc<tls::TlsContext>>,
     pub sasl: Option<Arc<SaslInitiator>>,
+    pub principal_host: PrincipalHost,
+}
+
+impl Login {
+    /// Takes the TLS and the SASL of the Java client's settings, where our own options gave none.
+    pub fn add(&mut self, java: ZkClientConfig) {
+        self.tls = self.tls.take().or(java.tls);
+        if let (None, Some(sasl)) = (&self.sasl, java.sasl) {
+            self.sasl = Some(sasl.initiator);
+            self.principal_host = sasl.principal_host;
+        }
+    }
+
+    /// The name for the Kerberos principal of a server that was dialled as `given`.
+    pub(super) fn server_name(&self, given: &str, address: IpAddr) -> String {
+        let is_looked_up = match self.principal_host {
+            PrincipalHost::AsGiven => false,
+            PrincipalHost::Named => given.parse::<IpAddr>().is_ok(),
+            PrincipalHost::Canonical => true,
+        };
+        // As in Java, the name counts only if it leads back to the address.
+        let leads_back = |name: &String| {
+            (name.as_str(), 0).to_socket_addrs().is_ok_and(|mut found| found.any(|it| it.ip() == address))
+        };
+        let found = is_looked_up.then(|| dns_lookup::lookup_addr(&address).ok()).flatten();
+        found.filter(|name| name.parse::<IpAddr>().is_err()).filter(leads_back).unwrap_or(given.into())
+    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -90,6 +119,7 @@ impl LoginArgs {
             auth: self.auth,
             tls: settings.trust_store.is_some().then(|| tls::TlsContext::new(settings)).transpose()?,
             sasl: self.jaas.map(log_in).transpose()?,
+            principal_host: PrincipalHost::AsGiven,
         })
     }
 }

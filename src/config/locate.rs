@@ -13,6 +13,18 @@ pub fn data_dir(zoo_cfg: &Path) -> Result<PathBuf, ConfigError> {
     read_data_dir(&mut open(Some(zoo_cfg), &[])?)
 }
 
+pub fn log_dir(zoo_cfg: &Path) -> Result<PathBuf, ConfigError> {
+    let mut source = open(Some(zoo_cfg), &[])?;
+    source.key("dataLogDir").path()?.map_or_else(|| read_data_dir(&mut source), Ok)
+}
+
+pub fn storage_settings(zoo_cfg: &Path, flags: &[String]) -> Result<storage::Settings, ConfigError> {
+    let mut source = open(Some(zoo_cfg), flags)?;
+    let data_dir = read_data_dir(&mut source)?;
+    let is_member = MemberConfig::read(&mut source, Some(zoo_cfg), &data_dir)?.ensemble.is_some();
+    super::disk::settings(&mut source, data_dir, is_member)
+}
+
 /// The server's working directory is not known, so a relative `dataDir` is tried from this process's
 /// working directory and from the directory of zoo.cfg.
 pub fn existing_data_dir(zoo_cfg: &Path) -> Result<PathBuf, ConfigError> {

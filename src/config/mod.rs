@@ -18,6 +18,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod zk_client;
 
 use std::path::Path;
 use std::time::Duration;
@@ -34,6 +35,7 @@ pub use sasl::{SaslConfig, jvm_property};
 use state::acl::AclPolicy;
 use state::session::SecretKey;
 pub use tls::TlsConfig;
+pub use zk_client::{PrincipalHost, ZkClientConfig};
 
 use self::file::Properties;
 use self::members::MemberConfig;

@@ -16,7 +16,7 @@ use crate::security::sasl::{
     SaslServer,
 };
 
-const JAAS_FLAG: &str = "java.security.auth.login.config";
+pub(super) const JAAS_FLAG: &str = "java.security.auth.login.config";
 
 pub struct SaslConfig {
     pub clients: Option<Arc<SaslServer>>,
@@ -24,8 +24,8 @@ pub struct SaslConfig {
 }
 
 pub(super) struct JaasFile {
-    path: PathBuf,
-    jaas: Jaas,
+    pub path: PathBuf,
+    pub jaas: Jaas,
     /// The properties that the file refers to with `${…}`.
     used: Vec<String>,
 }
@@ -90,7 +90,7 @@ impl JaasFile {
     }
 
     /// Builds a login from the section `name`, which must exist.
-    fn login<T>(
+    pub fn login<T>(
         &self,
         name: &str,
         make: impl FnOnce(&JaasSection) -> Result<T, SaslError>,
@@ -130,7 +130,7 @@ pub fn jvm_property(name: &str) -> Option<String> {
     })
 }
 
-fn needs_jaas(key: &str) -> ConfigError {
+pub(super) fn needs_jaas(key: &str) -> ConfigError {
     ConfigError::Invalid(format!("{key} needs a JAAS file; give it as -D{JAAS_FLAG}=…"))
 }
 

@@ -186,7 +186,7 @@ fn context(
     Err(ConfigError::Invalid(problem))
 }
 
-fn settings(
+pub(super) fn settings(
     source: &mut ConfigSource,
     prefix: &str,
     crl_file: &Option<PathBuf>,

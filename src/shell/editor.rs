@@ -15,10 +15,11 @@ use state::tree::path;
 
 use super::commands;
 use super::failure::{ShellFailure, ShellResult};
-use super::format::{for_terminal, print, print_error};
+use super::format::{print, print_error};
 use super::interpreter::{MAX_HISTORY, Shell};
 use super::nodes::child_of;
 use super::session::SharedSession;
+use crate::terminal::text::for_terminal;
 
 /// Further events are printed across the prompt.
 const MAX_UNPRINTED_EVENTS: usize = 1024;

@@ -17,7 +17,7 @@ pub(super) fn print_error(line: impl Display) {
 }
 
 fn print_line(mut out: impl Write + IsTerminal, line: impl Display) {
-    let line = if out.is_terminal() { for_terminal(&line.to_string()) } else { line.to_string() };
+    let line = if out.is_terminal() { text::for_terminal(&line.to_string()) } else { line.to_string() };
     match writeln!(out, "{line}") {
         // A broken pipe is ignored, so that a script's writes still run after `head` has exited.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -26,12 +26,6 @@ fn print_line(mut out: impl Write + IsTerminal, line: impl Display) {
         }
         _ => {}
     }
-}
-
-/// Keeps newlines and tabs, and escapes other control characters, so that znode data cannot control the
-/// terminal.
-pub(super) fn for_terminal(raw: &str) -> String {
-    text::escape_where(&raw.replace("\r\n", "\n"), |c| c.is_control() && c != '\n' && c != '\t')
 }
 
 pub(super) fn print_list(items: &[String]) {

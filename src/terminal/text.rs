@@ -29,6 +29,12 @@ pub fn escape_where(raw: &str, is_chosen: impl Fn(char) -> bool) -> String {
     text
 }
 
+/// Keeps newlines and tabs, and escapes other control characters, so that znode data cannot control the
+/// terminal.
+pub fn for_terminal(raw: &str) -> String {
+    escape_where(&raw.replace("\r\n", "\n"), |c| c.is_control() && c != '\n' && c != '\t')
+}
+
 pub fn perms(perms: Perms) -> String {
     PERM_LETTERS.iter().filter(|(_, bit)| perms.intersects(*bit)).map(|(letter, _)| letter).collect()
 }

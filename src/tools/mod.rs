@@ -3,6 +3,7 @@
 pub mod admin_client;
 pub mod archive;
 pub mod backup;
+pub mod dump;
 pub mod restore;
 pub mod status;
 pub mod txns;

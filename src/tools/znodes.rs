@@ -28,7 +28,11 @@ pub struct ListedZnode<'a> {
 }
 
 /// Each znode after its parent, siblings by name, with its depth below `top`.
-fn walk<'a>(tree: &'a Tree, top: &str, max_depth: Option<usize>) -> impl Iterator<Item = (usize, Node<'a>)> {
+pub(super) fn walk<'a>(
+    tree: &'a Tree,
+    top: &str,
+    max_depth: Option<usize>,
+) -> impl Iterator<Item = (usize, Node<'a>)> {
     let mut unvisited = Vec::from_iter(tree.get(top).map(|node| (0, node)));
     std::iter::from_fn(move || {
         let (depth, node) = unvisited.pop()?;

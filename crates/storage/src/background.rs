@@ -12,7 +12,7 @@ use state::tree::TreeView;
 use super::appender::NewLog;
 use super::disk::{Access, AlignedBuffer, Disk, DiskFile};
 use super::error::{IoContext, Result};
-use super::files::{Files, HistoryFile, LOG_DRAFT, SNAPSHOT_DRAFT, SPARE_LOG};
+use super::files::{Files, HistoryFile, LOG_DRAFT, PurgedFile, SNAPSHOT_DRAFT, SPARE_LOG};
 use super::log_format::FILE_HEADER;
 use super::snapshot::{is_sealed, write_snapshot};
 
@@ -160,30 +160,34 @@ impl Files {
         Ok(NewLog { len: self.metadata(&path)?.len, path, file, zero_filled, previous })
     }
 
-    /// Keeps the newest sound snapshots and the logs that they need. Gives the number removed.
-    pub(super) fn purge(&self, cancel: &CancelFlag) -> Result<usize> {
+    /// Keeps the newest `keep` sound snapshots and the logs that they need.
+    pub(super) fn purge(&self, keep: usize, cancel: &CancelFlag) -> Result<Vec<PurgedFile>> {
         let snapshots = self.snapshots()?;
         let mut sound = Vec::new();
         for snapshot in snapshots.iter().rev() {
             if cancel.is_set() {
-                return Ok(0);
+                return Ok(Vec::new());
             }
             if is_sealed(&snapshot.path, &self.read(&snapshot.path)?) {
                 sound.push(snapshot);
             }
-            if sound.len() >= self.settings.snap_retain_count.max(1) {
+            if sound.len() >= keep.max(1) {
                 break;
             }
         }
-        let Some(&&HistoryFile { zxid: oldest, ref path }) = sound.last() else { return Ok(0) };
-        let has_enough = sound.len() >= self.settings.snap_retain_count;
-        let set_aside = self.purge_set_aside(has_enough.then_some(self.metadata(path)?.modified))?;
+        let Some(&&HistoryFile { zxid: oldest, ref path }) = sound.last() else { return Ok(Vec::new()) };
+        let has_enough = sound.len() >= keep;
+        let mut removed = self.purge_set_aside(has_enough.then_some(self.metadata(path)?.modified))?;
         let logs = self.logs()?;
         let old_snapshots = &snapshots[..snapshots.partition_point(|snapshot| snapshot.zxid < oldest)];
         let old_logs = &logs[..logs.iter().rposition(|log| log.zxid <= oldest).unwrap_or(0)];
+        for file in old_snapshots.iter().chain(old_logs) {
+            removed
+                .push(PurgedFile { path: file.path.clone(), modified: self.metadata(&file.path)?.modified });
+        }
         // Snapshots first: one that outlived its logs could be loaded as if it were all there is.
         self.remove_all(old_snapshots)?;
         self.remove_all(old_logs)?;
-        Ok(old_snapshots.len() + old_logs.len() + set_aside)
+        Ok(removed)
     }
 }

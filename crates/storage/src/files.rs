@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use proto::{Epoch, Zxid};
@@ -43,6 +43,12 @@ pub(super) struct Capture {
     pub snapshots: Vec<HistoryFile>,
     pub logs: Vec<HistoryFile>,
     pub held: BTreeMap<PathBuf, HeldFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PurgedFile {
+    pub path: PathBuf,
+    pub modified: SystemTime,
 }
 
 /// One server's files.

@@ -12,6 +12,7 @@ use super::background::CancelFlag;
 use super::disk::{Access, DiskFile};
 use super::error::Result;
 use super::files::{Files, HistoryFile, PASSWORDS, REFILLING};
+use super::purge::ManualPurge;
 use super::recovery::Recovery;
 
 /// A store has at most one job out in each lane. Lanes may run in any order, or at once.
@@ -66,6 +67,7 @@ pub(super) enum JobKind {
     SavePasswords(Bytes),
     Snapshot(TreeView, CancelFlag),
     Purge(CancelFlag),
+    ManualPurge { keep: usize, cancel: CancelFlag },
     FillSpare(CancelFlag),
     Record(ProgressUpdate),
     Read(LogRead),
@@ -80,6 +82,7 @@ pub(super) enum JobOutcome {
     Reloaded(Box<Recovery>),
     Snapshot(Option<HistoryFile>),
     Purged(usize),
+    ManualPurge(ManualPurge),
     Spare(Option<Arc<dyn DiskFile>>),
     Recorded,
 }
@@ -87,7 +90,7 @@ pub(super) enum JobOutcome {
 impl JobKind {
     pub(super) fn lane(&self) -> Lane {
         match self {
-            Self::Snapshot(..) | Self::Purge(_) => Lane::Background,
+            Self::Snapshot(..) | Self::Purge(_) | Self::ManualPurge { .. } => Lane::Background,
             Self::FillSpare(_) => Lane::Spare,
             Self::Record(_) => Lane::Progress,
             Self::Read(_) => Lane::Read,
@@ -132,10 +135,15 @@ impl Job {
                 })
                 .map(|()| JobOutcome::Recorded),
             // Nothing depends on a purge.
-            JobKind::Purge(cancel) => Ok(JobOutcome::Purged(files.purge(&cancel).unwrap_or_else(|error| {
-                tracing::error!("old files were not purged: {error}");
-                0
-            }))),
+            JobKind::Purge(cancel) => {
+                let removed = files.purge(files.settings.snap_retain_count, &cancel);
+                let removed =
+                    removed.inspect_err(|error| tracing::error!("old files were not purged: {error}"));
+                Ok(JobOutcome::Purged(removed.map_or(0, |removed| removed.len())))
+            }
+            JobKind::ManualPurge { keep, cancel } => {
+                Ok(JobOutcome::ManualPurge(files.purge_manually(keep, &cancel)))
+            }
             // A purge may have taken a log away meanwhile. The other member then gets a snapshot, or asks a third.
             JobKind::Read(read) => {
                 let txns = files.read_consecutive(read.after, read.through, read.bytes_max).unwrap_or_else(

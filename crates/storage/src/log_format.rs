@@ -96,8 +96,14 @@ impl<'a> LogReader<'a> {
         (file_header(previous)[8..] == field.to_be_bytes()).then_some(previous)
     }
 
+    /// The txn of the damaged record at which the reader has stopped, going by that record's length.
+    pub fn claimed_txn(&self) -> Option<&'a [u8]> {
+        let (_, len) = decode_prefix(&self.file[self.offset..])?;
+        self.file[self.offset + PREFIX_LEN..].get(..usize::try_from(len).ok()?)
+    }
+
     /// Moves to the next sound record after the damage at which the reader has stopped, if there is one.
-    pub(super) fn skip_damage(&mut self) -> Option<LogRecord<'a>> {
+    pub fn skip_damage(&mut self) -> Option<LogRecord<'a>> {
         // A znode's data may look like a record, so the damaged record's own length is tried first.
         let claimed = decode_prefix(&self.file[self.offset..]).and_then(|(_, len)| usize::try_from(len).ok());
         let by_length = claimed.map(|len| self.offset + PREFIX_LEN + len + 1);

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use super::disk::{Access, Metadata};
 use super::error::{IoContext, Result};
-use super::files::{Files, HistoryFile, parent};
+use super::files::{Files, HistoryFile, PurgedFile, parent};
 
 const PREFIX: &str = "set-aside.";
 /// Older rounds are deleted.
@@ -72,22 +72,22 @@ impl Files {
 
     /// Deletes the oldest rounds while there are too many, or while they take more room than is free,
     /// and any that was last written before `superseded_before`. The history in use must be sound.
-    pub(super) fn purge_set_aside(&self, superseded_before: Option<SystemTime>) -> Result<usize> {
+    pub(super) fn purge_set_aside(&self, superseded_before: Option<SystemTime>) -> Result<Vec<PurgedFile>> {
         let mut rounds = Vec::new();
         for paths in self.rounds()?.into_values() {
             let described = paths.into_iter().map(|path| Ok((self.metadata(&path)?, path)));
             rounds.push(described.collect::<Result<Vec<(Metadata, PathBuf)>>>()?);
         }
-        let mut removed = 0;
+        let mut removed = Vec::new();
         for (index, round) in rounds.iter().enumerate() {
             let left = &rounds[index..];
             let is_superseded = round.iter().all(|(file, _)| Some(file.modified) < superseded_before);
             if left.len() > ROUNDS_MAX || is_superseded || self.exceeds_free_space(left)? {
-                for (_, path) in round {
+                for (file, path) in round {
                     tracing::info!("deleting {path:?}");
                     self.remove(path)?;
+                    removed.push(PurgedFile { path: path.clone(), modified: file.modified });
                 }
-                removed += round.len();
             }
         }
         Ok(removed)

@@ -15,6 +15,7 @@ use super::error::Result;
 use super::files::{Files, HistoryFile};
 use super::job::{Job, JobDone, JobKind, JobOutcome, Lane, ProgressUpdate};
 use super::log_format::record_len;
+use super::purge::{HAS_LOST_DATA, ManualPurge};
 use super::recovery::{RecoveredPosition, Recovery};
 use super::replay::LoadTimes;
 use super::settings::Settings;
@@ -76,6 +77,7 @@ pub struct Store {
     in_flight_bytes: usize,
     snapshot_policy: SnapshotPolicy,
     purge_requested: bool,
+    manual_purge: Option<ManualPurge>,
     cancel_background: CancelFlag,
     stopping: CancelFlag,
     stats: StorageStats,
@@ -111,6 +113,7 @@ impl Store {
             buffered_bytes: 0,
             in_flight_bytes: 0,
             purge_requested: false,
+            manual_purge: None,
             cancel_background: CancelFlag::default(),
             stopping: CancelFlag::default(),
             stats: StorageStats {
@@ -237,6 +240,12 @@ impl Store {
                 self.stats.last_snapshot = written;
             }
             JobOutcome::Purged(count) => self.stats.files_purged += count as u64,
+            JobOutcome::ManualPurge(outcome) => {
+                if let ManualPurge::Done(removed) = &outcome {
+                    self.stats.files_purged += removed.len() as u64;
+                }
+                self.manual_purge = Some(outcome);
+            }
             JobOutcome::Spare(file) => self.spare = file.map_or(SpareLog::Refused, SpareLog::Ready),
         }
         self.advance();
@@ -254,6 +263,19 @@ impl Store {
 
     pub fn request_purge(&mut self) {
         self.purge_requested = true;
+    }
+
+    /// A purge that keeps `keep` snapshots, whatever the settings say. See [`Store::manual_purge`].
+    pub fn request_manual_purge(&mut self, keep: usize) -> std::result::Result<(), &'static str> {
+        if matches!(self.manual_purge, Some(ManualPurge::Waiting { .. } | ManualPurge::Running)) {
+            return Err("another purge is under way");
+        }
+        self.manual_purge = Some(ManualPurge::Waiting { keep });
+        Ok(())
+    }
+
+    pub fn manual_purge(&self) -> Option<&ManualPurge> {
+        self.manual_purge.as_ref()
     }
 
     /// Of the newest committed view, or of the next if there is none.
@@ -379,13 +401,19 @@ impl Store {
     }
 
     fn plan_background(&mut self) {
+        if !self.is_whole && matches!(self.manual_purge, Some(ManualPurge::Waiting { .. })) {
+            self.manual_purge = Some(ManualPurge::Failed(HAS_LOST_DATA.into()));
+        }
         if self.is_busy(Lane::Background) || self.is_busy(Lane::Ordered) || !self.is_whole {
             return;
         }
         if self.cancel_background.is_set() {
             self.cancel_background = CancelFlag::default();
         }
-        if mem::take(&mut self.purge_requested) {
+        if let Some(ManualPurge::Waiting { keep }) = self.manual_purge {
+            self.manual_purge = Some(ManualPurge::Running);
+            self.start(JobKind::ManualPurge { keep, cancel: self.cancel_background.clone() });
+        } else if mem::take(&mut self.purge_requested) {
             self.start(JobKind::Purge(self.cancel_background.clone()));
         } else if let Some(view) = self.snapshot_policy.take_due(self.logged) {
             self.start(JobKind::Snapshot(view, self.cancel_background.clone()));

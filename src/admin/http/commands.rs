@@ -65,6 +65,7 @@ static COMMANDS: &[HttpCommand] = {
         // No counts are kept for each observer, so there is nothing to reset.
         command(&["observer_connection_stat_reset", "orst"], Privileged, Change(|_, _| Ok(Vec::new()))),
         command(&["observers", "obsr"], Public, WhileServing(reports::observers)),
+        command(&["purge"], Privileged, Post(super::purge::begin_or_report)),
         command(&["restore", "rest"], Privileged, Post(restore)),
         command(&["ruok"], Public, WhileServing(|_, _| Ok(Vec::new()))),
         command(&["server_stats", "srvr"], Public, WhileServing(reports::server_stats)),

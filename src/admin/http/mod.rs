@@ -8,6 +8,7 @@ mod credentials;
 mod health;
 mod json;
 mod listing;
+mod purge;
 mod reply;
 mod reports;
 mod request;

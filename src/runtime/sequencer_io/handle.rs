@@ -89,6 +89,15 @@ impl Handle {
         })
     }
 
+    pub fn request_manual_purge(&self, keep: usize) -> Result<(), &'static str> {
+        self.ask(move |sequencer| sequencer.store_mut().request_manual_purge(keep))
+            .unwrap_or(Err("this server is stopping"))
+    }
+
+    pub fn manual_purge(&self) -> Option<storage::ManualPurge> {
+        self.ask(|sequencer| sequencer.store_mut().manual_purge().cloned()).flatten()
+    }
+
     /// Asks a leader to hand over, to `successor` or to any follower that has everything.
     pub fn hand_over(&self, successor: Option<ServerId>) -> Result<(), &'static str> {
         self.ask(move |sequencer| sequencer.replica_mut().hand_over(successor))

@@ -27,6 +27,10 @@ impl SaslInitiator {
         Ok(Self(ClientMechanism::Digest { user: user.into(), password: password.into() }))
     }
 
+    pub fn is_kerberos(&self) -> bool {
+        matches!(self.0, ClientMechanism::Kerberos(_))
+    }
+
     /// Blocks until both sides have proved themselves. `ask` sends a token and returns the reply's.
     pub fn authenticate<E: From<SaslError>>(
         &self,

@@ -44,6 +44,11 @@ impl Jaas {
 }
 
 impl JaasSection {
+    /// The realm of the section's own principal, if the section states one.
+    pub fn kerberos_realm(&self) -> Option<&str> {
+        Some(self.kerberos()?.option("principal")?.rsplit_once('@')?.1)
+    }
+
     /// The module that makes this a Kerberos login.
     pub(super) fn kerberos(&self) -> Option<&LoginModule> {
         self.0.iter().find(|module| module.name() == "Krb5LoginModule")

@@ -64,7 +64,7 @@ impl<'a> Node<'a> {
     }
 
     /// How many children were ever created here: the next sequence number.
-    pub(crate) fn children_created(self) -> i32 {
+    pub fn children_created(self) -> i32 {
         self.meta().cversion
     }
 

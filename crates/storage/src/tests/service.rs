@@ -187,6 +187,35 @@ fn purge_keeps_sound_snapshots_and_the_logs_that_they_need() {
 }
 
 #[test]
+fn a_manual_purge_keeps_its_own_count_and_names_what_it_removed() {
+    let (chain, disk) = (Chain::of(9, 5), SimDisk::new(0));
+    let snapshots = [0, 2, 4, 5, 7, 8].map(|count| chain.put_snapshot(&disk, count));
+    let logs = [0..2, 2..6, 6..9].map(|txns| chain.put_log(&disk, txns));
+    let (mut driver, _) = TestDriver::open(&disk, &standalone()).unwrap();
+    driver.store.request_manual_purge(4).unwrap();
+    assert!(driver.store.request_manual_purge(3).is_err());
+    driver.finish().unwrap();
+    let Some(crate::ManualPurge::Done(removed)) = driver.store.manual_purge() else { panic!("not done") };
+    assert!(removed.iter().map(|file| &file.path).eq([&snapshots[0], &snapshots[1], &logs[0]]));
+    assert_eq!(names(&disk, "snapshot.").len(), 4);
+}
+
+#[test]
+fn a_manual_purge_deletes_nothing_after_a_loss() {
+    let (chain, disk) = (Chain::of(9, 5), SimDisk::new(0));
+    [0, 2, 4, 5, 6].into_iter().for_each(|count| drop(chain.put_snapshot(&disk, count)));
+    let logs = [0..2, 2..6, 6..9].map(|txns| chain.put_log(&disk, txns));
+    disk.corrupt(&logs[2], 40);
+    let stopped = crate::purge_stopped(std::sync::Arc::new(disk.clone()), member(), 3).unwrap();
+    assert!(matches!(stopped, crate::ManualPurge::Failed(_)));
+    let (mut driver, _) = TestDriver::open(&disk, &member()).unwrap();
+    driver.store.request_manual_purge(3).unwrap();
+    driver.finish().unwrap();
+    assert_eq!(driver.store.manual_purge(), Some(&stopped));
+    assert_eq!(names(&disk, "snapshot.").len() + names(&disk, "log.").len(), 8);
+}
+
+#[test]
 fn recent_txns_are_bounded_in_number_and_size() {
     let (disk, mut driver, mut chain) = start(&standalone());
     commit(&mut driver, &mut chain, 9, 1000);
