@@ -116,11 +116,15 @@ fn a_herd_shares_one_listing_which_is_made_in_slices_from_one_view() {
 fn long_counts_lists_of_ephemerals_and_multi_reads_are_right() {
     let rig = &mut Rig::new();
     let client = rig.connect(0);
+    let of_path = |opcode, path: &str| request(1, opcode, |out| out.put_text(path));
+    let count = |rig: &mut Rig, path| {
+        rig.call(client, &of_path(OpCode::GetAllChildrenNumber, path)).body().i32().unwrap()
+    };
     rig.call(client, &create("/a", b""));
     let lists = [("/a/p", 5000, 1), ("/a/q", 3000, 0), ("/a/r", 3, 1)]
         .map(|(parent, count, flags)| rig.fill(client, parent, count, flags));
-    let of_path = |opcode, path: &str| request(1, opcode, |out| out.put_text(path));
-    assert_eq!(rig.call(client, &of_path(OpCode::GetAllChildrenNumber, "/a")).body().i32(), Ok(8006));
+    assert_eq!(count(rig, "/a"), 8006);
+    assert_eq!(count(rig, "/"), (1 + 8006) + (1 + count(rig, "/zookeeper")));
     let ephemerals = names(&mut rig.call(client, &of_path(OpCode::GetEphemerals, "/a/p")).body());
     assert_eq!(ephemerals, Vec::from_iter(lists[0].iter().map(|name| format!("/a/p/{name}"))));
     let multi = request(1, OpCode::MultiRead, |out| {
