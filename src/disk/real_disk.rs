@@ -163,9 +163,15 @@ impl DiskFile for RealFile {
         let flags = if durable { ReadWriteFlags::DSYNC } else { ReadWriteFlags::empty() };
         while !bytes.is_empty() {
             let write = || rustix::io::pwritev2(&self.file, &[IoSlice::new(bytes)], offset, flags);
-            match rustix::io::retry_on_intr(write)? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                written => {
+            match rustix::io::retry_on_intr(write) {
+                // qemu-user, which runs containers of another architecture, lacks the call.
+                Err(rustix::io::Errno::NOSYS) => {
+                    std::os::unix::fs::FileExt::write_all_at(&self.file, bytes, offset)?;
+                    return if durable { self.sync() } else { Ok(()) };
+                }
+                Err(error) => return Err(error.into()),
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => {
                     bytes = &bytes[written..];
                     offset += written as u64;
                 }
