@@ -4,6 +4,7 @@ import pytest
 
 from harness import PRODUCT, Kind, ops
 from harness.commands import report, run
+from harness.files import longest_log
 from harness.load import repeating
 from harness.server import file_zxid
 
@@ -42,12 +43,10 @@ def test_files_that_grow_roll_and_are_purged_are_sound(lab, kind, tmp_path):
 def test_damage_in_the_log_that_is_being_written_is_reported(lab):
     server = lab.server().start()
     write = busy(server)
-    write()
-    [log] = server.txn_logs()
-    with log.open("r+b") as file:
-        # The server writes its last block again from memory, so the damage must lie before that.
-        for _ in range(3):
-            write()
+    # The server writes its last block again from memory, so the damage must lie before that.
+    for _ in range(8):
+        write()
+    with longest_log(server).open("r+b") as file:
         file.seek(1000)
         flipped = file.read(1)[0] ^ 1
         file.seek(1000)

@@ -41,19 +41,25 @@ def zero_a_sector(log):
     overwrite(log, log_records(log)[-1][1000] // 512 * 512, bytes(512))
 
 
+def unlink_all(logs):
+    for log in logs:
+        log.unlink()
+
+
 @pytest.mark.parametrize("end", [Server.stop, Server.kill], ids=["SIGTERM", "kill -9"])
 @pytest.mark.parametrize(
     ("damage", "sound"),
-    [(zero_a_sector, 19), (lambda log: log.unlink(), 10)],
+    [(lambda logs: zero_a_sector(logs[-1]), 19), (unlink_all, 10)],
     ids=["zeroed sector", "lost log"],
 )
 def test_a_standalone_server_that_lost_writes_starts_only_if_overruled(lab, end, damage, sound):
     server = lab.server().start()
     write(server, range(10))
+    # A run may write two logs: the server moves to a spare file once that is ready.
+    first_run = server.txn_logs()
     write(server.restart(), range(10, 20))
     end(server)
-    _, newest = server.txn_logs()
-    damage(newest)
+    damage([log for log in server.txn_logs() if log not in first_run])
     assert_refuses_to_start(server, "ringkeeper repair overrule")
 
     assert "lost for good" in repair("overrule", server).stdout

@@ -141,7 +141,9 @@ def test_a_java_leader_truncates_what_never_committed(lab, java):
 
 @each_release_when_long
 def test_a_java_follower_keeps_an_open_write_through_trunc_and_loses_a_dead_one(lab, java):
-    ensemble = lab.ensemble([java, OURS, OURS, OURS, OURS], config={"syncLimit": 300})
+    # The followers that are cut off must wait for their leader until the TRUNC is done.
+    config = {"syncLimit": 300, "ringkeeper.leaderTimeoutMs": 30_000}
+    ensemble = lab.ensemble([java, OURS, OURS, OURS, OURS], config=config)
     network = lab.network(ensemble)
     leader, follower = ensemble.start_quorum(), ensemble.start().members[0]
     client = strand_a_write(ensemble, network, follower)

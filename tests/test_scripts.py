@@ -8,7 +8,7 @@ import pytest
 
 from harness import Acl, Kind, ops, wait_for, web
 from harness.commands import execute, repair
-from harness.files import log_records, longest_log, overwrite, stored
+from harness.files import log_records, overwrite, stored
 from harness.kerberos import REALM
 from harness.load import churn
 from harness.pki import PASSWORD
@@ -220,7 +220,7 @@ def same_lines(ours, theirs):
 
 
 def test_the_log_toolkit_prints_what_zookeepers_does(written, tmp_path):
-    log = longest_log(written)
+    [log] = (log for log in written.txn_logs() if b"marked" in log.read_bytes())
     same_lines(script("zkTxnLogToolkit.sh", "-dv", log).stdout, java(TXN_TOOLKIT, log))
     damaged = tmp_path / "copy"
     damaged.write_bytes(log.read_bytes().replace(b"marked", b"barked"))
