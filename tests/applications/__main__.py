@@ -1,6 +1,7 @@
-"""Runs real applications on three servers, kills the leader under load, and checks their data.
+"""Runs real applications on three servers, disturbs the leader under load, and checks their data.
 
-Prints each application's interruption as a row of a Markdown table.
+Prints each application's longest pause as a row of a Markdown table. Three pauses are those after
+the leader was killed, handed over and frozen.
 """
 
 import argparse
@@ -60,7 +61,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     options.dir.mkdir(exist_ok=True)
     kinds = [options.only] if options.only else KINDS
-    rows = [["Application", "Longest pause in", *map(str, kinds)], ["---"] * (2 + len(kinds))]
+    titles = ["Application", "Longest pause (killed / handed over / frozen) in", *map(str, kinds)]
+    rows = [titles, ["---"] * len(titles)]
     for name in options.names or APPLICATIONS:
         application = APPLICATIONS[name]
         cells = [cell(application, kind, options) for kind in kinds]

@@ -5,11 +5,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from harness import Client, Kind, Lab, Server, wait_for, web
+from harness import Client, Kind, Lab, Server, commands, wait_for, web
 from harness.programs import JAVA
 from harness.server import Settings, spawn
 
@@ -20,15 +20,27 @@ T = TypeVar("T")
 # Several JVMs may be starting at once on a small machine.
 WAIT_LIMIT = 240.0
 # A dropped connection takes a moment to reach an application, so loads are watched this long.
-WATCH_AFTER_KILL = 5.0
+WATCH_AFTERWARDS = 5.0
 # The start scripts of Flink and Spark open these.
 OPENED = ("java.lang", "java.util", "java.util.concurrent.atomic", "sun.nio.ch")
 CONFIG = {"tickTime": 2000, "initLimit": 10, "syncLimit": 5, "maxSessionTimeout": None}
 
 
 @dataclass
+class Pauses:
+    """The longest pause of a load, in seconds, by what happened to the leader."""
+
+    killed: float
+    handed_over: float
+    frozen: float
+
+    def __format__(self, spec: str) -> str:
+        return " / ".join(format(pause, spec) for pause in astuple(self))
+
+
+@dataclass
 class Interruption:
-    pause: float
+    pause: Pauses | float
     """In seconds."""
     remark: str = ""
 
@@ -117,16 +129,50 @@ class Deployment:
             except AssertionError as error:
                 raise AssertionError(f"{error}; the last failure was {load.failure!r}") from None
 
+    def disturb_leader(self, *loads: Load) -> list[Pauses]:
+        """Kills, hands over and freezes the leader while the loads run. Ends with all serving.
+
+        The hand-over gives the lead back to the last server, so that the frozen server is
+        the one that was killed, and the clients of `connect_string` are on neither.
+        """
+        killed = self.kill_leader(*loads)
+        handed_over = self._watch("handing over from", self._hand_over, loads)
+        frozen = self._watch("freezing", self._freeze, loads)
+        return list(map(Pauses, killed, handed_over, frozen))
+
     def kill_leader(self, *loads: Load) -> list[float]:
         """Sends SIGKILL while the loads run, and gives the longest pause of each."""
+        return self._watch("killing", Server.kill, loads)
+
+    def _watch(
+        self, doing: str, event: Callable[[Server], None], loads: Sequence[Load]
+    ) -> list[float]:
         self.ensemble.start()
         self.wait_for_progress(loads, 2)
         leader = self.ensemble.leader()
-        print(f"  killing {leader}", file=sys.stderr)
-        killed_at = time.monotonic()
-        leader.kill()
-        self.wait_for_progress(loads, WATCH_AFTER_KILL)
-        return [load.longest_pause(killed_at) for load in loads]
+        print(f"  {doing} {leader}", file=sys.stderr)
+        began = time.monotonic()
+        event(leader)
+        self.wait_for_progress(loads, WATCH_AFTERWARDS)
+        return [load.longest_pause(began) for load in loads]
+
+    def _hand_over(self, leader: Server) -> None:
+        if leader.kind is Kind.RINGKEEPER:
+            last = len(self.ensemble.members)
+            arguments = ["status", "--servers", self.via_any, "--hand-over", last]
+            commands.run(*arguments, env={"ZOOCFGDIR": leader.home})
+        else:
+            # ZooKeeper has no hand-over. Its election prefers the highest id.
+            leader.stop()
+            self.ensemble.leader()
+            leader.start()
+
+    def _freeze(self, leader: Server) -> None:
+        others = self.ensemble.followers()
+        leader.pause()
+        self.ensemble.leader(among=others)
+        leader.resume()
+        wait_for(lambda: leader.mode() == "follower", f"{leader} to follow")
 
 
 def java(

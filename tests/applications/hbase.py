@@ -38,7 +38,7 @@ def run(
 
         deployment.wait_for(lambda: traffic.count("round done"), "the first round", traffic)
         with Load("offsets", rising(lambda: traffic.count("shipped"))) as offsets:
-            (pause,) = deployment.kill_leader(offsets)
+            (pause,) = deployment.disturb_leader(offsets)
         # The round under way at the kill, and a whole one after it.
         rounds = traffic.count("round done") + 2
         deployment.wait_for(
