@@ -1,7 +1,5 @@
 """Real applications survive the leader's death. `scripts/applications` runs them all."""
 
-import shutil
-
 import pytest
 
 from applications import kafka
@@ -11,10 +9,6 @@ from harness import PRODUCT
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.skipif(
-    not (kafka.HOME.exists() or shutil.which("micromamba")),
-    reason="Kafka is not installed; put micromamba on PATH and run scripts/setup",
-)
 def test_kafka_keeps_its_sessions_and_records_and_fails_over(lab):
     with Deployment(lab, PRODUCT, on_leader=True) as deployment:
         kafka.run(deployment)

@@ -2,11 +2,25 @@
 
 import subprocess
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from harness.programs import CACHE, REPOSITORY
 
-from . import clickhouse, dubbo, flink, hbase, kafka, solr, spark
+from . import (
+    bookkeeper,
+    clickhouse,
+    clients,
+    dubbo,
+    flink,
+    hbase,
+    kafka,
+    kraft,
+    patroni,
+    pulsar,
+    solr,
+    spark,
+)
 from .deployment import Deployment, Interruption
 
 
@@ -21,18 +35,27 @@ class Application(NamedTuple):
     def install(self) -> None:
         if self.package is None or (CACHE / self.package).exists():
             return
-        if self.package == "solr":
-            raise FileNotFoundError("Kafka and Solr come from conda-forge: put micromamba on PATH")
         subprocess.check_call(
             [REPOSITORY / "scripts/setup", self.package], stdout=subprocess.DEVNULL
         )
 
 
 APPLICATIONS = {
-    "kafka": Application("Kafka", "changes to a topic", kafka.run, "solr"),
-    "kafka-migration": Application(
-        "Kafka, rolling restart from ZooKeeper", "changes to a topic", kafka.migrate, "solr"
+    "kafka": Application("Kafka 3.9", "changes to a topic", kafka.run),
+    "kafka-3.5": Application(
+        "Kafka 3.5", "changes to a topic", partial(kafka.run, version="3.5.2")
     ),
+    "kafka-2.8": Application(
+        "Kafka 2.8", "changes to a topic", partial(kafka.run, version="2.8.2")
+    ),
+    "kafka-migration": Application(
+        "Kafka, rolling restart from ZooKeeper", "changes to a topic", kafka.migrate
+    ),
+    "kafka-kraft": Application("Kafka, moving to KRaft", "the copying of changes", kraft.run),
+    "bookkeeper": Application("BookKeeper", "entries", bookkeeper.run),
+    "pulsar": Application("Pulsar", "messages", pulsar.run),
+    "patroni": Application("Patroni", "changes to its settings", patroni.run, "patroni"),
+    "clients": Application("Clients", "the slowest client's multis", clients.run, "clients"),
     "solr": Application("SolrCloud", "changes to a collection", solr.run, "solr"),
     "clickhouse": Application("ClickHouse", "inserts", clickhouse.run, "clickhouse"),
     "spark": Application("Spark", "having an active master", spark.run, "spark"),

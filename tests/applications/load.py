@@ -40,9 +40,7 @@ class Load:
         return max(after - before for before, after in gaps if after > since)
 
     def assert_all_kept(self, found: list[int]) -> None:
-        lost = sorted(set(self.acknowledged) - set(found))
-        assert not lost, f"{len(lost)} acknowledged {self.name} are lost, such as {lost[:5]}"
-        assert len(found) == len(set(found)), f"some {self.name} were stored twice"
+        assert_all_kept(self.name, self.acknowledged, found)
 
     def _run(self) -> None:
         for number in itertools.count():
@@ -56,6 +54,12 @@ class Load:
                     self.last_begun = begun
             except Exception as error:
                 self.failure = error
+
+
+def assert_all_kept(name: str, acknowledged: list[int], found: list[int]) -> None:
+    lost = sorted(set(acknowledged) - set(found))
+    assert not lost, f"{len(lost)} acknowledged {name} are lost, such as {lost[:5]}"
+    assert len(found) == len(set(found)), f"some {name} were stored twice"
 
 
 def rising(counter: Callable[[], int]) -> Callable[[int], bool]:
