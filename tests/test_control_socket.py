@@ -164,6 +164,15 @@ def test_the_leaders_socket_hands_over_and_a_followers_says_where_to_go(lab):
     assert second.mode() == "leader"
 
 
+def test_a_hand_over_to_a_member_that_cannot_be_asked_is_no_error(lab):
+    """The server lines give no client ports, and the members share a host."""
+    ensemble = lab.ensemble()
+    last = ensemble.start_quorum()
+    done = run("status", "-c", last.config_file, "--hand-over", 2, status=3)
+    assert "member 3 handed over" in done.stdout
+    assert ensemble.leader() is ensemble.members[1]
+
+
 def test_a_paused_server_keeps_no_command_waiting(lab):
     server = lab.server().start()
     server.pause()

@@ -64,20 +64,28 @@ fn await_successor(
 ) -> Result<EnsembleStatus> {
     let deadline = Instant::now() + TIMEOUT;
     let _spinner = progress::spinner("waiting for the new leader");
+    let mut old_followed = false;
     loop {
-        let status = query.ask_all();
+        let mut status = query.ask_all();
         let is_late = Instant::now() > deadline;
         // A server that did not yet report its id is listed twice: as a member, and by its address.
         let has_settled =
             status.serving() >= before.serving() && status.members.len() <= before.members.len();
+        let old_follows = status.members.iter().any(|row| row.id == old.id && row.state == "follower");
         match status.leader().filter(|new| new.address != old.address) {
             Some(new) if is_late || has_settled => {
                 let wrong = format!("{} leads now, not the member that was asked for", new.name());
                 ensure!(wanted.is_none_or(|id| Some(id) == new.id), wrong);
                 return Ok(status);
             }
+            // A member follows only an established leader, so waiting will not bring this one into view.
+            None if old_followed && old_follows => {
+                status.notes.push(format!("{} handed over, to a member that could not be asked", old.name()));
+                return Ok(status);
+            }
             _ => ensure!(!is_late, "the leader agreed, but no other member was seen to lead in {TIMEOUT:?}"),
         }
+        old_followed = old_follows;
         thread::sleep(POLL_INTERVAL);
     }
 }
