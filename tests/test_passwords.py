@@ -101,6 +101,7 @@ def test_after_swap_back_zookeeper_resumes_a_standalone_servers_sessions(lab, se
     assert not is_public(holder.session)
     with repeating(holder.ping):
         run("swap-back", "--config", server.config_file)
+    server.wait_for_log("closed a connection: its session gets a new password")
     assert_holds(holder, server.restart(Kind.ZOOKEEPER))
 
 

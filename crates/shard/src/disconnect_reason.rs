@@ -15,6 +15,8 @@ pub enum DisconnectReason {
     SessionMoved,
     #[error("this server is not serving")]
     NotServing,
+    #[error("its session gets a new password when it reconnects")]
+    NewPassword,
     #[error("no leader was found in time")]
     SuspendedTooLong,
     #[error("this server is stuck, and the others may expire its session")]
@@ -74,6 +76,7 @@ impl From<CloseReason> for DisconnectReason {
             CloseReason::SessionExpired => Self::SessionExpired,
             CloseReason::SessionMoved => Self::SessionMoved,
             CloseReason::NotServing => Self::NotServing,
+            CloseReason::NewPassword => Self::NewPassword,
         }
     }
 }

@@ -121,6 +121,8 @@ pub enum CloseReason {
     SessionMoved,
     /// This server cannot serve the connection now, or cannot tell what became of its writes.
     NotServing,
+    /// The client gets the other kind of session password when it resumes.
+    NewPassword,
 }
 
 /// Whether clients are served. Shards start `Down`.

@@ -146,10 +146,15 @@ impl ReplicaState {
     }
 
     /// Returns how many connections it closed.
-    pub fn close_where(&mut self, at_most: usize, must_close: impl Fn(&LocalClient) -> bool) -> usize {
+    pub fn close_where(
+        &mut self,
+        at_most: usize,
+        reason: CloseReason,
+        must_close: impl Fn(&LocalClient) -> bool,
+    ) -> usize {
         let mut sessions = self.clients.sessions_where(must_close);
         sessions.truncate(at_most);
-        sessions.iter().for_each(|&session| self.close_now(session, CloseReason::NotServing));
+        sessions.iter().for_each(|&session| self.close_now(session, reason));
         sessions.len()
     }
 }

@@ -46,7 +46,9 @@ impl Sessions for ReplicaState {
     }
 
     fn end_leases_within(&mut self, silence: Millis) {
-        let closed = self.close_where(usize::MAX, |client| lease_of(client.timeout_ms) <= silence);
+        let closed = self.close_where(usize::MAX, CloseReason::NotServing, |client| {
+            lease_of(client.timeout_ms) <= silence
+        });
         self.clients.recompute_shortest_lease();
         if closed > 0 {
             tracing::warn!(
@@ -94,7 +96,9 @@ impl ReplicaState {
     pub fn renew_passwords(&mut self) {
         if let Some(count) = self.passwords.take_resumes() {
             let outdated = Some(!self.passwords.are_secret());
-            if self.close_where(count, |client| client.has_secret == outdated) == count {
+            if self.close_where(count, CloseReason::NewPassword, |client| client.has_secret == outdated)
+                == count
+            {
                 self.passwords.resume_more();
             }
         }
