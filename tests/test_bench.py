@@ -69,7 +69,7 @@ def await_writes(server, count=20):
         ("create -c 3 --threads 2 --depth 2", {"create"}),
         ("fanout -c 9 --threads 2", {"event"}),
         ("failover -c 2", {"write"}),
-        ("hbase -c 3", {"offset", "session", "barrier", "claim"}),
+        ("hbase -c 3", {"offset", "session", "new master", "claim"}),
         ("kafka --keys 150", {"new topic", "broker lost", "controller"}),
     ],
 )

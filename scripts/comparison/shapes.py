@@ -44,7 +44,7 @@ LOADS = {
     "write-1": Load("write --connections 1 --depth 1", (MEDIAN, P99)),
     "paced": Load("mixed --connections 64 --rate 10000 --read-percent 90", (MEDIAN, P99)),
     "fanout": Load("fanout --connections 1000", (MEDIAN, P99)),
-    "hbase": Load("hbase --connections 500", _phases("offset", "session", "barrier", "claim")),
+    "hbase": Load("hbase --connections 500", _phases("offset", "session", "new master", "claim")),
     "kafka": Load("kafka", _phases("new topic", "broker lost", "controller")),
 }
 FAILOVERS = ("kill", "term")
