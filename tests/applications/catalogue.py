@@ -13,7 +13,9 @@ from . import (
     clients,
     dubbo,
     flink,
+    hadoop,
     hbase,
+    hbase_migration,
     kafka,
     kraft,
     patroni,
@@ -61,5 +63,10 @@ APPLICATIONS = {
     "spark": Application("Spark", "having an active master", spark.run, "spark"),
     "flink": Application("Flink", "checkpoints", flink.run, "flink"),
     "dubbo": Application("Dubbo", "calls", dubbo.run, "dubbo"),
-    "hbase-traffic": Application("HBase's traffic", "replication offsets", hbase.run),
+    "hbase": Application("HBase", "replication", hbase.run),
+    "hbase-kerberos": Application("HBase with Kerberos", "replication", hbase.run_with_kerberos),
+    "hbase-migration": Application(
+        "HBase, its own ensemble swapped and back", "changes to a znode", hbase_migration.run
+    ),
+    "hadoop": Application("Hadoop", "new directories", hadoop.run),
 }
