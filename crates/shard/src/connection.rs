@@ -193,9 +193,8 @@ impl Conn {
         self.deferred.end_of(&mut self.output)
     }
 
-    /// The number of the oldest chunk of events that it keeps alive.
-    pub fn oldest_event_chunk(&self) -> Option<u64> {
-        self.output.oldest_event_chunk().or_else(|| self.deferred.oldest_event_chunk())
+    pub fn event_backlog(&self) -> usize {
+        self.output.event_backlog() + self.deferred.event_backlog()
     }
 
     /// Whether the client, and not the server, is why its buffers do not move.

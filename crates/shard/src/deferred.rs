@@ -15,6 +15,7 @@ use crate::memory_budget::BufferedBytes;
 use crate::output::Output;
 use crate::request_queue::RequestHead;
 use crate::scans::Scan;
+use crate::shared::LogPosition;
 
 pub struct DeferredRead {
     pub view: Rc<TreeView>,
@@ -59,8 +60,18 @@ impl DeferredReads {
         self.entries.back().map_or(self.settled, |last| self.settled + last.buffered())
     }
 
-    pub fn oldest_event_chunk(&self) -> Option<u64> {
-        self.entries.iter().find_map(|entry| entry.after.oldest_event_chunk())
+    pub fn event_backlog(&self) -> usize {
+        self.entries.iter().map(|entry| entry.after.event_backlog()).sum()
+    }
+
+    pub fn log_positions(&mut self) -> impl Iterator<Item = LogPosition<'_>> {
+        self.entries.iter_mut().flat_map(|entry| entry.after.log_positions())
+    }
+
+    pub fn join_positions(&mut self) {
+        self.entries.iter_mut().for_each(|entry| entry.after.join_positions());
+        let all_but_last = self.entries.iter().rev().skip(1);
+        self.settled = all_but_last.fold(BufferedBytes::default(), |sum, entry| sum + entry.buffered());
     }
 
     /// Whether the oldest read's reply is being made.

@@ -134,6 +134,11 @@ impl MemoryBudget {
         self.events_len() <= self.events_limit
     }
 
+    /// What must go for the events to have an eighth of their limit free.
+    pub fn events_excess(&self) -> usize {
+        self.events_len().saturating_sub(self.events_limit / 8 * 7)
+    }
+
     /// A connection with so many bytes of unsent replies is not served further.
     #[inline]
     pub fn output_pause(&self) -> usize {

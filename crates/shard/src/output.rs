@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use proto::read::ReplyHeader;
 
-use crate::shared::{EventChunk, LoggedEvent, SharedValue};
+use crate::shared::{EventChunk, LogPosition, LoggedEvent, SharedValue};
 
 /// Pieces shorter than this are gathered into one send.
 const GATHER: usize = 128 << 10;
@@ -61,11 +61,23 @@ impl Output {
         self.own.len() - self.sent + self.spliced_len
     }
 
-    pub fn oldest_event_chunk(&self) -> Option<u64> {
-        self.splices.iter().find_map(|splice| match &splice.source {
-            SpliceSource::Events(chunk) => Some(chunk.number),
+    /// The memory that its unread events would take if no other connection shared them.
+    pub fn event_backlog(&self) -> usize {
+        if self.events_len == 0 { 0 } else { self.events_len + self.positions_len() }
+    }
+
+    pub fn log_positions(&mut self) -> impl Iterator<Item = LogPosition<'_>> {
+        self.splices.iter_mut().filter_map(|Splice { source, range, .. }| match source {
+            SpliceSource::Events(chunk) => Some(LogPosition { chunk, range }),
             SpliceSource::Value(_) => None,
         })
+    }
+
+    /// After the log was compacted, events may follow one another that did not before.
+    pub fn join_positions(&mut self) {
+        for splice in std::mem::take(&mut self.splices) {
+            self.push_joined(splice);
+        }
     }
 
     /// Without the events that wait in the shard's log, which the client has not asked for now.
@@ -103,22 +115,23 @@ impl Output {
         self.splices.push_back(Splice { at: self.own.len(), source: SpliceSource::Value(value), range });
     }
 
-    /// Events that follow one another in the log take one position.
     pub fn splice_event(&mut self, event: &LoggedEvent) {
         self.spliced_len += event.range.len();
         self.events_len += event.range.len();
-        let at = self.own.len();
-        match self.splices.back_mut() {
-            Some(Splice { at: last_at, source: SpliceSource::Events(chunk), range })
-                if *last_at == at && range.end == event.range.start && Rc::ptr_eq(chunk, &event.chunk) =>
-            {
-                range.end = event.range.end
+        let source = SpliceSource::Events(event.chunk.clone());
+        self.push_joined(Splice { at: self.own.len(), source, range: event.range.clone() });
+    }
+
+    /// Events that follow one another in the log take one position.
+    fn push_joined(&mut self, next: Splice) {
+        match (self.splices.back_mut(), &next.source) {
+            (
+                Some(Splice { at, source: SpliceSource::Events(chunk), range }),
+                SpliceSource::Events(next_chunk),
+            ) if *at == next.at && range.end == next.range.start && Rc::ptr_eq(chunk, next_chunk) => {
+                range.end = next.range.end
             }
-            _ => self.splices.push_back(Splice {
-                at,
-                source: SpliceSource::Events(event.chunk.clone()),
-                range: event.range.clone(),
-            }),
+            _ => self.splices.push_back(next),
         }
     }
 

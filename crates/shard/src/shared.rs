@@ -84,7 +84,7 @@ impl SharedData {
 
 /// Encoded events, in order. It is freed when the last connection has sent its part.
 pub struct EventChunk {
-    pub number: u64,
+    number: u64,
     bytes: RefCell<Vec<u8>>,
     _counted: CountedBytes,
 }
@@ -99,6 +99,12 @@ impl EventChunk {
 pub struct LoggedEvent {
     pub chunk: Rc<EventChunk>,
     pub range: Range<usize>,
+}
+
+/// Where some unread events of a connection are.
+pub struct LogPosition<'a> {
+    pub chunk: &'a mut Rc<EventChunk>,
+    pub range: &'a mut Range<usize>,
 }
 
 /// The events that wait for connections which are behind.
@@ -131,4 +137,40 @@ impl EventLog {
         let range = start..chunk.bytes().len();
         LoggedEvent { chunk, range }
     }
+
+    /// Moves the events that are still unread out of chunks that hold many others, so that a
+    /// watcher keeps only its own events alive. `unread` must have every position in the log.
+    pub fn compact(&mut self, mut unread: Vec<LogPosition<'_>>) {
+        self.newest = Weak::new();
+        unread.sort_unstable_by_key(|position| (position.chunk.number, position.range.start));
+        for positions in unread.chunk_by_mut(|a, b| Rc::ptr_eq(a.chunk, b.chunk)) {
+            let old = positions[0].chunk.clone();
+            let runs = runs_of(positions);
+            let unread_len: usize = runs.iter().map(Range::len).sum();
+            if unread_len >= old.bytes().len() / 8 * 7 {
+                continue;
+            }
+            let mut positions = positions.iter_mut().peekable();
+            for run in runs {
+                let moved = self.append(run.len(), |out| out.extend_from_slice(&old.bytes()[run.clone()]));
+                while let Some(position) = positions.next_if(|position| position.range.start < run.end) {
+                    let start = moved.range.start + position.range.start - run.start;
+                    *position.range = start..start + position.range.len();
+                    *position.chunk = moved.chunk.clone();
+                }
+            }
+        }
+    }
+}
+
+/// The ranges that the positions cover together. The positions are in one chunk, and sorted.
+fn runs_of(positions: &[LogPosition<'_>]) -> Vec<Range<usize>> {
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    for LogPosition { range, .. } in positions {
+        match runs.last_mut() {
+            Some(run) if range.start <= run.end => run.end = run.end.max(range.end),
+            _ => runs.push(range.start..range.end),
+        }
+    }
+    runs
 }

@@ -3,6 +3,9 @@
 //! A client that makes progress is slowed, not closed. Only the events that it has not read cannot be
 //! slowed, as other clients' writes make them.
 
+use std::collections::BinaryHeap;
+use std::iter;
+
 use proto::time::Millis;
 use state::tree::LookupHint;
 
@@ -81,17 +84,33 @@ impl Shard {
         }
     }
 
+    /// A watcher is judged by its own unread events, not by those that lie between them in the log.
+    /// This frees more than it must, so that its cost is spread over many events.
     #[cold]
-    pub(super) fn close_furthest_behind(&mut self) {
-        let chunks = self.conns.iter().filter_map(|(slot, conn)| Some((conn.oldest_event_chunk()?, slot)));
-        let mut behind = Vec::from_iter(chunks);
-        behind.sort_unstable();
-        for (_, slot) in behind {
-            if self.state.memory.has_event_room() {
-                break;
+    pub(super) fn make_event_room(&mut self) {
+        self.compact_events();
+        let backlogs = self.conns.iter().map(|(slot, conn)| (conn.event_backlog(), slot));
+        let mut largest_first = BinaryHeap::from_iter(backlogs.filter(|&(backlog, _)| backlog > 0));
+        // Watchers may share their events, so what closing some will free is not known beforehand.
+        let mut count = 1;
+        while self.state.memory.events_excess() > 0 && !largest_first.is_empty() {
+            let limit = self.state.memory.events_limit();
+            for (_, slot) in iter::from_fn(|| largest_first.pop()).take(count) {
+                self.state.abort(&mut self.conns[slot], DisconnectReason::EventLimit(limit));
             }
-            self.state
-                .abort(&mut self.conns[slot], DisconnectReason::EventLimit(self.state.memory.events_limit()));
+            self.compact_events();
+            count *= 2;
+        }
+    }
+
+    fn compact_events(&mut self) {
+        let conns = self.conns.iter_mut().map(|(_, conn)| conn);
+        let unread = conns.flat_map(|conn| conn.output.log_positions().chain(conn.deferred.log_positions()));
+        self.state.event_log.compact(unread.collect());
+        for (_, conn) in &mut self.conns {
+            conn.output.join_positions();
+            conn.deferred.join_positions();
+            self.state.update_accounting(conn);
         }
     }
 }

@@ -96,7 +96,7 @@ impl Shard {
         self.state.fired = fired;
         drop(event);
         if !self.state.memory.has_event_room() {
-            self.close_furthest_behind();
+            self.make_event_room();
         }
     }
 

@@ -264,7 +264,7 @@ fn a_watcher_whose_socket_is_full_is_not_flushed_for_each_event() {
 }
 
 #[test]
-fn a_watcher_that_keeps_up_is_not_closed_for_the_few_old_events_of_another() {
+fn a_few_old_events_among_many_newer_ones_close_nobody() {
     let rig = &mut short_of_memory();
     let (deaf, busy, writer) = (rig.connect(0), rig.connect(0), rig.connect(1));
     let often = format!("/{}", "k".repeat(60_000));
@@ -278,7 +278,8 @@ fn a_watcher_that_keeps_up_is_not_closed_for_the_few_old_events_of_another() {
         rig.call(writer, &set(1, "/rare", b""));
         assert_eq!(rig.messages(busy).len(), 1);
     }
-    assert_eq!([deaf, busy].map(|client| rig.is_closed(client)), [true, false]);
+    assert_eq!([deaf, busy].map(|client| rig.is_closed(client)), [false, false]);
+    assert_eq!(rig.messages(deaf).len(), 101);
 }
 
 #[test]
@@ -315,7 +316,7 @@ fn events_wait_once_for_all_watchers_and_do_not_hold_up_their_requests() {
 }
 
 #[test]
-fn past_the_limit_on_events_only_the_watcher_that_is_furthest_behind_is_closed() {
+fn past_the_limit_on_events_only_the_watcher_with_the_most_unread_is_closed() {
     let rig = &mut short_of_memory();
     let [behind, slow] = [0; 2].map(|shard| rig.connect(shard));
     let writer = rig.connect(1);
@@ -333,4 +334,38 @@ fn past_the_limit_on_events_only_the_watcher_that_is_furthest_behind_is_closed()
             [count > SHARD_BUDGET_MIN / 100_033, false]
         );
     }
+}
+
+#[test]
+fn a_slow_watcher_is_not_closed_for_the_events_of_other_watchers() {
+    let rig = &mut short_of_memory();
+    let [slow, other_slow, busy, stuck] = [0; 4].map(|shard| rig.connect(shard));
+    let writer = rig.connect(1);
+    let rare = format!("/{}", "r".repeat(5_000));
+    let common = format!("/{}", "c".repeat(10_000));
+    for (path, watchers) in [(&rare, [slow, other_slow]), (&common, [busy, stuck])] {
+        rig.call(writer, &create(path, b""));
+        watchers
+            .into_iter()
+            .for_each(|client| drop(rig.call(client, &with_number(1, OpCode::AddWatch, path, 0))));
+    }
+    let mut expected = Vec::new();
+    let mut read_early = Vec::new();
+    for _ in 0..400 {
+        rig.call(writer, &set(1, &rare, b""));
+        expected.push(event(EventKind::DataChanged, &rare, rig.zxid()));
+        (0..5).for_each(|_| drop(rig.call(writer, &set(1, &common, b""))));
+        assert_eq!(rig.messages(busy).len(), 5);
+        read_early.extend(rig.take(other_slow, 777));
+        assert!(rig.buffered() <= SHARD_BUDGET_MIN);
+    }
+    assert_eq!(
+        [slow, other_slow, busy, stuck].map(|client| rig.is_closed(client)),
+        [false, false, false, true]
+    );
+    read_early.extend(rig.bytes(other_slow));
+    let read_late = rig.bytes(slow);
+    assert!(read_early == read_late);
+    assert!(split_frames(&read_late).iter().map(|frame| ServerFrame::decode(frame)).eq(expected));
+    assert_eq!(rig.buffered(), 0);
 }
