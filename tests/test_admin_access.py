@@ -31,6 +31,7 @@ LISTINGS = {
 }
 PRIVILEGED = {
     "connection_stat_reset",
+    "finish_migration",
     "hand_over",
     "observer_connection_stat_reset",
     "purge",

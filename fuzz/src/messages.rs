@@ -103,7 +103,7 @@ fn peer_packets() -> Vec<Vec<u8>> {
         is_ringkeeper: true,
         member,
         accepted_epoch: epoch,
-        config_version: zxid,
+        config_version: Some(zxid),
     };
     let forwarded = Forwarded {
         session: SessionId(1),

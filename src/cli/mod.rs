@@ -4,6 +4,7 @@ mod backup;
 mod bench;
 mod doctor;
 mod dump;
+mod finish_migration;
 mod generate;
 mod inspect;
 mod local;
@@ -43,6 +44,7 @@ enum CliCommand {
     Bench(bench::Args),
     Repair(repair::Args),
     SwapBack(swap_back::Args),
+    FinishMigration(finish_migration::Args),
     #[command(hide = true)]
     Generate(generate::Args),
     #[command(hide = true)]
@@ -66,6 +68,7 @@ pub fn run() -> ExitCode {
         CliCommand::Bench(args) => bench::run(&args),
         CliCommand::Repair(args) => repair::run(&args),
         CliCommand::SwapBack(args) => swap_back::run(&args),
+        CliCommand::FinishMigration(args) => finish_migration::run(&args),
         CliCommand::Generate(args) => generate::run(&args, Cli::command()),
         CliCommand::Locate(args) => locate::run(&args),
     }

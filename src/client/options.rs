@@ -25,7 +25,6 @@ pub struct ConnectOptions {
 }
 
 impl ConnectOptions {
-    #[cfg(test)]
     pub fn new(servers: Hosts) -> Self {
         Self { servers, login: Login::default(), stays_plain: false }
     }

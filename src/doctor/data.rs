@@ -7,13 +7,16 @@ use state::tree::{Lifetime, Tree};
 use storage::{self, Examined, LoadedHistory};
 
 use super::diagnosis::{Diagnosis, Severity};
+use super::source;
 use crate::config::Config;
 use crate::disk::RealDisk;
 use crate::terminal::progress;
 
 pub(super) fn check(config: &Config, diagnosis: &mut Diagnosis) {
     let _spinner = progress::spinner("loading the data");
-    match storage::examine(Arc::new(RealDisk), config.storage.clone()) {
+    let examined = storage::examine(Arc::new(RealDisk), config.storage.clone());
+    examined.iter().for_each(|examined| source::check(config, examined, diagnosis));
+    match examined {
         Ok(Examined { loss: Some(loss), .. }) => {
             let text = format!(
                 "this member has lost data: {}. Once started, it refills from the others before it votes. If a disk is \

@@ -7,6 +7,7 @@ mod disks;
 mod machine;
 mod running;
 mod settings;
+mod source;
 
 pub use checks::{advice, examine};
 pub use diagnosis::Severity;

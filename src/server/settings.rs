@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use proto::release::EXTRA_BYTES_OF_3_4;
 use replica::{LocalSessions, Reaper};
 use state::prep;
 use state::session::PasswordSettings;
@@ -84,6 +85,7 @@ fn replica(config: &Config, shards: usize, budgets: Budgets) -> replica::Setting
     replica::Settings {
         tick: replication.tick,
         shards,
+        txn_limit_of_3_4: config.txn_limit.min(config.clients.max_frame + EXTRA_BYTES_OF_3_4),
         prep: prep::PrepConfig {
             policy: Arc::new(config.policy.clone()),
             enforce_quota: replication.enforce_quota,

@@ -243,7 +243,7 @@ impl Archive {
 }
 
 impl LoadedTree {
-    pub fn of_snapshot(Snapshot { mut tree, digest }: Snapshot, path: &Path) -> Result<Self> {
+    pub fn of_snapshot(Snapshot { mut tree, digest, .. }: Snapshot, path: &Path) -> Result<Self> {
         tree.finish_replay().with_context(|| format!("{path:?} cannot be used without the logs after it"))?;
         let fuzzy_until =
             digest.map(|stored| stored.zxid).filter(|zxid| *zxid > tree.zxid()).max(later_change(&tree));

@@ -59,7 +59,7 @@ pub fn verify(archive: &Archive) -> Result<VerifyReport> {
 }
 
 fn check_snapshot(archive: &Archive, file: &HistoryFile) -> CheckResult {
-    let Snapshot { tree, digest } = match archive.load_snapshot(file) {
+    let Snapshot { tree, digest, .. } = match archive.load_snapshot(file) {
         Err(error) if matches!(error.downcast_ref(), Some(Damage::Unfinished { .. })) => {
             return Ok((INTERRUPTED, error.to_string()));
         }

@@ -33,9 +33,21 @@ class Kind(Enum):
     RINGKEEPER = "ringkeeper"
     ZOOKEEPER = "zookeeper"
     ZOOKEEPER_38 = "zookeeper-3.8"
+    ZOOKEEPER_3_7_2 = "zookeeper-3.7.2"
+    ZOOKEEPER_3_6_4 = "zookeeper-3.6.4"
+    ZOOKEEPER_3_5_10 = "zookeeper-3.5.10"
+    ZOOKEEPER_3_4_14 = "zookeeper-3.4.14"
+    ZOOKEEPER_3_4_6 = "zookeeper-3.4.6"
+    ZOOKEEPER_3_4_5 = "zookeeper-3.4.5"
 
     def __str__(self) -> str:
         return self.value
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """Of ZooKeeper, or of the one that ringkeeper follows."""
+        _, _, numbers = self.value.partition("-")
+        return tuple(map(int, (numbers or "3.9.5").split(".")))
 
 
 # `PRODUCT=zookeeper` puts ZooKeeper in ringkeeper's place, to test the tests.
@@ -58,13 +70,15 @@ def serve_command(
     java: Sequence[str] = JAVA,
     root: str = "",
     binary: Path = RINGKEEPER,
+    jars: Sequence[Path] = (),
 ) -> list[str]:
     flags = [f"-D{key}={value}" for key, value in properties.items()]
     if kind is Kind.RINGKEEPER:
         return [f"{root}{binary}", "serve", "--config", str(config), *flags]
     main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
     quick = "-Dzookeeper.jmx.log4j.disable=true"
-    return [*java, quick, *flags, "-cp", classpath(kind, root), main, str(config)]
+    path = os.pathsep.join(map(str, [*LOGGING_JARS, *jars])) if jars else classpath(kind, root)
+    return [*java, quick, *flags, "-cp", path, main, str(config)]
 
 
 def compile_c(name: str, directory: Path, *flags: str) -> Path:

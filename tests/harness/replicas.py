@@ -30,12 +30,16 @@ def read_replica(server: Server) -> dict[str, Node]:
     with server.connect() as client:
         tree = read_tree(client)
         client.ok(ops.close_session())
-    del tree["/zookeeper/config"]
+    # 3.4 has none, unless it came with a snapshot. Its parent's Stat counts it.
+    if tree.pop("/zookeeper/config", None):
+        stat = tree["/zookeeper"].stat
+        stat = stat._replace(children=stat.children - 1, cversion=stat.cversion + 1)
+        tree["/zookeeper"] = tree["/zookeeper"]._replace(stat=stat)
     return tree
 
 
 def _mismatches(member: Server) -> str:
-    return member.mntr()["zk_digest_mismatches_count"]
+    return member.mntr()["zk_digest_mismatches_count"] if member.kind.version >= (3, 6) else "0"
 
 
 def assert_identical(members: Sequence[Server], zookeepers_snap: bool = False) -> dict[str, Node]:
@@ -54,7 +58,8 @@ def assert_identical(members: Sequence[Server], zookeepers_snap: bool = False) -
         for path in first.keys() | tree.keys():
             ours, theirs = tree.get(path), first.get(path)
             assert ours == theirs, f"{path} is {ours} on {member}, and {theirs} on {members[0]}"
-    wait_for(lambda: len({m.mntr()["zk_global_sessions"] for m in members}) == 1, "equal sessions")
+    counting = [member for member in members if member.kind.version >= (3, 6)]
+    wait_for(lambda: len({m.mntr()["zk_global_sessions"] for m in counting}) <= 1, "equal sessions")
     for member in members:
         assert _mismatches(member) == excused.get(member.port, "0"), member
         if member.port not in excused:

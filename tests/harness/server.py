@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
+from . import old_releases
 from .client import Client, Session
 from .ports import HOST
 from .programs import JAVA, RINGKEEPER, Kind, serve_command
@@ -101,8 +102,9 @@ class Server:
         self.kind = kind or self.kind
         self._write_config()
         self._output_start = self._output.stat().st_size
+        jars = old_releases.jars(self.kind)
         command = serve_command(
-            self.kind, self.config_file, self.properties, self.java, binary=self.binary
+            self.kind, self.config_file, self.properties, self.java, binary=self.binary, jars=jars
         )
         self._process = spawn([*self.wrapper, *command], self.home, self._output)
         return self

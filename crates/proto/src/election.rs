@@ -20,7 +20,8 @@ const TXNS: i32 = 1002;
 #[derive(Clone, Debug, PartialEq)]
 pub struct InitialMessage<'a> {
     pub id: ServerId,
-    /// `host:port` of its own election port; several are joined by `|`.
+    /// `host:port` of its own election port; several are joined by `|`. If empty, the message is a bare id,
+    /// which every release takes.
     pub addresses: Cow<'a, str>,
 }
 
@@ -37,6 +38,9 @@ impl<'a> InitialMessage<'a> {
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
+        if self.addresses.is_empty() {
+            return out.put_i64(self.id.0);
+        }
         out.put_i64(if self.addresses.contains('|') {
             GREETING_MANY_ADDRESSES
         } else {

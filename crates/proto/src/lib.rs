@@ -12,6 +12,7 @@ pub mod membership;
 pub mod quorum;
 pub mod read;
 mod records;
+pub mod release;
 #[cfg(test)]
 mod tests;
 pub mod time;

@@ -38,6 +38,7 @@ super::codes::wire_enum! {
         DigestReport = 1001,
         Refill = 1002,
         Passwords = 1003,
+        WayBack = 1004,
     }
 }
 
@@ -187,17 +188,22 @@ pub struct LearnerInfo {
     pub is_ringkeeper: bool,
     pub member: Option<MemberState>,
     pub accepted_epoch: Epoch,
-    pub config_version: Zxid,
+    /// `None` from 3.4, which has no versions of the membership.
+    pub config_version: Option<Zxid>,
 }
 
 impl LearnerInfo {
+    pub fn is_3_4(&self) -> bool {
+        self.config_version.is_none()
+    }
+
     pub fn decode(packet: &Packet<'_>) -> Result<Self, DecodeError> {
         let input = &mut Reader::new(packet.data);
         let (id, protocol) = (ServerId(input.i64()?), input.i32()?);
         if protocol < LEARNER_PROTOCOL {
             return Err(DecodeError::BadValue("a learner's protocol version", protocol.into()));
         }
-        let config_version = Zxid(input.i64().unwrap_or_default());
+        let config_version = input.i64().ok().map(Zxid);
         let (is_ringkeeper, member) = decode_mark(input);
         Ok(Self {
             id,
@@ -214,7 +220,7 @@ impl LearnerInfo {
         put_packet(out, kind, Zxid::new(self.accepted_epoch, 0), |out| {
             out.put_i64(self.id.0);
             out.put_i32(LEARNER_PROTOCOL);
-            out.put_i64(self.config_version.0);
+            self.config_version.into_iter().for_each(|version| out.put_i64(version.0));
             put_mark(out, self.is_ringkeeper, self.member);
         });
     }

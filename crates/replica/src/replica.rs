@@ -10,12 +10,14 @@ use proto::time::{Millis, Moment, Time};
 use proto::{ServerId, Zxid};
 use state::messages::{Batch, ServingState, Submission};
 use zab::storage_commands::{Command, Completion, Recovered};
-use zab::{self, LinkId, NetCommand, Port, QuorumPeer, SaveMembers, Sessions, StateMachine, ZabState};
+use zab::{
+    self, Application, LinkId, NetCommand, Port, QuorumPeer, SaveMembers, Sessions, StateMachine, ZabState,
+};
 
 use crate::replica_state::ReplicaState;
 use crate::settings::Settings;
 use crate::standalone::Standalone;
-use crate::status::{Deadline, Mode, ReplicaCounters, ReplicaProgress, Status};
+use crate::status::{Deadline, MigrationEnd, Mode, ReplicaCounters, ReplicaProgress, Status};
 
 /// How often memory that only old views used is looked for, when no write does it.
 const RECLAIM_GAP: Millis = Millis(100);
@@ -95,6 +97,7 @@ impl Replica {
             (Consensus::Ensemble(peer), Completion::Logged(zxid)) => peer.on_logged(zxid),
             (Consensus::Ensemble(peer), Completion::Done) => peer.on_stored(),
             (_, Completion::PasswordsSaved) => self.state.passwords().0.on_saved(),
+            (_, Completion::WayBackSaved) => self.state.way_back().on_saved(),
             (Consensus::Ensemble(peer), Completion::Read(read, txns)) => peer.on_log_read(read, txns),
             (Consensus::Ensemble(peer), Completion::Reloaded(recovered)) => {
                 peer.on_reloaded(&recovered);
@@ -138,6 +141,8 @@ impl Replica {
             Consensus::Standalone(standalone) => standalone.poll(state, &mut effects.storage),
             Consensus::Ensemble(peer) => {
                 peer.poll(state);
+                // It decides the format of any snapshot among the effects.
+                state.way_back().save(&mut effects.storage);
                 peer.take_effects(&mut effects.storage, &mut effects.net, &mut effects.member_saves);
                 state.save_passwords(&mut effects.storage);
             }
@@ -181,6 +186,11 @@ impl Replica {
     /// sessions that may lack that, or `None` until the leader has begun.
     pub fn prepare_swap_back(&mut self) -> Option<usize> {
         self.state.prepare_swap_back()
+    }
+
+    /// Closes the way back to ZooKeeper 3.4. Call it until it is no longer pending.
+    pub fn finish_migration(&mut self) -> MigrationEnd {
+        self.state.finish_migration()
     }
 
     /// Finishes what is open and takes no more. Poll until `has_stopped`.

@@ -17,6 +17,8 @@ pub struct Settings {
     /// `digest.enabled`: whether txns carry the tree's digest, and are checked against it.
     pub digest_enabled: bool,
     pub passwords: PasswordSettings,
+    /// Takes the place of the limit in `prep` while the way back to 3.4 is open.
+    pub txn_limit_of_3_4: usize,
     /// A session with more ephemerals is closed in slices of so many, with other work between them.
     pub close_slice: usize,
     /// In a larger tree, followers are told to wait while a new quota is counted.

@@ -34,6 +34,9 @@ impl Standalone {
         passwords.make_secret(Epoch(0), tree);
         passwords.take_messages();
         state.save_passwords(storage);
+        let has_containers_or_ttl_nodes = state.tree().has_containers_or_ttl_nodes();
+        state.way_back().lead(false, has_containers_or_ttl_nodes);
+        state.way_back().save(storage);
         while !self.is_stopping {
             // There are no epochs: zxids just count on.
             let zxid = Zxid(state.applied().0 + 1);

@@ -34,6 +34,7 @@ pub struct Status {
     /// Why this member stays out of the ensemble, and what the operator should do. One line.
     pub trouble: Option<String>,
     pub has_secret_passwords: bool,
+    pub is_way_back_open: bool,
     /// Set on a leader.
     pub leading: Option<LeaderStatus>,
     pub global_sessions: usize,
@@ -83,4 +84,14 @@ impl ReplicaCounters {
 pub struct Deadline {
     pub session: SessionId,
     pub at: Moment,
+}
+
+/// How far closing the way back to ZooKeeper 3.4 has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MigrationEnd {
+    Done,
+    /// There is no leader, or it has yet to store the change.
+    Pending,
+    /// Nothing was changed.
+    Has34Member,
 }

@@ -18,6 +18,12 @@ pub(crate) struct OutputBuilder<'a> {
     pub body: Option<&'a mut Vec<u8>>,
     /// For a multi that is awaited: the parts of its request that are yet to be answered.
     pub parts: Option<vec::IntoIter<Write<'a>>>,
+    /// The awaited request is a create2, whose txn may be a plain create.
+    pub wants_stat: bool,
+}
+
+pub(crate) fn is_create2(pending: &InFlightRequest) -> bool {
+    matches!(pending.kind, RequestKind::Write { opcode: OpCode::Create2, .. })
 }
 
 /// The txn of a multi does not say which of its creates want a Stat, so the request is read again.
@@ -37,6 +43,7 @@ impl ApplyListener for OutputBuilder<'_> {
         let Some(body) = self.body.as_deref_mut() else { return };
         let part = self.parts.as_mut().and_then(Iterator::next);
         let result = match change {
+            Change::Create(_) if self.wants_stat => OpCode::Create2,
             Change::Create(_) if matches!(&part, Some(Write::Create(asked)) if asked.opcode == OpCode::Create2) => {
                 OpCode::Create2
             }

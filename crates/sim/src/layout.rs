@@ -174,6 +174,7 @@ impl Layout {
         replica::Settings {
             tick: TICK,
             shards: SHARDS,
+            txn_limit_of_3_4: 1 << 20,
             prep: PrepConfig {
                 policy: Arc::new(acl_policy()),
                 enforce_quota: false,

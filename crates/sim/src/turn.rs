@@ -152,6 +152,7 @@ impl TurnIo<'_> {
                 | Command::Reload
                 | Command::ReadLog(_)
                 | Command::SavePasswords(_)
+                | Command::SaveWayBack(_)
         ) {
             self.process.awaited.push_back(self.process.log_end);
         }
@@ -243,7 +244,7 @@ impl SequencerIo for TurnIo<'_> {
                 self.process.log_end = self.sim.checker.last_txn_at(recovered.tree.zxid());
                 self.process.log_end
             }
-            Completion::Read(..) | Completion::PasswordsSaved => Zxid::ZERO,
+            Completion::Read(..) | Completion::PasswordsSaved | Completion::WayBackSaved => Zxid::ZERO,
         };
         self.sim.checker.on_durable(self.node, durable);
     }

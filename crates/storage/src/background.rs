@@ -70,19 +70,19 @@ impl Write for PacedWriter<'_> {
 }
 
 impl Files {
-    /// Writes and flushes a snapshot under a name that nothing loads.
-    pub(super) fn draft_snapshot(&self, view: TreeView, pace: Pace<'_>) -> Result<()> {
+    /// Writes and flushes a snapshot under a name that nothing loads. Gives the name that is due to it.
+    pub(super) fn draft_snapshot(&self, view: TreeView, pace: Pace<'_>) -> Result<HistoryFile> {
+        let (zxid, compression) = (view.zxid(), self.compression()?);
         let path = self.snapshot_dir.join(SNAPSHOT_DRAFT);
         let file = self.disk.create(&path, Access::Cached).io_context("create", &path)?;
         let out = PacedWriter { disk: &*self.disk, file: &*file, offset: 0, pace };
-        write_snapshot(view, self.snapshot_format(), BufWriter::with_capacity(CHUNK_LEN, out))
-            .io_context("write to", &path)
+        write_snapshot(view, self.snapshot_format(compression), BufWriter::with_capacity(CHUNK_LEN, out))
+            .io_context("write to", &path)?;
+        Ok(HistoryFile { zxid, path: self.snapshot_path(zxid, compression) })
     }
 
-    pub(super) fn rename_draft_snapshot(&self, zxid: Zxid) -> Result<HistoryFile> {
-        let path = self.snapshot_path(zxid);
-        self.rename(&self.snapshot_dir.join(SNAPSHOT_DRAFT), &path)?;
-        Ok(HistoryFile { zxid, path })
+    pub(super) fn rename_draft_snapshot(&self, drafted: HistoryFile) -> Result<HistoryFile> {
+        self.rename(&self.snapshot_dir.join(SNAPSHOT_DRAFT), &drafted.path).map(|()| drafted)
     }
 
     /// `None` if it was cancelled or did not fit. The log must be durable through the view.
@@ -91,10 +91,10 @@ impl Files {
         let drafted = self.draft_snapshot(view, Pace::Throttled(cancel));
         let kept = self.keep_draft(drafted, &self.snapshot_dir.join(SNAPSHOT_DRAFT), cancel)?;
         self.purge_set_aside(None)?;
-        let Some(()) = kept else { return Ok(None) };
+        let Some(drafted) = kept else { return Ok(None) };
         // Recovery must be able to rebuild the state at the progress record's committed zxid.
         self.update_progress(|progress| progress.advance(progress.durable.max(zxid), zxid))?;
-        self.rename_draft_snapshot(zxid).map(Some)
+        self.rename_draft_snapshot(drafted).map(Some)
     }
 
     /// A log full of zeros: a durable write into it changes no metadata, which makes it much quicker.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use proto::release::{Release, WayBack};
 use proto::{Epoch, Zxid};
 use zab::storage_commands::{Hole, Loss};
 
@@ -16,10 +17,19 @@ pub struct Examined {
     /// All of the history or, after a loss, as much of its beginning as is sound.
     pub history: LoadedHistory,
     pub loss: Option<Loss>,
+    pub way_back: WayBack,
     /// Without the fields that are stale if ZooKeeper has used these files since.
     pub(super) progress: Option<ProgressRecord>,
     /// `None` if the server has never been a member.
     pub(super) epochs: Option<Epochs>,
+}
+
+impl Examined {
+    /// Who wrote the files, if they are sound and ringkeeper has left no progress record among them.
+    pub fn zookeeper_release(&self) -> Option<Release> {
+        let is_zookeepers = self.progress.is_none() && self.loss.is_none() && !self.history.is_empty();
+        is_zookeepers.then_some(self.history.release)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,8 +90,12 @@ impl Files {
         });
         let committed = progress.as_ref().map(|progress| progress.committed);
         let Replayed { history, damage } = self.load_sound_prefix(committed)?;
-        let mut examined = Examined { history, loss: None, progress, epochs };
+        let mut examined =
+            Examined { history, loss: None, way_back: self.read_way_back()?, progress, epochs };
         examined.loss = self.find_loss(&examined, damage)?;
+        if examined.zookeeper_release() == Some(Release::V3_4) {
+            examined.way_back = examined.way_back.later(WayBack::Open);
+        }
         Ok(examined)
     }
 

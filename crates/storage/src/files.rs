@@ -12,7 +12,7 @@ use proto::{Epoch, Zxid};
 use super::disk::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata};
 use super::error::{IoContext, Result, StorageError};
 use super::progress_record::ProgressFile;
-use super::{Settings, SnapshotFormat};
+use super::{Compression, Settings, SnapshotFormat};
 
 // ZooKeeper loads whatever begins `log.` or `snapshot.`, and ignores the rest.
 pub(super) const ACCEPTED_EPOCH: &str = "acceptedEpoch";
@@ -141,13 +141,13 @@ impl Files {
         self.log_dir.join(format!("log.{:x}", first.0))
     }
 
-    pub(super) fn snapshot_path(&self, zxid: Zxid) -> PathBuf {
-        self.snapshot_dir.join(format!("snapshot.{:x}{}", zxid.0, self.settings.compression.suffix()))
+    pub(super) fn snapshot_path(&self, zxid: Zxid, compression: Compression) -> PathBuf {
+        self.snapshot_dir.join(format!("snapshot.{:x}{}", zxid.0, compression.suffix()))
     }
 
-    pub(super) fn snapshot_format(&self) -> SnapshotFormat {
+    pub(super) fn snapshot_format(&self, compression: Compression) -> SnapshotFormat {
         SnapshotFormat {
-            compression: self.settings.compression,
+            compression,
             with_digest: self.settings.digest_enabled,
             with_last_zxid: self.settings.serialize_last_zxid,
         }

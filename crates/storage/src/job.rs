@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use proto::release::WayBack;
 use proto::{Epoch, HistoryId, Zxid};
 use state::tree::TreeView;
 use zab::storage_commands::{Completion, LogRead};
@@ -65,6 +66,7 @@ pub(super) enum JobKind {
     Patch { after: Zxid, txns: Vec<(Zxid, Bytes)> },
     Reload,
     SavePasswords(Bytes),
+    SaveWayBack(WayBack),
     Snapshot(TreeView, CancelFlag),
     Purge(CancelFlag),
     ManualPurge { keep: usize, cancel: CancelFlag },
@@ -126,6 +128,9 @@ impl Job {
             JobKind::SavePasswords(bytes) => files
                 .replace(PASSWORDS, &bytes, Access::Private)
                 .map(|_| JobOutcome::Completed(Completion::PasswordsSaved)),
+            JobKind::SaveWayBack(way_back) => {
+                files.save_way_back(way_back).map(|()| JobOutcome::Completed(Completion::WayBackSaved))
+            }
             JobKind::Snapshot(view, cancel) => files.take_snapshot(view, &cancel).map(JobOutcome::Snapshot),
             JobKind::FillSpare(cancel) => files.fill_spare(&cancel).map(JobOutcome::Spare),
             JobKind::Record(ProgressUpdate { durable, committed, is_final }) => files

@@ -30,6 +30,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod truncate;
+mod way_back;
 
 pub use appender::LogWrite;
 pub use compression::Compression;

@@ -46,7 +46,7 @@ pub fn request_refill(disk: Arc<dyn Disk>, settings: Settings) -> Result<()> {
 pub fn overrule_loss(disk: Arc<dyn Disk>, settings: Settings) -> Result<Option<Zxid>> {
     let files = Files::new(disk, settings);
     files.lock_existing_dirs()?;
-    let Examined { mut history, loss: Some(loss), progress, epochs } = files.examine()? else {
+    let Examined { mut history, loss: Some(loss), progress, epochs, .. } = files.examine()? else {
         return Ok(None);
     };
     let last = history.tree.zxid();
@@ -88,7 +88,14 @@ impl Files {
         self.recover(examined)
     }
 
-    fn recover(&self, Examined { mut history, loss, progress, epochs }: Examined) -> Result<Recovery> {
+    fn recover(
+        &self,
+        Examined { mut history, loss, way_back, progress, epochs }: Examined,
+    ) -> Result<Recovery> {
+        // Once ringkeeper has written to the files, they no longer show that they were 3.4's.
+        if way_back != self.read_way_back()? {
+            self.save_way_back(way_back)?;
+        }
         let last = history.tree.zxid();
         let current = epochs.unwrap_or_default().current.max(last.epoch());
         let raised = Epochs { accepted: epochs.unwrap_or_default().accepted.max(current), current };
@@ -137,6 +144,7 @@ impl Files {
             loss,
             digest_mismatches: history.digest_mismatches,
             passwords: self.exists(&passwords)?.then(|| self.read_copy(&passwords)).transpose()?,
+            way_back,
         };
         Ok(Recovery { recovered, position })
     }
@@ -171,8 +179,9 @@ impl Files {
         match &history.snapshot {
             Some(snapshot) => self.truncate_and_sync(&snapshot.path, None)?,
             None => {
-                self.draft_snapshot(Tree::new(self.settings.tree).freeze(), Pace::Unthrottled)?;
-                history.snapshot = Some(self.rename_draft_snapshot(Zxid::ZERO)?);
+                let drafted =
+                    self.draft_snapshot(Tree::new(self.settings.tree).freeze(), Pace::Unthrottled)?;
+                history.snapshot = Some(self.rename_draft_snapshot(drafted)?);
             }
         }
         let Epochs { accepted, current } = epochs.unwrap_or_default();

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
-use proto::Zxid;
+use proto::release::Release;
 use proto::txn::{Change, Txn};
+use proto::{Epoch, Zxid};
 use state::tree::{Tree, TreeView, ZxidDigest};
 
 use super::Settings;
@@ -23,6 +24,8 @@ pub struct LoadedHistory {
     /// The snapshot that was loaded.
     pub snapshot: Option<HistoryFile>,
     pub replayed_txns: u64,
+    /// The oldest that could have written the snapshot and the txns that were replayed.
+    pub(super) release: Release,
     pub(super) replayed_bytes: u64,
     pub digest_mismatches: u64,
     pub(super) load_times: LoadTimes,
@@ -99,12 +102,12 @@ impl Files {
         replay.committed = committed;
         let snapshot_time = self.disk.now() - began;
         let logs = self.logs_after(replay.base)?;
-        // The record shows that dataDir is the right one.
-        let is_from_empty =
-            match logs.first().filter(|_| replay.history.snapshot.is_none() && committed.is_some()) {
-                Some(log) => replay.begins_history(log, &self.read(&log.path)?),
-                None => false,
-            };
+        let is_from_empty = match logs.first().filter(|_| replay.history.snapshot.is_none()) {
+            // The record shows that dataDir is the right one.
+            Some(log) if committed.is_some() => replay.begins_history(log, &self.read(&log.path)?),
+            Some(log) => begins_history_of_3_4(log, &self.read(&log.path)?),
+            None => false,
+        };
         let mut read = replay.check_start(is_from_empty);
         for (index, log) in logs.iter().enumerate().take_while(|(_, log)| log.zxid <= limit) {
             if read.is_ok() {
@@ -129,9 +132,19 @@ impl Files {
                 }
             }
         }
-        let empty = Snapshot { tree: Tree::new(self.settings.tree), digest: None };
+        let empty = Snapshot { tree: Tree::new(self.settings.tree), digest: None, release: Release::V3_4 };
         Ok(Replay::new(&self.settings, empty, None, unloadable))
     }
+}
+
+/// 3.4 writes no snapshot of the empty tree. Only the very first zxid shows that no earlier log is missing.
+fn begins_history_of_3_4(log: &HistoryFile, file: &[u8]) -> bool {
+    let mut reader = LogReader::past_header(&log.path, file);
+    reader.predecessor(log.zxid).is_none()
+        && reader.next().and_then(|record| Txn::decode(record.txn).ok()).is_some_and(|txn| {
+            [Epoch(0), Epoch(1)].map(|epoch| Zxid::new(epoch, 1)).contains(&txn.header.zxid)
+                && Release::of_txn(&txn) == Release::V3_4
+        })
 }
 
 /// ZooKeeper computes the digest of such a create from a counter that its tree does not take.
@@ -177,7 +190,7 @@ struct Replay<'a> {
 impl<'a> Replay<'a> {
     fn new(
         settings: &'a Settings,
-        Snapshot { tree, digest }: Snapshot,
+        Snapshot { tree, digest, release }: Snapshot,
         snapshot: Option<HistoryFile>,
         unloadable: Vec<UnloadableSnapshot>,
     ) -> Self {
@@ -186,6 +199,7 @@ impl<'a> Replay<'a> {
             tree,
             snapshot,
             replayed_txns: 0,
+            release,
             replayed_bytes: 0,
             digest_mismatches: 0,
             load_times: Default::default(),
@@ -327,6 +341,7 @@ impl<'a> Replay<'a> {
         self.keep_committed_view(found);
         self.history.tree.apply(&txn, &mut ());
         self.history.replayed_txns += 1;
+        self.history.release = self.history.release.max(Release::of_txn(&txn));
         self.history.replayed_bytes += record_len(record.txn) as u64;
         let has_matched = self.history.unmatched_digest.is_none();
         let is_wrong =

@@ -6,9 +6,11 @@ use std::io::Write;
 use std::path::Path;
 
 use bytes::BufMut;
+use proto::release::Release;
 use proto::txn::DIGEST_VERSION;
 use proto::{DecodeError, Reader, Zxid};
 use simd_adler32::Adler32;
+use state::tree::path::CONFIG;
 use state::tree::serialize::{TreeDecoder, TreeEncoder};
 use state::tree::{Tree, TreeOptions, TreeView, ZxidDigest};
 
@@ -17,6 +19,7 @@ use super::error::Damage;
 
 const FILE_HEADER: &[u8; 16] = b"ZKSN\0\0\0\x02\xff\xff\xff\xff\xff\xff\xff\xff";
 const SEAL_LEN: usize = 13;
+const DIGEST_LEN: usize = 8 + 4 + 8 + SEAL_LEN;
 const LAST_ZXID_LEN: usize = 8 + SEAL_LEN;
 /// Far above the three seals and what lies between them.
 const MAX_TRAILER_LEN: usize = 1024;
@@ -36,6 +39,7 @@ pub struct Snapshot {
     pub tree: Tree,
     /// The tree's digest at a zxid. In a fuzzy snapshot that zxid is a later one than the tree's.
     pub digest: Option<ZxidDigest>,
+    pub release: Release,
 }
 
 fn seal(sum: &Adler32) -> [u8; SEAL_LEN] {
@@ -92,7 +96,14 @@ pub fn load_snapshot(path: &Path, file: &[u8], zxid: Zxid, options: TreeOptions)
         }
     }
     let digest = loader.read_trailers(&rest)?;
-    Ok(Snapshot { tree: loader.decoder.finish(zxid), digest })
+    let tree = loader.decoder.finish(zxid);
+    let release = match rest.len() - SEAL_LEN {
+        0 if tree.get(CONFIG).is_none() && !tree.has_containers_or_ttl_nodes() => Release::V3_4,
+        0 => Release::V3_5,
+        len if len == LAST_ZXID_LEN || len == DIGEST_LEN + LAST_ZXID_LEN => Release::V3_9,
+        _ => Release::V3_6,
+    };
+    Ok(Snapshot { tree, digest, release })
 }
 
 /// Whether the file is whole and as it was written, found without building its tree.

@@ -330,6 +330,7 @@ impl Store {
                 JobKind::EnterEpoch { epoch, history, durable: self.logged }
             }
             Command::SavePasswords(saved) => JobKind::SavePasswords(saved.0),
+            Command::SaveWayBack(way_back) => JobKind::SaveWayBack(way_back),
             Command::MarkLoss => JobKind::MarkLoss,
             _ if !self.release_history() => return Some(command),
             Command::Refilled => JobKind::Refilled,

@@ -75,16 +75,16 @@ impl Files {
 
     pub(super) fn install_snapshot(&self, view: TreeView) -> Result<HistoryFile> {
         let zxid = view.zxid();
-        self.draft_snapshot(view, Pace::Unthrottled)?;
+        let drafted = self.draft_snapshot(view, Pace::Unthrottled)?;
         let (round, blank) = (self.new_round()?, self.blank_snapshot()?);
         self.record_cut(zxid)?;
         // Records above the snapshot would be replayed on top of it.
         self.cut_logs(zxid, &round)?;
-        let path = self.snapshot_path(zxid);
+        let path = drafted.path.clone();
         if self.exists(&path)? && blank.is_none() {
             round.save(&path, &[&self.read(&path)?])?;
         }
-        let installed = self.rename_draft_snapshot(zxid)?;
+        let installed = self.rename_draft_snapshot(drafted)?;
         self.remove_all(blank.iter().filter(|snapshot| **snapshot != installed))?;
         // Newest first: an older one of the old history must not win over a newer one.
         round.take(self.snapshots()?.iter().rev().filter(|snapshot| **snapshot != installed))?;
@@ -98,13 +98,13 @@ impl Files {
     pub(super) fn replace_history(&self, view: TreeView) -> Result<HistoryFile> {
         let zxid = view.zxid();
         self.prepare_dirs()?;
-        self.draft_snapshot(view, Pace::Unthrottled)?;
+        let drafted = self.draft_snapshot(view, Pace::Unthrottled)?;
         self.set_marker(REFILLING)?;
         let round = self.new_round()?;
         self.remove_all(&self.blank_snapshot()?)?;
         round.take(self.logs()?.iter().rev())?;
         round.take(self.snapshots()?.iter().rev())?;
-        let installed = self.rename_draft_snapshot(zxid)?;
+        let installed = self.rename_draft_snapshot(drafted)?;
         let mut old = self.progress.get().unwrap_or_default();
         if self.has_marker(SETTING_ASIDE)? {
             self.remove(&self.snapshot_dir.join(CURRENT_EPOCH))?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use proto::release::WayBack;
 use proto::time::{Millis, Moment, Time};
 use proto::{Epoch, HistoryId, Zxid};
 use replica::{Effects, LocalSessions, Reaper, Replica, Settings};
@@ -19,6 +20,7 @@ impl InstantReplica {
         let settings = Settings {
             tick: Millis(2000),
             shards,
+            txn_limit_of_3_4: 1 << 20,
             prep: PrepConfig {
                 policy: Arc::default(),
                 enforce_quota: false,
@@ -49,6 +51,7 @@ impl InstantReplica {
             loss: None,
             digest_mismatches: 0,
             passwords: None,
+            way_back: WayBack::Unneeded,
         };
         Self(Replica::new(settings, recovered, Time { now: Moment::ZERO, wall_ms: 1 }))
     }

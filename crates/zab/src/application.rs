@@ -15,17 +15,19 @@ use state::session::Passwords;
 use state::tree::{Tree, TreeData, TreeView};
 
 use crate::links::LinkId;
+use crate::way_back::WayBackState;
 
 /// All of the jobs. Code that needs only one takes that trait.
 pub trait Application: StateMachine + CommitStream + Proposer + Sessions + Forwarding {
     fn on_role_change(&mut self, change: RoleChange<'_>);
+    fn way_back(&mut self) -> &mut WayBackState;
 }
 
 /// The tree.
 pub trait StateMachine {
     /// The zxid of the tree.
     fn applied(&self) -> Zxid;
-    fn tree(&self) -> &TreeData;
+    fn tree(&self) -> &Tree;
     /// `txn` is known to decode. If this leaves the tree mid-txn, the same txn must be given again.
     fn apply(&mut self, txn: &[u8]);
     /// Whether the tree has only a part of the next txn. Nothing can be sealed meanwhile.

@@ -14,6 +14,7 @@ mod role;
 mod settings;
 mod status;
 pub mod storage_commands;
+mod way_back;
 
 pub use application::{
     Application, CommitStream, Forwarding, Overdue, Prepared, Proposer, RoleChange, ServingRole, Sessions,
@@ -25,3 +26,4 @@ pub use peer_state::recent_log::{DIFF_BYTES, LOG_DIFF_BYTES};
 pub use quorum_peer::QuorumPeer;
 pub use settings::{LogBudget, ServerSettings, Settings};
 pub use status::{LeaderStatus, LearnerStatus, PeerCounts, PeerStatus, ZabState};
+pub use way_back::WayBackState;

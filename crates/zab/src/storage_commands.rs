@@ -1,6 +1,7 @@
 //! What the replica asks of its disk, and what it hears back.
 
 use bytes::Bytes;
+use proto::release::WayBack;
 use proto::{Epoch, HistoryId, Zxid};
 use state::tree::{Tree, TreeView};
 
@@ -34,6 +35,8 @@ pub enum Command {
     ReadLog(LogRead),
     /// Answered by `PasswordsSaved`.
     SavePasswords(SavedPasswords),
+    /// Answered by `WayBackSaved`.
+    SaveWayBack(WayBack),
 }
 
 /// Its `Debug` shows nothing.
@@ -65,6 +68,7 @@ pub enum Completion {
     Reloaded(Box<Recovered>),
     Read(LogRead, Vec<(Zxid, Bytes)>),
     PasswordsSaved,
+    WayBackSaved,
 }
 
 /// What the files held.
@@ -93,6 +97,7 @@ pub struct Recovered {
     pub digest_mismatches: u64,
     /// What `SavePasswords` was last given.
     pub passwords: Option<Bytes>,
+    pub way_back: WayBack,
 }
 
 impl std::fmt::Debug for Recovered {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hyper::{Method, StatusCode};
 use proto::ServerId;
+use replica::status::MigrationEnd;
 use serde_json::json;
 
 use super::access::AccessLevel;
@@ -51,6 +52,7 @@ static COMMANDS: &[HttpCommand] = {
         command(&["dirs"], Public, WhileServing(reports::dirs)),
         command(&["dump"], Listing, Long(reports::dump)),
         command(&["environment", "env", "envi"], Listing, Always(reports::environment)),
+        command(&["finish_migration"], Privileged, Post(finish_migration)),
         command(&["get_trace_mask", "gtmk"], Public, Always(trace_mask)),
         command(&["hand_over"], Privileged, Post(hand_over)),
         command(&["swap_back"], Privileged, Post(swap_back)),
@@ -164,6 +166,16 @@ fn hand_over<'a>(monitor: &'a Monitor, request: &HttpRequest) -> CommandResult<'
 
 fn swap_back<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
     Ok(fields(json!({ "sessions_left": monitor.sequencer.prepare_swap_back() })))
+}
+
+fn finish_migration<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
+    match monitor.sequencer.finish_migration() {
+        MigrationEnd::Has34Member => Err(CommandError::new(
+            StatusCode::CONFLICT,
+            "a member still runs ZooKeeper 3.4; swap it first. `ringkeeper status` shows each member's version".into(),
+        )),
+        end => Ok(fields(json!({ "finished": end == MigrationEnd::Done }))),
+    }
 }
 
 /// Always refused: replacing the tree would turn back zxids that live sessions, watches and peers have

@@ -168,6 +168,8 @@ impl MetricFamilies {
         self.gauge("ringkeeper_refilling", help, &[], status.refilling.into());
         let help = "1 while sessions get secret passwords, and 0 while they get ZooKeeper's public ones.";
         self.gauge("ringkeeper_secret_passwords", help, &[], status.has_secret_passwords.into());
+        let help = "1 while nothing is written that ZooKeeper 3.4 cannot read.";
+        self.gauge("ringkeeper_way_back_open", help, &[], status.is_way_back_open.into());
         let help = "1 while this member stays out of the ensemble. /health/ready says why, and what to do.";
         self.gauge("ringkeeper_trouble", help, &[], status.trouble.is_some().into());
         for (key, space) in monitor.disk_space() {

@@ -2,7 +2,7 @@
 
 use crossbeam_channel::{Receiver, Sender};
 use proto::ServerId;
-use replica::status::{Deadline, Status};
+use replica::status::{Deadline, MigrationEnd, Status};
 use sequencer::Sequencer;
 use storage;
 use zab::{LinkId, Port};
@@ -107,6 +107,11 @@ impl Handle {
     /// See [`replica::Replica::prepare_swap_back`].
     pub fn prepare_swap_back(&self) -> Option<usize> {
         self.ask(|sequencer| sequencer.replica_mut().prepare_swap_back()).flatten()
+    }
+
+    /// See [`replica::Replica::finish_migration`].
+    pub fn finish_migration(&self) -> MigrationEnd {
+        self.ask(|sequencer| sequencer.replica_mut().finish_migration()).unwrap_or(MigrationEnd::Pending)
     }
 
     /// The sequencer finishes what is open, a leader hands over, and its thread ends.

@@ -142,6 +142,10 @@ impl StatusQuery<'_> {
             None => self.read_config_znode(host),
         };
         let (id, membership) = match found {
+            Ok((id, members)) if members.trim().is_empty() && answer.contains("quorumPort=") => (
+                Some(id),
+                Err("ZooKeeper 3.4 does not list them; also name a member that runs ringkeeper".into()),
+            ),
             Ok((_, members)) if members.trim().is_empty() => (None, Ok(None)),
             Ok((id, members)) => {
                 (Some(id), Membership::parse(&members).map(Some).map_err(|error| error.to_string()))

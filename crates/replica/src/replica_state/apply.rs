@@ -3,7 +3,7 @@
 use proto::txn::{Change, Txn};
 use proto::{SessionId, Zxid};
 use state::messages::{Item, ServingState};
-use state::tree::{Tree, TreeData};
+use state::tree::Tree;
 use zab::StateMachine;
 
 use super::{ReplicaState, SlicedClose};
@@ -16,7 +16,7 @@ impl StateMachine for ReplicaState {
         self.tree.zxid()
     }
 
-    fn tree(&self) -> &TreeData {
+    fn tree(&self) -> &Tree {
         &self.tree
     }
 
@@ -102,6 +102,7 @@ impl ReplicaState {
             zxid: txn.header.zxid,
             body: awaited.map(|_| &mut self.reply_body),
             parts: awaited.and_then(txn_output::parts_of),
+            wants_stat: awaited.is_some_and(txn_output::is_create2),
         };
         self.tree.apply(txn, &mut output);
         match awaited {

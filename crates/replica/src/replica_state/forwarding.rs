@@ -18,6 +18,17 @@ impl Forwarding for ReplicaState {
             let forwarded =
                 |opcode: OpCode, body| Forwarded { session, cxid: request.cxid, opcode: opcode as i32, body };
             match &request.kind {
+                RequestKind::Write { opcode, body, identities, .. } if self.way_back.is_led_by_3_4() => {
+                    let write = self.write_for_3_4_leader(*opcode, body, identities);
+                    let mut body = Vec::new();
+                    write.encode(&mut body);
+                    let forwarded = Forwarded { body: &body, ..forwarded(write.opcode(), &[]) };
+                    send(UpstreamMessage::Request(forwarded, identities.as_slice()))
+                }
+                // This server makes the Stat itself, and every release can read the txn of a plain create.
+                RequestKind::Write { opcode: OpCode::Create2, body, identities, .. } => {
+                    send(UpstreamMessage::Request(forwarded(OpCode::Create, body), identities.as_slice()))
+                }
                 RequestKind::Write { opcode, body, identities, .. } => {
                     send(UpstreamMessage::Request(forwarded(*opcode, body), identities.as_slice()))
                 }

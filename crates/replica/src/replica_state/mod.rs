@@ -9,6 +9,7 @@ mod roles;
 mod sessions;
 mod sliced_close;
 mod submissions;
+mod way_back;
 
 use std::borrow::Cow;
 
@@ -19,7 +20,7 @@ use state::messages::{Batch, ServingState};
 use state::session::{Passwords, SessionIds, SessionTracker};
 use state::tree::{Tree, TreeView};
 use zab::storage_commands::{Command, Recovered};
-use zab::{Application, CommitStream, RoleChange, StateMachine};
+use zab::{Application, CommitStream, RoleChange, StateMachine, WayBackState};
 
 use crate::activity::ReportedActivity;
 use crate::clients::{InFlightRequest, LocalClients};
@@ -52,6 +53,7 @@ pub(crate) struct ReplicaState {
     local_sessions: SessionTracker<()>,
     session_ids: SessionIds,
     passwords: Passwords,
+    way_back: WayBackState,
     activity: ReportedActivity,
     txn_arena: TxnArena,
     metrics: ReplicaMetrics,
@@ -87,6 +89,7 @@ impl ReplicaState {
             local_sessions: SessionTracker::new(settings.tick),
             session_ids: SessionIds::new(id, time.wall_ms),
             passwords,
+            way_back: WayBackState::new(recovered.way_back),
             activity: ReportedActivity::new(settings.shards, time.now),
             txn_arena: TxnArena::default(),
             metrics: ReplicaMetrics::new(recovered.digest_mismatches),
@@ -152,6 +155,7 @@ impl ReplicaState {
             global_sessions: self.tree.session_count(),
             local_sessions: self.local_sessions.count(),
             has_secret_passwords: self.passwords.are_secret(),
+            is_way_back_open: self.way_back.is_open(),
             counters: self.metrics.counters,
             quota_refusals: self.metrics.quota_refusals().clone(),
             ..Status::default()

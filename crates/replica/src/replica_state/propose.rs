@@ -8,7 +8,7 @@ use proto::txn::{Change, Txn, TxnHeader};
 use proto::write::Write;
 use proto::{ErrorCode, OpCode, ServerId, SessionId, Zxid};
 use state::acl::Identities;
-use state::prep::{Prep, Reconfigure, SessionScope, WriteOrigin};
+use state::prep::{Prep, PrepConfig, Reconfigure, SessionScope, WriteOrigin};
 use zab::{LinkId, Overdue, Prepared, Proposer};
 
 use crate::clients::{InFlightRequest, RequestKind, ResumeOutcome, SessionPhase, move_cxid};
@@ -173,14 +173,17 @@ impl ReplicaState {
     ) -> Option<Bytes> {
         let session = request.session;
         let header = self.header(zxid, request.session, request.cxid);
-        let Some(Ok(write)) =
-            OpCode::from_code(request.opcode).map(|opcode| Write::decode(opcode, request.body))
-        else {
-            return Some(self.apply_and_encode(
-                header,
-                Change::Error(ErrorCode::MarshallingError as i32),
-                origin.awaited,
-            ));
+        let decoded =
+            OpCode::from_code(request.opcode).and_then(|opcode| Write::decode(opcode, request.body).ok());
+        let write = match decoded {
+            Some(write) if self.way_back.is_open() => self.restrict_to_3_4(write, origin.awaited.is_none()),
+            decoded => decoded.ok_or(ErrorCode::MarshallingError),
+        };
+        let write = match write {
+            Ok(write) => write,
+            Err(error) => {
+                return Some(self.apply_and_encode(header, Change::Error(error as i32), origin.awaited));
+            }
         };
         let now = self.time.now;
         match write {
@@ -194,7 +197,11 @@ impl ReplicaState {
         }
         let caller =
             WriteOrigin { session, scope: self.scope(session, origin), identities: origin.identities };
-        let mut prep = Prep::new(&self.tree, &self.settings.prep, caller);
+        let for_3_4 = self
+            .way_back
+            .is_open()
+            .then(|| PrepConfig { txn_limit: self.txn_limit(), ..self.settings.prep.clone() });
+        let mut prep = Prep::new(&self.tree, for_3_4.as_ref().unwrap_or(&self.settings.prep), caller);
         let mut config = String::new();
         let change = prep.prepare(write, reconfigure, &mut config);
         if let Some(namespace) = prep.refused_by_quota.take() {
@@ -245,7 +252,7 @@ impl ReplicaState {
     ) -> Bytes {
         let mut txn = Txn { header, change, digest: None };
         let length = self.txn_arena.begin(&txn);
-        let limit = self.settings.prep.txn_limit;
+        let limit = self.txn_limit();
         if length > limit {
             if self.metrics.may_warn(self.time.now) {
                 tracing::warn!(

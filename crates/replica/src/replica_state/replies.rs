@@ -43,11 +43,13 @@ impl ReplicaState {
                 _ => self.close_after_commit(session, CloseReason::NotServing),
             };
         }
-        // A Java leader calls a local session expired when it asks for an ephemeral node.
+        let is_unknown_to_leader = self.is_unknown_to_leader(request);
         let err = txn_output::finish(&txn.change, &mut self.reply_body, |err| match err {
+            // A Java leader calls a local session expired when it asks for an ephemeral node.
             ErrorCode::SessionExpired if self.local_sessions.contains(session) => {
                 ErrorCode::EphemeralOnLocalSession
             }
+            ErrorCode::BadArguments if is_unknown_to_leader => ErrorCode::Unimplemented,
             err => err,
         });
         if err == ErrorCode::SessionMoved {

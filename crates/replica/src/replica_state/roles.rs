@@ -4,13 +4,17 @@ use proto::membership::Membership;
 use state::messages::{Item, SUSPENSION_LIMIT, ServingState};
 use state::session::SessionTracker;
 use state::tree::path;
-use zab::{Application, CommitStream, RoleChange, ServingRole};
+use zab::{Application, CommitStream, RoleChange, ServingRole, WayBackState};
 
 use super::ReplicaState;
 use crate::leader_state::LeaderState;
 use crate::txn_output::OutputBuilder;
 
 impl Application for ReplicaState {
+    fn way_back(&mut self) -> &mut WayBackState {
+        &mut self.way_back
+    }
+
     fn on_role_change(&mut self, change: RoleChange<'_>) {
         match change {
             RoleChange::Down => self.lose_leader(ServingState::Down),
@@ -60,8 +64,13 @@ impl ReplicaState {
         // A reconfig's txn has already put its own wording there.
         let shown = self.tree.get(path::CONFIG).map(|node| node.stat().mzxid);
         if members.version.counter() == 0 || shown < Some(members.version) {
-            let mut output =
-                OutputBuilder { batch: self.stream.staged(), zxid: members.version, body: None, parts: None };
+            let mut output = OutputBuilder {
+                batch: self.stream.staged(),
+                zxid: members.version,
+                body: None,
+                parts: None,
+                wants_stat: false,
+            };
             self.tree.set_config(&members.to_string(), members.version, self.time.wall_ms, &mut output);
         }
     }

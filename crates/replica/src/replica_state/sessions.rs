@@ -28,7 +28,7 @@ impl Sessions for ReplicaState {
     }
 
     fn take_touched(&mut self) -> Vec<(SessionId, i32)> {
-        self.activity.take_touched(self.settings.prep.txn_limit / TOUCH_LEN)
+        self.activity.take_touched(self.txn_limit() / TOUCH_LEN)
     }
 
     fn unused_session_id(&mut self) -> SessionId {

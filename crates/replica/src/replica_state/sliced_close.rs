@@ -47,7 +47,13 @@ impl ReplicaState {
             self.report_deleted_ephemerals(header.session, count);
         }
         let mut events = Box::<Batch>::default();
-        let mut output = OutputBuilder { batch: &mut events, zxid: header.zxid, body: None, parts: None };
+        let mut output = OutputBuilder {
+            batch: &mut events,
+            zxid: header.zxid,
+            body: None,
+            parts: None,
+            wants_stat: false,
+        };
         self.tree.delete_ephemerals(header, count, &mut output);
         self.stream.staged().items.push(Item::Slice(events));
         true

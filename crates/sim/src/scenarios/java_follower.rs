@@ -21,7 +21,7 @@ fn introduce(sim: &mut Sim, id: ServerId, leader: ServerIndex, accepted_epoch: E
         is_ringkeeper: false,
         member: None,
         accepted_epoch,
-        config_version: Zxid::ZERO,
+        config_version: Some(Zxid::ZERO),
     };
     line.send(sim, |out| info.put_packet(out));
     line

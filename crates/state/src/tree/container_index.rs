@@ -12,9 +12,19 @@ pub(super) struct ContainerIndex {
     expiring: ByTime,
     /// Containers that never had a child, by mtime.
     never_used: ByTime,
+    /// Also those that have children.
+    count: usize,
+}
+
+fn is_counted(meta: &Meta, options: TreeOptions) -> bool {
+    matches!(Lifetime::of_owner(meta.owner, options), Lifetime::Container | Lifetime::Ttl { .. })
 }
 
 impl ContainerIndex {
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
     #[inline]
     fn place(&mut self, meta: &Meta, options: TreeOptions) -> Option<(&mut ByTime, i64)> {
         match Lifetime::of_owner(meta.owner, options) {
@@ -27,12 +37,20 @@ impl ContainerIndex {
     }
 
     pub fn add(&mut self, path: &str, meta: &Meta, options: TreeOptions) {
+        if !is_counted(meta, options) {
+            return;
+        }
+        self.count += 1;
         if let Some((set, time)) = self.place(meta, options) {
             set.insert((time, path.into()));
         }
     }
 
     pub fn remove(&mut self, path: &str, meta: &Meta, options: TreeOptions) {
+        if !is_counted(meta, options) {
+            return;
+        }
+        self.count -= 1;
         if let Some((set, time)) = self.place(meta, options) {
             set.remove(&(time, path.into()));
         }

@@ -101,6 +101,10 @@ impl Tree {
         self.containers.due(now, never_used_after_ms)
     }
 
+    pub fn has_containers_or_ttl_nodes(&self) -> bool {
+        self.containers.count() > 0
+    }
+
     /// Call this after each txn's changes.
     #[inline]
     pub(super) fn finish_txn(&mut self, zxid: Zxid) {

@@ -84,8 +84,8 @@ impl ElectionLinks {
         if stays && peer.members.member(to).is_some() {
             self.dialled_at.insert(to, peer.now);
         }
-        let own =
-            election_addresses(peer.members.own()).map(Address::to_string).collect::<Vec<_>>().join("|");
+        let own = election_addresses(peer.members.own()).filter(|_| !peer.greets_with_bare_id);
+        let own = own.map(Address::to_string).collect::<Vec<_>>().join("|");
         let mut greeting = Vec::new();
         InitialMessage { id: peer.id(), addresses: own.into() }.encode(&mut greeting);
         let link = peer.links.dial(kind, addresses, greeting);

@@ -139,7 +139,10 @@ impl Leader {
         if was_established {
             passwords::decide(peer, &self.learners, app);
         }
+        let has_containers_or_ttl_nodes = app.tree().has_containers_or_ttl_nodes();
+        app.way_back().lead(self.learners.has_3_4_learner(), has_containers_or_ttl_nodes);
         self.handshake.advance(peer, &mut self.learners, self.committed, app)?;
+        self.learners.report_way_back(peer, app.way_back());
         if self.is_established() {
             if !was_established {
                 self.become_leader(peer, app)?;

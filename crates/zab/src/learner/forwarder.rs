@@ -7,7 +7,7 @@ use proto::quorum::{Forwarded, Packet, PacketKind, put_packet};
 use proto::time::Moment;
 use proto::{Epoch, OpCode, SessionId, Zxid, quorum};
 
-use crate::application::{Application, Forwarding, Sessions, UpstreamMessage};
+use crate::application::{Application, Forwarding, UpstreamMessage};
 use crate::learner_master::learner_handler::LearnerAnswer;
 use crate::learner_master::sync_plan::SyncPlan;
 use crate::learner_master::{AwaitingSync, LearnerMaster, LearnerRequest, SyncTarget};
@@ -101,7 +101,7 @@ impl Forwarder {
         link: LinkId,
         upstream: LinkId,
         packet: Packet<'_>,
-        app: &mut dyn Sessions,
+        app: &mut dyn Application,
     ) {
         if packet.kind == Some(PacketKind::FollowerInfo) {
             return self.observers.remove(peer, link, &"only observers are served here");

@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 use bytes::{BufMut, BytesMut};
 use proto::membership::{Address, Membership};
 use proto::quorum::{Heartbeat, LeaderInfo, LearnerInfo, Packet, PacketKind, put_bare, put_packet};
+use proto::release::WayBackReport;
 use proto::time::{Millis, Moment};
 use proto::txn::{Txn, TxnHeader};
 use proto::{DecodeError, Epoch, Reader, ServerId, SessionId, Zxid, quorum};
@@ -102,6 +103,7 @@ pub(crate) struct Learner {
     sync_digest: Option<DigestAt>,
     /// The version of the password policy that the leader knows us to have stored.
     passwords_reported: Option<PolicyVersion>,
+    way_back_told: WayBackReport,
     unacked: VecDeque<Zxid>,
     /// The membership that NEWLEADER named.
     offered_members: Option<Membership>,
@@ -136,6 +138,7 @@ impl Learner {
             syncs: VecDeque::new(),
             sync_digest: None,
             passwords_reported: None,
+            way_back_told: WayBackReport::UNNEEDED,
             timeout,
             carryover,
             snapshot: None,
@@ -160,7 +163,7 @@ impl Learner {
             is_ringkeeper: true,
             member: Some(peer.history.member_state()),
             accepted_epoch: peer.history.accepted_epoch().max(self.carryover.forgotten_epoch),
-            config_version: peer.members.current().version,
+            config_version: Some(peer.members.current().version),
         };
         info.put_packet(peer.links.output(link));
         self.link = Some(link);
@@ -300,6 +303,10 @@ impl Learner {
                 }
                 Ok(())
             }
+            Some(PacketKind::WayBack) if self.stage > LearnerStage::Introduced => {
+                app.way_back().on_leaders_report(WayBackReport::decode(data)?);
+                Ok(())
+            }
             Some(PacketKind::Revalidate) if is_up_to_date => {
                 self.forwarder.on_revalidate(peer, self.committed, SessionId(data.i64()?), data.bool()?, app)
             }
@@ -308,6 +315,7 @@ impl Learner {
                 Err(RoleExit::HandOverTo(ServerId(data.i64()?)))
             }
             Some(PacketKind::LeaderInfo) if self.stage == LearnerStage::Introduced => {
+                app.way_back().on_new_leader();
                 self.on_leader_info(peer, LeaderInfo::decode(packet)?)
             }
             Some(kind @ (PacketKind::Diff | PacketKind::Trunc | PacketKind::Snap))
@@ -418,6 +426,11 @@ impl Learner {
     }
 
     pub fn poll(&mut self, peer: &mut PeerState, app: &mut dyn Application) -> RoleResult {
+        // This goes ahead of ACKEPOCH, so a new leader knows of it before it proposes.
+        if let Some(link) = self.link.filter(|_| self.supports_extensions()) {
+            app.way_back().report(&mut self.way_back_told, || peer.links.output(link));
+        }
+        self.forwarder.observers.report_way_back(peer, app.way_back());
         match self.stage {
             LearnerStage::Introduced if self.link.is_none() && peer.now >= self.heard_at + REDIAL_GAP => {
                 self.dial(peer)

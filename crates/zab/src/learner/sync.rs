@@ -6,7 +6,7 @@ use proto::quorum::{EpochAck, LeaderInfo, Packet, PacketKind, put_bare};
 use state::session::PasswordMessage;
 use state::tree::Tree;
 
-use crate::application::{Sessions, StateMachine};
+use crate::application::{Application, Sessions, StateMachine};
 use crate::learner::snapshot::{PendingSnapshot, SnapshotReceiver};
 use crate::learner::{Learner, LearnerStage};
 use crate::learner_master::passwords;
@@ -145,7 +145,7 @@ impl Learner {
         &mut self,
         peer: &mut PeerState,
         packet: &Packet<'_>,
-        app: &mut dyn StateMachine,
+        app: &mut dyn Application,
     ) -> RoleResult {
         if packet.zxid != Zxid::new(self.upstream.epoch, 0) {
             return Err(RoleExit::election("NEWLEADER names another epoch"));
@@ -157,6 +157,10 @@ impl Learner {
             } else {
                 Err(RoleExit::election(reason))
             };
+        }
+        // Later releases name the membership here.
+        if packet.data.is_empty() {
+            app.way_back().on_3_4_leader();
         }
         peer.history.adopt_id(self.upstream.member.unwrap_or_default().history);
         if let Some(pending_snapshot) = self.pending_snapshot.take() {

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
 use proto::quorum::{EpochAck, LearnerInfo, PacketKind, SNAP_SIGNATURE, put_bare, put_packet};
+use proto::release::WayBackReport;
 use proto::time::{Millis, Moment};
 use proto::{Epoch, Put, SessionId, Zxid};
 use state::session::PolicyVersion;
@@ -95,6 +96,7 @@ pub(crate) struct LearnerHandler {
     /// Versions of the password policy.
     pub passwords_sent: Option<PolicyVersion>,
     pub passwords_stored: Option<PolicyVersion>,
+    pub way_back_told: WayBackReport,
     catch_up: Option<CatchUp>,
     /// Of the link's bytes, those from the last that left to the end of the sync.
     sync_unsent: Range<u64>,
@@ -123,6 +125,7 @@ impl LearnerHandler {
             digest: DigestReport::default(),
             passwords_sent: None,
             passwords_stored: None,
+            way_back_told: WayBackReport::UNNEEDED,
             catch_up: None,
             sync_unsent: 0..0,
             next_proposal: 0,

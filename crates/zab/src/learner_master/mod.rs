@@ -9,23 +9,27 @@ use std::collections::VecDeque;
 use std::mem;
 
 use bytes::{BufMut, Bytes};
+use measure::LogThrottle;
 use proto::quorum::{
     EpochAck, Forwarded, Heartbeat, LeaderInfo, LearnerInfo, Packet, PacketKind, put_bare, put_packet,
 };
+use proto::release::WayBackReport;
 use proto::time::{Millis, Moment};
+use proto::txn::Txn;
 use proto::{DecodeError, Epoch, Identity, Reader, ServerId, SessionId, Zxid, quorum};
 use state::session::PasswordMessage;
 use state::tree::serialize::TreeEncoder;
 
-use crate::application::{CommitStream, Overdue, Sessions, StateMachine};
+use crate::application::{Application, CommitStream, Overdue, Sessions, StateMachine};
 use crate::heartbeat::{Nonce, heartbeat_gap, ping_gap};
 use crate::learner_master::learner_handler::{CatchUp, HandlerStage, LearnerAnswer, LearnerHandler, LogDiff};
 use crate::learner_master::sync_plan::SyncPlan;
 use crate::links::LinkId;
 use crate::peer_state::PeerState;
-use crate::peer_state::recent_log::LogPosition;
+use crate::peer_state::recent_log::{LogPosition, RecentLog};
 use crate::status::LearnerStatus;
 use crate::storage_commands::LogRead;
+use crate::way_back::WayBackState;
 
 /// Answers that a learner has asked for and is not reading.
 const UNSENT_ANSWERS_MAX: usize = 1 << 20;
@@ -80,6 +84,8 @@ struct Departed {
 pub(crate) struct LearnerMaster {
     pub handlers: Vec<LearnerHandler>,
     unintroduced: Vec<Unintroduced>,
+    /// A learner that is refused comes back at once.
+    refusal_warnings: LogThrottle,
     nonce: Nonce,
     departed: VecDeque<Departed>,
     pub ping_at: Moment,
@@ -129,10 +135,18 @@ impl LearnerMaster {
         peer: &mut PeerState,
         link: LinkId,
         packet: Packet<'a>,
-        app: &mut dyn Sessions,
+        app: &mut dyn Application,
     ) -> Result<Option<LearnerRequest<'a>>, LearnerError> {
         let Some(handler) = self.handler_mut(link) else {
-            return self.introduce(peer, link, &packet).map(|()| None);
+            let introduced = self.introduce(peer, link, &packet, app);
+            if let Err(error) = &introduced
+                && self.refusal_warnings.allows(peer.now)
+            {
+                let id = LearnerInfo::decode(&packet)
+                    .map_or("a caller".into(), |info| format!("server {}", info.id));
+                tracing::warn!("refused {id} as a learner: {error}");
+            }
+            return introduced.map(|()| None);
         };
         handler.heard_at = peer.now;
         let data = &mut Reader::new(packet.data);
@@ -188,6 +202,7 @@ impl LearnerMaster {
                     message => passwords.on_message(&message),
                 }
             }
+            (Some(PacketKind::WayBack), _) => app.way_back().on_learners_report(WayBackReport::decode(data)?),
             // The second ACK of NEWLEADER, and those that older releases send for the txns of a DIFF.
             (
                 Some(PacketKind::Ack),
@@ -204,17 +219,26 @@ impl LearnerMaster {
         peer: &mut PeerState,
         link: LinkId,
         packet: &Packet<'_>,
+        app: &mut dyn Application,
     ) -> Result<(), LearnerError> {
         if !matches!(packet.kind, Some(PacketKind::FollowerInfo | PacketKind::ObserverInfo)) {
             return Err(LearnerError::Protocol("its first packet is no introduction"));
         }
         let info = LearnerInfo::decode(packet)?;
         let newest_config = peer.members.next().unwrap_or(peer.members.current()).version;
-        if info.id == peer.id() || peer.server.reconfig_enabled && info.config_version > newest_config {
+        if info.id == peer.id() || peer.server.reconfig_enabled && info.config_version > Some(newest_config) {
             return Err(LearnerError::Protocol("it has our id, or a newer membership than ours"));
         }
         if info.member.is_some_and(|theirs| theirs.is_foreign_to(peer.history.leader_state())) {
             return Err(LearnerError::Protocol("it holds another history"));
+        }
+        if info.is_3_4() {
+            if app.tree().has_containers_or_ttl_nodes() {
+                return Err(LearnerError::Protocol(
+                    "it runs ZooKeeper 3.4, which cannot hold the tree's containers or TTL znodes",
+                ));
+            }
+            app.way_back().on_3_4_learner();
         }
         // The old link's ACKs go with it, or they would count for txns that it is about to discard.
         if let Some(old) =
@@ -242,6 +266,20 @@ impl LearnerMaster {
                 };
                 leader.put_packet(peer.links.output(handler.link));
                 handler.stage = HandlerStage::EpochSent;
+            }
+        }
+    }
+
+    pub fn has_3_4_learner(&self) -> bool {
+        self.handlers.iter().any(|handler| handler.info.is_3_4())
+    }
+
+    /// Learners hear of it before their sync, which may make them write a snapshot, but never in the midst of one.
+    #[inline]
+    pub fn report_way_back(&mut self, peer: &mut PeerState, way_back: &WayBackState) {
+        for handler in self.handlers.iter_mut().filter(|handler| handler.supports_extensions()) {
+            if !matches!(handler.stage, HandlerStage::Introduced | HandlerStage::Syncing) {
+                way_back.report(&mut handler.way_back_told, || peer.links.output(handler.link));
             }
         }
     }
@@ -274,6 +312,13 @@ impl LearnerMaster {
     ) -> Option<SyncPlan> {
         let handler = self.handler_mut(link).expect("it waits for its sync");
         let HandlerStage::EpochAcked(ack) = handler.stage else { unreachable!("it waits for its sync") };
+        let older = match &handler.log_diff {
+            LogDiff::Read(txns) => &txns[..],
+            _ => &[],
+        };
+        if handler.info.is_3_4() && !is_diff_read_by_3_4(older, peer.history.log(), ack.last) {
+            return Some(SyncPlan::Snap);
+        }
         let is_before_recent =
             ack.last > Zxid::ZERO && !ack.needs_snapshot() && ack.last < peer.history.log().base();
         match &handler.log_diff {
@@ -505,6 +550,12 @@ impl LearnerMaster {
         };
         self.handlers.iter().map(status).collect()
     }
+}
+
+/// It may hold txns from before the way back was open. A snapshot shows only their effects.
+fn is_diff_read_by_3_4(older: &[(Zxid, Bytes)], log: &RecentLog, after: Zxid) -> bool {
+    let recent = (log.position_after(after)..log.end()).map(|position| &log.at(position).txn);
+    older.iter().map(|(_, txn)| txn).chain(recent).all(|txn| Txn::is_read_by_3_4(txn))
 }
 
 fn lag_bytes(peer: &PeerState, handler: &LearnerHandler) -> u64 {

@@ -7,6 +7,7 @@ pub mod recent_log;
 
 use bytes::Bytes;
 use proto::membership::Membership;
+use proto::release::WayBack;
 use proto::time::Moment;
 use proto::txn::{Change, Txn};
 use proto::{OpCode, ServerId, Zxid};
@@ -27,6 +28,8 @@ pub(crate) struct PeerState {
     pub members: MembershipState,
     pub links: Links,
     pub counts: PeerCounts,
+    /// ZooKeeper 3.4.5 takes no other greeting on its election port.
+    pub greets_with_bare_id: bool,
 }
 
 impl PeerState {
@@ -41,6 +44,7 @@ impl PeerState {
             members,
             links: Links::default(),
             counts: PeerCounts::default(),
+            greets_with_bare_id: recovered.way_back == WayBack::Open,
         }
     }
 

@@ -132,6 +132,7 @@ impl QuorumPeer {
 
     /// Does all that the events since the last call allow.
     pub fn poll(&mut self, app: &mut dyn Application) {
+        self.state.greets_with_bare_id = app.way_back().is_open();
         while self.poll_role(app) || self.watch_leader(app) {}
         self.note_commits(app);
         self.end_leases(app);
