@@ -181,6 +181,9 @@ def test_a_standalone_server_goes_back_to_3_4(lab, java, snap_count):
     server.kill()
     assert scrape(server.start())["ringkeeper_way_back_open"] == 0
     server.connect().ok(ops.create_container("/allowed"))
+    restored = lab.server()
+    run("restore", server.snapshots()[-1], "--into", restored.data_dir)
+    restored.start().connect().ok(ops.create_container("/also-allowed"))
 
 
 @releases([OLD, Kind.ZOOKEEPER_3_5_10, Kind.ZOOKEEPER])
@@ -201,3 +204,16 @@ def test_doctor_names_the_source_and_only_3_4s_files_restrict_writes(lab, java):
     assert version[:3] in findings().split(" | ")[0]
     outcome = server.start(OURS).connect().call(ops.create_container("/c")).err
     assert outcome == (Err.UNIMPLEMENTED if is_3_4 else Err.OK)
+
+
+def test_logs_without_a_snapshot_are_not_trusted_across_epochs(lab):
+    ensemble = lab.ensemble([OLD] * 3).start()
+    churn(ensemble.leader(), "/first", 2)
+    ensemble.leader().restart()
+    churn(ensemble.start().leader(), "/second", 2)
+    member = ensemble.followers()[0]
+    member.stop()
+    for snapshot in member.snapshots():
+        snapshot.unlink()
+    assert syncs(member.start(OURS))[0] == "Snap"
+    assert {"/first", "/second"} <= assert_identical(ensemble.members).keys()

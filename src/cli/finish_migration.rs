@@ -42,10 +42,7 @@ fn finish(args: &Args) -> Result<()> {
         args.server.find()?.context("found no server of this user on this machine; give its --config")?;
     let deadline = Instant::now() + Duration::from_secs(args.timeout.into());
     while server.post("finish_migration")?["finished"] != true {
-        ensure!(
-            Instant::now() < deadline,
-            "no leader that runs ringkeeper has stored the change; see `ringkeeper status`"
-        );
+        ensure!(Instant::now() < deadline, "no leader has stored the change; see `ringkeeper status`");
         thread::sleep(POLL_GAP);
     }
     Ok(writeln!(io::stdout(), "The way back to ZooKeeper 3.4 is closed.")?)

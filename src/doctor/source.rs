@@ -81,7 +81,7 @@ fn changes(config: &Config, source: Version) -> Vec<&'static str> {
             source < [3, 5, 0] && config.monitoring.admin_address.is_some(),
             "an admin port will open, which 3.4 lacks; admin.serverPort moves it, and admin.enableServer=false closes it",
         ),
-        (source < [3, 5, 0], "clients will see the new znode /zookeeper/config, which they cannot change"),
+        (source < [3, 5, 0] && config.ensemble.is_some(), "clients will see the new znode /zookeeper/config, which they cannot change"),
     ]
     .into_iter()
     .filter_map(|(applies, change)| applies.then_some(change))

@@ -17,7 +17,7 @@ use zab::{
 use crate::replica_state::ReplicaState;
 use crate::settings::Settings;
 use crate::standalone::Standalone;
-use crate::status::{Deadline, MigrationEnd, Mode, ReplicaCounters, ReplicaProgress, Status};
+use crate::status::{Deadline, Mode, ReplicaCounters, ReplicaProgress, Status};
 
 /// How often memory that only old views used is looked for, when no write does it.
 const RECLAIM_GAP: Millis = Millis(100);
@@ -63,6 +63,7 @@ impl Replica {
                 tick: settings.tick,
                 reconfig_enabled: settings.prep.reconfig_enabled,
                 field_limit: settings.prep.txn_limit,
+                field_limit_of_3_4: settings.txn_limit_of_3_4,
                 tree_options: recovered.tree.options(),
             };
             Box::new(QuorumPeer::new(ensemble, server, &recovered, time.now))
@@ -188,8 +189,8 @@ impl Replica {
         self.state.prepare_swap_back()
     }
 
-    /// Closes the way back to ZooKeeper 3.4. Call it until it is no longer pending.
-    pub fn finish_migration(&mut self) -> MigrationEnd {
+    /// Closes the way back to ZooKeeper 3.4. Call it until it gives true, or a refusal.
+    pub fn finish_migration(&mut self) -> Result<bool, &'static str> {
         self.state.finish_migration()
     }
 

@@ -85,13 +85,3 @@ pub struct Deadline {
     pub session: SessionId,
     pub at: Moment,
 }
-
-/// How far closing the way back to ZooKeeper 3.4 has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MigrationEnd {
-    Done,
-    /// There is no leader, or it has yet to store the change.
-    Pending,
-    /// Nothing was changed.
-    Has34Member,
-}

@@ -147,7 +147,7 @@ impl EventLog {
             let old = positions[0].chunk.clone();
             let runs = runs_of(positions);
             let unread_len: usize = runs.iter().map(Range::len).sum();
-            if unread_len >= old.bytes().len() / 8 * 7 {
+            if unread_len >= old.bytes().capacity() / 8 * 7 {
                 continue;
             }
             let mut positions = positions.iter_mut().peekable();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use proto::release::{Release, WayBack};
-use proto::{Epoch, Zxid};
+use proto::{Epoch, HistoryId, Zxid};
 use zab::storage_commands::{Hole, Loss};
 
 use super::error::{Damage, Result, StorageError};
@@ -28,7 +28,10 @@ impl Examined {
     /// Who wrote the files, if they are sound and ringkeeper has left no progress record among them.
     pub fn zookeeper_release(&self) -> Option<Release> {
         let is_zookeepers = self.progress.is_none() && self.loss.is_none() && !self.history.is_empty();
-        is_zookeepers.then_some(self.history.release)
+        // `ringkeeper restore` writes the plainest format, whatever its source.
+        let is_restored =
+            self.history.tree.zxid().epoch().0 >= HistoryId::RESTORE_EPOCHS && self.epochs.is_none();
+        (is_zookeepers && !is_restored).then_some(self.history.release)
     }
 }
 

@@ -313,7 +313,10 @@ impl<'a> Replay<'a> {
     ) -> Result<(), Damage> {
         let (after, found) = (self.history.tree.zxid(), record.zxid);
         let gap = || Damage::Gap { path: path.into(), offset: record.offset as u64, after, found };
-        if self.history.snapshot.is_none() && !self.is_from_empty && !self.settings.trust_empty_snapshot {
+        // What a sync brought between two epochs may be only in a snapshot, and 3.4 has no digest to show that.
+        let may_lack_sync = self.committed.is_none() && after > Zxid::ZERO && after.epoch() != found.epoch();
+        let needs_snapshot = !self.is_from_empty || may_lack_sync;
+        if self.history.snapshot.is_none() && needs_snapshot && !self.settings.trust_empty_snapshot {
             return Err(Damage::NoSnapshot(path.into()));
         }
         let is_next = found.0 - 1 == after.0 || previous == Some(after);

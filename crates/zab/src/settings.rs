@@ -59,5 +59,6 @@ pub struct ServerSettings {
     pub tick: Millis,
     pub reconfig_enabled: bool,
     pub field_limit: usize,
+    pub field_limit_of_3_4: usize,
     pub tree_options: TreeOptions,
 }

@@ -11,13 +11,21 @@ use proto::release::{WayBack, WayBackReport};
 
 use crate::storage_commands::Command;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LeaderKind {
+    /// A ringkeeper that reports on the way back.
+    Reporting,
+    Silent,
+    ZooKeeper34,
+}
+
 pub struct WayBackState {
     own: WayBack,
     stored: WayBack,
     saving: Option<WayBack>,
     /// From the leader, which may be this server.
     leaders: WayBackReport,
-    is_led_by_3_4: bool,
+    leader: LeaderKind,
 }
 
 impl WayBackState {
@@ -27,7 +35,7 @@ impl WayBackState {
             stored,
             saving: None,
             leaders: WayBackReport::UNNEEDED,
-            is_led_by_3_4: false,
+            leader: LeaderKind::Reporting,
         };
         if stored == WayBack::Open {
             announce_open();
@@ -41,24 +49,29 @@ impl WayBackState {
         self.own == WayBack::Open || self.has_3_4_member()
     }
 
-    pub fn has_3_4_member(&self) -> bool {
+    fn has_3_4_member(&self) -> bool {
         self.leaders.has_3_4_member
     }
 
     #[inline]
     pub fn is_led_by_3_4(&self) -> bool {
-        self.is_led_by_3_4
+        self.leader == LeaderKind::ZooKeeper34
     }
 
-    /// Whether this server and its leader have stored that it is not open.
-    pub fn is_closed_on_disk(&self) -> bool {
-        !self.is_open() && self.stored == self.own && self.leaders.stored == self.own
-    }
-
-    pub fn close(&mut self) {
-        if self.own == WayBack::Open {
-            self.raise_to(WayBack::Closed);
+    /// For a server that has a leader. Gives whether both have stored the change, or why it is refused.
+    pub fn close(&mut self) -> Result<bool, &'static str> {
+        if self.has_3_4_member() {
+            return Err(
+                "a member still runs ZooKeeper 3.4; swap it first. `ringkeeper status` shows each member's version",
+            );
         }
+        if self.leader != LeaderKind::Reporting {
+            return Err(
+                "the leader is a ZooKeeper, which cannot say whether a member runs 3.4; swap it first",
+            );
+        }
+        self.raise_to(WayBack::Closed);
+        Ok(self.stored == WayBack::Closed && self.leaders.stored == WayBack::Closed)
     }
 
     fn raise_to(&mut self, other: WayBack) {
@@ -74,10 +87,10 @@ impl WayBackState {
     #[inline]
     pub fn lead(&mut self, has_3_4_member: bool, has_containers_or_ttl_nodes: bool) {
         // A newer ZooKeeper has made them, so the operator has left 3.4 behind.
-        if has_containers_or_ttl_nodes {
-            self.close();
+        if has_containers_or_ttl_nodes && self.own == WayBack::Open {
+            self.raise_to(WayBack::Closed);
         }
-        self.is_led_by_3_4 = false;
+        self.leader = LeaderKind::Reporting;
         self.leaders = WayBackReport { stored: self.stored, has_3_4_member };
     }
 
@@ -86,14 +99,14 @@ impl WayBackState {
         self.leaders.has_3_4_member = true;
     }
 
-    pub(crate) fn on_new_leader(&mut self) {
-        self.is_led_by_3_4 = false;
+    pub(crate) fn on_new_leader(&mut self, does_report: bool) {
+        self.leader = if does_report { LeaderKind::Reporting } else { LeaderKind::Silent };
         self.leaders = WayBackReport::UNNEEDED;
     }
 
     pub(crate) fn on_3_4_leader(&mut self) {
         self.on_3_4_learner();
-        self.is_led_by_3_4 = true;
+        self.leader = LeaderKind::ZooKeeper34;
     }
 
     pub(crate) fn on_leaders_report(&mut self, report: WayBackReport) {

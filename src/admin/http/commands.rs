@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hyper::{Method, StatusCode};
 use proto::ServerId;
-use replica::status::MigrationEnd;
 use serde_json::json;
 
 use super::access::AccessLevel;
@@ -169,13 +168,8 @@ fn swap_back<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
 }
 
 fn finish_migration<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
-    match monitor.sequencer.finish_migration() {
-        MigrationEnd::Has34Member => Err(CommandError::new(
-            StatusCode::CONFLICT,
-            "a member still runs ZooKeeper 3.4; swap it first. `ringkeeper status` shows each member's version".into(),
-        )),
-        end => Ok(fields(json!({ "finished": end == MigrationEnd::Done }))),
-    }
+    let refusal = |reason: &str| CommandError::new(StatusCode::CONFLICT, reason.into());
+    Ok(fields(json!({ "finished": monitor.sequencer.finish_migration().map_err(refusal)? })))
 }
 
 /// Always refused: replacing the tree would turn back zxids that live sessions, watches and peers have

@@ -2,7 +2,7 @@
 
 use crossbeam_channel::{Receiver, Sender};
 use proto::ServerId;
-use replica::status::{Deadline, MigrationEnd, Status};
+use replica::status::{Deadline, Status};
 use sequencer::Sequencer;
 use storage;
 use zab::{LinkId, Port};
@@ -110,8 +110,8 @@ impl Handle {
     }
 
     /// See [`replica::Replica::finish_migration`].
-    pub fn finish_migration(&self) -> MigrationEnd {
-        self.ask(|sequencer| sequencer.replica_mut().finish_migration()).unwrap_or(MigrationEnd::Pending)
+    pub fn finish_migration(&self) -> Result<bool, &'static str> {
+        self.ask(|sequencer| sequencer.replica_mut().finish_migration()).unwrap_or(Ok(false))
     }
 
     /// The sequencer finishes what is open, a leader hands over, and its thread ends.

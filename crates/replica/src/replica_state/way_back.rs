@@ -7,7 +7,6 @@ use state::prep::longest_txn;
 
 use super::ReplicaState;
 use crate::clients::{InFlightRequest, RequestKind};
-use crate::status::MigrationEnd;
 
 /// A 3.4 leader cuts the link at a type that it does not know, and proposes txns that are too long for its
 /// followers. Such a request is replaced by this one, whose refusal keeps the request's place in the order.
@@ -52,14 +51,7 @@ impl ReplicaState {
         restricted.ok_or(ErrorCode::Unimplemented)
     }
 
-    pub fn finish_migration(&mut self) -> MigrationEnd {
-        if !self.serving.has_leader() {
-            return MigrationEnd::Pending;
-        }
-        if self.way_back.has_3_4_member() {
-            return MigrationEnd::Has34Member;
-        }
-        self.way_back.close();
-        if self.way_back.is_closed_on_disk() { MigrationEnd::Done } else { MigrationEnd::Pending }
+    pub fn finish_migration(&mut self) -> Result<bool, &'static str> {
+        if self.serving.has_leader() { self.way_back.close() } else { Ok(false) }
     }
 }

@@ -95,11 +95,18 @@ impl Shard {
         let mut count = 1;
         while self.state.memory.events_excess() > 0 && !largest_first.is_empty() {
             let limit = self.state.memory.events_limit();
-            for (_, slot) in iter::from_fn(|| largest_first.pop()).take(count) {
+            let largest = largest_first.peek().map_or(0, |&(backlog, _)| backlog);
+            let next_large = || {
+                largest_first
+                    .peek()
+                    .is_some_and(|&(backlog, _)| backlog > largest / 2)
+                    .then(|| largest_first.pop())?
+            };
+            for (_, slot) in iter::from_fn(next_large).take(count) {
                 self.state.abort(&mut self.conns[slot], DisconnectReason::EventLimit(limit));
             }
             self.compact_events();
-            count *= 2;
+            count = count.saturating_mul(2);
         }
     }
 

@@ -315,8 +315,9 @@ impl Learner {
                 Err(RoleExit::HandOverTo(ServerId(data.i64()?)))
             }
             Some(PacketKind::LeaderInfo) if self.stage == LearnerStage::Introduced => {
-                app.way_back().on_new_leader();
-                self.on_leader_info(peer, LeaderInfo::decode(packet)?)
+                let info = LeaderInfo::decode(packet)?;
+                app.way_back().on_new_leader(info.member.is_some());
+                self.on_leader_info(peer, info)
             }
             Some(kind @ (PacketKind::Diff | PacketKind::Trunc | PacketKind::Snap))
                 if self.stage == LearnerStage::EpochAcked =>

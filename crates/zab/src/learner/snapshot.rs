@@ -48,7 +48,8 @@ impl SnapshotReceiver {
     }
 }
 
-/// A tree from the leader. A Java leader's is fuzzy, and sound only once NEWLEADER has come.
+/// A tree from the leader. A Java leader's is fuzzy, and sound only once NEWLEADER has come, or
+/// from 3.4, UPTODATE.
 pub(crate) struct PendingSnapshot {
     tree: Tree,
     uncommitted: VecDeque<(Zxid, Bytes)>,
@@ -74,13 +75,13 @@ impl PendingSnapshot {
     }
 
     /// What we know to be committed and it lacks, if anything.
-    pub fn missing_commit(&self, peer: &PeerState, app: &dyn StateMachine) -> Option<String> {
+    pub fn missing_commit(&self, peer: &PeerState, app: &dyn StateMachine, is_fuzzy: bool) -> Option<String> {
         let committed = peer.history.committed();
         let last = self.tree.zxid();
         if committed.is_txn() && self.last() < committed || last.epoch() < peer.history.id().restored_epoch {
             return Some(format!("its history ends at {last}, but {committed} was committed"));
         }
-        let is_sound = peer.history.loss().is_none_or(|loss| loss.is_tree_sound);
+        let is_sound = !is_fuzzy && peer.history.loss().is_none_or(|loss| loss.is_tree_sound);
         let through = committed.min(app.applied()).min(last);
         let undone =
             (is_sound && through > Zxid::ZERO).then(|| app.tree().find_divergence(&self.tree, through))?;
@@ -88,8 +89,10 @@ impl PendingSnapshot {
     }
 
     /// Makes it our history, on disk and in memory.
-    pub fn install(mut self, peer: &mut PeerState, app: &mut dyn StateMachine) {
-        if let Err(error) = self.tree.finish_replay() {
+    pub fn install(mut self, peer: &mut PeerState, app: &mut dyn StateMachine, is_fuzzy: bool) {
+        if let Err(error) = self.tree.finish_replay()
+            && !is_fuzzy
+        {
             tracing::error!("in the leader's snapshot {error}; only a superuser can use that node");
         }
         peer.install(&mut self.tree);

@@ -150,7 +150,11 @@ impl Learner {
         if packet.zxid != Zxid::new(self.upstream.epoch, 0) {
             return Err(RoleExit::election("NEWLEADER names another epoch"));
         }
-        if let Some(reason) = self.pending_snapshot.as_ref().and_then(|it| it.missing_commit(peer, app)) {
+        // Later releases name the membership here. 3.4 also sends the txns that complete its snapshot only afterwards.
+        let is_3_4 = packet.data.is_empty();
+        if let Some(reason) =
+            self.pending_snapshot.as_ref().and_then(|it| it.missing_commit(peer, app, is_3_4))
+        {
             // The observer master may only be behind.
             return if self.source == self.leader {
                 self.refuse(peer, &reason)
@@ -158,13 +162,12 @@ impl Learner {
                 Err(RoleExit::election(reason))
             };
         }
-        // Later releases name the membership here.
-        if packet.data.is_empty() {
+        if is_3_4 {
             app.way_back().on_3_4_leader();
         }
         peer.history.adopt_id(self.upstream.member.unwrap_or_default().history);
         if let Some(pending_snapshot) = self.pending_snapshot.take() {
-            pending_snapshot.install(peer, app);
+            pending_snapshot.install(peer, app, is_3_4);
         }
         // A Java leader also names a membership whose reconfig is still open. Its proposal follows.
         let is_settled = |members: &Membership| members.version <= self.committed.max(packet.zxid);

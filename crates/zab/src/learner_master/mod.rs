@@ -26,7 +26,7 @@ use crate::learner_master::learner_handler::{CatchUp, HandlerStage, LearnerAnswe
 use crate::learner_master::sync_plan::SyncPlan;
 use crate::links::LinkId;
 use crate::peer_state::PeerState;
-use crate::peer_state::recent_log::{LogPosition, RecentLog};
+use crate::peer_state::recent_log::LogPosition;
 use crate::status::LearnerStatus;
 use crate::storage_commands::LogRead;
 use crate::way_back::WayBackState;
@@ -316,7 +316,7 @@ impl LearnerMaster {
             LogDiff::Read(txns) => &txns[..],
             _ => &[],
         };
-        if handler.info.is_3_4() && !is_diff_read_by_3_4(older, peer.history.log(), ack.last) {
+        if handler.info.is_3_4() && !is_diff_read_by_3_4(peer, older, ack.last) {
             return Some(SyncPlan::Snap);
         }
         let is_before_recent =
@@ -553,9 +553,14 @@ impl LearnerMaster {
 }
 
 /// It may hold txns from before the way back was open. A snapshot shows only their effects.
-fn is_diff_read_by_3_4(older: &[(Zxid, Bytes)], log: &RecentLog, after: Zxid) -> bool {
+fn is_diff_read_by_3_4(peer: &PeerState, older: &[(Zxid, Bytes)], after: Zxid) -> bool {
+    let log = peer.history.log();
     let recent = (log.position_after(after)..log.end()).map(|position| &log.at(position).txn);
-    older.iter().map(|(_, txn)| txn).chain(recent).all(|txn| Txn::is_read_by_3_4(txn))
+    older
+        .iter()
+        .map(|(_, txn)| txn)
+        .chain(recent)
+        .all(|txn| txn.len() <= peer.server.field_limit_of_3_4 && Txn::is_read_by_3_4(txn))
 }
 
 fn lag_bytes(peer: &PeerState, handler: &LearnerHandler) -> u64 {

@@ -339,11 +339,11 @@ fn past_the_limit_on_events_only_the_watcher_with_the_most_unread_is_closed() {
 #[test]
 fn a_slow_watcher_is_not_closed_for_the_events_of_other_watchers() {
     let rig = &mut short_of_memory();
-    let [slow, other_slow, busy, stuck] = [0; 4].map(|shard| rig.connect(shard));
+    let [slow, other_slow, busy, stuck, other_stuck] = [0; 5].map(|shard| rig.connect(shard));
     let writer = rig.connect(1);
-    let rare = format!("/{}", "r".repeat(5_000));
+    let rare = format!("/{}", "r".repeat(4_500));
     let common = format!("/{}", "c".repeat(10_000));
-    for (path, watchers) in [(&rare, [slow, other_slow]), (&common, [busy, stuck])] {
+    for (path, watchers) in [(&rare, vec![slow, other_slow]), (&common, vec![busy, stuck, other_stuck])] {
         rig.call(writer, &create(path, b""));
         watchers
             .into_iter()
