@@ -181,6 +181,6 @@ def test_an_unknown_word_gets_nothing(pair):
 @pytest.mark.parametrize(("whitelist", "allowed"), [(None, []), ("ruok, mntr", ["ruok", "mntr"])])
 def test_only_srvr_and_whitelisted_words_are_answered(lab, whitelist, allowed):
     server = lab.server(config={"4lw.commands.whitelist": whitelist}).start()
-    for word in ("srvr", "ruok", "mntr", "stat", "conf", "envi", "wchp"):
+    for word in ("srvr", "ruok", "mntr", "stat", "conf", "envi", "wchp", "stmk"):
         refusal = f"{word} is not executed because it is not in the whitelist.\n"
         assert (server.word(word) != refusal) == (word in ["srvr", *allowed])

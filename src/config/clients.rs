@@ -12,6 +12,7 @@ pub(super) fn settings(
     source: &mut ConfigSource,
     tick_ms: u64,
     policy: &AclPolicy,
+    whitelist: &[String],
 ) -> Result<Settings, ConfigError> {
     let default = Settings::default();
     let min = session_timeout(source.key("minSessionTimeout").any_number()?, tick_ms * 2);
@@ -38,6 +39,7 @@ pub(super) fn settings(
         activity_interval: Millis((tick_ms / 4).clamp(1, 500)),
         required_auth_schemes: security::required_schemes(source, policy)?,
         eager_acl_check: source.property("enableEagerACLCheck").boolean(false)?,
+        allows_stmk: whitelist.iter().any(|word| word == "*" || word == "stmk"),
         outstanding_limit: outstanding.map_or(default.outstanding_limit, |n| n.max(1) as usize),
         throttle: throttle(source)?,
         ..default

@@ -94,7 +94,7 @@ impl Config {
         whitelist.push("srvr".into());
         whitelist.extend(replication.read_only_mode.then(|| "isro".into()));
         let backlog = source.key("clientPortListenBacklog").limit(-1)?;
-        let clients = clients::settings(&mut source, replication.tick.0, &policy)?;
+        let clients = clients::settings(&mut source, replication.tick.0, &policy, &whitelist)?;
         sasl.check_required(&clients.required_auth_schemes)?;
         let mut config = Self {
             listen_backlog: backlog,

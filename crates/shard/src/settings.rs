@@ -42,6 +42,8 @@ pub struct Settings {
     pub required_auth_schemes: Vec<String>,
     /// `enableEagerACLCheck`
     pub eager_acl_check: bool,
+    /// Whether `4lw.commands.whitelist` allows `stmk`. If not, the refusal does not wait for the mask.
+    pub allows_stmk: bool,
     /// `globalOutstandingLimit`: above this many writes in flight, connections that have one wait.
     pub outstanding_limit: usize,
     /// The same, for the bytes of those writes.
@@ -89,6 +91,7 @@ impl Default for Settings {
             activity_interval: Millis(500),
             required_auth_schemes: Vec::new(),
             eager_acl_check: false,
+            allows_stmk: true,
             outstanding_limit: 1000,
             outstanding_bytes_limit: 32 << 20,
             buffer_budget: 48 << 20,

@@ -39,7 +39,7 @@ impl ShardState {
     pub fn take_word(&mut self, conn: &mut Conn, word: [u8; 4], rest: &[u8]) -> ControlFlow<StopReason> {
         let argument = match (&word, Reader::new(rest).i64()) {
             (b"stmk", Ok(mask)) => Some(mask),
-            (b"stmk", Err(_)) => return Break(StopReason::NeedsBytes),
+            (b"stmk", Err(_)) if self.config.settings.allows_stmk => return Break(StopReason::NeedsBytes),
             _ => None,
         };
         self.counters.packets_received += 1;
