@@ -1,6 +1,8 @@
 """`SEEDS=7` or `SEEDS=100-199` chooses the programs."""
 
 import os
+import random
+from dataclasses import replace
 
 import pytest
 
@@ -111,3 +113,23 @@ def test_an_odd_request_gets_zookeepers_code_and_keeps_its_connection(reference,
             return reply.err, parts, client.call(ops.exists("/odd")).err
 
     assert outcome(standalone) == outcome(reference)
+
+
+def test_short_lists_of_children_have_zookeepers_order(reference, standalone):
+    names = ["Aa", "BB", "1", "<default>", "é", "名前", *(f"lock-{n:010}" for n in range(90))]
+    random.Random(1).shuffle(names)
+    listing = replace(
+        ops.get_children("/order"), decode=lambda reader: reader.vector(reader.string)
+    )
+
+    def listings(server):
+        client = server.connect()
+        client.ok(ops.create("/order"))
+        found = []
+        for name in names:
+            client.ok(ops.create(f"/order/{name}"))
+            found.append(client.ok(listing))
+        client.all_ok([*(ops.delete(f"/order/{name}") for name in names), ops.delete("/order")])
+        return found
+
+    assert listings(standalone) == listings(reference)

@@ -4,6 +4,7 @@
 
 mod activity;
 mod arena;
+mod child_order;
 mod client_places;
 mod connection;
 mod deadlines;

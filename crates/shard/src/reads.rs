@@ -13,6 +13,7 @@ use state::tree::{LookupHint, Node, TreeView, path};
 use super::output::Output;
 use super::stats::WatchKind;
 use super::watches::{Watch, Watches};
+use crate::child_order::in_zookeeper_order;
 use crate::limits::{OUTPUT_PAUSE, REPLY_LIMIT, SMALL_REPLY};
 use crate::scans::{FoundScan, SLICE_ZNODES, Scan, ScanKey, Scans, Walk};
 use crate::shared::SharedData;
@@ -211,7 +212,7 @@ impl<'a> ReadHandler<'a> {
     fn get_children(&mut self, path: &str, watch: bool, with_stat: bool) -> Result<(), Unanswered> {
         let stat = self.node(path, Perms::READ)?.stat();
         let count = stat.num_children as usize;
-        if self.cost + count > SLICE_ZNODES || !self.try_put_children(path) {
+        if self.cost + count > SLICE_ZNODES || !self.try_put_children(path, count) {
             let measured = self
                 .view
                 .children(path)
@@ -230,13 +231,20 @@ impl<'a> ReadHandler<'a> {
     }
 
     /// False, with nothing written, if the list is long.
-    fn try_put_children(&mut self, path: &str) -> bool {
+    fn try_put_children(&mut self, path: &str, count: usize) -> bool {
+        match in_zookeeper_order(self.view, path, count) {
+            Some(children) => self.try_put_names(children),
+            None => self.try_put_names(self.view.children(path)),
+        }
+    }
+
+    fn try_put_names(&mut self, children: impl Iterator<Item = Node<'a>>) -> bool {
         let out = self.out.tail();
         let start = out.len();
         let end_max = start + if self.has_room { LIST_LEN_MAX } else { SMALL_REPLY };
         out.put_i32(0);
         let mut count = 0;
-        for child in self.view.children(path) {
+        for child in children {
             if out.len() + child.name().len() > end_max {
                 out.truncate(start);
                 return false;

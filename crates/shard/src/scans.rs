@@ -8,6 +8,7 @@ use ahash::AHashMap;
 use proto::{Put, SessionId, Stat, Zxid};
 use state::tree::{TreeView, WalkPosition};
 
+use crate::child_order::in_zookeeper_order;
 use crate::shared::{ByteTotal, CountedBytes, SharedValue};
 
 /// A slice visits about this many znodes.
@@ -68,10 +69,19 @@ impl Walk {
             self.count += 1;
         };
         let is_done = match key {
-            ScanKey::Children { path, .. } => view.walk_children(path, &mut self.position, |child| {
-                list(child.name());
-                goes_on(child.name())
-            }),
+            ScanKey::Children { path, count, .. } => match in_zookeeper_order(view, path, *count as usize) {
+                Some(children) => {
+                    for child in children {
+                        list(child.name());
+                        goes_on(child.name());
+                    }
+                    true
+                }
+                None => view.walk_children(path, &mut self.position, |child| {
+                    list(child.name());
+                    goes_on(child.name())
+                }),
+            },
             ScanKey::Ephemerals { session, prefix, .. } => {
                 view.walk_ephemerals(*session, &mut self.position, |path| {
                     if path.starts_with(&**prefix) {

@@ -46,6 +46,33 @@ fn each_read_has_its_own_body() {
 }
 
 #[test]
+fn a_short_list_of_children_has_the_order_of_a_hash_set_even_from_a_scan() {
+    let rig = &mut Rig::new();
+    let client = rig.connect(0);
+    rig.call(client, &create("/a", b""));
+    // In 8 buckets, `a`, `i` and `q` share the second.
+    for name in ["c", "q", "a", "h", "i", "b"] {
+        rig.call(client, &create(&format!("/a/{name}"), b""));
+    }
+    // The last parts are past the work that one read may do at once.
+    let parts = crate::scans::SLICE_ZNODES / 6;
+    let multi = request(1, OpCode::MultiRead, |out| {
+        for _ in 0..parts {
+            MultiHeader::entry(OpCode::GetChildren, -1).encode(out);
+            out.put_text("/a");
+            out.put_bool(false);
+        }
+        MultiHeader::END.encode(out);
+    });
+    let reply = rig.call(client, &multi);
+    let input = &mut reply.body();
+    for _ in 0..parts {
+        MultiHeader::decode(input).unwrap();
+        assert_eq!(input.vector(Reader::text).unwrap().unwrap(), ["h", "q", "a", "i", "b", "c"]);
+    }
+}
+
+#[test]
 fn the_parts_of_a_multi_read_fail_alone() {
     let rig = &mut Rig::new();
     let client = rig.connect(0);
