@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from harness import Kind, ops, wait_for
-from harness.commands import Terminal, report, report_lines, run
+from harness.commands import Terminal, execute, report, report_lines, run
 from harness.files import flip_bit, log_records, replace_digest
 from harness.load import churn
+from harness.programs import RINGKEEPER
 from harness.server import file_zxid
 from harness.trees import read_tree
 
@@ -172,3 +173,13 @@ def test_a_snapshot_whose_only_copy_is_cut_short_is_damage(past, tmp_path):
     cut = tmp_path / past.server.snapshots()[1].name
     cut.write_bytes(past.server.snapshots()[1].read_bytes()[:-200])
     assert faults_found(cut, 3)["history"] == "damaged"
+
+
+def test_a_file_that_may_not_be_read_is_not_called_damaged(lab, namespaces):
+    server = lab.server().start()
+    server.stop()
+    server.snapshots()[0].chmod(0)
+    # In a user namespace without a mapping, even root is held to the file's mode.
+    done = execute("unshare", "-U", RINGKEEPER, "inspect", "verify", server.data_dir, status=1)
+    assert "Permission denied" in done.stderr
+    assert "damaged" not in done.stdout

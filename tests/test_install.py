@@ -271,6 +271,7 @@ def test_the_entry_script_writes_its_files_once(unpacked, tmp_path):
     members = "server.1=a:2888:3888;2181\n server.2=b:2888:3888;2181"
     assert "no quotes" in enter(2, ZOO_SERVERS=f'"{members}"').stderr
     chosen = {"ZOO_4LW_COMMANDS_WHITELIST": "*", "ZOO_TICK_TIME": 500, "ZOO_CFG_EXTRA": "a=1 b=2"}
+    assert "ZOO_MY_ID must" in enter(2, ZOO_MY_ID="zk-0").stderr
     enter(ZOO_MY_ID=2, ZOO_SERVERS=members, **chosen)
     enter(ZOO_MY_ID=3)
     expected = {"tickTime=500", "syncLimit=2", "4lw.commands.whitelist=*", "a=1", "b=2"}

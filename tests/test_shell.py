@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Kind, ops, wait_for
+from harness import Acl, Kind, ops, wait_for
 from harness.commands import Terminal, execute, run
 from harness.programs import JAVA, classpath
 from harness.records import digest_id
@@ -319,3 +319,18 @@ def test_a_session_and_its_watches_outlive_a_restart_at_the_prompt(lab, tmp_path
         terminal.type("quit\r")
         assert terminal.wait() == 0
     assert server.connect().call(ops.exists("/mine")).err
+
+
+def test_a_failed_deleteall_names_the_znode_and_the_cause(server, root):
+    guarded = ops.create(f"{root}/guarded", acl=[Acl(5, "world", "anyone")])
+    server.connect().all_ok([guarded, ops.create(f"{root}/guarded/kept")])
+    done = run("shell", "--servers", server.address, "deleteall", root, status=1)
+    assert f"NoAuth for {root}/guarded/kept" in done.stderr
+
+
+def test_a_command_on_the_wrong_port_says_which_port_it_needs(lab, tmp_path):
+    admin = {"admin.enableServer": "true", "admin.serverAddress": "127.0.0.1"}
+    server = lab.server(config={**admin, "admin.serverPort": lab.ports.take()}).start()
+    address = f"127.0.0.1:{server.config['admin.serverPort']}"
+    assert "client port" in run("shell", "--servers", address, "ls", "/", status=None).stderr
+    assert "admin port" in run("backup", "--admin", server.address, tmp_path, status=1).stderr

@@ -87,3 +87,19 @@ def test_leadership_goes_to_the_member_that_was_named(lab):
     assert states(report(*hand_over(first, 1)))[1] == "leader"
     assert states(report(*hand_over(first)))[1] == "follower"
     assert last.connect(client.session).ok(ops.exists("/mine")).owner == client.session.id
+
+
+def test_servers_that_are_not_one_ensemble_are_a_fault(lab):
+    one, other = (with_client_ports(lab.ensemble()).start() for _ in range(2))
+    alone, also_alone = lab.server().start(), lab.server().start()
+    run("status", "--servers", ",".join(member.address for member in one.members))
+    for servers, options, cause in [
+        ([alone, also_alone], [], "standalone"),
+        ([one.members[0], alone], [], "standalone"),
+        ([one.members[0], other.members[0]], [], "in another ensemble"),
+        ([one.leader(), other.leader()], ["--given-only"], "each a leader"),
+    ]:
+        addresses = [server.address for server in servers]
+        status = report("status", "--servers", ",".join(addresses), *options, status=3)
+        assert cause in status["notes"][0]
+        assert {row["address"] for row in status["members"]} >= set(addresses)

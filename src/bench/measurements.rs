@@ -64,7 +64,7 @@ impl From<&Error> for BenchFault {
             Error::Expired => Self::Code(ErrorCode::SessionExpired),
             Error::Sasl(_) => Self::Code(ErrorCode::AuthFailed),
             Error::Refused(code) => Self::Code(*code),
-            Error::Malformed(_) => Self::Malformed,
+            Error::Malformed(_) | Error::HttpPort => Self::Malformed,
             Error::OutOfOrder(_) => Self::OutOfOrder,
             Error::TooManyEvents => Self::UnexpectedEvent,
         }

@@ -124,7 +124,9 @@ impl StopArgs {
 impl SubtreeArgs {
     fn load(&self) -> anyhow::Result<state::tree::Tree> {
         report::show_warnings();
-        let tree = self.source.open()?.state_at(self.when.stop_at())?.tree;
+        let archive = self.source.open()?;
+        archive.require_logs(self.when.stop_at())?;
+        let tree = archive.state_at(self.when.stop_at())?.tree;
         tree.get(&self.path)
             .with_context(|| format!("there is no znode {:?} at {}", self.path, tree.zxid()))?;
         Ok(tree)

@@ -21,7 +21,7 @@ Examples:
   sudo -u zookeeper ringkeeper status --config /etc/ringkeeper/zoo.cfg --hand-over 3
 
 Exit status: 0 every member serves, 1 the hand-over failed, 2 bad options, 3 some member is not
-known to serve, 4 none is.";
+known to serve or the servers are not one ensemble, 4 none serves.";
 
 /// Show every member of an ensemble, ringkeeper or ZooKeeper, from the address of one
 #[derive(Debug, clap::Args)]

@@ -22,6 +22,8 @@ pub enum Error {
     Sasl(#[from] SaslError),
     #[error("the server's message is malformed: {0}")]
     Malformed(DecodeError),
+    #[error("that port speaks HTTP; give --servers the client port, which is usually 2181")]
+    HttpPort,
     #[error("the server answered request {0} out of turn")]
     OutOfOrder(i32),
     #[error("more than {} watch events are waiting to be read", MAX_WAITING_EVENTS)]
@@ -41,7 +43,10 @@ impl From<io::Error> for Error {
 
 impl From<DecodeError> for Error {
     fn from(error: DecodeError) -> Self {
-        Self::Malformed(error)
+        match error {
+            DecodeError::BadLength(len) if len.to_be_bytes() == *b"HTTP" => Self::HttpPort,
+            error => Self::Malformed(error),
+        }
     }
 }
 

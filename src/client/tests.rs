@@ -122,7 +122,8 @@ fn replies_out_of_turn_are_errors() {
 
 #[test]
 fn other_protocols_and_unknown_codes_are_errors() {
-    for bytes in [b"HTTP/1.1 400".to_vec(), vec![0xff; 8], vec![0; 4], reply(1, 1, -999, b"")] {
+    assert!(matches!(asked_once(b"HTTP/1.1 400".to_vec()).receive(), Err(Error::HttpPort)));
+    for bytes in [vec![0xff; 8], vec![0; 4], reply(1, 1, -999, b"")] {
         assert!(matches!(asked_once(bytes).receive(), Err(Error::Malformed(_))));
     }
 }

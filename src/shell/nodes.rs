@@ -253,17 +253,29 @@ pub(super) fn delete_all(session: &mut ShellSession, line: &CommandLine<'_>) -> 
     let bar = progress::count("deleting", paths.len());
     for batch in paths.chunks(wanted.min(1 + MAX_BATCH_BYTES / (longest + 20))) {
         let parts = batch.iter().map(|path| Write::Delete { path: path.into(), version: ANY_VERSION });
-        let first = session.call(
-            line.path(),
-            &ZkRequest::Write(Write::Multi(parts.collect())),
-            MultiHeader::decode,
-        )?;
-        if first.code == OpCode::Error as i32 {
-            return Err("Failed to delete some node(s) in the subtree!".into());
+        let refusal =
+            session.call(line.path(), &ZkRequest::Write(Write::Multi(parts.collect())), first_refusal)?;
+        if let Some((index, code)) = refusal {
+            let cause = keeper_error(code, batch.get(index).map_or("", String::as_str));
+            return Err(format!("Failed to delete some node(s) in the subtree! {cause}").into());
         }
         bar.inc(batch.len() as u64);
     }
     Ok(())
+}
+
+/// The place and the error of the delete that made a multi fail.
+fn first_refusal(input: &mut Reader<'_>) -> Result<Option<(usize, ErrorCode)>, DecodeError> {
+    let mut index = 0;
+    while let MultiHeader { code, done: false, .. } = MultiHeader::decode(input)?
+        && code == OpCode::Error as i32
+    {
+        match ErrorCode::from_code(input.i32()?).unwrap_or(ErrorCode::SystemError) {
+            ErrorCode::Ok => index += 1,
+            error => return Ok(Some((index, error))),
+        }
+    }
+    Ok(None)
 }
 
 pub(super) fn count_descendants(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellResult {

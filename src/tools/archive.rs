@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use proto::txn::TxnHeader;
-use proto::{Epoch, Reader, Zxid};
+use proto::{Epoch, HistoryId, Reader, Zxid};
 use state::tree;
 use state::tree::{Tree, path};
 use storage::{Damage, Files, HistoryFile, LoadedHistory, LogReader, Settings, Snapshot, load_snapshot};
@@ -77,7 +77,14 @@ impl Archive {
             snapshots.len() + logs.len() > 0,
             "found no snapshot.<zxid> or log.<zxid> at {source:?}; the zxid in a file's name, in hex, is part of its format"
         );
-        Ok(Self { files, snapshots, logs, is_data_dir })
+        let archive = Self { files, snapshots, logs, is_data_dir };
+        if let Some(log_dir) = log_dir.filter(|_| archive.logs.is_empty()) {
+            ensure!(
+                archive.needs_no_logs()?,
+                "found no log.<zxid> in {log_dir:?}; --log-dir takes the dataLogDir"
+            );
+        }
+        Ok(archive)
     }
 
     pub fn load_snapshot(&self, file: &HistoryFile) -> Result<Snapshot> {
@@ -128,9 +135,56 @@ impl Archive {
                         "there are no logs here, so this is the newest snapshot alone; --log-dir adds them"
                     );
                 }
-                self.latest_from(newest)
+                let state = self.latest_from(newest)?;
+                self.require_recorded_end(state.tree.zxid()).map(|()| state)
             }
         }
+    }
+
+    /// Without its logs, a server's directory gives a tree that looks whole and lacks the latest writes.
+    pub fn require_logs(&self, stop_at: StopAt) -> Result<()> {
+        if self.is_data_dir
+            && self.logs.is_empty()
+            && matches!(stop_at, StopAt::Latest)
+            && !self.needs_no_logs()?
+        {
+            let place = self.files.recorded_history()?.map(|recorded| format!(" {:?}", recorded.log_dir));
+            bail!(
+                "this dataDir has no logs, so its latest writes would be missing; give --log-dir{}, or name one snapshot file",
+                place.unwrap_or_default()
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether nothing has been logged since a sync by snapshot, or since a restore.
+    fn needs_no_logs(&self) -> Result<bool> {
+        let Some(&HistoryFile { zxid, .. }) = self.snapshots.last().filter(|_| self.is_data_dir) else {
+            return Ok(false);
+        };
+        Ok(match self.files.recorded_history()? {
+            Some(recorded) => !recorded.has_logs && recorded.committed <= zxid,
+            None => {
+                !zxid.is_txn()
+                    && zxid.epoch().0 >= HistoryId::RESTORE_EPOCHS
+                    && self.files.recorded_epoch()?.is_none()
+            }
+        })
+    }
+
+    fn require_recorded_end(&self, reached: Zxid) -> Result<()> {
+        if self.is_data_dir
+            && !self.logs.is_empty()
+            && let Some(recorded) = self.files.recorded_history()?
+        {
+            ensure!(
+                recorded.committed <= reached,
+                "the server had committed {}, but these logs end at {reached}; its dataLogDir was {:?}. --to-zxid takes the earlier state",
+                recorded.committed,
+                recorded.log_dir
+            );
+        }
+        Ok(())
     }
 
     /// ZooKeeper may still be writing its newest snapshot. With logs, the replay passes over that one.
@@ -219,7 +273,12 @@ impl Archive {
         if let Some(file) = ahead {
             bail!("the logs end at {}, before {:?} and before that time", text::time(last.time), file.path);
         }
-        tracing::warn!("the logs end before that time, at {}", text::time(last.time));
+        ensure!(
+            last.time == time,
+            "the logs end before that time, at {} with {}; for that last state, leave out --to-time",
+            text::time(last.time),
+            last.zxid
+        );
         Ok(last.zxid)
     }
 

@@ -43,10 +43,7 @@ pub struct RestoreReport {
 pub fn restore(archive: &Archive, plan: &RestorePlan<'_>) -> Result<RestoreReport> {
     let dir = plan.into.join("version-2");
     require_vacant(plan.into, &dir)?;
-    ensure!(
-        !(archive.is_data_dir && archive.logs.is_empty() && matches!(plan.stop_at, StopAt::Latest)),
-        "this dataDir has no logs, so its latest writes would be lost; give --log-dir, or name one snapshot file"
-    );
+    archive.require_logs(plan.stop_at)?;
     let state = archive.state_at(plan.stop_at)?;
     ensure!(
         state.digest_mismatches == 0 || plan.ignore_digest,

@@ -1,11 +1,12 @@
 //! Checking every file, and the history that they make together.
 
 use std::fmt;
+use std::io::ErrorKind;
 
 use anyhow::{Result, ensure};
 use proto::Zxid;
 use state::tree::ZxidDigest;
-use storage::{Damage, HistoryFile, LogTail, Snapshot};
+use storage::{Damage, HistoryFile, LogTail, Snapshot, StorageError};
 
 use super::archive::{Archive, LoadedTree, StopAt};
 use super::txns;
@@ -34,18 +35,24 @@ type CheckResult = Result<(&'static str, String)>;
 pub fn verify(archive: &Archive) -> Result<VerifyReport> {
     let mut checks = Vec::new();
     let mut note = |subject: String, found: CheckResult| {
-        let (result, detail) = found.unwrap_or_else(|error| (DAMAGED, format!("{error:#}")));
+        let (result, detail) = match found {
+            Ok(verdict) => verdict,
+            // That says nothing of what the file holds.
+            Err(error) if is_denied(&error) => return Err(error),
+            Err(error) => (DAMAGED, format!("{error:#}")),
+        };
         checks.push(CheckRow { subject, result, detail });
+        Ok(())
     };
     let name = |file: &HistoryFile| file.path.file_name().unwrap_or_default().display().to_string();
     let bar = progress::count("checking", archive.snapshots.len() + archive.logs.len());
     for file in &archive.snapshots {
-        note(name(file), check_snapshot(archive, file));
+        note(name(file), check_snapshot(archive, file))?;
         bar.inc(1);
     }
     let mut last = None;
     for file in &archive.logs {
-        note(name(file), check_log(archive, file, &mut last));
+        note(name(file), check_log(archive, file, &mut last))?;
         bar.inc(1);
     }
     drop(bar);
@@ -53,9 +60,13 @@ pub fn verify(archive: &Archive) -> Result<VerifyReport> {
         note(
             "history".into(),
             archive.state_at(StopAt::Latest).and_then(|state| check_history(archive, &state)),
-        );
+        )?;
     }
     Ok(VerifyReport { sound: checks.iter().all(|check| check.result != DAMAGED), checks })
+}
+
+fn is_denied(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(StorageError::Io { cause, .. }) if cause.kind() == ErrorKind::PermissionDenied)
 }
 
 fn check_snapshot(archive: &Archive, file: &HistoryFile) -> CheckResult {

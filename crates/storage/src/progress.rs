@@ -1,5 +1,7 @@
 //! Reading and updating `ringkeeper.progress`.
 
+use proto::Zxid;
+
 use super::disk::{Access, SECTOR};
 use super::error::Result;
 use super::files::{Files, PROGRESS};
@@ -8,7 +10,21 @@ use super::progress_record::ProgressRecord;
 /// So that the record fits a sector, which a power cut leaves whole.
 const PATH_BYTES_MAX: usize = 400;
 
+/// What a server has recorded of its logs, for tools that may have been given only a part of its files.
+pub struct RecordedHistory {
+    pub committed: Zxid,
+    pub has_logs: bool,
+    pub log_dir: String,
+}
+
 impl Files {
+    /// `None` for ZooKeeper's files, and for backups.
+    pub fn recorded_history(&self) -> Result<Option<RecordedHistory>> {
+        Ok(self.read_progress()?.map(|ProgressRecord { committed, newest_log, log_dir, .. }| {
+            RecordedHistory { committed, has_logs: newest_log.is_some(), log_dir }
+        }))
+    }
+
     pub(super) fn read_progress(&self) -> Result<Option<ProgressRecord>> {
         let path = self.snapshot_dir.join(PROGRESS);
         if !self.exists(&path)? {

@@ -1,5 +1,6 @@
 //! Calls to a server's admin port or control socket.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -102,7 +103,7 @@ impl AdminClient {
             // Otherwise a POST is chunked, and a server that reads no bodies may close after it.
             let request = if method == Method::POST { request.header(CONTENT_LENGTH, 0) } else { request };
             let request = self.agent.configure_request(request.body(())?).timeout_global(timeout).build();
-            anyhow::Ok(self.agent.run(request)?)
+            self.agent.run(request).map_err(explain)
         };
         let Some(sasl) = &self.sasl else { return send(self.authorization.as_deref()) };
         let uri = url.parse::<Uri>()?;
@@ -145,7 +146,21 @@ impl AdminClient {
     }
 
     fn describe(&self, command: &str) -> String {
-        format!("{}/{command}", self.name)
+        format!("{}/{}", self.name, command.split('?').next().unwrap_or_default())
+    }
+}
+
+/// A client port takes a request for a frame that is too long, and closes.
+fn explain(error: ureq::Error) -> anyhow::Error {
+    match &error {
+        ureq::Error::Io(cause)
+            if matches!(cause.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) =>
+        {
+            anyhow!(
+                "the server closed the connection without an answer; is this its admin port, which is usually 8080?"
+            )
+        }
+        _ => error.into(),
     }
 }
 

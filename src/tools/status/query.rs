@@ -43,6 +43,14 @@ fn fields(answer: &str, separator: char) -> BTreeMap<&str, &str> {
         .collect()
 }
 
+/// Members of one ensemble may each name themselves by a wildcard, or be a reconfig apart.
+fn share_a_member(one: &Membership, other: &Membership) -> bool {
+    let is_named = |member: &&Member| member.addresses[0].quorum.ip().is_none_or(|ip| !ip.is_unspecified());
+    let is_same =
+        |member: &Member| other.member(member.id).is_some_and(|same| same.addresses == member.addresses);
+    one == other || one.members().filter(is_named).any(is_same)
+}
+
 fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let batch = |items: &[T]| {
         thread::scope(|scope| {
@@ -61,8 +69,13 @@ impl StatusQuery<'_> {
         let mut entries = Vec::from_iter(self.local.map(|local| self.ask_local(local)));
         entries.extend(in_parallel(&self.hosts, |host| self.ask_for_members(host)));
         let known = entries.iter().filter_map(|entry| entry.membership.as_ref().ok()?.as_ref());
-        let membership = known.max_by_key(|membership| membership.version);
+        let membership = known.max_by_key(|membership| membership.version).cloned();
         let members: Vec<&Member> = membership.iter().flat_map(|membership| membership.members()).collect();
+        let is_foreign = |entry: &EntryPoint| match (&entry.membership, &membership) {
+            (Ok(Some(theirs)), Some(ours)) => !share_a_member(theirs, ours),
+            _ => false,
+        };
+        let (foreign, entries): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_foreign);
         let mut rows = in_parallel(&members, |member| self.examine_member(member, &members, &entries));
         let is_listed = |entry: &&EntryPoint| {
             rows.iter().any(|row| {
@@ -80,7 +93,13 @@ impl StatusQuery<'_> {
             }
             row
         }));
-        EnsembleStatus { membership: membership.cloned(), ..EnsembleStatus::new(rows, membership.is_some()) }
+        rows.extend(in_parallel(&foreign, |entry| MemberRow {
+            id: None,
+            is_foreign: true,
+            ..self.examine_entry(entry)
+        }));
+        let status = EnsembleStatus::new(rows, membership.is_some());
+        EnsembleStatus { membership, ..status }
     }
 
     pub fn ask_given_only(&self) -> EnsembleStatus {

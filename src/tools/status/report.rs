@@ -49,6 +49,9 @@ pub(super) struct MemberRow {
     pub version: Option<String>,
     #[serde(skip)]
     pub notes: Vec<String>,
+    /// Its membership has no member in common with that of the others.
+    #[serde(skip)]
+    pub is_foreign: bool,
 }
 
 impl MemberRow {
@@ -101,13 +104,34 @@ fn lag(leader: Zxid, member: Zxid) -> Option<i64> {
     }
 }
 
+/// Why these servers are not one ensemble, if they are not.
+fn split_of(members: &[MemberRow]) -> Option<String> {
+    let named = |is_meant: &dyn Fn(&MemberRow) -> bool| {
+        Vec::from_iter(members.iter().filter(|row| is_meant(row)).map(MemberRow::name))
+    };
+    let foreign = named(&|row| row.is_foreign);
+    let standalone = named(&|row| row.state == "standalone");
+    let leaders = named(&|row| row.state == "leader");
+    let (cause, names) = if !foreign.is_empty() {
+        ("in another ensemble", foreign)
+    } else if !standalone.is_empty() && members.len() > 1 {
+        ("standalone, with a tree of its own", standalone)
+    } else if leaders.len() > 1 {
+        ("each a leader", leaders)
+    } else {
+        return None;
+    };
+    Some(format!("these servers are not one ensemble; {cause}: {}", names.join(", ")))
+}
+
 impl EnsembleStatus {
     pub(super) fn new(mut members: Vec<MemberRow>, knows_members: bool) -> Self {
         let lead = members.iter().find(|row| row.state == "leader").and_then(MemberRow::zxid);
         for row in members.iter_mut().filter(|row| row.serves()) {
             row.lag = lead.zip(row.zxid()).and_then(|(leader, member)| lag(leader, member));
         }
-        let has_trouble = members.iter().any(|row| row.trouble.is_some());
+        let split = split_of(&members);
+        let has_trouble = split.is_some() || members.iter().any(|row| row.trouble.is_some());
         let health = match members.iter().filter(|row| row.serves()).count() {
             0 => Health::Down,
             _ if has_trouble => Health::Partial,
@@ -119,7 +143,7 @@ impl EnsembleStatus {
         let notes = members.iter().flat_map(|row| {
             row.trouble.iter().chain(&row.notes).map(|note| format!("{}: {note}", row.name()))
         });
-        Self { health, notes: notes.collect(), members, membership: None }
+        Self { health, notes: split.into_iter().chain(notes).collect(), members, membership: None }
     }
 
     pub(super) fn leader(&self) -> Option<&MemberRow> {
