@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import Acl, Kind, ops, wait_for, web
+from harness import Acl, Expired, Kind, ops, wait_for, web
 from harness.prometheus import scrape
 from harness.records import ALL, READ, i32
 
@@ -81,7 +81,7 @@ def test_a_client_cannot_forge_an_audit_line(lab):
     client.ok(ops.auth("eve\tresult=success\nINFO:x"))
     client.call(ops.delete("/x\tresult=success\r\n\x1b[2J"))
     server.stop()
-    (line,) = (line for line in server.log().splitlines() if "eve" in line and "result=" in line)
+    (line,) = (line for line in server.log().splitlines() if "eve" in line and "\t" in line)
     keys = [field.split("=")[0] for field in line.split("\t")[1:]]
     assert keys == ["user", "ip", "operation", "znode", "result"]
     assert line.endswith("znode=/x\\tresult=success\\r\\n\\u{1b}[2J\tresult=failure")
@@ -179,3 +179,22 @@ def test_a_nearly_full_disk_is_warned_of(lab, small_disk):
     server.start()
     warning = r"disk nearly full: dataLogDir has \d MiB left of 40"
     wait_for(lambda: re.search(warning, server.log()), "the warning")
+
+
+@pytest.mark.own_behaviour
+def test_the_log_ties_a_session_to_its_address_and_identities_and_shows_no_password(lab):
+    server = lab.server().start()
+    client = server.connect()
+    for credential in ("deploy\njob:hunter2", "only-hunter2", "x" * 100_000 + ":pw"):
+        client.ok(ops.auth(credential))
+    who = f"peer=127.0.0.1:{client.socket.getsockname()[1]} session={client.session.id:#x}"
+    server.wait_for_log(f"connected {who}")
+    server.wait_for_log(f'{who} identities=["digest:deploy\\njob"]')
+    server.wait_for_log(f'{who} identities=["digest:"]')
+    client.ok(ops.close_session())
+    with pytest.raises(Expired):
+        server.connect(client.session)
+    server.wait_for_log("its session expired")
+    assert "session=0x0" not in server.log()
+    assert "x" * 300 not in server.log()
+    assert "hunter2" not in server.log()

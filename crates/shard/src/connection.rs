@@ -33,6 +33,8 @@ pub struct Conn {
     pub session: SessionId,
     pub timeout_ms: i32,
     pub identities: Arc<Identities>,
+    /// How many of those the log has named.
+    pub identities_logged: usize,
     /// `None` until the client begins an exchange.
     pub sasl: Option<Box<SaslState>>,
     /// Bytes received and not yet taken as requests.
@@ -66,6 +68,8 @@ pub enum ConnPhase {
     /// The handshake is with the replica.
     Connecting {
         reply_has_mode: bool,
+        /// `NONE` if it asks for a new session.
+        resumed: SessionId,
     },
     Established,
     /// The last request has been taken, and any more input is ignored.
@@ -121,6 +125,7 @@ impl Conn {
             session: SessionId::NONE,
             timeout_ms: 0,
             identities: Arc::new(Identities::of_address(peer.ip())),
+            identities_logged: 0,
             sasl: None,
             input: Vec::new(),
             received_at: now,
@@ -142,6 +147,14 @@ impl Conn {
 
     pub fn has_session(&self) -> bool {
         matches!(self.phase, ConnPhase::Established | ConnPhase::Ending)
+    }
+
+    /// The session that it has, or is resuming.
+    pub fn claimed_session(&self) -> SessionId {
+        match self.phase {
+            ConnPhase::Connecting { resumed, .. } => resumed,
+            _ => self.session,
+        }
     }
 
     pub fn is_known_to_replica(&self) -> bool {

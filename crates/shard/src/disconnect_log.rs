@@ -1,4 +1,4 @@
-//! The log of closed connections and refused writes, which clients cannot flood.
+//! The log of sessions, closed connections and refused writes, which clients cannot flood.
 
 use std::fmt::Display;
 use std::net::SocketAddr;
@@ -8,16 +8,22 @@ use proto::SessionId;
 use proto::time::{Millis, Moment};
 
 const CLOSES_PER_WINDOW: u32 = 20;
+const SESSION_LINES_PER_WINDOW: u32 = 500;
 const WINDOW: Millis = Millis(1000);
 
 pub struct DisconnectLog {
     closes: LogThrottle,
     refusals: LogThrottle,
+    sessions: LogThrottle,
 }
 
 impl Default for DisconnectLog {
     fn default() -> Self {
-        Self { closes: LogThrottle::new(CLOSES_PER_WINDOW, WINDOW), refusals: LogThrottle::new(1, WINDOW) }
+        Self {
+            closes: LogThrottle::new(CLOSES_PER_WINDOW, WINDOW),
+            refusals: LogThrottle::new(1, WINDOW),
+            sessions: LogThrottle::new(SESSION_LINES_PER_WINDOW, WINDOW),
+        }
     }
 }
 
@@ -34,6 +40,10 @@ impl DisconnectLog {
         self.closes.allows(now)
     }
 
+    pub fn allows_session_line(&mut self, now: Moment) -> bool {
+        self.sessions.allows(now)
+    }
+
     pub fn record_refusal(&mut self, session: SessionId, reason: impl Display, now: Moment) {
         if self.refusals.allows(now) {
             tracing::warn!(%session, "refused a write: {reason}");
@@ -43,6 +53,9 @@ impl DisconnectLog {
     pub fn report_left_out(&mut self, now: Moment) {
         if let count @ 1.. = self.closes.take_left_out(now) {
             tracing::warn!("left out {count} more lines about closed or refused connections");
+        }
+        if self.sessions.take_left_out(now) > 0 {
+            tracing::warn!("left out lines about sessions; each is tried again at its session's next write");
         }
     }
 }

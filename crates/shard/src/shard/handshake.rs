@@ -80,14 +80,15 @@ impl ShardState {
         if request.last_zxid_seen > ours {
             return Err(DisconnectReason::Ahead { seen: request.last_zxid_seen, ours });
         }
-        conn.phase = ConnPhase::Connecting { reply_has_mode: request.read_only.is_some() };
+        conn.phase =
+            ConnPhase::Connecting { reply_has_mode: request.read_only.is_some(), resumed: request.session };
         let resume = resume.map(|session| (session, Password::offered(request.password)));
         self.outbox.submit(Submission::Connect { conn: conn.id, resume, timeout_ms: conn.timeout_ms });
         Ok(())
     }
 
     pub fn on_connected(&mut self, conn: &mut Conn, session: SessionId, password: Password) {
-        let ConnPhase::Connecting { reply_has_mode } = conn.phase else { return };
+        let ConnPhase::Connecting { reply_has_mode, .. } = conn.phase else { return };
         let response = ConnectResponse {
             timeout_ms: conn.timeout_ms,
             session,
@@ -97,6 +98,7 @@ impl ShardState {
         self.put_response(conn, &response);
         conn.phase = ConnPhase::Established;
         conn.session = session;
+        self.log_session(conn);
         conn.traffic.last_reply =
             Some(LastReply { opcode: OpCode::CreateSession, zxid: self.view().zxid(), at: self.now });
         if !self.is_suspended() {
@@ -107,7 +109,7 @@ impl ShardState {
     }
 
     pub fn on_expired(&mut self, conn: &mut Conn, cause: DisconnectReason) {
-        if let ConnPhase::Connecting { reply_has_mode } = conn.phase {
+        if let ConnPhase::Connecting { reply_has_mode, .. } = conn.phase {
             self.put_expired(conn, reply_has_mode);
             self.close(conn, cause);
         }

@@ -21,6 +21,7 @@ mod read_replies;
 mod replies;
 mod requests;
 mod sasl;
+mod session_log;
 
 #[cfg(test)]
 mod tests;
@@ -54,7 +55,7 @@ use crate::request_queue::{InFlight, QueuedRequest};
 use crate::run_queues::RunQueues;
 use crate::sampler::Sampler;
 use crate::scans::Scans;
-use crate::settings::ShardConfig;
+use crate::settings::{Settings, ShardConfig};
 use crate::shared::{EventLog, SharedData};
 use crate::stats::Counters;
 use crate::watches::Watches;
@@ -73,6 +74,8 @@ struct ShardState {
     index: u16,
     shards: usize,
     config: ShardConfig,
+    /// The lowest `minSessionTimeout` that has been in force.
+    shortest_timeout_ms: i32,
     now: Moment,
     serving: ServingState,
     /// Under a count of the shard's own, so that holding it writes to nothing that cores share.
@@ -152,6 +155,7 @@ impl Shard {
             counters: Counters::default(),
             sampler: Sampler::new(index.into()),
             log: DisconnectLog::default(),
+            shortest_timeout_ms: settings.min_session_timeout_ms,
             config,
         };
         Self { conns: Slab::new(), state }
@@ -173,6 +177,13 @@ impl Shard {
     /// The client has shown a trusted certificate with this subject.
     pub fn certify(&mut self, slot: usize, subject: String) {
         self.state.config.policy.certify(subject, self.conns[slot].identities_mut());
+    }
+
+    /// The budget, the activity interval and the threshold of large requests must be as they were.
+    pub fn change_settings(&mut self, settings: Settings) {
+        self.state.shortest_timeout_ms = self.state.shortest_timeout_ms.min(settings.min_session_timeout_ms);
+        self.state.config.settings = settings;
+        self.state.review_at = self.state.now;
     }
 
     /// How much to receive for a connection now, which may be nothing.
@@ -432,7 +443,7 @@ impl ShardState {
         }
         if cause != DisconnectReason::Finished {
             self.counters.connections_dropped += 1;
-            self.log.record(conn.peer, conn.session, cause, self.now);
+            self.log.record(conn.peer, conn.claimed_session(), cause, self.now);
         }
         if conn.is_known_to_replica() {
             self.outbox.submit(Submission::Disconnected { conn: conn.id });

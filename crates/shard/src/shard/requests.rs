@@ -327,7 +327,8 @@ impl ShardState {
         }
     }
 
-    fn submit_request(&mut self, conn: &Conn, xid: i32, opcode: OpCode, body: &[u8]) -> Work {
+    fn submit_request(&mut self, conn: &mut Conn, xid: i32, opcode: OpCode, body: &[u8]) -> Work {
+        self.log_session(conn);
         let body = self.arena.keep(body);
         let request = (opcode == OpCode::Sync || self.config.is_audited).then(|| body.clone());
         self.outbox.submit(Submission::Request(Request {
@@ -356,6 +357,7 @@ impl ShardState {
         };
         let identities = conn.identities_mut();
         let Err(error) = self.config.policy.authenticate(&auth.scheme, auth.credential, identities) else {
+            self.log_session(conn);
             self.reply_at_once(conn, xid, ErrorCode::Ok, &[]);
             return Continue(COST);
         };

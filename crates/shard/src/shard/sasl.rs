@@ -84,6 +84,7 @@ impl ShardState {
                 for identity in identities {
                     conn.identities_mut().add(identity);
                 }
+                self.log_session(conn);
                 Ok(last_token)
             }
             SaslAnswer::Failed { error, keeps_connection } => {

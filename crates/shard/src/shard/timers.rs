@@ -40,7 +40,7 @@ impl Shard {
     /// The sequencer ends the leases of a member that is cut off, and this does so if the sequencer is stuck.
     pub fn watch_sequencer(&mut self, alive_at: Moment, now: Moment) {
         let silence = self.state.activity.sequencer_silence(alive_at, now);
-        if silence < lease_of(self.state.config.settings.min_session_timeout_ms) {
+        if silence < lease_of(self.state.shortest_timeout_ms) {
             return;
         }
         for (_, conn) in &mut self.conns {

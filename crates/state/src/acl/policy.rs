@@ -218,4 +218,16 @@ impl AclPolicy {
             _ => &identity.id,
         }
     }
+
+    /// As the text log shows an identity. A digest credential without a colon is all password, and its
+    /// identity begins with that password.
+    pub fn logged_name(&self, identity: &Identity) -> String {
+        let name = match identity.scheme == "digest" {
+            true => self.user_name(identity),
+            false => &identity.id,
+        };
+        let is_password = identity.scheme == "digest"
+            && self.digest.is_some_and(|digest| digest.identity(name) == identity.id);
+        format!("{}:{}", identity.scheme, if is_password { "" } else { name })
+    }
 }
