@@ -80,8 +80,22 @@ def write_until_closed(server, limit):
 
 
 @pytest.mark.own_behaviour
+@pytest.mark.parametrize("has_log_disk", [False, True], ids=["one disk", "a disk for the log"])
+def test_the_oldest_history_goes_before_the_disk_fills(lab, small_disk, has_log_disk):
+    server = lab.server(config={} if has_log_disk else {"dataLogDir": None})
+    small_disk(server, server.log_dir if has_log_disk else server.data_dir).unlink()
+    client = server.start().connect()
+    client.ok(ops.create("/value"))
+    for number in range(1200):
+        client.ok(ops.set_data("/value", b"%d" % number + bytes(100_000)))
+    server.wait_for_log("disk space is short")
+    server.kill()
+    assert server.start().connect().ok(ops.get_data("/value"))[0].startswith(b"1199")
+
+
+@pytest.mark.own_behaviour
 def test_a_full_log_disk_stops_the_server_and_loses_nothing(lab, small_disk):
-    server = lab.server()
+    server = lab.server(config={"ringkeeper.purgeWhenShort": "false"})
     ballast = small_disk(server, server.log_dir)
     written = write_until_closed(server.start(), limit=400)
     assert 80 < len(written) < 400

@@ -37,6 +37,7 @@ pub(super) fn settings(
         digest_enabled: source.property("digest.enabled").boolean(true)?,
         serialize_last_zxid: source.property("serializeLastProcessedZxid.enabled").boolean(true)?,
         snap_retain_count: source.key("autopurge.snapRetainCount").at_least(3, 3)? as usize,
+        purges_when_short: source.ours("ringkeeper.purgeWhenShort").boolean(true)?,
         trust_empty_snapshot: source.property("snapshot.trust.empty").boolean(false)?,
         datadir_autocreate: source.property("datadir.autocreate").boolean(true)?,
         db_autocreate: source.property("db.autocreate").boolean(true)?,

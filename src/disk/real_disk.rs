@@ -53,6 +53,10 @@ impl Disk for RealDisk {
         Ok((one.dev(), one.ino()) == (other.dev(), other.ino()))
     }
 
+    fn is_same_file_system(&self, one: &Path, other: &Path) -> io::Result<bool> {
+        Ok(one.metadata()?.dev() == other.metadata()?.dev())
+    }
+
     fn lock_dir(&self, dir: &Path) -> io::Result<Arc<dyn LockedDir>> {
         Ok(Arc::new(open_or_wait(|| FlockedDir::lock(dir))?))
     }

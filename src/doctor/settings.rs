@@ -9,13 +9,13 @@ use crate::host::listen;
 pub(super) fn check(config: &Config, diagnosis: &mut Diagnosis) {
     diagnosis.add(Severity::Ok, "config", "ringkeeper accepts it");
     config.warnings.iter().for_each(|warning| diagnosis.add(Severity::Advice, "config", warning));
-    let purging =
-        config.purge_interval.map_or("old snapshots and logs are never removed".into(), |interval| {
-            match interval.as_secs() {
-                seconds if seconds % 3600 == 0 => format!("it runs every {} h", seconds / 3600),
-                seconds => format!("it runs every {seconds} s"),
-            }
-        });
+    let purging = config.purge_interval.map_or(
+        "old snapshots and logs stay until the disk is nearly full".into(),
+        |interval| match interval.as_secs() {
+            seconds if seconds % 3600 == 0 => format!("it runs every {} h", seconds / 3600),
+            seconds => format!("it runs every {seconds} s"),
+        },
+    );
     diagnosis.advise_unless(
         "autopurge",
         config.purge_interval.is_some(),

@@ -14,7 +14,7 @@ use super::disk::{Access, AlignedBuffer, Disk, DiskFile};
 use super::error::{IoContext, Result};
 use super::files::{Files, HistoryFile, LOG_DRAFT, PurgedFile, SNAPSHOT_DRAFT, SPARE_LOG};
 use super::log_format::FILE_HEADER;
-use super::snapshot::{is_sealed, write_snapshot};
+use super::snapshot::{SnapshotFormat, is_sealed, write_snapshot};
 
 /// The most that one of the log's writes can find queued ahead of it, for each background job.
 const CHUNK_LEN: usize = 512 << 10;
@@ -39,6 +39,18 @@ pub(super) enum Pace<'a> {
     Unthrottled,
     /// Flushes each chunk, and then leaves the device alone for as long as the chunk took.
     Throttled(&'a CancelFlag),
+}
+
+/// The files that a snapshot makes needless.
+pub(super) struct Superseded {
+    snapshots: Vec<HistoryFile>,
+    logs: Vec<HistoryFile>,
+}
+
+impl Superseded {
+    pub fn is_empty(&self) -> bool {
+        self.snapshots.is_empty() && self.logs.is_empty()
+    }
 }
 
 struct PacedWriter<'a> {
@@ -76,7 +88,8 @@ impl Files {
         let path = self.snapshot_dir.join(SNAPSHOT_DRAFT);
         let file = self.disk.create(&path, Access::Cached).io_context("create", &path)?;
         let out = PacedWriter { disk: &*self.disk, file: &*file, offset: 0, pace };
-        write_snapshot(view, self.snapshot_format(compression), BufWriter::with_capacity(CHUNK_LEN, out))
+        let format = SnapshotFormat { compression, ..self.settings.snapshot_format() };
+        write_snapshot(view, format, BufWriter::with_capacity(CHUNK_LEN, out))
             .io_context("write to", &path)?;
         Ok(HistoryFile { zxid, path: self.snapshot_path(zxid, compression) })
     }
@@ -175,19 +188,35 @@ impl Files {
                 break;
             }
         }
-        let Some(&&HistoryFile { zxid: oldest, ref path }) = sound.last() else { return Ok(Vec::new()) };
-        let has_enough = sound.len() >= keep;
-        let mut removed = self.purge_set_aside(has_enough.then_some(self.metadata(path)?.modified))?;
-        let logs = self.logs()?;
-        let old_snapshots = &snapshots[..snapshots.partition_point(|snapshot| snapshot.zxid < oldest)];
-        let old_logs = &logs[..logs.iter().rposition(|log| log.zxid <= oldest).unwrap_or(0)];
-        for file in old_snapshots.iter().chain(old_logs) {
+        match sound.last() {
+            Some(oldest) => self.purge_before(oldest, sound.len() >= keep),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    pub(super) fn superseded_by(&self, snapshot: &HistoryFile) -> Result<Superseded> {
+        let (mut snapshots, mut logs) = (self.snapshots()?, self.logs()?);
+        snapshots.retain(|file| file.zxid < snapshot.zxid);
+        logs.truncate(logs.iter().rposition(|log| log.zxid <= snapshot.zxid).unwrap_or(0));
+        Ok(Superseded { snapshots, logs })
+    }
+
+    /// The snapshot must be sound.
+    pub(super) fn purge_before(
+        &self,
+        snapshot: &HistoryFile,
+        with_set_aside: bool,
+    ) -> Result<Vec<PurgedFile>> {
+        let mut removed =
+            self.purge_set_aside(with_set_aside.then_some(self.metadata(&snapshot.path)?.modified))?;
+        let Superseded { snapshots, logs } = self.superseded_by(snapshot)?;
+        for file in snapshots.iter().chain(&logs) {
             removed
                 .push(PurgedFile { path: file.path.clone(), modified: self.metadata(&file.path)?.modified });
         }
         // Snapshots first: one that outlived its logs could be loaded as if it were all there is.
-        self.remove_all(old_snapshots)?;
-        self.remove_all(old_logs)?;
+        self.remove_all(&snapshots)?;
+        self.remove_all(&logs)?;
         Ok(removed)
     }
 }

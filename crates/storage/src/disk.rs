@@ -31,6 +31,7 @@ pub trait Disk: Send + Sync {
     /// The parent must exist.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
     fn is_same_dir(&self, one: &Path, other: &Path) -> io::Result<bool>;
+    fn is_same_file_system(&self, one: &Path, other: &Path) -> io::Result<bool>;
     /// Fails if the directory cannot be written, and with `WouldBlock` if somebody holds it.
     fn lock_dir(&self, dir: &Path) -> io::Result<Arc<dyn LockedDir>>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;

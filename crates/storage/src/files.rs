@@ -12,7 +12,7 @@ use proto::{Epoch, Zxid};
 use super::disk::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata};
 use super::error::{IoContext, Result, StorageError};
 use super::progress_record::ProgressFile;
-use super::{Compression, Settings, SnapshotFormat};
+use super::{Compression, Settings};
 
 // ZooKeeper loads whatever begins `log.` or `snapshot.`, and ignores the rest.
 pub(super) const ACCEPTED_EPOCH: &str = "acceptedEpoch";
@@ -143,14 +143,6 @@ impl Files {
 
     pub(super) fn snapshot_path(&self, zxid: Zxid, compression: Compression) -> PathBuf {
         self.snapshot_dir.join(format!("snapshot.{:x}{}", zxid.0, compression.suffix()))
-    }
-
-    pub(super) fn snapshot_format(&self, compression: Compression) -> SnapshotFormat {
-        SnapshotFormat {
-            compression,
-            with_digest: self.settings.digest_enabled,
-            with_last_zxid: self.settings.serialize_last_zxid,
-        }
     }
 
     pub(super) fn initialize_path(&self) -> PathBuf {

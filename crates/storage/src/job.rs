@@ -15,6 +15,7 @@ use super::error::Result;
 use super::files::{Files, HistoryFile, PASSWORDS, REFILLING};
 use super::purge::ManualPurge;
 use super::recovery::Recovery;
+use super::room::RoomMade;
 
 /// A store has at most one job out in each lane. Lanes may run in any order, or at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +69,8 @@ pub(super) enum JobKind {
     SavePasswords(Bytes),
     SaveWayBack(WayBack),
     Snapshot(TreeView, CancelFlag),
-    Purge(CancelFlag),
+    Purge { keep: usize, cancel: CancelFlag },
+    MakeRoom(CancelFlag),
     ManualPurge { keep: usize, cancel: CancelFlag },
     FillSpare(CancelFlag),
     Record(ProgressUpdate),
@@ -84,6 +86,7 @@ pub(super) enum JobOutcome {
     Reloaded(Box<Recovery>),
     Snapshot(Option<HistoryFile>),
     Purged(usize),
+    RoomMade(RoomMade),
     ManualPurge(ManualPurge),
     Spare(Option<Arc<dyn DiskFile>>),
     Recorded,
@@ -92,7 +95,9 @@ pub(super) enum JobOutcome {
 impl JobKind {
     pub(super) fn lane(&self) -> Lane {
         match self {
-            Self::Snapshot(..) | Self::Purge(_) | Self::ManualPurge { .. } => Lane::Background,
+            Self::Snapshot(..) | Self::Purge { .. } | Self::MakeRoom(_) | Self::ManualPurge { .. } => {
+                Lane::Background
+            }
             Self::FillSpare(_) => Lane::Spare,
             Self::Record(_) => Lane::Progress,
             Self::Read(_) => Lane::Read,
@@ -140,11 +145,17 @@ impl Job {
                 })
                 .map(|()| JobOutcome::Recorded),
             // Nothing depends on a purge.
-            JobKind::Purge(cancel) => {
-                let removed = files.purge(files.settings.snap_retain_count, &cancel);
+            JobKind::Purge { keep, cancel } => {
+                let removed = files.purge(keep, &cancel);
                 let removed =
                     removed.inspect_err(|error| tracing::error!("old files were not purged: {error}"));
                 Ok(JobOutcome::Purged(removed.map_or(0, |removed| removed.len())))
+            }
+            JobKind::MakeRoom(cancel) => {
+                let made = files
+                    .make_room(&cancel)
+                    .inspect_err(|error| tracing::error!("no room was made: {error}"));
+                Ok(JobOutcome::RoomMade(made.unwrap_or_default()))
             }
             JobKind::ManualPurge { keep, cancel } => {
                 Ok(JobOutcome::ManualPurge(files.purge_manually(keep, &cancel)))

@@ -20,6 +20,7 @@ mod progress_record;
 mod purge;
 mod recovery;
 mod replay;
+mod room;
 mod set_aside;
 mod settings;
 #[cfg(any(test, feature = "sim-disk"))]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use state::tree;
 
-use super::Compression;
+use super::{Compression, SnapshotFormat};
 
 /// Sizes are in bytes, although ZooKeeper's keys count KiB.
 #[derive(Clone, Debug)]
@@ -33,6 +33,8 @@ pub struct Settings {
     pub serialize_last_zxid: bool,
     /// `autopurge.snapRetainCount`
     pub snap_retain_count: usize,
+    /// `ringkeeper.purgeWhenShort`
+    pub purges_when_short: bool,
     /// `snapshot.trust.empty`
     pub trust_empty_snapshot: bool,
     /// `datadir.autocreate`
@@ -66,6 +68,7 @@ impl Settings {
             digest_enabled: true,
             serialize_last_zxid: true,
             snap_retain_count: 3,
+            purges_when_short: true,
             trust_empty_snapshot: false,
             datadir_autocreate: true,
             db_autocreate: true,
@@ -74,6 +77,14 @@ impl Settings {
             recent_bytes: 64 << 20,
             tree: tree::TreeOptions::default(),
             seed: 0,
+        }
+    }
+
+    pub fn snapshot_format(&self) -> SnapshotFormat {
+        SnapshotFormat {
+            compression: self.compression,
+            with_digest: self.digest_enabled,
+            with_last_zxid: self.serialize_last_zxid,
         }
     }
 

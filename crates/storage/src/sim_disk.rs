@@ -324,6 +324,10 @@ impl Disk for SimDisk {
         Ok(one == other)
     }
 
+    fn is_same_file_system(&self, _: &Path, _: &Path) -> io::Result<bool> {
+        Ok(true)
+    }
+
     fn lock_dir(&self, dir: &Path) -> io::Result<Arc<dyn LockedDir>> {
         self.running()?.entry(dir)?;
         Ok(Arc::new(SimLockedDir { disk: self.clone(), dir: dir.into() }))

@@ -77,6 +77,9 @@ pub struct Store {
     in_flight_bytes: usize,
     snapshot_policy: SnapshotPolicy,
     purge_requested: bool,
+    snap_retain_count: usize,
+    /// The files have grown since the free space was last looked at.
+    is_room_check_due: bool,
     manual_purge: Option<ManualPurge>,
     cancel_background: CancelFlag,
     stopping: CancelFlag,
@@ -94,6 +97,8 @@ impl Store {
     fn new(files: Files, position: RecoveredPosition, is_whole: bool) -> Self {
         let mut store = Self {
             snapshot_policy: SnapshotPolicy::new(&files.settings),
+            snap_retain_count: files.settings.snap_retain_count,
+            is_room_check_due: true,
             files: Arc::new(files),
             waiting: VecDeque::new(),
             completions: VecDeque::new(),
@@ -210,6 +215,7 @@ impl Store {
             JobOutcome::LogStarted(log) => {
                 self.appender = Some(Appender::new(log));
                 self.stats.logs_started += 1;
+                self.is_room_check_due = true;
             }
             JobOutcome::Completed(completion) => self.completions.push_back(completion),
             JobOutcome::Recorded => {}
@@ -237,9 +243,19 @@ impl Store {
             JobOutcome::Snapshot(None) => self.stats.snapshots_abandoned += 1,
             JobOutcome::Snapshot(written) => {
                 self.stats.snapshots_written += 1;
+                self.is_room_check_due = true;
                 self.stats.last_snapshot = written;
             }
             JobOutcome::Purged(count) => self.stats.files_purged += count as u64,
+            JobOutcome::RoomMade(made) => {
+                self.stats.files_purged += made.files_purged as u64;
+                // Without newer txns, another snapshot would supersede nothing.
+                let is_covered =
+                    self.stats.last_snapshot.as_ref().is_some_and(|last| last.zxid >= self.committed);
+                if made.needs_snapshot && !is_covered {
+                    self.snapshot_policy.request();
+                }
+            }
             JobOutcome::ManualPurge(outcome) => {
                 if let ManualPurge::Done(removed) = &outcome {
                     self.stats.files_purged += removed.len() as u64;
@@ -263,6 +279,10 @@ impl Store {
 
     pub fn request_purge(&mut self) {
         self.purge_requested = true;
+    }
+
+    pub fn set_snap_retain_count(&mut self, count: usize) {
+        self.snap_retain_count = count;
     }
 
     /// A purge that keeps `keep` snapshots, whatever the settings say. See [`Store::manual_purge`].
@@ -415,7 +435,12 @@ impl Store {
             self.manual_purge = Some(ManualPurge::Running);
             self.start(JobKind::ManualPurge { keep, cancel: self.cancel_background.clone() });
         } else if mem::take(&mut self.purge_requested) {
-            self.start(JobKind::Purge(self.cancel_background.clone()));
+            self.start(JobKind::Purge {
+                keep: self.snap_retain_count,
+                cancel: self.cancel_background.clone(),
+            });
+        } else if mem::take(&mut self.is_room_check_due) && self.files.settings.purges_when_short {
+            self.start(JobKind::MakeRoom(self.cancel_background.clone()));
         } else if let Some(view) = self.snapshot_policy.take_due(self.logged) {
             self.start(JobKind::Snapshot(view, self.cancel_background.clone()));
         }

@@ -35,6 +35,7 @@ impl<F: FnMut(&Path) + Send> Disk for BusyDisk<F> {
         absolute(path) -> PathBuf;
         create_dir(path) -> ();
         is_same_dir(path, other: &Path) -> bool;
+        is_same_file_system(path, other: &Path) -> bool;
         lock_dir(path) -> Arc<dyn LockedDir>;
         sync_dir(path) -> ();
         list(path) -> Vec<String>;
