@@ -35,6 +35,7 @@ PRIVILEGED = {
     "hand_over",
     "observer_connection_stat_reset",
     "purge",
+    "reload",
     "restore",
     "set_trace_mask",
     "snapshot",

@@ -199,3 +199,35 @@ def test_a_zxid_from_before_a_snapshot_sync_can_still_be_restored(lab):
     restored = lab.server()
     run("restore", *source, "--into", restored.data_dir)
     assert restored.start().connect().ok(ops.get_data("/precious"))[0] == b"keep"
+
+
+def test_a_backup_leaves_the_history_of_the_server_alone(lab, tmp_path):
+    server = lab.server().start()
+    server.connect().ok(ops.create("/a"))
+    before = sorted(server.data_dir.rglob("*"))
+    backup = report("backup", "--config", server.config_file, tmp_path / "backups")
+    assert sorted(server.data_dir.rglob("*")) == before
+    assert "/a" in run("inspect", "tree", backup["file"]).stdout
+
+
+@pytest.mark.parametrize("kind", BOTH, ids=str)
+def test_no_tool_passes_off_an_older_tree_as_the_latest(lab, tmp_path, kind):
+    server = lab.server(kind).start()
+    server.connect().ok(ops.create("/old"))
+    old_logs = shutil.copytree(server.log_dir, tmp_path / "old")
+    server.restart().connect().ok(ops.create("/new"))
+    server.stop()
+    (tmp_path / "empty").mkdir()
+    cases = [
+        ([], "has no logs"),
+        (["--log-dir", tmp_path / "empty"], "found no log"),
+        (["--log-dir", server.log_dir, "--to-time", "2100-01-01"], "logs end before"),
+    ]
+    # Only ringkeeper records how far its logs reach.
+    if kind is Kind.RINGKEEPER:
+        cases.append((["--log-dir", old_logs], "had committed"))
+    for options, cause in cases:
+        for command in (["inspect", "tree"], ["restore", "--into", tmp_path / "new"]):
+            assert cause in run(*command, server.data_dir, *options, status=1).stderr
+    run("restore", server.data_dir, "--log-dir", server.log_dir, "--into", tmp_path / "new")
+    assert "/new" in run("inspect", "tree", tmp_path / "new").stdout

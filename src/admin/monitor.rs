@@ -19,6 +19,7 @@ use state::tree::TreeView;
 use super::answers::{AnswerSender, Listings};
 use super::baselines::QuantileBaselines;
 use super::java;
+use super::reload::{LiveSettings, ReloadReport};
 use super::snapshot_limiter::SnapshotLimiter;
 use crate::config::HttpSettings;
 use crate::host::clock;
@@ -36,18 +37,16 @@ const MAX_PASSES: usize = 16;
 /// What the words and commands need of the configuration.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// The words that are answered. `*` stands for all.
-    pub whitelist: Vec<String>,
+    pub live: Arc<Mutex<LiveSettings>>,
     /// A reconfig may move these two.
     pub client_address: Arc<Mutex<Option<Address>>>,
     pub secure_address: Arc<Mutex<Option<Address>>>,
     pub listen_backlog: i32,
     pub data_dir: PathBuf,
     pub log_dir: PathBuf,
+    pub snapshot_format: storage::SnapshotFormat,
     pub tick_ms: u64,
-    pub max_connections_per_address: usize,
-    pub min_session_timeout_ms: i32,
-    pub max_session_timeout_ms: i32,
+
     pub sessionless_timeout: Millis,
     pub local_sessions: bool,
     pub id: ServerId,
@@ -70,6 +69,10 @@ pub struct EnsembleLimits {
 }
 
 impl Settings {
+    pub(super) fn live(&self) -> LiveSettings {
+        self.live.lock().expect("a panic ends the process").clone()
+    }
+
     pub(super) fn client_address(&self) -> Option<Address> {
         self.client_address.lock().expect("a panic ends the process").clone()
     }
@@ -86,6 +89,8 @@ impl Settings {
 
 /// Gives the doctor's current advice, for the status page.
 type AdviceSource = Box<dyn Fn() -> serde_json::Value + Send + Sync>;
+
+pub type Reload = Arc<dyn Fn() -> anyhow::Result<ReloadReport> + Send + Sync>;
 
 /// In bytes.
 #[derive(Clone, Copy)]
@@ -118,6 +123,7 @@ pub struct Monitor {
     pub(super) snapshots: SnapshotLimiter,
     pub(super) audit: Option<AuditLog>,
     pub(super) advice: AdviceSource,
+    pub(super) reload: Reload,
     pub(super) counters_at_reset: Mutex<ReplicaCounters>,
     pub(super) baselines: Mutex<QuantileBaselines>,
     pub(super) listings: Arc<Listings>,
@@ -139,6 +145,7 @@ impl Monitor {
         sequencer: sequencer_io::Handle,
         audit: Option<AuditLog>,
         advice: AdviceSource,
+        reload: Reload,
     ) -> io::Result<Self> {
         Ok(Self {
             listings: Listings::new(settings.data_dir.clone()),
@@ -151,6 +158,7 @@ impl Monitor {
             snapshots: SnapshotLimiter::default(),
             audit,
             advice,
+            reload,
             counters_at_reset: Mutex::default(),
             baselines: Mutex::default(),
         })

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::local::LocalServer;
 use super::report;
@@ -38,8 +38,7 @@ pub fn run(args: &Args) -> ExitCode {
 }
 
 fn finish(args: &Args) -> Result<()> {
-    let server =
-        args.server.find()?.context("found no server of this user on this machine; give its --config")?;
+    let server = args.server.require()?;
     let deadline = Instant::now() + Duration::from_secs(args.timeout.into());
     while server.post("finish_migration")?["finished"] != true {
         ensure!(Instant::now() < deadline, "no leader has stored the change; see `ringkeeper status`");

@@ -10,6 +10,7 @@ mod inspect;
 mod local;
 mod locate;
 mod purge;
+mod reload;
 mod repair;
 mod report;
 mod restore;
@@ -42,6 +43,7 @@ enum CliCommand {
     Restore(restore::Args),
     Doctor(doctor::Args),
     Bench(bench::Args),
+    Reload(reload::Args),
     Repair(repair::Args),
     SwapBack(swap_back::Args),
     FinishMigration(finish_migration::Args),
@@ -66,6 +68,7 @@ pub fn run() -> ExitCode {
         CliCommand::Restore(args) => restore::run(&args),
         CliCommand::Doctor(args) => doctor::run(&args),
         CliCommand::Bench(args) => bench::run(&args),
+        CliCommand::Reload(args) => reload::run(&args),
         CliCommand::Repair(args) => repair::run(&args),
         CliCommand::SwapBack(args) => swap_back::run(&args),
         CliCommand::FinishMigration(args) => finish_migration::run(&args),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 
 use super::local::LocalServer;
 use crate::terminal::progress;
@@ -45,8 +45,7 @@ pub fn run(args: &Args) -> ExitCode {
 }
 
 fn prepare(args: &Args) -> Result<()> {
-    let server =
-        args.server.find()?.context("found no server of this user on this machine; give its --config")?;
+    let server = args.server.require()?;
     let deadline = Instant::now() + Duration::from_secs(args.timeout.into());
     let _spinner = progress::spinner("waiting for clients to reconnect");
     loop {

@@ -63,6 +63,8 @@ pub struct Config {
     /// The keys of zoo.cfg, and the properties in force, without their secrets.
     pub shown_keys: Properties,
     pub shown_properties: Properties,
+    /// The keys of zoo.cfg with their secrets, only for telling what a reload changes.
+    pub file_keys: Properties,
     pub cores: CoreConfig,
     pub spin: Duration,
     pub io_driver: Option<IoDriver>,
@@ -77,6 +79,7 @@ impl Config {
     pub fn load(zoo_cfg: Option<&Path>, flags: &[String]) -> Result<Self, ConfigError> {
         let mut source = open(zoo_cfg, flags)?;
         let shown_keys = monitoring::redacted(&source.file);
+        let file_keys = source.file.clone();
         let jaas = sasl::JaasFile::open(&mut source)?;
         let data_dir = source.key("dataDir").path()?;
         let data_dir = data_dir.ok_or(ConfigError::Missing("dataDir"))?;
@@ -115,6 +118,7 @@ impl Config {
             replication,
             whitelist,
             monitoring,
+            file_keys,
             shown_keys,
             shown_properties: monitoring::redacted(&source.properties),
             warnings: ignored::finish(source),

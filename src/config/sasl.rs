@@ -1,5 +1,6 @@
 //! The JAAS file, and the keys that govern SASL.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,15 +13,17 @@ use super::members::EnsembleConfig;
 use super::source::{ConfigSource, is_flag_name};
 use crate::security::sasl;
 use crate::security::sasl::{
-    DigestService, Jaas, JaasSection, NameRules, Naming, QuorumAuth, SaslAcceptor, SaslError, SaslInitiator,
-    SaslServer,
+    DigestService, Jaas, JaasSection, LoginModule, NameRules, Naming, QuorumAuth, SaslAcceptor, SaslError,
+    SaslInitiator, SaslServer,
 };
 
 pub(super) const JAAS_FLAG: &str = "java.security.auth.login.config";
 
+#[derive(Clone)]
 pub struct SaslConfig {
     pub clients: Option<Arc<SaslServer>>,
     pub peers: Option<Arc<QuorumAuth>>,
+    kerberos_logins: BTreeMap<String, LoginModule>,
 }
 
 pub(super) struct JaasFile {
@@ -39,7 +42,20 @@ impl SaslConfig {
         Ok(Self {
             clients: clients(source, file)?.map(Arc::new),
             peers: peers(source, file, ensemble)?.map(Arc::new),
+            kerberos_logins: file.map(|file| file.jaas.kerberos_logins()).unwrap_or_default(),
         })
+    }
+
+    pub fn take_passwords_of(&self, newer: &Self) {
+        self.clients
+            .iter()
+            .zip(&newer.clients)
+            .for_each(|(own, newer)| own.acceptor.take_passwords_of(&newer.acceptor));
+        self.peers.iter().zip(&newer.peers).for_each(|(own, newer)| own.take_passwords_of(newer));
+    }
+
+    pub fn differs_beyond_passwords(&self, other: &Self) -> bool {
+        self.clients.is_some() != other.clients.is_some() || self.kerberos_logins != other.kerberos_logins
     }
 
     pub(super) fn check_required(&self, schemes: &[String]) -> Result<(), ConfigError> {

@@ -36,6 +36,18 @@ struct AdminHttps {
 }
 
 impl TlsConfig {
+    /// One that serves several ports is given for each.
+    pub fn contexts(&self) -> Vec<Arc<TlsContext>> {
+        let listeners = [&self.secure, &self.unified, &self.from_peers, &self.admin, &self.prometheus];
+        listeners
+            .into_iter()
+            .flatten()
+            .map(|listener| &listener.context)
+            .chain(&self.to_peers)
+            .cloned()
+            .collect()
+    }
+
     pub(super) fn read(
         source: &mut ConfigSource,
         members: &MemberConfig,

@@ -1,7 +1,7 @@
 //! Logs are written by a thread of their own, so a stalled reader or disk stalls no other.
 
 use std::io::Write;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -11,13 +11,14 @@ use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
 use super::exit::{ServerExit, ServerFailure};
+use crate::admin::Reload;
 use crate::config::Config;
 use crate::host::clock;
 use crate::logging::audit::AuditLog;
 use crate::logging::file::LogFile;
 
 /// Lines that may wait to be written. Further ones are dropped.
-const QUEUE_LINES: usize = 1024;
+const QUEUE_LINES: usize = 8192;
 /// How long the last lines may take to be written.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -29,11 +30,12 @@ struct RunningLog {
     file: LogFile,
 }
 
-/// Returns the audit log, if there is to be one.
+/// Returns the audit log, if there is to be one. SIGHUP reopens the files, and then calls `reload` if that is set.
 pub fn start(
     level: Level,
     config: &Config,
     audit_queue_bytes: usize,
+    reload: Arc<OnceLock<Reload>>,
 ) -> Result<Option<AuditLog>, ServerFailure> {
     let logs = &config.monitoring.logs;
     let open = |key, path| {
@@ -59,14 +61,14 @@ pub fn start(
         true => format.json().flatten_event(true).init(),
         false => format.init(),
     }
-    reopen_on_hangup([log, audit.clone()])?;
+    watch_hangups([log, audit.clone()], reload)?;
     Ok(logs
         .has_audit
         .then(|| AuditLog::start(audit, config.policy.clone(), audit_queue_bytes))
         .transpose()?)
 }
 
-fn reopen_on_hangup(files: [LogFile; 2]) -> io::Result<()> {
+fn watch_hangups(files: [LogFile; 2], reload: Arc<OnceLock<Reload>>) -> io::Result<()> {
     let mut hangups = Signals::new([SIGHUP])?;
     let watch = move || {
         for _ in hangups.forever() {
@@ -74,6 +76,8 @@ fn reopen_on_hangup(files: [LogFile; 2]) -> io::Result<()> {
                 Ok(()) => tracing::info!("reopened the log files"),
                 Err(error) => tracing::error!("{error}; going on with the old file"),
             }
+            // It logs its own outcome.
+            drop(reload.get().map(|reload| reload()));
         }
     };
     thread::Builder::new().name("log-rotation".into()).spawn(watch).map(drop)

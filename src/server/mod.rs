@@ -5,12 +5,13 @@ mod client_ports;
 mod exit;
 mod http_listeners;
 mod log_setup;
+mod reload;
 mod settings;
 mod systemd;
 
 use std::io::Write as _;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -22,6 +23,7 @@ use self::budgets::Budgets;
 use self::client_ports::ClientPorts;
 use self::exit::{ServerExit, ServerFailure};
 use self::http_listeners::HttpListeners;
+use self::reload::{ReloadTargets, Reloader};
 use crate::config::Config;
 use crate::disk::RealDisk;
 use crate::host::cpu_layout::CpuLayout;
@@ -64,7 +66,8 @@ fn serve(
     warn_of_max_connections(&mut config, descriptors.clients);
     spare_descriptors::replenish()?;
     layout.move_to_spare_cores()?;
-    let audit = log_setup::start(log_level, &config, budgets.audit_queue_bytes())?;
+    let on_hangup = Arc::new(OnceLock::new());
+    let audit = log_setup::start(log_level, &config, budgets.audit_queue_bytes(), on_hangup.clone())?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if defers_huge_pages {
         huge_pages::allow_once_large()?;
@@ -93,9 +96,24 @@ fn serve(
     let is_standalone = config.ensemble.is_none();
     let admin_settings = settings::admin(&config, &client_ports);
     let handle = running.get_or_init(|| handle);
+    let targets = ReloadTargets {
+        shards: shards.inspector.clone(),
+        acceptor: shards.acceptor_settings,
+        sequencer: handle.clone(),
+        admin: admin_settings.live.clone(),
+    };
+    let reloader = Mutex::new(Reloader::new(zoo_cfg.map(Path::to_owned), flags.to_vec(), &config, targets));
+    let reload = on_hangup
+        .get_or_init(|| Arc::new(move || reloader.lock().expect("a panic ends the process").reload()));
     let advice = Box::new(move || serde_json::json!(doctor::advice(&config, &layout.hot_cores())));
-    let monitor =
-        admin::Monitor::new(admin_settings, shards.inspector.clone(), handle.clone(), audit.clone(), advice)?;
+    let monitor = admin::Monitor::new(
+        admin_settings,
+        shards.inspector.clone(),
+        handle.clone(),
+        audit.clone(),
+        advice,
+        reload.clone(),
+    )?;
     let monitor = Arc::new(monitor);
     banner += &http_ports.serve(&monitor, descriptors)?;
     admin::watch_alarms(monitor.clone())?;

@@ -139,16 +139,14 @@ pub fn admin(config: &Config, client_ports: &ClientPortsHandle) -> admin::Settin
     let clients = &config.clients;
     let replication = &config.replication;
     admin::Settings {
-        whitelist: config.whitelist.clone(),
+        live: Arc::new(admin::LiveSettings::new(&config.whitelist, clients).into()),
         client_address: client_ports.plain.clone(),
         secure_address: client_ports.secure.clone(),
         listen_backlog: config.listen_backlog.unwrap_or(-1),
         data_dir: config.storage.data_dir.clone(),
         log_dir: config.storage.log_dir.clone(),
+        snapshot_format: config.storage.snapshot_format(),
         tick_ms: replication.tick.0,
-        max_connections_per_address: clients.max_connections_per_address,
-        min_session_timeout_ms: clients.min_session_timeout_ms,
-        max_session_timeout_ms: clients.max_session_timeout_ms,
         sessionless_timeout: clients.sessionless_timeout,
         local_sessions: replication.local_sessions,
         id: config.id(),

@@ -68,7 +68,7 @@ pub fn backup(admin: &AdminClient, dir: &Path) -> Result<BackupReport> {
 
 fn download(admin: &AdminClient, file: &mut File) -> Result<(Zxid, u64)> {
     let waiting = progress::spinner("waiting for the snapshot");
-    let response = admin.download("snapshot")?;
+    let response = admin.download("snapshot?keep=false")?;
     drop(waiting);
     let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
     let zxid = header("last_zxid").and_then(|zxid| text::parse_zxid(zxid).ok());

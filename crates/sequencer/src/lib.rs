@@ -80,6 +80,15 @@ impl Sequencer {
         &mut self.store
     }
 
+    /// If the interval is new, the first purge runs at once.
+    pub fn change_purging(&mut self, interval: Option<Millis>, snap_retain_count: usize) {
+        self.store.set_snap_retain_count(snap_retain_count);
+        if interval.unwrap_or(Millis::FOREVER) != self.purge_interval {
+            self.purge_interval = interval.unwrap_or(Millis::FOREVER);
+            self.purge_at = interval.map_or(Moment::NEVER, |_| self.now);
+        }
+    }
+
     /// After an error, the process must end.
     pub fn turn<Io: SequencerIo>(&mut self, time: Time, io: &mut Io) -> Result<(), Io::Error> {
         self.now = time.now;

@@ -206,9 +206,9 @@ fn conf(context: &WordContext<'_>, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "dataLogDir={}", one_line(&logs.path.to_string_lossy()))?;
     writeln!(out, "dataLogSize={}", logs.bytes)?;
     writeln!(out, "tickTime={}", settings.tick_ms)?;
-    writeln!(out, "maxClientCnxns={}", settings.max_connections_per_address)?;
-    writeln!(out, "minSessionTimeout={}", settings.min_session_timeout_ms)?;
-    writeln!(out, "maxSessionTimeout={}", settings.max_session_timeout_ms)?;
+    writeln!(out, "maxClientCnxns={}", settings.live().max_connections_per_address)?;
+    writeln!(out, "minSessionTimeout={}", settings.live().min_session_timeout_ms)?;
+    writeln!(out, "maxSessionTimeout={}", settings.live().max_session_timeout_ms)?;
     writeln!(out, "clientPortListenBacklog={}", settings.listen_backlog)?;
     writeln!(out, "serverId={}", settings.id)?;
     match settings.ensemble {

@@ -35,7 +35,7 @@ impl Dispatcher {
             return;
         };
         let query = WordQuery { argument, listener };
-        let whitelist = &self.monitor.settings.whitelist;
+        let whitelist = self.monitor.settings.live().whitelist;
         if word.name != commands::TROUBLE_WORD
             && !whitelist.iter().any(|name| name == "*" || name == word.name)
         {

@@ -67,6 +67,7 @@ static COMMANDS: &[HttpCommand] = {
         command(&["observer_connection_stat_reset", "orst"], Privileged, Change(|_, _| Ok(Vec::new()))),
         command(&["observers", "obsr"], Public, WhileServing(reports::observers)),
         command(&["purge"], Privileged, Post(super::purge::begin_or_report)),
+        command(&["reload"], Privileged, Post(reload)),
         command(&["restore", "rest"], Privileged, Post(restore)),
         command(&["ruok"], Public, WhileServing(|_, _| Ok(Vec::new()))),
         command(&["server_stats", "srvr"], Public, WhileServing(reports::server_stats)),
@@ -165,6 +166,11 @@ fn hand_over<'a>(monitor: &'a Monitor, request: &HttpRequest) -> CommandResult<'
 
 fn swap_back<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
     Ok(fields(json!({ "sessions_left": monitor.sequencer.prepare_swap_back() })))
+}
+
+fn reload<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {
+    let refusal = |error| CommandError::new(StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}"));
+    Ok(fields(json!((monitor.reload)().map_err(refusal)?)))
 }
 
 fn finish_migration<'a>(monitor: &'a Monitor, _: &HttpRequest) -> CommandResult<'a> {

@@ -32,9 +32,9 @@ pub(super) fn configuration<'a>(monitor: &'a Monitor, _: &Overview) -> CommandRe
         "data_dir": snapshots.path.to_string_lossy(),
         "data_log_dir": logs.path.to_string_lossy(),
         "tick_time": settings.tick_ms,
-        "max_client_cnxns": settings.max_connections_per_address,
-        "min_session_timeout": settings.min_session_timeout_ms,
-        "max_session_timeout": settings.max_session_timeout_ms,
+        "max_client_cnxns": settings.live().max_connections_per_address,
+        "min_session_timeout": settings.live().min_session_timeout_ms,
+        "max_session_timeout": settings.live().max_session_timeout_ms,
         "server_id": settings.id.0,
         "client_port_listen_backlog": settings.listen_backlog,
     })))

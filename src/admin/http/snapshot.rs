@@ -16,6 +16,7 @@ use crate::admin::answers::BLOCK_BYTES;
 use crate::admin::monitor::Monitor;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
+const STOPPED: &str = "this server has stopped serving";
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpReply<'a>, CommandError> {
@@ -36,11 +37,13 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpR
         return Err(CommandError::new(StatusCode::TOO_MANY_REQUESTS, reason.into()));
     };
     *began = Some(Instant::now());
-    let (zxid, file, size) = write(monitor).map_err(|error| {
-        limiter.errors.fetch_add(1, Relaxed);
-        tracing::warn!("the snapshot that {} asked for failed: {error:#}", request.peer);
-        CommandError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
-    })?;
+    let is_kept = request.argument("keep").is_none_or(|value| value.eq_ignore_ascii_case("true"));
+    let (zxid, file, size) =
+        if is_kept { write(monitor) } else { write_unnamed(monitor) }.map_err(|error| {
+            limiter.errors.fetch_add(1, Relaxed);
+            tracing::warn!("the snapshot that {} asked for failed: {error:#}", request.peer);
+            CommandError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+        })?;
     let reply = if request.argument("streaming").is_none_or(|value| value.eq_ignore_ascii_case("true")) {
         HttpReply::with_body("application/octet-stream", HttpBody::Long(download(file, size)))
     } else {
@@ -57,9 +60,22 @@ fn download(file: File, len: u64) -> LongBody {
     LongBody { len, chunks: Box::new((0..len).step_by(BLOCK_BYTES).map(read)), holds_descriptor: true }
 }
 
+/// For a backup. A snapshot among the server's own would push an older one out of autopurge's count.
+fn write_unnamed(monitor: &Monitor) -> anyhow::Result<(Zxid, File, u64)> {
+    let view = monitor.shards.view().context(STOPPED)?;
+    let (zxid, dir) = (view.zxid(), &monitor.settings.data_dir);
+    let file = tempfile::tempfile_in(dir).with_context(|| format!("cannot write to {dir:?}"))?;
+    let space = rustix::fs::fstatvfs(&file)?;
+    // The log may need the rest.
+    let room = space.f_bavail.saturating_mul(space.f_frsize) / 2;
+    ensure!(view.approximate_snapshot_bytes() < room, "{dir:?} has too little free space for it");
+    storage::write_snapshot(view, monitor.settings.snapshot_format, &file)?;
+    let size = file.metadata()?.len();
+    Ok((zxid, file, size))
+}
+
 /// Waits for a new snapshot that holds all that clients can see now.
 fn write(monitor: &Monitor) -> anyhow::Result<(Zxid, File, u64)> {
-    const STOPPED: &str = "this server has stopped serving";
     let wanted = monitor.shards.view().context(STOPPED)?.zxid();
     let before = monitor.sequencer.request_snapshot().context(STOPPED)?;
     let deadline = Instant::now() + WRITE_TIMEOUT;

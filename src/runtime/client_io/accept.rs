@@ -5,6 +5,7 @@
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -47,11 +48,14 @@ pub struct Rebind {
     pub done: Sender<()>,
 }
 
+/// A reload changes them.
+pub type SharedSettings = Arc<Mutex<Settings>>;
+
 pub struct Acceptor {
     shards: Vec<ShardSender>,
     /// By shard, if any listener has TLS.
     tls_acceptors: Vec<TlsAcceptor>,
-    settings: Settings,
+    settings: SharedSettings,
     counts: ConnectionCounts,
     /// Of all listeners together.
     max_sockets: usize,
@@ -65,12 +69,12 @@ impl Acceptor {
         listeners: Vec<Listener>,
         rebinds: Receiver<Rebind>,
         shards: Vec<ShardSender>,
-        settings: Settings,
+        settings: SharedSettings,
         max_sockets: usize,
     ) -> io::Result<()> {
+        let sessionless_timeout = lock(&settings).sessionless_timeout;
         let has_tls = listeners.iter().any(|listener| listener.tls.is_some());
-        let tls_acceptor =
-            |shard: &ShardSender| TlsAcceptor::start(shard.clone(), settings.sessionless_timeout);
+        let tls_acceptor = |shard: &ShardSender| TlsAcceptor::start(shard.clone(), sessionless_timeout);
         let tls_acceptors = shards.iter().filter(|_| has_tls).map(tls_acceptor).collect::<io::Result<_>>()?;
         let counts = ConnectionCounts::new(shards.len(), listeners.len());
         let acceptor = Self {
@@ -110,7 +114,7 @@ impl Acceptor {
             if now >= report_at {
                 self.shards.iter().for_each(|shard| shard.waker.wake());
                 self.log.report_left_out(now);
-                report_at = now.next_multiple(self.settings.activity_interval);
+                report_at = now.next_multiple(lock(&self.settings).activity_interval);
             }
             let timeout = Timespec::try_from(Duration::from_millis((report_at - now).0)).ok();
             match poll(&mut polled, timeout.as_ref()) {
@@ -184,7 +188,7 @@ impl Acceptor {
     ) {
         let permit = match self
             .configure(&stream)
-            .and_then(|()| self.counts.admit(listener, peer.ip(), &self.settings))
+            .and_then(|()| self.counts.admit(listener, peer.ip(), &lock(&self.settings)))
         {
             Ok(permit) => permit,
             // The stream closes after this, so whoever sees that finds the rejection counted.
@@ -208,6 +212,10 @@ impl Acceptor {
     fn configure(&self, stream: &TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
         stream.set_nonblocking(true)?;
-        SockRef::from(stream).set_keepalive(self.settings.tcp_keep_alive)
+        SockRef::from(stream).set_keepalive(lock(&self.settings).tcp_keep_alive)
     }
+}
+
+fn lock(settings: &SharedSettings) -> MutexGuard<'_, Settings> {
+    settings.lock().expect("a panic ends the process")
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use shard::stats::{ConnectionInfo, Stats, WatchInfo};
-use shard::{Sampler, Shard};
+use shard::{Sampler, Settings, Shard};
 use state::tree::TreeView;
 
 use crate::host::clock;
@@ -36,6 +36,14 @@ impl Inspector {
     /// Returns once every shard has acted on all that is published.
     pub fn catch_up(&self) {
         self.shards.iter().for_each(|shard| shard.ask(|_| ()));
+    }
+
+    /// See [`Shard::change_settings`].
+    pub fn change_settings(&self, settings: &Settings) {
+        for shard in &self.shards {
+            let settings = settings.clone();
+            shard.ask(|shard| shard.change_settings(settings));
+        }
     }
 
     pub fn stats_by_shard(&self) -> Vec<Stats> {

@@ -22,7 +22,7 @@ mod tls_acceptor;
 mod total_load;
 mod words;
 
-pub use accept::{Listener, Rebind};
+pub use accept::{Listener, Rebind, SharedSettings};
 pub use admin_queries::{Inspector, ShardReading};
 pub use sasl::ClientSasl;
 pub use spawn::{Running, ShardPlacement, spawn};

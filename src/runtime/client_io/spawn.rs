@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender};
 use rustix::process::{Resource, getrlimit};
 use shard::{Shard, ShardConfig};
 
-use super::accept::{Acceptor, Listener, Rebind};
+use super::accept::{Acceptor, Listener, Rebind, SharedSettings};
 use super::event_loop::Driver;
 use super::executor;
 use super::sasl::KerberosThread;
@@ -45,6 +45,7 @@ pub struct Running {
     /// If this is dropped, four-letter words are closed unanswered.
     pub words: Receiver<WordRequest>,
     pub rebinds: Sender<Rebind>,
+    pub acceptor_settings: SharedSettings,
     /// The driver that each shard uses.
     pub drivers: Vec<DriverChoice>,
 }
@@ -100,7 +101,8 @@ pub fn spawn(
         drivers.push(started.recv()?.with_context(|| format!("cannot start shard {index}"))?);
     }
     let (rebinds, awaited_rebinds) = crossbeam_channel::bounded(1);
-    Acceptor::start(listeners, awaited_rebinds, senders.clone(), config.settings.clone(), max_sockets)
+    let acceptor_settings = SharedSettings::new(config.settings.clone().into());
+    Acceptor::start(listeners, awaited_rebinds, senders.clone(), acceptor_settings.clone(), max_sockets)
         .context("cannot start accepting")?;
-    Ok(Running { inspector: Inspector::new(senders), words, rebinds, drivers })
+    Ok(Running { inspector: Inspector::new(senders), words, rebinds, acceptor_settings, drivers })
 }

@@ -1,7 +1,10 @@
 //! How other threads reach the sequencer.
 
+use std::time::Duration;
+
 use crossbeam_channel::{Receiver, Sender};
 use proto::ServerId;
+use proto::time::Millis;
 use replica::status::{Deadline, Status};
 use sequencer::Sequencer;
 use storage;
@@ -96,6 +99,11 @@ impl Handle {
 
     pub fn manual_purge(&self) -> Option<storage::ManualPurge> {
         self.ask(|sequencer| sequencer.store_mut().manual_purge().cloned()).flatten()
+    }
+
+    pub fn change_purging(&self, interval: Option<Duration>, snap_retain_count: usize) {
+        let interval = interval.map(|interval| Millis(interval.as_millis() as u64));
+        self.ask(move |sequencer| sequencer.change_purging(interval, snap_retain_count));
     }
 
     /// Asks a leader to hand over, to `successor` or to any follower that has everything.

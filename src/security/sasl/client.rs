@@ -1,6 +1,7 @@
 //! The client's side of a SASL exchange.
 
 use std::fmt;
+use std::sync::Mutex;
 
 use super::jaas::JaasSection;
 use super::kerberos::Tickets;
@@ -10,8 +11,14 @@ use super::{DigestService, SaslError, digest, offered};
 pub struct SaslInitiator(ClientMechanism);
 
 enum ClientMechanism {
-    Digest { user: String, password: String },
+    Digest(Mutex<DigestLogin>),
     Kerberos(Tickets),
+}
+
+#[derive(Clone)]
+struct DigestLogin {
+    user: String,
+    password: String,
 }
 
 impl SaslInitiator {
@@ -24,11 +31,18 @@ impl SaslInitiator {
         let (Some(&user), Some(&password)) = (options.get("username"), options.get("password")) else {
             return Err(SaslError::Setup("it needs a username and a password".into()));
         };
-        Ok(Self(ClientMechanism::Digest { user: user.into(), password: password.into() }))
+        Ok(Self(ClientMechanism::Digest(DigestLogin { user: user.into(), password: password.into() }.into())))
     }
 
     pub fn is_kerberos(&self) -> bool {
         matches!(self.0, ClientMechanism::Kerberos(_))
+    }
+
+    pub fn take_password_of(&self, newer: &Self) {
+        if let (ClientMechanism::Digest(login), ClientMechanism::Digest(newer)) = (&self.0, &newer.0) {
+            let newer = newer.lock().expect("a panic ends the process").clone();
+            *login.lock().expect("a panic ends the process") = newer;
+        }
     }
 
     /// Blocks until both sides have proved themselves. `ask` sends a token and returns the reply's.
@@ -40,8 +54,9 @@ impl SaslInitiator {
     ) -> Result<(), E> {
         match &self.0 {
             ClientMechanism::Kerberos(tickets) => tickets.authenticate(host, ask),
-            ClientMechanism::Digest { user, password } => {
-                let response = digest::DigestResponse::new(service, user, password, &offered(ask(&[])?)?)?;
+            ClientMechanism::Digest(login) => {
+                let DigestLogin { user, password } = login.lock().expect("a panic ends the process").clone();
+                let response = digest::DigestResponse::new(service, &user, &password, &offered(ask(&[])?)?)?;
                 Ok(response.check_server(&ask(&response.token)?)?)
             }
         }

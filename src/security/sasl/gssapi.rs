@@ -166,11 +166,16 @@ fn failure(api: &Api, major: u32, minor: u32) -> SaslError {
     SaslError::Kerberos(detail.unwrap_or_else(|| describe(major, MAJOR_CODE)))
 }
 
-/// Names the file to read in place of /etc/krb5.conf. Call it before any thread is started.
+/// Names the file to read in place of /etc/krb5.conf. Once there are threads, the name cannot change.
 pub fn use_krb5_conf(path: &Path) -> std::io::Result<()> {
     // The library passes over a file that it cannot read.
     fs::File::open(path)?;
-    assert_eq!(fs::read_dir("/proc/self/task")?.count(), 1, "the environment is not thread-safe");
+    if env::var_os("KRB5_CONFIG").is_some_and(|known| known == path) {
+        return Ok(());
+    }
+    if fs::read_dir("/proc/self/task")?.count() > 1 {
+        return Err(std::io::Error::other("a server can begin to use Kerberos only at its start"));
+    }
     // SAFETY: there is no other thread to read the environment. GSSAPI has no other way to be told.
     unsafe { env::set_var("KRB5_CONFIG", path) };
     Ok(())

@@ -19,7 +19,8 @@ pub struct Jaas(BTreeMap<String, JaasSection>);
 
 pub struct JaasSection(Vec<LoginModule>);
 
-pub(super) struct LoginModule {
+#[derive(Clone, PartialEq)]
+pub struct LoginModule {
     class: String,
     options: BTreeMap<String, String>,
 }
@@ -36,6 +37,14 @@ impl Jaas {
 
     pub fn has_kerberos(&self) -> bool {
         self.0.values().any(|section| section.kerberos().is_some())
+    }
+
+    /// By section.
+    pub fn kerberos_logins(&self) -> BTreeMap<String, LoginModule> {
+        self.0
+            .iter()
+            .filter_map(|(name, section)| Some((name.clone(), section.kerberos()?.clone())))
+            .collect()
     }
 
     pub fn section(&self, name: &str) -> Option<&JaasSection> {

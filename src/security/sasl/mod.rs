@@ -17,7 +17,7 @@ mod tests;
 pub use client::SaslInitiator;
 pub(crate) use gssapi::use_krb5_conf;
 pub use jaas::Jaas;
-pub(crate) use jaas::{JaasSection, expand_properties};
+pub(crate) use jaas::{JaasSection, LoginModule, expand_properties};
 pub use names::{NameRules, Naming};
 pub use quorum::QuorumAuth;
 pub(crate) use server::SaslServer;

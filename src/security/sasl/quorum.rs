@@ -49,6 +49,12 @@ impl QuorumAuth {
         self.hosts.lock().expect("a panic ends the process").extend(hosts);
     }
 
+    /// For the links that are made from now on.
+    pub fn take_passwords_of(&self, newer: &Self) {
+        self.acceptor.take_passwords_of(&newer.acceptor);
+        self.initiator.iter().zip(&newer.initiator).for_each(|(own, newer)| own.take_password_of(newer));
+    }
+
     pub fn dial(&self, stream: &mut (impl Read + Write), host: &str) -> Result<()> {
         let Some(initiator) = &self.initiator else { return Ok(()) };
         let mut status = GO_ON;

@@ -1,5 +1,7 @@
 //! The server's side of a SASL exchange, and the identities that a client gains by it.
 
+use std::sync::RwLock;
+
 use proto::Identity;
 
 use super::digest::{DigestChallenge, Users};
@@ -32,7 +34,7 @@ impl SaslServer {
 pub struct SaslAcceptor(ServerMechanism);
 
 enum ServerMechanism {
-    Digest(DigestService, Users),
+    Digest(DigestService, RwLock<Users>),
     Kerberos(Keytab),
 }
 
@@ -73,12 +75,20 @@ impl SaslAcceptor {
         if let (Some(password), Some(replacement)) = (users.get_mut("super"), super_password) {
             *password = replacement;
         }
-        Ok(Self(ServerMechanism::Digest(service, users)))
+        Ok(Self(ServerMechanism::Digest(service, users.into())))
     }
 
     /// A Kerberos step reads files, so it must not run on a shard or the sequencer.
     pub fn is_kerberos(&self) -> bool {
         matches!(self.0, ServerMechanism::Kerberos(_))
+    }
+
+    /// Connections keep the identities that they have. A keytab is read at each use, and needs nothing.
+    pub fn take_passwords_of(&self, newer: &Self) {
+        if let (ServerMechanism::Digest(_, users), ServerMechanism::Digest(_, newer)) = (&self.0, &newer.0) {
+            let newer = newer.read().expect("a panic ends the process").clone();
+            *users.write().expect("a panic ends the process") = newer;
+        }
     }
 
     pub fn default_realm(&self) -> Option<String> {
@@ -89,7 +99,8 @@ impl SaslAcceptor {
         let challenge = |stage, token| Ok(SaslStep::Challenge(Exchange(stage), token));
         match (&self.0, exchange.0) {
             (ServerMechanism::Digest(_, users), ExchangeStage::Challenged(challenge)) => {
-                let (name, proof) = challenge.verify(token, users)?;
+                let (name, proof) =
+                    challenge.verify(token, &users.read().expect("a panic ends the process"))?;
                 Ok(SaslStep::Done { name, last_token: Some(proof) })
             }
             (ServerMechanism::Digest(service, _), _) if token.is_empty() => {

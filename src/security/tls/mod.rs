@@ -76,6 +76,7 @@ pub struct TlsContext {
     current: Mutex<LoadedStores>,
 }
 
+#[derive(Clone)]
 struct LoadedStores {
     /// Of each store and password file at the last attempt to load them. `None` if it was unreadable.
     stamps: Vec<Option<FileStamp>>,
@@ -85,6 +86,7 @@ struct LoadedStores {
     configs: RustlsConfigs,
 }
 
+#[derive(Clone)]
 struct Stores {
     keys: Option<Arc<OwnKeys>>,
     /// In DER.
@@ -92,7 +94,7 @@ struct Stores {
 }
 
 /// Changes when the file is written or replaced.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct FileStamp {
     inode: u64,
     len: u64,
@@ -113,6 +115,14 @@ impl TlsContext {
         let configs = settings.configs(&stores)?;
         let current = Mutex::new(LoadedStores { stamps, retry_at: None, stores, configs });
         Ok(Arc::new(Self { settings, current }))
+    }
+
+    /// Reads the stores again, and gives the step that installs them.
+    pub fn reread(&self) -> anyhow::Result<impl FnOnce()> {
+        let mut newer = self.current.lock().expect("a panic ends the process").clone();
+        newer.stamps = self.settings.stamps();
+        newer.reload(&self.settings)?;
+        Ok(|| *self.current.lock().expect("a panic ends the process") = newer)
     }
 
     /// What others may refuse about our own certificate, when we take these sides. ZooKeeper starts with
