@@ -68,7 +68,9 @@ def finish_migration(server, **options):
 def test_a_live_swap_and_the_way_back_lose_nothing(lab, pki, java, security):
     """Each program leads a mixed ensemble on the way there, or on the way back."""
     properties = {"zookeeper.commitLogCount": 1_000_000}
-    ensemble = lab.ensemble([java] * 3, [java], {"snapCount": 400}, properties)
+    # These ZooKeepers lose writes if a slow sync times out, so none may on a busy machine.
+    config = {"snapCount": 2000, "initLimit": 300, "syncLimit": 300}
+    ensemble = lab.ensemble([java] * 3, [java], config, properties)
     if security == "secure":
         secure(ensemble, java, pki)
     churn(ensemble.start().leader(), "/settled", 10)
@@ -78,6 +80,8 @@ def test_a_live_swap_and_the_way_back_lose_nothing(lab, pki, java, security):
                 load.progress()
                 member.restart(kind)
                 ensemble.start()
+                with member.connect() as client:
+                    client.ok(ops.sync())
                 for ours in [other for other in ensemble.members if other.kind is OURS]:
                     with ours.connect() as client:
                         client.ok(ops.create2("/with-stat-", flags=ops.SEQUENTIAL))

@@ -59,8 +59,10 @@ def classpath(kind: Kind = Kind.ZOOKEEPER, root: str = "") -> str:
     debian = Path("/usr/share/java")
     jetty = ("http", "io", "security", "server", "servlet", "util", "util-ajax")
     admin = [debian / "servlet-api.jar", *(debian / f"jetty9-{part}.jar" for part in jetty)]
+    # Debian's ZooKeeper needs this for TLS, and does not name it.
+    for_tls = [debian / "netty-codec.jar"] if kind is Kind.ZOOKEEPER_38 else []
     release = debian / "zookeeper.jar" if kind is Kind.ZOOKEEPER_38 else ZOOKEEPER_HOME / "lib/*"
-    return os.pathsep.join(f"{root}{jar}" for jar in [*LOGGING_JARS, release, *admin])
+    return os.pathsep.join(f"{root}{jar}" for jar in [*LOGGING_JARS, release, *for_tls, *admin])
 
 
 def serve_command(
