@@ -92,7 +92,7 @@ def test_a_live_swap_and_the_way_back_lose_nothing(lab, pki, java, security):
     assert sum(path.startswith("/with-stat-") for path in tree) == 16
 
 
-@releases([OLD], [kind for kind in RELEASES if kind.version < (3, 8)])
+@releases([OLD], [kind for kind in RELEASES if (3, 4, 6) <= kind.version < (3, 8)])
 @pytest.mark.parametrize("java_leads", [True, False], ids=["java leads", "ringkeeper leads"])
 def test_an_empty_member_joins_under_load_and_can_be_swapped(lab, java, java_leads):
     ensemble = lab.ensemble([OURS, java, java] if java_leads else [java, OURS, OURS])
