@@ -41,6 +41,9 @@ def run(deployment: Deployment, kdc: Kdc | None = None) -> Interruption:
         Load("rows", lambda number: user.ask("put", number)) as rows,
         Load("replication", rising(lambda: user.ask("replicated"))) as replication,
     ):
+        # Replication is slow to start, and that must not count as a pause.
+        deployment.wait_for_progress([replication], 0)
+        _wait_for_peer(deployment, user, rows)
         writing, pauses = deployment.disturb_leader(rows, replication)
         source.assert_none_aborted()
         dropped = source.servers_disconnected() + peer.servers_disconnected()
@@ -53,9 +56,7 @@ def run(deployment: Deployment, kdc: Kdc | None = None) -> Interruption:
         deployment.wait_for_progress([rows, replication], 1)
 
     rows.assert_all_kept(user.insist("rows", "source"))
-    deployment.wait_for(
-        lambda: user.ask("replicated") >= len(rows.acknowledged), "the peer to catch up"
-    )
+    _wait_for_peer(deployment, user, rows)
     rows.assert_all_kept(user.insist("rows", "peer"))
     source.assert_none_aborted()
     peer.assert_none_aborted()
@@ -75,6 +76,11 @@ def run_with_kerberos(deployment: Deployment) -> Interruption:
         for path in ("/hbase/replication", "/hbase/acl/rows", "/hbase/tokenauth"):
             assert anyone.call(ops.get_children(path)).err == Err.NO_AUTH, path
     return outcome
+
+
+def _wait_for_peer(deployment: Deployment, user: User, rows: Load) -> None:
+    count = len(rows.acknowledged)
+    deployment.wait_for(lambda: (user.ask("replicated") or 0) >= count, "the peer to catch up")
 
 
 def _replace_region_server(cluster: Cluster, user: User) -> None:
