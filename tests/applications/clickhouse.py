@@ -66,7 +66,7 @@ def run(deployment: Deployment) -> Interruption:
         engine = f"ReplicatedMergeTree('/clickhouse/rows', '{replica.name}')"
         replica.query(f"CREATE TABLE rows (id UInt64) ENGINE = {engine} ORDER BY id")
     with Load("rows", lambda number: replicas[number % 2].insert(number)) as rows:
-        (pause,) = deployment.kill_leader(rows)
+        (pause,) = deployment.disturb_leader(rows)
     for replica in replicas:
         replica.query("SYSTEM SYNC REPLICA rows")
         rows.assert_all_kept([*map(int, replica.query("SELECT id FROM rows").split())])

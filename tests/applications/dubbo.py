@@ -22,7 +22,7 @@ def run(deployment: Deployment) -> Interruption:
     consumer = launch("consumer")
     deployment.wait_for(lambda: consumer.count("answer from first"), "the first call", consumer)
     with Load("calls", rising(lambda: consumer.count("answer from"))) as calls:
-        (pause,) = deployment.kill_leader(calls)
+        (pause,) = deployment.disturb_leader(calls)
     suspended = consumer.count("Connection suspended") > 0
     assert not (suspended and deployment.keeps_connections), "the consumer noticed"
 

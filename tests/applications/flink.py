@@ -1,6 +1,7 @@
 """A Flink job that counts, with its leaders and checkpoints kept in the ensemble."""
 
 import subprocess
+from pathlib import Path
 from typing import Any
 
 from harness.ports import HOST
@@ -10,7 +11,6 @@ from .deployment import Deployment, Interruption, Program, fetch_json, java, wri
 from .load import Load, rising
 
 HOME = CACHE / "flink"
-JARS = [*LOGGING_JARS, *HOME.glob("lib/flink-dist-*.jar")]
 JOB_MANAGER = "org.apache.flink.container.entrypoint.StandaloneApplicationClusterEntryPoint"
 TASK_MANAGER = "org.apache.flink.runtime.taskexecutor.TaskManagerRunner"
 ADDRESSES = (
@@ -32,6 +32,11 @@ MEMORY = {
 }
 
 
+def jars() -> list[Path]:
+    """Flink may be installed after this module is imported."""
+    return [*LOGGING_JARS, *HOME.glob("lib/flink-dist-*.jar")]
+
+
 def configure(deployment: Deployment, rest_port: int) -> None:
     home = deployment.home("flink")
     settings = {
@@ -49,13 +54,13 @@ def configure(deployment: Deployment, rest_port: int) -> None:
         **{f"taskmanager.memory.{key}": size for key, size in MEMORY.items()},
     }
     write_settings(home / "config.yaml", settings, ": ")
-    classpath = ":".join(map(str, JARS))
+    classpath = ":".join(map(str, jars()))
     subprocess.check_call(["javac", "-cp", classpath, "-d", home, SOURCES / "FlinkCount.java"])
 
 
 def launch(deployment: Deployment, name: str, main: str, *arguments: str) -> Program:
     home = deployment.home("flink")
-    command = java([*JARS, home], main, {"java.io.tmpdir": home}, "384m")
+    command = java([*jars(), home], main, {"java.io.tmpdir": home}, "384m")
     return deployment.launch(name, *command, "--configDir", home, *arguments)
 
 
@@ -82,7 +87,7 @@ def run(deployment: Deployment) -> Interruption:
 
     deployment.wait_for(checkpoints, "the first checkpoint", manager, tasks)
     with Load("checkpoints", rising(checkpoints)) as load:
-        (pause,) = deployment.kill_leader(load)
+        (pause,) = deployment.disturb_leader(load)
     restarts = tasks.count("counting from") - 1
     assert not (restarts and deployment.keeps_connections), "the job restarted"
 

@@ -82,7 +82,7 @@ def run(deployment: Deployment) -> Interruption:
         Load("documents", lambda n: ask(f"{COLLECTION}/update", [{"id": n}])) as documents,
         Load("property changes", lambda n: manage(f"{change}{n}")) as changes,
     ):
-        indexing, pause = deployment.kill_leader(documents, changes)
+        indexing, pause = deployment.disturb_leader(documents, changes)
     assert _sessions(deployment) == sessions, "a node lost its session"
     deployment.ensemble.start()
     deployment.wait_for(ensemble_is_green, "a green status page", *nodes)
