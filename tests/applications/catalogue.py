@@ -53,7 +53,7 @@ APPLICATIONS = {
     "kafka-migration": Application(
         "Kafka, rolling restart from ZooKeeper", "changes to a topic", kafka.migrate
     ),
-    "kafka-kraft": Application("Kafka, moving to KRaft", "the copying of changes", kraft.run),
+    "kafka-kraft": Application("Kafka, moving to KRaft", "changes to a topic", kraft.run),
     "bookkeeper": Application("BookKeeper", "entries", bookkeeper.run),
     "pulsar": Application("Pulsar", "messages", pulsar.run),
     "patroni": Application("Patroni", "changes to its settings", patroni.run, "patroni"),

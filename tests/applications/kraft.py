@@ -1,21 +1,18 @@
 """Kafka's own migration from the ensemble to KRaft, under load, by the steps of its manual."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from confluent_kafka import KafkaException
-from kazoo.client import KazooClient
 
 from harness.ports import HOST
 from harness.server import Settings
 
 from .deployment import WAIT_LIMIT, Deployment, Interruption, Program, java, write_settings
 from .kafka import BROKERS, LAST_VERSION, SETTINGS, TOPIC, Cluster, require_sasl
-from .load import Load, rising
+from .load import Load
 
 CONTROLLER_ID = 100
 STARTED = "Kafka startTimeMs"
+COPYING = "to DUAL_WRITE state"
+FAULT = "Conditional update on KRaft Migration ZNode failed"
 MIGRATING = {"zookeeper.metadata.migration.enable": "true"}
 KRAFT_AUTHORIZER = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
 
@@ -42,10 +39,13 @@ class Migration:
             "authorizer.class.name": KRAFT_AUTHORIZER,
         }
         self._format_controller()
-        self.controller = cluster.launch(
-            "controller",
-            {**self.controller_settings, **MIGRATING, "zookeeper.connect": cluster.connect_string},
-        )
+        self.copying_settings = {
+            **self.controller_settings,
+            **MIGRATING,
+            "zookeeper.connect": cluster.connect_string,
+        }
+        self.controller = cluster.launch("controller", self.copying_settings)
+        self.earlier_faults = 0
 
     def copy_metadata(self) -> None:
         """From here on, the controller writes each change to its own log and to the ensemble."""
@@ -53,10 +53,33 @@ class Migration:
             settings = self.cluster.broker_settings(number)
             self._restart_broker(number, {**settings, **self.quorum_settings, **MIGRATING})
         self.deployment.wait_for(
-            lambda: self.controller.count("to DUAL_WRITE state"), "the copy", self.controller
+            lambda: self.controller.count(COPYING), "the copy", self.controller
         )
         assert self.cluster.read("/controller")["brokerid"] == CONTROLLER_ID
         self.cluster.renew_admin()
+
+    def is_copying(self, changes: Load) -> bool:
+        """Waits until a new change reaches the ensemble, or the controller fails to write one.
+
+        If a connection drops before the reply to a write, the controller repeats the write with
+        an old version of /migration. That write and all later ones are refused.
+        """
+
+        def has_failed() -> bool:
+            return self.controller.count(FAULT) > self.earlier_faults
+
+        self.deployment.wait_for_progress([changes], 0)
+        last = changes.acknowledged[-1]
+        self.deployment.wait_for(
+            lambda: has_failed() or self.cluster.last_change_in_ensemble() >= last, "a new copy"
+        )
+        return not has_failed()
+
+    def restart_controller(self) -> None:
+        copies = self.controller.count(COPYING)
+        self.controller = self._restart(self.controller, self.copying_settings)
+        self.deployment.wait_for(lambda: self.controller.count(COPYING) > copies, "the copy")
+        self.earlier_faults = self.controller.count(FAULT)
 
     def move_brokers(self) -> None:
         for number in BROKERS:
@@ -100,21 +123,6 @@ class Migration:
         return sizes == {len(BROKERS)}
 
 
-@contextmanager
-def _watch_copies(connect_string: str) -> Iterator[Load]:
-    """Brokers acknowledge a change before it is copied, so only the ensemble shows this pause."""
-    logging.getLogger("kazoo").setLevel(logging.ERROR)
-    client = KazooClient(connect_string, timeout=30)
-    client.start(WAIT_LIMIT)
-    try:
-        copies_made = rising(lambda: client.exists(f"/config/topics/{TOPIC}").version)
-        with Load("copies of changes", copies_made) as copies:
-            yield copies
-    finally:
-        client.stop()
-        client.close()
-
-
 def run(deployment: Deployment) -> Interruption:
     require_sasl(deployment)
     deployment.ensemble.start_quorum()
@@ -123,14 +131,15 @@ def run(deployment: Deployment) -> Interruption:
         _, changes = loads
         migration = Migration(cluster)
         migration.copy_metadata()
-        with _watch_copies(cluster.connect_string) as copies:
-            pauses, *_ = deployment.disturb_leader(copies, *loads)
+        _, pauses = deployment.disturb_leader(*loads)
+        went_on = migration.is_copying(changes)
+        assert went_on or not deployment.keeps_connections, "the controller stopped copying"
+        if not went_on:
+            migration.restart_controller()
         migration.move_brokers()
-        deployment.wait_for_progress(loads, 0)
-        last = changes.acknowledged[-1]
-        deployment.wait_for(lambda: cluster.last_change_in_ensemble() >= last, "the last copy")
+        assert migration.is_copying(changes), "the controller stopped copying"
         migration.finalize()
         for member in deployment.ensemble.members:
             member.kill()
         deployment.wait_for_progress(loads, 1)
-    return Interruption(pauses)
+    return Interruption(pauses, "copying went on" if went_on else "copying stopped")

@@ -18,7 +18,7 @@ public class Ledgers {
 
     public static void main(String[] args) throws Exception {
         ClientConfiguration settings = new ClientConfiguration();
-        settings.setMetadataServiceUri(args[1]).setZkTimeout(30_000);
+        settings.setMetadataServiceUri(args[1]);
         BookKeeper client = new BookKeeper(settings);
         if (args[0].equals("read")) {
             read(client);
