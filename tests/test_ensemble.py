@@ -206,7 +206,7 @@ def test_a_stalled_follower_holds_up_nobody_and_bounded_memory(lab):
 
 
 def test_a_majority_with_full_disks_acknowledges_nothing_and_recovers(lab, small_disk):
-    ensemble = lab.ensemble()
+    ensemble = lab.ensemble(config={"ringkeeper.purgeWhenShort": "false"})
     full = ensemble.members[:2]
     ballasts = [small_disk(member, member.log_dir) for member in full]
     ensemble.start_quorum()

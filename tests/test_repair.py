@@ -84,11 +84,12 @@ def test_an_overruled_member_votes_but_cannot_beat_one_that_has_the_data(lab):
         member.kill()
     assert "nothing to overrule" in repair("overrule", damaged, status=1).stderr
     damage(damaged)
-    sound.launch()
+    # Beside the sound member it would recover by itself, and leave nothing to overrule.
     wait_for_warning(damaged.launch())
     damaged.wait_for_log("ringkeeper repair overrule")
     damaged.stop()
     assert "lost for good" in repair("overrule", damaged).stdout
+    sound.launch()
     assert damaged.start().mode() == "follower"
     assert "/99" in assert_identical([sound, damaged])
 
