@@ -2,7 +2,7 @@
 const { once } = require("events");
 const { setTimeout: sleep } = require("timers/promises");
 const { promisify } = require("util");
-const { ACL, CreateMode, Event, Exception, createClient } = require("node-zookeeper-client");
+const { ACL, CreateMode, Event, Exception, State, createClient } = require("node-zookeeper-client");
 
 const [servers, root] = process.argv.slice(2);
 const client = createClient(servers, { sessionTimeout: 30000 });
@@ -27,6 +27,8 @@ async function main() {
   console.log("ready");
 
   for (let number = 0; !stopping; number++) {
+    // After a reconnect, this client sends its credentials behind the requests that have waited.
+    if (client.getState() !== State.SYNC_CONNECTED) await once(client, "connected");
     const multi = client.transaction();
     multi.create(`${root}/writes/${number}`).setData(`${root}/guarded`, null, -1);
     try {
