@@ -37,6 +37,7 @@ PRIVILEGED = {
     "purge",
     "reload",
     "restore",
+    "session",
     "set_trace_mask",
     "snapshot",
     "stat_reset",

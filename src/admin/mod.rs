@@ -18,7 +18,7 @@ mod text;
 
 pub use alarms::watch as watch_alarms;
 pub use four_letter::{TROUBLE_PREFIX, TROUBLE_WORD, spawn as serve_four_letter_words};
-pub use http::{PortKind, PortSecurity, serve_control_socket, serve_port};
+pub use http::{PortKind, PortSecurity, SESSION_PROTOCOL, serve_control_socket, serve_port};
 pub use monitor::{EnsembleLimits, Monitor, Reload, Settings};
 pub use reload::{LiveSettings, ReloadReport};
 pub use summary::ServerSummary;

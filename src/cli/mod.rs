@@ -9,6 +9,7 @@ mod generate;
 mod inspect;
 mod local;
 mod locate;
+mod operator;
 mod purge;
 mod reload;
 mod repair;

@@ -1,6 +1,7 @@
 //! Blocking, typed calls.
 
 use std::collections::VecDeque;
+use std::net::TcpStream;
 use std::time::Duration;
 
 use proto::{DecodeError, ErrorCode, Reader, Stat};
@@ -11,6 +12,7 @@ use super::hosts::Host;
 use super::message::{ClientSession, ServerMessage, WatchedEvent, ZkRequest};
 use super::options::ConnectOptions;
 use crate::security::sasl::DigestService;
+use crate::security::tls::Records;
 
 /// Small enough for the socket's buffer, in case the server stops reading until its replies are read.
 const BATCH_BYTES: usize = 64 << 10;
@@ -49,11 +51,7 @@ impl ZkClient {
         step_timeout: Duration,
     ) -> Result<Self, Error> {
         let (stream, tls) = host.open(options.tls(), step_timeout)?.into_parts()?;
-        let connection = ZkConnection::handshake(stream, tls, session.clone())?;
-        let timeout = Some(connection.session().timeout);
-        connection.stream().set_read_timeout(timeout)?;
-        connection.stream().set_write_timeout(timeout)?;
-        let mut client = Self { connection, events: VecDeque::new() };
+        let mut client = Self::over(stream, tls, session)?;
         if let Some(sasl) = &options.login.sasl {
             let name = options.login.server_name(&host.name, client.connection.stream().peer_addr()?.ip());
             sasl.authenticate(DigestService::CLIENTS, &name, |token| {
@@ -64,6 +62,21 @@ impl ZkClient {
             client.call(&ZkRequest::Auth(credential), |_| Ok(()))?;
         }
         Ok(client)
+    }
+
+    /// Opens or resumes `session` on a connected stream, with no login. A stream with no timeout gets the
+    /// session's.
+    pub fn over(
+        stream: TcpStream,
+        tls: Option<Box<Records>>,
+        session: &ClientSession,
+    ) -> Result<Self, Error> {
+        stream.set_read_timeout(stream.read_timeout()?.or(Some(session.timeout)))?;
+        let connection = ZkConnection::handshake(stream, tls, session.clone())?;
+        let timeout = Some(connection.session().timeout);
+        connection.stream().set_read_timeout(timeout)?;
+        connection.stream().set_write_timeout(timeout)?;
+        Ok(Self { connection, events: VecDeque::new() })
     }
 
     pub fn session(&self) -> &ClientSession {

@@ -12,6 +12,7 @@ use proto::{Acl, DecodeError, ErrorCode, EventKind, OpCode, Put, Reader, Session
 use super::error::Error;
 use super::login::Credential;
 
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(30);
 const EVENT_XID: i32 = -1;
 pub(super) const PING_XID: i32 = -2;
 
@@ -37,6 +38,11 @@ impl ClientSession {
             accepts_read_only: false,
             password: vec![0; 16],
         }
+    }
+
+    /// Asks for a session for one of the operator's commands.
+    pub fn operator() -> Self {
+        Self::request(OPERATOR_TIMEOUT)
     }
 
     pub(super) fn encode_connect_request(&self, out: &mut Vec<u8>) {

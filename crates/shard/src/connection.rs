@@ -33,7 +33,9 @@ pub struct Conn {
     pub session: SessionId,
     pub timeout_ms: i32,
     pub identities: Arc<Identities>,
-    /// How many of those the log has named.
+    /// It came through the control socket or the admin port, and no limit on clients applies.
+    pub is_operator: bool,
+    /// How many of its identities the log has named.
     pub identities_logged: usize,
     /// `None` until the client begins an exchange.
     pub sasl: Option<Box<SaslState>>,
@@ -125,6 +127,7 @@ impl Conn {
             session: SessionId::NONE,
             timeout_ms: 0,
             identities: Arc::new(Identities::of_address(peer.ip())),
+            is_operator: false,
             identities_logged: 0,
             sasl: None,
             input: Vec::new(),

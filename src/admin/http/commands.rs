@@ -11,7 +11,7 @@ use super::access::AccessLevel;
 use super::json::{JsonFields, fields};
 use super::reply::{CommandError, CommandResult, HttpReply, command_reply};
 use super::request::HttpRequest;
-use super::{access, listing, reports, snapshot};
+use super::{access, listing, operator_session, reports, snapshot};
 use crate::admin::monitor::{Monitor, Overview};
 use crate::admin::summary::ServerSummary;
 use crate::admin::text::NOT_SERVING;
@@ -28,6 +28,7 @@ enum HttpHandler {
     Post(for<'a> fn(&'a Monitor, &HttpRequest) -> CommandResult<'a>),
     Metrics,
     Snapshot,
+    Session,
 }
 
 struct HttpCommand {
@@ -71,6 +72,7 @@ static COMMANDS: &[HttpCommand] = {
         command(&["restore", "rest"], Privileged, Post(restore)),
         command(&["ruok"], Public, WhileServing(|_, _| Ok(Vec::new()))),
         command(&["server_stats", "srvr"], Public, WhileServing(reports::server_stats)),
+        command(&["session"], Privileged, Session),
         command(&["set_trace_mask", "stmk"], Privileged, Change(set_trace_mask)),
         command(&["snapshot", "snap"], Privileged, Snapshot),
         command(&["stat_reset", "srst"], Privileged, Change(reset_stats)),
@@ -110,7 +112,7 @@ fn perform<'a>(
     request: &HttpRequest,
 ) -> Result<HttpReply<'a>, CommandError> {
     let name = names[0];
-    if matches!(handler, HttpHandler::Post(_)) && request.head.method != Method::POST {
+    if matches!(handler, HttpHandler::Post(_) | HttpHandler::Session) && request.head.method != Method::POST {
         let refusal = CommandError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{name} needs POST"));
         return Ok(command_reply(name, Err(refusal)).with_header("allow", "POST"));
     }
@@ -123,6 +125,7 @@ fn perform<'a>(
         HttpHandler::Change(change) => serving().map(drop).and_then(|()| change(monitor, request)),
         HttpHandler::Post(change) => change(monitor, request),
         HttpHandler::Metrics => Ok(reports::monitor(monitor, access::znode_names(monitor, request))),
+        HttpHandler::Session => return operator_session::upgrade(monitor, request),
         HttpHandler::Snapshot => return serving().map(drop).and_then(|()| snapshot::take(monitor, request)),
     };
     Ok(command_reply(name, outcome))

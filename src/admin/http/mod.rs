@@ -8,6 +8,7 @@ mod credentials;
 mod health;
 mod json;
 mod listing;
+mod operator_session;
 mod purge;
 mod reply;
 mod reports;
@@ -16,5 +17,6 @@ mod routes;
 mod snapshot;
 mod transport;
 
+pub use operator_session::PROTOCOL as SESSION_PROTOCOL;
 pub use request::{PortKind, PortSecurity};
 pub use transport::{serve_control_socket, serve_port};

@@ -8,6 +8,7 @@ use hyper::StatusCode;
 use hyper::header::HeaderMap;
 
 use super::json::{Json, JsonFields};
+use super::operator_session::Tunnel;
 
 pub(super) type WriteBody<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + 'a>;
 
@@ -21,6 +22,7 @@ pub(super) enum HttpBody<'a> {
     /// Kept whole in memory until it has been sent.
     Short(WriteBody<'a>),
     Long(LongBody),
+    Tunnel(Tunnel),
 }
 
 pub(super) struct LongBody {

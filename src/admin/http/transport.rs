@@ -11,7 +11,7 @@ use http_body_util::channel::Channel;
 use http_body_util::{Either, Full};
 use hyper::StatusCode;
 use hyper::body::Incoming;
-use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue, WWW_AUTHENTICATE};
+use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue, UPGRADE, WWW_AUTHENTICATE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -21,12 +21,13 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::runtime;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 
 use super::callers::{CallerActivity, HttpCallers, WatchedStream};
+use super::operator_session::Tunnel;
 use super::reply::{HttpBody, HttpReply, LongBody};
 use super::request::{HttpPeer, HttpRequest, PortKind, PortSecurity};
 use super::{credentials, routes};
@@ -42,6 +43,8 @@ use crate::spare_descriptors;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 /// Small, so that a slow reader's progress shows within the idle timeout.
 const CONTROL_SEND_BUFFER: usize = 32 << 10;
+/// The caller's socket, and both ends of a socket pair.
+const TUNNEL_DESCRIPTORS: u32 = 3;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 type BodyStream = Channel<Bytes, io::Error>;
@@ -63,6 +66,8 @@ struct HttpConnection {
     subject: Option<String>,
     exchange: Mutex<Exchange>,
     activity: CallerActivity,
+    /// What follows the last answer, if that answer switches protocols.
+    tunnel: Mutex<Option<(Tunnel, OwnedSemaphorePermit)>>,
 }
 
 pub fn serve_port(
@@ -185,7 +190,7 @@ impl HttpPort {
 
     async fn serve(
         self: Arc<Self>,
-        stream: impl AsyncRead + AsyncWrite,
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
         peer: HttpPeer,
         subject: Option<String>,
         activity: CallerActivity,
@@ -195,6 +200,7 @@ impl HttpPort {
             subject,
             exchange: Mutex::default(),
             activity: activity.clone(),
+            tunnel: Mutex::default(),
         });
         let idle_timeout = self.monitor.settings.http.idle_timeout;
         let mut stream = TimeoutWriter::new(stream);
@@ -206,8 +212,15 @@ impl HttpPort {
             .max_buf_size(MAX_HEAD_BYTES)
             .half_close(true)
             .serve_connection(TokioIo::new(WatchedStream { stream: Box::pin(stream), activity }), service);
-        if let Err(error) = served.await {
-            tracing::debug!("an HTTP connection from {peer} ended: {error}");
+        if let Err(error) = served.with_upgrades().await {
+            return tracing::debug!("an HTTP connection from {peer} ended: {error}");
+        }
+        let tunnel = connection.tunnel.lock().expect("a panic ends the process").take();
+        if let Some((tunnel, _permit)) = tunnel {
+            let _unfinished = connection.activity.begin_answer();
+            if let Err(error) = tunnel.run().await {
+                tracing::debug!("the session of {peer} lost its connection: {error}");
+            }
         }
     }
 
@@ -233,7 +246,7 @@ impl HttpPort {
             );
             let reply = routes::answer(&self.monitor, &request);
             let reply = challenge.iter().fold(reply, |reply, it| reply.with_header("www-authenticate", it));
-            drop(caller.send(self.respond(reply, &connection.activity)));
+            drop(caller.send(self.respond(reply, &connection)));
             drop(permit);
         };
         // tokio's own pool panics when it can start no thread, which would end the server.
@@ -243,15 +256,16 @@ impl HttpPort {
                 "the server cannot start a thread: {error}; raise its limit on processes"
             )),
         };
-        // A SASL exchange needs its connection for the next step.
-        if activity.must_make_way() && !response.headers().contains_key(WWW_AUTHENTICATE) {
+        // A SASL exchange needs its connection for the next step, and so does a tunnel.
+        let goes_on = [WWW_AUTHENTICATE, UPGRADE].iter().any(|name| response.headers().contains_key(name));
+        if activity.must_make_way() && !goes_on {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
     }
 
     /// Never waits for the caller.
-    fn respond(&self, reply: HttpReply<'_>, activity: &CallerActivity) -> io::Result<HyperResponse> {
+    fn respond(&self, reply: HttpReply<'_>, connection: &HttpConnection) -> io::Result<HyperResponse> {
         let HttpReply { status, mut headers, body } = reply;
         let mut response = HyperResponse::new(match body {
             HttpBody::Short(write) => {
@@ -261,10 +275,17 @@ impl HttpPort {
             }
             HttpBody::Long(body) => {
                 headers.insert(CONTENT_LENGTH, body.len.into());
-                let Some(stream) = self.stream(body, activity) else {
+                let Some(stream) = self.stream(body, &connection.activity) else {
                     return Ok(unavailable(TOO_MANY_READERS));
                 };
                 Either::Right(stream)
+            }
+            HttpBody::Tunnel(tunnel) => {
+                let Ok(permit) = self.long_readers.clone().try_acquire_many_owned(TUNNEL_DESCRIPTORS) else {
+                    return Ok(unavailable(TOO_MANY_READERS));
+                };
+                *connection.tunnel.lock().expect("a panic ends the process") = Some((tunnel, permit));
+                Either::Left(Full::default())
             }
         });
         *response.status_mut() = status;

@@ -1,5 +1,8 @@
 //! How other threads look into the shards. Every call here blocks only its caller.
 
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -8,7 +11,7 @@ use shard::{Sampler, Settings, Shard};
 use state::tree::TreeView;
 
 use crate::host::clock;
-use crate::runtime::client_io::messages::ShardSender;
+use crate::runtime::client_io::messages::{OperatorConnection, ShardMessage, ShardSender};
 
 /// One shard, as of one moment.
 pub struct ShardReading {
@@ -26,6 +29,14 @@ pub struct Inspector {
 impl Inspector {
     pub(crate) fn new(shards: Vec<ShardSender>) -> Self {
         Self { shards }
+    }
+
+    /// A client connection with the super user's rights, which has yet to send its handshake.
+    pub fn connect_operator(&self, peer: SocketAddr, name: String) -> io::Result<UnixStream> {
+        let (ours, stream) = UnixStream::pair()?;
+        stream.set_nonblocking(true)?;
+        self.shards[0].post(ShardMessage::Operator(OperatorConnection { stream, peer, name }));
+        Ok(ours)
     }
 
     /// The latest tree that clients can see, if one has been published.

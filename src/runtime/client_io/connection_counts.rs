@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex};
 
 use ahash::AHashMap;
@@ -77,6 +77,12 @@ impl ConnectionCounts {
 }
 
 impl Permit {
+    /// Counts against no limit on clients. The admin port has counted the descriptors.
+    pub fn for_operator() -> Self {
+        let admitted = ConnectionCounts::new(1, 1).admit(0, Ipv4Addr::LOCALHOST.into(), &Settings::default());
+        admitted.expect("the first connection is within every limit")
+    }
+
     pub fn shard(&self) -> usize {
         self.shard
     }

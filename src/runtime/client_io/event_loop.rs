@@ -4,6 +4,8 @@
 //! So the shard needs no cell or lock, and replies and submissions gather into batches.
 
 use std::mem;
+use std::net::TcpStream;
+use std::os::fd::OwnedFd;
 use std::task::Poll;
 use std::time::Instant;
 
@@ -24,7 +26,7 @@ use crate::host::clock;
 use crate::host::sockets::limit_unsent;
 use crate::logging::audit::{AuditEvent, AuditLog};
 use crate::runtime::bus::ShardEnd;
-use crate::runtime::client_io::messages::{Accepted, ShardMessage};
+use crate::runtime::client_io::messages::{Accepted, OperatorConnection, ShardMessage};
 use crate::runtime::client_io::total_load::LoadShare;
 use crate::runtime::client_io::words::OpenWords;
 use crate::runtime::spin::CommitSpin;
@@ -294,6 +296,7 @@ impl<R: Reactor> EventLoop<R> {
             self.catch_up(now);
             match message {
                 Ok(ShardMessage::Accepted(accepted)) => self.open(accepted, now),
+                Ok(ShardMessage::Operator(connection)) => self.open_for_operator(connection, now),
                 Ok(ShardMessage::Rejected) => self.driver.shard.count_rejection(),
                 Ok(ShardMessage::TlsHandshakeFailed) => {
                     self.driver.shard.count_rejection();
@@ -321,10 +324,20 @@ impl<R: Reactor> EventLoop<R> {
         if let Some(tls) = &mut tls {
             tls.receive(&mut self.driver.shard, slot, &[], &mut self.scratch, now);
         }
+        self.add_socket(slot, accepted.stream, tls, accepted.permit);
+    }
+
+    fn open_for_operator(&mut self, connection: OperatorConnection, now: Moment) {
+        let slot = self.driver.shard.open(connection.peer, 0, now).slot as usize;
+        self.driver.shard.admit_operator(slot, connection.name);
+        // The reactors only poll, receive, send and shut down, which every stream socket does alike.
+        self.add_socket(slot, OwnedFd::from(connection.stream).into(), None, Permit::for_operator());
+    }
+
+    fn add_socket(&mut self, slot: usize, stream: TcpStream, tls: Option<Box<Tls>>, permit: Permit) {
         if slot >= self.sockets.len() {
             self.sockets.resize_with(slot + 1, || None);
         }
-        let stream = self.reactor.open(accepted.stream, slot);
-        self.sockets[slot] = Some(Socket { stream, tls, permit: accepted.permit });
+        self.sockets[slot] = Some(Socket { stream: self.reactor.open(stream, slot), tls, permit });
     }
 }

@@ -1,6 +1,7 @@
 //! How other threads reach a shard.
 
 use std::net::{SocketAddr, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -24,8 +25,16 @@ pub struct Accepted {
     pub subject: Option<String>,
 }
 
+/// One end of a socket pair. The admin port or the control socket has checked who has the other.
+pub struct OperatorConnection {
+    pub stream: UnixStream,
+    pub peer: SocketAddr,
+    pub name: String,
+}
+
 pub enum ShardMessage {
     Accepted(Accepted),
+    Operator(OperatorConnection),
     /// The acceptor has turned a connection away.
     Rejected,
     TlsHandshakeFailed,

@@ -66,7 +66,7 @@ pub struct ClientStream {
 
 impl ClientStream {
     pub fn new(stream: net::TcpStream, slot: usize, task: &Waker) -> Self {
-        // SAFETY: the descriptor is a connected TCP socket, and `into_raw_fd` gives up its only owner.
+        // SAFETY: the descriptor is a connected stream socket, and `into_raw_fd` gives up its only owner.
         let inner = unsafe { TcpStream::from_raw_fd(stream.into_raw_fd()) };
         let waker = socket_waker(slot, task);
         Self {

@@ -10,15 +10,14 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 use ureq::config::Config;
-use ureq::http::header::{AUTHORIZATION, CONTENT_LENGTH, WWW_AUTHENTICATE};
+use ureq::http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, UPGRADE, WWW_AUTHENTICATE};
 use ureq::http::{Method, Request, Response, StatusCode, Uri};
 use ureq::unversioned::resolver::DefaultResolver;
-use ureq::unversioned::transport::Connector;
 use ureq::{Agent, Body};
 
-use super::https::TlsConnector;
-use crate::admin::ServerSummary;
-use crate::client::Login;
+use super::connector::{AdminConnector, AdminRoute};
+use crate::admin::{SESSION_PROTOCOL, ServerSummary, control_socket};
+use crate::client::{ClientSession, Login, ZkClient};
 use crate::security::sasl::{DigestService, SaslInitiator};
 use crate::terminal::text;
 
@@ -26,10 +25,13 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A large tree takes a while to write, and to send.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(600);
 const BODY_TIMEOUT: Duration = Duration::from_secs(3600);
+const SESSION_COMMAND: &str = "session";
 const MAX_JSON_BYTES: u64 = 1 << 20;
 
+#[derive(Clone)]
 pub struct AdminClient {
     agent: Agent,
+    route: AdminRoute,
     commands_url: String,
     /// Shown in errors in place of `commands_url`.
     name: String,
@@ -61,25 +63,30 @@ fn agent_config() -> Config {
         .build()
 }
 
+fn agent_through(connector: AdminConnector) -> Agent {
+    Agent::with_parts(agent_config(), connector, DefaultResolver::default())
+}
+
 impl AdminClient {
     /// For the control socket, which needs no credential.
-    pub(super) fn through(connector: impl Connector, socket: &Path) -> Self {
+    pub(super) fn of_control_socket(data_dir: &Path) -> Self {
+        let route = AdminRoute::Control(data_dir.into());
         Self {
-            agent: Agent::with_parts(agent_config(), connector, DefaultResolver::default()),
+            agent: agent_through(AdminConnector { route: route.clone(), finished: None }),
+            route,
             // The connector ignores the host. An address needs no look-up.
             commands_url: "http://127.0.0.1/commands".into(),
-            name: format!("{}:/commands", socket.display()),
+            name: format!("{}:/commands", control_socket::path(data_dir).display()),
             authorization: None,
             sasl: None,
         }
     }
 
     pub fn new(commands_url: &str, login: &Login) -> Result<Self> {
+        let route = AdminRoute::Network(login.tls.clone());
         let agent = match (commands_url.starts_with("https:"), &login.tls) {
             (false, None) => agent_config().into(),
-            (true, Some(tls)) => {
-                Agent::with_parts(agent_config(), TlsConnector(tls.clone()), DefaultResolver::default())
-            }
+            (true, Some(_)) => agent_through(AdminConnector { route: route.clone(), finished: None }),
             (true, None) => bail!("an https URL needs --trust-store; no authority is trusted by default"),
             (false, Some(_)) => {
                 bail!("--trust-store asks for TLS, but {commands_url} does not begin https://")
@@ -89,7 +96,14 @@ impl AdminClient {
         let authorization =
             Some(login.auth.as_ref().map_or("ip".into(), |who| format!("{} {}", who.scheme, who.secret)));
         let sasl = login.sasl.clone().filter(|_| login.auth.is_none());
-        Ok(Self { agent, commands_url: commands_url.into(), name: commands_url.into(), authorization, sasl })
+        Ok(Self {
+            agent,
+            route,
+            commands_url: commands_url.into(),
+            name: commands_url.into(),
+            authorization,
+            sasl,
+        })
     }
 
     /// With SASL, the request is repeated with each token.
@@ -99,6 +113,9 @@ impl AdminClient {
             let mut request = Request::builder().method(&method).uri(&url);
             if let Some(authorization) = authorization {
                 request = request.header(AUTHORIZATION, authorization.trim());
+            }
+            if command == SESSION_COMMAND {
+                request = request.header(CONNECTION, "upgrade").header(UPGRADE, SESSION_PROTOCOL);
             }
             // Otherwise a POST is chunked, and a server that reads no bodies may close after it.
             let request = if method == Method::POST { request.header(CONTENT_LENGTH, 0) } else { request };
@@ -119,6 +136,25 @@ impl AdminClient {
             anyhow::Ok(BASE64_STANDARD.decode(reply.trim_ascii())?)
         })?;
         Ok(last.expect("an exchange has a step"))
+    }
+
+    /// Opens a ZooKeeper session that has the super user's rights, on a connection of its own.
+    pub fn session(&self) -> Result<ZkClient> {
+        let (finished, streams) = crossbeam_channel::unbounded();
+        let agent = agent_through(AdminConnector { route: self.route.clone(), finished: Some(finished) });
+        let open = || {
+            let response = Self { agent, ..self.clone() }.call(Method::POST, SESSION_COMMAND, None)?;
+            if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                return Err(check(response).err().unwrap_or(anyhow!("the answer is not a session")));
+            }
+            // ureq lets go of a connection that has switched protocols. The server then waits for us, so
+            // ureq has read nothing ahead.
+            drop(response);
+            let stream = streams.try_iter().last().expect("an answer came by a stream");
+            let (stream, tls) = stream.into_parts()?;
+            Ok(ZkClient::over(stream, tls, &ClientSession::operator())?)
+        };
+        open().context(self.describe(SESSION_COMMAND))
     }
 
     /// For a command that answers with a file.

@@ -34,7 +34,7 @@ impl ShardState {
             Err(error) => return Break(StopReason::Close(error.into())),
         };
         conn.place = conn.place.take().or_else(|| self.config.client_places.take());
-        if conn.place.is_none() {
+        if conn.place.is_none() && !conn.is_operator {
             self.counters.connections_rejected += 1;
             return Break(StopReason::Close(DisconnectReason::NoDescriptor));
         }
@@ -69,6 +69,7 @@ impl ShardState {
         };
         let throttle = &self.config.settings.throttle;
         if throttle.connection_tokens > 0
+            && !conn.is_operator
             && !self.handshake_tokens.take(throttle, self.shards as u64, self.now)
         {
             self.counters.connections_rejected += 1;

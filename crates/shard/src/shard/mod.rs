@@ -179,6 +179,13 @@ impl Shard {
         self.state.config.policy.certify(subject, self.conns[slot].identities_mut());
     }
 
+    /// The connection has the super user's rights. `name` says who opened it, for the logs.
+    pub fn admit_operator(&mut self, slot: usize, name: String) {
+        let conn = &mut self.conns[slot];
+        conn.is_operator = true;
+        conn.identities_mut().add(proto::Identity::new("super", name));
+    }
+
     /// The budget, the activity interval and the threshold of large requests must be as they were.
     pub fn change_settings(&mut self, settings: Settings) {
         self.state.shortest_timeout_ms = self.state.shortest_timeout_ms.min(settings.min_session_timeout_ms);

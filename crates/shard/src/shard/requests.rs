@@ -223,7 +223,10 @@ impl ShardState {
             return self.take_credential(conn, xid, body).map_break(StopReason::Close);
         }
         let required = &self.config.settings.required_auth_schemes;
-        if !required.is_empty() && !required.iter().any(|scheme| conn.identities.has_scheme(scheme)) {
+        if !required.is_empty()
+            && !conn.is_operator
+            && !required.iter().any(|scheme| conn.identities.has_scheme(scheme))
+        {
             self.reply_at_once(conn, xid, ErrorCode::SessionClosedRequireAuth, &[]);
             return Break(StopReason::Close(DisconnectReason::AuthRequired));
         }
