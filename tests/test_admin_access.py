@@ -26,6 +26,7 @@ LISTINGS = {
     "initial_configuration",
     "stats",
     "system_properties",
+    "traffic",
     "watches",
     "watches_by_path",
 }

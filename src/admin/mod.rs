@@ -15,6 +15,7 @@ mod reload;
 mod snapshot_limiter;
 mod summary;
 mod text;
+pub mod traffic;
 
 pub use alarms::watch as watch_alarms;
 pub use four_letter::{TROUBLE_PREFIX, TROUBLE_WORD, spawn as serve_four_letter_words};

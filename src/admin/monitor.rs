@@ -21,6 +21,7 @@ use super::baselines::QuantileBaselines;
 use super::java;
 use super::reload::{LiveSettings, ReloadReport};
 use super::snapshot_limiter::SnapshotLimiter;
+use super::traffic::Census;
 use crate::config::HttpSettings;
 use crate::host::clock;
 use crate::logging::audit;
@@ -126,6 +127,7 @@ pub struct Monitor {
     pub(super) reload: Reload,
     pub(super) counters_at_reset: Mutex<ReplicaCounters>,
     pub(super) baselines: Mutex<QuantileBaselines>,
+    pub(super) census: Census,
     pub(super) listings: Arc<Listings>,
     pub(super) sender: AnswerSender,
 }
@@ -148,6 +150,7 @@ impl Monitor {
         reload: Reload,
     ) -> io::Result<Self> {
         Ok(Self {
+            census: Census::start(shards.clone(), settings.policy.clone())?,
             listings: Listings::new(settings.data_dir.clone()),
             sender: AnswerSender::start()?,
             settings,

@@ -4,12 +4,21 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use proto::time::Moment;
 use rustix::time::{ClockId, clock_gettime};
+use shard::PreciseMoment;
 
 /// Monotonic, and the same on every thread.
 #[inline]
 pub fn now() -> Moment {
     let time = clock_gettime(ClockId::Monotonic);
     Moment(time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000)
+}
+
+/// The same clock as [`now`].
+#[inline]
+pub fn precise() -> PreciseMoment {
+    let time = clock_gettime(ClockId::Monotonic);
+    let micros = time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000;
+    PreciseMoment { moment: Moment(micros / 1000), micros }
 }
 
 pub fn wall_ms() -> i64 {

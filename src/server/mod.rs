@@ -205,6 +205,7 @@ fn start_shards(
         policy: config.policy.clone(),
         sasl: config.sasl.clients.clone().map(|server| Arc::new(client_io::ClientSasl(server)) as _),
         is_audited: audit.is_some(),
+        clock: Some(crate::host::clock::precise),
         client_places: shard::ClientPlaces::new(descriptors.clients),
     };
     let placement = |((bus, &core), driver)| client_io::ShardPlacement {

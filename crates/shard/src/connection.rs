@@ -19,7 +19,9 @@ use crate::limits;
 use crate::memory_budget::{BufferedBytes, Charge, OverBudgetPermit};
 use crate::request_queue::{QueuedRequest, RequestQueue};
 use crate::run_queues::QueueMarks;
+use crate::samples::ConnSamples;
 use crate::sasl::{SaslAnswer, SaslExchange};
+use crate::stopwatch::PreciseMoment;
 
 pub struct Conn {
     pub id: ConnId,
@@ -43,6 +45,8 @@ pub struct Conn {
     pub input: Vec<u8>,
     /// When the last of `input` arrived.
     pub received_at: Moment,
+    /// The same for latency, which includes a wait for a leader.
+    pub arrived: PreciseMoment,
     /// The length of the large frame at the front of `input`, once memory has been reserved for it.
     pub reserved: usize,
     pub queue: RequestQueue,
@@ -60,6 +64,7 @@ pub struct Conn {
     pub heard: LastHeard,
     pub charge: Charge,
     pub marks: QueueMarks,
+    pub(crate) samples: ConnSamples,
     pub established: Moment,
     pub traffic: Traffic,
 }
@@ -132,6 +137,7 @@ impl Conn {
             sasl: None,
             input: Vec::new(),
             received_at: now,
+            arrived: now.into(),
             reserved: 0,
             queue: RequestQueue::default(),
             output: Output::default(),
@@ -143,6 +149,7 @@ impl Conn {
             heard: LastHeard::default(),
             charge: Charge::default(),
             marks: QueueMarks::default(),
+            samples: ConnSamples::default(),
             established: now,
             traffic: Traffic::default(),
         }

@@ -7,6 +7,7 @@ use state::acl::AclPolicy;
 
 use crate::client_places::ClientPlaces;
 use crate::sasl::SaslMechanism;
+use crate::stopwatch::PreciseMoment;
 
 /// What all shards of a server are told at the start.
 #[derive(Clone, Default)]
@@ -15,6 +16,8 @@ pub struct ShardConfig {
     pub policy: AclPolicy,
     pub sasl: Option<Arc<dyn SaslMechanism>>,
     pub is_audited: bool,
+    /// Read only to measure latency.
+    pub clock: Option<fn() -> PreciseMoment>,
     pub client_places: ClientPlaces,
 }
 

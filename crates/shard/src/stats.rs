@@ -1,10 +1,12 @@
 //! What a shard tells operators of itself.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use measure::Summary;
 use proto::time::Moment;
 use proto::{OpCode, SessionId, Zxid};
+use state::acl::Identities;
 
 /// Totals since the start or the last reset.
 #[derive(Clone, Copy, Debug, Default)]
@@ -149,4 +151,20 @@ pub struct WatchInfo {
     pub session: SessionId,
     pub path: String,
     pub kind: WatchKind,
+}
+
+/// A connection that has a session.
+pub struct ClientInfo {
+    pub peer: SocketAddr,
+    pub session: SessionId,
+    pub identities: Arc<Identities>,
+    /// By [`WatchKind`].
+    pub watches: [u32; 4],
+}
+
+pub struct WatchedPath {
+    /// Cut if it is long.
+    pub path: String,
+    /// By [`WatchKind`].
+    pub watches: [u32; 4],
 }

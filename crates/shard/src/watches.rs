@@ -35,6 +35,8 @@ struct Watched {
 struct Watcher {
     bytes: usize,
     data_watches: usize,
+    /// How many watches it has of each kind.
+    kinds: [u32; 4],
 }
 
 #[derive(Default)]
@@ -93,6 +95,7 @@ impl Watches {
         let watched = &mut self.paths[id as usize];
         let watcher = self.watchers.entry(conn).or_default();
         watched.counts[kind as usize] += 1;
+        watcher.kinds[kind as usize] += 1;
         watcher.bytes += path.len() + WATCH_OVERHEAD;
         self.counts.child += usize::from(matches!(kind, WatchKind::Child | WatchKind::Persistent));
         if kind != WatchKind::Child {
@@ -113,6 +116,7 @@ impl Watches {
         let watched = &mut self.paths[id as usize];
         let watcher = self.watchers.get_mut(&conn).expect("a watch has a watcher");
         watched.counts[kind as usize] -= 1;
+        watcher.kinds[kind as usize] -= 1;
         watcher.bytes -= watched.path.len() + WATCH_OVERHEAD;
         self.counts.child -= usize::from(matches!(kind, WatchKind::Child | WatchKind::Persistent));
         if kind != WatchKind::Child {
@@ -203,6 +207,21 @@ impl Watches {
                 None => drop(self.departed.pop()),
             }
         }
+    }
+
+    /// How many watches a connection has of each kind.
+    pub fn kinds_of(&self, conn: ConnId) -> [u32; 4] {
+        self.watchers.get(&conn).map_or([0; 4], |watcher| watcher.kinds)
+    }
+
+    /// Every watched path has a slot below this.
+    pub fn path_slots(&self) -> usize {
+        self.paths.capacity()
+    }
+
+    /// The path in a slot, and how many watches it has of each kind.
+    pub fn path_in(&self, slot: usize) -> Option<(&str, [u32; 4])> {
+        self.paths.get(slot).map(|watched| (&*watched.path, watched.counts))
     }
 
     /// Watches in order, with their paths.

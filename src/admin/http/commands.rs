@@ -15,6 +15,7 @@ use super::{access, listing, operator_session, reports, snapshot};
 use crate::admin::monitor::{Monitor, Overview};
 use crate::admin::summary::ServerSummary;
 use crate::admin::text::NOT_SERVING;
+use crate::admin::traffic::Traffic;
 
 enum HttpHandler {
     Always(fn(&Monitor) -> JsonFields<'_>),
@@ -79,6 +80,7 @@ static COMMANDS: &[HttpCommand] = {
         command(&["stats", "stat"], Listing, Long(reports::stats)),
         command(&["summary"], Public, Always(|monitor| fields(json!(ServerSummary::take(monitor))))),
         command(&["system_properties", "sysp"], Listing, Always(reports::system_properties)),
+        command(&["traffic"], Listing, Always(|monitor| fields(json!(Traffic::take(&monitor.census))))),
         command(&["voting_view"], Public, WhileServing(reports::voting_view)),
         command(&["watch_summary", "wchs"], Public, Long(reports::watch_summary)),
         command(&["watches", "wchc"], Listing, Long(reports::watches)),

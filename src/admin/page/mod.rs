@@ -1,9 +1,6 @@
 //! The status page: its files, and the figures that it polls. The page gets paths, but never znode
 //! data.
 
-use std::collections::HashMap;
-use std::hash::Hash;
-
 use measure::Distribution;
 use proto::ServerId;
 use proto::membership::{Member, Membership};
@@ -13,6 +10,7 @@ use serde_json::{Value, json};
 use super::alarms;
 use super::metrics::readings::Readings;
 use super::monitor::{Monitor, environment};
+use super::traffic::Traffic;
 use crate::host::clock;
 use crate::runtime::client_io::ShardReading;
 
@@ -46,14 +44,12 @@ fn figures(monitor: &Monitor, may_list: bool) -> Value {
     let now = clock::now();
     let Readings { status, stats, timings, overview, .. } = &readings;
     let id = monitor.settings.id;
-    let samplers = || readings.shards.iter().map(|ShardReading { sampler, .. }| sampler);
-    let clients =
-        busiest(samplers().flat_map(|sampler| sampler.clients.rates(now))).map(|((peer, session), rate)| {
-            let address = std::net::SocketAddr::new(peer.ip().to_canonical(), peer.port());
-            json!({ "name": address.to_string(), "note": session.to_string(), "rate": rate })
-        });
-    let subtrees = busiest(samplers().flat_map(|sampler| sampler.subtrees.rates(now)))
-        .map(|(path, rate)| json!({ "name": path, "rate": rate }));
+    let traffic = Traffic::take(&monitor.census);
+    let clients = traffic.clients.iter().take(BUSIEST).map(
+        |client| json!({ "name": client.address, "note": client.session, "rate": client.figures.requests }),
+    );
+    let subtrees = traffic.subtrees.iter().take(2 * BUSIEST);
+    let subtrees = subtrees.map(|row| json!({ "name": row.path, "rate": row.figures.requests }));
     let shards = readings.shards.iter().enumerate().map(|(index, ShardReading { stats, cpu, .. })| {
         json!({ "name": format!("shard {index}"), "cpu": cpu.as_secs_f64(), "connections": stats.connections })
     });
@@ -90,14 +86,6 @@ fn figures(monitor: &Monitor, may_list: bool) -> Value {
 fn latency(times: &Distribution) -> Value {
     let up_to = LATENCY_BOUNDS_MS.map(|bound| times.count_up_to(bound));
     json!({ "count": times.summary.count, "sum": times.summary.sum, "upTo": up_to })
-}
-
-fn busiest<K: Hash + Ord>(rates: impl Iterator<Item = (K, f64)>) -> impl Iterator<Item = (K, f64)> {
-    let mut sums: HashMap<K, f64> = HashMap::new();
-    rates.for_each(|(key, rate)| *sums.entry(key).or_default() += rate);
-    let mut sums = Vec::from_iter(sums);
-    sums.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
-    sums.into_iter().take(BUSIEST)
 }
 
 /// Only the leader knows the state of other members, and it does not know observers that sync from a

@@ -42,7 +42,22 @@ pub enum Column {
     Ephemerals,
 }
 
+/// In the order of the shards' `WatchKind`.
+impl From<[u32; 4]> for Watches {
+    fn from(counts: [u32; 4]) -> Self {
+        let [data, child, persistent, recursive] = counts.map(u64::from);
+        Self { data, child, persistent, recursive }
+    }
+}
+
 impl Watches {
+    pub(super) fn add(&mut self, other: Self) {
+        self.data += other.data;
+        self.child += other.child;
+        self.persistent += other.persistent;
+        self.recursive += other.recursive;
+    }
+
     pub fn total(self) -> u64 {
         self.data + self.child + self.persistent + self.recursive
     }
@@ -80,10 +95,7 @@ impl Figures {
         self.requests = requests;
         self.bytes_in += other.bytes_in;
         self.bytes_out += other.bytes_out;
-        self.watches.data += other.watches.data;
-        self.watches.child += other.watches.child;
-        self.watches.persistent += other.watches.persistent;
-        self.watches.recursive += other.watches.recursive;
+        self.watches.add(other.watches);
         self.ephemerals += other.ephemerals;
     }
 

@@ -14,6 +14,9 @@ const ROWS_PER_COLUMN: usize = 50;
 const LIST_BYTES: usize = 32 << 10;
 
 pub trait Row: Serialize + Clone {
+    /// Whether rows with no requests fill the places that are left in that column.
+    const IS_LISTED_IDLE: bool = true;
+
     fn figures(&self) -> &Figures;
     fn figures_mut(&mut self) -> &mut Figures;
     /// Settles ties in the same way on every member.
@@ -53,6 +56,8 @@ impl Row for Host {
 }
 
 impl Row for PathFigures {
+    const IS_LISTED_IDLE: bool = false;
+
     fn figures(&self) -> &Figures {
         &self.figures
     }
@@ -82,15 +87,10 @@ impl Traffic {
     }
 }
 
-/// Takes the first of each column, then the second of each, and so on while there is room. So a client
-/// that only holds watches is listed however many others are busier.
-pub(super) fn leaders<R: Row>(mut rows: Vec<R>) -> Vec<R> {
+fn leaders<R: Row>(mut rows: Vec<R>) -> Vec<R> {
     rows.iter_mut().for_each(|row| row.figures_mut().round());
-    let rankings = Vec::from_iter(Column::value_variants().iter().map(|&column| ranking(&rows, column)));
-    let in_turn = (0..ROWS_PER_COLUMN).flat_map(|place| rankings.iter().filter_map(move |best| best.get(place)));
-    let mut seen = BTreeSet::new();
     let mut bytes = 0;
-    let chosen = in_turn.filter(|&&index| seen.insert(index)).map(|&index| &rows[index]).take_while(|row| {
+    let chosen = leading_places(&rows).into_iter().map(|place| &rows[place]).take_while(|row| {
         bytes += serde_json::to_vec(row).expect("a row is plain data").len() + ",".len();
         bytes <= LIST_BYTES
     });
@@ -99,9 +99,20 @@ pub(super) fn leaders<R: Row>(mut rows: Vec<R>) -> Vec<R> {
     chosen
 }
 
-/// The places in `rows` of the column's leaders. Only the first column ranks rows that have none of it.
+/// The first of each column, then the second of each, and so on. So a client that only holds watches
+/// is listed however many others are busier.
+pub(super) fn leading_places<R: Row>(rows: &[R]) -> Vec<usize> {
+    let rankings = Vec::from_iter(Column::value_variants().iter().map(|&column| ranking(rows, column)));
+    let in_turn =
+        (0..ROWS_PER_COLUMN).flat_map(|place| rankings.iter().filter_map(move |best| best.get(place)));
+    let mut seen = BTreeSet::new();
+    in_turn.copied().filter(|&index| seen.insert(index)).collect()
+}
+
+/// The places in `rows` of the column's leaders.
 fn ranking<R: Row>(rows: &[R], column: Column) -> Vec<usize> {
-    let counts = |&index: &usize| column == Column::Requests || rows[index].figures().get(column) > 0.0;
+    let takes_all = R::IS_LISTED_IDLE && column == Column::Requests;
+    let counts = |&index: &usize| takes_all || rows[index].figures().get(column) > 0.0;
     let mut best = Vec::from_iter((0..rows.len()).filter(counts));
     let order = |&a: &usize, &b: &usize| rows[a].rank(&rows[b], column);
     if best.len() > ROWS_PER_COLUMN {

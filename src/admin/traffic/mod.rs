@@ -2,13 +2,16 @@
 //!
 //! [`Traffic::take`] gives this member's, and [`Traffic::merge`] those of an ensemble.
 
+mod census;
 mod figures;
+mod holdings;
 mod latency;
 mod leaders;
+#[allow(dead_code)]
 mod merge;
+mod paths;
 mod report;
+mod take;
 
-pub use figures::{Column, Figures};
-pub use latency::Latency;
-pub use leaders::Row;
-pub use report::{Client, Host, Kinds, PathFigures, Traffic};
+pub(super) use census::Census;
+pub use report::Traffic;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
+use proto::SessionId;
 use serde::{Deserialize, Serialize};
 
 use super::figures::Figures;
@@ -22,7 +23,7 @@ pub struct Traffic {
     pub total: Figures,
     /// Those with a session.
     pub connections: u64,
-    /// The ephemerals, and the watches of subtrees and znodes, are missing: their count is not done.
+    /// Connections, watches and ephemerals are missing: their first count is not done.
     pub is_counting: bool,
     pub clients: Vec<Client>,
     pub hosts: Vec<Host>,
@@ -42,6 +43,8 @@ pub struct Kinds {
     pub pings: f64,
     /// Handshakes, for a new session or an old one.
     pub connects: f64,
+    /// Credentials, and requests of no known type.
+    pub others: f64,
 }
 
 /// One session.
@@ -77,9 +80,21 @@ pub struct PathFigures {
     pub figures: Figures,
 }
 
+impl Client {
+    pub(super) fn of(session: SessionId) -> Self {
+        Self { session: session.to_string(), ..Self::default() }
+    }
+}
+
+impl Host {
+    pub(super) fn of(address: IpAddr) -> Self {
+        Self { address, members: BTreeSet::new(), connections: 0, figures: Figures::default() }
+    }
+}
+
 impl Kinds {
-    pub(super) fn rates_mut(&mut self) -> [&mut f64; 6] {
-        let Self { reads, writes, multis, syncs, pings, connects } = self;
-        [reads, writes, multis, syncs, pings, connects]
+    pub(super) fn rates_mut(&mut self) -> [&mut f64; 7] {
+        let Self { reads, writes, multis, syncs, pings, connects, others } = self;
+        [reads, writes, multis, syncs, pings, connects, others]
     }
 }

@@ -6,8 +6,9 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use shard::stats::{ConnectionInfo, Stats, WatchInfo};
-use shard::{Sampler, Settings, Shard};
+use shard::samples::Sample;
+use shard::stats::{ClientInfo, ConnectionInfo, Stats, WatchInfo, WatchedPath};
+use shard::{Sampler, Settings, Shard, SlotPage};
 use state::tree::TreeView;
 
 use crate::host::clock;
@@ -93,6 +94,27 @@ impl Inspector {
                 last.next_after.map(|after| page(Some(after)))
             })
             .flat_map(|page| page.watches)
+        })
+    }
+
+    pub fn samples(&self) -> impl Iterator<Item = Sample> {
+        self.shards.iter().flat_map(|shard| shard.ask(|shard| shard.samples()))
+    }
+
+    pub fn clients(&self) -> impl Iterator<Item = ClientInfo> {
+        self.by_page(Shard::page_of_clients)
+    }
+
+    /// A path comes once for each shard that watches it.
+    pub fn watched_paths(&self) -> impl Iterator<Item = WatchedPath> {
+        self.by_page(Shard::page_of_watched_paths)
+    }
+
+    fn by_page<T: Send + 'static>(&self, page: fn(&Shard, usize) -> SlotPage<T>) -> impl Iterator<Item = T> {
+        self.shards.iter().flat_map(move |shard| {
+            let page = move |first| shard.ask_sparingly(move |shard| page(shard, first));
+            std::iter::successors(Some(page(0)), move |last| last.next_slot.map(page))
+                .flat_map(|page| page.items)
         })
     }
 

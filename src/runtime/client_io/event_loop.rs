@@ -208,7 +208,9 @@ impl<R: Reactor> EventLoop<R> {
 
     /// Returns the time afterwards.
     fn serve(&mut self, received: &mut RecvBatch) -> Moment {
-        let mut now = clock::now();
+        let received_at = clock::precise();
+        self.driver.shard.set_receipt_time(received_at);
+        let mut now = received_at.moment;
         // Whatever the clients had heard of when they sent these bytes has been released by now.
         self.catch_up(now);
         let view = self.driver.shard.view().cloned();
@@ -322,6 +324,7 @@ impl<R: Reactor> EventLoop<R> {
         }
         let mut tls = accepted.tls.map(Tls::new);
         if let Some(tls) = &mut tls {
+            self.driver.shard.set_receipt_time(clock::precise());
             tls.receive(&mut self.driver.shard, slot, &[], &mut self.scratch, now);
         }
         self.add_socket(slot, accepted.stream, tls, accepted.permit);

@@ -59,6 +59,8 @@ pub(super) struct StageMetrics {
     /// When the clock was last read.
     now: Instant,
     time: Time,
+    /// When `time` was read.
+    turn_began: Instant,
     is_member: bool,
     progress: ReplicaProgress,
     state_since: Instant,
@@ -80,6 +82,7 @@ impl StageMetrics {
             timings: Timings::default(),
             now,
             time: Time { now: Moment::ZERO, wall_ms: 0 },
+            turn_began: now,
             is_member,
             progress: ReplicaProgress { state, is_leading: false, proposals: 0 },
             state_since: now,
@@ -112,6 +115,7 @@ impl StageMetrics {
     pub fn begin_turn(&mut self, time: Time) {
         self.now = Instant::now();
         self.time = time;
+        self.turn_began = self.now;
     }
 
     fn lap(&mut self) -> Duration {
@@ -153,7 +157,9 @@ impl StageMetrics {
             Command::Append { zxid, txn } => Some((*zxid, Txn::peek_time(txn)?)),
             _ => None,
         });
-        let age_ms = |wall_ms: i64| self.time.wall_ms.saturating_sub(wall_ms).max(0) as u64;
+        // A large txn is slow to apply.
+        let wall_now_ms = self.time.wall_ms + (self.now - self.turn_began).as_millis() as i64;
+        let age_ms = |wall_ms: i64| wall_now_ms.saturating_sub(wall_ms).max(0) as u64;
         if let Some((zxid, wall_ms)) = last_txn.filter(|_| self.open.len() < MAX_OPEN) {
             self.open.push_back(UncommittedBatch { zxid, proposed: self.now, wall_ms });
             if !self.progress.is_leading {

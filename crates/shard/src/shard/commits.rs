@@ -93,6 +93,7 @@ impl Shard {
                 }
             });
         }
+        self.state.stopwatch.spend(1 + fired.len(), self.state.now);
         self.state.fired = fired;
         drop(event);
         if !self.state.memory.has_event_room() {
@@ -188,7 +189,9 @@ impl ShardState {
                 self.event_log.append(len_max, |out| put_event(zxid, kind, path, out))
             }));
         }
-        self.counters.watch_bytes += (out.len() - before) as u64;
+        let len = out.len() - before;
+        self.counters.watch_bytes += len as u64;
+        self.sample_event(conn, path, len);
         self.count_packet(conn);
         self.update_accounting(conn);
     }

@@ -46,6 +46,7 @@ impl ShardState {
             return Break(StopReason::Pause(Pause::NotReady));
         }
         *input = rest;
+        self.sample_login(conn, OpCode::CreateSession, frame.len());
         match self.take_handshake(conn, &request) {
             Ok(()) => Continue(()),
             Err(cause) => Break(StopReason::Close(cause)),

@@ -20,6 +20,7 @@ pub mod queries;
 mod read_replies;
 mod replies;
 mod requests;
+mod sampling;
 mod sasl;
 mod session_log;
 
@@ -54,10 +55,12 @@ use crate::reads::SharedReplies;
 use crate::request_queue::{InFlight, QueuedRequest};
 use crate::run_queues::RunQueues;
 use crate::sampler::Sampler;
+use crate::samples::Samples;
 use crate::scans::Scans;
 use crate::settings::{Settings, ShardConfig};
 use crate::shared::{EventLog, SharedData};
 use crate::stats::Counters;
+use crate::stopwatch::{PreciseMoment, Stopwatch};
 use crate::watches::Watches;
 
 /// Watches of closed connections that are removed in one go.
@@ -101,6 +104,8 @@ struct ShardState {
     generation: u32,
     counters: Counters,
     sampler: Sampler,
+    samples: Samples,
+    stopwatch: Stopwatch,
     log: DisconnectLog,
 }
 
@@ -154,6 +159,8 @@ impl Shard {
             generation: 0,
             counters: Counters::default(),
             sampler: Sampler::new(index.into()),
+            samples: Samples::default(),
+            stopwatch: Stopwatch::new(config.clock),
             log: DisconnectLog::default(),
             shortest_timeout_ms: settings.min_session_timeout_ms,
             config,
@@ -198,6 +205,12 @@ impl Shard {
         self.state.receive_len(&self.conns[slot])
     }
 
+    /// When the bytes were received that the next calls of [`Shard::receive`] bring.
+    #[inline]
+    pub fn set_receipt_time(&mut self, at: PreciseMoment) {
+        self.state.stopwatch.receipt = Some(at);
+    }
+
     /// The shard must have been given every batch that was released before these bytes arrived.
     /// The hint is for their first request, and from the present view.
     pub fn receive(&mut self, slot: usize, bytes: &[u8], hint: LookupHint<'_>, now: Moment) {
@@ -209,6 +222,7 @@ impl Shard {
             state.record_activity(conn);
         }
         conn.received_at = now;
+        conn.arrived = state.stopwatch.receipt.unwrap_or(now.into());
         state.serve(conn, bytes, hint);
     }
 
@@ -299,6 +313,7 @@ impl Shard {
                 return Some(id.slot as usize);
             }
         }
+        self.state.time_sampled_replies();
         None
     }
 
@@ -387,6 +402,10 @@ impl ShardState {
         if matches!(conn.pause, Some(Pause::Output | Pause::NotReady)) {
             // That wait was not for want of capacity, so it throttles nothing.
             conn.received_at = self.now;
+        }
+        if conn.pause == Some(Pause::Output) {
+            // The client itself was slow.
+            conn.arrived = self.stopwatch.read(self.now);
         }
         conn.pause = Some(Pause::Turn);
         self.run_queues.add_runnable(conn.id, &mut conn.marks);

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::Shard;
 use crate::connection::Conn;
 use crate::sampler::Sampler;
-use crate::stats::{ConnectionInfo, Counters, Stats, Traffic, WatchInfo};
+use crate::samples::{Sample, shown_path};
+use crate::stats::{ClientInfo, ConnectionInfo, Counters, Stats, Traffic, WatchInfo, WatchedPath};
 use crate::watches::Watch;
 
 /// A page of watches ends once its paths, and a little for each watch, come to this.
@@ -16,6 +17,22 @@ pub struct WatchPage {
     pub watches: Vec<WatchInfo>,
     /// Where to go on from, if there may be more.
     pub next_after: Option<Watch>,
+}
+
+/// The slots of connections, or of watched paths, that one page covers.
+const PAGE_SLOTS: usize = 2048;
+
+pub struct SlotPage<T> {
+    pub items: Vec<T>,
+    /// Where to go on from, if there may be more.
+    pub next_slot: Option<usize>,
+}
+
+impl<T> SlotPage<T> {
+    fn of(first: usize, slots: usize, item_in: impl Fn(usize) -> Option<T>) -> Self {
+        let end = slots.min(first + PAGE_SLOTS);
+        Self { items: (first..end).filter_map(item_in).collect(), next_slot: (end < slots).then_some(end) }
+    }
 }
 
 impl Shard {
@@ -47,6 +64,29 @@ impl Shard {
             }
         }
         WatchPage { watches: page, next_after: None }
+    }
+
+    pub fn page_of_clients(&self, first: usize) -> SlotPage<ClientInfo> {
+        SlotPage::of(first, self.conns.capacity(), |slot| {
+            self.conns.get(slot).filter(|conn| conn.has_session()).map(|conn| ClientInfo {
+                peer: conn.peer,
+                session: conn.session,
+                identities: conn.identities.clone(),
+                watches: self.state.watches.kinds_of(conn.id),
+            })
+        })
+    }
+
+    pub fn page_of_watched_paths(&self, first: usize) -> SlotPage<WatchedPath> {
+        let all = &self.state.watches;
+        SlotPage::of(first, all.path_slots(), |slot| {
+            all.path_in(slot).map(|(path, watches)| WatchedPath { path: shown_path(path), watches })
+        })
+    }
+
+    /// Those of the last [`WINDOW`](crate::samples::WINDOW), and perhaps some older ones.
+    pub fn samples(&self) -> Vec<Sample> {
+        self.state.samples.recent()
     }
 
     pub fn count_plain_connection(&mut self, peer: SocketAddr) {

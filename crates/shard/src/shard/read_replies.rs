@@ -95,6 +95,9 @@ impl ShardState {
         let zxid = view.zxid();
         let xid = if head.opcode == OpCode::Ping { PING_XID } else { head.xid };
         let len = handler.out.end_reply(mark, ReplyHeader { xid, zxid, err });
+        if cost > 1 {
+            self.stopwatch.spend(cost, self.now);
+        }
         self.count_read(conn, RequestHead { xid, ..head }, zxid, len);
         if cost > 1 {
             self.enforce_watch_limit(conn);
@@ -111,6 +114,7 @@ impl ShardState {
         if let Some(scan) = scans.get(*scans_done) {
             let cost = self.shared.scans.advance(scan);
             *scans_done += usize::from(scan.is_done());
+            self.stopwatch.spend(cost, self.now);
             return Some(1 + cost);
         }
         let read = Read::decode(head.opcode, body).expect("it decoded when it was deferred");
@@ -150,6 +154,7 @@ impl ShardState {
         let zxid = view.zxid();
         let len = conn.output.end_reply(mark, ReplyHeader { xid: head.xid, zxid, err });
         conn.deferred.finish_oldest(&mut conn.output);
+        self.stopwatch.read(self.now);
         self.count_read(conn, head, zxid, len);
         Some(cost)
     }
@@ -157,7 +162,8 @@ impl ShardState {
     #[inline]
     fn count_read(&mut self, conn: &mut Conn, head: RequestHead, zxid: Zxid, len: usize) {
         self.count_reply(conn, head, zxid, len);
-        self.counters.read_latency_ms.record((self.now - head.received_at).0);
-        self.sampler.read_ms.record((self.now - head.received_at).0);
+        let latency = self.stopwatch.latest(self.now) - head.received_at;
+        self.counters.read_latency_ms.record(latency.0);
+        self.sampler.read_ms.record(latency.0);
     }
 }

@@ -59,6 +59,7 @@ impl ShardState {
             conn.id,
             conn.deferred.end_of(&mut conn.output).borrow_from(&mut self.buffers),
         );
+        self.stopwatch.read(self.now);
         self.counters.packets_sent += events;
         conn.traffic.packets_sent += events;
         restore.is_done()
@@ -99,8 +100,9 @@ impl ShardState {
             None => conn.output_end().tail().extend_from_slice(body),
         }
         self.end_reply(conn, mark, head, zxid, err);
-        self.counters.write_latency_ms.record((self.now - received_at).0);
-        self.sampler.write_ms.record((self.now - received_at).0);
+        let latency = self.stopwatch.latest(self.now) - received_at;
+        self.counters.write_latency_ms.record(latency.0);
+        self.sampler.write_ms.record(latency.0);
         if let Some(request) = request {
             self.audit(conn, opcode, request, Some((err, body)));
         }
@@ -130,7 +132,8 @@ impl ShardState {
         len: usize,
     ) {
         self.counters.response_bytes.record(len as u64);
-        conn.traffic.latency_ms.record((self.now - received_at).0);
+        conn.traffic.latency_ms.record((self.stopwatch.latest(self.now) - received_at).0);
+        self.sample_reply(conn, xid, opcode, len);
         conn.traffic.last_reply = Some(LastReply { opcode, zxid, at: self.now });
         if xid >= 0 {
             conn.traffic.last_xid = Some(xid);

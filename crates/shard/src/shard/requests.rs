@@ -220,6 +220,7 @@ impl ShardState {
         self.counters.packets_received += 1;
         conn.traffic.packets_received += 1;
         if route == Route::Credential {
+            self.sample_login(conn, opcode, frame.len());
             return self.take_credential(conn, xid, body).map_break(StopReason::Close);
         }
         let required = &self.config.settings.required_auth_schemes;
@@ -231,12 +232,9 @@ impl ShardState {
             return Break(StopReason::Close(DisconnectReason::AuthRequired));
         }
         self.record_activity(conn);
-        if self.sampler.wants_sample() {
-            let view = self.view.as_ref().expect("no session is admitted before the first view");
-            self.sampler.sample(conn, opcode, body, view, self.now);
-        }
+        self.sample_request(conn, xid, opcode, body);
 
-        let head = RequestHead { xid, opcode, received_at: conn.received_at };
+        let head = RequestHead { xid, opcode, received_at: conn.arrived.moment };
         let work = match (self.refusal(conn, route, opcode, body), route) {
             (Some(err), _) => Work::Refused(err),
             (None, Route::Read) => {
