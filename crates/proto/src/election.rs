@@ -15,6 +15,10 @@ const GREETING_ADDRESS_MAX: usize = 2048;
 /// In the place of a notification's state.
 const FETCH: i32 = 1001;
 const TXNS: i32 = 1002;
+const REPORT_OFFER: i32 = 1003;
+const REPORT_ASK: i32 = 1004;
+const REPORT_ANSWER: i32 = 1005;
+pub const REPORT_BYTES_MAX: usize = 256 * 1024;
 
 /// The first message from the server that connects to an election port.
 #[derive(Clone, Debug, PartialEq)]
@@ -120,6 +124,23 @@ impl Notification {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReportDetail {
+    Counts,
+    /// With paths and clients as well.
+    Listings,
+}
+
+/// A report is what a member tells operators of itself. These go only on a link that has brought one
+/// of them, or a notification with a [`MemberState`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReportMessage<'a> {
+    /// Says that reports may be asked for, where the sender has had nothing else to say.
+    Offer,
+    Ask(ReportDetail),
+    Answer(&'a [u8]),
+}
+
 /// Every message after the [`InitialMessage`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum ElectionMessage<'a> {
@@ -134,6 +155,7 @@ pub enum ElectionMessage<'a> {
         after: Zxid,
         txns: Vec<&'a [u8]>,
     },
+    Report(ReportMessage<'a>),
 }
 
 impl<'a> ElectionMessage<'a> {
@@ -155,6 +177,10 @@ impl<'a> ElectionMessage<'a> {
                 after: Zxid(input.i64()?),
                 txns: input.vector(|input| input.buffer()?.ok_or(DecodeError::Null))?.unwrap_or_default(),
             },
+            REPORT_OFFER => Self::Report(ReportMessage::Offer),
+            REPORT_ASK if input.bool()? => Self::Report(ReportMessage::Ask(ReportDetail::Listings)),
+            REPORT_ASK => Self::Report(ReportMessage::Ask(ReportDetail::Counts)),
+            REPORT_ANSWER => Self::Report(ReportMessage::Answer(input.rest())),
             state => Self::Notification(Notification::decode(state, input)?),
         })
     }
@@ -171,6 +197,17 @@ impl<'a> ElectionMessage<'a> {
                 out.put_i32(TXNS);
                 out.put_i64(after.0);
                 out.put_vector(txns, |txn, out| out.put_buffer(Some(txn)));
+            }),
+            Self::Report(message) => out.put_framed(|out| match message {
+                ReportMessage::Offer => out.put_i32(REPORT_OFFER),
+                ReportMessage::Ask(detail) => {
+                    out.put_i32(REPORT_ASK);
+                    out.put_bool(*detail == ReportDetail::Listings);
+                }
+                ReportMessage::Answer(report) => {
+                    out.put_i32(REPORT_ANSWER);
+                    out.put_slice(report);
+                }
             }),
         }
     }

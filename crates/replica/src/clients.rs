@@ -67,6 +67,7 @@ pub(crate) struct InFlightRequest {
     pub session: SessionId,
     pub kind: RequestKind,
     pub follows_read: bool,
+    pub taken_at: Moment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -234,6 +235,14 @@ impl LocalClients {
     #[inline]
     pub fn next_unsent(&mut self) -> Option<InFlightRequest> {
         self.unsent.pop_front()
+    }
+
+    /// The oldest write that has no txn here yet, and whether it has been sent.
+    pub fn oldest_write(&self) -> Option<(&InFlightRequest, bool)> {
+        let is_write = |request: &&InFlightRequest| request.kind.makes_txn();
+        let sent = self.by_session.values().filter_map(|client| client.in_flight.iter().find(is_write));
+        let sent = sent.min_by_key(|request| request.number).map(|request| (request, true));
+        sent.or_else(|| self.unsent.iter().find(is_write).map(|request| (request, false)))
     }
 
     /// Prepares the lookups of the next few writes. Nearly every kind begins with its path.

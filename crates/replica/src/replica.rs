@@ -6,6 +6,7 @@
 //!
 //! The next turn is due at the next event, at [`Replica::deadline`], or at once if [`Replica::has_work`].
 
+use proto::election::ReportDetail;
 use proto::time::{Millis, Moment, Time};
 use proto::{ServerId, Zxid};
 use state::messages::{Batch, ServingState, Submission};
@@ -17,7 +18,7 @@ use zab::{
 use crate::replica_state::ReplicaState;
 use crate::settings::Settings;
 use crate::standalone::Standalone;
-use crate::status::{Deadline, Mode, ReplicaCounters, ReplicaProgress, Status};
+use crate::status::{Deadline, Mode, ReplicaCounters, ReplicaProgress, RequestPlace, Status};
 
 /// How often memory that only old views used is looked for, when no write does it.
 const RECLAIM_GAP: Millis = Millis(100);
@@ -243,8 +244,45 @@ impl Replica {
             refilling: peer.refilling,
             trouble: peer.trouble,
             leading: peer.leading,
+            leader_silent_for: peer.leader_silent_for,
+            observers: peer.observers,
+            contacts: peer.contacts,
             counters: ReplicaCounters { elections, diffs_sent, snaps_sent, ..common.counters },
             ..common
+        }
+    }
+
+    /// See [`QuorumPeer::ask_for_reports`].
+    pub fn ask_for_reports(&mut self, detail: ReportDetail) -> Vec<ServerId> {
+        self.peer().map_or_else(Vec::new, |peer| peer.ask_for_reports(detail))
+    }
+
+    pub fn send_report(&mut self, link: LinkId, report: &[u8]) {
+        self.peer().into_iter().for_each(|peer| peer.send_report(link, report));
+    }
+
+    /// Of the writes of this server's clients that it has not applied, the place and age of the oldest.
+    pub fn oldest_request(&self) -> Option<(RequestPlace, Millis)> {
+        let (request, is_sent) = self.state.clients().oldest_write()?;
+        let place = match &self.consensus {
+            _ if self.state.serving_state() != ServingState::Serving => RequestPlace::Suspended,
+            _ if !is_sent => RequestPlace::Queued,
+            Consensus::Ensemble(peer)
+                if !self.state.is_leading()
+                    && !peer.is_proposed(self.state.applied(), request.session, request.cxid) =>
+            {
+                RequestPlace::Forwarded
+            }
+            _ => RequestPlace::Proposed,
+        };
+        Some((place, self.state.now() - request.taken_at))
+    }
+
+    /// Whether this server decides on the txn's commit, and its own log lacks the txn.
+    pub fn awaits_own_log(&self, uncommitted: Zxid) -> bool {
+        match &self.consensus {
+            Consensus::Standalone(_) => true,
+            Consensus::Ensemble(peer) => self.state.is_leading() && peer.durable() < uncommitted,
         }
     }
 

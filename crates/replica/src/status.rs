@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use proto::time::Moment;
+use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId, SessionId, Zxid};
-pub use zab::{LeaderStatus, LearnerStatus, ZabState};
+pub use zab::{ContactStatus, LeaderStatus, LearnerStatus, ZabState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -37,11 +37,26 @@ pub struct Status {
     pub is_way_back_open: bool,
     /// Set on a leader.
     pub leading: Option<LeaderStatus>,
+    /// Set while the leader itself pings this member.
+    pub leader_silent_for: Option<Millis>,
+    /// Those that this follower serves.
+    pub observers: Vec<LearnerStatus>,
+    /// One for each other member.
+    pub contacts: Vec<ContactStatus>,
     pub global_sessions: usize,
     pub local_sessions: usize,
     pub counters: ReplicaCounters,
     /// Writes that a hard quota refused, by top-level znode.
     pub quota_refusals: BTreeMap<String, u64>,
+}
+
+/// How far an unanswered write of one of this server's clients has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RequestPlace {
+    Suspended,
+    Queued,
+    Forwarded,
+    Proposed,
 }
 
 /// The little that is worth asking after every poll.

@@ -20,10 +20,10 @@ pub use application::{
     Application, CommitStream, Forwarding, Overdue, Prepared, Proposer, RoleChange, ServingRole, Sessions,
     StateMachine, UpstreamMessage,
 };
-pub use links::{LinkId, NetCommand, Port};
+pub use links::{LinkId, NetCommand, Port, ReportEvent};
 pub use peer_state::members::SaveMembers;
 pub use peer_state::recent_log::{DIFF_BYTES, LOG_DIFF_BYTES};
 pub use quorum_peer::QuorumPeer;
 pub use settings::{LogBudget, ServerSettings, Settings};
-pub use status::{LeaderStatus, LearnerStatus, PeerCounts, PeerStatus, ZabState};
+pub use status::{ContactStatus, LeaderStatus, LearnerStatus, PeerCounts, PeerStatus, ZabState};
 pub use way_back::WayBackState;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use proto::ServerId;
+use proto::election::ReportDetail;
 use proto::membership::{Address, Member};
 use proto::time::Moment;
 
@@ -28,6 +29,21 @@ pub enum NetCommand {
     Close { link: LinkId },
     /// A reconfig has changed this server's own addresses.
     Rebind(Member),
+    /// For whoever serves operators. It may be dropped.
+    PassOn(ReportEvent),
+}
+
+#[derive(Debug)]
+pub enum ReportEvent {
+    /// Another member wants our report.
+    Asked {
+        link: LinkId,
+        detail: ReportDetail,
+    },
+    Answered {
+        from: ServerId,
+        report: Vec<u8>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,6 +128,10 @@ impl Links {
 
     pub fn rebind(&mut self, own: Member) {
         self.commands.push(NetCommand::Rebind(own));
+    }
+
+    pub fn pass_on(&mut self, event: ReportEvent) {
+        self.commands.push(NetCommand::PassOn(event));
     }
 
     pub fn take_commands(&mut self, commands: &mut Vec<NetCommand>) {

@@ -23,7 +23,25 @@ pub struct PeerStatus {
     pub refilling: bool,
     pub trouble: Option<String>,
     pub leading: Option<LeaderStatus>,
+    /// Set while the leader itself pings this member.
+    pub leader_silent_for: Option<Millis>,
+    /// Those that this follower serves.
+    pub observers: Vec<LearnerStatus>,
+    pub contacts: Vec<ContactStatus>,
     pub counts: PeerCounts,
+}
+
+/// Another member, as the election link to it shows it.
+#[derive(Clone, Copy, Debug)]
+pub struct ContactStatus {
+    pub id: ServerId,
+    pub is_voter: bool,
+    /// The last link closed, or could not be made.
+    pub is_closed: bool,
+    /// `None` if it has not been heard from. If true, it takes heartbeats too.
+    pub takes_reports: Option<bool>,
+    /// Members that have a leader say nothing here unless they are asked.
+    pub silent_for: Option<Millis>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -13,7 +13,9 @@ use storage::{Job, LogWrite, Store};
 use zab::{LinkId, NetCommand, SaveMembers};
 
 use super::handle::Control;
+use super::open_write;
 use super::operation::Operation;
+use super::report_queues::ReportSender;
 use super::ring::Ring;
 use crate::disk::Workers;
 use crate::host::allocator::MemoryRelease;
@@ -29,6 +31,7 @@ const LONGEST_SLEEP: Millis = Millis(60_000);
 pub(super) struct Helpers {
     pub control: Receiver<Control>,
     pub disk: Workers,
+    pub reports: ReportSender,
     pub connector: Option<Sender<ConnectorCommand>>,
     pub members: Option<Sender<SaveMembers>>,
 }
@@ -136,6 +139,7 @@ impl RingIo {
             Control::MembersSaved => replica.on_members_saved(),
             Control::Ask(query) => query(sequencer),
             Control::ReadTimings(reply) => drop(reply.send(self.metrics.read())),
+            Control::ReadOpenWrite(reply) => drop(reply.send(open_write::oldest(replica, &self.metrics))),
             Control::ResetTimings => self.metrics.reset(),
             Control::Stop => sequencer.stop(),
             Control::Failed(error) => return Err(error),
@@ -239,6 +243,7 @@ impl SequencerIo for RingIo {
             NetCommand::Send { link, bytes } => self.peers.send(link, bytes, &mut self.ring)?,
             NetCommand::Close { link } => self.peers.close(link, self.now, &mut self.ring)?,
             NetCommand::Rebind(own) => hand_to(connector, ConnectorCommand::Listen(own)),
+            NetCommand::PassOn(event) => self.helpers.reports.pass_on(event),
             NetCommand::Dial { link, addresses, greeting } => {
                 self.peers.expect(link);
                 hand_to(connector, ConnectorCommand::Dial { link, addresses, greeting });

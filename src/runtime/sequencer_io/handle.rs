@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use proto::ServerId;
+use proto::election::ReportDetail;
 use proto::time::Millis;
 use replica::status::{Deadline, Status};
 use sequencer::Sequencer;
@@ -11,7 +12,9 @@ use storage;
 use zab::{LinkId, Port};
 
 use crate::runtime::bus::SequencerWaker;
+use crate::runtime::sequencer_io::open_write::OpenWrite;
 use crate::runtime::sequencer_io::peer_handshake::PeerStream;
+use crate::runtime::sequencer_io::report_queues::ReportQueues;
 use crate::runtime::sequencer_io::stage_metrics::Timings;
 
 /// Senders wait when this many are unread.
@@ -25,6 +28,7 @@ pub(super) enum Control {
     MembersSaved,
     Ask(Query),
     ReadTimings(Sender<Timings>),
+    ReadOpenWrite(Sender<Option<OpenWrite>>),
     ResetTimings,
     Stop,
     Failed(anyhow::Error),
@@ -52,12 +56,15 @@ impl ControlSender {
 
 /// Each call blocks only its caller. Answers are `None`, or empty, once the sequencer has stopped.
 #[derive(Clone)]
-pub struct Handle(pub(super) ControlSender);
+pub struct Handle {
+    pub(super) control: ControlSender,
+    pub reports: ReportQueues,
+}
 
 impl Handle {
     fn ask<R: Send + 'static>(&self, query: impl FnOnce(&mut Sequencer) -> R + Send + 'static) -> Option<R> {
         let (reply, answer) = crossbeam_channel::bounded(1);
-        self.0.send(Control::Ask(Box::new(move |sequencer| _ = reply.send(query(sequencer)))));
+        self.control.send(Control::Ask(Box::new(move |sequencer| _ = reply.send(query(sequencer)))));
         answer.recv().ok()
     }
 
@@ -75,12 +82,27 @@ impl Handle {
 
     pub fn timings(&self) -> Option<Timings> {
         let (reply, answer) = crossbeam_channel::bounded(1);
-        self.0.send(Control::ReadTimings(reply));
+        self.control.send(Control::ReadTimings(reply));
         answer.recv().ok()
     }
 
+    pub fn oldest_open_write(&self) -> Option<OpenWrite> {
+        let (reply, answer) = crossbeam_channel::bounded(1);
+        self.control.send(Control::ReadOpenWrite(reply));
+        answer.recv().ok().flatten()
+    }
+
+    /// Returns the members that may answer, in `reports.answers`.
+    pub fn ask_for_reports(&self, detail: ReportDetail) -> Vec<ServerId> {
+        self.ask(move |sequencer| sequencer.replica_mut().ask_for_reports(detail)).unwrap_or_default()
+    }
+
+    pub fn send_report(&self, link: LinkId, report: Vec<u8>) {
+        self.ask(move |sequencer| sequencer.replica_mut().send_report(link, &report));
+    }
+
     pub fn reset_timings(&self) {
-        self.0.send(Control::ResetTimings);
+        self.control.send(Control::ResetTimings);
     }
 
     /// Returns the counts from before the snapshot.
@@ -124,6 +146,6 @@ impl Handle {
 
     /// The sequencer finishes what is open, a leader hands over, and its thread ends.
     pub fn stop(&self) {
-        self.0.send(Control::Stop);
+        self.control.send(Control::Stop);
     }
 }

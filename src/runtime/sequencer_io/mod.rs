@@ -6,11 +6,13 @@ mod event_loop;
 mod handle;
 mod idle_spin;
 mod network;
+mod open_write;
 mod operation;
 mod peer_callers;
 mod peer_connector;
 mod peer_handshake;
 mod peer_sockets;
+mod report_queues;
 mod ring;
 mod stage_metrics;
 #[cfg(test)]
@@ -27,8 +29,10 @@ use event_loop::{Helpers, RingIo};
 pub use handle::Handle;
 use handle::{Control, ControlSender};
 pub use network::Network;
+pub use open_write::WriteStage;
 use proto::time::Millis;
 use replica::{self, Replica};
+use report_queues::ReportSender;
 use ring::Ring;
 use sequencer::Sequencer;
 use stage_metrics::StageMetrics;
@@ -86,7 +90,8 @@ pub fn spawn(
         }
     };
     let disk = Workers::start(move || waker.wake(), place_log_thread)?;
-    let mut helpers = Helpers { control, disk, connector: None, members: None };
+    let (reports, report_queues) = ReportSender::new();
+    let mut helpers = Helpers { control, disk, reports, connector: None, members: None };
     if let Some((network, write)) = ensemble {
         helpers.connector = Some(peer_connector::spawn(network, control_sender.clone())?);
         helpers.members = Some(spawn_members_writer(write, control_sender.clone())?);
@@ -114,7 +119,7 @@ pub fn spawn(
     if let Ok(choice) = chosen.recv() {
         *driver = choice;
     }
-    Ok((Handle(control_sender), thread))
+    Ok((Handle { control: control_sender, reports: report_queues }, thread))
 }
 
 /// Nothing is acknowledged until a save is answered, which bounds the channel.

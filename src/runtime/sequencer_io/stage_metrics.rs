@@ -103,6 +103,11 @@ impl StageMetrics {
         Timings { stalled_flush, cpu: clock::thread_time(), ..self.timings.clone() }
     }
 
+    /// The last txn of the oldest batch that has not committed, and how long the batch has been here.
+    pub fn oldest_uncommitted(&self) -> Option<(Zxid, Duration)> {
+        self.open.front().map(|open| (open.zxid, self.now - open.proposed))
+    }
+
     pub fn reset(&mut self) {
         self.timings = Timings::default();
     }

@@ -147,6 +147,10 @@ impl ReplicaState {
         self.metrics.counters.proposals
     }
 
+    pub fn clients(&self) -> &LocalClients {
+        &self.clients
+    }
+
     /// As a standalone server would give it.
     pub fn status(&self) -> Status {
         Status {

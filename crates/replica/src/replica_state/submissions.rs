@@ -123,6 +123,6 @@ impl ReplicaState {
         let number = self.clients.next_number();
         let cxid =
             if self.settings.ensemble.is_some() { own_cxid(self.id, number) } else { xid.unwrap_or(0) };
-        InFlightRequest { number, cxid, conn, session, kind, follows_read }
+        InFlightRequest { number, cxid, conn, session, kind, follows_read, taken_at: self.time.now }
     }
 }

@@ -1,5 +1,6 @@
 //! Fast leader election. It only picks a likely leader: safety rests on the epoch handshake.
 
+pub mod contacts;
 pub mod election_links;
 pub mod eligibility;
 
@@ -10,6 +11,7 @@ use proto::membership::Membership;
 use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId, Zxid};
 
+use crate::election::contacts::Contacts;
 use crate::election::election_links::ElectionLinks;
 use crate::election::eligibility::{Eligibility, state_of_candidate};
 use crate::links::LinkKind;
@@ -61,6 +63,7 @@ pub(crate) struct ElectionResult {
 pub(crate) struct Election {
     pub links: ElectionLinks,
     pub eligibility: Eligibility,
+    pub contacts: Contacts,
     round: i64,
     vote: Vote,
     /// `None` between roles, while we wait for our disk and say nothing.
@@ -89,6 +92,7 @@ impl Election {
         Self {
             links: ElectionLinks::default(),
             eligibility: Eligibility::default(),
+            contacts: Contacts::default(),
             offers: BTreeMap::new(),
             suspicions: BTreeMap::new(),
             given_up: None,
@@ -170,6 +174,7 @@ impl Election {
 
     pub fn on_link_closed(&mut self, peer: &PeerState, id: ServerId) {
         self.links.mark_dead(peer, id);
+        self.contacts.set_closed(peer, id, true);
         self.eligibility.forget(id);
         self.offers.remove(&id);
     }
@@ -230,7 +235,7 @@ impl Election {
         }
     }
 
-    fn send_vote(&mut self, peer: &mut PeerState, to: ServerId) {
+    pub fn send_vote(&mut self, peer: &mut PeerState, to: ServerId) {
         self.state.into_iter().for_each(|state| self.send_state(peer, to, state));
     }
 
@@ -318,7 +323,10 @@ impl Election {
         let is_looking = notification.state == ServerState::Looking;
         if !self.is_looking() {
             self.early.remove(&from);
-            if is_looking {
+            // ZooKeeper answers each notification of an observer, so two observers would never end.
+            let is_endless =
+                !notification.is_ringkeeper && !peer.members.may_vote() && !peer.members.is_voter(from);
+            if is_looking && !is_endless {
                 self.send_vote(peer, from);
                 if peer.members.is_voter(from) {
                     self.early.insert(from, EarlyVote { at: peer.now, notification });

@@ -207,6 +207,11 @@ impl Learner {
         self.heard_at - Millis(self.heartbeat.map_or(0, |heartbeat| heartbeat.unconfirmed_ms.into()))
     }
 
+    pub fn leader_silent_for(&self, peer: &PeerState) -> Option<Millis> {
+        let is_pinged = self.source == self.leader && self.stage >= LearnerStage::UpToDate;
+        is_pinged.then(|| peer.now - self.heard_at.max(self.excused_until))
+    }
+
     fn suspect_at(&self, peer: &PeerState) -> Moment {
         let is_watching = peer.settings.leader_timeout.is_none() && !self.is_observer;
         let timeout =

@@ -94,6 +94,11 @@ impl MembershipState {
         voters
     }
 
+    /// Those of the membership in force, observers included.
+    pub fn others(&self) -> impl Iterator<Item = ServerId> {
+        self.current.members().map(|member| member.id).filter(|&id| id != self.id)
+    }
+
     pub fn member(&self, id: ServerId) -> Option<&Member> {
         self.memberships().find_map(|members| members.member(id))
     }

@@ -48,7 +48,11 @@ impl QuorumPeer {
 
     pub fn on_connected(&mut self, link: LinkId) {
         match (self.state.links.get(link).map(|open| open.kind), &mut self.role) {
-            (Some(LinkKind::CallBack(_)), _) => drop(self.state.links.close(link)),
+            (Some(LinkKind::CallBack(id)), _) => {
+                self.election.contacts.set_closed(&self.state, id, false);
+                self.state.links.close(link);
+            }
+            (Some(LinkKind::Election(id)), _) => self.election.contacts.set_closed(&self.state, id, false),
             (Some(LinkKind::Upstream), ActiveRole::Learning(learner)) => learner.on_connected(),
             _ => {}
         }
@@ -163,7 +167,12 @@ impl QuorumPeer {
             }
             (Some(LinkKind::Election(from)), _) => match ElectionMessage::decode(&mut rest)? {
                 Some(ElectionMessage::Notification(notification)) => {
-                    self.on_notification(from, notification, app)
+                    let takes_reports = notification.member.is_some();
+                    self.on_notification(from, notification, app);
+                    self.election.contacts.on_notification(&mut self.state, link, from, takes_reports);
+                }
+                Some(ElectionMessage::Report(message)) => {
+                    self.election.contacts.on_message(peer, link, from, message)
                 }
                 _ if peer.members.member(from).is_none()
                     || self.election.eligibility.foreign().contains_key(&from) => {}

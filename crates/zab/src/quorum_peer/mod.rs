@@ -2,6 +2,7 @@
 
 mod input;
 mod leaderless;
+mod reports;
 
 use bytes::Bytes;
 use proto::membership::Address;
@@ -410,6 +411,7 @@ impl QuorumPeer {
             ActiveRole::Learning(learner) => ("following", Some(learner.leader)),
             _ => ("looking", None),
         };
+        let learner = if let ActiveRole::Learning(learner) = &self.role { Some(learner) } else { None };
         PeerStatus {
             state: format!("{state} - {:?}", self.zab_state()).to_lowercase(),
             epoch: peer.history.current_epoch(),
@@ -422,6 +424,9 @@ impl QuorumPeer {
                 ActiveRole::Leading(leader) if leader.is_established() => Some(leader.status(peer)),
                 _ => None,
             },
+            leader_silent_for: learner.and_then(|learner| learner.leader_silent_for(peer)),
+            observers: learner.map_or_else(Vec::new, |learner| learner.forwarder.observers.status(peer)),
+            contacts: self.election.contacts.status(peer),
             counts: peer.counts,
         }
     }
