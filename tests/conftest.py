@@ -7,6 +7,7 @@ import pytest
 from harness import PRODUCT, Kind, Lab, ops, wait_for
 from harness.kerberos import Kdc
 from harness.pki import Pki
+from harness.programs import compile_c
 from harness.server import entering, spawn
 
 
@@ -62,6 +63,26 @@ def namespaces():
     """For tests that make their own mounts or network, or shed root's privileges."""
     if subprocess.run(["unshare", "-Urmn", "true"]).returncode:
         pytest.skip("user namespaces are not allowed here")
+
+
+@pytest.fixture(scope="module")
+def prepare_fault(tmp_path_factory):
+    """Prepares a fault of faults.c for a server's next run, and gives the file that sets it off."""
+    library = compile_c("faults", tmp_path_factory.mktemp("faults"), "-shared", "-fPIC")
+
+    def prepare_fault(server, fault, thread="disk-ordered", step=1):
+        switch = server.home / "fault"
+        server.wrapper = [
+            "env",
+            f"LD_PRELOAD={library}",
+            f"FAULT={fault}",
+            f"FAULT_THREAD={thread}",
+            f"FAULT_STEP={step}",
+            f"FAULT_SWITCH={switch}",
+        ]
+        return switch
+
+    return prepare_fault
 
 
 @pytest.fixture

@@ -11,30 +11,9 @@ from harness import PRODUCT, Closed, ops, wait_for
 from harness.commands import execute
 from harness.history import Workload
 from harness.load import LockHolder, repeating
-from harness.programs import compile_c
 from harness.replicas import assert_identical, has_logged, syncs
 
 pytestmark = pytest.mark.own_behaviour
-
-
-@pytest.fixture(scope="module")
-def prepare_fault(tmp_path_factory):
-    """Prepares a fault of faults.c for a server's next run, and gives the file that sets it off."""
-    library = compile_c("faults", tmp_path_factory.mktemp("faults"), "-shared", "-fPIC")
-
-    def prepare_fault(server, fault, thread="disk-ordered", step=1):
-        switch = server.home / "fault"
-        server.wrapper = [
-            "env",
-            f"LD_PRELOAD={library}",
-            f"FAULT={fault}",
-            f"FAULT_THREAD={thread}",
-            f"FAULT_STEP={step}",
-            f"FAULT_SWITCH={switch}",
-        ]
-        return switch
-
-    return prepare_fault
 
 
 def interrupt_a_sync(lab, prepare_fault, sync, fault, step):

@@ -33,6 +33,7 @@ pub fn watch(monitor: Arc<Monitor>) -> io::Result<()> {
         let mut logged: HashMap<(&str, String), Moment> = HashMap::new();
         while let Some((status, timings)) = monitor.sequencer.status().zip(monitor.sequencer.timings()) {
             let now = clock::now();
+            monitor.absences.observe(&status, Millis(monitor.settings.tick_ms));
             logged.retain(|_, at| now - *at < REPEAT);
             for Alarm { topic, subject, text } in current(&monitor, &status, &timings) {
                 logged.entry((topic, subject)).or_insert_with(|| {

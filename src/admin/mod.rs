@@ -1,16 +1,19 @@
 //! What operators ask of a running server. `monitor` gathers the facts, and `four_letter`, `http`,
 //! `metrics` and `page` present them.
 
+mod absences;
 mod alarms;
 mod answers;
 mod baselines;
 pub mod control_socket;
+mod ensemble;
 mod four_letter;
 mod http;
 mod java;
 mod metrics;
 mod monitor;
 mod page;
+mod peer_reports;
 mod reload;
 mod snapshot_limiter;
 mod summary;
@@ -18,6 +21,7 @@ mod text;
 pub mod traffic;
 
 pub use alarms::watch as watch_alarms;
+pub use ensemble::answer_members;
 pub use four_letter::{TROUBLE_PREFIX, TROUBLE_WORD, spawn as serve_four_letter_words};
 pub use http::{PortKind, PortSecurity, SESSION_PROTOCOL, serve_control_socket, serve_port};
 pub use monitor::{EnsembleLimits, Monitor, Reload, Settings};

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicI64;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{env, fs, io};
 
 use measure::Summary;
@@ -16,9 +17,11 @@ use shard::stats::{Stats, WatchCounts, WatchKind};
 use state::acl::AclPolicy;
 use state::tree::TreeView;
 
+use super::absences::Absences;
 use super::answers::{AnswerSender, Listings};
 use super::baselines::QuantileBaselines;
 use super::java;
+use super::peer_reports::PeerReports;
 use super::reload::{LiveSettings, ReloadReport};
 use super::snapshot_limiter::SnapshotLimiter;
 use super::traffic::Census;
@@ -121,6 +124,10 @@ pub struct Monitor {
     /// Stored for `gtmk` and `stmk`, and without any other effect.
     pub(super) trace_mask: AtomicI64,
     pub(super) started: Moment,
+    /// Where the admin port listens, and whether with TLS.
+    pub(super) page: OnceLock<(SocketAddr, bool)>,
+    pub(super) absences: Absences,
+    pub(super) peer_reports: PeerReports,
     pub(super) snapshots: SnapshotLimiter,
     pub(super) audit: Option<AuditLog>,
     pub(super) advice: AdviceSource,
@@ -158,6 +165,9 @@ impl Monitor {
             sequencer,
             trace_mask: TRACE_MASK.into(),
             started: clock::now(),
+            page: OnceLock::new(),
+            absences: Absences::default(),
+            peer_reports: PeerReports::default(),
             snapshots: SnapshotLimiter::default(),
             audit,
             advice,

@@ -116,6 +116,7 @@ fn serve(
     )?;
     let monitor = Arc::new(monitor);
     banner += &http_ports.serve(&monitor, descriptors)?;
+    admin::answer_members(monitor.clone())?;
     admin::watch_alarms(monitor.clone())?;
     admin::serve_four_letter_words(monitor, shards.words, descriptors.words)?;
     systemd::await_start(handle, &shards.inspector, is_standalone);

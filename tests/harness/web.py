@@ -7,8 +7,10 @@ from email.message import Message
 from http.client import HTTPConnection, HTTPSConnection
 from typing import Any
 
+from .ensemble import Ensemble
 from .lab import Lab
 from .ports import HOST
+from .programs import PRODUCT
 from .records import digest_id
 from .server import Server
 from .waiting import WAIT_LIMIT
@@ -36,6 +38,15 @@ def enable(lab: Lab, server: Server) -> Server:
     }
     server.config.setdefault("DigestAuthenticationProvider.superDigest", digest_id(SUPER_PASSWORD))
     return server
+
+
+def start_led_by_3(lab: Lab, ensemble: Ensemble) -> Ensemble:
+    """Starts three voters and any observers, each ringkeeper with an admin port."""
+    for member in ensemble.members:
+        if member.kind is PRODUCT:
+            enable(lab, member)
+    ensemble.start_quorum()
+    return ensemble.start()
 
 
 def port(server: Server) -> int:

@@ -12,6 +12,7 @@ use super::json::{JsonFields, fields};
 use super::reply::{CommandError, CommandResult, HttpReply, command_reply};
 use super::request::HttpRequest;
 use super::{access, listing, operator_session, reports, snapshot};
+use crate::admin::ensemble::EnsembleView;
 use crate::admin::monitor::{Monitor, Overview};
 use crate::admin::summary::ServerSummary;
 use crate::admin::text::NOT_SERVING;
@@ -27,6 +28,7 @@ enum HttpHandler {
     Change(for<'a> fn(&'a Monitor, &HttpRequest) -> CommandResult<'a>),
     /// By POST only, serving or not.
     Post(for<'a> fn(&'a Monitor, &HttpRequest) -> CommandResult<'a>),
+    Ensemble,
     Metrics,
     Snapshot,
     Session,
@@ -52,6 +54,7 @@ static COMMANDS: &[HttpCommand] = {
         command(&["connections", "cons"], Listing, Long(reports::connections)),
         command(&["dirs"], Public, WhileServing(reports::dirs)),
         command(&["dump"], Listing, Long(reports::dump)),
+        command(&["ensemble"], Public, Ensemble),
         command(&["environment", "env", "envi"], Listing, Always(reports::environment)),
         command(&["finish_migration"], Privileged, Post(finish_migration)),
         command(&["get_trace_mask", "gtmk"], Public, Always(trace_mask)),
@@ -126,6 +129,10 @@ fn perform<'a>(
         HttpHandler::Long(report) => return listing::reply(monitor, name, *report),
         HttpHandler::Change(change) => serving().map(drop).and_then(|()| change(monitor, request)),
         HttpHandler::Post(change) => change(monitor, request),
+        HttpHandler::Ensemble => {
+            let may_list = access::check(monitor, request, AccessLevel::Listing).is_ok();
+            Ok(fields(json!(EnsembleView::take(monitor, may_list))))
+        }
         HttpHandler::Metrics => Ok(reports::monitor(monitor, access::znode_names(monitor, request))),
         HttpHandler::Session => return operator_session::upgrade(monitor, request),
         HttpHandler::Snapshot => return serving().map(drop).and_then(|()| snapshot::take(monitor, request)),

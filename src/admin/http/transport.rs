@@ -77,6 +77,10 @@ pub fn serve_port(
     listener: TcpListener,
     max_connections: usize,
 ) -> io::Result<()> {
+    if kind == PortKind::Admin {
+        let address = listener.local_addr()?;
+        monitor.page.get_or_init(|| (address, security.tls.is_some()));
+    }
     let runtime = new_runtime()?;
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;

@@ -7,11 +7,11 @@ mod figures;
 mod holdings;
 mod latency;
 mod leaders;
-#[allow(dead_code)]
 mod merge;
 mod paths;
 mod report;
 mod take;
 
 pub(super) use census::Census;
-pub use report::Traffic;
+pub use latency::Latency;
+pub use report::{Kinds, Traffic};

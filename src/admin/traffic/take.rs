@@ -55,11 +55,15 @@ impl Traffic {
     /// Answers whether or not the member is serving, and waits at most a moment for the count.
     pub fn take(census: &Census) -> Self {
         let holdings = census.holdings();
-        let now = clock::now();
-        let mut samples = Vec::from_iter(census.shards.samples().filter(|sample| now - sample.at < WINDOW));
-        samples.sort_by_key(|sample| sample.at);
         let is_counting = holdings.is_none();
-        Self { is_counting, ..Self::of(&samples, &holdings.unwrap_or_default()) }
+        Self { is_counting, ..Self::of(&recent_samples(census), &holdings.unwrap_or_default()) }
+    }
+
+    /// Only the kinds and the latencies, which name nobody and need no count.
+    pub fn take_unlisted(census: &Census) -> Self {
+        let Self { kinds, read_latency, write_latency, .. } =
+            Self::of(&recent_samples(census), &Holdings::default());
+        Self { kinds, read_latency, write_latency, ..Self::default() }
     }
 
     fn of(samples: &[Sample], held: &Holdings) -> Self {
@@ -87,6 +91,13 @@ impl Traffic {
         };
         traffic.trimmed()
     }
+}
+
+fn recent_samples(census: &Census) -> Vec<Sample> {
+    let now = clock::now();
+    let mut samples = Vec::from_iter(census.shards.samples().filter(|sample| now - sample.at < WINDOW));
+    samples.sort_by_key(|sample| sample.at);
+    samples
 }
 
 /// A row for each key that has traffic, or that leads in what it holds.
