@@ -112,7 +112,7 @@ def test_long_readers_past_their_limit_are_told_so_and_leave_room_for_probes(lab
 
 def test_callers_that_leave_many_short_answers_unread_leave_room_for_probes(lab, call):
     server = limited(web.enable(lab, lab.server()), 160).start()
-    callers = [call(web.port(server), get("/status/page.js") * 200) for _ in range(8)]
+    callers = [call(web.port(server), get("/status/page.css") * 300) for _ in range(8)]
     assert {caller.recv(12) for caller in callers} == {b"HTTP/1.1 200"}
     assert_probes_are_answered(server)
 

@@ -90,6 +90,21 @@ class Browser:
         nodes = f"document.querySelectorAll({json.dumps(selector)})"
         return list(self.evaluate(f"[...{nodes}].map((node) => node.textContent)"))
 
+    def text(self, selector: str) -> str:
+        return " ".join(self.texts(selector))
+
+    def press(self, key: str, code: int) -> None:
+        for kind in ("keyDown", "keyUp"):
+            self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code)
+
+    def tap(self, selector: str) -> None:
+        node = f"document.querySelector({json.dumps(selector)})"
+        self.evaluate(f"{node}.scrollIntoView({{block: 'center'}})")
+        box = self.evaluate(f"{node}.getClientRects()[0].toJSON()")
+        point = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[point])
+        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+
     def seen(self, method: str) -> list[Any]:
         return [event["params"] for event in self.events if event.get("method") == method]
 

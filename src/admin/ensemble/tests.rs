@@ -43,7 +43,7 @@ fn view(reports: impl IntoIterator<Item = (i64, Report)>, are_ringkeepers: bool)
         });
         evidence
             .unanswered
-            .extend(are_ringkeepers.then(|| (id, Unanswered { for_ms: 1000, last_report: None })));
+            .extend(are_ringkeepers.then_some((id, Unanswered { for_ms: 1000, last_report: None })));
     }
     EnsembleView::of(evidence, false)
 }
