@@ -9,6 +9,7 @@ mod generate;
 mod inspect;
 mod local;
 mod locate;
+mod member;
 mod operator;
 mod purge;
 mod reload;
@@ -45,6 +46,7 @@ enum CliCommand {
     Doctor(doctor::Args),
     Bench(bench::Args),
     Reload(reload::Args),
+    Member(member::Args),
     Repair(repair::Args),
     SwapBack(swap_back::Args),
     FinishMigration(finish_migration::Args),
@@ -70,6 +72,7 @@ pub fn run() -> ExitCode {
         CliCommand::Doctor(args) => doctor::run(&args),
         CliCommand::Bench(args) => bench::run(&args),
         CliCommand::Reload(args) => reload::run(&args),
+        CliCommand::Member(args) => member::run(&args),
         CliCommand::Repair(args) => repair::run(&args),
         CliCommand::SwapBack(args) => swap_back::run(&args),
         CliCommand::FinishMigration(args) => finish_migration::run(&args),

@@ -43,9 +43,11 @@ impl DynamicFiles {
     /// Makes `membership` the one that the next start reads.
     pub fn commit(&self, membership: &Membership) -> io::Result<()> {
         let kept = self.data_dir.join(KEPT_COMMITTED);
-        match self.rewrite_zoo_cfg(membership) {
-            Ok(()) => remove_up_to(&kept, membership.version),
-            Err(error) => {
+        // Without its own line a server cannot start, so one that is no member leaves zoo.cfg as it is.
+        match membership.member(self.id).map(|_| self.rewrite_zoo_cfg(membership)) {
+            None => self.replace(&kept, sorted_lines(membership, true).as_bytes())?,
+            Some(Ok(())) => remove_up_to(&kept, membership.version),
+            Some(Err(error)) => {
                 self.replace(&kept, sorted_lines(membership, true).as_bytes())?;
                 tracing::warn!("{error}. The membership is kept in {kept:?}, which ZooKeeper does not read");
             }
@@ -66,7 +68,7 @@ impl DynamicFiles {
         let Some(kept) = read_kept(&path, &configured)? else { return Ok(configured) };
         // A server that a reconfig removed starts as any other that is yet to be added.
         if kept.member(self.id).is_none() {
-            warnings.push(format!("{path:?} says that this server was removed; a reconfig can add it again"));
+            warnings.push(format!("{path:?} says that this server was removed, or is yet to be added; `ringkeeper member add` adds it"));
             return Ok(configured);
         }
         if !kept.has_same_members(&configured) {

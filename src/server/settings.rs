@@ -11,6 +11,7 @@ use zab::SaveMembers;
 
 use super::budgets::Budgets;
 use super::client_ports::ClientPortsHandle;
+use super::systemd;
 use crate::admin;
 use crate::config::{Config, EnsembleConfig};
 use crate::host::cpu_layout::CpuLayout;
@@ -72,6 +73,7 @@ fn members_writer(
             if let Some(own) = membership.member(id) {
                 client_ports.move_to(own);
             }
+            systemd::report_membership(id, membership);
             sasl.iter().for_each(|sasl| sasl.admit(membership));
             files.commit(membership)
         }
@@ -149,6 +151,7 @@ pub fn admin(config: &Config, client_ports: &ClientPortsHandle) -> admin::Settin
         tick_ms: replication.tick.0,
         sessionless_timeout: clients.sessionless_timeout,
         local_sessions: replication.local_sessions,
+        reconfig_enabled: replication.reconfig_enabled,
         id: config.id(),
         ensemble: config.ensemble.as_ref().map(|_| admin::EnsembleLimits {
             init_limit: replication.init_limit,

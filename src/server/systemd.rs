@@ -3,6 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
+use proto::ServerId;
+use proto::membership::Membership;
 use sd_notify::NotifyState;
 
 use crate::runtime::client_io::Inspector;
@@ -25,6 +27,16 @@ pub fn await_start(sequencer: &sequencer_io::Handle, shards: &Inspector, is_stan
 
 pub fn report_ready() {
     report(NotifyState::Ready);
+}
+
+/// systemd cannot be told that a running service is no longer ready, so `systemctl status` gets a text.
+pub fn report_membership(id: ServerId, membership: &Membership) {
+    let role = match membership.member(id) {
+        Some(own) if own.is_voter() => "a voter",
+        Some(_) => "an observer",
+        None => "not a member: it was removed, or is yet to be added",
+    };
+    report(NotifyState::Status(&format!("server {id} is {role}")));
 }
 
 pub fn report_stopping() {

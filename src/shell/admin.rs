@@ -8,7 +8,7 @@ use proto::write::{Reconfig, Write};
 use proto::{ErrorCode, Identity};
 use state::tree::path::CONFIG;
 
-use super::failure::{CallError, ShellResult};
+use super::failure::{CallError, ShellFailure, ShellResult};
 use super::format::print;
 use super::nodes::{data_and_stat, print_stat_if_asked};
 use super::session::ShellSession;
@@ -106,12 +106,35 @@ pub(super) fn reconfig(session: &mut ShellSession, line: &CommandLine<'_>) -> Sh
         new_members: new_members.map(Into::into),
         from_version: from_version.map_err(|_| "-v takes the version that `config` shows, in hex")?,
     };
-    let (data, stat) = session.call("", &ZkRequest::Write(Write::Reconfig(reconfig)), data_and_stat)?;
+    let request = ZkRequest::Write(Write::Reconfig(reconfig));
+    let (data, stat) = session.call(CONFIG, &request, data_and_stat).map_err(explain_reconfig)?;
     print(format_args!(
         "Committed new configuration:\n{}",
         String::from_utf8_lossy(&data.unwrap_or_default())
     ));
     print_stat_if_asked(line, &stat)
+}
+
+fn explain_reconfig(error: CallError) -> ShellFailure {
+    let advice = match &error {
+        CallError::Refused(ErrorCode::NoAuth, _) => {
+            "A reconfig needs the super user, or write permission on that znode. On a member's machine, \
+             `ringkeeper member add`, `promote` and `remove` need no credential. Or log in here first: \
+             addauth digest super:<password>"
+        }
+        CallError::Refused(ErrorCode::ReconfigDisabled, _) => {
+            "Set reconfigEnabled=true in the zoo.cfg of every member, and restart the members one at a time"
+        }
+        CallError::Refused(ErrorCode::BadVersion, _) => {
+            "The members have changed; `config` shows the version for -v"
+        }
+        CallError::Refused(ErrorCode::BadArguments, _) => {
+            "A line has the form server.4=zk4:2888:3888;2181, with addresses of its own. Two voters must stay, \
+             or one with standaloneEnabled=false. Groups and weights need -members or -file"
+        }
+        _ => return error.into(),
+    };
+    format!("{}\n{advice}", ShellFailure::from(error).message).into()
 }
 
 fn members_in(file: &Path) -> ShellResult<String> {

@@ -4,6 +4,7 @@ pub mod admin_client;
 pub mod archive;
 pub mod backup;
 pub mod dump;
+pub mod members;
 pub mod restore;
 pub mod status;
 pub mod txns;

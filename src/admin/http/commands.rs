@@ -13,6 +13,7 @@ use super::reply::{CommandError, CommandResult, HttpReply, command_reply};
 use super::request::HttpRequest;
 use super::{access, listing, operator_session, reports, snapshot};
 use crate::admin::ensemble::EnsembleView;
+use crate::admin::members::MembersSummary;
 use crate::admin::monitor::{Monitor, Overview};
 use crate::admin::summary::ServerSummary;
 use crate::admin::text::NOT_SERVING;
@@ -67,6 +68,7 @@ static COMMANDS: &[HttpCommand] = {
         command(&["is_read_only", "isro"], Public, WhileServing(reports::is_read_only)),
         command(&["last_snapshot", "lsnp"], Public, WhileServing(reports::last_snapshot)),
         command(&["leader", "lead"], Public, WhileServing(reports::leader)),
+        command(&["members"], Public, Always(|monitor| fields(json!(MembersSummary::take(monitor))))),
         command(&["monitor", "mntr"], Public, Metrics),
         // No counts are kept for each observer, so there is nothing to reset.
         command(&["observer_connection_stat_reset", "orst"], Privileged, Change(|_, _| Ok(Vec::new()))),

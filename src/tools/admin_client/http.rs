@@ -40,6 +40,13 @@ pub struct AdminClient {
     sasl: Option<Arc<SaslInitiator>>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{status}; give --auth an identity that has every permission on /{reason}")]
+struct Denial {
+    status: StatusCode,
+    reason: String,
+}
+
 /// Takes `host:port` or a URL. Gives the URL under which the commands are.
 pub fn parse_url(text: &str) -> Result<String, String> {
     let url = if text.contains("://") { text.into() } else { format!("http://{text}") };
@@ -176,6 +183,15 @@ impl AdminClient {
         self.call(Method::POST, command, None).and_then(check).context(self.describe(command))
     }
 
+    pub fn get(&self, command: &str, timeout: Duration) -> Result<Value> {
+        self.call(Method::GET, command, Some(timeout)).and_then(check).context(self.describe(command))
+    }
+
+    /// Whether a call failed for its credential, so that another try would fail too.
+    pub fn is_denial(error: &anyhow::Error) -> bool {
+        error.is::<Denial>()
+    }
+
     pub fn summary(&self, timeout: Duration) -> Result<ServerSummary> {
         let answer = self.call(Method::GET, "summary", Some(timeout)).and_then(check);
         answer.and_then(|answer| Ok(serde_json::from_value(answer)?)).context(self.describe("summary"))
@@ -208,10 +224,7 @@ fn check(mut response: Response<Body>) -> Result<Value> {
     match (response.status(), reason) {
         (status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => {
             let reason = reason.map(|reason| format!(". The server says: {}", text::escape(reason)));
-            bail!(
-                "{status}; give --auth an identity that has every permission on /{}",
-                reason.unwrap_or_default()
-            )
+            Err(Denial { status, reason: reason.unwrap_or_default() }.into())
         }
         (status @ StatusCode::TOO_MANY_REQUESTS, _) => {
             bail!("{status}; wait for admin.rateLimiterIntervalInMS")

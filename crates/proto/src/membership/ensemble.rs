@@ -111,6 +111,11 @@ impl Membership {
         self.member(id).is_some_and(Member::is_voter)
     }
 
+    /// Whether groups and weights take the place of simple majorities.
+    pub fn has_groups(&self) -> bool {
+        self.hierarchy.is_some()
+    }
+
     /// Zero for all but voters. A voter without weight cannot be elected.
     pub fn weight(&self, id: ServerId) -> u64 {
         match &self.hierarchy {

@@ -132,7 +132,7 @@ impl Member {
         self.role == PeerType::Participant
     }
 
-    pub(super) fn clashes_with(&self, other: &Self) -> bool {
+    pub fn clashes_with(&self, other: &Self) -> bool {
         self.sockets().any(|mine| !mine.is_local() && other.sockets().any(|theirs| mine == theirs))
     }
 

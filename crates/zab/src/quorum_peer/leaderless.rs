@@ -73,11 +73,15 @@ impl QuorumPeer {
     }
 
     pub(crate) fn trouble(&self) -> Option<String> {
-        if self.role.is_serving() {
-            None
-        } else {
-            trouble::describe_absence(&self.state, &self.election.eligibility)
-        }
+        let absence = || trouble::describe_absence(&self.state, &self.election.eligibility);
+        if self.role.is_serving() { None } else { absence() }.or_else(|| {
+            let id = self.state.id();
+            self.state.members.current().member(id).is_none().then(|| {
+                format!(
+                    "server {id} is not a member: it was removed, or is yet to be added. Stop it, or run `ringkeeper member add` with its line"
+                )
+            })
+        })
     }
 
     pub(crate) fn read_only_at(&self) -> Moment {
