@@ -272,8 +272,14 @@ def test_the_entry_script_writes_its_files_once(unpacked, tmp_path):
     assert "no quotes" in enter(2, ZOO_SERVERS=f'"{members}"').stderr
     chosen = {"ZOO_4LW_COMMANDS_WHITELIST": "*", "ZOO_TICK_TIME": 500, "ZOO_CFG_EXTRA": "a=1 b=2"}
     assert "ZOO_MY_ID must" in enter(2, ZOO_MY_ID="zk-0").stderr
+    assert "which has 1 2" in enter(2, ZOO_MY_ID=0, ZOO_SERVERS=members).stderr
+    assert "ZOO_TICK_TIME must" in enter(2, ZOO_TICK_TIME="2s").stderr
+    assert "must have the form" in enter(2, ZOO_SERVERS="server.1=a:2181").stderr
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/myid").write_text("zk-0\n")
     enter(ZOO_MY_ID=2, ZOO_SERVERS=members, **chosen)
-    enter(ZOO_MY_ID=3)
+    assert "ZOO_MY_ID is ignored" in enter(ZOO_MY_ID=3).stderr
     expected = {"tickTime=500", "syncLimit=2", "4lw.commands.whitelist=*", "a=1", "b=2"}
     assert set((tmp_path / "conf/zoo.cfg").read_text().split()) > {*expected, *members.split()}
     assert (tmp_path / "data/myid").read_text() == "2\n"
