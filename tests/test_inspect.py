@@ -183,3 +183,20 @@ def test_a_file_that_may_not_be_read_is_not_called_damaged(lab, namespaces):
     done = execute("unshare", "-U", RINGKEEPER, "inspect", "verify", server.data_dir, status=1)
     assert "Permission denied" in done.stderr
     assert "damaged" not in done.stdout
+
+
+def test_a_view_of_part_of_the_files_says_what_it_lacks(lab):
+    server = lab.server().start()
+    for name in "abcd":
+        server.connect().ok(ops.create(f"/{name}"))
+        server.restart()
+    server.stop()
+    assert "give --log-dir" in run("inspect", "verify", server.data_dir, status=1).stderr
+    assert run("inspect", "log", server.log_dir).stderr == ""
+    first, _, third, last = server.txn_logs()[:4]
+    first.unlink()
+    third.unlink()
+    said = run("inspect", "log", server.log_dir, "--path", "/a").stderr
+    assert "have nothing before" in said and "lack the txns between" in said
+    start = "0x" + last.suffix[1:]
+    assert run("inspect", "log", server.log_dir, "--from-zxid", start).stderr == ""

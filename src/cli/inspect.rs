@@ -11,7 +11,7 @@ use proto::Zxid;
 use super::report;
 use super::report::EXIT_FOUND_FAULTS;
 use crate::terminal::text;
-use crate::tools::archive::{Archive, StopAt};
+use crate::tools::archive::{Archive, LoadedTree, StopAt};
 use crate::tools::{txns, verify, znodes};
 
 const AFTER_HELP: &str = "\
@@ -122,11 +122,18 @@ impl StopArgs {
 }
 
 impl SubtreeArgs {
-    fn load(&self) -> anyhow::Result<state::tree::Tree> {
+    fn load(&self, faults: &mut Vec<String>) -> anyhow::Result<state::tree::Tree> {
         report::show_warnings();
         let archive = self.source.open()?;
         archive.require_logs(self.when.stop_at())?;
-        let tree = archive.state_at(self.when.stop_at())?.tree;
+        let LoadedTree { tree, digest_mismatches, fuzzy_until, .. } =
+            archive.state_at(self.when.stop_at())?;
+        if digest_mismatches > 0 {
+            faults.push("this tree does not match its digests; `ringkeeper inspect verify` says more".into());
+        }
+        if let Some(later) = fuzzy_until {
+            eprintln!("warning: this tree has parts of txns up to {later}; --log-dir adds the rest of them");
+        }
         tree.get(&self.path)
             .with_context(|| format!("there is no znode {:?} at {}", self.path, tree.zxid()))?;
         Ok(tree)
@@ -148,12 +155,12 @@ fn show(&Args { ref view, json }: &Args) -> anyhow::Result<u8> {
             faults = txns::list(&source.open()?, filter, *data, |entry| print_line(entry, json, &mut out))?;
         }
         InspectCommand::Tree { part, depth, data } => {
-            let tree = part.load()?;
+            let tree = part.load(&mut faults)?;
             znodes::list(&tree, &part.path, *depth, *data)
                 .try_for_each(|node| print_line(&node, json, &mut out))?;
         }
         InspectCommand::Largest { part, top, by } => {
-            report::print(&znodes::largest(&part.load()?, &part.path, *top, *by), json)?;
+            report::print(&znodes::largest(&part.load(&mut faults)?, &part.path, *top, *by), json)?;
         }
         InspectCommand::Verify { source } => {
             let verified = verify::verify(&source.open()?)?;

@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
-use proto::txn::{Change, NewKind, Txn};
+use proto::txn::{Change, NewKind, Txn, TxnHeader};
 use proto::{ErrorCode, SessionId, Zxid};
 use state::tree::path;
 use storage::{Damage, LogReader, LogTail};
@@ -37,6 +37,19 @@ pub struct TxnFilter {
 }
 
 impl TxnFilter {
+    /// Says so if txns that may have been asked for are not in the logs. `last` is the txn before `next`.
+    fn missing_before(&self, next: &TxnHeader, last: Option<Zxid>) -> Option<String> {
+        let zxid = next.zxid;
+        let is_first = zxid.counter() == 1 && zxid.epoch().0 <= 1;
+        let is_whole = last.map_or(is_first, |last| zxid <= last || zxid.follows(last));
+        let is_wanted = self.from_zxid.is_none_or(|first| first < zxid)
+            && self.since.is_none_or(|first| first < next.time);
+        (is_wanted && !is_whole).then(|| match last {
+            Some(last) => format!("these logs lack the txns between {last} and {zxid}"),
+            None => format!("these logs have nothing before {zxid}, at {}", text::time(next.time)),
+        })
+    }
+
     fn admits(&self, Txn { header, change, .. }: &Txn<'_>) -> bool {
         self.session.is_none_or(|session| session == header.session)
             && self.from_zxid.is_none_or(|first| header.zxid >= first)
@@ -163,8 +176,13 @@ pub fn list(
         progress::count("reading", logs.len() - first)
     };
     let mut faults = Vec::new();
+    let mut last = None;
     for log in bar.wrap_iter(wanted) {
         let outcome = read(&log.path, &archive.files.read(&log.path)?, |txn| {
+            if let Some(warning) = filter.missing_before(&txn.header, last) {
+                eprintln!("warning: {warning}");
+            }
+            last = last.max(Some(txn.header.zxid));
             if !filter.admits(txn) {
                 return Ok(());
             }

@@ -1,7 +1,6 @@
 //! Checking every file, and the history that they make together.
 
 use std::fmt;
-use std::io::ErrorKind;
 
 use anyhow::{Result, ensure};
 use proto::Zxid;
@@ -38,7 +37,7 @@ pub fn verify(archive: &Archive) -> Result<VerifyReport> {
         let (result, detail) = match found {
             Ok(verdict) => verdict,
             // That says nothing of what the file holds.
-            Err(error) if is_denied(&error) => return Err(error),
+            Err(error) if is_unread(&error) => return Err(error),
             Err(error) => (DAMAGED, format!("{error:#}")),
         };
         checks.push(CheckRow { subject, result, detail });
@@ -62,11 +61,16 @@ pub fn verify(archive: &Archive) -> Result<VerifyReport> {
             archive.state_at(StopAt::Latest).and_then(|state| check_history(archive, &state)),
         )?;
     }
-    Ok(VerifyReport { sound: checks.iter().all(|check| check.result != DAMAGED), checks })
+    let sound = checks.iter().all(|check| check.result != DAMAGED);
+    // Damage is certain from a part of the files, but soundness is not.
+    if sound {
+        archive.require_logs(StopAt::Latest)?;
+    }
+    Ok(VerifyReport { sound, checks })
 }
 
-fn is_denied(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(StorageError::Io { cause, .. }) if cause.kind() == ErrorKind::PermissionDenied)
+fn is_unread(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(StorageError::Io { .. }))
 }
 
 fn check_snapshot(archive: &Archive, file: &HistoryFile) -> CheckResult {
