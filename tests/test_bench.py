@@ -207,3 +207,11 @@ def test_compare_reaches_named_hosts_and_writes_a_report(tmp_path):
     assert "zookeeper, p99" in (report / "throughput.svg").read_text()
     assert "99.99" in (report / "percentiles.svg").read_text()
     assert list(data.iterdir()) == []
+
+
+@pytest.mark.parametrize("workload", ["read --keys 10 --connections 4", "failover"])
+def test_a_server_that_is_dead_is_named(lab, server, workload):
+    dead = lab.server().address
+    output, complaints = run(f"{server.address},{dead}", f"{workload} {SHORT} --json")
+    assert f"{dead} was left out" in complaints
+    assert any(dead in warning for warning in json.loads(output)["warnings"])

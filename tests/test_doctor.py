@@ -3,12 +3,15 @@
 import json
 import os
 import re
+import shutil
+import socket
 
 import pytest
 
-from harness import Kind, ops
+from harness import Kind, ops, web
 from harness.commands import execute, report, run
 from harness.files import flip_bit, log_records
+from harness.ports import HOST
 from harness.programs import RINGKEEPER, compile_c
 from harness.trees import read_tree
 
@@ -21,7 +24,8 @@ def findings(zoo_cfg, *arguments, status=0):
 
 
 def write_config(directory, *lines):
-    text = "\n".join([f"dataDir={directory}/data", "clientPort=2181", *lines])
+    ports = ["clientPort=0", "admin.enableServer=false"]
+    text = "\n".join([f"dataDir={directory}/data", *ports, *lines])
     (directory / "zoo.cfg").write_text(text)
     return directory / "zoo.cfg"
 
@@ -55,8 +59,8 @@ def test_before_a_migration_it_says_whether_zookeepers_files_will_work(lab):
     assert " data: " not in findings(server.config_file, "--skip-data")
 
 
-def test_unwise_settings_are_advice_which_fails_only_when_strict(tmp_path):
-    members = [f"server.{n}=127.0.0.1:{n}001:{n}002" for n in range(1, 5)]
+def test_unwise_settings_are_advice_which_fails_only_when_strict(lab, tmp_path):
+    members = [f"server.{n}={HOST}:{lab.ports.take()}:{lab.ports.take()}" for n in range(1, 5)]
     zoo_cfg = write_config(tmp_path, "initLimit=5", "syncLimit=2", "forceSync=no", *members)
     assert "myid" in findings(zoo_cfg, status=3)
     (tmp_path / "data").mkdir()
@@ -105,6 +109,65 @@ def test_a_fallback_to_epoll_is_advice_and_a_failure_to_start_is_a_problem(tmp_p
         status = 3 if level == "problem" else 0
         found = json.loads(execute(*wrapper, *doctor, status=status).stdout)["findings"]
         assert [each["level"] for each in found if remedy in each["text"]][:1] == [level]
+
+
+def assert_agrees_with_serve(server, cause):
+    """The start fails, and the doctor has a problem that names the cause."""
+    assert server.launch().wait_for_exit() != 0
+    doctor = (*server.wrapper, RINGKEEPER, "doctor", "--config", server.config_file, "--json")
+    found = json.loads(execute(*doctor, status=3).stdout)["findings"]
+    assert any(each["level"] == "problem" and cause in each["text"] for each in found), found
+
+
+@pytest.mark.parametrize("key", ["ringkeeper.logFile", "ringkeeper.auditFile"])
+def test_a_log_file_that_stops_the_start_is_a_problem(lab, key):
+    server = lab.server(config={"audit.enable": "true"})
+    (server.home / "dangling").symlink_to("absent/log")
+    for name in "absent/log", "data", "zoo.cfg/log", "dangling":
+        server.config[key] = server.home / name
+        assert_agrees_with_serve(server, key)
+        assert server.last_log().split("ringkeeper: ")[1].strip() in findings(
+            server.config_file, status=3
+        )
+    server.config_file.write_text(server.config_file.read_text().replace("dangling", "new.log"))
+    assert "problem" not in findings(server.config_file)
+    assert not (server.home / "new.log").exists()
+
+
+def test_two_settings_on_one_port_are_a_problem(lab):
+    alone = web.enable(lab, lab.server())
+    alone.config["admin.serverPort"] = alone.port
+    assert_agrees_with_serve(alone, "clientPort and admin.serverPort are both")
+    ensemble = lab.ensemble(config={"electionPortBindRetry": 1})
+    member = web.enable(lab, ensemble.members[0])
+    member.config["admin.serverPort"] = ensemble.election_ports[0]
+    assert_agrees_with_serve(member, "admin.serverPort and the election port")
+    member.config["admin.serverPort"] = member.port
+    member.launch().wait_for_log("Going on without it")
+    assert re.search("advice addresses: .* go on without", findings(member.config_file))
+
+
+def test_a_port_is_a_problem_if_another_program_has_it(lab):
+    server = web.enable(lab, lab.server()).start()
+    assert " addresses: " not in findings(server.config_file)
+    assert_agrees_with_serve(lab.server(config={"clientPort": server.port}), "stop the program")
+    assert_agrees_with_serve(lab.server(config={"dataLogDir": server.log_dir}), "in use by another")
+    server.stop()
+    with socket.create_server((HOST, web.port(server))):
+        assert_agrees_with_serve(server, "change admin.serverPort")
+
+
+def test_logs_that_are_closed_to_the_user_or_gone_are_a_problem(lab, namespaces):
+    server = lab.server().start()
+    server.connect().ok(ops.create("/a"))
+    server.stop()
+    server.txn_logs()[-1].chmod(0o444)
+    # In a user namespace without a mapping, even root is held to the file's mode.
+    server.wrapper = ["unshare", "-U"]
+    assert_agrees_with_serve(server, "cannot write to")
+    shutil.rmtree(server.log_dir / "version-2")
+    assert_agrees_with_serve(server, "has lost data")
+    assert "unknown skipped" in findings(server.config_file, "--skip-data")
 
 
 def test_every_command_has_help_with_an_example():

@@ -1,13 +1,16 @@
 """`ringkeeper reload` and SIGHUP."""
 
+import json
 import signal
 
 import pytest
 
-from harness import Err, ops, wait_for
+from harness import Err, ops, wait_for, web
 from harness.commands import report, run
 from harness.load import assert_replicates, churn
-from harness.pki import FOR_HOST, TlsClient
+from harness.pki import AUTHORITY, FOR_HOST, PASSWORD, TlsClient
+from harness.ports import HOST
+from harness.prometheus import scrape
 from harness.sasl import give_jaas, jaas_section, log_in
 
 pytestmark = pytest.mark.own_behaviour
@@ -49,10 +52,12 @@ def test_a_bad_file_changes_nothing_and_other_keys_are_named_until_the_restart(l
     assert "maxCnxns" in run("reload", "--config", server.config_file, status=1).stderr
 
     edit(server, {"maxCnxns": None, "tickTime": 300, "ssl.keyStore.password": "hunter2"})
+    edit(server, {"maxClientCnxn": 9})
     server.process.send_signal(signal.SIGHUP)
-    server.wait_for_log("only after a restart: ssl.keyStore.password, tickTime")
+    server.wait_for_log("only after a restart: tickTime; changed, but ignored")
     assert "tickTime=200\nmaxClientCnxns=7\n" in server.word("conf")
-    assert reload(server, status=3)["needs_restart"] == ["ssl.keyStore.password", "tickTime"]
+    ignored = ["maxClientCnxn", "ssl.keyStore.password"]
+    assert reload(server, 3) == {"applied": [], "needs_restart": ["tickTime"], "ignored": ignored}
     assert "hunter2" not in server.log()
 
 
@@ -115,3 +120,92 @@ def test_a_certificate_is_replaced_unless_it_has_expired(lab, pki):
     pki.issue("/CN=renewed", [FOR_HOST]).pem.replace(keys)
     reload(server)
     assert shown_name() == "renewed"
+
+
+def test_the_logs_change_through_the_admin_port_unless_a_file_is_unusable(lab):
+    server = web.enable(lab, lab.server(config={"audit.enable": "true"})).start()
+    log, audit = server.home / "new.log", server.home / "audit.log"
+    ask = ("reload", "--admin", f"{HOST}:{web.port(server)}")
+    login = ("--auth", f"digest:{web.SUPER_PASSWORD}")
+    changes = {"ringkeeper.logFile": log, "ringkeeper.logFormat": "json", "maxClientCnxns": 7}
+    edit(server, changes | {"ringkeeper.auditFile": server.home / "absent/audit.log"})
+    assert "--auth" in run(*ask, status=1).stderr
+    assert "ringkeeper.auditFile" in run(*ask, *login, status=1).stderr
+    server.wait_for_log("nothing was reloaded")
+    assert "maxClientCnxns=0\n" in server.word("conf")
+
+    def logged(file, key):
+        return [json.loads(line).get(key) for line in file.read_text().split("\n")[:-1]]
+
+    edit(server, {"ringkeeper.auditFile": audit, "ringkeeper.logLevel": "warn"})
+    assert len(report(*ask, *login)["applied"]) == 5
+    unlogged = server.connect()
+    unlogged.ok(ops.create("/a"))
+    wait_for(lambda: "/a" in logged(audit, "znode"), "the audit line")
+    edit(server, {"ringkeeper.logLevel": None})
+    reload(server)
+    session = f"{server.connect().session.id:#x}"
+    wait_for(lambda: session in logged(log, "session"), "the session's line")
+    assert f"{unlogged.session.id:#x}" not in logged(log, "session")
+
+
+def expiries(server):
+    """The subjects that the metric has for each port."""
+    prefix = "ringkeeper_certificate_expiry_timestamp_seconds"
+    found = [name.split('"') for name in scrape(server) if name.startswith(prefix)]
+    return {(labels[1], labels[5]) for labels in found}
+
+
+def certificate_findings(server, status=0):
+    found = report("doctor", "-c", server.config_file, "--skip-data", status=status)["findings"]
+    return "".join(f"{f['level']} {f['text']}\n" for f in found if f["topic"] == "certificates")
+
+
+def test_the_runbook_for_a_new_certificate_costs_no_client_its_connection(lab, pki):
+    middle = pki.issue("/CN=middle", [AUTHORITY])
+    old = pki.issue("/CN=old", [FOR_HOST], issuer=middle)
+    config = {
+        "sslQuorum": "true",
+        "client.portUnification": "true",
+        "admin.portUnification": "true",
+    }
+    config |= pki.settings(holder=old) | pki.settings("ssl.quorum.", old)
+    ensemble = lab.ensemble(config=config)
+    for member in ensemble.members:
+        web.enable(lab, member)
+    ensemble.start()
+    clients = [member.connect() for member in ensemble.members]
+    ports = "client", "quorum", "admin"
+    # The new store has another name and a password. Its root is only in the trust store.
+    new = pki.issue("/CN=new", [FOR_HOST], flags=["-days", "90"])
+    store = pki.pkcs12(
+        new._replace(pem=pki.file(".pem", new.key.read_bytes() + new.certificate.read_bytes()))
+    )
+    keys = {"keyStore.location": store, "keyStore.password": PASSWORD}
+    changes = {prefix + key: keys[key] for prefix in ("ssl.", "ssl.quorum.") for key in keys}
+
+    first = ensemble.members[0]
+    assert expiries(first) == {(p, f"CN={n}") for p in ports for n in ("old", "middle", "Root")}
+    assert (
+        'advice the certificate "CN=old" of the quorum port expires in 47 h'
+        in certificate_findings(first)
+    )
+    for member, client in zip(ensemble.members, clients, strict=True):
+        member.config |= changes
+        edit(member, changes)
+        assert 'in the running server, the certificate "CN=old"' in certificate_findings(member)
+        assert reload(member) == {"applied": sorted(changes), "needs_restart": []}
+        assert "CN=old" not in certificate_findings(member)
+        assert expiries(member) == {(p, f"CN={n}") for p in ports for n in ("new", "Root")}
+        client.ok(ops.create(f"/{member.port}"))
+    with TlsClient(first.port, pki.context(pki.client)).handshake() as client:
+        assert client.socket.getpeercert()["subject"][0][0][1] == "new"
+    ensemble.leader().kill()
+    assert_replicates(ensemble.start().members, "/after")
+
+
+def test_a_certificate_that_has_expired_is_a_problem(lab, pki):
+    stale = pki.issue("/CN=stale", [FOR_HOST], issued_in_days=-3)
+    server = lab.server(config={"client.portUnification": "true", **pki.settings(holder=stale)})
+    said = certificate_findings(server.start(), status=3)
+    assert 'problem the certificate "CN=stale" of the client port expired on' in said

@@ -75,6 +75,8 @@ def test_a_client_of_another_ensemble_is_sent_away(lab):
     assert client.call(ops.create("/a", acl=[Acl(ALL, "ensemble", "prod")])).err == Err.INVALID_ACL
     client.send(ops.auth("test", "ensemble"))
     assert client.read_to_end() == b""
+    server.connect().call(ops.auth("test", "no-such-scheme"))
+    assert server.mntr()["zk_ensemble_auth_fail"] == "1"
 
 
 @pytest.mark.parametrize(("method", "magic"), [("gz", b"\x1f\x8b"), ("snappy", b"\x82SNAPPY")])

@@ -334,3 +334,9 @@ def test_a_command_on_the_wrong_port_says_which_port_it_needs(lab, tmp_path):
     address = f"127.0.0.1:{server.config['admin.serverPort']}"
     assert "client port" in run("shell", "--servers", address, "ls", "/", status=None).stderr
     assert "admin port" in run("backup", "--admin", server.address, tmp_path, status=1).stderr
+
+
+def test_a_member_without_a_quorum_is_not_taken_for_a_wrong_port(lab):
+    member = lab.ensemble().members[0]
+    member.launch().wait_for_log("listening on")
+    assert "has no quorum" in shell(member, "ls", "/", status=1).stderr

@@ -4,6 +4,7 @@ import pytest
 
 from harness import Kind, ops, wait_for, web
 from harness.commands import report, run
+from harness.ports import HOST
 
 pytestmark = pytest.mark.own_behaviour
 
@@ -103,3 +104,98 @@ def test_servers_that_are_not_one_ensemble_are_a_fault(lab):
         status = report("status", "--servers", ",".join(addresses), *options, status=3)
         assert cause in status["notes"][0]
         assert {row["address"] for row in status["members"]} >= set(addresses)
+
+
+@pytest.mark.parametrize("kind", [Kind.RINGKEEPER, Kind.ZOOKEEPER], ids=str)
+def test_one_server_under_two_names_is_listed_once(lab, kind):
+    server, other = lab.server(kind).start(), lab.server(kind).start()
+    names = f"{server.address},localhost:{server.port}"
+    assert len(report("status", "--servers", names)["members"]) == 1
+    assert len(report("status", "--servers", f"{names},{other.address}", status=3)["members"]) == 2
+
+
+def test_a_second_ensemble_with_the_same_lines_is_a_fault(lab, namespaces):
+    """Each site has its own addresses for the same names."""
+    sites = lab.ensemble(), lab.ensemble()
+    switch = lab.directory / "nsswitch.conf"
+    switch.write_text("hosts: files\n")
+    mounts = 'mount --bind "$0" /etc/hosts && mount --bind "$1" /etc/nsswitch.conf && shift'
+    ports = f"{lab.ports.take()}:{lab.ports.take()}"
+    for number, site in enumerate(sites, 1):
+        hosts = lab.directory / f"hosts{number}"
+        hosts.write_text("".join(f"127.0.{number}.{n} zk{n}.test\n" for n in (1, 2, 3)))
+        for member in site.members:
+            member.config |= {f"server.{n}": f"zk{n}.test:{ports}" for n in (1, 2, 3)}
+            script = f'{mounts} && exec "$@"'
+            member.wrapper = ["unshare", "-Urm", "sh", "-c", script, str(hosts), str(switch)]
+        site.start_quorum()
+        site.start().members[0].connect().ok(ops.create("/a"))
+    one, other = (site.members for site in sites)
+
+    def status(servers, *options, status=3):
+        addresses = [server.address for server in servers]
+        found = report("status", "--servers", ",".join(addresses), *options, status=status)
+        assert {row["address"] for row in found["members"]} == set(addresses)
+        return found["notes"]
+
+    assert status(one, status=0) == []
+    for servers in [other[0], *one[1:]], [*one, other[0]], [*one, *other]:
+        assert "their histories differ" in status(servers)[0]
+    assert "their histories differ" in status([one[0], other[1]], "--given-only")[0]
+    everyone = ",".join(server.address for server in [*one, *other])
+    assert "not one ensemble" in run("status", "-s", everyone, "--hand-over", status=1).stderr
+
+
+@pytest.mark.parametrize("has_client_ports", [True, False])
+def test_the_one_survivor_names_the_missing_members(lab, has_client_ports):
+    ensemble = lab.ensemble(config={"4lw.commands.whitelist": None})
+    survivor, *others = (with_client_ports(ensemble) if has_client_ports else ensemble).members
+    ensemble.start()
+    for member in others:
+        member.kill()
+    wait_for(lambda: not survivor.mode(), "the quorum to go")
+    status = report("status", "--servers", survivor.address, status=4)
+    assert states(status) == {1: "not serving", 2: "unreachable", 3: "unreachable"}
+    assert status["notes"][-1].endswith("missing: member 2, member 3")
+
+
+def test_with_tls_each_member_is_asked_on_its_tls_port(lab, pki):
+    config = {"4lw.commands.whitelist": None, "secureClientPortAddress": HOST, **pki.settings()}
+    ensemble = with_client_ports(lab.ensemble(config=config))
+    for member in ensemble.members:
+        member.config["secureClientPort"] = lab.ports.take()
+    secure = [f"{HOST}:{member.config['secureClientPort']}" for member in ensemble.start().members]
+    stores = ("--trust-store", pki.ca.certificate, "--key-store", pki.client.pem)
+    rows = report("status", "--servers", secure[0], *stores)["members"]
+    assert [row["address"] for row in rows] == secure
+
+    plain = ensemble.members[0].address
+    for command, status in (["status"], 4), (["shell", "ls", "/"], 1):
+        for options, advice in ([secure[0]], "give --trust-store"), ([plain, *stores], "leave out"):
+            done = run(command[0], "--servers", *options, *command[1:], status=status)
+            assert advice in done.stdout + done.stderr
+
+
+def test_a_hand_over_goes_to_the_leaders_own_admin_port_and_to_no_other(lab):
+    ensemble = with_client_ports(lab.ensemble())
+    first, second, _ = ensemble.members
+    for member in ensemble.members[1:]:
+        web.enable(lab, member).config["admin.commandURL"] = "/zk"
+    stranger = web.enable(lab, lab.server()).start()
+    ensemble.start_quorum()
+    ensemble.start()
+    ask = ("status", "-s", first.address, "--auth", f"digest:{web.SUPER_PASSWORD}", "--hand-over")
+    refused = run(*ask, "--admin", f"{HOST}:{web.port(stranger)}", status=1)
+    assert "another server's admin port" in refused.stderr
+    assert states(report(*ask, 2))[2] == second.mode() == "leader"
+    assert states(report(*ask, 1))[1] == "leader"
+    assert "it has no admin port" in run(*ask, status=1).stderr
+
+
+def test_a_server_that_requires_a_login_lists_its_members_to_no_stranger(lab):
+    config = {"enforce.auth.enabled": "true", "enforce.auth.schemes": "digest"}
+    ensemble = with_client_ports(lab.ensemble(config={**config, "4lw.commands.whitelist": None}))
+    first = ensemble.start().members[0]
+    assert "server.2" not in first.word("smry")
+    assert "members are unknown" in run("status", "-s", first.address, status=3).stdout
+    assert len(report("status", "-s", first.address, "--auth", "digest:a:b")["members"]) == 3

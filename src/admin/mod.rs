@@ -23,9 +23,9 @@ pub mod traffic;
 
 pub use alarms::watch as watch_alarms;
 pub use ensemble::answer_members;
-pub use four_letter::{TROUBLE_PREFIX, TROUBLE_WORD, spawn as serve_four_letter_words};
+pub use four_letter::{SUMMARY_WORD, spawn as serve_four_letter_words};
 pub use http::{PortKind, PortSecurity, SESSION_PROTOCOL, serve_control_socket, serve_port};
 pub use members::{LearnerSummary, MembersSummary};
-pub use monitor::{EnsembleLimits, Monitor, Reload, Settings};
+pub use monitor::{AdminPort, EnsembleLimits, Monitor, Reload, Settings};
 pub use reload::{LiveSettings, ReloadReport};
-pub use summary::ServerSummary;
+pub use summary::{Leadership, ServerSummary};

@@ -25,7 +25,7 @@ use super::peer_reports::PeerReports;
 use super::reload::{LiveSettings, ReloadReport};
 use super::snapshot_limiter::SnapshotLimiter;
 use super::traffic::Census;
-use crate::config::HttpSettings;
+use crate::config::{HttpSettings, TlsConfig};
 use crate::host::clock;
 use crate::logging::audit;
 use crate::logging::audit::AuditLog;
@@ -45,6 +45,12 @@ pub struct Settings {
     /// A reconfig may move these two.
     pub client_address: Arc<Mutex<Option<Address>>>,
     pub secure_address: Arc<Mutex<Option<Address>>>,
+    /// `None` if it is off, or could not be bound.
+    pub admin_port: Option<AdminPort>,
+    /// Random, and new at each start.
+    pub process: u64,
+    /// Whether a client can do nothing before it has authenticated.
+    pub requires_login: bool,
     pub listen_backlog: i32,
     pub data_dir: PathBuf,
     pub log_dir: PathBuf,
@@ -61,9 +67,18 @@ pub struct Settings {
     /// The Prometheus provider changes the format of `mntr`, as in ZooKeeper.
     pub has_prometheus_provider: bool,
     pub policy: AclPolicy,
+    pub tls: TlsConfig,
     /// The keys of zoo.cfg, and the system properties, with their secrets redacted.
     pub file_keys: BTreeMap<String, String>,
     pub properties: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct AdminPort {
+    /// As `host:port`. The host may be a wildcard.
+    pub address: String,
+    pub needs_tls: bool,
+    pub command_url: String,
 }
 
 /// In ticks.

@@ -2,8 +2,8 @@
 
 use super::java;
 use super::metrics::collect::request_latency;
-use super::metrics::readings::Readings;
-use super::monitor::Monitor;
+use super::monitor::{AdminPort, Monitor};
+use crate::security::tls::CertificateExpiry;
 
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct ServerSummary {
@@ -17,6 +17,23 @@ pub struct ServerSummary {
     /// Why the member cannot join its ensemble, and what the operator should do.
     pub trouble: Option<String>,
     pub serving: Option<ServingSummary>,
+    /// Chosen at random at the start, so that two addresses can be shown to lead to one server.
+    pub process: Option<String>,
+    /// `None` on a standalone server, and without a leader.
+    pub leadership: Option<Leadership>,
+    pub admin_port: Option<AdminPort>,
+    /// Not in the reply to the four-letter word.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub certificates: Vec<CertificateExpiry>,
+}
+
+/// The same on all members of an ensemble that serve.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Leadership {
+    pub leader: i64,
+    pub epoch: u32,
+    /// `None` for a history that ZooKeeper began.
+    pub history: Option<String>,
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -33,7 +50,15 @@ pub struct ServingSummary {
 
 impl ServerSummary {
     pub(super) fn take(monitor: &Monitor) -> Self {
-        let Readings { overview, status, stats, .. } = Readings::take(monitor);
+        Self { certificates: monitor.settings.tls.expiries(), ..Self::without_certificates(monitor) }
+    }
+
+    /// Waits for no file.
+    pub(super) fn without_certificates(monitor: &Monitor) -> Self {
+        let overview = monitor.overview();
+        let status = overview.as_ref().map(|overview| overview.status.clone());
+        let status = status.or_else(|| monitor.sequencer.status()).unwrap_or_default();
+        let stats = overview.as_ref().map(|overview| overview.stats).unwrap_or_default();
         let settings = &monitor.settings;
         Self {
             id: settings.ensemble.map(|_| settings.id.0),
@@ -49,6 +74,14 @@ impl ServerSummary {
                 watches: (stats.watches.data + stats.watches.child) as u64,
                 version: java::version(),
             }),
+            process: Some(format!("{:016x}", settings.process)),
+            leadership: status.leader.filter(|_| settings.ensemble.is_some()).map(|leader| Leadership {
+                leader: leader.0,
+                epoch: status.epoch.0,
+                history: (status.history.nonce != 0).then(|| format!("{:016x}", status.history.nonce)),
+            }),
+            admin_port: settings.admin_port.clone(),
+            certificates: Vec::new(),
             membership: status.membership,
             trouble: status.trouble,
         }

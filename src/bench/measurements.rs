@@ -59,12 +59,12 @@ pub(super) enum BenchFault {
 impl From<&Error> for BenchFault {
     fn from(error: &Error) -> Self {
         match error {
-            Error::Io(_) | Error::Closed => Self::Code(ErrorCode::ConnectionLoss),
+            Error::Io(_) | Error::Closed | Error::NoTls => Self::Code(ErrorCode::ConnectionLoss),
             Error::TimedOut => Self::Code(ErrorCode::OperationTimeout),
             Error::Expired => Self::Code(ErrorCode::SessionExpired),
             Error::Sasl(_) => Self::Code(ErrorCode::AuthFailed),
             Error::Refused(code) => Self::Code(*code),
-            Error::Malformed(_) | Error::HttpPort => Self::Malformed,
+            Error::Malformed(_) | Error::HttpPort | Error::TlsPort | Error::OtherProtocol => Self::Malformed,
             Error::OutOfOrder(_) => Self::OutOfOrder,
             Error::TooManyEvents => Self::UnexpectedEvent,
         }

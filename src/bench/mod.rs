@@ -10,6 +10,7 @@ mod pool;
 mod progress;
 mod report;
 mod schedule;
+mod servers;
 mod shared;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ use self::keyspace::Keyspace;
 use self::measurements::{BenchFault, Measurements};
 use self::plan::connect;
 use self::progress::{TICK, progress_bar};
+use self::servers::ServerShares;
 use self::shared::BenchRun;
 use crate::client::ZkClient;
 
@@ -36,16 +38,22 @@ pub fn run(plan: &BenchPlan, stop: &AtomicBool) -> anyhow::Result<BenchReport> {
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
         .context("cannot raise the limit on open files")?;
 
-    let mut client =
-        connect(plan, 0).with_context(|| format!("cannot open a session on {}", plan.client.servers))?;
+    let mut servers = ServerShares::probe(plan);
+    let mut client = connect(plan, servers.first_usable())
+        .map_err(|error| anyhow::anyhow!(plan.client.explain_failure(&error)))
+        .with_context(|| format!("cannot open a session on {}", plan.client.servers))?;
     let keyspace = Keyspace::create(&mut client, &plan.parent)?;
-    let measured = keyspace.fill(client, plan, stop).and_then(|()| measure(plan, &keyspace, stop));
+    let measured =
+        keyspace.fill(client, plan, stop).and_then(|()| measure(plan, &keyspace, &mut servers, stop));
     let removed = keyspace.remove(plan).with_context(|| format!("cannot remove {:?}", keyspace.root()));
+    let report = |measurements: &Measurements| {
+        servers.warnings().fold(BenchReport::new(plan, measurements), BenchReport::with_warning)
+    };
     match (measured, removed) {
-        (Ok(measurements), Ok(())) => Ok(BenchReport::new(plan, &measurements)),
+        (Ok(measurements), Ok(())) => Ok(report(&measurements)),
         (Ok(mut measurements), Err(error)) => {
             measurements.count(BenchFault::ZnodesLeft, 1);
-            Ok(BenchReport::new(plan, &measurements).with_warning(format!("{error:#}")))
+            Ok(report(&measurements).with_warning(format!("{error:#}")))
         }
         (Err(error), Ok(())) => Err(error),
         (Err(error), Err(also)) => anyhow::bail!("{error:#}; and {also:#}"),
@@ -53,13 +61,17 @@ pub fn run(plan: &BenchPlan, stop: &AtomicBool) -> anyhow::Result<BenchReport> {
 }
 
 /// Opens every session, spread evenly over the servers, and deals them out to the threads.
-fn open_sessions(plan: &BenchPlan, stop: &AtomicBool) -> anyhow::Result<Vec<Vec<ZkClient>>> {
+fn open_sessions(
+    plan: &BenchPlan,
+    servers: &mut ServerShares,
+    stop: &AtomicBool,
+) -> anyhow::Result<Vec<Vec<ZkClient>>> {
     let total = plan.sessions();
     let bar = progress_bar("connecting", total as u64);
     let mut shares: Vec<Vec<ZkClient>> = (0..plan.threads).map(|_| Vec::new()).collect();
     let mut pinged = Instant::now();
     for number in (0..total).take_while(|_| !stop.load(Ordering::Relaxed)) {
-        let client = connect(plan, number).with_context(|| {
+        let client = servers.connect(plan, number).with_context(|| {
             format!("cannot open connection {} of {total} (is maxClientCnxns high enough?)", number + 1)
         })?;
         if pinged.elapsed() > client.session().timeout / 3 {
@@ -76,8 +88,13 @@ fn open_sessions(plan: &BenchPlan, stop: &AtomicBool) -> anyhow::Result<Vec<Vec<
     Ok(shares)
 }
 
-fn measure(plan: &BenchPlan, keyspace: &Keyspace, stop: &AtomicBool) -> anyhow::Result<Measurements> {
-    let shares = open_sessions(plan, stop)?;
+fn measure(
+    plan: &BenchPlan,
+    keyspace: &Keyspace,
+    servers: &mut ServerShares,
+    stop: &AtomicBool,
+) -> anyhow::Result<Measurements> {
+    let shares = open_sessions(plan, servers, stop)?;
     let run = &BenchRun { plan, keyspace, stop, progress: AtomicU64::new(0), start: Instant::now() };
     thread::scope(|scope| {
         let spawn = |(thread, clients)| {

@@ -1,13 +1,13 @@
 //! `ringkeeper finish-migration`: closes the way back to ZooKeeper 3.4.
 
-use std::io::Write as _;
 use std::process::ExitCode;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
-use super::local::LocalServer;
+use super::operator::OperatorArgs;
 use super::report;
 
 const POLL_GAP: Duration = Duration::from_millis(50);
@@ -27,22 +27,25 @@ Exit status: 0 done, 1 refused or failed, 2 bad options.";
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
     #[command(flatten)]
-    server: LocalServer,
+    server: OperatorArgs,
     /// How long to wait for a leader
     #[arg(long, value_name = "SECONDS", default_value_t = 30)]
     timeout: u32,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn run(args: &Args) -> ExitCode {
-    report::exit_code(finish(args).map(|()| 0))
+    report::exit_code(finish(args))
 }
 
-fn finish(args: &Args) -> Result<()> {
-    let server = args.server.require()?;
+fn finish(args: &Args) -> Result<u8> {
+    let server = args.server.admin()?;
     let deadline = Instant::now() + Duration::from_secs(args.timeout.into());
     while server.post("finish_migration")?["finished"] != true {
         ensure!(Instant::now() < deadline, "no leader has stored the change; see `ringkeeper status`");
         thread::sleep(POLL_GAP);
     }
-    Ok(writeln!(io::stdout(), "The way back to ZooKeeper 3.4 is closed.")?)
+    report::print_done("The way back to ZooKeeper 3.4 is closed.", json!({ "finished": true }), args.json)
 }

@@ -26,10 +26,6 @@ impl LocalServer {
             None => Ok(locate::usual_data_dirs().iter().find_map(|dir| control::reach(dir).ok()?)),
         }
     }
-
-    pub fn require(&self) -> Result<AdminClient> {
-        self.find()?.context("found no server of this user on this machine; give its --config")
-    }
 }
 
 pub fn reach(zoo_cfg: &Path) -> Result<AdminClient> {

@@ -19,6 +19,11 @@ pub fn print(report: &(impl Display + Serialize), as_json: bool) -> anyhow::Resu
     }
 }
 
+/// For a command whose report is one sentence. Gives the exit status.
+pub fn print_done(sentence: &str, fields: serde_json::Value, as_json: bool) -> anyhow::Result<u8> {
+    if as_json { print(&fields, true) } else { print(&sentence, false) }.map(|()| 0)
+}
+
 /// Prints the storage layer's warnings, such as those for skipped files.
 pub fn show_warnings() {
     let format = tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false);

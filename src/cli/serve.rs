@@ -24,11 +24,13 @@ pub struct Args {
     /// key of zoo.cfg
     #[arg(short = 'D', value_name = "KEY=VALUE")]
     properties: Vec<String>,
-    /// The least severe messages to log: error, warn, info, debug or trace
-    #[arg(long, default_value = "info", value_name = "LEVEL")]
-    log_level: tracing::Level,
+    /// The least severe messages to log: error, warn, info, debug or trace [default: ringkeeper.logLevel,
+    /// or else info]
+    #[arg(long, value_name = "LEVEL")]
+    log_level: Option<tracing::Level>,
 }
 
-pub fn run(args: Args, defers_huge_pages: bool) -> ExitCode {
-    server::run(args.config.as_deref(), &args.properties, args.log_level, defers_huge_pages)
+pub fn run(mut args: Args, defers_huge_pages: bool) -> ExitCode {
+    args.properties.extend(args.log_level.map(|level| format!("ringkeeper.logLevel={level}")));
+    server::run(args.config.as_deref(), &args.properties, defers_huge_pages)
 }

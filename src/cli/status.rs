@@ -40,7 +40,7 @@ pub struct Args {
     /// First make the leader, a ringkeeper, give way to this member, or to any that is up to date
     #[arg(long, value_name = "ID")]
     hand_over: Option<Option<i64>>,
-    /// The leader's admin port [default: its control socket if it is on this machine, or else port 8080]
+    /// The leader's admin port [default: its control socket if it is on this machine, or else the port that it names]
     #[arg(long, value_name = "URL", requires = "hand_over", value_parser = http::parse_url)]
     admin: Option<String>,
     /// Use TLS for the admin port alone

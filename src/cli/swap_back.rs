@@ -1,13 +1,14 @@
 //! `ringkeeper swap-back`: gives every session the password that ZooKeeper will check.
 
-use std::io::Write as _;
 use std::process::ExitCode;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use anyhow::{Result, bail};
+use serde_json::json;
 
-use super::local::LocalServer;
+use super::operator::OperatorArgs;
+use super::report;
 use crate::terminal::progress;
 
 const POLL_GAP: Duration = Duration::from_millis(200);
@@ -26,26 +27,24 @@ Exit status: 0 ready, 1 not ready in time or failed, 2 bad options.";
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
     #[command(flatten)]
-    server: LocalServer,
+    server: OperatorArgs,
     /// How long to wait for the last client. One that is away counts until its session expires
     #[arg(long, value_name = "SECONDS", default_value_t = 180)]
     timeout: u32,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn run(args: &Args) -> ExitCode {
-    let outcome = prepare(args);
-    // The exit status gives the outcome even if the text cannot be printed.
-    let _ = match &outcome {
-        Ok(()) => {
-            writeln!(io::stdout(), "Every session has ZooKeeper's password. Begin the swap within an hour.")
-        }
-        Err(error) => writeln!(io::stderr(), "ringkeeper: {error:#}"),
-    };
-    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let done = "Every session has ZooKeeper's password. Begin the swap within an hour.";
+    report::exit_code(
+        prepare(args).and_then(|()| report::print_done(done, json!({ "sessions_left": 0 }), args.json)),
+    )
 }
 
 fn prepare(args: &Args) -> Result<()> {
-    let server = args.server.require()?;
+    let server = args.server.admin()?;
     let deadline = Instant::now() + Duration::from_secs(args.timeout.into());
     let _spinner = progress::spinner("waiting for clients to reconnect");
     loop {

@@ -6,6 +6,9 @@ use proto::{DecodeError, ErrorCode};
 
 use crate::security::sasl::SaslError;
 
+/// The first byte of the record with which a TLS server refuses what it cannot read.
+const TLS_ALERT: u8 = 0x15;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -24,6 +27,14 @@ pub enum Error {
     Malformed(DecodeError),
     #[error("that port speaks HTTP; give --servers the client port, which is usually 2181")]
     HttpPort,
+    #[error("that port speaks TLS; give --trust-store, or name the plain port")]
+    TlsPort,
+    #[error("that port speaks another protocol; give --servers the client port, which is usually 2181")]
+    OtherProtocol,
+    #[error(
+        "the server closed the connection in the TLS handshake; name a port with TLS, such as secureClientPort, or leave out --trust-store"
+    )]
+    NoTls,
     #[error("the server answered request {0} out of turn")]
     OutOfOrder(i32),
     #[error("more than {} watch events are waiting to be read", MAX_WAITING_EVENTS)]
@@ -45,6 +56,12 @@ impl From<DecodeError> for Error {
     fn from(error: DecodeError) -> Self {
         match error {
             DecodeError::BadLength(len) if len.to_be_bytes() == *b"HTTP" => Self::HttpPort,
+            DecodeError::BadLength(len) if matches!(len.to_be_bytes(), [TLS_ALERT, 3, ..]) => Self::TlsPort,
+            DecodeError::BadLength(len)
+                if len.to_be_bytes().iter().all(|byte| (b' '..=b'~').contains(byte)) =>
+            {
+                Self::OtherProtocol
+            }
             error => Self::Malformed(error),
         }
     }

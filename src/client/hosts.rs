@@ -1,7 +1,8 @@
 //! Connect strings.
 
 use std::fmt;
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::ErrorKind;
+use std::net::{IpAddr, TcpStream, ToSocketAddrs};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -28,14 +29,36 @@ impl Hosts {
 }
 
 impl Host {
+    pub fn is_wildcard(&self) -> bool {
+        self.name.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified())
+    }
+
+    /// Looks the name up.
+    pub fn is_loopback(&self) -> bool {
+        let found = (self.name.as_str(), self.port).to_socket_addrs();
+        found.is_ok_and(|mut found| found.any(|address| address.ip().is_loopback()))
+    }
+
+    /// Where to dial a listener with this address on the machine `name`.
+    pub fn or_on(self, name: &str) -> Self {
+        if self.is_wildcard() { Self { name: name.into(), ..self } } else { self }
+    }
+
     /// Opens a blocking stream, on which each step may take `step_timeout`.
     pub fn open(&self, tls: Option<&TlsContext>, step_timeout: Duration) -> Result<BlockingStream, Error> {
         let socket = self.dial(step_timeout)?;
         socket.set_read_timeout(Some(step_timeout))?;
         socket.set_write_timeout(Some(step_timeout))?;
         let mut stream = BlockingStream::new(socket, None);
-        tls.map(|context| stream.dial_tls(context, &self.name)).transpose()?;
-        Ok(stream)
+        match tls.map(|context| stream.dial_tls(context, &self.name)) {
+            Some(Err(error))
+                if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) =>
+            {
+                Err(Error::NoTls)
+            }
+            Some(Err(error)) => Err(error.into()),
+            _ => Ok(stream),
+        }
     }
 
     /// Looks the name up afresh, as addresses change when servers are replaced.

@@ -10,6 +10,7 @@ use crate::security::tls::TlsContext;
 
 /// Far above the answer to any word that we send.
 const MAX_WORD_ANSWER: u64 = 16 << 20;
+const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "connection")]
@@ -36,6 +37,37 @@ impl ConnectOptions {
 
     pub fn tls(&self) -> Option<&TlsContext> {
         self.login.tls.as_deref().filter(|_| !self.stays_plain)
+    }
+
+    /// Why a port that is open may give no answer to `srvr`.
+    pub fn explain_silence(&self) -> &'static str {
+        match self.tls() {
+            Some(_) => {
+                "it does not answer `srvr`; name a client port, and check that maxClientCnxns is not reached"
+            }
+            None => {
+                "it does not answer `srvr`; name a client port, give --trust-store if that port has TLS, and check that maxClientCnxns is not reached"
+            }
+        }
+    }
+
+    /// The text of a failure to open a session. A server gives no reason for closing, so it is asked.
+    pub fn explain_failure(&self, error: &Error) -> String {
+        if !matches!(error, Error::Closed | Error::TimedOut) {
+            return error.to_string();
+        }
+        let cause = |host: &Host| match self.ask(host, "srvr", EXPLAIN_TIMEOUT) {
+            Ok(answer) if answer.contains("not currently serving") || answer.contains("Mode: read-only") => {
+                format!("{host} has no quorum; `ringkeeper status` says who is missing")
+            }
+            Ok(answer) if answer.contains("Mode: ") => {
+                format!("{host} serves, and its log says why it refused")
+            }
+            Err(Error::TimedOut) => format!("{host} is stalled, or is no client port"),
+            Ok(_) | Err(Error::Closed) => format!("{host}: {}", self.explain_silence()),
+            Err(error) => format!("{host}: {error}"),
+        };
+        format!("{error}. {}", Vec::from_iter(self.servers.starting_at(0).map(cause)).join(". "))
     }
 
     /// Sends a four-letter word, and gives the answer.

@@ -28,7 +28,7 @@ pub use cores::{CoreConfig, IoDriver, parse_list as parse_core_list};
 pub use error::ConfigError;
 pub use file::{read_properties, read_text};
 pub use members::EnsembleConfig;
-pub use monitoring::{HttpSettings, MonitoringConfig};
+pub use monitoring::{HttpSettings, LogConfig, MonitoringConfig};
 use proto::ServerId;
 pub use replication::ReplicationConfig;
 pub use sasl::{SaslConfig, jvm_property};
@@ -42,6 +42,7 @@ use self::members::MemberConfig;
 use self::source::open;
 
 pub struct Config {
+    has_file: bool,
     /// `None` for a standalone server.
     pub ensemble: Option<EnsembleConfig>,
     /// A member of an ensemble need not serve clients.
@@ -65,6 +66,8 @@ pub struct Config {
     pub shown_properties: Properties,
     /// The keys of zoo.cfg with their secrets, only for telling what a reload changes.
     pub file_keys: Properties,
+    /// The keys of zoo.cfg that have no effect, or that a flag overrules.
+    pub ignored_keys: Vec<String>,
     pub cores: CoreConfig,
     pub spin: Duration,
     pub io_driver: Option<IoDriver>,
@@ -100,6 +103,7 @@ impl Config {
         let clients = clients::settings(&mut source, replication.tick.0, &policy, &whitelist)?;
         sasl.check_required(&clients.required_auth_schemes)?;
         let mut config = Self {
+            has_file: zoo_cfg.is_some(),
             listen_backlog: backlog,
             txn_limit: clients.txn_limit,
             clients,
@@ -121,10 +125,16 @@ impl Config {
             file_keys,
             shown_keys,
             shown_properties: monitoring::redacted(&source.properties),
+            ignored_keys: source.file.keys().chain(&source.overruled).cloned().collect(),
             warnings: ignored::finish(source),
         };
         jaas.inspect(|jaas| jaas.hide_used_properties(&mut config.shown_keys, &mut config.shown_properties));
         Ok(config)
+    }
+
+    /// As in ZooKeeper, only a standalone server with a zoo.cfg fails if its admin port is taken.
+    pub fn needs_admin_port(&self) -> bool {
+        self.has_file && self.ensemble.is_none()
     }
 
     /// 0 on a standalone server.

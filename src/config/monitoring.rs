@@ -1,9 +1,10 @@
 //! The admin server, Prometheus and the logs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use proto::membership::Address;
+use tracing::Level;
 
 use super::client_addresses::listen_address;
 use super::error::ConfigError;
@@ -28,14 +29,24 @@ pub struct PrometheusPort {
     pub allows_plain: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct LogConfig {
+    pub level: Level,
     pub is_json: bool,
     /// `None` is standard error.
     pub file: Option<PathBuf>,
     pub has_audit: bool,
     /// `None` is the log.
     pub audit_file: Option<PathBuf>,
+}
+
+impl LogConfig {
+    /// Where the log and the audit log go, each with the key that says so.
+    pub fn targets(&self) -> [(&'static str, Option<&Path>); 2] {
+        let log = ("ringkeeper.logFile", self.file.as_deref());
+        let audit = self.audit_file.as_deref().filter(|_| self.has_audit);
+        [log, audit.map_or(log, |path| ("ringkeeper.auditFile", Some(path)))]
+    }
 }
 
 impl MonitoringConfig {
@@ -149,7 +160,11 @@ fn logs(source: &mut ConfigSource) -> Result<LogConfig, ConfigError> {
     let format = source.ours("ringkeeper.logFormat").parsed("text or json", |format| {
         ["text", "json"].into_iter().find(|known| format.eq_ignore_ascii_case(known))
     })?;
+    let level = source
+        .ours("ringkeeper.logLevel")
+        .parsed("error, warn, info, debug or trace", |level| level.parse().ok())?;
     let logs = LogConfig {
+        level: level.unwrap_or(Level::INFO),
         is_json: format == Some("json"),
         file: source.ours("ringkeeper.logFile").path()?,
         has_audit: source.property("audit.enable").boolean(false)?,

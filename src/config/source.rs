@@ -22,6 +22,8 @@ pub(super) struct ConfigSource {
     pub properties: Properties,
     /// What the operator should be told once logging has started.
     pub warnings: Vec<String>,
+    /// The `ringkeeper.` keys of the file that are also given as flags.
+    pub overruled: Vec<String>,
     /// The keys that were looked for, set or not.
     pub asked: BTreeMap<String, KeyKind>,
 }
@@ -76,6 +78,7 @@ impl ConfigSource {
     /// A `ringkeeper.` key. The flag of the same name wins.
     pub fn ours(&mut self, key: &str) -> ConfigEntry<'_> {
         let in_file = self.file.remove(key);
+        self.overruled.extend((in_file.is_some() && self.flags.contains_key(key)).then(|| key.into()));
         let value = self.flags.remove(key).or(in_file);
         self.entry(key, value, KeyKind::Ours)
     }
@@ -298,7 +301,14 @@ pub(super) fn open(zoo_cfg: Option<&Path>, flags: &[String]) -> Result<ConfigSou
         }
     };
     let warnings = Vec::new();
-    Ok(ConfigSource { file, properties: flags.clone(), flags, warnings, asked: BTreeMap::new() })
+    Ok(ConfigSource {
+        file,
+        properties: flags.clone(),
+        flags,
+        warnings,
+        overruled: Vec::new(),
+        asked: BTreeMap::new(),
+    })
 }
 
 pub(super) fn is_flag_name(name: &str) -> bool {

@@ -8,14 +8,15 @@ use super::members::MemberConfig;
 use super::monitoring::MonitoringConfig;
 use super::source::{ConfigEntry, ConfigSource};
 use crate::security::tls::{
-    ClientAuth, Settings, StoreFile, StorePassword, Suites, TlsContext, TlsListenerConfig, TlsSide,
+    CertificateExpiry, ClientAuth, Settings, StoreFile, StorePassword, Suites, TlsContext, TlsListenerConfig,
+    TlsSide,
 };
 
 const CLIENTS: &str = "ssl.";
 const QUORUM: &str = "ssl.quorum.";
 const PROMETHEUS: &str = "metricsProvider.ssl.";
 
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub struct TlsConfig {
     /// Present if there is a secure client port, or a reconfig could open one.
     pub secure: Option<TlsListenerConfig>,
@@ -30,22 +31,52 @@ pub struct TlsConfig {
     pub prometheus: Option<TlsListenerConfig>,
 }
 
+/// The TLS of one kind of port.
+pub struct PortContext {
+    pub port: &'static str,
+    /// Of its keys in zoo.cfg.
+    pub prefix: &'static str,
+    pub context: Arc<TlsContext>,
+}
+
 struct AdminHttps {
     allows_plain: bool,
     client_auth: ClientAuth,
 }
 
 impl TlsConfig {
-    /// One that serves several ports is given for each.
-    pub fn contexts(&self) -> Vec<Arc<TlsContext>> {
-        let listeners = [&self.secure, &self.unified, &self.from_peers, &self.admin, &self.prometheus];
-        listeners
-            .into_iter()
-            .flatten()
-            .map(|listener| &listener.context)
-            .chain(&self.to_peers)
-            .cloned()
-            .collect()
+    pub fn contexts(&self) -> Vec<PortContext> {
+        let all = [
+            ("client", CLIENTS, self.secure.as_ref().or(self.unified.as_ref())),
+            ("quorum", QUORUM, self.from_peers.as_ref()),
+            ("admin", QUORUM, self.admin.as_ref()),
+            ("metrics", PROMETHEUS, self.prometheus.as_ref()),
+        ];
+        let of_port = |(port, prefix, listener): (_, _, Option<&TlsListenerConfig>)| {
+            Some(PortContext { port, prefix, context: listener?.context.clone() })
+        };
+        all.into_iter().filter_map(of_port).collect()
+    }
+
+    /// Of the certificates that are in use now.
+    pub fn expiries(&self) -> Vec<CertificateExpiry> {
+        self.contexts().iter().flat_map(|tls| tls.context.expiries(tls.port)).collect()
+    }
+
+    /// What others may refuse about the certificates that are in use now.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for PortContext { port, prefix, context } in self.contexts() {
+            let sides =
+                if port == "quorum" { &[TlsSide::Server, TlsSide::Client][..] } else { &[TlsSide::Server] };
+            for warning in context.warnings(sides) {
+                let warning = format!("{prefix}keyStore.location: {warning}");
+                if !warnings.contains(&warning) {
+                    warnings.push(warning);
+                }
+            }
+        }
+        warnings
     }
 
     pub(super) fn read(
@@ -86,11 +117,10 @@ impl TlsConfig {
         let settings = Settings { reloads, ..settings(source, QUORUM, &crl_file)? };
         if let Some(AdminHttps { allows_plain, client_auth }) = admin {
             let settings = Settings { client_auth, checks_client_name: false, ..settings.clone() };
-            tls.admin =
-                Some(TlsListenerConfig { context: context(source, QUORUM, settings, false)?, allows_plain });
+            tls.admin = Some(TlsListenerConfig { context: context(QUORUM, settings, false)?, allows_plain });
         }
         if dials || allows_plain {
-            let context = context(source, QUORUM, settings, true)?;
+            let context = context(QUORUM, settings, true)?;
             tls.to_peers = dials.then(|| context.clone());
             tls.from_peers = Some(TlsListenerConfig { context, allows_plain });
         }
@@ -130,7 +160,7 @@ fn clients_context(
     }
     let reloads = source.property("client.certReload").boolean(false)?;
     let settings = Settings { reloads, ..settings(source, CLIENTS, crl_file)? };
-    context(source, CLIENTS, settings, false)
+    context(CLIENTS, settings, false)
 }
 
 fn prometheus(
@@ -149,7 +179,7 @@ fn prometheus(
     if client_auth == ClientAuth::Want && settings.trust_store.is_none() {
         settings.client_auth = ClientAuth::None;
     }
-    let context = context(source, PROMETHEUS, settings, false)?;
+    let context = context(PROMETHEUS, settings, false)?;
     Ok(Some(TlsListenerConfig { context, allows_plain: port.allows_plain }))
 }
 
@@ -171,12 +201,7 @@ fn admin_https(source: &mut ConfigSource, has_admin: bool) -> Result<Option<Admi
         .then_some(AdminHttps { allows_plain: !is_forced, client_auth }))
 }
 
-fn context(
-    source: &mut ConfigSource,
-    prefix: &str,
-    settings: Settings,
-    dials: bool,
-) -> Result<Arc<TlsContext>, ConfigError> {
+fn context(prefix: &str, settings: Settings, dials: bool) -> Result<Arc<TlsContext>, ConfigError> {
     let problem = if settings.key_store.is_none() {
         format!("TLS is on, but {prefix}keyStore.location is not set")
     } else if settings.trust_store.is_none() && (dials || settings.client_auth != ClientAuth::None) {
@@ -184,16 +209,8 @@ fn context(
             "certificates are to be checked, but {prefix}trustStore.location is not set; no authority is trusted by default"
         )
     } else {
-        let context = TlsContext::new(settings)
-            .map_err(|error| ConfigError::Invalid(format!("{prefix}*: {error:#}")))?;
-        let sides = if dials { &[TlsSide::Server, TlsSide::Client][..] } else { &[TlsSide::Server] };
-        for warning in context.warnings(sides) {
-            let warning = format!("{prefix}keyStore.location: {warning}");
-            if !source.warnings.contains(&warning) {
-                source.warnings.push(warning);
-            }
-        }
-        return Ok(context);
+        return TlsContext::new(settings)
+            .map_err(|error| ConfigError::Invalid(format!("{prefix}*: {error:#}")));
     };
     Err(ConfigError::Invalid(problem))
 }

@@ -1,9 +1,11 @@
 //! Which checks are run, and in which order.
 
 use std::path::Path;
+use std::time::Duration;
 
 use super::diagnosis::{Diagnosis, Finding, Severity};
-use super::{data, disks, machine, running, settings};
+use super::running::RunningServer;
+use super::{certificates, data, disks, machine, ports, running, settings};
 use crate::config::{Config, ConfigError};
 use crate::host::kernel_files::KernelFiles;
 use crate::host::preflight::{Preflight, preflight};
@@ -43,29 +45,46 @@ pub fn examine(config: Result<&Config, &ConfigError>, root: &Path, with_data: bo
             Vec::new()
         }
     };
-    diagnosis.findings.extend(quick_checks(config, root, &hot_cores));
-    settings::check_addresses(config, &mut diagnosis);
-    running::check(&config.storage.data_dir, &mut diagnosis);
+    diagnosis.findings.extend(quick_checks(config, config.purge_interval, root, &hot_cores));
+    settings::check_log_files(config, &mut diagnosis);
+    let running = running::check(config, &mut diagnosis);
+    ports::check(config, &running, &mut diagnosis);
+    if let RunningServer::Answers(summary) = &running {
+        certificates::check_in_use(&config.tls, &summary.certificates, &mut diagnosis);
+    }
     disks::check_writes(&config.storage, &mut diagnosis);
     if with_data {
         data::check(config, &mut diagnosis);
+    } else {
+        diagnosis.add(
+            Severity::Unknown,
+            "skipped",
+            "the data was not loaded, so missing or damaged files go unnoticed",
+        );
     }
     diagnosis
 }
 
 /// The checks that only read a few small files, which a running server can afford.
-fn quick_checks(config: &Config, root: &Path, hot_cores: &[usize]) -> Vec<Finding> {
+fn quick_checks(
+    config: &Config,
+    purge_interval: Option<Duration>,
+    root: &Path,
+    hot_cores: &[usize],
+) -> Vec<Finding> {
     let mut diagnosis = Diagnosis::default();
     let kernel = KernelFiles(root);
-    settings::check(config, &mut diagnosis);
+    settings::check(config, purge_interval, &mut diagnosis);
+    certificates::check(&config.tls, &mut diagnosis);
     machine::check(&kernel, hot_cores, &mut diagnosis);
     disks::check(&config.storage, &kernel, &mut diagnosis);
     diagnosis.findings
 }
 
-/// The advice and the problems among the quick checks, for the status page of a running server.
-pub fn advice(config: &Config, hot_cores: &[usize]) -> Vec<Finding> {
-    let mut findings = quick_checks(config, Path::new("/"), hot_cores);
+/// The advice and the problems among the quick checks, for the status page of a running server. A reload may
+/// have changed its `purge_interval`.
+pub fn advice(config: &Config, purge_interval: Option<Duration>, hot_cores: &[usize]) -> Vec<Finding> {
+    let mut findings = quick_checks(config, purge_interval, Path::new("/"), hot_cores);
     findings.retain(|finding| finding.level >= Severity::Advice);
     findings
 }

@@ -8,7 +8,7 @@ use crate::terminal::text;
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Ok,
-    /// The machine does not provide the information.
+    /// The check could not be made.
     Unknown,
     Advice,
     /// The server would not start, would lose data, or stays out of its ensemble.

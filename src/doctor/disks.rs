@@ -3,11 +3,13 @@
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use memmap2::MmapMut;
 use rustix::fs::{Access, Mode, OFlags, major, minor};
-use storage::{Disk, Settings};
+use rustix::io::Errno;
+use storage::{Disk, Files, Settings};
 
 use super::diagnosis::{Diagnosis, Severity};
 use crate::disk::RealDisk;
@@ -30,7 +32,11 @@ struct FlushTimes {
 
 /// The `version-2` directory or, if that does not exist yet, its nearest existing ancestor.
 fn existing_dir(dir: &Path) -> PathBuf {
-    dir.join("version-2").ancestors().find(|dir| dir.exists()).unwrap_or(Path::new(".")).to_owned()
+    dir.join("version-2")
+        .ancestors()
+        .find(|dir| dir.symlink_metadata().is_ok())
+        .unwrap_or(Path::new("."))
+        .to_owned()
 }
 
 fn device(dir: &Path) -> Option<String> {
@@ -112,6 +118,7 @@ pub(super) fn check_writes(settings: &Settings, diagnosis: &mut Diagnosis) {
             );
         }
     }
+    check_files(settings, diagnosis);
     let _spinner = progress::spinner("timing flushes");
     match time_flushes(&existing_dir(&settings.log_dir)) {
         Err(error) => diagnosis.add(
@@ -134,6 +141,19 @@ pub(super) fn check_writes(settings: &Settings, diagnosis: &mut Diagnosis) {
                 "every write waits for one; put dataLogDir on an idle SSD with power-loss protection";
             diagnosis.advise_unless("flush", median <= SLOW_MEDIAN && worst <= SLOW_WORST, fact, remedy);
         }
+    }
+}
+
+/// A start writes to the newest log and to the progress record, which a run as root leaves closed to us.
+fn check_files(settings: &Settings, diagnosis: &mut Diagnosis) {
+    let [snapshots, logs] = [&settings.data_dir, &settings.log_dir].map(|dir| dir.join("version-2"));
+    let progress = snapshots.join("ringkeeper.progress");
+    let files = Files::in_dirs(Arc::new(RealDisk), settings.clone(), snapshots, logs);
+    let newest_log = files.logs().ok().and_then(|mut logs| logs.pop()).map(|log| log.path);
+    let is_closed = |path: &PathBuf| rustix::fs::access(path, Access::WRITE_OK) == Err(Errno::ACCESS);
+    if let Some(path) = newest_log.into_iter().chain([progress]).find(is_closed) {
+        let text = format!("this user cannot write to {path:?}; give the server's user all of version-2");
+        diagnosis.add(Severity::Problem, "directories", text);
     }
 }
 

@@ -1,10 +1,12 @@
 //! `ringkeeper doctor`: what an operator should change about a configuration, its data and its machine.
 
+mod certificates;
 mod checks;
 mod data;
 mod diagnosis;
 mod disks;
 mod machine;
+mod ports;
 mod running;
 mod settings;
 mod source;

@@ -1,14 +1,16 @@
 //! Which ZooKeeper a server is being moved from, and what its clients would see change.
 
-use std::net::IpAddr;
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use proto::release::{Release, WayBack};
 use storage::Examined;
 
 use super::diagnosis::{Diagnosis, Severity};
+use crate::admin::SUMMARY_WORD;
 use crate::client::{ConnectOptions, Host};
 use crate::config::Config;
+use crate::host::listen;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const TOPIC: &str = "migration";
@@ -47,16 +49,24 @@ fn first_version_of(release: Release) -> Version {
     }
 }
 
-/// Asks this configuration's own client port.
 fn running_version(config: &Config) -> Option<Version> {
-    let own = config.ensemble.as_ref().and_then(|ensemble| ensemble.membership.member(ensemble.id));
-    let address = own.and_then(|own| own.client.as_ref()).or(config.client_addresses.plain.as_ref())?;
-    let is_wildcard = address.ip().is_some_and(|ip: IpAddr| ip.is_unspecified());
-    let host = Host {
-        name: if is_wildcard { "localhost".into() } else { address.host.clone() },
-        port: address.port,
-    };
-    version_in(&ConnectOptions::new(host.clone().into()).ask(&host, "srvr", TIMEOUT).ok()?)
+    version_in(&ask_own_port(config, "srvr")?)
+}
+
+pub(super) fn is_zookeeper_running(config: &Config) -> bool {
+    // Without a quorum, both programs give the same answer to `srvr`.
+    let is_ringkeeper = || ask_own_port(config, SUMMARY_WORD).is_some_and(|answer| !answer.is_empty());
+    ask_own_port(config, "srvr").is_some_and(|answer| {
+        version_in(&answer).is_some() || answer.contains("not currently serving") && !is_ringkeeper()
+    })
+}
+
+fn ask_own_port(config: &Config, word: &str) -> Option<String> {
+    let address = config.client_addresses.plain.as_ref()?;
+    let resolved = listen::resolve(address).ok()?;
+    listen::check_free(resolved).err().filter(|error| error.kind() == ErrorKind::AddrInUse)?;
+    let host = Host { name: address.host.clone(), port: address.port }.or_on("localhost");
+    ConnectOptions::new(host.clone().into()).ask(&host, word, TIMEOUT).ok()
 }
 
 fn version_in(srvr: &str) -> Option<Version> {

@@ -70,15 +70,25 @@ pub fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
     a.port() == b.port() && (a.ip().is_unspecified() || b.ip().is_unspecified())
 }
 
+/// Fails as a listener would. Nothing listens meanwhile, so no caller and no other server notices.
+pub fn check_free(address: SocketAddr) -> io::Result<()> {
+    bound_socket(address).map(drop)
+}
+
 /// The listener does not block.
 pub fn bind_once(address: SocketAddr, backlog: Option<i32>) -> io::Result<TcpListener> {
+    let socket = bound_socket(address)?;
+    socket.listen(backlog.unwrap_or(i32::MAX))?;
+    socket.set_nonblocking(true)?;
+    Ok(socket.into())
+}
+
+fn bound_socket(address: SocketAddr) -> io::Result<Socket> {
     let socket = open_or_wait(|| Socket::new(Domain::for_address(address), Type::STREAM, None))?;
     socket.set_reuse_address(true)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
     socket.bind(&address.into())?;
-    socket.listen(backlog.unwrap_or(i32::MAX))?;
-    socket.set_nonblocking(true)?;
-    Ok(socket.into())
+    Ok(socket)
 }

@@ -1,6 +1,5 @@
 //! The client ports, which move when a reconfig gives this member others or its name changes.
 
-use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -12,6 +11,7 @@ use proto::membership::{Address, Member};
 use super::exit::ServerFailure;
 use crate::config::{ClientAddresses, Config};
 use crate::host::listen;
+use crate::host::ports::{BindOutcome, PortUse};
 use crate::runtime::client_io::{Listener, Rebind};
 
 const PLAIN: usize = 0;
@@ -146,18 +146,12 @@ impl ClientPort {
             }
             Err(error) => error,
         };
-        let key = if listener == PLAIN { "clientPort" } else { "secureClientPort" };
-        let remedy = match error.kind() {
-            ErrorKind::AddrInUse => format!("stop the program that has the port, or change {key}"),
-            ErrorKind::PermissionDenied => format!("grant CAP_NET_BIND_SERVICE, or change {key}"),
-            // A pod's name often exists only once the pod runs.
-            _ if config.ensemble.is_some() && address.ip().is_none() => {
-                port.report(&address, &error);
-                return Ok((port, None));
-            }
-            _ => format!("{key}Address must be an address of this machine, or a name for one"),
-        };
-        Err(ServerFailure::unexpected(format!("cannot listen on {address}: {error}; {remedy}")))
+        let usage = if listener == PLAIN { PortUse::Clients } else { PortUse::SecureClients };
+        if usage.outcome(config, &address, &error) == BindOutcome::Stops {
+            return Err(ServerFailure::unexpected(usage.explain(&address, &error)));
+        }
+        port.report(&address, &error);
+        Ok((port, None))
     }
 
     fn give_up(&mut self, others: Option<&Address>, own: Option<&Address>, rebinds: &Sender<Rebind>) {

@@ -10,10 +10,11 @@ use proto::membership::Address;
 use super::exit::{ServerExit, ServerFailure};
 use crate::admin;
 use crate::admin::control_socket::SocketFile;
-use crate::admin::{Monitor, PortKind, PortSecurity, control_socket};
+use crate::admin::{AdminPort, Monitor, PortKind, PortSecurity, control_socket};
 use crate::config::Config;
 use crate::host::descriptors::DescriptorBudget;
 use crate::host::listen;
+use crate::host::ports::PortUse;
 
 pub struct HttpListeners {
     ports: Vec<BoundPort>,
@@ -27,19 +28,13 @@ struct BoundPort {
 }
 
 impl HttpListeners {
-    /// As in ZooKeeper, only a standalone server with a zoo.cfg fails if its admin port is taken. Lock
-    /// the data directory first, since the control socket is in it.
-    pub fn bind(config: &Config, has_file: bool) -> Result<(Self, Option<SocketFile>), ServerFailure> {
+    /// Lock the data directory first, since the control socket is in it.
+    pub fn bind(config: &Config) -> Result<(Self, Option<SocketFile>), ServerFailure> {
         let mut ports = Vec::new();
         if let Some(address) = &config.monitoring.admin_address {
-            let is_needed = has_file && config.ensemble.is_none();
+            let is_needed = config.needs_admin_port();
             let bound = if is_needed { listen::bind(address, None) } else { listen::bind_at_once(address) };
-            let explain = |error| {
-                format!(
-                    "the admin server cannot listen on {address}: {error}; change admin.serverPort, or set admin.enableServer=false"
-                )
-            };
-            match bound.map_err(explain) {
+            match bound.map_err(|error| PortUse::Admin.explain(address, &error)) {
                 Ok(listener) => {
                     let tls = config.tls.admin.clone();
                     let sasl = config.sasl.clients.clone();
@@ -55,10 +50,7 @@ impl HttpListeners {
         for port in &config.monitoring.prometheus_ports {
             let address = &port.address;
             let listener = listen::bind(address, None).map_err(|error| {
-                let key = if port.has_tls { "httpsPort" } else { "httpPort" };
-                ServerFailure::unexpected(format!(
-                    "cannot listen on {address}: {error}; change metricsProvider.{key} or metricsProvider.httpHost"
-                ))
+                ServerFailure::unexpected(PortUse::of_metrics(port.has_tls).explain(address, &error))
             })?;
             let tls = config.tls.prometheus.clone().filter(|_| port.has_tls);
             let security = PortSecurity { tls, ..port_security(config, address, &listener)? };
@@ -66,6 +58,16 @@ impl HttpListeners {
         }
         let (control, file) = bind_control_socket(config).unzip();
         Ok((Self { ports, control }, file))
+    }
+
+    pub fn admin_port(&self, config: &Config) -> Option<AdminPort> {
+        let bound = self.ports.iter().find(|port| port.kind == PortKind::Admin)?;
+        let port = bound.listener.local_addr().ok()?.port();
+        Some(AdminPort {
+            address: Address { port, ..config.monitoring.admin_address.clone()? }.to_string(),
+            needs_tls: bound.security.tls.as_ref().is_some_and(|tls| !tls.allows_plain),
+            command_url: config.monitoring.http.command_url.clone(),
+        })
     }
 
     /// Returns lines for the banner.

@@ -5,14 +5,19 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use std::{io, thread};
 
+use anyhow::Context as _;
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 use tracing::Level;
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::layer::SubscriberExt as _;
+use tracing_subscriber::util::SubscriberInitExt as _;
+use tracing_subscriber::{Layer, Registry, reload};
 
 use super::exit::{ServerExit, ServerFailure};
 use crate::admin::Reload;
-use crate::config::Config;
+use crate::config::{Config, LogConfig};
 use crate::host::clock;
 use crate::logging::audit::AuditLog;
 use crate::logging::file::LogFile;
@@ -30,42 +35,66 @@ struct RunningLog {
     file: LogFile,
 }
 
-/// Returns the audit log, if there is to be one. SIGHUP reopens the files, and then calls `reload` if that is set.
+type LineFormat = Box<dyn Layer<Registry> + Send + Sync>;
+
+/// Changes the logs of a running server.
+pub struct LogControl {
+    /// The log and the audit log.
+    files: [LogFile; 2],
+    has_audit: bool,
+    queue: NonBlocking,
+    format: reload::Handle<LineFormat, Registry>,
+}
+
+impl LogControl {
+    /// Opens the files, and gives the step that switches to them.
+    pub fn prepare<'a>(&'a self, logs: &LogConfig) -> anyhow::Result<impl FnOnce() + use<'a>> {
+        // The audit log itself is turned on or off only by a restart.
+        let files = open_files(&LogConfig { has_audit: self.has_audit, ..logs.clone() })?;
+        let format = line_format(logs, self.queue.clone());
+        Ok(move || {
+            self.files.iter().zip(&files).for_each(|(file, newer)| file.switch_to(newer));
+            self.format.reload(format).expect("the subscriber lives as long as the process");
+        })
+    }
+}
+
+fn open_files(logs: &LogConfig) -> anyhow::Result<[LogFile; 2]> {
+    let [log, audit] = logs.targets().map(|(key, path)| LogFile::open(path, logs.is_json).context(key));
+    Ok([log?, audit?])
+}
+
+fn line_format(logs: &LogConfig, queue: NonBlocking) -> LineFormat {
+    let level = LevelFilter::from_level(logs.level);
+    let format =
+        tracing_subscriber::fmt::layer().with_writer(queue).with_target(false).with_thread_names(true);
+    match logs.is_json {
+        true => format.json().flatten_event(true).and_then(level).boxed(),
+        false => format.and_then(level).boxed(),
+    }
+}
+
+/// Returns the audit log too, if there is to be one. SIGHUP reopens the files, and then calls `reload` if
+/// that is set.
 pub fn start(
-    level: Level,
     config: &Config,
     audit_queue_bytes: usize,
     reload: Arc<OnceLock<Reload>>,
-) -> Result<Option<AuditLog>, ServerFailure> {
+) -> Result<(LogControl, Option<AuditLog>), ServerFailure> {
     let logs = &config.monitoring.logs;
-    let open = |key, path| {
-        let refusal = |error| ServerFailure::new(ServerExit::BadConfiguration, format!("{key}: {error}"));
-        LogFile::open(path, logs.is_json).map_err(refusal)
-    };
-    let log = open("ringkeeper.logFile", logs.file.as_deref())?;
-    let audit = match logs.audit_file.as_deref() {
-        Some(path) if logs.has_audit => open("ringkeeper.auditFile", Some(path))?,
-        _ => log.clone(),
-    };
+    let refusal = |error| ServerFailure::new(ServerExit::BadConfiguration, format!("{error:#}"));
+    let files = open_files(logs).map_err(refusal)?;
+    let [log, audit] = files.clone();
     let (queue, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(QUEUE_LINES)
         .thread_name("log")
         .finish(log.clone());
-    *WRITER.lock().expect("a panic ends the process") = Some(RunningLog { guard, file: log.clone() });
-    let format = tracing_subscriber::fmt()
-        .with_writer(queue)
-        .with_max_level(level)
-        .with_target(false)
-        .with_thread_names(true);
-    match logs.is_json {
-        true => format.json().flatten_event(true).init(),
-        false => format.init(),
-    }
-    watch_hangups([log, audit.clone()], reload)?;
-    Ok(logs
-        .has_audit
-        .then(|| AuditLog::start(audit, config.policy.clone(), audit_queue_bytes))
-        .transpose()?)
+    *WRITER.lock().expect("a panic ends the process") = Some(RunningLog { guard, file: log });
+    let (layer, format) = reload::Layer::new(line_format(logs, queue.clone()));
+    tracing_subscriber::registry().with(layer).init();
+    watch_hangups(files.clone(), reload)?;
+    let audit = logs.has_audit.then(|| AuditLog::start(audit, config.policy.clone(), audit_queue_bytes));
+    Ok((LogControl { files, has_audit: logs.has_audit, queue, format }, audit.transpose()?))
 }
 
 fn watch_hangups(files: [LogFile; 2], reload: Arc<OnceLock<Reload>>) -> io::Result<()> {

@@ -40,25 +40,15 @@ const BANNER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves until a signal or a failure ends the process. `defers_huge_pages` is the result of
 /// [`huge_pages::disable_until_large`].
-pub fn run(
-    zoo_cfg: Option<&Path>,
-    flags: &[String],
-    log_level: tracing::Level,
-    defers_huge_pages: bool,
-) -> ! {
+pub fn run(zoo_cfg: Option<&Path>, flags: &[String], defers_huge_pages: bool) -> ! {
     log_setup::exit_on_panic();
-    match serve(zoo_cfg, flags, log_level, defers_huge_pages) {
+    match serve(zoo_cfg, flags, defers_huge_pages) {
         Ok(()) => log_setup::exit(ServerExit::Clean as u8, None),
         Err(ServerFailure { exit, reason }) => log_setup::exit(exit as u8, Some(&reason)),
     }
 }
 
-fn serve(
-    zoo_cfg: Option<&Path>,
-    flags: &[String],
-    log_level: tracing::Level,
-    defers_huge_pages: bool,
-) -> Result<(), ServerFailure> {
+fn serve(zoo_cfg: Option<&Path>, flags: &[String], defers_huge_pages: bool) -> Result<(), ServerFailure> {
     let mut config = Config::load(zoo_cfg, flags)?;
     let Preflight { layout, mut drivers, descriptors } = preflight(&config)?;
     let budgets = Budgets { memory: memory::usable_bytes() };
@@ -67,8 +57,8 @@ fn serve(
     spare_descriptors::replenish()?;
     layout.move_to_spare_cores()?;
     let on_hangup = Arc::new(OnceLock::new());
-    let audit = log_setup::start(log_level, &config, budgets.audit_queue_bytes(), on_hangup.clone())?;
-    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let (logs, audit) = log_setup::start(&config, budgets.audit_queue_bytes(), on_hangup.clone())?;
+    config.warnings.iter().chain(&config.tls.warnings()).for_each(|warning| tracing::warn!("{warning}"));
     if defers_huge_pages {
         huge_pages::allow_once_large()?;
     }
@@ -78,7 +68,7 @@ fn serve(
     let mut banner = banner(&config, &listeners, &layout, budgets.memory, descriptors.clients)?;
     let (store, recovered) =
         storage::open(Arc::new(RealDisk), config.storage.clone()).map_err(storage_failure)?;
-    let (http_ports, socket_file) = HttpListeners::bind(&config, zoo_cfg.is_some())?;
+    let (http_ports, socket_file) = HttpListeners::bind(&config)?;
     let (sequencer_end, shard_ends) = bus::connect(layout.shards.len())?;
     let shards =
         start_shards(&config, listeners, shard_ends, &layout, drivers.shards, descriptors, audit.clone())?;
@@ -94,18 +84,23 @@ fn serve(
     drivers.fallback().inspect(|fallback| tracing::warn!("{fallback}"));
     banner += &format!("  I/O driver    {drivers}\n");
     let is_standalone = config.ensemble.is_none();
-    let admin_settings = settings::admin(&config, &client_ports);
+    let admin_settings = settings::admin(&config, &client_ports, http_ports.admin_port(&config));
     let handle = running.get_or_init(|| handle);
     let targets = ReloadTargets {
         shards: shards.inspector.clone(),
         acceptor: shards.acceptor_settings,
         sequencer: handle.clone(),
         admin: admin_settings.live.clone(),
+        logs,
     };
     let reloader = Mutex::new(Reloader::new(zoo_cfg.map(Path::to_owned), flags.to_vec(), &config, targets));
     let reload = on_hangup
         .get_or_init(|| Arc::new(move || reloader.lock().expect("a panic ends the process").reload()));
-    let advice = Box::new(move || serde_json::json!(doctor::advice(&config, &layout.hot_cores())));
+    let live = admin_settings.live.clone();
+    let advice = Box::new(move || {
+        let purge_interval = live.lock().expect("a panic ends the process").purge_interval;
+        serde_json::json!(doctor::advice(&config, purge_interval, &layout.hot_cores()))
+    });
     let monitor = admin::Monitor::new(
         admin_settings,
         shards.inspector.clone(),

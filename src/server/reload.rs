@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
+use super::log_setup::LogControl;
 use crate::admin::{LiveSettings, ReloadReport};
-use crate::config::{Config, SaslConfig};
+use crate::config::{Config, SaslConfig, TlsConfig};
 use crate::runtime::client_io::{Inspector, SharedSettings};
 use crate::runtime::sequencer_io;
-use crate::security::tls::TlsContext;
 
 /// The settings that can change, as they are in force.
 struct Changeable {
@@ -19,12 +19,17 @@ struct Changeable {
     whitelist: Vec<String>,
     purge_interval: Option<Duration>,
     snap_retain_count: usize,
+    purges_when_short: bool,
 }
 
 /// How a key takes effect, if it can without a restart.
 fn setter(key: &str) -> Option<fn(&mut Changeable, &Config)> {
     Some(match key {
-        "4lw.commands.whitelist" => |to, from| to.whitelist.clone_from(&from.whitelist),
+        "4lw.commands.whitelist" => |to, from| {
+            to.whitelist.clone_from(&from.whitelist);
+            to.clients.allows_stmk = from.clients.allows_stmk;
+        },
+        "ringkeeper.purgeWhenShort" => |to, from| to.purges_when_short = from.storage.purges_when_short,
         "autopurge.purgeInterval" => |to, from| to.purge_interval = from.purge_interval,
         "autopurge.snapRetainCount" => |to, from| to.snap_retain_count = from.storage.snap_retain_count,
         "maxClientCnxns" => {
@@ -57,6 +62,11 @@ fn setter(key: &str) -> Option<fn(&mut Changeable, &Config)> {
     })
 }
 
+fn is_of_logs(key: &str) -> bool {
+    let names = ["logLevel", "logFormat", "logFile", "auditFile"];
+    key.strip_prefix("ringkeeper.").is_some_and(|name| names.contains(&name))
+}
+
 /// The first reconfig moves these keys out of zoo.cfg.
 fn is_of_membership(key: &str) -> bool {
     ["server.", "group.", "weight."].iter().any(|prefix| key.starts_with(prefix))
@@ -76,6 +86,7 @@ pub struct ReloadTargets {
     pub acceptor: SharedSettings,
     pub sequencer: sequencer_io::Handle,
     pub admin: Arc<Mutex<LiveSettings>>,
+    pub logs: LogControl,
 }
 
 pub struct Reloader {
@@ -84,7 +95,8 @@ pub struct Reloader {
     /// The values in force, with their secrets.
     keys: BTreeMap<String, String>,
     changeable: Changeable,
-    tls: Vec<Arc<TlsContext>>,
+    ignored_keys: Vec<String>,
+    tls: TlsConfig,
     sasl: SaslConfig,
     targets: ReloadTargets,
 }
@@ -101,16 +113,26 @@ impl Reloader {
             whitelist: config.whitelist.clone(),
             purge_interval: config.purge_interval,
             snap_retain_count: config.storage.snap_retain_count,
+            purges_when_short: config.storage.purges_when_short,
         };
-        let (keys, tls, sasl) = (config.file_keys.clone(), config.tls.contexts(), config.sasl.clone());
-        Self { zoo_cfg, flags, keys, changeable, tls, sasl, targets }
+        let (keys, tls, sasl) = (config.file_keys.clone(), config.tls.clone(), config.sasl.clone());
+        Self {
+            zoo_cfg,
+            flags,
+            keys,
+            changeable,
+            ignored_keys: config.ignored_keys.clone(),
+            tls,
+            sasl,
+            targets,
+        }
     }
 
     /// Logs the outcome too. After an error, nothing has changed.
     pub fn reload(&mut self) -> anyhow::Result<ReloadReport> {
         let outcome = self.read_and_apply().context("nothing was reloaded");
         match &outcome {
-            Ok(report) if report.needs_restart.is_empty() => tracing::info!("{report}"),
+            Ok(report) if report.is_all_in_force() => tracing::info!("{report}"),
             Ok(report) => tracing::warn!("{report}"),
             Err(error) => tracing::error!("{error:#}"),
         }
@@ -125,8 +147,8 @@ impl Reloader {
             let key = warning.split('=').next().unwrap_or_default();
             ensure!(!(changed.contains(key) && setter(key).is_some()), "{warning}");
         }
-        let installs = self.tls.iter().map(|context| context.reread()).collect::<anyhow::Result<Vec<_>>>()?;
-        installs.into_iter().for_each(|install| install());
+        let store_prefixes = self.switch_files(&config, &changed)?;
+        let names_a_store = |key: &str| store_prefixes.iter().any(|prefix| key.starts_with(prefix));
 
         let mut report = ReloadReport::default();
         if self.sasl.differs_beyond_passwords(&config.sasl)
@@ -137,11 +159,15 @@ impl Reloader {
             self.sasl.take_passwords_of(&config.sasl);
         }
         for key in changed {
-            let Some(set) = setter(&key) else {
+            if config.ignored_keys.contains(&key) {
+                report.ignored.push(key);
+                continue;
+            } else if let Some(set) = setter(&key) {
+                set(&mut self.changeable, &config);
+            } else if !is_of_logs(&key) && !names_a_store(&key) {
                 report.needs_restart.push(key);
                 continue;
-            };
-            set(&mut self.changeable, &config);
+            }
             match config.file_keys.get(&key) {
                 Some(value) => self.keys.insert(key.clone(), value.clone()),
                 None => self.keys.remove(&key),
@@ -154,6 +180,25 @@ impl Reloader {
         Ok(report)
     }
 
+    /// Switches to all of the stores and log files, or to none. Gives the beginnings of the stores' keys.
+    fn switch_files(&self, config: &Config, changed: &BTreeSet<String>) -> anyhow::Result<Vec<String>> {
+        let (in_use, configured) = (self.tls.contexts(), config.tls.contexts());
+        let mut prefixes = Vec::new();
+        let mut installs = Vec::new();
+        for ours in &in_use {
+            let newer = configured.iter().find(|newer| newer.prefix == ours.prefix);
+            installs.push(ours.context.reread(newer.map(|newer| &*newer.context))?);
+            if newer.is_some() {
+                prefixes.extend(["keyStore.", "trustStore."].map(|store| format!("{}{store}", ours.prefix)));
+            }
+        }
+        if changed.iter().any(|key| is_of_logs(key)) {
+            self.targets.logs.prepare(&config.monitoring.logs)?();
+        }
+        installs.into_iter().for_each(|install| install());
+        Ok(prefixes)
+    }
+
     fn changed_keys(&self, config: &Config) -> BTreeSet<String> {
         let is_rewritten = |key: &str| {
             key == "dynamicConfigFile" || is_of_membership(key) && !config.file_keys.contains_key(key)
@@ -161,16 +206,19 @@ impl Reloader {
         let all = self.keys.keys().chain(config.file_keys.keys());
         all.filter(|&key| self.keys.get(key) != config.file_keys.get(key))
             .filter(|key| !(config.replication.reconfig_enabled && is_rewritten(key)))
+            .filter(|&key| config.file_keys.contains_key(key) || !self.ignored_keys.contains(key))
             .cloned()
             .collect()
     }
 
     fn pass_on(&self) {
-        let Changeable { clients, whitelist, purge_interval, snap_retain_count } = &self.changeable;
-        let ReloadTargets { shards, acceptor, sequencer, admin } = &self.targets;
+        let Changeable { clients, whitelist, purge_interval, snap_retain_count, purges_when_short } =
+            &self.changeable;
+        let ReloadTargets { shards, acceptor, sequencer, admin, .. } = &self.targets;
         shards.change_settings(clients);
         *acceptor.lock().expect("a panic ends the process") = clients.clone();
-        sequencer.change_purging(*purge_interval, *snap_retain_count);
-        *admin.lock().expect("a panic ends the process") = LiveSettings::new(whitelist, clients);
+        sequencer.change_purging(*purge_interval, *snap_retain_count, *purges_when_short);
+        *admin.lock().expect("a panic ends the process") =
+            LiveSettings::new(whitelist, clients, *purge_interval);
     }
 }

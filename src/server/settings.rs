@@ -137,13 +137,20 @@ fn zab(config: &Config, ensemble: &EnsembleConfig, budgets: Budgets) -> zab::Set
     }
 }
 
-pub fn admin(config: &Config, client_ports: &ClientPortsHandle) -> admin::Settings {
+pub fn admin(
+    config: &Config,
+    client_ports: &ClientPortsHandle,
+    admin_port: Option<admin::AdminPort>,
+) -> admin::Settings {
     let clients = &config.clients;
     let replication = &config.replication;
     admin::Settings {
-        live: Arc::new(admin::LiveSettings::new(&config.whitelist, clients).into()),
+        live: Arc::new(admin::LiveSettings::new(&config.whitelist, clients, config.purge_interval).into()),
         client_address: client_ports.plain.clone(),
         secure_address: client_ports.secure.clone(),
+        admin_port,
+        process: fastrand::u64(..),
+        requires_login: !clients.required_auth_schemes.is_empty(),
         listen_backlog: config.listen_backlog.unwrap_or(-1),
         data_dir: config.storage.data_dir.clone(),
         log_dir: config.storage.log_dir.clone(),
@@ -160,6 +167,7 @@ pub fn admin(config: &Config, client_ports: &ClientPortsHandle) -> admin::Settin
         http: config.monitoring.http.clone(),
         has_prometheus_provider: !config.monitoring.prometheus_ports.is_empty(),
         policy: config.policy.clone(),
+        tls: config.tls.clone(),
         file_keys: config.shown_keys.clone(),
         properties: config.shown_properties.clone(),
     }

@@ -256,8 +256,17 @@ pub(super) fn delete_all(session: &mut ShellSession, line: &CommandLine<'_>) -> 
         let refusal =
             session.call(line.path(), &ZkRequest::Write(Write::Multi(parts.collect())), first_refusal)?;
         if let Some((index, code)) = refusal {
-            let cause = keeper_error(code, batch.get(index).map_or("", String::as_str));
-            return Err(format!("Failed to delete some node(s) in the subtree! {cause}").into());
+            let cause = keeper_error(code, session.client_path(batch.get(index).map_or("", String::as_str)));
+            let remedy = match code {
+                ErrorCode::NoAuth => {
+                    "; `getAcl` on its parent shows who may delete it, and `addauth` logs in"
+                }
+                ErrorCode::NoNode | ErrorCode::NotEmpty => {
+                    "; another client changed the subtree, so run this again"
+                }
+                _ => "",
+            };
+            return Err(format!("Failed to delete some node(s) in the subtree! {cause}{remedy}").into());
         }
         bar.inc(batch.len() as u64);
     }

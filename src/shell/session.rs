@@ -91,7 +91,8 @@ impl ShellSession {
             match self.attach(&session) {
                 Err(Error::Closed) if Instant::now() < deadline => thread::sleep(RETRY_INTERVAL),
                 outcome => {
-                    return Ok(outcome.map_err(|error| format!("Cannot connect to {servers}: {error}"))?);
+                    let cause = outcome.map_err(|error| self.target.client.explain_failure(&error));
+                    return Ok(cause.map_err(|cause| format!("Cannot connect to {servers}: {cause}"))?);
                 }
             }
         }

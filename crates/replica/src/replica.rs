@@ -222,7 +222,7 @@ impl Replica {
         let common = self.state.status();
         let Consensus::Ensemble(peer) = &self.consensus else { return common };
         let peer = peer.status();
-        let zab::PeerCounts { elections, diffs_sent, snaps_sent } = peer.counts;
+        let zab::PeerCounts { elections, diffs_sent, snaps_sent, proposals_received } = peer.counts;
         Status {
             mode: match self.state.serving_state() {
                 ServingState::Down | ServingState::Suspended { .. } => None,
@@ -237,6 +237,7 @@ impl Replica {
             },
             peer_state: peer.state,
             epoch: peer.epoch,
+            history: peer.history,
             leader: peer.leader,
             membership: peer.members.to_string(),
             voters: peer.members.voters().count(),
@@ -247,7 +248,13 @@ impl Replica {
             leader_silent_for: peer.leader_silent_for,
             observers: peer.observers,
             contacts: peer.contacts,
-            counters: ReplicaCounters { elections, diffs_sent, snaps_sent, ..common.counters },
+            counters: ReplicaCounters {
+                elections,
+                diffs_sent,
+                snaps_sent,
+                proposals_received,
+                ..common.counters
+            },
             ..common
         }
     }

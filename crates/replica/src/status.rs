@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use proto::time::{Millis, Moment};
-use proto::{Epoch, ServerId, SessionId, Zxid};
+use proto::{Epoch, HistoryId, ServerId, SessionId, Zxid};
 pub use zab::{ContactStatus, LeaderStatus, LearnerStatus, ZabState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub struct Status {
     /// What `srvr` shows: the last txn published or, on a new leader, the start of its epoch.
     pub zxid: Zxid,
     pub epoch: Epoch,
+    /// The default on a standalone server.
+    pub history: HistoryId,
     pub leader: Option<ServerId>,
     /// The membership in force, as the text of `/zookeeper/config`. Empty on a standalone server.
     pub membership: String,
@@ -74,6 +76,7 @@ pub struct ReplicaCounters {
     pub elections: u64,
     pub diffs_sent: u64,
     pub snaps_sent: u64,
+    pub proposals_received: u64,
     pub revalidations: u64,
     pub sessions_expired: u64,
     pub digest_mismatches: u64,
@@ -87,6 +90,7 @@ impl ReplicaCounters {
             elections: self.elections.saturating_sub(earlier.elections),
             diffs_sent: self.diffs_sent.saturating_sub(earlier.diffs_sent),
             snaps_sent: self.snaps_sent.saturating_sub(earlier.snaps_sent),
+            proposals_received: self.proposals_received.saturating_sub(earlier.proposals_received),
             revalidations: self.revalidations.saturating_sub(earlier.revalidations),
             sessions_expired: self.sessions_expired.saturating_sub(earlier.sessions_expired),
             digest_mismatches: self.digest_mismatches.saturating_sub(earlier.digest_mismatches),

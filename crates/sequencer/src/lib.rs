@@ -81,8 +81,8 @@ impl Sequencer {
     }
 
     /// If the interval is new, the first purge runs at once.
-    pub fn change_purging(&mut self, interval: Option<Millis>, snap_retain_count: usize) {
-        self.store.set_snap_retain_count(snap_retain_count);
+    pub fn change_purging(&mut self, interval: Option<Millis>, snap_retain_count: usize, when_short: bool) {
+        self.store.set_purging(snap_retain_count, when_short);
         if interval.unwrap_or(Millis::FOREVER) != self.purge_interval {
             self.purge_interval = interval.unwrap_or(Millis::FOREVER);
             self.purge_at = interval.map_or(Moment::NEVER, |_| self.now);

@@ -30,6 +30,8 @@ pub struct Counters {
     pub connections_dropped: u64,
     pub sessionless_expired: u64,
     pub auth_failures: u64,
+    /// Clients that named another ensemble.
+    pub wrong_ensembles: u64,
     pub throttled_ops: u64,
     pub stale_requests_dropped: u64,
     pub large_requests_rejected: u64,
@@ -39,6 +41,8 @@ pub struct Counters {
     pub plain_local_connections: u64,
     pub plain_remote_connections: u64,
     pub failed_tls_handshakes: u64,
+    /// Connections closed because too many TLS handshakes were unfinished.
+    pub excess_tls_handshakes: u64,
 }
 
 /// One shard's counters and present state, or the sum over several.
@@ -80,6 +84,7 @@ impl Counters {
         self.connections_dropped += other.connections_dropped;
         self.sessionless_expired += other.sessionless_expired;
         self.auth_failures += other.auth_failures;
+        self.wrong_ensembles += other.wrong_ensembles;
         self.throttled_ops += other.throttled_ops;
         self.stale_requests_dropped += other.stale_requests_dropped;
         self.large_requests_rejected += other.large_requests_rejected;
@@ -87,6 +92,7 @@ impl Counters {
         self.plain_local_connections += other.plain_local_connections;
         self.plain_remote_connections += other.plain_remote_connections;
         self.failed_tls_handshakes += other.failed_tls_handshakes;
+        self.excess_tls_handshakes += other.excess_tls_handshakes;
     }
 }
 

@@ -78,6 +78,7 @@ pub struct Store {
     snapshot_policy: SnapshotPolicy,
     purge_requested: bool,
     snap_retain_count: usize,
+    purges_when_short: bool,
     /// The files have grown since the free space was last looked at.
     is_room_check_due: bool,
     manual_purge: Option<ManualPurge>,
@@ -98,6 +99,7 @@ impl Store {
         let mut store = Self {
             snapshot_policy: SnapshotPolicy::new(&files.settings),
             snap_retain_count: files.settings.snap_retain_count,
+            purges_when_short: files.settings.purges_when_short,
             is_room_check_due: true,
             files: Arc::new(files),
             waiting: VecDeque::new(),
@@ -281,8 +283,9 @@ impl Store {
         self.purge_requested = true;
     }
 
-    pub fn set_snap_retain_count(&mut self, count: usize) {
-        self.snap_retain_count = count;
+    pub fn set_purging(&mut self, snap_retain_count: usize, when_short: bool) {
+        self.snap_retain_count = snap_retain_count;
+        self.purges_when_short = when_short;
     }
 
     /// A purge that keeps `keep` snapshots, whatever the settings say. See [`Store::manual_purge`].
@@ -439,7 +442,7 @@ impl Store {
                 keep: self.snap_retain_count,
                 cancel: self.cancel_background.clone(),
             });
-        } else if mem::take(&mut self.is_room_check_due) && self.files.settings.purges_when_short {
+        } else if mem::take(&mut self.is_room_check_due) && self.purges_when_short {
             self.start(JobKind::MakeRoom(self.cancel_background.clone()));
         } else if let Some(view) = self.snapshot_policy.take_due(self.logged) {
             self.start(JobKind::Snapshot(view, self.cancel_background.clone()));

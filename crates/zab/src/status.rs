@@ -3,7 +3,7 @@
 use measure::Summary;
 use proto::membership::Membership;
 use proto::time::{Millis, Moment};
-use proto::{Epoch, ServerId};
+use proto::{Epoch, HistoryId, ServerId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ZabState {
@@ -17,6 +17,7 @@ pub enum ZabState {
 pub struct PeerStatus {
     pub state: String,
     pub epoch: Epoch,
+    pub history: HistoryId,
     pub leader: Option<ServerId>,
     pub members: Membership,
     pub is_observer: bool,
@@ -72,4 +73,6 @@ pub struct PeerCounts {
     pub elections: u64,
     pub diffs_sent: u64,
     pub snaps_sent: u64,
+    /// By a follower, after its sync.
+    pub proposals_received: u64,
 }

@@ -13,13 +13,15 @@ use super::listings;
 use crate::admin::metrics::collect::{ZnodeNames, request_latency};
 use crate::admin::metrics::mntr::{MntrValue, figures};
 use crate::admin::monitor::{EnsembleLimits, Monitor, Overview};
+use crate::admin::summary::ServerSummary;
 use crate::admin::text::{NOT_SERVING, one_line};
 use crate::admin::{java, monitor};
 
-/// ringkeeper's own word, which need not be whitelisted. Adding a line to `srvr` instead would mislead
+/// ringkeeper's own words, which need not be whitelisted. Adding lines to `srvr` instead would mislead
 /// scripts that search its reply for `leader` or `Mode`.
-pub const TROUBLE_WORD: &str = "trbl";
-pub const TROUBLE_PREFIX: &str = "Trouble: ";
+pub(super) const OWN_WORDS: [&str; 2] = [TROUBLE_WORD, SUMMARY_WORD];
+const TROUBLE_WORD: &str = "trbl";
+pub const SUMMARY_WORD: &str = "smry";
 
 pub(super) struct WordCommand {
     pub name: &'static str,
@@ -48,12 +50,13 @@ const fn slow(name: &'static str, answer: WordHandler) -> WordCommand {
     WordCommand { name, is_brief: false, answer }
 }
 
-static WORDS: [WordCommand; 19] = {
+static WORDS: [WordCommand; 20] = {
     use WordHandler::{Always, WhileServing};
     [
         brief("ruok", Always(|_, _, out| write!(out, "imok"))),
         brief("isro", Always(isro)),
         brief(TROUBLE_WORD, Always(trouble)),
+        brief(SUMMARY_WORD, Always(summary)),
         brief("envi", Always(envi)),
         brief("gtmk", Always(trace_mask)),
         brief("stmk", Always(trace_mask)),
@@ -102,9 +105,18 @@ fn isro(monitor: &Monitor, _: WordQuery, out: &mut dyn Write) -> io::Result<()> 
 
 fn trouble(monitor: &Monitor, _: WordQuery, out: &mut dyn Write) -> io::Result<()> {
     match monitor.sequencer.status().and_then(|status| status.trouble) {
-        Some(trouble) => writeln!(out, "{TROUBLE_PREFIX}{}", one_line(&trouble)),
+        Some(trouble) => writeln!(out, "Trouble: {}", one_line(&trouble)),
         None => writeln!(out, "No trouble is known."),
     }
+}
+
+fn summary(monitor: &Monitor, _: WordQuery, out: &mut dyn Write) -> io::Result<()> {
+    let mut summary = ServerSummary::without_certificates(monitor);
+    // The word shows no more of the members than any client could read in `/zookeeper/config`.
+    if monitor.settings.requires_login && !monitor.settings.live().allows_word("conf") {
+        summary.membership.clear();
+    }
+    writeln!(out, "{}", serde_json::json!(summary))
 }
 
 fn envi(_: &Monitor, _: WordQuery, out: &mut dyn Write) -> io::Result<()> {

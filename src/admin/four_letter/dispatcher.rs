@@ -35,10 +35,7 @@ impl Dispatcher {
             return;
         };
         let query = WordQuery { argument, listener };
-        let whitelist = self.monitor.settings.live().whitelist;
-        if word.name != commands::TROUBLE_WORD
-            && !whitelist.iter().any(|name| name == "*" || name == word.name)
-        {
+        if !commands::OWN_WORDS.contains(&word.name) && !self.monitor.settings.live().allows_word(word.name) {
             refuse(word, reply, "it is not in the whitelist");
         } else if word.is_brief {
             let mut text = Vec::new();

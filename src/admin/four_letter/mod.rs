@@ -5,5 +5,5 @@ mod context;
 mod dispatcher;
 mod listings;
 
-pub use commands::{TROUBLE_PREFIX, TROUBLE_WORD};
+pub use commands::SUMMARY_WORD;
 pub use dispatcher::spawn;

@@ -141,6 +141,8 @@ impl MetricList {
         self.gauge("non_mtls_local_conn_count", counters.plain_local_connections);
         self.gauge("non_mtls_remote_conn_count", counters.plain_remote_connections);
         self.counter("unsuccessful_handshake", counters.failed_tls_handshakes);
+        self.counter("tls_handshake_exceeded", counters.excess_tls_handshakes);
+        self.counter("ensemble_auth_fail", counters.wrong_ensembles);
         self.counter("connection_request_count", counters.handshakes);
         self.counter("connection_revalidate_count", counters.resumes);
         self.counter("connection_drop_count", counters.connections_dropped);
@@ -165,6 +167,7 @@ impl MetricList {
     fn add_replica_counters(&mut self, Status { counters, quota_refusals, .. }: &Status) {
         self.counter("proposal_count", counters.proposals);
         self.counter("commit_count", counters.commits);
+        self.counter("learner_proposal_received_count", counters.proposals_received);
         self.counter("looking_count", counters.elections);
         self.counter("diff_count", counters.diffs_sent);
         self.counter("snap_count", counters.snaps_sent);

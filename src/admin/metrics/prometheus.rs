@@ -45,6 +45,7 @@ pub fn text(monitor: &Monitor, names: ZnodeNames) -> String {
     families.gauge("ringkeeper_hidden_znode_metrics", help, &[], metrics.hide_znode_metrics(names) as f64);
     families.add_zookeepers(monitor, metrics);
     families.add_state(monitor, &readings);
+    families.add_certificates(monitor);
     families.add_writes(&readings);
     families.add_threads(&readings);
     families.add_learners(&readings);
@@ -189,6 +190,14 @@ impl MetricFamilies {
             &[],
             lost as f64,
         );
+    }
+
+    fn add_certificates(&mut self, monitor: &Monitor) {
+        for one in monitor.settings.tls.expiries() {
+            let labels = &[("port", &*one.port), ("serial", &one.serial), ("subject", &one.subject)];
+            let help = "When a certificate that is in use, or one in its chain, expires.";
+            self.gauge("ringkeeper_certificate_expiry_timestamp_seconds", help, labels, one.not_after as f64);
+        }
     }
 
     fn add_writes(&mut self, readings: &Readings) {

@@ -14,7 +14,7 @@ use proto::SessionId;
 use proto::time::{Millis, Moment};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use shard::{DisconnectLog, Settings};
+use shard::{DisconnectLog, Settings, Shard};
 use socket2::SockRef;
 
 use super::tls_acceptor::TlsAcceptor;
@@ -200,6 +200,7 @@ impl Acceptor {
             return self.shards[shard].post(ShardMessage::Accepted(accepted));
         };
         if let Err(cause) = self.tls_acceptors[shard].add(accepted, listener_tls.clone()) {
+            self.shards[shard].post(ShardMessage::Inspect(Box::new(Shard::count_excess_tls_handshake)));
             self.reject(peer, cause);
         }
     }

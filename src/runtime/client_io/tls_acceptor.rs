@@ -19,7 +19,7 @@ use proto::time::{Millis, Moment};
 use rustix::event::epoll::{EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 use rustls::Connection;
-use shard::DisconnectLog;
+use shard::{DisconnectLog, Shard};
 
 use crate::host::clock;
 use crate::runtime::client_io::messages::{Accepted, ShardMessage, ShardSender};
@@ -162,6 +162,9 @@ impl HandshakeLoop {
                 return;
             };
             let accepted = oldest.remove().accepted;
+            if is_crowded {
+                self.shard.post(ShardMessage::Inspect(Box::new(Shard::count_excess_tls_handshake)));
+            }
             self.refuse(
                 &accepted,
                 &io::Error::other(if is_crowded { "too many are unfinished" } else { "it took too long" }),

@@ -123,9 +123,9 @@ impl Handle {
         self.ask(|sequencer| sequencer.store_mut().manual_purge().cloned()).flatten()
     }
 
-    pub fn change_purging(&self, interval: Option<Duration>, snap_retain_count: usize) {
+    pub fn change_purging(&self, interval: Option<Duration>, snap_retain_count: usize, when_short: bool) {
         let interval = interval.map(|interval| Millis(interval.as_millis() as u64));
-        self.ask(move |sequencer| sequencer.change_purging(interval, snap_retain_count));
+        self.ask(move |sequencer| sequencer.change_purging(interval, snap_retain_count, when_short));
     }
 
     /// Asks a leader to hand over, to `successor` or to any follower that has everything.

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rustls::{AlertDescription, CertificateError, Error, PeerIncompatible};
+use rustls::{AlertDescription, CertificateError, Error, InvalidMessage, PeerIncompatible};
 
 /// Rewords an error from rustls, and leaves any other as it is.
 pub fn explain(error: io::Error) -> io::Error {
@@ -27,6 +27,9 @@ pub fn explain(error: io::Error) -> io::Error {
         }
         Error::PeerIncompatible(_) => {
             "both sides need TLS 1.2 or 1.3 with AES-GCM or ChaCha20; see enabledProtocols and ciphersuites"
+        }
+        Error::InvalidMessage(InvalidMessage::InvalidContentType) => {
+            "the other side does not speak TLS on this port"
         }
         _ => return error,
     };

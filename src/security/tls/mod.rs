@@ -1,6 +1,7 @@
 //! TLS by rustls, from the key stores and settings that a Java server would be given.
 
 mod certificate;
+mod expiry;
 mod failure;
 mod key_exchange;
 mod names;
@@ -19,11 +20,12 @@ mod trust;
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::{fmt, fs, io};
 
 use anyhow::Context as _;
 pub use certificate::TlsSide;
+pub use expiry::CertificateExpiry;
 pub use failure::explain;
 pub use records::Records;
 use rustls::client::Resumption;
@@ -36,7 +38,7 @@ pub use suites::Suites;
 pub use trust::ClientAuth;
 
 use self::certificate::Certificate;
-use self::own_keys::{OwnKeys, now};
+use self::own_keys::{OwnKey, OwnKeys, now};
 use self::revocation::Revocation;
 use self::trust::TrustVerifier;
 
@@ -78,6 +80,8 @@ pub struct TlsContext {
 
 #[derive(Clone)]
 struct LoadedStores {
+    /// The context's settings, with the files that the last reload named.
+    settings: Settings,
     /// Of each store and password file at the last attempt to load them. `None` if it was unreadable.
     stamps: Vec<Option<FileStamp>>,
     /// When a certificate that was refused at that attempt becomes valid, in seconds since 1970.
@@ -113,24 +117,39 @@ impl TlsContext {
         let stamps = settings.stamps();
         let stores = settings.read_stores()?;
         let configs = settings.configs(&stores)?;
-        let current = Mutex::new(LoadedStores { stamps, retry_at: None, stores, configs });
+        let current =
+            Mutex::new(LoadedStores { settings: settings.clone(), stamps, retry_at: None, stores, configs });
         Ok(Arc::new(Self { settings, current }))
     }
 
-    /// Reads the stores again, and gives the step that installs them.
-    pub fn reread(&self) -> anyhow::Result<impl FnOnce()> {
+    /// Reads the stores again, from the files of `configured`, and gives the step that installs them.
+    pub fn reread<'a>(&'a self, configured: Option<&Self>) -> anyhow::Result<impl FnOnce() + use<'a>> {
         let mut newer = self.current.lock().expect("a panic ends the process").clone();
-        newer.stamps = self.settings.stamps();
-        newer.reload(&self.settings)?;
+        if let Some(Self { settings, .. }) = configured {
+            newer.settings.key_store.clone_from(&settings.key_store);
+            newer.settings.trust_store.clone_from(&settings.trust_store);
+        }
+        newer.stamps = newer.settings.stamps();
+        newer.reload()?;
         Ok(|| *self.current.lock().expect("a panic ends the process") = newer)
     }
 
     /// What others may refuse about our own certificate, when we take these sides. ZooKeeper starts with
     /// such a certificate, and a peer that has the certificate itself in its trust store takes it.
     pub fn warnings(&self, sides: &[TlsSide]) -> Vec<String> {
-        let keys = self.current.lock().expect("a panic ends the process").stores.keys.clone();
-        let Some((keys, store)) = keys.zip(self.settings.key_store.as_ref()) else { return Vec::new() };
+        let current = self.current();
+        let Some((keys, store)) = current.stores.keys.as_ref().zip(current.settings.key_store.as_ref())
+        else {
+            return Vec::new();
+        };
         keys.faults(sides).iter().map(|fault| format!("in {:?}, {fault}", store.path)).collect()
+    }
+
+    /// The certificates that the next handshake may show, and the authorities above them.
+    pub fn expiries(&self, port: &str) -> Vec<CertificateExpiry> {
+        let stores = self.current().stores.clone();
+        let chains = Vec::from_iter(stores.keys.iter().flat_map(|keys| &keys.0).map(OwnKey::certificates));
+        expiry::list(port, &chains, &stores.parse_trusted().expect("the stores in use have been parsed"))
     }
 
     pub fn accept(&self) -> io::Result<Connection> {
@@ -175,24 +194,29 @@ impl TlsContext {
     }
 
     fn configs(&self) -> RustlsConfigs {
+        self.current().configs.clone()
+    }
+
+    fn current(&self) -> MutexGuard<'_, LoadedStores> {
         let mut current = self.current.lock().expect("a panic ends the process");
         if self.settings.reloads {
-            let stamps = self.settings.stamps();
+            let stamps = current.settings.stamps();
             if stamps != current.stamps || current.retry_at.is_some_and(|time| time <= now()) {
                 current.stamps = stamps;
-                match current.reload(&self.settings) {
+                match current.reload() {
                     Ok(()) => tracing::info!("read the changed key and trust stores"),
                     Err(error) => tracing::error!("keeping the earlier certificates: {error:#}"),
                 }
             }
         }
-        current.configs.clone()
+        current
     }
 }
 
 impl LoadedStores {
     /// Installs both stores or neither. The dates in a store that has not changed are no obstacle.
-    fn reload(&mut self, settings: &Settings) -> anyhow::Result<()> {
+    fn reload(&mut self) -> anyhow::Result<()> {
+        let settings = &self.settings;
         let now = now();
         self.retry_at = None;
         let mut stores = settings.read_stores()?;

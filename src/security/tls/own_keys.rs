@@ -44,7 +44,7 @@ impl OwnKey {
     }
 
     /// The key's own certificate comes first.
-    fn certificates(&self) -> Vec<Certificate<'_>> {
+    pub fn certificates(&self) -> Vec<Certificate<'_>> {
         self.chain().iter().map(|der| Certificate::parse(der).expect("`new` has parsed it")).collect()
     }
 

@@ -209,9 +209,17 @@ fn explain(error: ureq::Error) -> anyhow::Error {
             if matches!(cause.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) =>
         {
             anyhow!(
-                "the server closed the connection without an answer; is this its admin port, which is usually 8080?"
+                "the server closed the connection without an answer; is this its admin port, which is usually 8080? Give --admin that port, with https:// and --trust-store if it has TLS"
             )
         }
+        ureq::Error::Io(cause) if cause.kind() == ErrorKind::ConnectionRefused => {
+            anyhow!(
+                "nothing listens there; start the server, or give --admin the port in its admin.serverPort"
+            )
+        }
+        ureq::Error::Protocol(cause) => anyhow!(
+            "the answer is not HTTP ({cause}); give --admin the admin port, with https:// and --trust-store if it has TLS"
+        ),
         _ => error.into(),
     }
 }

@@ -1,8 +1,11 @@
 //! `ringkeeper status`.
 
 mod hand_over;
+mod probe;
 mod query;
 mod report;
+mod row;
+mod split;
 #[cfg(test)]
 mod tests;
 

@@ -1,17 +1,15 @@
-//! Finding an ensemble's members from one address, and asking each how it is.
+//! Finding an ensemble's members from the servers that the user named.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::Result;
-use proto::membership::{Member, Membership};
-use state::tree::path::CONFIG;
+use proto::membership::{Address, Member, Membership};
 
-use super::report::{EnsembleStatus, MemberRow};
-use crate::admin::{ServerSummary, TROUBLE_PREFIX, TROUBLE_WORD};
-use crate::client::{ClientSession, ConnectOptions, Host, ZkClient};
+use super::probe::ServerProbe;
+use super::report::EnsembleStatus;
+use super::row::MemberRow;
+use super::split::share_a_member;
+use crate::client::{ConnectOptions, Host};
 use crate::tools::admin_client::http::AdminClient;
 
 /// Members are asked this many at a time.
@@ -25,30 +23,12 @@ pub struct StatusQuery<'a> {
     pub timeout: Duration,
 }
 
-/// A server that the user named, and what it knows.
-struct EntryPoint {
-    /// `None` for a local server with no client port that this command could use.
-    host: Option<Host>,
-    /// What the control socket said.
-    row: Option<MemberRow>,
-    id: Option<i64>,
-    membership: Result<Option<Membership>, String>,
-}
-
-fn fields(answer: &str, separator: char) -> BTreeMap<&str, &str> {
-    answer
-        .lines()
-        .filter_map(|line| line.split_once(separator))
-        .map(|(key, value)| (key, value.trim()))
-        .collect()
-}
-
-/// Members of one ensemble may each name themselves by a wildcard, or be a reconfig apart.
-fn share_a_member(one: &Membership, other: &Membership) -> bool {
-    let is_named = |member: &&Member| member.addresses[0].quorum.ip().is_none_or(|ip| !ip.is_unspecified());
-    let is_same =
-        |member: &Member| other.member(member.id).is_some_and(|same| same.addresses == member.addresses);
-    one == other || one.members().filter(is_named).any(is_same)
+/// Looks for the members of one ensemble.
+struct MemberSearch<'a> {
+    probe: ServerProbe<'a>,
+    membership: &'a Membership,
+    /// The named servers, without those that list other members.
+    named: Vec<&'a MemberRow>,
 }
 
 fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
@@ -64,223 +44,165 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> 
     items.chunks(MAX_THREADS).flat_map(batch).collect()
 }
 
+fn peer_host(member: &Member) -> &str {
+    &member.addresses[0].quorum.host
+}
+
 impl StatusQuery<'_> {
     pub fn ask_all(&self) -> EnsembleStatus {
-        let mut entries = Vec::from_iter(self.local.map(|local| self.ask_local(local)));
-        entries.extend(in_parallel(&self.hosts, |host| self.ask_for_members(host)));
-        let known = entries.iter().filter_map(|entry| entry.membership.as_ref().ok()?.as_ref());
-        let membership = known.max_by_key(|membership| membership.version).cloned();
-        let members: Vec<&Member> = membership.iter().flat_map(|membership| membership.members()).collect();
-        let is_foreign = |entry: &EntryPoint| match (&entry.membership, &membership) {
-            (Ok(Some(theirs)), Some(ours)) => !share_a_member(theirs, ours),
-            _ => false,
-        };
-        let (foreign, entries): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_foreign);
-        let mut rows = in_parallel(&members, |member| self.examine_member(member, &members, &entries));
-        let is_listed = |entry: &&EntryPoint| {
-            rows.iter().any(|row| {
-                entry.host.is_some() && row.host == entry.host || entry.id.is_some() && row.id == entry.id
-            })
-        };
-        let others: Vec<&EntryPoint> = entries.iter().filter(|entry| !is_listed(entry)).collect();
-        rows.extend(in_parallel(&others, |entry| {
-            let mut row = self.examine_entry(entry);
-            if let Err(reason) = &entry.membership
-                && row.state != "standalone"
-                && membership.is_none()
-            {
-                row.notes.push(format!("its members are unknown: {reason}"));
+        let probe = self.probe();
+        let mut named = self.ask_named(|host| probe.examine_named(host));
+        let first = named.iter().find_map(|row| row.members.listed());
+        let is_ours = |listed: &&Membership| first.is_some_and(|first| share_a_member(listed, first));
+        let lists = named.iter().filter_map(|row| row.members.listed()).filter(is_ours);
+        let Some(membership) = lists.max_by_key(|membership| membership.version) else {
+            for row in &mut named {
+                let reason = row.members.why_unknown();
+                row.notes.extend(reason.map(|reason| format!("its members are unknown: {reason}")));
             }
-            row
-        }));
-        rows.extend(in_parallel(&foreign, |entry| MemberRow {
-            id: None,
-            is_foreign: true,
-            ..self.examine_entry(entry)
-        }));
-        let status = EnsembleStatus::new(rows, membership.is_some());
-        EnsembleStatus { membership, ..status }
+            return EnsembleStatus::of_some_members(self.with_others(Vec::new(), named));
+        };
+        let ours = named.iter().filter(|row| row.members.listed().is_none_or(|listed| is_ours(&listed)));
+        let search = MemberSearch { probe, membership, named: ours.collect() };
+        let found = in_parallel(&Vec::from_iter(membership.members()), |member| search.find(member));
+        let (rows, namesakes): (Vec<_>, Vec<_>) = found.into_iter().unzip();
+        let others = named.iter().cloned().chain(namesakes.into_iter().flatten());
+        EnsembleStatus::new(self.with_others(rows, others), Some(membership.clone()))
     }
 
     pub fn ask_given_only(&self) -> EnsembleStatus {
-        let mut rows = Vec::from_iter(self.local.and_then(|local| self.ask_local(local).row));
-        rows.extend(in_parallel(&self.hosts, |host| self.examine(host)));
-        EnsembleStatus::new(rows, true)
+        let named = self.ask_named(|host| self.probe().examine(host));
+        EnsembleStatus::new(self.with_others(Vec::new(), named), None)
     }
 
-    fn ask_local(&self, local: &AdminClient) -> EntryPoint {
-        let summary = match local.summary(self.timeout) {
-            Ok(summary) => summary,
-            Err(error) => {
-                let row = MemberRow {
-                    state: "unreachable".into(),
-                    notes: vec![format!("{error:#}")],
-                    ..MemberRow::default()
-                };
-                return EntryPoint {
-                    host: None,
-                    id: None,
-                    membership: Err("it does not answer".into()),
-                    row: Some(row),
-                };
+    fn probe(&self) -> ServerProbe<'_> {
+        ServerProbe { client: self.client, timeout: self.timeout }
+    }
+
+    fn ask_named(&self, examine: impl Fn(&Host) -> MemberRow + Sync) -> Vec<MemberRow> {
+        let local = self.local.map(|local| self.probe().examine_local(local));
+        local.into_iter().chain(in_parallel(&self.hosts, examine)).collect()
+    }
+
+    /// No server is dropped, and none is listed twice for having two names.
+    fn with_others(
+        &self,
+        mut rows: Vec<MemberRow>,
+        others: impl IntoIterator<Item = MemberRow>,
+    ) -> Vec<MemberRow> {
+        for other in others {
+            if !rows.iter().any(|row| self.probe().is_same(row, &other)) {
+                rows.push(other);
             }
-        };
-        let membership = summary.id.map(|_| Membership::parse(&summary.membership)).transpose();
-        let membership = membership.map_err(|error| error.to_string());
-        let members = membership.iter().flatten().flat_map(Membership::members);
-        let own = members.into_iter().find(|member| Some(member.id.0) == summary.id);
-        let name = own.map_or("localhost", |own| &own.addresses[0].quorum.host);
-        let row = MemberRow::of_summary(self.local_host(&summary, name), summary);
-        EntryPoint { host: row.host.clone(), id: row.id, membership, row: Some(row) }
-    }
-
-    /// The client port that this command would use. `name` stands in for a wildcard address.
-    fn local_host(&self, summary: &ServerSummary, name: &str) -> Option<Host> {
-        if self.client.tls().is_some() {
-            return summary.secure_port.map(|port| Host { name: name.into(), port });
         }
-        let host: Host = summary.client_address.as_ref()?.parse().ok()?;
-        let is_wildcard = host.name.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
-        Some(if is_wildcard { Host { name: name.into(), ..host } } else { host })
+        rows
     }
+}
 
-    fn ask_for_members(&self, host: &Host) -> EntryPoint {
-        let answer = match self.client.ask(host, "conf", self.timeout) {
-            Ok(answer) => answer,
-            Err(_) => {
-                return EntryPoint {
-                    host: Some(host.clone()),
-                    row: None,
-                    id: None,
-                    membership: Err("it does not answer".into()),
-                };
+impl MemberSearch<'_> {
+    /// Also gives a server that has the same id as a named one, and is where the member's line says.
+    fn find(&self, member: &Member) -> (MemberRow, Option<MemberRow>) {
+        let id = Some(member.id.0);
+        let (row, namesake) = match self.named.iter().find(|row| row.id == id) {
+            Some(&given) => {
+                // Two ensembles can have the same lines.
+                let stated = self.stated(member).filter(|host| Some(host) != given.host.as_ref());
+                let stated = stated.filter(|_| self.named.len() > 1).map(|host| self.examine(&host));
+                (given.clone(), stated.filter(|row| row.id == id))
             }
+            None => (self.look_for(member), None),
         };
-        let found = match fields(&answer, '=').get("serverId").and_then(|id| id.parse().ok()) {
-            Some(id) => Ok((id, answer.split_once("membership: \n").unwrap_or_default().1.to_owned())),
-            None => self.read_config_znode(host),
-        };
-        let (id, membership) = match found {
-            Ok((id, members)) if members.trim().is_empty() && answer.contains("quorumPort=") => (
-                Some(id),
-                Err("ZooKeeper 3.4 does not list them; also name a member that runs ringkeeper".into()),
-            ),
-            Ok((_, members)) if members.trim().is_empty() => (None, Ok(None)),
-            Ok((id, members)) => {
-                (Some(id), Membership::parse(&members).map(Some).map_err(|error| error.to_string()))
-            }
-            Err(error) => {
-                (None, Err(format!("`conf` is not answered, and {CONFIG} cannot be read: {error}")))
-            }
-        };
-        EntryPoint { host: Some(host.clone()), row: None, id, membership }
-    }
-
-    /// Returns the server's id and the membership. A session id begins with the low byte of its
-    /// server's id.
-    fn read_config_znode(&self, host: &Host) -> Result<(i64, String)> {
-        let options = self.client.with_servers(host.clone().into());
-        let mut client = ZkClient::connect(&options, 0, &ClientSession::request(self.timeout), self.timeout)?;
-        let low_byte = client.session().id.0 >> 56 & 0xFF;
-        let read = client.get(CONFIG, false);
-        client.close()?;
-        let members = String::from_utf8_lossy(&read?.0.unwrap_or_default()).into_owned();
-        let ids = Membership::parse(&members).ok();
-        let id = ids
-            .iter()
-            .flat_map(Membership::members)
-            .map(|member| member.id.0)
-            .find(|id| id & 0xFF == low_byte);
-        Ok((id.unwrap_or(low_byte), members))
-    }
-
-    fn examine_member(&self, member: &Member, all: &[&Member], entries: &[EntryPoint]) -> MemberRow {
-        let peer_host = |member: &Member| member.addresses[0].quorum.host.clone();
-        let given = entries.iter().find(|entry| entry.id == Some(member.id.0));
-        let secure = member.secure_client.as_ref().filter(|_| self.client.tls().is_some());
-        let stated = secure.or(member.client.as_ref()).map(|address| {
-            let is_wildcard = address.ip().is_some_and(|ip| ip.is_unspecified());
-            Host {
-                name: if is_wildcard { peer_host(member) } else { address.host.clone() },
-                port: address.port,
-            }
-        });
-        let has_own_host = all.iter().filter(|other| peer_host(other) == peer_host(member)).count() == 1;
-        let usual_port = entries
-            .iter()
-            .filter(|entry| entry.id.is_some())
-            .find_map(|entry| Some(entry.host.as_ref()?.port));
-        // Most server.N lines give only the plain port.
-        let stated = stated.filter(|_| secure.is_some() || self.client.tls().is_none() || !has_own_host);
-        let row = match (given, stated, usual_port.filter(|_| has_own_host)) {
-            (Some(entry), ..) => self.examine_entry(entry),
-            (None, Some(host), _) => self.examine(&host),
-            (None, None, Some(port)) => {
-                let mut row = self.examine(&Host { name: peer_host(member), port });
-                row.notes.push(format!(
-                    "its server.{} line has no such client port, so {port} was assumed",
-                    member.id
-                ));
-                row
-            }
-            (None, None, None) => {
-                let note =
-                    format!("its server.{} line has no client port; add its address to --servers", member.id);
-                MemberRow { state: "unknown".into(), notes: vec![note], ..MemberRow::default() }
-            }
-        };
-        MemberRow { id: Some(member.id.0), voter: Some(member.is_voter()), ..row }
-    }
-
-    fn examine_entry(&self, entry: &EntryPoint) -> MemberRow {
-        entry.row.clone().or_else(|| Some(self.examine(entry.host.as_ref()?))).unwrap_or_default()
-    }
-
-    fn ask_trouble(&self, host: &Host) -> Option<String> {
-        let answer = self.client.ask(host, TROUBLE_WORD, self.timeout).ok()?;
-        Some(answer.lines().next()?.strip_prefix(TROUBLE_PREFIX)?.into())
+        (MemberRow { id, voter: Some(member.is_voter()), ..row }, namesake)
     }
 
     fn examine(&self, host: &Host) -> MemberRow {
-        let row =
-            MemberRow { address: Some(host.to_string()), host: Some(host.clone()), ..MemberRow::default() };
-        let silent = |row, state: &str, note| MemberRow { state: state.into(), notes: vec![note], ..row };
-        let answer = match self.client.ask(host, "srvr", self.timeout) {
-            Ok(answer) if answer.contains("not currently serving") => {
-                return row.not_serving(self.ask_trouble(host));
+        let given = self.named.iter().find(|row| row.host.as_ref() == Some(host));
+        given.map_or_else(|| self.probe.examine(host), |&row| row.clone())
+    }
+
+    /// The port in the member's line, if the line has one of the kind that this command speaks.
+    fn stated(&self, member: &Member) -> Option<Host> {
+        let address = if self.uses_tls() { &member.secure_client } else { &member.client };
+        host_of(member, address.as_ref()?)
+    }
+
+    fn uses_tls(&self) -> bool {
+        self.probe.client.tls().is_some()
+    }
+
+    fn look_for(&self, member: &Member) -> MemberRow {
+        let row = match self.stated(member) {
+            Some(host) => self.examine(&host),
+            None => match self.at_usual_port(member) {
+                Some(row) if row.answers() => row,
+                assumed => {
+                    let found = self.through_plain_port(member);
+                    // A port that was assumed to have TLS says more than a plain one that is closed too.
+                    let found = found.filter(|row| assumed.is_none() || row.state != "unreachable");
+                    found.or(assumed).unwrap_or_else(|| self.without_a_port(member))
+                }
+            },
+        };
+        let is_foreign = row.members.listed().is_some_and(|theirs| !share_a_member(theirs, self.membership));
+        match row.id.filter(|&id| id != member.id.0 && !is_foreign) {
+            Some(other) => {
+                let note = format!("{} is member {other}; add the right address to --servers", row.place());
+                MemberRow::at(None).silent("unknown", note)
             }
-            Ok(answer) => answer,
-            Err(error) => return silent(row, "unreachable", error.to_string()),
-        };
-        let srvr = fields(&answer, ':');
-        let Some(mode) = srvr.get("Mode") else {
-            return silent(row, "unknown", "its answer to `srvr` has no mode; is this a client port?".into());
-        };
-        let number = |key| srvr.get(key)?.parse().ok();
-        let mntr = self.client.ask(host, "mntr", self.timeout).unwrap_or_default();
-        let watches = fields(&mntr, '\t').get("zk_watch_count").and_then(|count| count.parse::<f64>().ok());
-        MemberRow {
-            state: mode.to_string(),
-            // ZooKeeper logs a warning for a word that it does not know.
-            trouble: answer.contains("-ringkeeper-").then(|| self.ask_trouble(host)).flatten(),
-            zxid: srvr.get("Zxid").map(|zxid| zxid.to_string()),
-            znodes: number("Node count"),
-            connections: number("Connections"),
-            outstanding: number("Outstanding"),
-            avg_latency_ms: srvr
-                .get("Latency min/avg/max")
-                .and_then(|all| all.split('/').nth(1)?.parse().ok()),
-            watches: watches.map(|count| count as u64),
-            version: srvr
-                .get("Zookeeper version")
-                .and_then(|version| version.split(',').next())
-                .map(String::from),
-            notes: Vec::from_iter(
-                watches
-                    .is_none()
-                    .then(|| "its watches are unknown: add mntr to 4lw.commands.whitelist".into()),
-            ),
-            ..row
+            None => row,
         }
     }
+
+    /// Members on hosts of their own usually have the same ports.
+    fn at_usual_port(&self, member: &Member) -> Option<MemberRow> {
+        let name = peer_host(member);
+        let has_own_host = self.membership.members().filter(|other| peer_host(other) == name).count() == 1;
+        let named = self.named.iter().filter(|row| row.id.is_some() && has_own_host);
+        let port = named.filter_map(|row| row.host.as_ref()).next()?.port;
+        let mut row = self.examine(&Host { name: name.into(), port });
+        if row.id != Some(member.id.0) {
+            row.notes.push(format!(
+                "its server.{} line has no such client port, so {port} was assumed",
+                member.id
+            ));
+        }
+        Some(row)
+    }
+
+    /// Most lines give only the plain port, which can tell where the TLS port is, or take TLS itself.
+    fn through_plain_port(&self, member: &Member) -> Option<MemberRow> {
+        let plain = host_of(member, member.client.as_ref().filter(|_| self.uses_tls())?)?;
+        if let Some(port) = self.probe.secure_port(&plain) {
+            return Some(self.examine(&Host { port, ..plain }));
+        }
+        let row = self.examine(&plain);
+        if row.answers() || !self.probe.answers_in_plain(&plain) {
+            return Some(row);
+        }
+        let note = format!(
+            "it runs, but {plain} takes no TLS and names no port that does; add its TLS port to --servers"
+        );
+        Some(MemberRow::at(None).silent("unknown", note))
+    }
+
+    fn without_a_port(&self, member: &Member) -> MemberRow {
+        // Without a quorum the question is who is missing, which the election port can tell.
+        let election = host_of(member, &member.addresses[0].election);
+        if let Some(host) = election.filter(|_| !self.named.iter().any(|row| row.serves()))
+            && let Err(error) = host.open(None, self.probe.timeout)
+        {
+            return MemberRow::at(None).silent("unreachable", format!("its election port, {host}: {error}"));
+        }
+        let note = match member.secure_client.as_ref().filter(|_| !self.uses_tls()) {
+            Some(_) => format!("its server.{} line has only a TLS port; give --trust-store", member.id),
+            None => format!("its server.{} line has no client port; add its address to --servers", member.id),
+        };
+        MemberRow::at(None).silent("unknown", note)
+    }
+}
+
+/// `None` if the member names itself only by a wildcard, which here would mean this machine.
+fn host_of(member: &Member, address: &Address) -> Option<Host> {
+    Some(Host { name: address.host.clone(), port: address.port }.or_on(peer_host(member)))
+        .filter(|host| !host.is_wildcard())
 }

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use proto::Zxid;
 use proto::membership::Membership;
+use proto::{ServerId, Zxid};
 
-use crate::admin::ServerSummary;
-use crate::client::Host;
+use super::row::MemberRow;
+use super::split;
 use crate::terminal::text;
 
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
@@ -24,76 +24,7 @@ pub struct EnsembleStatus {
     /// Each member's trouble, and what could not be learnt.
     pub notes: Vec<String>,
     #[serde(skip)]
-    pub membership: Option<Membership>,
-}
-
-#[derive(Clone, Default, serde::Serialize)]
-pub(super) struct MemberRow {
-    pub id: Option<i64>,
-    pub address: Option<String>,
-    #[serde(skip)]
-    pub host: Option<Host>,
-    pub voter: Option<bool>,
-    /// A mode, or `not serving`, `unreachable` or `unknown`.
-    pub state: String,
-    /// Why the member cannot join its ensemble, and what the operator should do.
-    pub trouble: Option<String>,
-    pub zxid: Option<String>,
-    /// Txns behind the leader.
-    pub lag: Option<i64>,
-    pub znodes: Option<u64>,
-    pub connections: Option<u64>,
-    pub outstanding: Option<u64>,
-    pub avg_latency_ms: Option<f64>,
-    pub watches: Option<u64>,
-    pub version: Option<String>,
-    #[serde(skip)]
-    pub notes: Vec<String>,
-    /// Its membership has no member in common with that of the others.
-    #[serde(skip)]
-    pub is_foreign: bool,
-}
-
-impl MemberRow {
-    pub(super) fn of_summary(
-        host: Option<Host>,
-        ServerSummary { id, trouble, serving, .. }: ServerSummary,
-    ) -> Self {
-        let row = Self { id, address: host.as_ref().map(Host::to_string), host, ..Self::default() };
-        let Some(serving) = serving else { return row.not_serving(trouble) };
-        Self {
-            state: serving.mode,
-            trouble,
-            zxid: Some(serving.zxid),
-            znodes: Some(serving.znodes),
-            connections: Some(serving.connections),
-            outstanding: Some(serving.outstanding),
-            avg_latency_ms: Some(serving.avg_latency_ms),
-            watches: Some(serving.watches),
-            version: serving.version.split(',').next().map(String::from),
-            ..row
-        }
-    }
-
-    pub(super) fn not_serving(self, trouble: Option<String>) -> Self {
-        let guess = trouble.is_none().then(|| "it is starting, or has no quorum".into());
-        Self { state: "not serving".into(), trouble, notes: Vec::from_iter(guess), ..self }
-    }
-
-    fn serves(&self) -> bool {
-        ["leader", "follower", "observer", "standalone"].contains(&self.state.as_str())
-    }
-
-    fn zxid(&self) -> Option<Zxid> {
-        text::parse_zxid(self.zxid.as_ref()?).ok()
-    }
-
-    pub(super) fn name(&self) -> String {
-        self.id.map_or_else(
-            || self.address.clone().unwrap_or("the local server".into()),
-            |id| format!("member {id}"),
-        )
-    }
+    pub(super) split: Option<String>,
 }
 
 /// Counters of different epochs cannot be compared, but a leader that has written nothing is not ahead.
@@ -104,46 +35,47 @@ fn lag(leader: Zxid, member: Zxid) -> Option<i64> {
     }
 }
 
-/// Why these servers are not one ensemble, if they are not.
-fn split_of(members: &[MemberRow]) -> Option<String> {
-    let named = |is_meant: &dyn Fn(&MemberRow) -> bool| {
-        Vec::from_iter(members.iter().filter(|row| is_meant(row)).map(MemberRow::name))
-    };
-    let foreign = named(&|row| row.is_foreign);
-    let standalone = named(&|row| row.state == "standalone");
-    let leaders = named(&|row| row.state == "leader");
-    let (cause, names) = if !foreign.is_empty() {
-        ("in another ensemble", foreign)
-    } else if !standalone.is_empty() && members.len() > 1 {
-        ("standalone, with a tree of its own", standalone)
-    } else if leaders.len() > 1 {
-        ("each a leader", leaders)
-    } else {
-        return None;
-    };
-    Some(format!("these servers are not one ensemble; {cause}: {}", names.join(", ")))
+/// Names the voters that do not answer, if the others are no quorum.
+fn lack_of_quorum(members: &[MemberRow], membership: &Membership) -> Option<String> {
+    let missing = members.iter().filter(|row| row.voter == Some(true) && row.state == "unreachable");
+    let is_up = |id: ServerId| missing.clone().all(|row| row.id != Some(id.0));
+    let names = Vec::from_iter(missing.clone().map(MemberRow::name)).join(", ");
+    (!members.iter().any(MemberRow::serves) && !membership.is_quorum(is_up))
+        .then(|| format!("too few voters answer for a quorum; missing: {names}"))
 }
 
 impl EnsembleStatus {
-    pub(super) fn new(mut members: Vec<MemberRow>, knows_members: bool) -> Self {
-        let lead = members.iter().find(|row| row.state == "leader").and_then(MemberRow::zxid);
+    /// Without a `membership`, the user has asked about these servers alone.
+    pub(super) fn new(mut members: Vec<MemberRow>, membership: Option<Membership>) -> Self {
+        let split = split::find(&members, membership.as_ref());
+        let leader = members.iter().find(|row| row.state == "leader" && split.is_none());
+        let lead = leader.and_then(MemberRow::zxid);
         for row in members.iter_mut().filter(|row| row.serves()) {
             row.lag = lead.zip(row.zxid()).and_then(|(leader, member)| lag(leader, member));
         }
-        let split = split_of(&members);
         let has_trouble = split.is_some() || members.iter().any(|row| row.trouble.is_some());
         let health = match members.iter().filter(|row| row.serves()).count() {
             0 => Health::Down,
-            _ if has_trouble => Health::Partial,
-            all if all == members.len() && (knows_members || members[0].state == "standalone") => {
-                Health::Whole
-            }
+            all if all == members.len() && !has_trouble => Health::Whole,
             _ => Health::Partial,
         };
         let notes = members.iter().flat_map(|row| {
-            row.trouble.iter().chain(&row.notes).map(|note| format!("{}: {note}", row.name()))
+            let name = if split.is_some() && row.address.is_some() { row.place() } else { row.name() };
+            row.trouble.iter().chain(&row.notes).map(move |note| format!("{name}: {note}"))
         });
-        Self { health, notes: split.into_iter().chain(notes).collect(), members, membership: None }
+        let no_quorum = membership.and_then(|membership| lack_of_quorum(&members, &membership));
+        Self { health, notes: split.iter().cloned().chain(notes).chain(no_quorum).collect(), members, split }
+    }
+
+    /// For servers that could not list their members, of which some may be missing.
+    pub(super) fn of_some_members(members: Vec<MemberRow>) -> Self {
+        let status = Self::new(members, None);
+        match status.health {
+            Health::Whole if status.members[0].state != "standalone" => {
+                Self { health: Health::Partial, ..status }
+            }
+            _ => status,
+        }
     }
 
     pub(super) fn leader(&self) -> Option<&MemberRow> {

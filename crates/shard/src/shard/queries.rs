@@ -104,6 +104,10 @@ impl Shard {
         self.state.counters.failed_tls_handshakes += 1;
     }
 
+    pub fn count_excess_tls_handshake(&mut self) {
+        self.state.counters.excess_tls_handshakes += 1;
+    }
+
     /// From the sequencer's publishing a batch until its replies were sent.
     pub fn record_reply_delay(&mut self, delay: Duration) {
         self.state.sampler.reply_us.record_micros(delay);

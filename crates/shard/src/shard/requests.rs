@@ -363,6 +363,7 @@ impl ShardState {
             return Continue(COST);
         };
         self.counters.auth_failures += 1;
+        self.counters.wrong_ensembles += u64::from(error == AuthError::WrongEnsemble);
         // A client that has reached the wrong ensemble is to try its next server, not give up.
         if error != AuthError::WrongEnsemble {
             self.reply_at_once(conn, xid, ErrorCode::AuthFailed, &[]);

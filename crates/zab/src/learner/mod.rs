@@ -261,6 +261,7 @@ impl Learner {
             Some(PacketKind::Proposal) if is_syncing => {
                 self.on_proposal(peer, packet.data)?;
                 self.unacked.extend((!self.is_observer).then_some(zxid));
+                peer.counts.proposals_received += u64::from(is_up_to_date);
                 Ok(())
             }
             Some(PacketKind::Commit) if is_syncing => self.on_commit(peer, zxid),

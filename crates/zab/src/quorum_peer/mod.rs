@@ -415,6 +415,7 @@ impl QuorumPeer {
         PeerStatus {
             state: format!("{state} - {:?}", self.zab_state()).to_lowercase(),
             epoch: peer.history.current_epoch(),
+            history: peer.history.id(),
             leader,
             members: peer.members.current().clone(),
             is_observer: peer.members.is_observer(),
