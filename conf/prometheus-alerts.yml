@@ -3,8 +3,11 @@
 groups:
   - name: ringkeeper
     rules:
+      # A target counts as a ringkeeper if it was one within a day, or if this alert has been up for it since.
       - alert: RingkeeperDown
-        expr: up == 0 and on (job, instance) last_over_time(ringkeeper_info[1d])
+        expr: |
+          up == 0 and on (job, instance)
+          (last_over_time(ringkeeper_info[1d]) or last_over_time(ALERTS{alertname="RingkeeperDown"}[1d]))
         for: 1m
         labels: { severity: critical }
         annotations:
@@ -95,3 +98,61 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The audit log of {{ $labels.instance }} has gaps"
+
+      - alert: RingkeeperCertificateExpiring
+        expr: ringkeeper_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.subject }}, on the {{ $labels.port }} port of {{ $labels.instance }}, expires in {{ $value | humanizeDuration }}"
+
+      - alert: RingkeeperCertificateRunningOut
+        expr: ringkeeper_certificate_expiry_timestamp_seconds - time() < 3 * 86400
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.subject }}, on the {{ $labels.port }} port of {{ $labels.instance }}, has {{ $value | humanizeDuration }} left"
+
+      - alert: RingkeeperBackupStale
+        expr: ringkeeper_backup_age_seconds > 60
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The backup of {{ $labels.instance }} is {{ $value | humanizeDuration }} old"
+
+      # A backup that has stopped reports no age. To end the alert for good, remove the target.
+      - alert: RingkeeperBackupDown
+        expr: |
+          up == 0 and on (job, instance)
+          (last_over_time(ringkeeper_backup_age_seconds[1d]) or last_over_time(ALERTS{alertname="RingkeeperBackupDown"}[1d]))
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The backup at {{ $labels.instance }} does not answer"
+
+      - alert: RingkeeperConnectionsRefused
+        expr: increase(connection_rejected[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing connections; its log says whose, and why"
+
+      # Summed over the job, since watches move to other members when one restarts.
+      - alert: RingkeeperWatchesGrowing
+        expr: |
+          sum by (job) (watch_count) > 10000 and (
+            sum by (job) (watch_count) > 1.5 * sum by (job) (watch_count offset 1h)
+            or sum by (job) (watch_count) > 1.5 * sum by (job) (watch_count offset 1d))
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The watches of {{ $labels.job }} have grown by half, to {{ $value | humanize }}"
+
+      - alert: RingkeeperZnodesGrowing
+        expr: |
+          max by (job) (znode_count) > 10000 and (
+            max by (job) (znode_count) > 1.5 * max by (job) (znode_count offset 1h)
+            or max by (job) (znode_count) > 1.5 * max by (job) (znode_count offset 1d))
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The znodes of {{ $labels.job }} have grown by half, to {{ $value | humanize }}"

@@ -36,15 +36,22 @@ FAULTS = [
     ("SnapshotsAbandoned", "ringkeeper_snapshots_abandoned_total", 0, 1),
     ("FewDescriptorsLeft", "max_file_descriptor_count", 10, 0),
     ("AuditEventsLost", "ringkeeper_audit_events_lost_total", 0, 1),
+    ("ConnectionsRefused", "connection_rejected", 0, 1),
 ]
+# test_alerts.py has those that need more than a server's scrape, or more time.
+OTHER_ALERTS = {"CertificateExpiring", "CertificateRunningOut", "BackupStale", "BackupDown"}
+OTHER_ALERTS |= {"WatchesGrowing", "ZnodesGrowing"}
 
 
 @pytest.fixture(scope="module")
-def ensemble(module_lab):
+def ensemble(module_lab, pki):
     config = {"syncLimit": 500, "fsync.warningthresholdms": 60_000}
     ensemble = module_lab.ensemble(config=config)
     for member in ensemble.members:
-        web.enable(module_lab, member)
+        web.enable(module_lab, member).config |= {
+            "client.portUnification": "true",
+            **pki.settings(),
+        }
     leader = ensemble.start_quorum()
     ensemble.start()
     wait_for(lambda: leader.mntr()["zk_synced_followers"] == "2", "both followers")
@@ -111,7 +118,9 @@ def test_every_panel_of_the_dashboard_has_data(growth, tmp_path):
 def test_each_alert_fires_on_its_fault_and_none_on_a_healthy_leader(growth, tmp_path):
     assert promtool("check", "rules", RULES).returncode == 0
     rules = RULES.read_text()
-    assert {fault[0] for fault in FAULTS} == set(re.findall(r"alert: Ringkeeper(\w+)", rules))
+    assert {fault[0] for fault in FAULTS} | OTHER_ALERTS == set(
+        re.findall(r"alert: Ringkeeper(\w+)", rules)
+    )
     healthy = {name: (first, 0) for name, (first, _) in growth.items()}
     healthy = {name: values for name, values in healthy.items() if name.split("{")[0] in rules}
     # These depend on the machine.
@@ -164,3 +173,27 @@ def test_zookeepers_provider_gets_its_own_port_its_names_and_its_form_of_mntr(la
     assert (mntr["zk_znode_count"], mntr["zk_readlatency_count"]) == ("5.0", "1.0")
     assert 'zk_readlatency{quantile="0.9"}' in mntr
     assert [web.fetch(port, path).status for path in ("/", "/commands/srvr")] == [404, 404]
+
+
+def test_a_follower_counts_the_proposals_that_it_gets(ensemble):
+    leader, follower = ensemble.leader(), ensemble.followers()[0]
+    clients = leader.connect(), follower.connect()
+
+    def received(member):
+        return int(member.mntr()["zk_learner_proposal_received_count"])
+
+    follower.word("srst")
+    clients[0].all_ok([ops.set_data("/app", b"")] * 7)
+    clients[1].ok(ops.sync("/"))
+    assert (received(follower), received(leader)) == (7, 0)
+
+
+def test_handshakes_that_make_way_for_others_are_counted_apart_from_failed_ones(lab, pki):
+    server = lab.server(config={"client.portUnification": "true", **pki.settings()})
+    server.wrapper = ["prlimit", "--nofile=256"]
+    web.enable(lab, server).start().dial().write(b"\x16 is no handshake")
+    wait_for(lambda: scrape(server)["unsuccessful_handshake"] == 1, "the failed handshake")
+    assert server.mntr()["zk_tls_handshake_exceeded"] == "0"
+    for _ in range(300):
+        server.dial().write(b"\x16")
+    wait_for(lambda: scrape(server)["tls_handshake_exceeded"] > 0, "handshakes to be dropped")
