@@ -31,6 +31,7 @@ LISTINGS = {
     "watches_by_path",
 }
 PRIVILEGED = {
+    "backup_progress",
     "connection_stat_reset",
     "finish_migration",
     "hand_over",
@@ -43,6 +44,8 @@ PRIVILEGED = {
     "snapshot",
     "stat_reset",
     "swap_back",
+    "tail",
+    "txns",
 }
 PAGES = ["/", "/metrics", "/health/live", "/health/ready", "/status/figures", "/status/advice"]
 # What a web page sends after it has pointed its own name at the server.

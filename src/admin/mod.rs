@@ -4,10 +4,12 @@
 mod absences;
 mod alarms;
 mod answers;
+mod backup_age;
 mod baselines;
 pub mod control_socket;
 mod ensemble;
 mod four_letter;
+pub mod history;
 mod http;
 mod java;
 mod members;

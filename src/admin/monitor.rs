@@ -16,6 +16,7 @@ use replica::status::{Mode, ReplicaCounters, Status};
 use shard::stats::{Stats, WatchCounts, WatchKind};
 use state::acl::AclPolicy;
 use state::tree::TreeView;
+use tokio::sync::Semaphore;
 
 use super::absences::Absences;
 use super::answers::{AnswerSender, Listings};
@@ -37,6 +38,8 @@ const TRACE_MASK: i64 = 306;
 /// Watches are grouped by path in passes of about this many, up to `MAX_PASSES`.
 const WATCHES_PER_PASS: usize = 1 << 16;
 const MAX_PASSES: usize = 16;
+/// Of `tail` and `backup --follow` together. Each takes a thread.
+pub(super) const MAX_TXN_STREAMS: usize = 32;
 
 /// What the words and commands need of the configuration.
 #[derive(Clone, Debug)]
@@ -153,6 +156,7 @@ pub struct Monitor {
     pub(super) census: Census,
     pub(super) listings: Arc<Listings>,
     pub(super) sender: AnswerSender,
+    pub(super) txn_streams: Arc<Semaphore>,
 }
 
 /// The state of a server that is serving.
@@ -176,6 +180,7 @@ impl Monitor {
             census: Census::start(shards.clone(), settings.policy.clone())?,
             listings: Listings::new(settings.data_dir.clone()),
             sender: AnswerSender::start()?,
+            txn_streams: Semaphore::new(MAX_TXN_STREAMS).into(),
             settings,
             shards,
             sequencer,

@@ -20,6 +20,7 @@ mod serve;
 mod shell;
 mod status;
 mod swap_back;
+mod tail;
 
 use std::process::ExitCode;
 
@@ -43,6 +44,7 @@ enum CliCommand {
     Purge(purge::Args),
     Backup(backup::Args),
     Restore(restore::Args),
+    Tail(tail::Args),
     Doctor(doctor::Args),
     Bench(bench::Args),
     Reload(reload::Args),
@@ -69,6 +71,7 @@ pub fn run() -> ExitCode {
         CliCommand::Purge(args) => purge::run(&args),
         CliCommand::Backup(args) => backup::run(&args),
         CliCommand::Restore(args) => restore::run(&args),
+        CliCommand::Tail(args) => tail::run(&args),
         CliCommand::Doctor(args) => doctor::run(&args),
         CliCommand::Bench(args) => bench::run(&args),
         CliCommand::Reload(args) => reload::run(&args),

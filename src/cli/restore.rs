@@ -5,9 +5,11 @@ use std::process::ExitCode;
 
 use proto::Zxid;
 
-use super::inspect::{SourceArgs, StopArgs};
+use super::inspect::StopArgs;
 use super::report;
 use crate::terminal::text;
+use crate::tools::object_store::S3Options;
+use crate::tools::past::Past;
 use crate::tools::restore;
 use crate::tools::restore::RestorePlan;
 
@@ -15,6 +17,7 @@ const AFTER_HELP: &str = "\
 Examples:
   ringkeeper restore backups/snapshot.10000002a --into /var/lib/zookeeper-new
   ringkeeper restore /var/lib/zookeeper --log-dir /mnt/txlog --to-time '2026-03-01 14:30' --into new
+  ringkeeper restore s3://backups/zk --to-time 2026-03-01T14:30:00Z --into new
 
 Sessions and their ephemeral znodes are left out. The result starts 1000 epochs after the last one
 in the source, or in --above, so that clients do not find the server behind them.
@@ -25,8 +28,13 @@ Exit status: 0 success, 1 nothing was restored, 2 bad options.";
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
+    /// A dataDir, a folder of backups, one snapshot file, or s3://bucket/prefix
+    source: PathBuf,
+    /// Where the logs are, if elsewhere: the dataLogDir
+    #[arg(long, value_name = "DIR")]
+    log_dir: Option<PathBuf>,
     #[command(flatten)]
-    source: SourceArgs,
+    s3: S3Options,
     /// The new dataDir. It must hold no version-2 with files in it
     #[arg(long, value_name = "DIR")]
     into: PathBuf,
@@ -51,6 +59,7 @@ pub fn run(args: &Args) -> ExitCode {
         above: args.above,
         ignore_digest: args.ignore_digest,
     };
-    let restored = args.source.open().and_then(|archive| restore::restore(&archive, &plan));
+    let restored = Past::open(&args.source, args.log_dir.as_deref(), &args.s3)
+        .and_then(|past| restore::restore(&past, &plan));
     report::exit_code(restored.and_then(|restored| report::print(&restored, args.json)).map(|()| 0))
 }

@@ -112,7 +112,7 @@ pub fn shown<S: serde::Serializer>(value: &impl std::fmt::Display, out: S) -> Re
 }
 
 /// A znode's data in a report.
-#[derive(serde::Serialize)]
+#[derive(serde::Serialize, serde::Deserialize)]
 pub enum ZnodeData {
     #[serde(rename = "data")]
     Text(String),

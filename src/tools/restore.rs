@@ -11,7 +11,8 @@ use proto::{Epoch, HistoryId, Zxid};
 use state::tree::Tree;
 use storage::{Compression, SnapshotFormat, write_snapshot};
 
-use super::archive::{Archive, StopAt};
+use super::archive::StopAt;
+use super::past::Past;
 use crate::terminal::{progress, text};
 
 /// ZooKeeper loads a snapshot without trailers whatever its settings.
@@ -40,11 +41,10 @@ pub struct RestoreReport {
     fuzzy_until: Option<String>,
 }
 
-pub fn restore(archive: &Archive, plan: &RestorePlan<'_>) -> Result<RestoreReport> {
+pub fn restore(past: &Past, plan: &RestorePlan<'_>) -> Result<RestoreReport> {
     let dir = plan.into.join("version-2");
     require_vacant(plan.into, &dir)?;
-    archive.require_logs(plan.stop_at)?;
-    let state = archive.state_at(plan.stop_at)?;
+    let state = past.state_at(plan.stop_at)?;
     ensure!(
         state.digest_mismatches == 0 || plan.ignore_digest,
         "the tree does not match the digests in the source, so txns may be missing; --ignore-digest restores it anyway"
@@ -52,7 +52,7 @@ pub fn restore(archive: &Archive, plan: &RestorePlan<'_>) -> Result<RestoreRepor
     let mut tree = state.tree;
     let restored_zxid = tree.zxid();
     let seen = restored_zxid.max(plan.above.max(state.fuzzy_until).unwrap_or_default());
-    let epoch = archive.last_epoch()?.max(seen.epoch()).0.saturating_add(HistoryId::RESTORE_EPOCHS);
+    let epoch = past.last_epoch()?.max(seen.epoch()).0.saturating_add(HistoryId::RESTORE_EPOCHS);
     ensure!(epoch < i32::MAX as u32, "there is no room for zxids above epoch {epoch}");
     let new_zxid = Zxid::new(Epoch(epoch), 0);
     let dropped_sessions = tree.session_count();

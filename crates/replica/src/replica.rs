@@ -218,6 +218,10 @@ impl Replica {
         ReplicaProgress { state, is_leading: self.state.is_leading(), proposals: self.state.proposals() }
     }
 
+    pub fn is_serving_writes(&self) -> bool {
+        self.state.serving_state() == ServingState::Serving
+    }
+
     pub fn status(&self) -> Status {
         let common = self.state.status();
         let Consensus::Ensemble(peer) = &self.consensus else { return common };

@@ -40,12 +40,14 @@ pub use error::{Damage, StorageError};
 pub use examine::{Examined, examine};
 pub use files::{Files, HistoryFile, PurgedFile};
 pub use job::{Job, JobDone, Lane};
-pub use log_format::{LogReader, LogRecord, LogTail};
+pub use log_format::{
+    LOG_HEADER_LEN, LogReader, LogRecord, LogTail, claimed_record_len, file_header, leading_records,
+};
 pub use purge::{ManualPurge, purge_stopped};
 pub use recovery::{overrule_loss, request_refill};
 pub use replay::{LoadTimes, LoadedHistory};
 pub use settings::Settings;
 #[cfg(any(test, feature = "sim-disk"))]
 pub use sim_disk::SimDisk;
-pub use snapshot::{Snapshot, SnapshotFormat, load_snapshot, write_snapshot};
-pub use store::{PROGRESS_INTERVAL, StorageStats, Store, open};
+pub use snapshot::{SealCheck, Snapshot, SnapshotFormat, load_snapshot, write_snapshot};
+pub use store::{LogExtent, PROGRESS_INTERVAL, StorageStats, Store, open};

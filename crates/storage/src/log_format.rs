@@ -10,6 +10,7 @@ use super::disk::SECTOR;
 use super::error::Damage;
 
 pub(super) const FILE_HEADER: &[u8; 16] = b"ZKLG\0\0\0\x02\0\0\0\0\0\0\0\0";
+pub const LOG_HEADER_LEN: usize = FILE_HEADER.len();
 /// A checksum of 8 bytes, of which the first 4 are zero, and a length.
 pub(super) const PREFIX_LEN: usize = 12;
 pub(super) const END_OF_RECORD: u8 = 0x42;
@@ -22,7 +23,7 @@ const PREDECESSOR_MASK: i64 = (1 << PREDECESSOR_BITS) - 1;
 
 /// Names the txn before the log's first, in a field that ZooKeeper ignores. Zxids alone do not show
 /// whether the end of an epoch is missing.
-pub(super) fn file_header(previous: Zxid) -> [u8; FILE_HEADER.len()] {
+pub fn file_header(previous: Zxid) -> [u8; FILE_HEADER.len()] {
     let low = previous.0 & PREDECESSOR_MASK;
     let check = i64::from(crc32fast::hash(&low.to_be_bytes()) as u16 & 0x3FFF | 0x4000);
     let mut header = *FILE_HEADER;
@@ -52,7 +53,7 @@ pub struct LogRecord<'a> {
 }
 
 impl LogRecord<'_> {
-    pub(super) fn end(&self) -> usize {
+    pub fn end(&self) -> usize {
         self.offset + record_len(self.txn)
     }
 }
@@ -90,7 +91,7 @@ impl<'a> LogReader<'a> {
     }
 
     /// The txn before `first`, the log's name, if the header says.
-    pub(super) fn predecessor(&self, first: Zxid) -> Option<Zxid> {
+    pub fn predecessor(&self, first: Zxid) -> Option<Zxid> {
         let field = Reader::new(self.file.get(8..)?).i64().ok()?;
         let previous = Zxid(first.0 - (first.0.wrapping_sub(field) & PREDECESSOR_MASK));
         (file_header(previous)[8..] == field.to_be_bytes()).then_some(previous)
@@ -210,6 +211,16 @@ impl<'a> Iterator for LogReader<'a> {
     fn next(&mut self) -> Option<LogRecord<'a>> {
         record_at(self.file, self.offset).inspect(|record| self.offset = record.end())
     }
+}
+
+/// The sound records with which a part of a log begins.
+pub fn leading_records(part: &[u8]) -> impl Iterator<Item = LogRecord<'_>> {
+    std::iter::successors(record_at(part, 0), |record| record_at(part, record.end()))
+}
+
+/// The length that the first record in a part of a log claims to have.
+pub fn claimed_record_len(part: &[u8]) -> Option<usize> {
+    Some(PREFIX_LEN + usize::try_from(decode_prefix(part)?.1).ok()? + 1)
 }
 
 #[inline]

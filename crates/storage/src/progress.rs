@@ -1,6 +1,6 @@
 //! Reading and updating `ringkeeper.progress`.
 
-use proto::Zxid;
+use proto::{HistoryId, Zxid};
 
 use super::disk::{Access, SECTOR};
 use super::error::Result;
@@ -15,13 +15,14 @@ pub struct RecordedHistory {
     pub committed: Zxid,
     pub has_logs: bool,
     pub log_dir: String,
+    pub id: HistoryId,
 }
 
 impl Files {
     /// `None` for ZooKeeper's files, and for backups.
     pub fn recorded_history(&self) -> Result<Option<RecordedHistory>> {
-        Ok(self.read_progress()?.map(|ProgressRecord { committed, newest_log, log_dir, .. }| {
-            RecordedHistory { committed, has_logs: newest_log.is_some(), log_dir }
+        Ok(self.read_progress()?.map(|ProgressRecord { committed, newest_log, log_dir, history, .. }| {
+            RecordedHistory { committed, has_logs: newest_log.is_some(), log_dir, id: history }
         }))
     }
 

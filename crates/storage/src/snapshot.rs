@@ -106,28 +106,40 @@ pub fn load_snapshot(path: &Path, file: &[u8], zxid: Zxid, options: TreeOptions)
     Ok(Snapshot { tree, digest, release })
 }
 
-/// Whether the file is whole and as it was written, found without building its tree.
-pub(super) fn is_sealed(path: &Path, file: &[u8]) -> bool {
-    ending(path, file).is_some_and(|(last, sum)| last == seal(&sum))
+/// Finds whether a snapshot is whole and as it was written, from its uncompressed pieces.
+#[derive(Default)]
+pub struct SealCheck {
+    /// The bytes where the last seal belongs, and the sum of all before them.
+    last: Vec<u8>,
+    sum: Adler32,
 }
 
-/// The bytes where the last seal belongs, and the sum of all before them.
-fn ending(path: &Path, file: &[u8]) -> Option<(Vec<u8>, Adler32)> {
-    let mut pieces = Decompressor::new(Compression::of_file(path), file);
-    let (mut sum, mut last) = (Adler32::new(), Vec::new());
-    loop {
-        match pieces.next_piece() {
-            Ok(Some(piece)) => {
-                let (body, end) = piece.split_at(piece.len().saturating_sub(SEAL_LEN));
-                last.extend_from_slice(end);
-                let passed = last.len().saturating_sub(SEAL_LEN);
-                sum.write(last.drain(..passed).as_slice());
-                sum.write(body);
-            }
-            Ok(None) => return Some((last, sum)),
-            Err(_) => return None,
-        }
+impl SealCheck {
+    pub fn feed(&mut self, piece: &[u8]) {
+        let (body, end) = piece.split_at(piece.len().saturating_sub(SEAL_LEN));
+        self.last.extend_from_slice(end);
+        let passed = self.last.len().saturating_sub(SEAL_LEN);
+        self.sum.write(self.last.drain(..passed).as_slice());
+        self.sum.write(body);
     }
+
+    pub fn is_sealed(&self) -> bool {
+        self.last == seal(&self.sum)
+    }
+
+    /// `None` if the file cannot be decompressed.
+    fn of_file(path: &Path, file: &[u8]) -> Option<Self> {
+        let (mut check, mut pieces) = (Self::default(), Decompressor::new(Compression::of_file(path), file));
+        while let Some(piece) = pieces.next_piece().ok()? {
+            check.feed(piece);
+        }
+        Some(check)
+    }
+}
+
+/// Whether the file is whole and as it was written, found without building its tree.
+pub(super) fn is_sealed(path: &Path, file: &[u8]) -> bool {
+    SealCheck::of_file(path, file).is_some_and(|check| check.is_sealed())
 }
 
 struct SnapshotLoader<'a> {
@@ -206,7 +218,7 @@ impl SnapshotLoader<'_> {
 
     /// A damaged length also asks for more bytes than are left, but its file still ends in a seal.
     fn ran_out(&self) -> Damage {
-        match ending(self.path, self.file).unwrap_or_default().0[..] {
+        match SealCheck::of_file(self.path, self.file).unwrap_or_default().last[..] {
             [0, 0, 0, 0, _, _, _, _, 0, 0, 0, 1, b'/'] => {
                 self.corrupt("a length or a count runs past the end")
             }

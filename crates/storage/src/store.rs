@@ -41,6 +41,16 @@ pub struct StorageStats {
     pub files_purged: u64,
 }
 
+/// How much of the logs others may read while the server runs.
+#[derive(Clone, Copy, Debug)]
+pub struct LogExtent {
+    /// A commit is noted only after any truncation before it, so no record up to here is ever discarded.
+    pub committed: Zxid,
+    pub logged: Zxid,
+    /// How often logs have been cut or replaced. An offset in a log holds only while this stays the same.
+    pub rewrites: u64,
+}
+
 enum SpareLog {
     /// One is made when the log in use needs a successor.
     Absent,
@@ -63,6 +73,7 @@ pub struct Store {
     appended: Zxid,
     logged: Zxid,
     committed: Zxid,
+    rewrites: u64,
     /// What the progress record was last given, and when it may next be.
     recorded: ProgressUpdate,
     record_at: Moment,
@@ -111,6 +122,7 @@ impl Store {
             appended: Zxid::ZERO,
             logged: Zxid::ZERO,
             committed: Zxid::ZERO,
+            rewrites: 0,
             recorded: ProgressUpdate::default(),
             record_at: Moment::ZERO,
             is_closing: false,
@@ -224,6 +236,7 @@ impl Store {
             JobOutcome::Truncated(keep) => {
                 self.appended = self.appended.min(keep);
                 self.logged = self.appended;
+                self.rewrites += 1;
                 self.stats.last_snapshot.take_if(|snapshot| snapshot.zxid > keep);
                 self.completions.push_back(Completion::Done);
             }
@@ -316,7 +329,12 @@ impl Store {
         &self.stats
     }
 
+    pub fn log_extent(&self) -> LogExtent {
+        LogExtent { committed: self.committed, logged: self.logged, rewrites: self.rewrites }
+    }
+
     fn move_to(&mut self, position: RecoveredPosition) {
+        self.rewrites += 1;
         self.appended = position.last_zxid;
         self.logged = position.last_zxid;
         self.snapshot_policy.restart(position.txns_since_snapshot, position.bytes_since_snapshot);

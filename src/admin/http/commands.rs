@@ -11,7 +11,7 @@ use super::access::AccessLevel;
 use super::json::{JsonFields, fields};
 use super::reply::{CommandError, CommandResult, HttpReply, command_reply};
 use super::request::HttpRequest;
-use super::{access, listing, operator_session, reports, snapshot};
+use super::{access, listing, operator_session, reports, snapshot, txn_streams};
 use crate::admin::ensemble::EnsembleView;
 use crate::admin::members::MembersSummary;
 use crate::admin::monitor::{Monitor, Overview};
@@ -33,6 +33,8 @@ enum HttpHandler {
     Metrics,
     Snapshot,
     Session,
+    /// Goes on for as long as the caller reads.
+    Stream(fn(&Arc<Monitor>, &HttpRequest) -> HttpReply<'static>),
 }
 
 struct HttpCommand {
@@ -50,6 +52,7 @@ static COMMANDS: &[HttpCommand] = {
     use AccessLevel::*;
     use HttpHandler::*;
     &[
+        command(&["backup_progress"], Privileged, Post(txn_streams::note_backup)),
         command(&["configuration", "conf", "config"], Listing, WhileServing(reports::configuration)),
         command(&["connection_stat_reset", "crst"], Privileged, Change(reset_connections)),
         command(&["connections", "cons"], Listing, Long(reports::connections)),
@@ -86,6 +89,8 @@ static COMMANDS: &[HttpCommand] = {
         command(&["summary"], Public, Always(|monitor| fields(json!(ServerSummary::take(monitor))))),
         command(&["system_properties", "sysp"], Listing, Always(reports::system_properties)),
         command(&["traffic"], Listing, Always(|monitor| fields(json!(Traffic::take(&monitor.census))))),
+        command(&["tail"], Privileged, Stream(txn_streams::tail)),
+        command(&["txns"], Privileged, Stream(txn_streams::txns)),
         command(&["voting_view"], Public, WhileServing(reports::voting_view)),
         command(&["watch_summary", "wchs"], Public, Long(reports::watch_summary)),
         command(&["watches", "wchc"], Listing, Long(reports::watches)),
@@ -136,6 +141,7 @@ fn perform<'a>(
             Ok(fields(json!(EnsembleView::take(monitor, may_list))))
         }
         HttpHandler::Metrics => Ok(reports::monitor(monitor, access::znode_names(monitor, request))),
+        HttpHandler::Stream(open) => return Ok(open(monitor, request)),
         HttpHandler::Session => return operator_session::upgrade(monitor, request),
         HttpHandler::Snapshot => return serving().map(drop).and_then(|()| snapshot::take(monitor, request)),
     };

@@ -16,6 +16,7 @@ mod request;
 mod routes;
 mod snapshot;
 mod transport;
+mod txn_streams;
 
 pub use operator_session::PROTOCOL as SESSION_PROTOCOL;
 pub use request::{PortKind, PortSecurity};

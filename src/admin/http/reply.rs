@@ -23,6 +23,8 @@ pub(super) enum HttpBody<'a> {
     Short(WriteBody<'a>),
     Long(LongBody),
     Tunnel(Tunnel),
+    /// Of no stated length. A thread of its own makes the chunks, each when the one before has been taken.
+    Endless(Box<dyn Iterator<Item = Bytes> + Send>),
 }
 
 pub(super) struct LongBody {

@@ -13,7 +13,9 @@ use proto::Zxid;
 use super::reply::{CommandError, HttpBody, HttpReply, LongBody, command_reply};
 use super::request::HttpRequest;
 use crate::admin::answers::BLOCK_BYTES;
+use crate::admin::history;
 use crate::admin::monitor::Monitor;
+use crate::host::clock;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const STOPPED: &str = "this server has stopped serving";
@@ -38,8 +40,9 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpR
     };
     *began = Some(Instant::now());
     let is_kept = request.argument("keep").is_none_or(|value| value.eq_ignore_ascii_case("true"));
+    let time = clock::wall_ms();
     let (zxid, file, size) =
-        if is_kept { write(monitor) } else { write_unnamed(monitor) }.map_err(|error| {
+        if is_kept { write(monitor) } else { write_unnamed(monitor, request) }.map_err(|error| {
             limiter.errors.fetch_add(1, Relaxed);
             tracing::warn!("the snapshot that {} asked for failed: {error:#}", request.peer);
             CommandError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
@@ -49,7 +52,13 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpR
     } else {
         command_reply("snapshot", Ok(Vec::new()))
     };
-    Ok(reply.with_header("last_zxid", &zxid.to_string()).with_header("snapshot_size", &size.to_string()))
+    let reply = history::name_of(monitor)
+        .iter()
+        .fold(reply, |reply, it| reply.with_header("history", &it.to_string()));
+    Ok(reply
+        .with_header("last_zxid", &zxid.to_string())
+        .with_header("snapshot_size", &size.to_string())
+        .with_header("snapshot_time_ms", &time.to_string()))
 }
 
 fn download(file: File, len: u64) -> LongBody {
@@ -61,7 +70,7 @@ fn download(file: File, len: u64) -> LongBody {
 }
 
 /// For a backup. A snapshot among the server's own would push an older one out of autopurge's count.
-fn write_unnamed(monitor: &Monitor) -> anyhow::Result<(Zxid, File, u64)> {
+fn write_unnamed(monitor: &Monitor, request: &HttpRequest) -> anyhow::Result<(Zxid, File, u64)> {
     let view = monitor.shards.view().context(STOPPED)?;
     let (zxid, dir) = (view.zxid(), &monitor.settings.data_dir);
     let file = tempfile::tempfile_in(dir).with_context(|| format!("cannot write to {dir:?}"))?;
@@ -69,7 +78,11 @@ fn write_unnamed(monitor: &Monitor) -> anyhow::Result<(Zxid, File, u64)> {
     // The log may need the rest.
     let room = space.f_bavail.saturating_mul(space.f_frsize) / 2;
     ensure!(view.approximate_snapshot_bytes() < room, "{dir:?} has too little free space for it");
-    storage::write_snapshot(view, monitor.settings.snapshot_format, &file)?;
+    let mut format = monitor.settings.snapshot_format;
+    if request.argument("compress").is_some_and(|value| value.eq_ignore_ascii_case("false")) {
+        format.compression = storage::Compression::None;
+    }
+    storage::write_snapshot(view, format, &file)?;
     let size = file.metadata()?.len();
     Ok((zxid, file, size))
 }

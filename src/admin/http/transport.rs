@@ -45,6 +45,8 @@ const MAX_HEAD_BYTES: usize = 16 << 10;
 const CONTROL_SEND_BUFFER: usize = 32 << 10;
 /// The caller's socket, and both ends of a socket pair.
 const TUNNEL_DESCRIPTORS: u32 = 3;
+/// The caller's socket, and a log.
+const ENDLESS_DESCRIPTORS: u32 = 2;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 type BodyStream = Channel<Bytes, io::Error>;
@@ -284,6 +286,17 @@ impl HttpPort {
                 };
                 Either::Right(stream)
             }
+            HttpBody::Endless(chunks) => {
+                let Ok(permit) = self.long_readers.clone().try_acquire_many_owned(ENDLESS_DESCRIPTORS) else {
+                    return Ok(unavailable(TOO_MANY_READERS));
+                };
+                match send_from_thread(chunks, (permit, connection.activity.begin_answer())) {
+                    Ok(stream) => Either::Right(stream),
+                    Err(error) => {
+                        return Ok(unavailable(&format!("the server cannot start a thread: {error}")));
+                    }
+                }
+            }
             HttpBody::Tunnel(tunnel) => {
                 let Ok(permit) = self.long_readers.clone().try_acquire_many_owned(TUNNEL_DESCRIPTORS) else {
                     return Ok(unavailable(TOO_MANY_READERS));
@@ -318,6 +331,24 @@ impl HttpPort {
         });
         Some(stream)
     }
+}
+
+/// `held` is dropped when the chunks end, or the caller goes.
+fn send_from_thread(
+    chunks: Box<dyn Iterator<Item = Bytes> + Send>,
+    held: impl Send + 'static,
+) -> io::Result<BodyStream> {
+    let (mut out, stream) = Channel::new(1);
+    thread::Builder::new().name("http-stream".into()).spawn(move || {
+        let runtime = runtime::Builder::new_current_thread().build().expect("it opens no descriptor");
+        for chunk in chunks {
+            if runtime.block_on(out.send_data(chunk)).is_err() {
+                break;
+            }
+        }
+        drop(held);
+    })?;
+    Ok(stream)
 }
 
 async fn next_caller<T, F>(accept: impl Fn() -> F, callers: &mut HttpCallers) -> T

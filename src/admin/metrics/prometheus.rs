@@ -11,8 +11,8 @@ use prometheus::{TextEncoder, proto as model};
 
 use super::collect::{MetricList, MetricValue, ZnodeNames};
 use super::readings::Readings;
-use crate::admin::java;
 use crate::admin::monitor::{Monitor, wall_offset_ms};
+use crate::admin::{backup_age, java};
 use crate::host::clock;
 use crate::runtime::client_io::ShardReading;
 
@@ -182,6 +182,10 @@ impl MetricFamilies {
                 labels,
                 space.size as f64,
             );
+        }
+        if let Some(age) = backup_age::read(&monitor.settings.data_dir) {
+            let help = "The time since the last moment that `backup --follow` has stored.";
+            self.gauge("ringkeeper_backup_age_seconds", help, &[], age.as_secs_f64());
         }
         let lost = monitor.audit.as_ref().map_or(0, |audit_log| audit_log.lost());
         self.counter(

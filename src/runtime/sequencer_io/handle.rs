@@ -80,6 +80,14 @@ impl Handle {
         self.ask(|sequencer| sequencer.store_mut().stats().clone())
     }
 
+    /// `None` unless this server is part of a quorum, or standalone.
+    pub fn log_extent(&self) -> Option<storage::LogExtent> {
+        let query = |sequencer: &mut Sequencer| {
+            sequencer.replica_mut().is_serving_writes().then(|| sequencer.store_mut().log_extent())
+        };
+        self.ask(query).flatten()
+    }
+
     pub fn timings(&self) -> Option<Timings> {
         let (reply, answer) = crossbeam_channel::bounded(1);
         self.control.send(Control::ReadTimings(reply));

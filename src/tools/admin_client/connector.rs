@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use ureq::unversioned::transport::{
@@ -19,6 +20,8 @@ use crate::security::tls::{BlockingStream, TlsContext};
 
 const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
+/// For an answer that has no time limit as a whole.
+const MAX_SILENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug)]
 pub enum AdminRoute {
@@ -102,7 +105,7 @@ impl Transport for AdminTransport {
 
     fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, ureq::Error> {
         let stream = self.stream.as_mut().expect("only `drop` takes it");
-        stream.socket().set_read_timeout(timeout.not_zero().map(|left| *left))?;
+        stream.socket().set_read_timeout(Some(timeout.not_zero().map_or(MAX_SILENCE, |left| *left)))?;
         let count = loop {
             match stream.read(self.buffers.input_append_buf()) {
                 // With a timeout a read is not restarted, and the doctor's trial of io_uring interrupts one.

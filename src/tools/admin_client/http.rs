@@ -9,13 +9,15 @@ use anyhow::{Context, Result, anyhow, bail};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
-use ureq::config::Config;
+use ureq::config::{Config, ConfigBuilder};
 use ureq::http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, UPGRADE, WWW_AUTHENTICATE};
 use ureq::http::{Method, Request, Response, StatusCode, Uri};
+use ureq::typestate::AgentScope;
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::{Agent, Body};
 
 use super::connector::{AdminConnector, AdminRoute};
+use crate::admin::history::{FaultReason, JSON_LINES_TYPE, StreamFault};
 use crate::admin::{SESSION_PROTOCOL, ServerSummary, control_socket};
 use crate::client::{ClientSession, Login, ZkClient};
 use crate::security::sasl::{DigestService, SaslInitiator};
@@ -58,16 +60,26 @@ pub fn parse_url(text: &str) -> Result<String, String> {
     Ok(format!("{}{}", url.trim_end_matches('/'), if parsed.path() == "/" { "/commands" } else { "" }))
 }
 
-fn agent_config() -> Config {
+/// An answer may take any time, but may not fall silent.
+pub fn streaming_agent(route: AdminRoute) -> Agent {
+    Agent::with_parts(
+        base_config().build(),
+        AdminConnector { route, finished: None },
+        DefaultResolver::default(),
+    )
+}
+
+fn base_config() -> ConfigBuilder<AgentScope> {
     // The credential goes to the server that was named, and nowhere else.
     Agent::config_builder()
         .proxy(None)
         .max_redirects(0)
         .http_status_as_error(false)
         .timeout_connect(Some(CONNECT_TIMEOUT))
-        .timeout_recv_response(Some(RESPONSE_TIMEOUT))
-        .timeout_recv_body(Some(BODY_TIMEOUT))
-        .build()
+}
+
+fn agent_config() -> Config {
+    base_config().timeout_recv_response(Some(RESPONSE_TIMEOUT)).timeout_recv_body(Some(BODY_TIMEOUT)).build()
 }
 
 fn agent_through(connector: AdminConnector) -> Agent {
@@ -162,6 +174,32 @@ impl AdminClient {
             Ok(ZkClient::over(stream, tls, &ClientSession::operator())?)
         };
         open().context(self.describe(SESSION_COMMAND))
+    }
+
+    /// This client, but failing when the server is silent for some seconds, and never for a long answer.
+    pub fn for_streams(&self) -> Self {
+        Self { agent: streaming_agent(self.route.clone()), ..self.clone() }
+    }
+
+    /// For a command that answers with lines of JSON, even when it refuses.
+    pub(super) fn lines(&self, command: &str) -> Result<Body> {
+        let call = || {
+            let response = self.for_streams().call(Method::GET, command, None)?;
+            if response.body().mime_type() == Some(JSON_LINES_TYPE) {
+                return Ok(response.into_body());
+            }
+            let status = response.status();
+            let error = check(response).err().unwrap_or(anyhow!("the answer is not a stream")).to_string();
+            let is_unknown = error.starts_with("Unknown command");
+            let hint = if is_unknown { "; the server is ZooKeeper, or an older ringkeeper" } else { "" };
+            let reason = if is_unknown || status.is_client_error() {
+                FaultReason::BadRequest
+            } else {
+                FaultReason::NotServing
+            };
+            Err(StreamFault::new(reason, error + hint).into())
+        };
+        call().map_err(|error: anyhow::Error| error.context(self.describe(command)))
     }
 
     /// For a command that answers with a file.

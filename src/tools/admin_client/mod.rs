@@ -1,5 +1,6 @@
 //! Calls to the admin server, over HTTP, HTTPS or the control socket.
 
-mod connector;
+pub mod connector;
 pub mod control;
 pub mod http;
+pub mod txn_stream;
