@@ -21,6 +21,7 @@ mod shell;
 mod status;
 mod swap_back;
 mod tail;
+mod top;
 
 use std::process::ExitCode;
 
@@ -39,6 +40,7 @@ enum CliCommand {
     Serve(serve::Args),
     Shell(shell::Args),
     Status(status::Args),
+    Top(top::Args),
     Inspect(inspect::Args),
     Dump(dump::Args),
     Purge(purge::Args),
@@ -66,6 +68,7 @@ pub fn run() -> ExitCode {
         CliCommand::Serve(args) => serve::run(args, defers_huge_pages),
         CliCommand::Shell(args) => shell::run(&args),
         CliCommand::Status(args) => status::run(&args),
+        CliCommand::Top(args) => top::run(&args),
         CliCommand::Inspect(args) => inspect::run(&args),
         CliCommand::Dump(args) => dump::run(&args),
         CliCommand::Purge(args) => purge::run(&args),

@@ -11,6 +11,7 @@ pub mod past;
 pub mod restore;
 pub mod status;
 pub mod tail;
+pub mod top;
 pub mod txns;
 pub mod verify;
 pub mod znodes;

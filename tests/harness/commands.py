@@ -98,6 +98,9 @@ class Terminal:
     def type(self, keys: str) -> None:
         os.write(self._master, keys.encode())
 
+    def local_modes(self) -> int:
+        return int(termios.tcgetattr(self._master)[3])
+
     def expect(self, text: str) -> None:
         """Waits until `text` is shown after what was last expected."""
         try:

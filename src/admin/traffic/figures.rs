@@ -33,11 +33,15 @@ pub enum Column {
     BytesIn,
     BytesOut,
     Latency,
-    /// Of all kinds
+    /// Watches of all kinds
     Watches,
+    /// Watches on data or existence
     Data,
+    /// Watches on children
     Child,
+    /// Persistent watches
     Persistent,
+    /// Persistent recursive watches
     Recursive,
     Ephemerals,
 }

@@ -5,6 +5,7 @@ use std::hash::Hash;
 use std::net::{IpAddr, SocketAddr};
 
 use proto::SessionId;
+use proto::time::Moment;
 use shard::samples::{shown_names, shown_path};
 use state::acl::AclPolicy;
 
@@ -12,6 +13,7 @@ use super::figures::{Figures, Watches};
 use super::leaders::{Row, leading_places};
 use super::paths::subtrees_of;
 use super::report::{Client, Host, PathFigures};
+use crate::host::clock;
 use crate::runtime::client_io::Inspector;
 
 /// A table with this many paths drops the half that hold least.
@@ -20,6 +22,8 @@ const PATHS_MAX: usize = 1 << 15;
 /// Its rows have no rates.
 #[derive(Default)]
 pub(super) struct Holdings {
+    /// `None` if nothing has been counted.
+    pub began: Option<Moment>,
     pub total: Figures,
     pub connections: u64,
     pub clients: Table<SessionId, Client>,
@@ -81,6 +85,7 @@ impl PathCounts {
 impl Holdings {
     /// The shards give their part a page at a time, and the ephemerals are read from a view.
     pub fn count(shards: &Inspector, policy: &AclPolicy) -> Self {
+        let began = Some(clock::now());
         let mut clients: HashMap<SessionId, Client> = HashMap::new();
         for info in shards.clients() {
             let client = clients.entry(info.session).or_insert_with(|| Client::of(info.session));
@@ -113,6 +118,7 @@ impl Holdings {
             }
         }
         Self {
+            began,
             total,
             connections,
             clients: Table::of(clients),

@@ -101,7 +101,7 @@ fn leaders<R: Row>(mut rows: Vec<R>) -> Vec<R> {
 
 /// The first of each column, then the second of each, and so on. So a client that only holds watches
 /// is listed however many others are busier.
-pub(super) fn leading_places<R: Row>(rows: &[R]) -> Vec<usize> {
+pub fn leading_places<R: Row>(rows: &[R]) -> Vec<usize> {
     let rankings = Vec::from_iter(Column::value_variants().iter().map(|&column| ranking(rows, column)));
     let in_turn =
         (0..ROWS_PER_COLUMN).flat_map(|place| rankings.iter().filter_map(move |best| best.get(place)));

@@ -20,6 +20,7 @@ impl Traffic {
             all.total.add_member(&member.total);
             all.connections += member.connections;
             all.is_counting |= member.is_counting;
+            all.count_age_ms = all.count_age_ms.max(member.count_age_ms);
             let clients = member.clients.into_iter();
             all.clients.extend(clients.map(|client| Client { member: client.address.map(|_| id), ..client }));
             all.hosts.extend(member.hosts.into_iter().map(|host| Host { members: [id].into(), ..host }));

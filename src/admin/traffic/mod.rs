@@ -13,5 +13,7 @@ mod report;
 mod take;
 
 pub(super) use census::Census;
+pub use figures::{Column, Figures};
 pub use latency::Latency;
-pub use report::{Kinds, Traffic};
+pub use leaders::{Row, leading_places};
+pub use report::{Client, Host, Kinds, PathFigures, Traffic};

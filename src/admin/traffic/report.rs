@@ -25,6 +25,8 @@ pub struct Traffic {
     pub connections: u64,
     /// Connections, watches and ephemerals are missing: their first count is not done.
     pub is_counting: bool,
+    /// How long ago their count began. Of several members, the oldest.
+    pub count_age_ms: u64,
     pub clients: Vec<Client>,
     pub hosts: Vec<Host>,
     /// A subtree's figures include those of the subtrees in it.

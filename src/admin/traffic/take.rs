@@ -55,8 +55,7 @@ impl Traffic {
     /// Answers whether or not the member is serving, and waits at most a moment for the count.
     pub fn take(census: &Census) -> Self {
         let holdings = census.holdings();
-        let is_counting = holdings.is_none();
-        Self { is_counting, ..Self::of(&recent_samples(census), &holdings.unwrap_or_default()) }
+        Self::of(&recent_samples(census), &holdings.unwrap_or_default())
     }
 
     /// Only the kinds and the latencies, which name nobody and need no count.
@@ -83,7 +82,8 @@ impl Traffic {
             write_latency: Latency::of(tallies.write_times),
             total: tallies.total.beside(&held.total),
             connections: held.connections,
-            is_counting: false,
+            is_counting: held.began.is_none(),
+            count_age_ms: held.began.map_or(0, |began| (clock::now() - began).0),
             clients: clients.into_values().collect(),
             hosts: join(tallies.hosts, &held.hosts, |&address| Host::of(address)).into_values().collect(),
             subtrees: join(tallies.subtrees, &held.subtrees, path_row).into_values().collect(),

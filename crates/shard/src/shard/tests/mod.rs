@@ -2,6 +2,7 @@
 
 mod flow;
 mod handshake;
+mod latency;
 mod limits;
 mod order;
 mod reads;
