@@ -18,6 +18,7 @@ mod monitor;
 mod page;
 mod peer_reports;
 mod reload;
+pub mod rules;
 mod snapshot_limiter;
 mod summary;
 mod text;

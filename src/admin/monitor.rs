@@ -63,6 +63,7 @@ pub struct Settings {
     pub sessionless_timeout: Millis,
     pub local_sessions: bool,
     pub reconfig_enabled: bool,
+    pub enforce_quota: bool,
     pub id: ServerId,
     /// `None` on a standalone server.
     pub ensemble: Option<EnsembleLimits>,

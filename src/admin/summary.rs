@@ -22,6 +22,8 @@ pub struct ServerSummary {
     /// `None` on a standalone server, and without a leader.
     pub leadership: Option<Leadership>,
     pub admin_port: Option<AdminPort>,
+    #[serde(default)]
+    pub enforce_quota: bool,
     /// Not in the reply to the four-letter word.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub certificates: Vec<CertificateExpiry>,
@@ -81,6 +83,7 @@ impl ServerSummary {
                 history: (status.history.nonce != 0).then(|| format!("{:016x}", status.history.nonce)),
             }),
             admin_port: settings.admin_port.clone(),
+            enforce_quota: settings.enforce_quota,
             certificates: Vec::new(),
             membership: status.membership,
             trouble: status.trouble,

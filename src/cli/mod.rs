@@ -7,6 +7,8 @@ mod dump;
 mod finish_migration;
 mod generate;
 mod inspect;
+mod kick;
+mod limit;
 mod local;
 mod locate;
 mod member;
@@ -49,6 +51,8 @@ enum CliCommand {
     Tail(tail::Args),
     Doctor(doctor::Args),
     Bench(bench::Args),
+    Kick(kick::Args),
+    Limit(limit::Args),
     Reload(reload::Args),
     Member(member::Args),
     Repair(repair::Args),
@@ -77,6 +81,8 @@ pub fn run() -> ExitCode {
         CliCommand::Tail(args) => tail::run(&args),
         CliCommand::Doctor(args) => doctor::run(&args),
         CliCommand::Bench(args) => bench::run(&args),
+        CliCommand::Kick(args) => kick::run(&args),
+        CliCommand::Limit(args) => limit::run(&args),
         CliCommand::Reload(args) => reload::run(&args),
         CliCommand::Member(args) => member::run(&args),
         CliCommand::Repair(args) => repair::run(&args),

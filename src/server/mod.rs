@@ -113,6 +113,7 @@ fn serve(zoo_cfg: Option<&Path>, flags: &[String], defers_huge_pages: bool) -> R
     banner += &http_ports.serve(&monitor, descriptors)?;
     admin::answer_members(monitor.clone())?;
     admin::watch_alarms(monitor.clone())?;
+    admin::rules::report_kicks(monitor.clone(), shards.kicked)?;
     admin::serve_four_letter_words(monitor, shards.words, descriptors.words)?;
     systemd::await_start(handle, &shards.inspector, is_standalone);
     systemd::report_ready();
@@ -203,6 +204,7 @@ fn start_shards(
         is_audited: audit.is_some(),
         clock: Some(crate::host::clock::precise),
         client_places: shard::ClientPlaces::new(descriptors.clients),
+        accounts: shard::SharedAccounts::default(),
     };
     let placement = |((bus, &core), driver)| client_io::ShardPlacement {
         bus,

@@ -159,6 +159,7 @@ pub fn admin(
         sessionless_timeout: clients.sessionless_timeout,
         local_sessions: replication.local_sessions,
         reconfig_enabled: replication.reconfig_enabled,
+        enforce_quota: replication.enforce_quota,
         id: config.id(),
         ensemble: config.ensemble.as_ref().map(|_| admin::EnsembleLimits {
             init_limit: replication.init_limit,

@@ -1,5 +1,7 @@
 //! Quotas, which a client keeps as znodes under `/zookeeper/quota`.
 
+use std::time::Duration;
+
 use proto::ErrorCode;
 use proto::write::ANY_VERSION;
 use state::tree::path;
@@ -11,7 +13,11 @@ use super::format::{print, print_error};
 use super::nodes::{child_of, persistent};
 use super::session::ShellSession;
 use super::syntax::{CommandLine, check_path};
+use crate::admin::{SUMMARY_WORD, ServerSummary};
+use crate::client::ConnectOptions;
 
+/// Short, as the session sends no pings meanwhile.
+const WORD_TIMEOUT: Duration = Duration::from_secs(1);
 const OPTIONS: [(&str, &str); 4] = [
     ("n", QuotaStats::COUNT),
     ("b", QuotaStats::BYTES),
@@ -79,7 +85,30 @@ pub(super) fn set(session: &mut ShellSession, line: &CommandLine<'_>) -> ShellRe
         session.create(persistent(&child_of(&quota_node, USAGE), Some(b"count=0,bytes=0")))?;
     }
     warn_of_excess(&limits, &read(session, &quota_node, USAGE)?.unwrap_or_default());
+    if wanted.iter().any(|(figure, _)| [QuotaStats::HARD_COUNT, QuotaStats::HARD_BYTES].contains(figure)) {
+        warn_if_unenforced(session.connect_options());
+    }
     Ok(())
+}
+
+/// The leader's setting decides, and any member may come to lead.
+fn warn_if_unenforced(options: &ConnectOptions) {
+    let mut is_known = false;
+    for host in options.servers.starting_at(0) {
+        let answer = options.ask(host, SUMMARY_WORD, WORD_TIMEOUT).unwrap_or_default();
+        match serde_json::from_str(&answer).map(|summary: ServerSummary| summary.enforce_quota) {
+            Ok(true) => is_known = true,
+            Ok(false) => {
+                return print_error(format_args!(
+                    "[Warning]: this hard quota is not enforced, as {host} does not have enforceQuota=true"
+                ));
+            }
+            Err(_) => {}
+        }
+    }
+    if !is_known {
+        print_error("[Warning]: this hard quota is enforced only if the servers have enforceQuota=true");
+    }
 }
 
 fn wanted_limits(line: &CommandLine<'_>) -> ShellResult<Vec<(&'static str, i64)>> {

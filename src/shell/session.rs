@@ -13,7 +13,7 @@ use super::format::print;
 use super::syntax::check_path;
 use super::target::ConnectTarget;
 use super::watches::WatchRegistry;
-use crate::client::{ClientSession, Credential, Error, ZkClient, ZkRequest};
+use crate::client::{ClientSession, ConnectOptions, Credential, Error, ZkClient, ZkRequest};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -77,6 +77,10 @@ impl ShellSession {
             ShellSessionState::Connected { .. } => "CONNECTED",
         };
         format!("{}{}({state})", self.target.client.servers, self.target.chroot)
+    }
+
+    pub fn connect_options(&self) -> &ConnectOptions {
+        &self.target.client
     }
 
     /// Opens a new session.

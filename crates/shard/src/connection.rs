@@ -11,6 +11,7 @@ use state::messages::ConnId;
 use super::output::Output;
 use super::stats::{ConnectionInfo, Traffic};
 use crate::activity::LastHeard;
+use crate::client_limits::LimitedConn;
 use crate::client_places::ClientPlace;
 use crate::deadlines::OwnDeadline;
 use crate::deferred::DeferredReads;
@@ -37,6 +38,9 @@ pub struct Conn {
     pub identities: Arc<Identities>,
     /// It came through the control socket or the admin port, and no limit on clients applies.
     pub is_operator: bool,
+    /// Its session began on an earlier connection.
+    pub is_resumed: bool,
+    pub limited: Option<Box<LimitedConn>>,
     /// How many of its identities the log has named.
     pub identities_logged: usize,
     /// `None` until the client begins an exchange.
@@ -102,6 +106,8 @@ pub enum Pause {
     Replies,
     /// It waits for capacity that others must free.
     Capacity,
+    /// Its next request waits for its turn under a limit of the operator's.
+    Rate,
     /// It waits for its session, for a leader, or for a step of Kerberos.
     NotReady,
 }
@@ -133,6 +139,8 @@ impl Conn {
             timeout_ms: 0,
             identities: Arc::new(Identities::of_address(peer.ip())),
             is_operator: false,
+            is_resumed: false,
+            limited: None,
             identities_logged: 0,
             sasl: None,
             input: Vec::new(),
@@ -191,6 +199,7 @@ impl Conn {
         match self.pause {
             None => !self.queue.is_empty(),
             Some(Pause::Output) => false,
+            Some(Pause::Rate) => true,
             Some(_) => !self.is_read_for_pings(),
         }
     }
@@ -198,8 +207,19 @@ impl Conn {
     /// Whether it is paused, but its pings and its end are still noticed.
     #[inline]
     pub fn is_read_for_pings(&self) -> bool {
-        matches!(self.pause, Some(Pause::Output | Pause::Room))
-            && self.input.len() < limits::PAUSED_INPUT_LIMIT
+        match self.pause {
+            Some(Pause::Output | Pause::Room) => self.input.len() < limits::PAUSED_INPUT_LIMIT,
+            Some(Pause::Rate) => self.input.len() < limits::SLOWED_INPUT_LIMIT,
+            _ => false,
+        }
+    }
+
+    /// Whether a setWatches now restores the watches of an earlier connection. Some clients send other
+    /// requests first.
+    pub fn is_restoring(&self, now: Moment) -> bool {
+        self.is_resumed
+            && (self.traffic.last_xid.is_none()
+                || now - self.established < Millis::of_timeout(self.timeout_ms))
     }
 
     #[inline]

@@ -7,6 +7,8 @@ use measure::LogThrottle;
 use proto::SessionId;
 use proto::time::{Millis, Moment};
 
+use crate::rules::Subject;
+
 const CLOSES_PER_WINDOW: u32 = 20;
 const SESSION_LINES_PER_WINDOW: u32 = 500;
 const WINDOW: Millis = Millis(1000);
@@ -15,6 +17,8 @@ pub struct DisconnectLog {
     closes: LogThrottle,
     refusals: LogThrottle,
     sessions: LogThrottle,
+    slowings: LogThrottle,
+    excesses: LogThrottle,
 }
 
 impl Default for DisconnectLog {
@@ -23,6 +27,8 @@ impl Default for DisconnectLog {
             closes: LogThrottle::new(CLOSES_PER_WINDOW, WINDOW),
             refusals: LogThrottle::new(1, WINDOW),
             sessions: LogThrottle::new(SESSION_LINES_PER_WINDOW, WINDOW),
+            slowings: LogThrottle::default(),
+            excesses: LogThrottle::new(1, WINDOW),
         }
     }
 }
@@ -47,6 +53,31 @@ impl DisconnectLog {
     pub fn record_refusal(&mut self, session: SessionId, reason: impl Display, now: Moment) {
         if self.refusals.allows(now) {
             tracing::warn!(%session, "refused a write: {reason}");
+        }
+    }
+
+    pub(crate) fn record_slowing(
+        &mut self,
+        peer: SocketAddr,
+        session: SessionId,
+        subject: &Subject,
+        now: Moment,
+    ) {
+        if self.slowings.allows(now) {
+            tracing::warn!(%peer, %session, "slowing a client: {:?} is at its limit's rate", subject.to_string());
+        }
+    }
+
+    pub(crate) fn record_excess(
+        &mut self,
+        peer: SocketAddr,
+        session: SessionId,
+        what: &str,
+        subject: &Subject,
+        now: Moment,
+    ) {
+        if self.excesses.allows(now) {
+            tracing::warn!(%peer, %session, "refused a request: {:?} is at its limit of {what}", subject.to_string());
         }
     }
 

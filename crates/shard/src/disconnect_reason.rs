@@ -67,6 +67,10 @@ pub enum DisconnectReason {
     Stale,
     #[error("a read that it sent can no longer be answered in order")]
     ReadOvertaken,
+    #[error("the operator kicked it")]
+    Kicked,
+    #[error("its address is banned; see `ringkeeper kick --list`")]
+    Banned,
 }
 
 impl From<CloseReason> for DisconnectReason {

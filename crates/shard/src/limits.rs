@@ -14,6 +14,8 @@ pub const SMALL_REPLY: usize = 16 << 10;
 pub const OVER_BUDGET_REPLIES: usize = 4;
 /// While a connection is behind with its output or waits for room, this much of its input is still received, for its pings.
 pub const PAUSED_INPUT_LIMIT: usize = 16 << 10;
+/// The same, while a limit of the operator's slows the connection.
+pub const SLOWED_INPUT_LIMIT: usize = 64 << 10;
 /// This much is worth a send of its own.
 pub const CORK_LEN: usize = 16 << 10;
 /// For the reply to a multiRead, which can be thousands of times as long as its request.

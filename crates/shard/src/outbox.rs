@@ -1,14 +1,15 @@
 //! What a shard has for others, in order: submissions for the replica, and tasks for its driver.
 
 use std::mem;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use proto::{ErrorCode, OpCode, SessionId};
+use proto::{ErrorCode, OpCode, SessionId, Zxid};
 use state::acl::Identities;
 use state::messages::{ConnId, Submission};
 
+use crate::rules::Kick;
 use crate::sasl::SaslExchange;
 
 /// Work that needs another thread.
@@ -27,6 +28,18 @@ pub enum DriverTask {
         session: SessionId,
         paths: Vec<u8>,
     },
+    /// Every shard reports on every kick.
+    Kicked(KickedConnections),
+}
+
+/// The connections that one shard has closed for a kick.
+pub struct KickedConnections {
+    pub rule_path: String,
+    /// The zxid that created the rule.
+    pub created: Zxid,
+    pub kick: Kick,
+    /// The session is `NONE` for a connection that was in its handshake.
+    pub connections: Vec<(SocketAddr, SessionId)>,
 }
 
 /// A connection began with four lower-case letters.

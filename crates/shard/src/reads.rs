@@ -1,6 +1,7 @@
 //! Carrying out a read: its checks, its watch and its reply are one step against one view.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
 use proto::read::{Read, WatcherType};
@@ -14,6 +15,7 @@ use super::output::Output;
 use super::stats::WatchKind;
 use super::watches::{Watch, Watches};
 use crate::child_order::in_zookeeper_order;
+use crate::client_limits::Account;
 use crate::limits::{OUTPUT_PAUSE, REPLY_LIMIT, SMALL_REPLY};
 use crate::scans::{FoundScan, SLICE_ZNODES, Scan, ScanKey, Scans, Walk};
 use crate::shared::SharedData;
@@ -35,11 +37,19 @@ pub enum Unanswered {
     /// One of `ReadHandler::scans` is not done.
     Scanning,
     TooLong,
+    /// The operator's limit has no room for its watch.
+    WatchRefused(Arc<Account>),
 }
 
 impl From<ErrorCode> for Unanswered {
     fn from(err: ErrorCode) -> Self {
         Self::Error(err)
+    }
+}
+
+impl From<Arc<Account>> for Unanswered {
+    fn from(account: Arc<Account>) -> Self {
+        Self::WatchRefused(account)
     }
 }
 
@@ -63,6 +73,8 @@ pub struct ReadHandler<'a> {
     pub has_room: bool,
     /// A deferred read has set its watch already.
     pub is_deferred: bool,
+    /// Whether the operator's limits on watches apply.
+    pub is_limited: bool,
     /// Those that the reply waits for.
     pub scans: Vec<Rc<Scan>>,
     /// Work done that the length of the reply does not show.
@@ -125,7 +137,7 @@ impl<'a> ReadHandler<'a> {
             }
             Read::Multi(parts) => self.multi(parts)?,
             Read::AddWatch { path, recursive } => {
-                self.watch(path, if *recursive { WatchKind::Recursive } else { WatchKind::Persistent });
+                self.watch(path, if *recursive { WatchKind::Recursive } else { WatchKind::Persistent })?;
                 self.out.tail().put_i32(0);
             }
             Read::CheckWatches { path, which } => drop(self.find_watches(path, *which)?),
@@ -137,15 +149,13 @@ impl<'a> ReadHandler<'a> {
     }
 
     /// For a read that is being deferred: the watch belongs to this view.
-    pub fn set_watch(&mut self, read: &Read<'_>) {
+    pub fn set_watch(&mut self, read: &Read<'_>) -> Result<(), Arc<Account>> {
         let (path, kind) = match read {
             Read::GetData { path, watch: true } => (path, WatchKind::Data),
             Read::GetChildren { path, watch: true, .. } => (path, WatchKind::Child),
-            _ => return,
+            _ => return Ok(()),
         };
-        if self.node(path, Perms::READ).is_ok() {
-            self.watch(path, kind);
-        }
+        if self.node(path, Perms::READ).is_ok() { self.watch(path, kind) } else { Ok(()) }
     }
 
     fn check_room(&self, start: usize) -> Result<(), Unanswered> {
@@ -159,24 +169,26 @@ impl<'a> ReadHandler<'a> {
     #[inline]
     fn node(&self, path: &str, wanted: Perms) -> Result<Node<'a>, ErrorCode> {
         let node = self.view.get_hinted(path, self.hint).ok_or(ErrorCode::NoNode)?;
-        let is_allowed = node.has_open_acl() || self.policy.allows(self.view.acl_of(node), wanted, self.who);
+        let is_allowed =
+            node.has_open_acl() || self.policy.allows_at(path, self.view.acl_of(node), wanted, self.who);
         if is_allowed { Ok(node) } else { Err(ErrorCode::NoAuth) }
     }
 
-    fn watch(&mut self, path: &str, kind: WatchKind) {
-        if !self.is_deferred {
-            self.cost += 2;
-            self.watches.add(self.conn, path, kind);
+    fn watch(&mut self, path: &str, kind: WatchKind) -> Result<(), Arc<Account>> {
+        if self.is_deferred {
+            return Ok(());
         }
+        self.cost += 2;
+        self.watches.try_add(self.conn, path, kind, self.is_limited)
     }
 
-    fn exists(&mut self, path: &str, watch: bool) -> Result<(), ErrorCode> {
+    fn exists(&mut self, path: &str, watch: bool) -> Result<(), Unanswered> {
         if path.contains('\0') {
-            return Err(ErrorCode::BadArguments);
+            return Err(ErrorCode::BadArguments.into());
         }
         let node = self.node(path, Perms::READ);
         if watch && !matches!(node, Err(ErrorCode::NoAuth)) {
-            self.watch(path, WatchKind::Data);
+            self.watch(path, WatchKind::Data)?;
         }
         node?.stat().encode(self.out.tail());
         Ok(())
@@ -193,7 +205,7 @@ impl<'a> ReadHandler<'a> {
         }
         node.stat().encode(self.out.tail());
         if watch {
-            self.watch(path, WatchKind::Data);
+            self.watch(path, WatchKind::Data)?;
         }
         Ok(())
     }
@@ -225,7 +237,7 @@ impl<'a> ReadHandler<'a> {
             stat.encode(self.out.tail());
         }
         if watch {
-            self.watch(path, WatchKind::Child);
+            self.watch(path, WatchKind::Child)?;
         }
         Ok(())
     }

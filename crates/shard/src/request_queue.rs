@@ -9,6 +9,7 @@ use proto::time::Moment;
 use proto::{ErrorCode, OpCode};
 use state::acl::Identities;
 
+use crate::client_limits::ReservedEphemerals;
 use crate::limits::Load;
 use crate::set_watches::WatchRestore;
 
@@ -33,6 +34,7 @@ pub enum Work {
     /// a write that is to be audited.
     Forwarded {
         request: Option<Bytes>,
+        _ephemerals: Option<Box<ReservedEphemerals>>,
     },
     Read {
         body: Box<[u8]>,

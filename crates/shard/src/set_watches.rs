@@ -4,6 +4,7 @@
 //! client cannot tell from having sent it in several requests.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use proto::read::{SetWatches, WatchList, put_event};
@@ -13,6 +14,7 @@ use state::tree::{Node, TreeView};
 
 use super::stats::WatchKind;
 use super::watches::Watches;
+use crate::client_limits::Account;
 
 /// Paths restored in one turn.
 const SLICE: usize = 8192;
@@ -23,15 +25,18 @@ pub struct WatchRestore {
     lists: VecDeque<(WatchList, Bytes)>,
     /// A null list is an error, though the lists before it take effect.
     pub outcome: ErrorCode,
+    /// Whether the operator's limits on watches apply.
+    is_limited: bool,
+    pub refused_by: Option<Arc<Account>>,
 }
 
 impl WatchRestore {
-    pub fn decode(opcode: OpCode, body: &Bytes) -> Result<Self, DecodeError> {
+    pub fn decode(opcode: OpCode, body: &Bytes, is_limited: bool) -> Result<Self, DecodeError> {
         let SetWatches { last_zxid_seen, lists } = SetWatches::decode(opcode, body)?;
         let present: VecDeque<_> =
             lists.iter().map_while(|&(list, paths)| Some((list, body.slice_ref(paths?)))).collect();
         let outcome = if present.len() == lists.len() { ErrorCode::Ok } else { ErrorCode::MarshallingError };
-        Ok(Self { last_zxid_seen, lists: present, outcome })
+        Ok(Self { last_zxid_seen, lists: present, outcome, is_limited, refused_by: None })
     }
 
     pub fn is_done(&self) -> bool {
@@ -55,7 +60,12 @@ impl WatchRestore {
                 continue;
             };
             match catch_up(*list, view.get(&path).map(Node::stat), self.last_zxid_seen) {
-                RestoredWatch::Watch(kind) => watches.add(conn, &path, kind),
+                RestoredWatch::Watch(kind) => {
+                    if let Err(account) = watches.try_add(conn, &path, kind, self.is_limited) {
+                        self.outcome = ErrorCode::QuotaExceeded;
+                        self.refused_by = Some(account);
+                    }
+                }
                 RestoredWatch::Missed(event) => {
                     put_event(Zxid::NONE, event, path.as_bytes(), out);
                     events += 1;

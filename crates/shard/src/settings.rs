@@ -5,6 +5,7 @@ use std::sync::Arc;
 use proto::time::Millis;
 use state::acl::AclPolicy;
 
+use crate::client_limits::SharedAccounts;
 use crate::client_places::ClientPlaces;
 use crate::sasl::SaslMechanism;
 use crate::stopwatch::PreciseMoment;
@@ -19,6 +20,7 @@ pub struct ShardConfig {
     /// Read only to measure latency.
     pub clock: Option<fn() -> PreciseMoment>,
     pub client_places: ClientPlaces,
+    pub accounts: SharedAccounts,
 }
 
 #[derive(Clone, Debug)]

@@ -43,6 +43,11 @@ pub struct Counters {
     pub failed_tls_handshakes: u64,
     /// Connections closed because too many TLS handshakes were unfinished.
     pub excess_tls_handshakes: u64,
+    /// What the operator's limits and bans have done.
+    pub requests_slowed: u64,
+    pub watches_refused: u64,
+    pub ephemerals_refused: u64,
+    pub connections_banned: u64,
 }
 
 /// One shard's counters and present state, or the sum over several.
@@ -93,6 +98,10 @@ impl Counters {
         self.plain_remote_connections += other.plain_remote_connections;
         self.failed_tls_handshakes += other.failed_tls_handshakes;
         self.excess_tls_handshakes += other.excess_tls_handshakes;
+        self.requests_slowed += other.requests_slowed;
+        self.watches_refused += other.watches_refused;
+        self.ephemerals_refused += other.ephemerals_refused;
+        self.connections_banned += other.connections_banned;
     }
 }
 

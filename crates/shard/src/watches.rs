@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 use std::ops::{Bound, RangeInclusive};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use ahash::{AHashMap, RandomState};
 use proto::EventKind;
@@ -11,6 +12,7 @@ use slab::Slab;
 use state::messages::ConnId;
 
 use super::stats::{WatchCounts, WatchKind};
+use crate::client_limits::{Account, WatchTally};
 
 /// About what the indexes spend on one watch, besides its path.
 const WATCH_OVERHEAD: usize = 240;
@@ -53,6 +55,7 @@ pub struct Watches {
     /// Closed connections whose watches are still being removed.
     departed: Vec<ConnId>,
     counts: WatchCounts,
+    tally: WatchTally,
 }
 
 const FIRST_CONN: ConnId = ConnId { shard: 0, slot: 0, generation: 0 };
@@ -78,15 +81,53 @@ impl Watches {
         self.watchers.get(&conn).map_or(0, |watcher| watcher.bytes)
     }
 
-    pub fn add(&mut self, conn: ConnId, path: &str, kind: WatchKind) {
+    /// Takes the limits on the watches of subtrees from `all`.
+    pub fn limit_subtrees(&mut self, all: &[Arc<Account>]) {
+        self.tally.set_subtrees(all, |account| {
+            let within =
+                self.paths.iter().filter(|(_, watched)| account.limit.subject.has_path(&watched.path));
+            within.map(|(_, watched)| watched.counts.iter().sum::<u32>() as usize).sum()
+        });
+    }
+
+    /// Takes the limits on one connection's watches from `own`.
+    pub fn limit_client(&mut self, conn: ConnId, own: &[Arc<Account>]) {
+        self.tally.set_client(
+            conn,
+            own,
+            self.watchers.get(&conn).map_or(0, |watcher| watcher.kinds.iter().sum::<u32>() as usize),
+        );
+    }
+
+    /// If the watch is new and `is_limited`, an account that has no room for it refuses it.
+    pub fn try_add(
+        &mut self,
+        conn: ConnId,
+        path: &str,
+        kind: WatchKind,
+        is_limited: bool,
+    ) -> Result<(), Arc<Account>> {
+        let Some(watch) = self.add(conn, path, kind).filter(|_| self.tally.is_in_use()) else {
+            return Ok(());
+        };
+        // Counted first, so that two shards cannot both take the last place.
+        self.tally.on_added(conn, path);
+        let Some(account) = self.tally.exceeded(conn, path).filter(|_| is_limited) else { return Ok(()) };
+        self.remove(watch);
+        Err(account)
+    }
+
+    /// Returns the watch if it is new.
+    fn add(&mut self, conn: ConnId, path: &str, kind: WatchKind) -> Option<Watch> {
         let id = self.ids.get(path).copied().unwrap_or_else(|| {
             let path = Rc::<str>::from(path);
             let id = self.paths.insert(Watched { path: path.clone(), counts: [0; 4] }) as PathId;
             self.ids.insert(path, id);
             id
         });
-        if !self.by_conn.insert(Watch { conn, path: id, kind }) {
-            return;
+        let watch = Watch { conn, path: id, kind };
+        if !self.by_conn.insert(watch) {
+            return None;
         }
         self.by_path.insert((id, kind, conn));
         if kind == WatchKind::Recursive {
@@ -104,6 +145,7 @@ impl Watches {
             self.counts.paths += usize::from(watched.data_watches() == 1);
             self.counts.connections += usize::from(watcher.data_watches == 1);
         }
+        Some(watch)
     }
 
     pub fn find(&self, conn: ConnId, path: &str, kind: WatchKind) -> Option<Watch> {
@@ -117,6 +159,9 @@ impl Watches {
         let watcher = self.watchers.get_mut(&conn).expect("a watch has a watcher");
         watched.counts[kind as usize] -= 1;
         watcher.kinds[kind as usize] -= 1;
+        if self.tally.is_in_use() {
+            self.tally.on_removed(conn, &watched.path);
+        }
         watcher.bytes -= watched.path.len() + WATCH_OVERHEAD;
         self.counts.child -= usize::from(matches!(kind, WatchKind::Child | WatchKind::Persistent));
         if kind != WatchKind::Child {

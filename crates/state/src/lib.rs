@@ -5,5 +5,6 @@
 pub mod acl;
 pub mod messages;
 pub mod prep;
+pub mod rules;
 pub mod session;
 pub mod tree;

@@ -29,6 +29,8 @@ pub enum Submission {
     Request(Request),
     /// Sent once for each `Connect`, whoever closed the connection.
     Disconnected { conn: ConnId },
+    /// The operator ends a session, wherever it is connected. It has no answer.
+    EndSession { session: SessionId },
     /// Sent each time the clock passes a multiple of the activity interval, even when empty.
     /// Any session of this shard that is not listed was silent from the last report to `through`.
     Activity { shard: u16, through: Moment, last_heard: Vec<(SessionId, Moment)> },

@@ -11,7 +11,7 @@ use super::access::AccessLevel;
 use super::json::{JsonFields, fields};
 use super::reply::{CommandError, CommandResult, HttpReply, command_reply};
 use super::request::HttpRequest;
-use super::{access, listing, operator_session, reports, snapshot, txn_streams};
+use super::{access, client_limits, listing, operator_session, reports, snapshot, txn_streams};
 use crate::admin::ensemble::EnsembleView;
 use crate::admin::members::MembersSummary;
 use crate::admin::monitor::{Monitor, Overview};
@@ -53,6 +53,7 @@ static COMMANDS: &[HttpCommand] = {
     use HttpHandler::*;
     &[
         command(&["backup_progress"], Privileged, Post(txn_streams::note_backup)),
+        command(&["bans"], Privileged, Change(client_limits::bans)),
         command(&["configuration", "conf", "config"], Listing, WhileServing(reports::configuration)),
         command(&["connection_stat_reset", "crst"], Privileged, Change(reset_connections)),
         command(&["connections", "cons"], Listing, Long(reports::connections)),
@@ -69,8 +70,12 @@ static COMMANDS: &[HttpCommand] = {
         command(&["hash"], Listing, WhileServing(reports::hash)),
         command(&["initial_configuration", "icfg"], Listing, WhileServing(reports::initial_configuration)),
         command(&["is_read_only", "isro"], Public, WhileServing(reports::is_read_only)),
+        command(&["kick"], Privileged, Post(client_limits::kick)),
         command(&["last_snapshot", "lsnp"], Public, WhileServing(reports::last_snapshot)),
         command(&["leader", "lead"], Public, WhileServing(reports::leader)),
+        command(&["lift_ban"], Privileged, Post(client_limits::lift_ban)),
+        command(&["lift_limit"], Privileged, Post(client_limits::lift_limit)),
+        command(&["limits"], Privileged, Change(client_limits::limits)),
         command(&["members"], Public, Always(|monitor| fields(json!(MembersSummary::take(monitor))))),
         command(&["monitor", "mntr"], Public, Metrics),
         // No counts are kept for each observer, so there is nothing to reset.
@@ -82,6 +87,7 @@ static COMMANDS: &[HttpCommand] = {
         command(&["ruok"], Public, WhileServing(|_, _| Ok(Vec::new()))),
         command(&["server_stats", "srvr"], Public, WhileServing(reports::server_stats)),
         command(&["session"], Privileged, Session),
+        command(&["set_limit"], Privileged, Post(client_limits::set_limit)),
         command(&["set_trace_mask", "stmk"], Privileged, Change(set_trace_mask)),
         command(&["snapshot", "snap"], Privileged, Snapshot),
         command(&["stat_reset", "srst"], Privileged, Change(reset_stats)),

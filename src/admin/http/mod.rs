@@ -3,6 +3,7 @@
 
 mod access;
 mod callers;
+mod client_limits;
 mod commands;
 mod credentials;
 mod health;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use measure::{Distribution, Summary};
 use prometheus::proto::{LabelPair, MetricFamily, MetricType};
 use prometheus::{TextEncoder, proto as model};
+use shard::stats::Counters;
 
 use super::collect::{MetricList, MetricValue, ZnodeNames};
 use super::readings::Readings;
@@ -47,6 +48,7 @@ pub fn text(monitor: &Monitor, names: ZnodeNames) -> String {
     families.add_state(monitor, &readings);
     families.add_certificates(monitor);
     families.add_writes(&readings);
+    families.add_client_limits(&readings);
     families.add_threads(&readings);
     families.add_learners(&readings);
     families.add_process(monitor);
@@ -202,6 +204,20 @@ impl MetricFamilies {
             let help = "When a certificate that is in use, or one in its chain, expires.";
             self.gauge("ringkeeper_certificate_expiry_timestamp_seconds", help, labels, one.not_after as f64);
         }
+    }
+
+    fn add_client_limits(&mut self, readings: &Readings) {
+        let sum = |count: fn(&Counters) -> u64| {
+            readings.shards.iter().map(|shard| count(&shard.stats.counters)).sum::<u64>() as f64
+        };
+        let help = "Requests that waited for a rate of `ringkeeper limit`.";
+        self.counter("ringkeeper_limit_slowed_requests_total", help, &[], sum(|it| it.requests_slowed));
+        let (name, help) =
+            ("ringkeeper_limit_refused_requests_total", "Requests that `ringkeeper limit` refused.");
+        self.counter(name, help, &[("limit", "watches")], sum(|it| it.watches_refused));
+        self.counter(name, help, &[("limit", "ephemerals")], sum(|it| it.ephemerals_refused));
+        let help = "Handshakes from a banned address.";
+        self.counter("ringkeeper_banned_connections_total", help, &[], sum(|it| it.connections_banned));
     }
 
     fn add_writes(&mut self, readings: &Readings) {

@@ -11,6 +11,7 @@ use std::time::Instant;
 use std::{io, task};
 
 use crossbeam_utils::CachePadded;
+use proto::Zxid;
 use proto::time::Moment;
 use rustix::event::{EventfdFlags, eventfd};
 use state::messages::{Batch, Item, Submission};
@@ -127,7 +128,8 @@ pub fn connect(shards: usize) -> io::Result<(SequencerEnd, Vec<ShardEnd>)> {
         })
         .unzip();
     let addressed = vec![false; shards];
-    Ok((SequencerEnd { shared, streams, submissions, head: StreamPosition::default(), addressed }, ends))
+    let head = StreamPosition::default();
+    Ok((SequencerEnd { shared, streams, submissions, head, addressed, rules_zxid: Zxid::ZERO }, ends))
 }
 
 pub struct SequencerEnd {
@@ -137,6 +139,8 @@ pub struct SequencerEnd {
     head: StreamPosition,
     /// Which shards the batch being published has something for.
     addressed: Vec<bool>,
+    /// That of the last view.
+    rules_zxid: Zxid,
 }
 
 impl SequencerEnd {
@@ -154,6 +158,10 @@ impl SequencerEnd {
                 | Item::Close { conn, .. } => self.addressed[usize::from(conn.shard)] = true,
                 Item::ServingState(_) => self.addressed.fill(true),
                 Item::DeletedEphemerals { .. } => self.addressed[0] = true,
+                Item::View(view) if view.rules_zxid() != self.rules_zxid => {
+                    self.rules_zxid = view.rules_zxid();
+                    self.addressed.fill(true);
+                }
                 Item::View(_) | Item::Event { .. } | Item::Slice(_) => {}
             }
         }

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use proto::SessionId;
 use shard::samples::Sample;
 use shard::stats::{ClientInfo, ConnectionInfo, Stats, WatchInfo, WatchedPath};
 use shard::{Sampler, Settings, Shard, SlotPage};
@@ -38,6 +39,15 @@ impl Inspector {
         stream.set_nonblocking(true)?;
         self.shards[0].post(ShardMessage::Operator(OperatorConnection { stream, peer, name }));
         Ok(ours)
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// See [`Shard::end_session`].
+    pub fn end_sessions(&self, sessions: Vec<SessionId>) {
+        self.shards[0].ask(|shard| sessions.into_iter().for_each(|session| shard.end_session(session)));
     }
 
     /// The latest tree that clients can see, if one has been published.

@@ -9,10 +9,10 @@ use std::os::fd::OwnedFd;
 use std::task::Poll;
 use std::time::Instant;
 
-use crossbeam_channel::Receiver;
-use proto::time::{Millis, Moment};
+use crossbeam_channel::{Receiver, Sender};
+use proto::time::{Millis, Moment, Time};
 use rustix::net::Shutdown;
-use shard::{DisconnectReason, DriverTask, Next, Shard};
+use shard::{DisconnectReason, DriverTask, KickedConnections, Next, Shard};
 use state::messages::ConnId;
 
 use super::connection_counts::Permit;
@@ -46,6 +46,7 @@ pub(crate) struct Driver {
     pub sender: ShardSender,
     pub kerberos: KerberosThread,
     pub audit: Option<AuditLog>,
+    pub kicked: Sender<KickedConnections>,
     pub load: LoadShare,
     pub commit_spin: CommitSpin,
 }
@@ -118,6 +119,7 @@ impl<R: Reactor> EventLoop<R> {
         self.take_messages(now);
         if self.driver.shard.is_report_due(now) {
             self.memory_release.run_if_due(now);
+            self.driver.shard.set_wall_time(Time { now, wall_ms: clock::wall_ms() });
             self.driver.shard.watch_sequencer(self.driver.bus.sequencer_alive_at(), now);
         }
         self.driver.shard.tick(now);
@@ -166,7 +168,7 @@ impl<R: Reactor> EventLoop<R> {
 
     #[inline]
     fn carry_out_tasks(&mut self) {
-        let Driver { shard, words, sender, kerberos, audit, .. } = &mut self.driver;
+        let Driver { shard, words, sender, kerberos, audit, kicked, .. } = &mut self.driver;
         let record = |event| audit.as_ref().expect("only an audited shard reports writes").record(event);
         for task in shard.take_tasks() {
             match task {
@@ -182,6 +184,8 @@ impl<R: Reactor> EventLoop<R> {
                         shard.close(conn, DisconnectReason::KerberosBusy);
                     }
                 }
+                // Without room, the member does not report, which the operator is told.
+                DriverTask::Kicked(connections) => drop(kicked.try_send(connections)),
                 DriverTask::AuditWrite(write) => record(AuditEvent::Write(write)),
                 DriverTask::AuditDeletedEphemerals { session, paths } => {
                     record(AuditEvent::DeletedEphemerals(session, paths))

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use crossbeam_channel::{Receiver, Sender};
+use proto::time::Time;
 use rustix::process::{Resource, getrlimit};
-use shard::{Shard, ShardConfig};
+use shard::{KickedConnections, Shard, ShardConfig};
 
 use super::accept::{Acceptor, Listener, Rebind, SharedSettings};
 use super::event_loop::Driver;
@@ -29,6 +30,9 @@ const WORDS_WAITING: usize = 2048;
 /// Queries and new connections that may wait for a shard. Their senders wait beyond that.
 const MESSAGES_WAITING: usize = 1024;
 
+/// Kicks that may wait for this member's report.
+const KICKS_WAITING: usize = 64;
+
 /// Where a shard runs.
 pub struct ShardPlacement {
     pub bus: ShardEnd,
@@ -44,6 +48,8 @@ pub struct Running {
     pub inspector: Inspector,
     /// If this is dropped, four-letter words are closed unanswered.
     pub words: Receiver<WordRequest>,
+    /// Each shard's part in each kick.
+    pub kicked: Receiver<KickedConnections>,
     pub rebinds: Sender<Rebind>,
     pub acceptor_settings: SharedSettings,
     /// The driver that each shard uses.
@@ -63,6 +69,7 @@ pub fn spawn(
     let count = placements.len();
     ensure!((1..=usize::from(u16::MAX)).contains(&count), "there cannot be {count} shards");
     let (word_sender, words) = crossbeam_channel::bounded(WORDS_WAITING);
+    let (kicked_sender, kicked) = crossbeam_channel::bounded(KICKS_WAITING * count);
     let kerberos = KerberosThread::start(config.sasl.as_deref()).context("cannot start a thread")?;
     let depth = executor::ring_depth(count, getrlimit(Resource::Memlock).current);
     let total_load = Arc::default();
@@ -76,13 +83,15 @@ pub fn spawn(
         let words = OpenWords::new(word_sender.clone(), sender.clone());
         let kerberos = kerberos.clone();
         let audit = audit.clone();
+        let kicked = kicked_sender.clone();
         let load = LoadShare::new(Arc::clone(&total_load));
         let (report, started) = crossbeam_channel::bounded(1);
         let run = move || match ShardThread::prepare(&mut driver, core, spin, depth) {
             Err(error) => drop(report.send(Err(error))),
             Ok(thread) => {
                 drop(report.send(Ok(driver)));
-                let shard = Shard::new(index, count, config, clock::now());
+                let mut shard = Shard::new(index, count, config, clock::now());
+                shard.set_wall_time(Time { now: clock::now(), wall_ms: clock::wall_ms() });
                 let commit_spin = CommitSpin::new(commit_spin);
                 thread.run(Driver {
                     shard,
@@ -92,6 +101,7 @@ pub fn spawn(
                     sender,
                     kerberos,
                     audit,
+                    kicked,
                     load,
                     commit_spin,
                 });
@@ -104,5 +114,5 @@ pub fn spawn(
     let acceptor_settings = SharedSettings::new(config.settings.clone().into());
     Acceptor::start(listeners, awaited_rebinds, senders.clone(), acceptor_settings.clone(), max_sockets)
         .context("cannot start accepting")?;
-    Ok(Running { inspector: Inspector::new(senders), words, rebinds, acceptor_settings, drivers })
+    Ok(Running { inspector: Inspector::new(senders), words, kicked, rebinds, acceptor_settings, drivers })
 }

@@ -1,5 +1,8 @@
 //! What the shards submit: handshakes, requests and activity.
 
+use std::sync::Arc;
+
+use bytes::Bytes;
 use proto::write::Write;
 use proto::{OpCode, SessionId};
 use state::messages::{CloseReason, ConnId, Item, Request, ServingState, Submission};
@@ -29,6 +32,7 @@ impl ReplicaState {
                 }
             }
             Submission::Disconnected { conn } => self.clients.disconnect(conn),
+            Submission::EndSession { session } => self.end_session(session),
             Submission::Activity { shard, through, last_heard } => {
                 self.activity.on_report(shard, through);
                 last_heard.into_iter().for_each(|(session, heard)| self.on_activity(session, heard));
@@ -69,6 +73,25 @@ impl ReplicaState {
             return self.stream.send_now(connected);
         }
         self.queue(conn, session, RequestKind::Resume { timeout_ms }, false);
+    }
+
+    /// Any leader takes a closeSession from any learner, as it does not ask who owns the session.
+    fn end_session(&mut self, session: SessionId) {
+        const NOBODY: ConnId = ConnId { shard: u16::MAX, slot: 0, generation: 0 };
+        if self.local_sessions.contains(session) {
+            self.local_sessions.remove(session);
+            self.close_now(session, CloseReason::SessionExpired);
+        } else if self.serving.state() == ServingState::Serving
+            && self.tree.session_timeout(session).is_some()
+        {
+            let (opcode, body, identities) = (OpCode::CloseSession, Bytes::new(), Arc::default());
+            self.queue(
+                NOBODY,
+                session,
+                RequestKind::Write { opcode, body, identities, is_local: false },
+                false,
+            );
+        }
     }
 
     fn on_request(

@@ -33,7 +33,7 @@ impl ShardState {
     /// Hanging up before the reply must not be a way to write unseen.
     pub(crate) fn audit_unanswered(&mut self, conn: &Conn) {
         for queued in conn.queue.iter() {
-            if let Work::Forwarded { request: Some(request) } = &queued.work {
+            if let Work::Forwarded { request: Some(request), .. } = &queued.work {
                 self.audit(conn, queued.head.opcode, request.clone(), None);
             }
         }

@@ -38,8 +38,10 @@ impl Shard {
                 Item::View(view) => {
                     self.end_segment();
                     self.state.view = Some(view.clone().into());
+                    self.follow_rules();
                 }
-                Item::Event { .. } | Item::Slice(_) if self.state.watches.is_empty() => {}
+                Item::Event { .. } | Item::Slice(_)
+                    if self.state.watches.is_empty() && !self.state.rules.counts_ephemerals => {}
                 Item::Slice(events) => self.apply_items(events),
                 Item::Event { zxid, kind, path, acl } => {
                     self.fire(*zxid, *kind, &batch.bytes[path.clone()], acl.as_deref());
@@ -81,14 +83,18 @@ impl Shard {
 
     fn fire(&mut self, zxid: Zxid, kind: EventKind, path: &[u8], acl: Option<&[Acl]>) {
         let mut fired = mem::take(&mut self.state.fired);
-        self.state.watches.fire(kind, str::from_utf8(path).expect("the tree's paths are text"), &mut fired);
+        let text = str::from_utf8(path).expect("the tree's paths are text");
+        self.state.rules.on_event(kind, text);
+        self.state.watches.fire(kind, text, &mut fired);
         if !fired.is_empty() {
             self.state.counters.watches_fired[kind as usize - 1].record(fired.len() as u64);
         }
         let mut event = FiredEvent { zxid, kind, path, logged: None };
         for &id in &fired {
             self.with(id, |state, conn| {
-                if acl.is_none_or(|acl| state.config.policy.allows(acl, Perms::READ, &conn.identities)) {
+                if acl
+                    .is_none_or(|acl| state.config.policy.allows_at(text, acl, Perms::READ, &conn.identities))
+                {
                     state.notify(conn, &mut event);
                 }
             });
@@ -127,6 +133,7 @@ impl Shard {
                 ServingState::Serving | ServingState::ReadOnly => {}
             }
         }
+        if serving == ServingState::Down { self.forget_rules() } else { self.follow_rules() }
     }
 }
 

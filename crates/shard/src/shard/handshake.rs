@@ -33,6 +33,10 @@ impl ShardState {
             Ok(request) => request,
             Err(error) => return Break(StopReason::Close(error.into())),
         };
+        if self.rules.keeps_out(conn, self.now) {
+            self.counters.connections_banned += 1;
+            return Break(StopReason::Close(DisconnectReason::Banned));
+        }
         conn.place = conn.place.take().or_else(|| self.config.client_places.take());
         if conn.place.is_none() && !conn.is_operator {
             self.counters.connections_rejected += 1;
@@ -44,6 +48,10 @@ impl ShardState {
         if let ServingState::Suspended { since } = self.serving {
             self.suspend(conn, since);
             return Break(StopReason::Pause(Pause::NotReady));
+        }
+        if request.session == SessionId::NONE {
+            self.apply_limits(conn);
+            self.await_new_session(conn)?;
         }
         *input = rest;
         self.sample_login(conn, OpCode::CreateSession, frame.len());
@@ -90,7 +98,7 @@ impl ShardState {
     }
 
     pub fn on_connected(&mut self, conn: &mut Conn, session: SessionId, password: Password) {
-        let ConnPhase::Connecting { reply_has_mode, .. } = conn.phase else { return };
+        let ConnPhase::Connecting { reply_has_mode, resumed } = conn.phase else { return };
         let response = ConnectResponse {
             timeout_ms: conn.timeout_ms,
             session,
@@ -100,7 +108,9 @@ impl ShardState {
         self.put_response(conn, &response);
         conn.phase = ConnPhase::Established;
         conn.session = session;
+        conn.is_resumed = resumed != SessionId::NONE;
         self.log_session(conn);
+        self.apply_limits(conn);
         conn.traffic.last_reply =
             Some(LastReply { opcode: OpCode::CreateSession, zxid: self.view().zxid(), at: self.now });
         if !self.is_suspended() {

@@ -20,9 +20,11 @@ pub mod queries;
 mod read_replies;
 mod replies;
 mod requests;
+mod rules;
 mod sampling;
 mod sasl;
 mod session_log;
+mod slowing;
 
 #[cfg(test)]
 mod tests;
@@ -53,6 +55,7 @@ use crate::outbox::{DriverTask, Outbox};
 use crate::output::{Buffers, Output};
 use crate::reads::SharedReplies;
 use crate::request_queue::{InFlight, QueuedRequest};
+use crate::rules_in_force::RulesInForce;
 use crate::run_queues::RunQueues;
 use crate::sampler::Sampler;
 use crate::samples::Samples;
@@ -86,6 +89,9 @@ struct ShardState {
     watches: Watches,
     run_queues: RunQueues,
     deadlines: Deadlines,
+    rules: RulesInForce,
+    /// When each connection that a limit slows is next due a turn.
+    slowed: Deadlines,
     activity: Activity,
     in_flight: InFlight,
     memory: MemoryBudget,
@@ -141,6 +147,8 @@ impl Shard {
             watches: Watches::default(),
             run_queues: RunQueues::default(),
             deadlines: Deadlines::default(),
+            rules: RulesInForce::default(),
+            slowed: Deadlines::default(),
             activity: Activity::new(settings.activity_interval, now),
             in_flight: InFlight::new(settings.throttle.large_request_threshold),
             shared: SharedReplies {
@@ -399,12 +407,12 @@ impl ShardState {
 
     /// Ends a pause by giving the connection a turn.
     fn resume(&mut self, conn: &mut Conn) {
-        if matches!(conn.pause, Some(Pause::Output | Pause::NotReady)) {
+        if matches!(conn.pause, Some(Pause::Output | Pause::NotReady | Pause::Rate)) {
             // That wait was not for want of capacity, so it throttles nothing.
             conn.received_at = self.now;
         }
-        if conn.pause == Some(Pause::Output) {
-            // The client itself was slow.
+        if matches!(conn.pause, Some(Pause::Output | Pause::Rate)) {
+            // The client itself was slow, or was slowed on purpose.
             conn.arrived = self.stopwatch.read(self.now);
         }
         conn.pause = Some(Pause::Turn);
@@ -475,6 +483,7 @@ impl ShardState {
             self.outbox.submit(Submission::Disconnected { conn: conn.id });
         }
         self.activity.collect(conn.session, &mut conn.heard);
+        self.drop_limits(conn);
         self.watches.abandon(conn.id);
         self.counters.unanswered += conn.queue.len() as u64;
         self.audit_unanswered(conn);

@@ -8,6 +8,7 @@ use state::acl::Identities;
 use state::tree::LookupHint;
 
 use super::ShardState;
+use crate::client_limits::Account;
 use crate::connection::Conn;
 use crate::deferred::DeferredRead;
 use crate::disconnect_reason::DisconnectReason;
@@ -56,6 +57,7 @@ impl ShardState {
             out,
             has_room,
             is_deferred: false,
+            is_limited: conn.limited.is_some(),
             scans: Vec::new(),
             cost: 1,
         };
@@ -74,8 +76,12 @@ impl ShardState {
                     Unanswered::TooLong => {
                         self.close(conn, DisconnectReason::ReplyLimit(limits::REPLY_LIMIT))
                     }
+                    Unanswered::WatchRefused(account) => self.refuse_watch(conn, head, &account),
                     _ => {
-                        handler.set_watch(&read);
+                        if let Err(account) = handler.set_watch(&read) {
+                            self.refuse_watch(conn, head, &account);
+                            return Some(1);
+                        }
                         let deferred = DeferredRead {
                             view: view.clone(),
                             head,
@@ -103,6 +109,12 @@ impl ShardState {
             self.enforce_watch_limit(conn);
         }
         Some(cost)
+    }
+
+    #[cold]
+    fn refuse_watch(&mut self, conn: &mut Conn, head: RequestHead, account: &Account) {
+        self.count_refused_watch(conn, account);
+        self.put_reply(conn, head, self.view().zxid(), ErrorCode::QuotaExceeded, &[]);
     }
 
     /// Works on the oldest deferred read. Returns the cost, or `None` if it has to wait for room.
@@ -133,6 +145,7 @@ impl ShardState {
             out: &mut conn.output,
             has_room,
             is_deferred: true,
+            is_limited: false,
             scans: Vec::new(),
             cost: 1,
         };

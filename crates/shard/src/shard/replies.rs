@@ -37,6 +37,7 @@ impl ShardState {
                 self.close(conn, DisconnectReason::UnknownOpcode);
             }
             Work::WatchRestore(restore) => {
+                restore.refused_by.iter().for_each(|account| self.count_refused_watch(conn, account));
                 self.put_reply(conn, head, self.view().zxid(), restore.outcome, &[]);
                 self.enforce_watch_limit(conn);
                 return Some(limits::TURN / 4);
@@ -87,7 +88,8 @@ impl ShardState {
             // The view that this read had to see went by during a suspension. A close is always correct.
             return self.close(conn, DisconnectReason::ReadOvertaken);
         }
-        let Some(QueuedRequest { head, work: Work::Forwarded { request }, .. }) = self.dequeue(conn) else {
+        let Some(QueuedRequest { head, work: Work::Forwarded { request, .. }, .. }) = self.dequeue(conn)
+        else {
             unreachable!("the replica answers only what is forwarded")
         };
         let RequestHead { opcode, received_at, .. } = head;
@@ -111,7 +113,7 @@ impl ShardState {
         }
     }
 
-    fn put_reply(&mut self, conn: &mut Conn, head: RequestHead, zxid: Zxid, err: ErrorCode, body: &[u8]) {
+    pub fn put_reply(&mut self, conn: &mut Conn, head: RequestHead, zxid: Zxid, err: ErrorCode, body: &[u8]) {
         let mark = conn.output_end().begin_reply(&mut self.buffers);
         conn.output_end().tail().extend_from_slice(body);
         self.end_reply(conn, mark, head, zxid, err);

@@ -20,6 +20,7 @@ use crate::limits::Load;
 use crate::request_queue::{QueuedRequest, RequestHead, Work};
 use crate::set_watches::WatchRestore;
 use crate::shard::ShardState;
+use crate::shard::slowing::Admission;
 use crate::{limits, prefetch};
 
 /// A large frame has made progress when another stretch of this length has arrived.
@@ -103,6 +104,7 @@ impl ShardState {
                     Pause::Turn => self.resume(conn),
                     Pause::Room => self.run_queues.add_wanting_room(conn.id, &mut conn.marks),
                     Pause::Capacity => self.run_queues.add_waiting(conn.id),
+                    Pause::Rate => self.keep_slowed_alive(conn, rest),
                     _ => {}
                 }
                 if pause != Pause::Output {
@@ -168,6 +170,9 @@ impl ShardState {
             return Continue(frame);
         }
         if len > limits::LARGE_FRAME && conn.reserved == 0 {
+            if conn.limited.is_some() {
+                self.await_turn(conn, rest, len)?;
+            }
             if !self.memory.can_reserve() {
                 return Break(StopReason::Pause(Pause::Capacity));
             }
@@ -214,6 +219,14 @@ impl ShardState {
         let body = input.rest();
         let route = route(opcode);
         self.admit(conn, route, frame.len())?;
+        let mut over_limit = None;
+        if conn.limited.is_some() {
+            match self.admit_limited(conn, opcode, frame)? {
+                Admission::Taken => {}
+                Admission::Refused(err) => over_limit = Some(err),
+                Admission::Answered => return Continue(1),
+            }
+        }
         if opcode == OpCode::Sasl {
             return self.take_sasl(conn, xid, body);
         }
@@ -235,8 +248,11 @@ impl ShardState {
         self.sample_request(conn, xid, opcode, body);
 
         let head = RequestHead { xid, opcode, received_at: conn.arrived.moment };
-        let work = match (self.refusal(conn, route, opcode, body), route) {
-            (Some(err), _) => Work::Refused(err),
+        let work = match (over_limit.or_else(|| self.refusal(conn, route, opcode, body)), route) {
+            (Some(err), _) => {
+                conn.limited.iter_mut().for_each(|limited| limited.reserved = None);
+                Work::Refused(err)
+            }
             (None, Route::Read) => {
                 if conn.queue.is_empty()
                     && let Some(cost) = self.answer_read(conn, None, head, body, hint, false)
@@ -245,10 +261,13 @@ impl ShardState {
                 }
                 Work::Read { body: body.into(), identities: None }
             }
-            (None, Route::SetWatches) => match WatchRestore::decode(opcode, &Bytes::copy_from_slice(body)) {
-                Ok(restore) => Work::WatchRestore(Box::new(restore)),
-                Err(_) => Work::Refused(ErrorCode::MarshallingError),
-            },
+            (None, Route::SetWatches) => {
+                let is_limited = conn.limited.is_some() && !conn.is_restoring(self.now);
+                match WatchRestore::decode(opcode, &Bytes::copy_from_slice(body), is_limited) {
+                    Ok(restore) => Work::WatchRestore(Box::new(restore)),
+                    Err(_) => Work::Refused(ErrorCode::MarshallingError),
+                }
+            }
             (None, _) => self.submit_request(conn, xid, opcode, body),
         };
         if route == Route::Unknown || opcode == OpCode::CloseSession {
@@ -342,7 +361,10 @@ impl ShardState {
             // Any read further back is already cut off by the write that follows it.
             follows_read: conn.queue.back().is_some_and(|last| !last.is_forwarded()),
         }));
-        Work::Forwarded { request }
+        Work::Forwarded {
+            request,
+            _ephemerals: conn.limited.as_mut().and_then(|limited| limited.reserved.take()),
+        }
     }
 
     fn take_credential(
@@ -359,6 +381,7 @@ impl ShardState {
         let identities = conn.identities_mut();
         let Err(error) = self.config.policy.authenticate(&auth.scheme, auth.credential, identities) else {
             self.log_session(conn);
+            self.apply_limits(conn);
             self.reply_at_once(conn, xid, ErrorCode::Ok, &[]);
             return Continue(COST);
         };

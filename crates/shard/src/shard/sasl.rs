@@ -85,6 +85,7 @@ impl ShardState {
                     conn.identities_mut().add(identity);
                 }
                 self.log_session(conn);
+                self.apply_limits(conn);
                 Ok(last_token)
             }
             SaslAnswer::Failed { error, keeps_connection } => {

@@ -19,6 +19,7 @@ impl Shard {
         while let Some(id) = self.state.deadlines.overdue(now) {
             self.on_deadline(id);
         }
+        self.wake_slowed();
         if now >= self.state.review_at && self.state.run_queues.has_waiting() {
             self.review();
         }
@@ -56,6 +57,7 @@ impl Shard {
         let state = &self.state;
         let deadlines = [
             state.deadlines.earliest(),
+            state.slowed.earliest(),
             self.state.run_queues.has_waiting().then_some(state.review_at),
             state.outbox.is_congested().then(|| state.now + RETRY),
         ];

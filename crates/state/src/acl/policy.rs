@@ -9,6 +9,7 @@ use proto::{Acl, ErrorCode, Identity, Perms};
 use super::digest::DigestAlgorithm;
 use super::identities::Identities;
 use super::{digest, ip, x500};
+use crate::rules::is_in_rules;
 
 pub type AclList = Arc<[Acl]>;
 
@@ -86,6 +87,12 @@ impl AclPolicy {
             || acl.is_empty()
             || acl.iter().any(|entry| entry.perms.intersects(wanted) && self.covers(&entry.who, who))
             || who.is_super()
+    }
+
+    /// As `allows`, for the znode at `path`. `skipACL` does not open the operator's rules.
+    #[inline]
+    pub fn allows_at(&self, path: &str, acl: &[Acl], wanted: Perms, who: &Identities) -> bool {
+        if is_in_rules(path) { who.is_super() } else { self.allows(acl, wanted, who) }
     }
 
     /// Whether the entries that name `who` give every permission. `skipACL` and entries for

@@ -10,7 +10,8 @@ use proto::{ErrorCode, OpCode, Perms, SessionId};
 use super::multi_overlay::{MultiOverlay, NodeInfo};
 use super::size::longest_txn;
 use crate::acl::{AclPolicy, Identities};
-use crate::tree::quota::QuotaViolation;
+use crate::rules::is_in_rules;
+use crate::tree::quota::{LIMITS, QuotaStats, QuotaViolation, split_quota_node};
 use crate::tree::{TTL_MAX_MS, Tree, path};
 
 /// The settings that decide what a write may do.
@@ -46,7 +47,7 @@ pub struct Prep<'t> {
     overlay: MultiOverlay<'t>,
     config: &'t PrepConfig,
     origin: WriteOrigin<'t>,
-    /// The last quota that was exceeded, for the server's log.
+    /// The last quota that was exceeded, or was set in vain, for the server's log.
     pub quota_warning: Option<String>,
     /// The top-level znode under which a hard quota refused the write.
     pub refused_by_quota: Option<String>,
@@ -79,6 +80,40 @@ impl<'t> Prep<'t> {
     }
 
     fn node_write<'a>(&mut self, write: Write<'a>) -> PrepResult<'a> {
+        let (Write::Create(Create { path, .. })
+        | Write::Delete { path, .. }
+        | Write::SetData { path, .. }
+        | Write::SetAcl { path, .. }
+        | Write::Check { path, .. }) = &write
+        else {
+            return Err(ErrorCode::MarshallingError);
+        };
+        let is_system = path.starts_with(path::SYSTEM);
+        if is_system && is_in_rules(path) && !self.origin.identities.is_super() {
+            return Err(ErrorCode::NoAuth);
+        }
+        let change = self.change_of(write);
+        if is_system && let Ok(change) = &change {
+            self.warn_of_unenforced_quota(change);
+        }
+        change
+    }
+
+    #[cold]
+    fn warn_of_unenforced_quota(&mut self, change: &Change<'_>) {
+        if let Change::Create(NewNode { path, data, .. }) | Change::SetData { path, data, .. } = change
+            && let Some((quota_path, LIMITS)) = split_quota_node(path)
+            && !self.config.enforce_quota
+            && QuotaStats::parse(*data).has_hard_limit()
+        {
+            self.quota_warning = Some(format!(
+                "the hard quota on {quota_path:?} is not enforced, as enforceQuota is not true"
+            ));
+        }
+    }
+
+    #[inline]
+    fn change_of<'a>(&mut self, write: Write<'a>) -> PrepResult<'a> {
         match write {
             Write::Create(create) => self.create(create),
             Write::Delete { path, version } => self.delete(path, version),
@@ -240,8 +275,9 @@ impl<'t> Prep<'t> {
     }
 
     fn check_quota(&mut self, path: &str, count: i64, bytes: i64) -> Result<(), ErrorCode> {
-        let violation =
-            self.config.enforce_quota.then(|| self.overlay.tree.quota_violation(path, count, bytes));
+        // Any client may set a quota, and must not keep the operator from making rules.
+        let is_enforced = self.config.enforce_quota && !is_in_rules(path);
+        let violation = is_enforced.then(|| self.overlay.tree.quota_violation(path, count, bytes));
         let Some(QuotaViolation { quota_path, stat, limit, is_hard }) = violation.flatten() else {
             return Ok(());
         };

@@ -128,6 +128,7 @@ impl Tree {
         let data_len = new.data.map_or(0, <[u8]>::len);
         let stat = meta.stat(data_len, self.options);
         self.insert(path, meta, new.data);
+        self.note_if_rule(path, zxid);
         self.on_quota_node_created(path);
         self.charge_quota(path, 1, data_len as i64);
         listener.event(EventKind::Created, path, self.acl_list(acl));
@@ -153,6 +154,7 @@ impl Tree {
             }
         }
         let data_len = self.remove(path).unwrap_or_default();
+        self.note_if_rule(path, zxid);
         self.on_quota_node_deleted(path);
         self.charge_quota(path, -1, -(data_len as i64));
     }
@@ -172,6 +174,7 @@ impl Tree {
             meta.mtime = header.time;
             (old_len, meta.stat(data_len, options), meta.acl)
         })?;
+        self.note_if_rule(path, header.zxid);
         self.charge_quota(path, 0, data_len as i64 - old_len as i64);
         listener.event(EventKind::DataChanged, path::shown(path), self.acl_list(acl));
         Some(stat)

@@ -33,6 +33,7 @@ pub struct TreeData {
     pub(super) ephemerals: Map<SessionId>,
     pub(super) acls: Map<AclList>,
     pub(super) zxid: Zxid,
+    pub(super) rules_zxid: Zxid,
     pub(super) digest: u64,
     pub(super) digest_log: Arc<VecDeque<ZxidDigest>>,
     pub(super) data_size: u64,
@@ -95,6 +96,12 @@ impl TreeData {
     #[inline]
     pub fn zxid(&self) -> Zxid {
         self.zxid
+    }
+
+    /// The last txn that changed the operator's rules since this tree was loaded, or zero.
+    #[inline]
+    pub fn rules_zxid(&self) -> Zxid {
+        self.rules_zxid
     }
 
     pub fn digest(&self) -> u64 {

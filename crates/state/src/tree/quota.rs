@@ -30,6 +30,10 @@ impl QuotaStats {
         Self(pairs.collect())
     }
 
+    pub fn has_hard_limit(&self) -> bool {
+        self.get(Self::HARD_COUNT) >= 0 || self.get(Self::HARD_BYTES) >= 0
+    }
+
     /// -1 if absent.
     pub fn get(&self, name: &str) -> i64 {
         self.0.get(name).copied().unwrap_or(-1)
@@ -90,7 +94,7 @@ impl QuotaPaths {
 }
 
 /// For `/zookeeper/quota/a/name`, gives `/a` and `name`.
-pub(super) fn split_quota_node(path: &str) -> Option<(&str, &str)> {
+pub(crate) fn split_quota_node(path: &str) -> Option<(&str, &str)> {
     path::split(path.strip_prefix(path::QUOTA).filter(|rest| rest.starts_with('/'))?)
 }
 

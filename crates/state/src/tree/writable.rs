@@ -13,6 +13,7 @@ use super::meta::{Lifetime, Meta, TreeOptions};
 use super::packed_stat::{NodeContent, PackedStat};
 use super::path;
 use super::quota::QuotaPaths;
+use crate::rules::is_in_rules;
 
 /// The tree that is being written, with the indexes that only its writer needs.
 pub struct Tree {
@@ -106,6 +107,13 @@ impl Tree {
     }
 
     /// Call this after each txn's changes.
+    #[inline]
+    pub(super) fn note_if_rule(&mut self, path: &str, zxid: Zxid) {
+        if is_in_rules(path) {
+            self.contents.rules_zxid = zxid;
+        }
+    }
+
     #[inline]
     pub(super) fn finish_txn(&mut self, zxid: Zxid) {
         self.contents.zxid = self.contents.zxid.max(zxid);

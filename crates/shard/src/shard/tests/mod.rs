@@ -1,7 +1,9 @@
 //! Several shards, fed by a real standalone replica.
 
+mod client_limits;
 mod flow;
 mod handshake;
+mod kicks;
 mod latency;
 mod limits;
 mod order;
@@ -15,12 +17,14 @@ use proto::connect::{ConnectRequest, ConnectResponse};
 use proto::time::{Millis, Moment};
 use proto::{Acl, ErrorCode, EventKind, OpCode, Put, Reader, SessionId, Stat, Zxid};
 use state::messages::{Batch, ConnId, Item, ServingState, Submission};
+use state::rules::RULES;
 use state::session::Password;
 use state::tree::LookupHint;
 use testkit::InstantReplica;
 use testkit::frames::*;
 
 use super::{ShardConfig, *};
+use crate::rules::Rule;
 use crate::settings::Settings;
 use crate::shard::Shard;
 
@@ -60,6 +64,10 @@ impl Rig {
 
     fn connect_with(&mut self, shard: usize, request: ConnectRequest<'_>) -> ConnId {
         let client = self.open(shard);
+        self.greet(client, request)
+    }
+
+    fn greet(&mut self, client: ConnId, request: ConnectRequest<'_>) -> ConnId {
         self.send(client, &hello(request));
         self.commit();
         let response = split_frames(&self.bytes(client)).remove(0);
@@ -169,6 +177,28 @@ impl Rig {
 
     fn session(&mut self, client: ConnId) -> SessionId {
         self.shard(client).conns[client.slot as usize].session
+    }
+
+    fn connect_from(&mut self, shard: usize, host: u8) -> ConnId {
+        let client = self.shards[shard].open(([10, 0, 0, host], 4000).into(), 0, self.now);
+        self.greet(client, HELLO)
+    }
+
+    fn operator(&mut self) -> ConnId {
+        let client = self.open(0);
+        self.shard(client).admit_operator(client.slot as usize, "test".into());
+        self.greet(client, HELLO)
+    }
+
+    fn add_rule(&mut self, name: &str, rule: Rule) {
+        let operator = self.operator();
+        self.call(operator, &create(RULES, b""));
+        assert_eq!(self.call(operator, &create(&format!("{RULES}/{name}"), &rule.encode())).outcome(), ok(1));
+    }
+
+    fn remove_rule(&mut self, name: &str) {
+        let operator = self.operator();
+        assert_eq!(self.call(operator, &delete(&format!("{RULES}/{name}"))).outcome(), ok(1));
     }
 
     fn zxid(&self) -> i64 {
