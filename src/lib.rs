@@ -9,6 +9,7 @@ mod client;
 mod config;
 pub mod disk;
 mod doctor;
+mod export_file;
 pub mod host;
 mod logging;
 mod runtime;

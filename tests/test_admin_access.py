@@ -34,6 +34,8 @@ PRIVILEGED = {
     "backup_progress",
     "bans",
     "connection_stat_reset",
+    "deletions",
+    "export",
     "finish_migration",
     "hand_over",
     "kick",

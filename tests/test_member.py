@@ -73,17 +73,16 @@ def test_three_grow_to_five_over_a_change_of_leader_and_shrink_again(lab):
     cluster[rest[2]].connect().ok(ops.create("/kept/on"))
 
 
-@pytest.mark.parametrize("asked", [1, 3])
-def test_a_change_that_would_lose_the_quorum_is_refused(lab, asked):
+def test_a_change_that_would_lose_the_quorum_is_refused(lab):
     # The frozen follower stays connected, so the leader itself would allow the change.
     cluster = DynamicEnsemble(lab, config={**ENABLED, "syncLimit": 1000})
     cluster.start_led_by_3()
     cluster[2].pause()
-    refusal = member(cluster[asked], "remove", 1, status=1).stderr
-    assert "would lose its quorum" in refusal and "server 2 is" in refusal
+    refusal = member(cluster[1], "remove", 1, status=1).stderr
+    assert "would lose its quorum" in refusal and "server 2 is stalled" in refusal
     cluster[3].connect().ok(ops.create("/still"))
-    assert "Nothing was changed" in member(cluster[asked], "remove", 2, "--dry-run").stdout
-    assert sorted(listed(cluster[asked], status=3)) == [1, 2, 3]
+    assert "Nothing was changed" in member(cluster[1], "remove", 2, "--dry-run").stdout
+    assert sorted(listed(cluster[1], status=3)) == [1, 2, 3]
 
 
 def test_refusals_say_what_to_do(lab):

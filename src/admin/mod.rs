@@ -12,7 +12,6 @@ mod four_letter;
 pub mod history;
 mod http;
 mod java;
-mod members;
 mod metrics;
 mod monitor;
 mod page;
@@ -26,9 +25,9 @@ pub mod traffic;
 
 pub use alarms::watch as watch_alarms;
 pub use ensemble::answer_members;
+pub use ensemble::{LearnerSummary, MembersSummary};
 pub use four_letter::{SUMMARY_WORD, spawn as serve_four_letter_words};
 pub use http::{PortKind, PortSecurity, SESSION_PROTOCOL, serve_control_socket, serve_port};
-pub use members::{LearnerSummary, MembersSummary};
 pub use monitor::{AdminPort, EnsembleLimits, Monitor, Reload, Settings};
 pub use reload::{LiveSettings, ReloadReport};
 pub use summary::{Leadership, ServerSummary};

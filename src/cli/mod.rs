@@ -4,8 +4,10 @@ mod backup;
 mod bench;
 mod doctor;
 mod dump;
+mod export;
 mod finish_migration;
 mod generate;
+mod import;
 mod inspect;
 mod kick;
 mod limit;
@@ -21,9 +23,11 @@ mod restore;
 mod serve;
 mod shell;
 mod status;
+mod subtree;
 mod swap_back;
 mod tail;
 mod top;
+mod undelete;
 
 use std::process::ExitCode;
 
@@ -49,6 +53,9 @@ enum CliCommand {
     Backup(backup::Args),
     Restore(restore::Args),
     Tail(tail::Args),
+    Undelete(undelete::Args),
+    Export(export::Args),
+    Import(import::Args),
     Doctor(doctor::Args),
     Bench(bench::Args),
     Kick(kick::Args),
@@ -79,6 +86,9 @@ pub fn run() -> ExitCode {
         CliCommand::Backup(args) => backup::run(&args),
         CliCommand::Restore(args) => restore::run(&args),
         CliCommand::Tail(args) => tail::run(&args),
+        CliCommand::Undelete(args) => undelete::run(&args),
+        CliCommand::Export(args) => export::run(&args),
+        CliCommand::Import(args) => import::run(&args),
         CliCommand::Doctor(args) => doctor::run(&args),
         CliCommand::Bench(args) => bench::run(&args),
         CliCommand::Kick(args) => kick::run(&args),

@@ -140,28 +140,43 @@ impl ZkClient {
     /// Sends many requests in batches, and gives each one's code to `on_reply`, in order.
     pub fn pipeline<'a>(
         &mut self,
-        mut requests: impl Iterator<Item = ZkRequest<'a>>,
+        requests: impl Iterator<Item = ZkRequest<'a>>,
         mut on_reply: impl FnMut(ErrorCode),
     ) -> Result<(), Error> {
-        loop {
-            let mut batch = 0;
+        self.exchange(requests.map(|request| ((), request)), |(), reply| {
+            on_reply(reply.err().unwrap_or(ErrorCode::Ok));
+            Ok(())
+        })
+    }
+
+    /// Sends many requests in batches, and gives each one's tag and reply to `on_reply`, in order. Once
+    /// that fails, no further batch is sent.
+    pub fn exchange<'a, T, E: From<Error>>(
+        &mut self,
+        mut requests: impl Iterator<Item = (T, ZkRequest<'a>)>,
+        mut on_reply: impl FnMut(T, Result<&mut Reader<'_>, ErrorCode>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut outcome = Ok(());
+        while outcome.is_ok() {
+            let mut tags = Vec::new();
             while self.connection.unsent_bytes() < BATCH_BYTES
-                && let Some(request) = requests.next()
+                && let Some((tag, request)) = requests.next()
             {
                 self.connection.queue(&request);
-                batch += 1;
+                tags.push(tag);
             }
-            if batch == 0 {
-                return Ok(());
+            if tags.is_empty() {
+                break;
             }
-            for _ in 0..batch {
-                match self.await_reply(|_| Ok(())) {
-                    Ok(()) => on_reply(ErrorCode::Ok),
-                    Err(Error::Refused(code)) => on_reply(code),
-                    Err(error) => return Err(error),
-                }
+            for tag in tags {
+                self.take_reply(|reply| match reply {
+                    _ if outcome.is_err() => {}
+                    Ok(body) => outcome = on_reply(tag, Ok(&mut Reader::new(body))),
+                    Err(code) => outcome = on_reply(tag, Err(code)),
+                })?;
             }
         }
+        outcome
     }
 
     pub fn call<T>(
@@ -201,11 +216,13 @@ impl ZkClient {
         &mut self,
         decode: impl FnOnce(&mut Reader<'_>) -> Result<T, DecodeError>,
     ) -> Result<T, Error> {
+        self.take_reply(|reply| Ok(decode(&mut Reader::new(reply.map_err(Error::Refused)?))?))?
+    }
+
+    fn take_reply<T>(&mut self, take: impl FnOnce(Result<&[u8], ErrorCode>) -> T) -> Result<T, Error> {
         loop {
             match self.connection.receive()? {
-                ServerMessage::Reply(reply) => {
-                    return Ok(decode(&mut Reader::new(reply.outcome.map_err(Error::Refused)?))?);
-                }
+                ServerMessage::Reply(reply) => return Ok(take(reply.outcome)),
                 ServerMessage::Event(event) => keep(event, &mut self.events)?,
                 ServerMessage::Pong => {}
             }

@@ -17,7 +17,7 @@ mod tests;
 pub use calls::ZkClient;
 pub use connection::ZkConnection;
 pub use error::Error;
-pub use hosts::Host;
+pub use hosts::{Host, Hosts};
 pub use login::{Credential, Login};
 pub use message::{ClientSession, ServerMessage, ZkRequest};
 pub use options::ConnectOptions;

@@ -10,6 +10,7 @@ pub mod object_store;
 pub mod past;
 pub mod restore;
 pub mod status;
+pub mod subtree;
 pub mod tail;
 pub mod top;
 pub mod txns;

@@ -6,6 +6,7 @@
 mod evidence;
 mod health;
 mod members;
+mod members_summary;
 mod open_write;
 mod report;
 #[cfg(test)]
@@ -13,5 +14,6 @@ mod tests;
 mod view;
 mod words;
 
+pub use members_summary::{LearnerSummary, MembersSummary};
 pub use report::answer_members;
 pub use view::EnsembleView;

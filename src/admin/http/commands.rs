@@ -12,8 +12,7 @@ use super::json::{JsonFields, fields};
 use super::reply::{CommandError, CommandResult, HttpReply, command_reply};
 use super::request::HttpRequest;
 use super::{access, client_limits, listing, operator_session, reports, snapshot, txn_streams};
-use crate::admin::ensemble::EnsembleView;
-use crate::admin::members::MembersSummary;
+use crate::admin::ensemble::{EnsembleView, MembersSummary};
 use crate::admin::monitor::{Monitor, Overview};
 use crate::admin::summary::ServerSummary;
 use crate::admin::text::NOT_SERVING;
@@ -30,6 +29,8 @@ enum HttpHandler {
     /// By POST only, serving or not.
     Post(for<'a> fn(&'a Monitor, &HttpRequest) -> CommandResult<'a>),
     Ensemble,
+    /// By any method, with a reply that is not only JSON fields.
+    Reply(for<'a> fn(&'a Monitor, &HttpRequest) -> Result<HttpReply<'a>, CommandError>),
     Metrics,
     Snapshot,
     Session,
@@ -57,10 +58,12 @@ static COMMANDS: &[HttpCommand] = {
         command(&["configuration", "conf", "config"], Listing, WhileServing(reports::configuration)),
         command(&["connection_stat_reset", "crst"], Privileged, Change(reset_connections)),
         command(&["connections", "cons"], Listing, Long(reports::connections)),
+        command(&["deletions"], Privileged, Change(super::export::deletions)),
         command(&["dirs"], Public, WhileServing(reports::dirs)),
         command(&["dump"], Listing, Long(reports::dump)),
         command(&["ensemble"], Public, Ensemble),
         command(&["environment", "env", "envi"], Listing, Always(reports::environment)),
+        command(&["export"], Privileged, Reply(super::export::export)),
         command(&["finish_migration"], Privileged, Post(finish_migration)),
         command(&["get_trace_mask", "gtmk"], Public, Always(trace_mask)),
         command(&["hand_over"], Privileged, Post(hand_over)),
@@ -146,6 +149,7 @@ fn perform<'a>(
             let may_list = access::check(monitor, request, AccessLevel::Listing).is_ok();
             Ok(fields(json!(EnsembleView::take(monitor, may_list))))
         }
+        HttpHandler::Reply(reply) => return reply(monitor, request),
         HttpHandler::Metrics => Ok(reports::monitor(monitor, access::znode_names(monitor, request))),
         HttpHandler::Stream(open) => return Ok(open(monitor, request)),
         HttpHandler::Session => return operator_session::upgrade(monitor, request),

@@ -6,6 +6,7 @@ mod callers;
 mod client_limits;
 mod commands;
 mod credentials;
+mod export;
 mod health;
 mod json;
 mod listing;

@@ -61,7 +61,7 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpR
         .with_header("snapshot_time_ms", &time.to_string()))
 }
 
-fn download(file: File, len: u64) -> LongBody {
+pub(super) fn download(file: File, len: u64) -> LongBody {
     let read = move |offset: u64| {
         let mut chunk = vec![0; BLOCK_BYTES.min((len - offset) as usize)];
         file.read_exact_at(&mut chunk, offset).map(|()| chunk.into())

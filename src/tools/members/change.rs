@@ -15,6 +15,8 @@ use crate::client::{Error, Login, ZkClient, ZkRequest};
 use crate::tools::admin_client::http::AdminClient;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a member answers from the reports that it last gathered.
+const REPORT_AGE_MAX: Duration = Duration::from_millis(300);
 /// Long enough for an election, and for a member that has just changed its role.
 const RECOVERY_TIME: Duration = Duration::from_secs(5);
 
@@ -123,12 +125,15 @@ impl Changer<'_> {
         if session.call(&ZkRequest::Write(Write::Multi(vec![check])), |_| Ok(())).is_err() {
             return Ok(None);
         }
-        thread::sleep(STALLED_AFTER + POLL_INTERVAL);
-        if self.next_step()?.1 == *step {
-            return Ok(Some(session));
+        // Only the second look is sure to bring a report that the leader made after the first pause.
+        for pause in [STALLED_AFTER + REPORT_AGE_MAX, REPORT_AGE_MAX] {
+            thread::sleep(pause);
+            if self.next_step()?.1 != *step {
+                _ = session.close();
+                return Ok(None);
+            }
         }
-        _ = session.close();
-        Ok(None)
+        Ok(Some(session))
     }
 
     /// Gives the obstacle, if the step is to be tried again.

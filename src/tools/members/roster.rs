@@ -41,13 +41,17 @@ impl MemberState {
         self.acknowledges() || self == Self::Observer
     }
 
-    fn of_learner(learner: &LearnerSummary) -> Self {
-        match learner {
+    fn of_learner(learner: &LearnerSummary) -> (ServerId, Self) {
+        if learner.id >> REFILL_BIT == 1 {
+            return (ServerId(learner.id ^ 1 << REFILL_BIT), Self::Syncing);
+        }
+        let state = match learner {
             LearnerSummary { is_synced: false, .. } => Self::Syncing,
             LearnerSummary { is_observer: true, .. } => Self::Observer,
             _ if Duration::from_millis(learner.owing_ms) >= STALLED_AFTER => Self::Stalled,
             _ => Self::Follower,
-        }
+        };
+        (ServerId(learner.id), state)
     }
 }
 
@@ -68,7 +72,7 @@ pub struct Roster {
 }
 
 impl Roster {
-    /// `login` serves to ask the members' client ports, where the server does not know the leader's learners.
+    /// `login` serves to ask the members' client ports, about those of which the leader says nothing.
     pub fn ask(admin: &AdminClient, login: &Login) -> Result<Self> {
         Self::ask_with(admin, login, None)
     }
@@ -85,24 +89,22 @@ impl Roster {
         let leader = summary.leader.map(ServerId);
         let outsider = outsider.filter(|outsider| membership.member(outsider.id).is_none());
         let servers = Vec::from_iter(membership.members().chain(outsider));
-        let mut states: BTreeMap<_, _> = match &summary.learners {
-            Some(learners) => {
-                let absent = servers.iter().map(|member| (member.id, MemberState::Absent));
-                let state = |learner: &LearnerSummary| match learner.id >> REFILL_BIT {
-                    1 => (ServerId(learner.id ^ 1 << REFILL_BIT), MemberState::Syncing),
-                    _ => (ServerId(learner.id), MemberState::of_learner(learner)),
-                };
-                absent.chain(learners.iter().map(state)).collect()
-            }
-            None => probe_all(&servers, &summary, login),
-        };
+        let mut states = BTreeMap::from_iter(summary.learners.iter().flatten().map(MemberState::of_learner));
         if let Some(leader) = leader {
-            if summary.learners.is_none() {
-                let observes = membership.member(asked).is_some_and(|own| !own.is_voter());
-                states.insert(asked, if observes { MemberState::Observer } else { MemberState::Follower });
-            }
             states.insert(leader, MemberState::Leader);
+            let observes = membership.member(asked).is_some_and(|own| !own.is_voter());
+            states.entry(asked).or_insert(if observes {
+                MemberState::Observer
+            } else {
+                MemberState::Follower
+            });
         }
+        // The leader does not see an observer that a follower serves.
+        let is_surely_absent = |id| summary.learners.is_some() && membership.is_voter(id);
+        let (absent, unseen): (Vec<&Member>, _) =
+            servers.iter().filter(|it| !states.contains_key(&it.id)).partition(|it| is_surely_absent(it.id));
+        states.extend(absent.iter().map(|member| (member.id, MemberState::Absent)));
+        states.extend(probe_all(&unseen, &servers, &summary, login));
         Ok(Self { membership, asked, leader, reconfig_enabled: summary.reconfig_enabled, states })
     }
 
@@ -133,11 +135,12 @@ impl Roster {
 
 fn probe_all(
     servers: &[&Member],
+    all: &[&Member],
     summary: &MembersSummary,
     login: &Login,
 ) -> BTreeMap<ServerId, MemberState> {
     let probe_one = |member: &Member| {
-        let host = client_host(member, servers, summary, login.tls.is_some());
+        let host = client_host(member, all, summary, login.tls.is_some());
         (member.id, host.map_or(MemberState::Unknown, |host| probe(host, login)))
     };
     thread::scope(|scope| {

@@ -9,6 +9,8 @@ use proto::SessionId;
 pub(crate) const SYSTEM: &str = "/zookeeper";
 pub const QUOTA: &str = "/zookeeper/quota";
 pub const CONFIG: &str = "/zookeeper/config";
+/// The super user's create of `<N>.ringkeeper-counter` raises the parent's next sequence number to N.
+pub const COUNTER_SUFFIX: &str = ".ringkeeper-counter";
 
 /// The name of the top-level znode that `path` lies under. Empty for the root.
 pub fn namespace(path: &str) -> &str {
