@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from harness import PRODUCT, Acl, Err, Kind, ops, wait_for, web
+from harness.background import Background
 from harness.commands import Terminal, report, run
 from harness.programs import RINGKEEPER
 from harness.records import ALL, OPEN, READ, digest_id
@@ -266,3 +267,23 @@ def test_history_that_is_gone_is_refused_and_a_backup_serves(lab):
         assert words in run("undelete", "/app", "--as-of", as_of, *local(server), status=1).stderr
     run("undelete", "/app", "--from", backups, "--as-of", "latest", "--yes", *local(server))
     assert client.ok(ops.get_data("/app"))[0] == b"backed up"
+
+
+def test_a_continuous_backup_has_the_deletion_and_the_later_numbers(lab):
+    server, other = lab.server().start(), lab.server().start()
+    client, backup = server.connect(), lab.directory / "backup"
+    with Background(lab, "backup", "--follow", backup, *local(server)):
+        wait_for(lambda: list(backup.glob("snapshot.*")), "the first snapshot")
+        as_of = client.call(ops.create("/app", b"followed")).zxid
+        client.ok(ops.create("/app/", flags=ops.SEQUENTIAL))
+        before_deletion = delete_all(client, "/app")
+
+        def deletions():
+            listing = run("undelete", "/app", "--from", backup, "--json", status=None)
+            rows = json.loads(listing.stdout)["deletions"] if listing.returncode == 0 else []
+            return [(row["as_of"], row["znodes"]) for row in rows]
+
+        wait_for(lambda: deletions() == [(hex(before_deletion), 2)], "the deletion in the backup")
+    run("undelete", "/app", "--as-of", hex(as_of), "--from", backup, "--yes", "-s", other.address)
+    assert contents(other) == {"": (b"followed", list(OPEN))}
+    assert next_number(other, "/app") == 1

@@ -65,7 +65,7 @@ fn export(args: &Args) -> Result<u8> {
     let write = |out: &mut dyn io::Write| {
         let endpoint;
         let source = match args.files.open()? {
-            Some(archive) => ExportSource::Files(archive.into()),
+            Some(past) => ExportSource::Files(past),
             None => {
                 endpoint = args.server.endpoint()?;
                 ExportSource::Running { endpoint: &endpoint, skips_unreadable: args.skip_unreadable }

@@ -11,7 +11,8 @@ use super::report;
 use super::report::EXIT_FOUND_FAULTS;
 use crate::client::{ConnectOptions, Hosts};
 use crate::terminal::text;
-use crate::tools::archive::Archive;
+use crate::tools::object_store::S3Options;
+use crate::tools::past::Past;
 use crate::tools::subtree::{Endpoint, ImportOptions, Importer, Subtree};
 
 #[derive(Debug, clap::Args)]
@@ -37,17 +38,19 @@ impl EndpointArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct FilesArgs {
-    /// Read a backup, a snapshot or a dataDir, ringkeeper's or ZooKeeper's, and not the server
+    /// Read this, and not the server: a folder of backups, s3://bucket/prefix, a snapshot or a dataDir
     #[arg(long, value_name = "SOURCE")]
     from: Option<PathBuf>,
     /// Where the logs of --from are, if elsewhere: the dataLogDir
     #[arg(long, requires = "from", value_name = "DIR")]
     log_dir: Option<PathBuf>,
+    #[command(flatten)]
+    s3: S3Options,
 }
 
 impl FilesArgs {
-    pub fn open(&self) -> Result<Option<Archive>> {
-        self.from.as_ref().map(|source| Archive::open(source, self.log_dir.as_deref())).transpose()
+    pub fn open(&self) -> Result<Option<Past>> {
+        self.from.as_ref().map(|source| Past::open(source, self.log_dir.as_deref(), &self.s3)).transpose()
     }
 }
 

@@ -14,6 +14,7 @@ Examples:
   ringkeeper undelete /app                       # when was it deleted?
   ringkeeper undelete /app --as-of 0x10000002a
   ringkeeper undelete /app --as-of '2026-03-01 14:30' --admin http://zk1:8080 --auth digest:admin:secret
+  ringkeeper undelete /app --as-of '2h ago' --from s3://backups/zk
   ringkeeper undelete /app --as-of latest --from /srv/backups/snapshot.10000002a
 
 The znodes come from the server's own snapshots and logs, or from --from. The plan is shown before
@@ -47,11 +48,11 @@ pub fn run(args: &Args) -> ExitCode {
 }
 
 fn undelete(Args { path, as_of, files, how, server }: &Args) -> Result<u8> {
-    let archive = files.open()?;
-    let has_files = archive.is_some();
+    let past = files.open()?;
+    let has_files = past.is_some();
     let running;
-    let source = match archive {
-        Some(archive) => ExportSource::Files(archive.into()),
+    let source = match past {
+        Some(past) => ExportSource::Files(past),
         None => {
             running = server.endpoint()?;
             ExportSource::Running { endpoint: &running, skips_unreadable: false }

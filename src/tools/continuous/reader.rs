@@ -73,6 +73,29 @@ impl ContinuousBackup {
         }))
     }
 
+    /// Visits each txn once, from the log that has `from`. A gap is passed over.
+    pub fn visit_txns(&self, from: Zxid, mut visit: impl FnMut(&Txn<'_>)) -> Result<()> {
+        let mut catalog = Catalog::read(&self.store)?;
+        let mut reached =
+            catalog.logs.iter().rfind(|log| log.first <= from).map_or(Zxid::ZERO, |log| log.after);
+        let mut listings = 1;
+        while let Some(&log) = catalog.logs.get(catalog.logs.partition_point(|log| log.last <= reached)) {
+            let Some(records) = log.read(&self.store)? else {
+                ensure!(listings < LISTINGS, "{} has gone from {}", log.name(), self.store);
+                (catalog, listings) = (Catalog::read(&self.store)?, listings + 1);
+                continue;
+            };
+            for record in leading_records(&records).filter(|record| record.zxid > reached) {
+                visit(
+                    &Txn::decode(record.txn)
+                        .with_context(|| format!("cannot decode the txn {}", record.zxid))?,
+                );
+            }
+            (reached, listings) = (log.last, 0);
+        }
+        Ok(())
+    }
+
     fn load(&self, snapshot: &StoredSnapshot) -> Result<LoadedTree> {
         let name = snapshot.name();
         let content = self.store.get(&name)?.with_context(|| format!("{name} has just expired"))?;

@@ -12,7 +12,7 @@ use storage::Damage;
 
 use crate::export_file::is_within;
 use crate::terminal::{progress, text};
-use crate::tools::archive::Archive;
+use crate::tools::past::Past;
 use crate::tools::txns;
 
 /// A session's deletes count as one deletion until it pauses for this long, or writes something else.
@@ -50,7 +50,11 @@ struct Deletion {
 }
 
 /// Visits each txn once, from the log that has `from`. Damage is passed over, with a warning.
-pub(super) fn scan(archive: &Archive, from: Zxid, mut visit: impl FnMut(&Txn<'_>)) -> Result<()> {
+fn scan(past: &Past, from: Zxid, mut visit: impl FnMut(&Txn<'_>)) -> Result<()> {
+    let archive = match past {
+        Past::Files(archive) => archive,
+        Past::Backup(backup) => return backup.visit_txns(from, visit),
+    };
     let logs = &archive.logs[archive.logs.iter().rposition(|log| log.zxid <= from).unwrap_or(0)..];
     let mut last = Zxid::ZERO;
     for log in progress::count("searching the logs", logs.len()).wrap_iter(logs.iter()) {
@@ -76,12 +80,19 @@ pub(super) fn effects<'a>(txn: &'a Txn<'a>) -> &'a [Change<'a>] {
     }
 }
 
-/// Gives each deletion at or below `root` to `found`, and returns the time of the first txn.
-fn search(archive: &Archive, root: &str, from: Zxid, mut found: impl FnMut(Deletion)) -> Result<Option<i64>> {
+/// Gives each txn to `visit` and each deletion at or below `root` to `found`, and returns the time of the first txn.
+fn search(
+    past: &Past,
+    root: &str,
+    from: Zxid,
+    mut visit: impl FnMut(&Txn<'_>),
+    mut found: impl FnMut(Deletion),
+) -> Result<Option<i64>> {
     let mut open = HashMap::<SessionId, Deletion>::new();
     let mut previous = None::<Zxid>;
     let mut first_time = None;
-    scan(archive, from, |txn| {
+    scan(past, from, |txn| {
+        visit(txn);
         let header = txn.header;
         first_time.get_or_insert(header.time);
         let before = previous.replace(header.zxid).unwrap_or(Zxid(header.zxid.0 - 1));
@@ -144,18 +155,24 @@ fn keep_largest(all: &mut Vec<Deletion>) {
 }
 
 impl Deletions {
-    pub(super) fn find(archive: &Archive, root: &str) -> Result<Self> {
+    pub(super) fn find(past: &Past, root: &str) -> Result<Self> {
         ensure!(
-            !archive.logs.is_empty(),
+            !matches!(past, Past::Files(archive) if archive.logs.is_empty()),
             "there are no logs here to search; --log-dir adds them, and `--as-of latest` takes the newest snapshot"
         );
         let mut all = Vec::new();
-        let first_time = search(archive, root, Zxid::ZERO, |deletion| {
-            all.push(deletion);
-            if all.len() == 100 * LISTED_MAX {
-                keep_largest(&mut all);
-            }
-        })?;
+        let first_time = search(
+            past,
+            root,
+            Zxid::ZERO,
+            |_| {},
+            |deletion| {
+                all.push(deletion);
+                if all.len() == 100 * LISTED_MAX {
+                    keep_largest(&mut all);
+                }
+            },
+        )?;
         keep_largest(&mut all);
         all.sort_by_key(|deletion| deletion.before);
         let deletions = all.iter().map(Deletion::listed).collect();
@@ -163,13 +180,19 @@ impl Deletions {
     }
 
     /// For a user who asked for a moment at which `root` did not exist.
-    pub(super) fn hint(archive: &Archive, root: &str) -> String {
+    pub(super) fn hint(past: &Past, root: &str) -> String {
         let mut last = None::<Deletion>;
-        let searched = search(archive, root, Zxid::ZERO, |deletion| {
-            if deletion.has_root && last.as_ref().is_none_or(|last| last.before < deletion.before) {
-                last = Some(deletion);
-            }
-        });
+        let searched = search(
+            past,
+            root,
+            Zxid::ZERO,
+            |_| {},
+            |deletion| {
+                if deletion.has_root && last.as_ref().is_none_or(|last| last.before < deletion.before) {
+                    last = Some(deletion);
+                }
+            },
+        );
         match (searched, last.as_ref().map(Deletion::listed)) {
             (_, Some(ListedDeletion { time, as_of, .. })) => {
                 format!("Its last deletion began at {time}: use --as-of {as_of}")
@@ -181,10 +204,16 @@ impl Deletions {
         }
     }
 
-    /// A warning, if some of a subtree had been deleted by `zxid` and the rest was about to be.
-    pub(super) fn under_way_at(archive: &Archive, root: &str, zxid: Zxid) -> Result<Option<String>> {
+    /// A warning, if some of a subtree had been deleted by `zxid` and the rest was about to be. `visit`
+    /// gets every txn that is read, among them all after `zxid`.
+    pub(super) fn under_way_at(
+        past: &Past,
+        root: &str,
+        zxid: Zxid,
+        visit: impl FnMut(&Txn<'_>),
+    ) -> Result<Option<String>> {
         let mut warning = None;
-        search(archive, root, zxid, |deletion| {
+        search(past, root, zxid, visit, |deletion| {
             if deletion.first.zxid <= zxid && zxid < deletion.last.zxid {
                 warning = Some(format!(
                     "That moment is in the middle of a deletion of {} znodes; --as-of {} is before it.",

@@ -16,13 +16,13 @@ use crate::export_file::{
 };
 use crate::terminal::{progress, text};
 use crate::tools::admin_client::http::AdminClient;
-use crate::tools::archive::Archive;
+use crate::tools::past::Past;
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub enum ExportSource<'a> {
     Running { endpoint: &'a Endpoint, skips_unreadable: bool },
-    Files(Box<Archive>),
+    Files(Past),
 }
 
 #[derive(serde::Serialize)]
@@ -50,7 +50,7 @@ impl ExportSource<'_> {
         );
         let parents = if with_parents { SubtreeParents::Included } else { SubtreeParents::LeftOut };
         let (mut header, trailer) = match self {
-            Self::Files(archive) => history::export(archive, root, as_of, parents, out)?,
+            Self::Files(past) => history::export(past, root, as_of, parents, out)?,
             Self::Running { endpoint: endpoint @ Endpoint::Operator(admin), .. } => {
                 // The member then has all that is committed, and its log has a txn later than any past time.
                 endpoint.persevere(false, |_, _| Ok(()))?;
@@ -70,7 +70,7 @@ impl ExportSource<'_> {
 
     pub fn deletions(&self, root: &str) -> Result<Deletions> {
         match self {
-            Self::Files(archive) => Deletions::find(archive, root),
+            Self::Files(past) => Deletions::find(past, root),
             Self::Running { endpoint: Endpoint::Operator(admin), .. } => {
                 let _spinner = progress::spinner("searching the logs");
                 let answer =

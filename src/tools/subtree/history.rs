@@ -7,15 +7,16 @@ use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail};
 use proto::Zxid;
-use proto::txn::Change;
+use proto::txn::{Change, Txn};
 use state::tree::{Lifetime, path};
 
-use super::deletions::{Deletions, effects, scan};
+use super::deletions::{Deletions, effects};
 use crate::export_file;
 use crate::export_file::{ExportHeader, ExportTrailer, SubtreeParents, is_within};
 use crate::host::clock;
 use crate::terminal::text;
-use crate::tools::archive::{Archive, StopAt};
+use crate::tools::archive::StopAt;
+use crate::tools::past::Past;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum AsOf {
@@ -55,7 +56,7 @@ impl fmt::Display for AsOf {
 }
 
 pub(super) fn export(
-    archive: &Archive,
+    past: &Past,
     root: &str,
     as_of: AsOf,
     parents: SubtreeParents,
@@ -69,13 +70,12 @@ pub(super) fn export(
         }
         AsOf::Time(ms) => StopAt::Time(ms),
     };
-    archive.require_logs(stop_at)?;
-    let state = archive.state_at(stop_at).map_err(|error| {
+    let state = past.state_at(stop_at).map_err(|error| {
         anyhow!("the history has no state as of {as_of}: {error:#}. Another member may have it, or a backup, given by --from")
     })?;
     let zxid = state.tree.zxid();
     match state.tree.get(root).map(|node| node.lifetime()) {
-        None => bail!("there was no {root} at {zxid}. {}", Deletions::hint(archive, root)),
+        None => bail!("there was no {root} at {zxid}. {}", Deletions::hint(past, root)),
         Some(Lifetime::Ephemeral(owner)) => {
             bail!("{root} was an ephemeral znode of session {owner}; only its client can create it again")
         }
@@ -88,26 +88,24 @@ pub(super) fn export(
     header
         .notes
         .extend(state.fuzzy_until.map(|last| format!("The snapshot also has parts of txns up to {last}.")));
-    header.notes.extend(Deletions::under_way_at(archive, root, zxid)?);
-    let counters = later_counters(archive, root, zxid)?;
+    // Numbers that were handed out after `zxid` must not be handed out again either.
+    let mut counters = HashMap::new();
+    header
+        .notes
+        .extend(Deletions::under_way_at(past, root, zxid, |txn| note_counters(txn, root, &mut counters))?);
     let least_sequence = |path: &str| counters.get(path).copied().unwrap_or(0);
     let trailer = export_file::write_tree(&state.tree, &header, parents, least_sequence, out)?;
     Ok((header, trailer))
 }
 
-/// By parent. Numbers that were handed out after `zxid` must not be handed out again either.
-fn later_counters(archive: &Archive, root: &str, zxid: Zxid) -> Result<HashMap<String, i32>> {
-    let mut counters = HashMap::<String, i32>::new();
-    scan(archive, zxid, |txn| {
-        for change in effects(txn) {
-            if let Change::Create(node) = change
-                && let Some((parent, _)) = path::split(&node.path)
-                && (is_within(parent, root) || is_within(root, parent))
-            {
-                let highest = counters.entry(parent.into()).or_default();
-                *highest = node.parent_cversion.max(*highest);
-            }
+fn note_counters(txn: &Txn<'_>, root: &str, by_parent: &mut HashMap<String, i32>) {
+    for change in effects(txn) {
+        if let Change::Create(node) = change
+            && let Some((parent, _)) = path::split(&node.path)
+            && (is_within(parent, root) || is_within(root, parent))
+        {
+            let highest = by_parent.entry(parent.into()).or_default();
+            *highest = node.parent_cversion.max(*highest);
         }
-    })?;
-    Ok(counters)
+    }
 }
