@@ -142,6 +142,8 @@ def test_lost_history_is_announced_and_never_papered_over(lab):
     server, backup = web.enable(lab, lab.server(config=config)).start(), Destination(lab)
     with backup.follow(server) as follower:
         follower.expect("following the server")
+        early = write(server, "/early")
+        early_tree, _ = contents(server), backup.catch_up()
         write(server, "/before")
         tree, before = contents(server), backup.catch_up()
     lost = write(server, "/lost")
@@ -153,7 +155,12 @@ def test_lost_history_is_announced_and_never_papered_over(lab):
     with backup.follow(server) as follower:
         follower.expect("THE BACKUP HAS A GAP").expect("following the server")
         write(server, "/after")
-        backup.catch_up()
+        assert follower.stop() == 0
+    # No log will join those before the gap, so they are merged.
+    first = backup.files("log")[0]
+    with backup.follow(server):
+        wait_for(lambda: not first.exists(), "a merge")
+    assert backup.restored("--to-zxid", early) == early_tree
     assert backup.restored() == contents(server) and backup.restored("--to-time", before) == tree
     for when in ("--to-zxid", lost), ("--to-time", during):
         assert "has a gap there" in backup.cannot_restore(*when)

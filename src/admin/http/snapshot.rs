@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use hyper::StatusCode;
 use proto::Zxid;
+use state::tree::TreeView;
 
 use super::reply::{CommandError, HttpBody, HttpReply, LongBody, command_reply};
 use super::request::HttpRequest;
@@ -40,9 +41,11 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpR
     };
     *began = Some(Instant::now());
     let is_kept = request.argument("keep").is_none_or(|value| value.eq_ignore_ascii_case("true"));
+    let view = if is_kept { None } else { monitor.shards.view() };
+    // After the view, so that none of its txns is later.
     let time = clock::wall_ms();
-    let (zxid, file, size) =
-        if is_kept { write(monitor) } else { write_unnamed(monitor, request) }.map_err(|error| {
+    let (zxid, file, size) = if is_kept { write(monitor) } else { write_unnamed(monitor, view, request) }
+        .map_err(|error| {
             limiter.errors.fetch_add(1, Relaxed);
             tracing::warn!("the snapshot that {} asked for failed: {error:#}", request.peer);
             CommandError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
@@ -70,8 +73,12 @@ pub(super) fn download(file: File, len: u64) -> LongBody {
 }
 
 /// For a backup. A snapshot among the server's own would push an older one out of autopurge's count.
-fn write_unnamed(monitor: &Monitor, request: &HttpRequest) -> anyhow::Result<(Zxid, File, u64)> {
-    let view = monitor.shards.view().context(STOPPED)?;
+fn write_unnamed(
+    monitor: &Monitor,
+    view: Option<TreeView>,
+    request: &HttpRequest,
+) -> anyhow::Result<(Zxid, File, u64)> {
+    let view = view.context(STOPPED)?;
     let (zxid, dir) = (view.zxid(), &monitor.settings.data_dir);
     let file = tempfile::tempfile_in(dir).with_context(|| format!("cannot write to {dir:?}"))?;
     let space = rustix::fs::fstatvfs(&file)?;

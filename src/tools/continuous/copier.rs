@@ -20,6 +20,7 @@ use super::manifest::End;
 use super::servers::Servers;
 use super::snapshots::store_snapshot;
 use crate::admin::history::{FaultReason, Mark, StreamLine};
+use crate::host::clock;
 use crate::terminal::text;
 use crate::tools::admin_client::http::AdminClient;
 use crate::tools::admin_client::txn_stream::{StreamQuery, StreamReader, reason_of};
@@ -29,6 +30,7 @@ use crate::tools::object_store::Unavailable;
 const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
 const GAP: &str = "THE BACKUP HAS A GAP";
 const MAX_PAUSE: Duration = Duration::from_secs(8);
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 const FLUSH_BYTES: usize = 8 << 20;
 pub const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -153,14 +155,23 @@ impl<'a> Copier<'a> {
         tracing::info!(after = %start.zxid, "following the server");
         while !self.stop.load(Relaxed) {
             self.take(stream.next_line()?)?;
-            if self.unstored.is_empty()
-                || self.unstored.len() >= FLUSH_BYTES
-                || self.flushed_at.elapsed() >= FLUSH_INTERVAL
-            {
-                self.flush()?;
+            self.flush_if_due()?;
+        }
+        // What was committed before the stop belongs in the backup.
+        let (stopped_at, stopped_at_ms) = (Instant::now(), clock::wall_ms());
+        while stopped_at.elapsed() < STOP_TIMEOUT {
+            if self.take(stream.next_line()?)?.complete_until_ms > Some(stopped_at_ms) {
+                break;
             }
+            self.flush_if_due()?;
         }
         Ok(())
+    }
+
+    fn flush_if_due(&mut self) -> Result<()> {
+        let must_wait =
+            (1..FLUSH_BYTES).contains(&self.unstored.len()) && self.flushed_at.elapsed() < FLUSH_INTERVAL;
+        if must_wait { Ok(()) } else { self.flush() }
     }
 
     fn begin_chain(&mut self, admin: &AdminClient) -> Result<Position> {
@@ -169,8 +180,8 @@ impl<'a> Copier<'a> {
         Ok(*self.stored.insert(Position { zxid: snapshot.zxid, txn_time_ms: None }))
     }
 
-    fn take(&mut self, line: StreamLine) -> Result<()> {
-        self.mark = Some(match line {
+    fn take(&mut self, line: StreamLine) -> Result<Mark> {
+        let mark = match line {
             StreamLine::Heartbeat(mark) => mark,
             StreamLine::Records { records, mark } => {
                 let records = BASE64_STANDARD.decode(records)?;
@@ -181,8 +192,8 @@ impl<'a> Copier<'a> {
                 mark
             }
             _ => bail!("the server sent a line of the wrong kind"),
-        });
-        Ok(())
+        };
+        Ok(*self.mark.insert(mark))
     }
 
     /// Waits for a store that is down. Meanwhile the server's logs are the only buffer.
@@ -196,7 +207,7 @@ impl<'a> Copier<'a> {
             while let Err(error) = self.lease.store.put(&name, file_header(stored.zxid).chain(&unstored[..]))
             {
                 if self.stop.load(Relaxed) {
-                    return Err(error);
+                    return Err(error.context(format!("stopped without the txns after {}", stored.zxid)));
                 }
                 self.store_complaints.on_failure(&error);
                 thread::sleep(RETRY_INTERVAL);
