@@ -132,6 +132,22 @@ fn a_snapshot_is_named_for_the_new_epoch_only_once_a_quorum_holds_it() {
 }
 
 #[test]
+fn one_that_lags_gets_a_diff_only_once_a_quorum_is_in_the_new_epoch() {
+    let mut sim = Sim::led_by(E, Layout::of(5), &[C, D, E]);
+    let client = sim.client_on(E);
+    sim.carry_out_for(client, Op::Set(0));
+    [C, D, E].into_iter().for_each(|node| sim.kill(node, Crash::Kill));
+    sim.start_all(&[C, D, E]);
+    sim.run_until(|sim| sim.state(E) == "leading - synchronization");
+    sim.stall_disks(&[C, D]);
+    let (mut line, first) = sync(&mut sim, E, zxid(1, 1));
+    assert_eq!(first, (PacketKind::Snap, zxid(1, 2)));
+    sim.free_disks(&[C, D]);
+    line.expect(&mut sim, PacketKind::UpToDate);
+    assert_eq!(sync(&mut sim, E, zxid(1, 1)).1.0, PacketKind::Diff);
+}
+
+#[test]
 fn a_candidate_gives_way_to_one_with_a_later_history() {
     let mut sim = restarted();
     sim.stall_disks(&[C]);

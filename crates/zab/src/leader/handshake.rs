@@ -160,8 +160,14 @@ impl LeaderHandshake {
             let target =
                 SyncTarget { epoch: peer.history.current_epoch(), committed, config: members.to_string() };
             let is_owed = self.owed_a_snapshot.remove(&info.id);
-            let plan =
-                if is_owed { Some(SyncPlan::Snap) } else { learners.plan_for(peer, app, &target, link) };
+            // ZooKeeper up to 3.9.1 stores our epoch before a DIFF, but after a snapshot. A crash in between
+            // would let it outrank the members that have the txns, unless a quorum is in our epoch already.
+            let may_lose_diff =
+                !is_established && !info.is_ringkeeper && !info.is_observer && last < committed;
+            let plan = match is_owed || may_lose_diff {
+                true => Some(SyncPlan::Snap),
+                false => learners.plan_for(peer, app, &target, link),
+            };
             let Some(plan) = plan else { continue };
             let mut snap_zxid = committed;
             if plan == SyncPlan::Snap && !info.is_ringkeeper && (is_owed || last > committed) {
