@@ -15,6 +15,7 @@ use std::time::Instant;
 use ends::SequencerEnd;
 use ends::connect;
 use loom::thread;
+use proto::{EventKind, Zxid};
 use rustix::event::PollFd;
 use rustix::event::PollFlags;
 use rustix::event::Timespec;
@@ -22,6 +23,7 @@ use rustix::event::poll;
 use state::messages::Batch;
 use state::messages::ConnId;
 use state::messages::Item;
+use state::watch_filter::{bit_of_watch, place_of};
 
 /// A channel that orders no more than a channel must: an item is seen only through its count.
 mod sync {
@@ -132,10 +134,15 @@ fn a_batch_is_seen_or_wakes_the_shard_that_it_concerns() {
     for has_watches in [true, false] {
         loom::model(move || {
             let (mut sequencer, shards) = connect(1).unwrap();
-            let reply = Item::Expired { conn: ConnId { shard: 0, slot: 0, generation: 0 } };
-            let batch = Batch { items: Vec::from_iter((!has_watches).then_some(reply)), bytes: Vec::new() };
+            let item = match has_watches {
+                true => Item::Event { zxid: Zxid::ZERO, kind: EventKind::Created, path: 0..2, acl: None },
+                false => Item::Expired { conn: ConnId { shard: 0, slot: 0, generation: 0 } },
+            };
+            let batch = Batch { items: vec![item], bytes: b"/a".into() };
             let publisher = thread::spawn(move || sequencer.publish(batch, Instant::now()));
             let woken = Arc::new(Woken::default());
+            let (index, word) = place_of(bit_of_watch(b"/a", false));
+            shards[0].set_watched(index, word);
             let sleeps = shards[0].announce_parking(&woken.clone().into(), has_watches);
             publisher.join().unwrap();
             assert!(!sleeps || woken.0.load(Relaxed));

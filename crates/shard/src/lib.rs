@@ -33,6 +33,7 @@ mod shard;
 mod shared;
 pub mod stats;
 mod stopwatch;
+mod watched_bits;
 mod watches;
 
 pub use client_limits::SharedAccounts;

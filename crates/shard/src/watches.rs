@@ -10,9 +10,11 @@ use ahash::{AHashMap, RandomState};
 use proto::EventKind;
 use slab::Slab;
 use state::messages::ConnId;
+use state::watch_filter::bit_of_watch;
 
 use super::stats::{WatchCounts, WatchKind};
 use crate::client_limits::{Account, WatchTally};
+use super::watched_bits::WatchedBits;
 
 /// About what the indexes spend on one watch, besides its path.
 const WATCH_OVERHEAD: usize = 240;
@@ -56,6 +58,7 @@ pub struct Watches {
     departed: Vec<ConnId>,
     counts: WatchCounts,
     tally: WatchTally,
+    pub bits: WatchedBits,
 }
 
 const FIRST_CONN: ConnId = ConnId { shard: 0, slot: 0, generation: 0 };
@@ -136,6 +139,9 @@ impl Watches {
         let watched = &mut self.paths[id as usize];
         let watcher = self.watchers.entry(conn).or_default();
         watched.counts[kind as usize] += 1;
+        if watched.counts[kind as usize] == 1 {
+            self.bits.add(bit_of_watch(path.as_bytes(), kind == WatchKind::Recursive));
+        }
         watcher.kinds[kind as usize] += 1;
         watcher.bytes += path.len() + WATCH_OVERHEAD;
         self.counts.child += usize::from(matches!(kind, WatchKind::Child | WatchKind::Persistent));
@@ -158,6 +164,9 @@ impl Watches {
         let watched = &mut self.paths[id as usize];
         let watcher = self.watchers.get_mut(&conn).expect("a watch has a watcher");
         watched.counts[kind as usize] -= 1;
+        if watched.counts[kind as usize] == 0 {
+            self.bits.remove(bit_of_watch(watched.path.as_bytes(), kind == WatchKind::Recursive));
+        }
         watcher.kinds[kind as usize] -= 1;
         if self.tally.is_in_use() {
             self.tally.on_removed(conn, &watched.path);

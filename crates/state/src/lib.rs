@@ -8,3 +8,4 @@ pub mod prep;
 pub mod rules;
 pub mod session;
 pub mod tree;
+pub mod watch_filter;

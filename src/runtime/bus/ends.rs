@@ -4,6 +4,7 @@
 //! fences, then clears the flag and signals if it was set. So no wake-up is lost, a running thread costs
 //! the others no system call, and at most one wake-up is outstanding. `tests/bus_model.rs` checks this.
 
+use std::cell::LazyCell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -15,15 +16,19 @@ use proto::Zxid;
 use proto::time::Moment;
 use rustix::event::{EventfdFlags, eventfd};
 use state::messages::{Batch, Item, Submission};
+use state::watch_filter::{FILTER_WORDS, WatchBit, bits_of_event, place_of};
 
 use super::sync::{AtomicBool, AtomicU8, AtomicU64, Receiver, Sender, bounded, fence, unbounded};
 
 /// A shard this far behind makes the sequencer stop taking work.
 pub(super) const BACKED_UP: StreamPosition = StreamPosition { batches: 4096, bytes: 64 << 20 };
-/// A parked shard without watches is woken this far behind, so that it keeps few old views alive.
+/// A parked shard that nothing concerns is woken this far behind, so that it keeps few old views alive.
 pub(super) const PARKED_LAG_MAX: StreamPosition = StreamPosition { batches: 32, bytes: 1 << 20 };
 /// Groups of submissions that may wait for the sequencer.
 const SUBMISSION_GROUPS: usize = 4096;
+/// Past this many bytes of events' paths in a batch, waking the shards costs the sequencer less than
+/// asking their filters.
+pub(super) const FILTERED_BYTES_MAX: usize = 1024;
 
 const RUNNING: u8 = 0;
 const PARKED: u8 = 1;
@@ -67,9 +72,10 @@ struct BusState {
     shards: Box<[CachePadded<ShardSlot>]>,
 }
 
-#[derive(Default)]
 struct ShardSlot {
     sleep: AtomicU8,
+    /// The shard's watch filter as it was when the shard last parked.
+    watched: Box<[AtomicU64]>,
     taken_batches: AtomicU64,
     taken_bytes: AtomicU64,
     waker: OnceLock<task::Waker>,
@@ -85,6 +91,21 @@ impl BusState {
 }
 
 impl ShardSlot {
+    fn new() -> Self {
+        Self {
+            sleep: AtomicU8::new(RUNNING),
+            watched: (0..FILTER_WORDS).map(|_| AtomicU64::new(0)).collect(),
+            taken_batches: AtomicU64::new(0),
+            taken_bytes: AtomicU64::new(0),
+            waker: OnceLock::new(),
+        }
+    }
+
+    fn may_watch(&self, bit: WatchBit) -> bool {
+        let (index, mask) = place_of(bit);
+        self.watched[index].load(Relaxed) & mask != 0
+    }
+
     fn wake(&self) {
         if self.sleep.swap(RUNNING, SeqCst) != RUNNING {
             self.waker.get().expect("a shard leaves its waker before it parks").wake_by_ref();
@@ -105,7 +126,7 @@ pub fn connect(shards: usize) -> io::Result<(SequencerEnd, Vec<ShardEnd>)> {
         sequencer_stalled: CachePadded::default(),
         sequencer_alive_at: CachePadded::new(AtomicU64::new(Moment::NEVER.0)),
         wake_fd: eventfd(0, EventfdFlags::CLOEXEC)?,
-        shards: (0..shards).map(|_| CachePadded::default()).collect(),
+        shards: (0..shards).map(|_| ShardSlot::new().into()).collect(),
     });
     let (submit, submissions) = bounded(SUBMISSION_GROUPS);
     let (streams, ends) = (0..shards)
@@ -173,11 +194,16 @@ impl SequencerEnd {
         }
         self.shared.released.store(self.head.batches, Release);
         fence(SeqCst);
+        let bits = LazyCell::new(|| bits_of_events(&batch));
         for (shard, &addressed) in self.shared.shards.iter().zip(&self.addressed) {
-            match shard.sleep.load(Relaxed) {
-                RUNNING => {}
-                PARKED_NO_WATCHES if !addressed && !shard.lags(self.head, PARKED_LAG_MAX) => {}
-                _ => shard.wake(),
+            let is_concerned = match shard.sleep.load(Relaxed) {
+                RUNNING => false,
+                _ if addressed || shard.lags(self.head, PARKED_LAG_MAX) => true,
+                PARKED_NO_WATCHES => false,
+                _ => bits.as_ref().is_none_or(|bits| bits.iter().any(|&bit| shard.may_watch(bit))),
+            };
+            if is_concerned {
+                shard.wake();
             }
         }
     }
@@ -228,6 +254,23 @@ impl SequencerEnd {
     pub fn waker(&self) -> SequencerWaker {
         SequencerWaker(self.shared.clone())
     }
+}
+
+/// `None` if there are too many.
+fn bits_of_events(batch: &Batch) -> Option<Vec<WatchBit>> {
+    let mut bits = Vec::new();
+    let mut bytes_left = FILTERED_BYTES_MAX;
+    for item in &batch.items {
+        match item {
+            Item::Event { path, .. } => {
+                bytes_left = bytes_left.checked_sub(path.len())?;
+                bits.extend(bits_of_event(&batch.bytes[path.clone()]));
+            }
+            Item::Slice(_) => return None,
+            _ => {}
+        }
+    }
+    Some(bits)
 }
 
 /// Wakes the sequencer if it is parked. Queue the work first; the sequencer must look at that queue
@@ -297,8 +340,13 @@ impl ShardEnd {
         Ok(())
     }
 
+    /// Brings a word of the watch filter up to date, which must be done before the shard parks.
+    pub fn set_watched(&self, index: usize, word: u64) {
+        self.state().watched[index].store(word, Relaxed);
+    }
+
     /// Returns whether the shard may sleep until `waker`, which must be the same each time, is woken.
-    /// Unless it `wants_events`, batches with nothing addressed to it are left to gather.
+    /// Batches are left to gather unless they are addressed to it, or it `wants_events` and may watch theirs.
     pub fn announce_parking(&self, waker: &task::Waker, wants_events: bool) -> bool {
         self.state().waker.get_or_init(|| waker.clone());
         self.state().sleep.store(if wants_events { PARKED } else { PARKED_NO_WATCHES }, Release);

@@ -4,9 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task;
 use std::time::Instant;
 
+use proto::{EventKind, Zxid};
 use state::messages::{Batch, ConnId, Item};
+use state::watch_filter::{bit_of_watch, place_of};
 
-use super::ends::{BACKED_UP, PARKED_LAG_MAX};
+use super::ends::{BACKED_UP, FILTERED_BYTES_MAX, PARKED_LAG_MAX};
 use super::*;
 
 #[derive(Default)]
@@ -24,18 +26,29 @@ fn park(shard: &ShardEnd, wants_events: bool) -> Arc<Wakes> {
     wakes
 }
 
+fn event(path: &str) -> Batch {
+    let event = Item::Event { zxid: Zxid::ZERO, kind: EventKind::Created, path: 0..path.len(), acl: None };
+    Batch { items: vec![event], bytes: path.into() }
+}
+
 #[test]
-fn a_parked_shard_is_woken_once_and_one_without_watches_only_with_reason() {
-    let (mut sequencer, shards) = connect(3).unwrap();
-    let wakes = [park(&shards[0], true), park(&shards[1], false), park(&shards[2], false)];
-    let counts = || wakes.each_ref().map(|wakes| wakes.0.load(Relaxed));
-    sequencer.publish(Batch::default(), Instant::now());
-    assert_eq!(counts(), [1, 0, 0]);
-    let conn = ConnId { shard: 1, slot: 0, generation: 0 };
-    sequencer.publish(Batch { items: vec![Item::Expired { conn }], bytes: Vec::new() }, Instant::now());
-    assert_eq!(counts(), [1, 1, 0]);
-    (2..PARKED_LAG_MAX.batches).for_each(|_| sequencer.publish(Batch::default(), Instant::now()));
-    assert_eq!(counts(), [1, 1, 1]);
+fn a_parked_shard_is_woken_once_and_only_with_reason() {
+    let (mut sequencer, shards) = connect(4).unwrap();
+    let (index, word) = place_of(bit_of_watch(b"/watched", false));
+    shards[0].set_watched(index, word);
+    let wakes = [true, true, false, false].into_iter().zip(&shards).map(|(wants, shard)| park(shard, wants));
+    let wakes = Vec::from_iter(wakes);
+    let mut publish = |batch| {
+        sequencer.publish(batch, Instant::now());
+        Vec::from_iter(wakes.iter().map(|wakes| wakes.0.load(Relaxed)))
+    };
+    assert_eq!(publish(event("/other")), [0, 0, 0, 0]);
+    assert_eq!(publish(event("/watched")), [1, 0, 0, 0]);
+    assert_eq!(publish(event(&"/a".repeat(FILTERED_BYTES_MAX))), [1, 1, 0, 0]);
+    let conn = ConnId { shard: 2, slot: 0, generation: 0 };
+    assert_eq!(publish(Batch { items: vec![Item::Expired { conn }], bytes: Vec::new() }), [1, 1, 1, 0]);
+    (5..PARKED_LAG_MAX.batches).for_each(|_| assert_eq!(publish(Batch::default()), [1, 1, 1, 0]));
+    assert_eq!(publish(Batch::default()), [1, 1, 1, 1]);
     assert!(!shards[0].announce_parking(task::Waker::noop(), true), "batches are waiting");
 }
 

@@ -140,7 +140,10 @@ impl<R: Reactor> EventLoop<R> {
         let is_idle = !shard.has_work()
             && !self.reactor.expects_input()
             && !commit_spin.should_spin()
-            && bus.announce_parking(self.reactor.waker(), shard.has_watches())
+            && {
+                shard.report_watched(|index, word| bus.set_watched(index, word));
+                bus.announce_parking(self.reactor.waker(), shard.has_watches())
+            }
             && messages.is_empty();
         if is_idle { shard.next_deadline().map_or(Pause::UntilWoken, Pause::Until) } else { Pause::Brief }
     }

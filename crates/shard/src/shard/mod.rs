@@ -295,6 +295,11 @@ impl Shard {
         !self.state.watches.is_empty()
     }
 
+    /// Gives each word of the shard's watch filter that has changed since the last call, with its index.
+    pub fn report_watched(&mut self, report: impl FnMut(usize, u64)) {
+        self.state.watches.bits.report_changes(report);
+    }
+
     pub fn mark_dirty(&mut self, slot: usize) {
         self.state.mark_dirty(&mut self.conns[slot]);
     }
