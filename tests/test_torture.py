@@ -20,6 +20,7 @@ FAULTS = int(os.environ.get("TORTURE_FAULTS", "8"))
 OURS, JAVA, OLD_JAVA = Kind.RINGKEEPER, Kind.ZOOKEEPER, Kind.ZOOKEEPER_38
 SHAPES = {
     "three": ([OURS] * 3, [OURS]),
+    "linearizable": ([OURS] * 3, [OURS]),
     "five": ([OURS] * 5, []),
     "mixed": ([OURS, OLD_JAVA, JAVA], [OURS]),
     "mostly_ours": ([OURS, OURS, JAVA], []),
@@ -97,7 +98,9 @@ def inject(ensemble, network, fault, chance):
 )
 def test_no_acknowledged_write_is_lost_repeated_or_reordered(lab, shape, seed):
     voters, observers = SHAPES[shape]
-    ensemble = lab.ensemble(voters, observers, {"syncLimit": 6, "initLimit": 25, "snapCount": 500})
+    config = {"syncLimit": 6, "initLimit": 25, "snapCount": 500}
+    config["ringkeeper.linearizableReads"] = "true" if shape == "linearizable" else None
+    ensemble = lab.ensemble(voters, observers, config)
     network, chance = lab.network(ensemble), random.Random(f"{shape} {seed}")
     faults = chance.sample(KINDS_OF_FAULT, FAULTS, counts=[FAULTS // 9 + 1] * 9)
     with Workload(ensemble.start().members, wait_limit=3) as load:
@@ -141,6 +144,7 @@ def test_the_checker_allows_stale_reads_and_either_fate_of_an_unanswered_write(o
         ([UNANSWERED, replace(UNANSWERED, name="d")], "dc", "out of order"),
         ([replace(A, place=2), replace(B, place=1)], "ba", "not linearizable"),
         ([A, B, replace(STALE, kind="synced read")], "ab", "not linearizable"),
+        ([A, B, replace(STALE, kind="linearizable read")], "ab", "not linearizable"),
         ([A, B, RecordedCall(4, "read", 0, 1, "b", 2)], "ab", "not linearizable"),
     ],
 )

@@ -7,6 +7,13 @@ use proto::membership::{Address, Member};
 use super::error::ConfigError;
 use super::source::ConfigSource;
 
+/// The places of the client ports among a server's listeners.
+pub const PLAIN_LISTENER: usize = 0;
+pub const SECURE_LISTENER: usize = 1;
+pub const LINEARIZABLE_LISTENER: usize = 2;
+
+pub const LINEARIZABLE_PORT_KEY: &str = "ringkeeper.linearizableClientPort";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClientAddresses {
     pub plain: Option<Address>,
@@ -27,6 +34,23 @@ impl ClientAddresses {
             addresses.plain = None;
         }
         addresses
+    }
+
+    /// The port for linearizable reads, which is on the address of the plain port, or else of the secure one.
+    pub(super) fn read_linearizable(
+        &self,
+        source: &mut ConfigSource,
+    ) -> Result<Option<Address>, ConfigError> {
+        let Some(port) = source.ours(LINEARIZABLE_PORT_KEY).number::<u16>(1..=65535)? else {
+            return Ok(None);
+        };
+        let others = || self.plain.iter().chain(&self.secure);
+        let first = others().next().ok_or(ConfigError::Missing("clientPort"))?;
+        if others().any(|other| other.port == port) {
+            let allowed = "a port of its own; for the usual ports, set ringkeeper.linearizableReads=true";
+            return Err(ConfigError::bad_value(LINEARIZABLE_PORT_KEY, &port.to_string(), allowed));
+        }
+        Ok(Some(Address { port, ..first.clone() }))
     }
 
     pub fn drop_those_in(&mut self, own: &Member) {

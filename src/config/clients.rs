@@ -4,6 +4,7 @@ use proto::time::Millis;
 use shard::{Settings, Throttle};
 use state::acl::AclPolicy;
 
+use super::client_addresses::LINEARIZABLE_LISTENER;
 use super::error::ConfigError;
 use super::security;
 use super::source::{ConfigSource, INT_MAX};
@@ -13,6 +14,7 @@ pub(super) fn settings(
     tick_ms: u64,
     policy: &AclPolicy,
     whitelist: &[String],
+    is_member: bool,
 ) -> Result<Settings, ConfigError> {
     let default = Settings::default();
     let min = session_timeout(source.key("minSessionTimeout").any_number()?, tick_ms * 2);
@@ -27,6 +29,8 @@ pub(super) fn settings(
     let sessionless = source.property("nio.sessionlessCnxnTimeout");
     let sessionless = sessionless.number_or(1..=INT_MAX, default.sessionless_timeout.0 as i64);
     let outstanding = source.property("globalOutstandingLimit").any_number()?;
+    let is_linearizable = source.ours("ringkeeper.linearizableReads").boolean(false)?;
+    let first_linearizable = if is_linearizable { 0 } else { LINEARIZABLE_LISTENER };
     Ok(Settings {
         min_session_timeout_ms: min,
         max_session_timeout_ms: max,
@@ -41,6 +45,8 @@ pub(super) fn settings(
         eager_acl_check: source.property("enableEagerACLCheck").boolean(false)?,
         allows_stmk: whitelist.iter().any(|word| word == "*" || word == "stmk"),
         outstanding_limit: outstanding.map_or(default.outstanding_limit, |n| n.max(1) as usize),
+        // A standalone server's reads are linearizable as they are.
+        linearizable_listeners: if is_member { first_linearizable..LINEARIZABLE_LISTENER + 1 } else { 0..0 },
         throttle: throttle(source)?,
         ..default
     })

@@ -23,13 +23,16 @@ mod zk_client;
 use std::path::Path;
 use std::time::Duration;
 
-pub use client_addresses::ClientAddresses;
+pub use client_addresses::{
+    ClientAddresses, LINEARIZABLE_LISTENER, LINEARIZABLE_PORT_KEY, PLAIN_LISTENER, SECURE_LISTENER,
+};
 pub use cores::{CoreConfig, IoDriver, parse_list as parse_core_list};
 pub use error::ConfigError;
 pub use file::{read_properties, read_text};
 pub use members::EnsembleConfig;
 pub use monitoring::{HttpSettings, LogConfig, MonitoringConfig};
 use proto::ServerId;
+use proto::membership::Address;
 pub use replication::ReplicationConfig;
 pub use sasl::{SaslConfig, jvm_property};
 use state::acl::AclPolicy;
@@ -47,6 +50,7 @@ pub struct Config {
     pub ensemble: Option<EnsembleConfig>,
     /// A member of an ensemble need not serve clients.
     pub client_addresses: ClientAddresses,
+    pub linearizable_address: Option<Address>,
     pub tls: TlsConfig,
     pub listen_backlog: Option<i32>,
     pub clients: shard::Settings,
@@ -100,7 +104,13 @@ impl Config {
         whitelist.push("srvr".into());
         whitelist.extend(replication.read_only_mode.then(|| "isro".into()));
         let backlog = source.key("clientPortListenBacklog").limit(-1)?;
-        let clients = clients::settings(&mut source, replication.tick.0, &policy, &whitelist)?;
+        let clients = clients::settings(
+            &mut source,
+            replication.tick.0,
+            &policy,
+            &whitelist,
+            members.ensemble.is_some(),
+        )?;
         sasl.check_required(&clients.required_auth_schemes)?;
         let mut config = Self {
             has_file: zoo_cfg.is_some(),
@@ -114,6 +124,7 @@ impl Config {
             spin: cores::spin(&mut source)?,
             io_driver: cores::io_driver(&mut source)?,
             client_buffer_bytes: source.ours("ringkeeper.clientBufferBytes").number(1 << 20..=1 << 40)?,
+            linearizable_address: members.client_addresses.read_linearizable(&mut source)?,
             ensemble: members.ensemble,
             client_addresses: members.client_addresses,
             tls,

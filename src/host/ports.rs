@@ -6,12 +6,13 @@ use std::io::ErrorKind;
 
 use proto::membership::Address;
 
-use crate::config::Config;
+use crate::config::{Config, LINEARIZABLE_PORT_KEY};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PortUse {
     Clients,
     SecureClients,
+    LinearizableClients,
     Admin,
     Metrics,
     SecureMetrics,
@@ -33,6 +34,7 @@ pub fn planned(config: &Config) -> Vec<(PortUse, Address)> {
     let single = [
         (PortUse::Clients, &clients.plain),
         (PortUse::SecureClients, &clients.secure),
+        (PortUse::LinearizableClients, &config.linearizable_address),
         (PortUse::Admin, &config.monitoring.admin_address),
     ];
     let mut all =
@@ -69,6 +71,7 @@ impl PortUse {
         match self {
             Self::Clients => "clientPort",
             Self::SecureClients => "secureClientPort",
+            Self::LinearizableClients => LINEARIZABLE_PORT_KEY,
             Self::Admin => "admin.serverPort",
             Self::Metrics => "metricsProvider.httpPort",
             Self::SecureMetrics => "metricsProvider.httpsPort",
@@ -82,7 +85,7 @@ impl PortUse {
         let is_refused = matches!(error.kind(), ErrorKind::AddrInUse | ErrorKind::PermissionDenied);
         match self {
             // A pod's name often exists only once the pod runs.
-            Self::Clients | Self::SecureClients
+            Self::Clients | Self::SecureClients | Self::LinearizableClients
                 if !is_refused && config.ensemble.is_some() && address.ip().is_none() =>
             {
                 BindOutcome::KeepsTrying

@@ -9,13 +9,10 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use proto::membership::{Address, Member};
 
 use super::exit::ServerFailure;
-use crate::config::{ClientAddresses, Config};
+use crate::config::{ClientAddresses, Config, LINEARIZABLE_LISTENER, PLAIN_LISTENER, SECURE_LISTENER};
 use crate::host::listen;
 use crate::host::ports::{BindOutcome, PortUse};
 use crate::runtime::client_io::{Listener, Rebind};
-
-const PLAIN: usize = 0;
-const SECURE: usize = 1;
 
 /// Where a listener is now, if anywhere.
 type SharedAddress = Arc<Mutex<Option<Address>>>;
@@ -25,6 +22,8 @@ pub struct ClientPorts {
     plain: ClientPort,
     /// `None` without a key store.
     secure: Option<ClientPort>,
+    /// A reconfig does not move it.
+    linearizable: ClientPort,
     /// The addresses that apply when this member's line has none.
     from_keys: ClientAddresses,
 }
@@ -49,16 +48,21 @@ struct ClientPort {
 impl ClientPorts {
     pub fn bind(config: &Config) -> Result<(Self, Vec<Listener>), ServerFailure> {
         let addresses = &config.client_addresses;
-        let (plain, socket) = ClientPort::bind(config, PLAIN, addresses.plain.clone())?;
+        let (plain, socket) = ClientPort::bind(config, PLAIN_LISTENER, addresses.plain.clone())?;
         let mut listeners = vec![Listener { socket, tls: config.tls.unified.clone() }];
         let mut secure = None;
         if let Some(tls) = &config.tls.secure {
-            let (port, socket) = ClientPort::bind(config, SECURE, addresses.secure.clone())?;
+            let (port, socket) = ClientPort::bind(config, SECURE_LISTENER, addresses.secure.clone())?;
             listeners.push(Listener { socket, tls: Some(tls.clone()) });
             secure = Some(port);
         }
+        listeners.resize_with(LINEARIZABLE_LISTENER, || Listener { socket: None, tls: None });
+        let (linearizable, socket) =
+            ClientPort::bind(config, LINEARIZABLE_LISTENER, config.linearizable_address.clone())?;
+        let tls = if addresses.plain.is_some() { &config.tls.unified } else { &config.tls.secure };
+        listeners.push(Listener { socket, tls: tls.clone() });
         let from_keys = config.ensemble.as_ref().map(|ensemble| ensemble.addresses_from_keys.clone());
-        Ok((Self { plain, secure, from_keys: from_keys.unwrap_or_default() }, listeners))
+        Ok((Self { plain, secure, linearizable, from_keys: from_keys.unwrap_or_default() }, listeners))
     }
 
     /// Starts the thread that moves the ports, unless no port can ever move.
@@ -91,13 +95,17 @@ impl ClientPorts {
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             self.plain.check(rebinds);
+            self.linearizable.check(rebinds);
             self.secure.iter_mut().for_each(|port| port.check(rebinds));
         }
     }
 
     fn needs_checks(&self) -> bool {
         let has_name = |port: &ClientPort| port.wanted.as_ref().is_some_and(|wanted| wanted.ip().is_none());
-        [&self.plain].into_iter().chain(&self.secure).any(|port| has_name(port) || port.failure.is_some())
+        [&self.plain, &self.linearizable]
+            .into_iter()
+            .chain(&self.secure)
+            .any(|port| has_name(port) || port.failure.is_some())
     }
 
     fn take_line(&mut self, own: &Member, rebinds: &Sender<Rebind>) {
@@ -146,7 +154,7 @@ impl ClientPort {
             }
             Err(error) => error,
         };
-        let usage = if listener == PLAIN { PortUse::Clients } else { PortUse::SecureClients };
+        let usage = [PortUse::Clients, PortUse::SecureClients, PortUse::LinearizableClients][listener];
         if usage.outcome(config, &address, &error) == BindOutcome::Stops {
             return Err(ServerFailure::unexpected(usage.explain(&address, &error)));
         }
@@ -222,7 +230,7 @@ impl ClientPort {
     }
 
     fn callers(&self) -> &'static str {
-        if self.listener == PLAIN { "clients" } else { "TLS clients" }
+        ["clients", "TLS clients", "clients of linearizable reads"][self.listener]
     }
 
     fn report(&mut self, wanted: &Address, error: &io::Error) {

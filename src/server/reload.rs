@@ -39,6 +39,9 @@ fn setter(key: &str) -> Option<fn(&mut Changeable, &Config)> {
         "globalOutstandingLimit" => |to, from| to.clients.outstanding_limit = from.clients.outstanding_limit,
         "clientTcpKeepAlive" => |to, from| to.clients.tcp_keep_alive = from.clients.tcp_keep_alive,
         "enableEagerACLCheck" => |to, from| to.clients.eager_acl_check = from.clients.eager_acl_check,
+        "ringkeeper.linearizableReads" => {
+            |to, from| to.clients.linearizable_listeners = from.clients.linearizable_listeners.clone()
+        }
         // Each bounds the other.
         "minSessionTimeout" | "maxSessionTimeout" => |to, from| {
             to.clients.min_session_timeout_ms = from.clients.min_session_timeout_ms;

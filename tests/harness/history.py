@@ -30,7 +30,7 @@ OWNERS = "/owners"
 class RecordedCall:
     client: int
     kind: str
-    """A `write`, a `read`, or a `synced read`."""
+    """A `write`, a `read`, a `synced read`, or a `linearizable read`."""
     began: float
     ended: float = math.inf
     """Stays so if no answer came."""
@@ -62,7 +62,7 @@ def check(
         assert point >= latest.get(call.client, 0), f"a client's calls are out of order: {call}"
         latest[call.client] = point
     # A plain read may be stale, but nothing may see the future.
-    fresh = ("write", "synced read") if syncs_are_fresh else ("write",)
+    fresh = ["write", "linearizable read", *["synced read"] * syncs_are_fresh]
     newest: RecordedCall | None = None
     for _, call in sorted(placed, key=lambda entry: (entry[0], entry[1].began)):
         if call.kind in fresh and (newest is None or call.began > newest.began):
@@ -124,6 +124,8 @@ class Worker:
             # A ZooKeeper leader answers its own clients' sync before it has applied all commits.
             if call.kind == "synced read" and self._server.kind is not Kind.RINGKEEPER:
                 call.kind = "read"
+            if call.kind == "read" and self._server.config.get("ringkeeper.linearizableReads"):
+                call.kind = "linearizable read"
         self.calls += calls
         self._client.send(*(request for group in requests for request in group))
         for call, group in zip(calls, requests, strict=True):

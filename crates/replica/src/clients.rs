@@ -3,6 +3,7 @@
 //! A session has one connection here. Its requests are sent, and answered, in the order of their numbers.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 
 use ahash::HashMap;
@@ -11,7 +12,7 @@ use proto::time::{Millis, Moment};
 use proto::txn::TxnHeader;
 use proto::{OpCode, Reader, ServerId, SessionId};
 use state::acl::Identities;
-use state::messages::ConnId;
+use state::messages::{ConnId, ProofId};
 use state::session::lease_of;
 use state::tree::TreeData;
 
@@ -115,14 +116,15 @@ impl LocalClient {
     }
 }
 
-struct SentSync {
-    session: SessionId,
-    number: u64,
+enum SentSync {
+    Request { session: SessionId, number: u64 },
+    Proofs(Vec<ProofId>),
 }
 
 /// What the leader's answer to a sync means.
 pub(crate) enum Synced {
     Request(InFlightRequest),
+    Proofs(Vec<ProofId>),
     /// An earlier request of this session's connection will never be answered.
     OutOfOrder(SessionId),
     NobodyWaits,
@@ -133,6 +135,8 @@ pub(crate) struct LocalClients {
     by_session: HashMap<SessionId, LocalClient>,
     sessions: HashMap<ConnId, SessionId>,
     unsent: VecDeque<InFlightRequest>,
+    /// The latest of each shard that has asked.
+    unsent_proofs: Vec<ProofId>,
     /// The syncs that the leader has been sent.
     syncs: VecDeque<SentSync>,
     last_number: u64,
@@ -170,7 +174,11 @@ impl LocalClients {
 
     /// The leader has answered the oldest sync.
     pub fn take_synced(&mut self) -> Synced {
-        let Some(SentSync { session, number }) = self.syncs.pop_front() else { return Synced::NobodyWaits };
+        let (session, number) = match self.syncs.pop_front() {
+            Some(SentSync::Request { session, number }) => (session, number),
+            Some(SentSync::Proofs(proofs)) => return Synced::Proofs(proofs),
+            None => return Synced::NobodyWaits,
+        };
         let Some(client) = self.get_mut(session) else { return Synced::NobodyWaits };
         match client.in_flight.pop_front_if(|request| request.number == number) {
             Some(request) => Synced::Request(request),
@@ -245,6 +253,21 @@ impl LocalClients {
         sent.or_else(|| self.unsent.iter().find(is_write).map(|request| (request, false)))
     }
 
+    pub fn queue_proof(&mut self, proof: ProofId) {
+        self.unsent_proofs.retain(|earlier| earlier.shard != proof.shard);
+        self.unsent_proofs.push(proof);
+    }
+
+    /// Returns whether any shard wants a proof. If so, the caller must send one sync for them all.
+    #[inline]
+    pub fn send_proofs(&mut self) -> bool {
+        let is_wanted = !self.unsent_proofs.is_empty();
+        if is_wanted {
+            self.syncs.push_back(SentSync::Proofs(mem::take(&mut self.unsent_proofs)));
+        }
+        is_wanted
+    }
+
     /// Prepares the lookups of the next few writes. Nearly every kind begins with its path.
     pub fn prefetch_unsent(&mut self, tree: &TreeData) {
         if let Some(first) =
@@ -279,7 +302,7 @@ impl LocalClients {
     /// A request is carried out even if its connection has closed, but then nobody awaits it.
     pub fn mark_sent(&mut self, request: InFlightRequest) {
         if !request.kind.makes_txn() {
-            self.syncs.push_back(SentSync { session: request.session, number: request.number });
+            self.syncs.push_back(SentSync::Request { session: request.session, number: request.number });
         }
         if let Some(client) = self.if_current(request.conn, request.session) {
             client.in_flight.push_back(request);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use proto::SessionId;
 use proto::time::{Millis, Moment};
 use state::acl::Identities;
-use state::messages::ConnId;
+use state::messages::{ConnId, ProofNumber};
 
 use super::output::Output;
 use super::stats::{ConnectionInfo, Traffic};
@@ -49,6 +49,8 @@ pub struct Conn {
     pub input: Vec<u8>,
     /// When the last of `input` arrived.
     pub received_at: Moment,
+    /// What the reads in `input` wait for. 0 if they need not be linearizable.
+    pub proof: ProofNumber,
     /// The same for latency, which includes a wait for a leader.
     pub arrived: PreciseMoment,
     /// The length of the large frame at the front of `input`, once memory has been reserved for it.
@@ -108,6 +110,8 @@ pub enum Pause {
     Capacity,
     /// Its next request waits for its turn under a limit of the operator's.
     Rate,
+    /// Its next read waits for a proof of leadership.
+    Proof,
     /// It waits for its session, for a leader, or for a step of Kerberos.
     NotReady,
 }
@@ -145,6 +149,7 @@ impl Conn {
             sasl: None,
             input: Vec::new(),
             received_at: now,
+            proof: 0,
             arrived: now.into(),
             reserved: 0,
             queue: RequestQueue::default(),

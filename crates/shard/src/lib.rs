@@ -18,6 +18,7 @@ mod outbox;
 mod output;
 mod pacing;
 mod prefetch;
+mod proofs;
 mod reads;
 mod request_queue;
 pub mod rules;

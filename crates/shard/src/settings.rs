@@ -1,5 +1,6 @@
 //! What an operator can set about serving clients. The defaults are ZooKeeper's.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use proto::time::Millis;
@@ -55,6 +56,8 @@ pub struct Settings {
     pub outstanding_bytes_limit: usize,
     /// Bytes that all connections together may have buffered before stalled ones are dropped.
     pub buffer_budget: usize,
+    /// The listeners whose clients' reads wait for a proof of leadership.
+    pub linearizable_listeners: Range<usize>,
     pub throttle: Throttle,
 }
 
@@ -100,6 +103,7 @@ impl Default for Settings {
             outstanding_limit: 1000,
             outstanding_bytes_limit: 32 << 20,
             buffer_budget: 48 << 20,
+            linearizable_listeners: 0..0,
             throttle: Throttle::default(),
         }
     }

@@ -37,6 +37,7 @@ pub struct Layout {
     pub has_reconfig: bool,
     pub has_observer_masters: bool,
     pub has_read_only_mode: bool,
+    pub has_linearizable_reads: bool,
     pub leader_serves: bool,
     pub local_sessions: LocalSessions,
     pub sync_limit: Millis,
@@ -66,6 +67,7 @@ impl Layout {
             has_reconfig: false,
             has_observer_masters: false,
             has_read_only_mode: false,
+            has_linearizable_reads: false,
             leader_serves: true,
             local_sessions: LocalSessions::Off,
             sync_limit: SYNC_LIMIT,
@@ -120,6 +122,7 @@ impl Layout {
         if random.u8(..4) == 0 {
             layout.disguised = random.u32(1..1 << layout.nodes().len());
         }
+        layout.has_linearizable_reads = random.u8(..4) == 0;
         layout
     }
 
@@ -204,11 +207,12 @@ fn acl_policy() -> AclPolicy {
     AclPolicy { skip_acl: true, ..AclPolicy::default() }
 }
 
-pub fn shard_config() -> ShardConfig {
+pub fn shard_config(layout: &Layout) -> ShardConfig {
     let settings = shard::Settings {
         min_session_timeout_ms: SESSION_TIMEOUT.0 as i32,
         txn_limit: TXN_LIMIT,
         activity_interval: TICK,
+        linearizable_listeners: 0..usize::from(layout.has_linearizable_reads),
         ..shard::Settings::default()
     };
     ShardConfig { settings, policy: acl_policy(), ..ShardConfig::default() }

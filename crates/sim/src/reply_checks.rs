@@ -82,6 +82,7 @@ impl Sim {
             Op::Ping => self.check_alive(client),
             Op::Read => {
                 let floor = last_seen.max(conn.synced_to).max(sent.local_floor);
+                let floor = if self.layout.has_linearizable_reads { floor.max(sent.floor) } else { floor };
                 assert!(zxid >= floor, "client {client} reads {zxid}, though {floor} came first");
                 let input = &mut Reader::new(body);
                 let stat = input.buffer().and_then(|_| Stat::decode(input)).unwrap();

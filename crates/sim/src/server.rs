@@ -55,7 +55,7 @@ impl Sim {
         server.listens = members.member(id_of(node)).map(|own| own.addresses[0].clone());
         let settings = self.layout.replica(node, &members, &server.next_members, self.random.u64(..));
         let new_shard = |index| ShardThread {
-            shard: Shard::new(index as u16, SHARDS, shard_config(), time.now),
+            shard: Shard::new(index as u16, SHARDS, shard_config(&self.layout), time.now),
             batches: Vec::new(),
             sockets: BTreeMap::new(),
             wake_at: Micros::MAX,

@@ -50,7 +50,7 @@ impl Sim {
                     self.check_session_over(node, conn)
                 }
                 Item::ServingState(serving) => self.on_serving_state(node, serving),
-                Item::Close { .. } | Item::DeletedEphemerals { .. } => {}
+                Item::Close { .. } | Item::Proven(_) | Item::DeletedEphemerals { .. } => {}
             }
         }
     }

@@ -19,6 +19,16 @@ pub struct ConnId {
     pub generation: u32,
 }
 
+/// Counts one shard's proofs of leadership, from 1.
+pub type ProofNumber = u64;
+
+/// Shows that the leader still led after the shard asked, so that no later write can have been acknowledged.
+#[derive(Clone, Copy, Debug)]
+pub struct ProofId {
+    pub shard: u16,
+    pub number: ProofNumber,
+}
+
 /// From a shard to the replica, in order.
 #[derive(Debug)]
 pub enum Submission {
@@ -27,6 +37,8 @@ pub enum Submission {
     Connect { conn: ConnId, resume: Option<(SessionId, Password)>, timeout_ms: i32 },
     /// Answered by one `Reply`, in the order of that connection's requests, unless it is closed.
     Request(Request),
+    /// Answered by `Proven`, unless the state of serving changes first.
+    Prove(ProofId),
     /// Sent once for each `Connect`, whoever closed the connection.
     Disconnected { conn: ConnId },
     /// The operator ends a session, wherever it is connected. It has no answer.
@@ -108,6 +120,8 @@ pub enum Item {
         reason: CloseReason,
     },
     ServingState(ServingState),
+    /// The view has every write that any member had acknowledged when the shard asked.
+    Proven(ProofId),
     /// For the first shard to audit: the ephemerals that went with a session, a path to a line.
     DeletedEphemerals {
         session: SessionId,

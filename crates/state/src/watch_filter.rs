@@ -38,7 +38,9 @@ mod tests {
         let fires = |event: &str, watch: &str, is_recursive| {
             bits_of_event(event.as_bytes()).any(|bit| bit == bit_of_watch(watch.as_bytes(), is_recursive))
         };
-        for (event, watch) in [("/", "/"), ("/a", "/"), ("/a/b/c", "/a"), ("/a/b/c", "/a/b"), ("/a/b", "/a/b")] {
+        for (event, watch) in
+            [("/", "/"), ("/a", "/"), ("/a/b/c", "/a"), ("/a/b/c", "/a/b"), ("/a/b", "/a/b")]
+        {
             assert!(fires(event, watch, true), "{event} {watch}");
             assert_eq!(fires(event, watch, false), event == watch, "{event} {watch}");
         }

@@ -101,8 +101,8 @@ pub trait Sessions {
 
 /// The requests of local clients on their way to the leader, and the answers that are no txns.
 pub trait Forwarding {
-    /// Hands over the requests that the leader has not been sent.
-    fn forward(&mut self, send: &mut dyn FnMut(UpstreamMessage<'_>));
+    /// Hands over the requests that the leader has not been sent. ZooKeeper asks no quorum for a sync.
+    fn forward(&mut self, sync_asks_quorum: bool, send: &mut dyn FnMut(UpstreamMessage<'_>));
     /// The oldest open sync is answered, and all that it waited for is committed.
     fn on_synced(&mut self);
     fn on_session_invalid(&mut self, session: SessionId);

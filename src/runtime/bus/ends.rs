@@ -177,6 +177,7 @@ impl SequencerEnd {
                 | Item::Expired { conn }
                 | Item::WrongPassword { conn, .. }
                 | Item::Close { conn, .. } => self.addressed[usize::from(conn.shard)] = true,
+                Item::Proven(proof) => self.addressed[usize::from(proof.shard)] = true,
                 Item::ServingState(_) => self.addressed.fill(true),
                 Item::DeletedEphemerals { .. } => self.addressed[0] = true,
                 Item::View(view) if view.rules_zxid() != self.rules_zxid => {

@@ -3,7 +3,7 @@
 use proto::quorum::Forwarded;
 use proto::{OpCode, SessionId};
 use state::messages::{CloseReason, Item};
-use zab::{Forwarding, UpstreamMessage};
+use zab::{Forwarding, Sessions, UpstreamMessage};
 
 use super::ReplicaState;
 use crate::clients::{RequestKind, ResumeOutcome, SessionPhase, Synced};
@@ -12,7 +12,16 @@ use crate::clients::{RequestKind, ResumeOutcome, SessionPhase, Synced};
 const SYNC_BODY: &[u8] = b"\0\0\0\x01/";
 
 impl Forwarding for ReplicaState {
-    fn forward(&mut self, send: &mut dyn FnMut(UpstreamMessage<'_>)) {
+    fn forward(&mut self, sync_asks_quorum: bool, send: &mut dyn FnMut(UpstreamMessage<'_>)) {
+        if self.clients.send_proofs() {
+            let session = self.unused_session_id();
+            let request = |opcode: OpCode, body| Forwarded { session, cxid: 0, opcode: opcode as i32, body };
+            if !sync_asks_quorum {
+                // This changes nothing, but needs a quorum, and the sync waits for it.
+                send(UpstreamMessage::Request(request(OpCode::CloseSession, &[]), &[]));
+            }
+            send(UpstreamMessage::Request(request(OpCode::Sync, SYNC_BODY), &[]));
+        }
         while let Some(request) = self.clients.next_unsent() {
             let session = request.session;
             let forwarded =
@@ -60,6 +69,9 @@ impl Forwarding for ReplicaState {
                     self.stream.send_now(Item::View(view));
                 }
                 self.answer_sync(&request).into_iter().flatten().for_each(|item| self.stream.send_now(item));
+            }
+            Synced::Proofs(proofs) => {
+                proofs.into_iter().for_each(|proof| self.stream.send_now(Item::Proven(proof)))
             }
             Synced::OutOfOrder(session) => self.close_now(session, CloseReason::NotServing),
             Synced::NobodyWaits => {}

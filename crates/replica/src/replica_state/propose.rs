@@ -34,6 +34,9 @@ impl Proposer for ReplicaState {
         if internal.is_some() || self.sliced_close.is_some() {
             return internal.map(of_txn);
         }
+        if self.clients.send_proofs() {
+            return Some(Prepared { txn: None, wants_sync: true });
+        }
         self.clients.prefetch_unsent(&self.tree);
         let request = self.clients.next_unsent()?;
         let session = request.session;

@@ -31,6 +31,7 @@ impl ReplicaState {
                     None => self.stream.send_now(Item::WrongPassword { conn, session }),
                 }
             }
+            Submission::Prove(proof) => self.clients.queue_proof(proof),
             Submission::Disconnected { conn } => self.clients.disconnect(conn),
             Submission::EndSession { session } => self.end_session(session),
             Submission::Activity { shard, through, last_heard } => {

@@ -5,7 +5,7 @@ use std::mem;
 use proto::read::put_event;
 use proto::time::Moment;
 use proto::{Acl, ErrorCode, EventKind, Perms, Zxid};
-use state::messages::{Batch, Item, ServingState};
+use state::messages::{Batch, Item, ProofNumber, ServingState};
 use state::tree::LookupHints;
 
 use crate::connection::{Conn, ConnPhase, Pause};
@@ -64,6 +64,8 @@ impl Shard {
                     self.with(*conn, |state, conn| state.close(conn, (*reason).into()))
                 }
                 Item::ServingState(serving) => self.change_serving(*serving),
+                Item::Proven(proof) if proof.shard == self.state.index => self.on_proven(proof.number),
+                Item::Proven(_) => {}
                 Item::DeletedEphemerals { session, paths } => {
                     self.state.audit_deleted_ephemerals(*session, &batch.bytes[paths.clone()])
                 }
@@ -107,10 +109,23 @@ impl Shard {
         }
     }
 
+    fn on_proven(&mut self, number: ProofNumber) {
+        for id in self.state.proofs.on_given(number) {
+            self.with(id, |state, conn| {
+                if conn.pause == Some(Pause::Proof) {
+                    state.resume(conn);
+                }
+            });
+        }
+    }
+
     fn change_serving(&mut self, serving: ServingState) {
         let state = &mut self.state;
         let was_suspended = state.is_suspended();
         state.serving = serving;
+        if serving == ServingState::Serving {
+            state.proofs.ask_again();
+        }
         if serving == ServingState::Down {
             state.shared.scans.forget_all();
         }

@@ -38,7 +38,7 @@ use std::rc::Rc;
 
 use proto::time::Moment;
 use slab::Slab;
-use state::messages::{ConnId, ServingState, Submission};
+use state::messages::{ConnId, ProofId, ServingState, Submission};
 use state::tree::{LookupHint, TreeView};
 
 use crate::activity::Activity;
@@ -53,6 +53,7 @@ use crate::limits::{Load, TokenBucket};
 use crate::memory_budget::MemoryBudget;
 use crate::outbox::{DriverTask, Outbox};
 use crate::output::{Buffers, Output};
+use crate::proofs::Proofs;
 use crate::reads::SharedReplies;
 use crate::request_queue::{InFlight, QueuedRequest};
 use crate::rules_in_force::RulesInForce;
@@ -100,6 +101,7 @@ struct ShardState {
     /// The connection that is having its turn at the room which others wait for too.
     room_offered_to: Option<ConnId>,
     outbox: Outbox,
+    proofs: Proofs,
     /// When the connections that wait for capacity next try again.
     review_at: Moment,
     handshake_tokens: TokenBucket,
@@ -159,6 +161,7 @@ impl Shard {
             room_offered_to: None,
             memory,
             outbox: Outbox::default(),
+            proofs: Proofs::default(),
             review_at: now,
             handshake_tokens: TokenBucket::default(),
             buffers: Buffers::default(),
@@ -230,6 +233,9 @@ impl Shard {
             state.record_activity(conn);
         }
         conn.received_at = now;
+        if state.config.settings.linearizable_listeners.contains(&conn.listener) {
+            conn.proof = state.proofs.next();
+        }
         conn.arrived = state.stopwatch.receipt.unwrap_or(now.into());
         state.serve(conn, bytes, hint);
     }
@@ -362,6 +368,9 @@ impl Shard {
 
     /// Hands what there is for the replica to `submit`, which may give it back for now.
     pub fn submit(&mut self, submit: impl FnOnce(Vec<Submission>) -> Result<(), Vec<Submission>>) {
+        if let Some(number) = self.state.proofs.ask() {
+            self.state.outbox.submit(Submission::Prove(ProofId { shard: self.state.index, number }));
+        }
         self.state.outbox.send_submissions(submit);
     }
 

@@ -105,6 +105,7 @@ impl ShardState {
                     Pause::Room => self.run_queues.add_wanting_room(conn.id, &mut conn.marks),
                     Pause::Capacity => self.run_queues.add_waiting(conn.id),
                     Pause::Rate => self.keep_slowed_alive(conn, rest),
+                    Pause::Proof => self.proofs.wait(conn.id, conn.proof),
                     _ => {}
                 }
                 if pause != Pause::Output {
@@ -218,6 +219,12 @@ impl ShardState {
         let opcode = OpCode::from_code(code).unwrap_or(OpCode::Error);
         let body = input.rest();
         let route = route(opcode);
+        if !self.proofs.is_given(conn.proof) && route == Route::Read && opcode != OpCode::Ping {
+            return Break(match self.serving {
+                ServingState::ReadOnly => StopReason::Close(DisconnectReason::NotServing),
+                _ => StopReason::Pause(Pause::Proof),
+            });
+        }
         self.admit(conn, route, frame.len())?;
         let mut over_limit = None;
         if conn.limited.is_some() {

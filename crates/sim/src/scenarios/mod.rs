@@ -5,6 +5,7 @@ mod durability;
 mod failover;
 mod java_follower;
 mod java_leader;
+mod linearizable;
 mod passwords;
 mod reconfig;
 mod repair;

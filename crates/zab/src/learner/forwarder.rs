@@ -132,9 +132,16 @@ impl Forwarder {
     }
 
     /// All that is applied must be committed.
-    pub fn poll(&mut self, peer: &mut PeerState, upstream: LinkId, epoch: Epoch, app: &mut dyn Application) {
+    pub fn poll(
+        &mut self,
+        peer: &mut PeerState,
+        upstream: LinkId,
+        epoch: Epoch,
+        is_led_by_ringkeeper: bool,
+        app: &mut dyn Application,
+    ) {
         let out = peer.links.output(upstream);
-        app.forward(&mut |message| self.send(out, None, message));
+        app.forward(is_led_by_ringkeeper, &mut |message| self.send(out, None, message));
         if self.observers.is_empty() {
             return self.owners.clear();
         }

@@ -463,7 +463,7 @@ impl Learner {
         }
         if let Some(link) = self.link.filter(|_| self.stage == LearnerStage::Serving) {
             self.forwarder.observers.confirmed_at = self.confirmed_at();
-            self.forwarder.poll(peer, link, self.upstream.epoch, app);
+            self.forwarder.poll(peer, link, self.upstream.epoch, self.is_led_by_ringkeeper(), app);
         }
         if peer.history.log().bytes_after(peer.history.durable()) > LAG_BYTES_MAX {
             return Err(RoleExit::election("our log's disk has fallen too far behind"));
