@@ -22,7 +22,7 @@ from .contender import Contender, MeasurementError
 from .hosts import Host, prepared
 from .plots import plot_percentiles, plot_throughput
 from .report import Row, rows_of, table
-from .shapes import CURVES, FAILOVERS, LOADS, SHAPES, Curves, Sample
+from .shapes import CURVES, FAILOVERS, LOADS, SHAPES, Curves, Sample, replay
 
 # Between them these reach the code of every shape, so that the JVM has compiled it.
 WARM_UP_SHAPES = ("mix", "write", "read-many", "fanout", "kafka")
@@ -44,6 +44,11 @@ def parse_options() -> argparse.Namespace:
     add("--warm-up", type=float, default=30, metavar="SECONDS", help="load first (default: 30)")
     add("--jvm", default="-Xmx1000m", metavar="FLAGS", help="(default: --jvm=%(default)s)")
     add("--dir", type=Path, default=REPOSITORY / "target", help="for the data (default: target/)")
+    add(
+        "--replay",
+        metavar="ARGUMENTS",
+        help="of `ringkeeper bench replay`; then no shape is default",
+    )
     add("--tls", action="store_true", help="clients connect by mutual TLS")
     add("--json", action="store_true", help="print JSON instead of a table")
     add("--report", type=Path, metavar="FOLDER", help="also measure curves, and write a report")
@@ -59,7 +64,8 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"the shape {shape!r} {hint}")
     if not (options.rounds >= 1 and options.seconds >= 0.1 and options.warm_up >= 0):
         parser.error("--rounds must be at least 1, --seconds 0.1 and --warm-up 0")
-    options.shapes = [shape for shape in possible if shape in (options.shapes or possible)]
+    chosen = options.shapes or ([] if options.replay else possible)
+    options.shapes = [shape for shape in possible if shape in chosen]
     return options
 
 
@@ -77,11 +83,13 @@ class Comparison:
             self._alternate("idle", lambda contender, _: contender.idle())
         for contender in self.contenders:
             contender.start()
-            if shapes != ["idle"] and self.options.warm_up:
+            if (shapes != ["idle"] or self.options.replay) and self.options.warm_up:
                 self._warm_up(contender)
         for shape in shapes:
             if shape in LOADS:
                 self._alternate(shape, self._load)
+        if self.options.replay:
+            self._alternate("replay", self._load)
         if self.options.report:
             self._trace_curves()
         # These come last, as a restarted JVM is cold.
@@ -94,7 +102,8 @@ class Comparison:
         return [line.split(",")[0] for line in lines]
 
     def _load(self, contender: Contender, shape: str) -> Sample:
-        return contender.load(LOADS[shape], self.options.seconds)
+        load = LOADS.get(shape) or replay(self.options.replay)
+        return contender.load(load, self.options.seconds)
 
     def _trace_curves(self) -> None:
         for name, workload in CURVES.items():

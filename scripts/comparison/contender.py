@@ -1,6 +1,7 @@
 """One program's servers, and each kind of measurement on them."""
 
 import json
+import shlex
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
@@ -100,7 +101,7 @@ class Contender:
         return {READY: seconds * 1000, RESIDENT: resident}
 
     def load(self, load: Load, seconds: float) -> Sample:
-        report = self._measure(load.arguments, seconds)
+        report = self._measure(load.arguments, seconds, load.warms_up)
         latencies = report["latency_us"]
         return {
             each: report["rate"] if each == RATE else latencies[each.operation][each.percentile]
@@ -132,8 +133,8 @@ class Contender:
         self.start()
         return {PAUSE: report["failover"]["longest_pause_ms"], DROPPED: report["connections_lost"]}
 
-    def _measure(self, arguments: str, seconds: float) -> dict[str, Any]:
-        arguments += f" --duration {seconds} --warm-up {min(seconds / 4, 1)}"
+    def _measure(self, arguments: str, seconds: float, warms_up: bool = True) -> dict[str, Any]:
+        arguments += f" --duration {seconds} --warm-up {min(seconds / 4, 1) * warms_up}"
         with _bench(self._followers_first(), arguments, self._login) as bench:
             return self._report(bench)
 
@@ -157,7 +158,7 @@ def _bench(
     servers: Sequence[Member], arguments: str, login: Sequence[str]
 ) -> Iterator[subprocess.Popen[str]]:
     addresses = ",".join(server.address for server in servers)
-    command = [str(RINGKEEPER), "bench", *arguments.split(), "--servers", addresses, "--json"]
+    command = [str(RINGKEEPER), "bench", *shlex.split(arguments), "--servers", addresses, "--json"]
     pipe = subprocess.PIPE
     with subprocess.Popen([*command, *login], stdout=pipe, stderr=pipe, text=True) as process:
         try:

@@ -29,6 +29,8 @@ class Load:
     arguments: str
     """For `ringkeeper bench`."""
     figures: tuple[Figure, ...]
+    warms_up: bool = True
+    """Whether the first part of a run goes unmeasured."""
 
 
 def _phases(*names: str) -> tuple[Figure, ...]:
@@ -47,6 +49,12 @@ LOADS = {
     "hbase": Load("hbase --connections 500", _phases("offset", "session", "new master", "claim")),
     "kafka": Load("kafka", _phases("new topic", "broker lost", "controller")),
 }
+
+
+def replay(arguments: str) -> Load:
+    return Load(f"replay {arguments}", (RATE, MEDIAN, P99), warms_up=False)
+
+
 FAILOVERS = ("kill", "term")
 SHAPES = ("idle", *LOADS, *FAILOVERS)
 

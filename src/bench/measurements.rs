@@ -18,6 +18,7 @@ pub(super) enum TimedOperation {
     Read,
     Write,
     Create,
+    Multi,
     Event,
     Offset,
     ShortSession,
@@ -29,10 +30,11 @@ pub(super) enum TimedOperation {
 }
 
 impl TimedOperation {
-    pub(super) const NAMED: [(Self, &str); 11] = [
+    pub(super) const NAMED: [(Self, &str); 12] = [
         (Self::Read, "read"),
         (Self::Write, "write"),
         (Self::Create, "create"),
+        (Self::Multi, "multi"),
         (Self::Event, "event"),
         (Self::Offset, "offset"),
         (Self::ShortSession, "session"),
@@ -50,6 +52,7 @@ pub(super) enum BenchFault {
     OutOfOrder,
     Malformed,
     WrongValueSize,
+    MultiFailed,
     UnexpectedEvent,
     LostWrite,
     RepeatedWrite,
@@ -93,6 +96,8 @@ pub(super) struct Measurements {
     pub cpu_share: f64,
     /// Open-loop requests that went out late though their connection had room.
     pub sent_late: u64,
+    /// Those of a replay's watches.
+    pub events: u64,
     pub longest_pause: Duration,
     /// Failover writes whose connection broke before the reply.
     pub in_doubt: u64,
@@ -110,6 +115,7 @@ impl Default for Measurements {
             connections_lost: 0,
             cpu_share: 0.0,
             sent_late: 0,
+            events: 0,
             longest_pause: Duration::ZERO,
             in_doubt: 0,
             unverified: 0,
@@ -138,6 +144,7 @@ impl Measurements {
         self.connections_lost += other.connections_lost;
         self.cpu_share = self.cpu_share.max(other.cpu_share);
         self.sent_late += other.sent_late;
+        self.events += other.events;
         self.longest_pause = self.longest_pause.max(other.longest_pause);
         self.in_doubt += other.in_doubt;
         self.unverified += other.unverified;

@@ -8,6 +8,8 @@ mod measurements;
 mod plan;
 mod pool;
 mod progress;
+mod recording;
+mod replay;
 mod report;
 mod schedule;
 mod servers;
@@ -20,7 +22,8 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::Context;
-pub use plan::{BenchPlan, Workload};
+pub use plan::{BenchPlan, ReplayPlan, Workload};
+pub use recording::Recording;
 pub use report::BenchReport;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -43,8 +46,11 @@ pub fn run(plan: &BenchPlan, stop: &AtomicBool) -> anyhow::Result<BenchReport> {
         .map_err(|error| anyhow::anyhow!(plan.client.explain_failure(&error)))
         .with_context(|| format!("cannot open a session on {}", plan.client.servers))?;
     let keyspace = Keyspace::create(&mut client, &plan.parent)?;
-    let measured =
-        keyspace.fill(client, plan, stop).and_then(|()| measure(plan, &keyspace, &mut servers, stop));
+    let filled = match &plan.replay {
+        Some(replay) => replay::fill(client, &replay.recording, &plan.value(), &keyspace, stop),
+        None => keyspace.fill(client, plan, stop),
+    };
+    let measured = filled.and_then(|()| measure(plan, &keyspace, &mut servers, stop));
     let removed = keyspace.remove(plan).with_context(|| format!("cannot remove {:?}", keyspace.root()));
     let report = |measurements: &Measurements| {
         servers.warnings().fold(BenchReport::new(plan, measurements), BenchReport::with_warning)
@@ -101,6 +107,7 @@ fn measure(
             scope.spawn(move || match plan.workload {
                 Workload::Failover => Ok(failover::write_steadily(run, thread, clients)),
                 Workload::Hbase | Workload::Kafka => Ok(applications::play(run, clients)),
+                _ if let Some(replay) = &plan.replay => replay::play(run, replay, clients),
                 _ => load::apply(run, thread, clients),
             })
         };

@@ -1,7 +1,9 @@
 //! What to run.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::recording::Recording;
 use crate::client::{ClientSession, ConnectOptions, ZkClient};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
@@ -23,6 +25,8 @@ pub enum Workload {
     Hbase,
     /// A Kafka controller's traffic, with --keys partitions
     Kafka,
+    /// The writes in the logs of a dataDir, ZooKeeper's or ringkeeper's
+    Replay,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +50,7 @@ pub struct BenchPlan {
     pub duration: Duration,
     pub session_timeout: Duration,
     pub parent: String,
+    pub replay: Option<ReplayPlan>,
 }
 
 impl BenchPlan {
@@ -61,6 +66,15 @@ impl BenchPlan {
         fastrand::Rng::with_seed(0).fill(&mut value);
         value
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct ReplayPlan {
+    pub recording: Arc<Recording>,
+    /// A multiple of the recorded pace, or `None` for a closed loop.
+    pub speed: Option<f64>,
+    /// The share of the reads that set a watch.
+    pub watch_percent: u8,
 }
 
 pub(super) fn connect(plan: &BenchPlan, first_host: usize) -> Result<ZkClient, crate::client::Error> {

@@ -6,7 +6,8 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use proto::{EventKind, Reader, Stat};
+use proto::write::MultiHeader;
+use proto::{ErrorCode, EventKind, OpCode, Reader, Stat};
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll;
 use rustix::event::epoll::{EventData, EventFlags};
@@ -48,7 +49,8 @@ struct MeasurementWindow {
     measurements: Measurements,
     from: Instant,
     until: Instant,
-    value_size: usize,
+    /// `None` in a replay, whose znodes differ in size, and come and go.
+    value_size: Option<usize>,
 }
 
 impl MeasurementWindow {
@@ -66,7 +68,12 @@ impl MeasurementWindow {
     fn check(&mut self, pending: PendingOperation, body: &[u8], now: Instant) -> Result<(), Error> {
         let body = &mut Reader::new(body);
         match pending.operation {
-            TimedOperation::Read if body.buffer()?.unwrap_or_default().len() != self.value_size => {
+            TimedOperation::Multi if MultiHeader::decode(body)?.code == OpCode::Error as i32 => {
+                self.measurements.count(BenchFault::MultiFailed, 1);
+                return Ok(());
+            }
+            _ if self.value_size.is_none() => {}
+            TimedOperation::Read if Some(body.buffer()?.unwrap_or_default().len()) != self.value_size => {
                 self.measurements.count(BenchFault::WrongValueSize, 1);
                 return Ok(());
             }
@@ -135,7 +142,7 @@ impl<'a> ConnectionPool<'a> {
         }
         let from = run.measure_from();
         let until = run.end();
-        let value_size = run.plan.value_size;
+        let value_size = run.plan.replay.is_none().then_some(run.plan.value_size);
         Ok(Self {
             run,
             open_count: connections.len(),
@@ -287,8 +294,15 @@ impl<'a> ConnectionPool<'a> {
                     match (reply.outcome, pending) {
                         (Ok(body), Some(pending)) => self.window.check(pending, body, now)?,
                         (Ok(_), None) => {}
+                        (
+                            Err(ErrorCode::NoNode),
+                            Some(read @ PendingOperation { operation: TimedOperation::Read, .. }),
+                        ) if self.run.plan.replay.is_some() => self.window.complete(read, now),
                         (Err(code), _) => self.window.measurements.count(BenchFault::Code(code), 1),
                     }
+                }
+                ServerMessage::Event(_) if self.run.plan.replay.is_some() => {
+                    self.window.measurements.events += 1
                 }
                 ServerMessage::Event(event) => {
                     let awaited = pooled.awaited_event.take().inspect(|_| self.owed -= 1);

@@ -37,7 +37,18 @@ pub struct BenchReport {
     generator_cpu_share: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     failover: Option<FailoverReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replay: Option<ReplayReport>,
     warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct ReplayReport {
+    /// `None` for a closed loop.
+    speed: Option<f64>,
+    first_znodes: usize,
+    recorded_writes: usize,
+    events: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -140,6 +151,12 @@ impl BenchReport {
             connections_lost: measurements.connections_lost,
             generator_cpu_share: measurements.cpu_share,
             failover: (plan.workload == Workload::Failover).then(|| FailoverReport::of(measurements)),
+            replay: plan.replay.as_ref().map(|replay| ReplayReport {
+                speed: replay.speed,
+                first_znodes: replay.recording.first_znodes.len(),
+                recorded_writes: replay.recording.writes.len(),
+                events: measurements.events,
+            }),
             warnings: warnings(plan, measurements),
         }
     }
@@ -176,12 +193,23 @@ impl BenchReport {
 impl fmt::Display for BenchReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { servers, threads, connections, depth, value_size, keys, seconds, .. } = self;
-        let pace = self.target_rate.map_or("closed loop".into(), |rate| format!("paced at {rate}/s"));
+        let speed = self.replay.as_ref().and_then(|replay| replay.speed);
+        let pace = match (self.target_rate, speed) {
+            (Some(rate), _) => format!("paced at {rate}/s"),
+            (_, Some(speed)) => format!("at {speed} times the recorded pace"),
+            _ => "closed loop".into(),
+        };
         writeln!(f, "{:?} on {servers}, {pace}", self.workload)?;
-        writeln!(
-            f,
-            "threads {threads}, connections {connections}, depth {depth}, keys {keys}, {value_size} B values"
-        )?;
+        write!(f, "threads {threads}, connections {connections}, depth {depth}, ")?;
+        match self.replay {
+            Some(ReplayReport { first_znodes, recorded_writes, events, .. }) => {
+                writeln!(
+                    f,
+                    "{first_znodes} znodes at first, {recorded_writes} writes recorded, {events} events"
+                )
+            }
+            None => writeln!(f, "keys {keys}, {value_size} B values"),
+        }?;
         let rate = HumanCount(self.rate.round() as u64);
         let operations = HumanCount(self.operations);
         writeln!(f, "\n{rate} operations/s ({operations} in {seconds:.1} s)\n")?;

@@ -29,6 +29,7 @@ fn plan(workload: Workload, rate: Option<u32>) -> BenchPlan {
         duration: 200 * MS,
         session_timeout: Duration::from_secs(30),
         parent: "/".into(),
+        replay: None,
     }
 }
 

@@ -1,6 +1,7 @@
 //! `ringkeeper bench`.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +11,9 @@ use anyhow::Context;
 use clap::value_parser;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::bench::{BenchPlan, Workload};
+use crate::bench::{BenchPlan, Recording, ReplayPlan, Workload};
+use crate::terminal::text;
+use crate::tools::archive::Archive;
 use crate::{bench, client};
 
 const EXIT_FAILED: u8 = 1;
@@ -32,6 +35,7 @@ Examples:
   ringkeeper bench read
   ringkeeper bench mixed --servers zk1:2181,zk2:2181,zk3:2181 --rate 10000 --json
   ringkeeper bench failover --servers zk2:2181 --duration 30    (then stop the leader)
+  ringkeeper bench replay /var/lib/zookeeper --servers test1:2181 --speed 10 --read-percent 80
 
 The znodes live under PARENT/bench-<random> and are removed at the end, after Ctrl-C too.
 A second Ctrl-C leaves at once.
@@ -44,6 +48,9 @@ Exit status: 0 success, 1 could not run, 2 bad options, 3 ran with errors, 130 i
 pub struct Args {
     /// What to send
     workload: Workload,
+    /// For replay: a dataDir, or a directory of snapshots and logs
+    #[arg(required_if_eq("workload", "replay"))]
+    source: Option<PathBuf>,
     #[command(flatten)]
     client: client::ConnectOptions,
     /// Load threads [default: 1]
@@ -65,15 +72,15 @@ pub struct Args {
     /// Znodes to read and write; for kafka, partitions [default: 10000]
     #[arg(short, long, value_parser = value_parser!(u64).range(1..=1_000_000_000))]
     keys: Option<u64>,
-    /// Share of reads in the mixed workload [default: 90]
+    /// Share of reads in the mixed workload [default: 90; replay: 0]
     #[arg(long, value_name = "PERCENT", value_parser = value_parser!(u8).range(..=100))]
     read_percent: Option<u8>,
-    /// How long to measure
-    #[arg(long, default_value = "10", value_name = "SECONDS", value_parser = positive_seconds)]
-    duration: Duration,
-    /// How long to apply the load before measuring
-    #[arg(long, default_value = "2", value_name = "SECONDS", value_parser = seconds)]
-    warm_up: Duration,
+    /// How long to measure [default: 10; replay: to the end of the logs]
+    #[arg(long, value_name = "SECONDS", value_parser = positive_seconds)]
+    duration: Option<Duration>,
+    /// How long to apply the load before measuring [default: 2; replay: 0]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    warm_up: Option<Duration>,
     /// Session timeout to ask for; a server that is silent this long is given up
     #[arg(long, default_value = "30", value_name = "SECONDS", value_parser = positive_seconds)]
     session_timeout: Duration,
@@ -83,6 +90,32 @@ pub struct Args {
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
+    #[command(flatten, next_help_heading = "Replay")]
+    replay: ReplayArgs,
+}
+
+#[derive(Debug, Default, PartialEq, clap::Args)]
+struct ReplayArgs {
+    /// Where the logs are, if elsewhere: the dataLogDir
+    #[arg(long, value_name = "DIR")]
+    log_dir: Option<PathBuf>,
+    /// Begin at this time, with the tree as it was then [default: the oldest snapshot]
+    #[arg(long, value_name = "TIME", value_parser = text::parse_time)]
+    since: Option<i64>,
+    /// A multiple of the recorded pace, or `max` for a closed loop [default: 1]
+    #[arg(long, value_name = "TIMES", value_parser = speed)]
+    speed: Option<f64>,
+    /// Share of the reads that set a watch [default: 0]
+    #[arg(long, value_name = "PERCENT", value_parser = value_parser!(u8).range(..=100))]
+    watch_percent: Option<u8>,
+}
+
+fn speed(text: &str) -> Result<f64, String> {
+    match text.strip_suffix('x').unwrap_or(text).parse() {
+        _ if text == "max" => Ok(f64::INFINITY),
+        Ok(times @ 0.001..=1e9) => Ok(times),
+        _ => Err("expected `max`, or a number from 0.001, such as 10".into()),
+    }
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
@@ -99,15 +132,21 @@ fn positive_seconds(text: &str) -> Result<Duration, String> {
 impl Args {
     /// An option that the workload would ignore is refused, so that nobody trusts it.
     fn check_options_apply(&self) -> Result<(), String> {
-        use Workload::{Create, Failover, Fanout, Hbase, Kafka, Mixed};
+        use Workload::{Create, Failover, Fanout, Hbase, Kafka, Mixed, Replay};
         let workload = self.workload;
         let misplaced = [
-            ("--threads", self.threads.is_some() && matches!(workload, Failover | Hbase | Kafka)),
+            ("--threads", self.threads.is_some() && matches!(workload, Failover | Hbase | Kafka | Replay)),
             ("--connections", self.connections.is_some() && workload == Kafka),
             ("--depth", self.depth.is_some() && matches!(workload, Fanout | Failover | Hbase | Kafka)),
-            ("--rate", self.rate.is_some() && matches!(workload, Fanout | Hbase | Kafka)),
-            ("--keys", self.keys.is_some() && matches!(workload, Create | Fanout | Failover | Hbase)),
-            ("--read-percent", self.read_percent.is_some() && workload != Mixed),
+            ("--rate", self.rate.is_some() && matches!(workload, Fanout | Hbase | Kafka | Replay)),
+            (
+                "--keys",
+                self.keys.is_some() && matches!(workload, Create | Fanout | Failover | Hbase | Replay),
+            ),
+            ("--read-percent", self.read_percent.is_some() && !matches!(workload, Mixed | Replay)),
+            ("--read-percent 100", self.read_percent == Some(100) && workload == Replay),
+            ("a directory", self.source.is_some() && workload != Replay),
+            ("an option of replay", self.replay != ReplayArgs::default() && workload != Replay),
         ];
         match misplaced.iter().find(|(_, is_misplaced)| *is_misplaced) {
             Some((option, _)) => Err(format!("{option} does not apply to this workload")),
@@ -118,13 +157,14 @@ impl Args {
     fn plan(&self) -> Result<BenchPlan, String> {
         self.check_options_apply()?;
         let is_failover = self.workload == Workload::Failover;
+        let is_replay = self.workload == Workload::Replay;
         let connections =
             self.connections.unwrap_or(if is_failover || self.workload == Workload::Kafka { 1 } else { 32 });
         let threads = if is_failover { connections } else { self.threads.unwrap_or(1) };
         let depth = self.depth.unwrap_or(if self.rate.is_some() { 256 } else { 32 });
         let (depth, keys) = match self.workload {
             Workload::Fanout | Workload::Failover => (1, threads.into()),
-            Workload::Create => (depth, 0),
+            Workload::Create | Workload::Replay => (depth, 0),
             Workload::Hbase | Workload::Kafka => (1, 0),
             _ => (depth, self.keys.unwrap_or(DEFAULT_KEYS)),
         };
@@ -140,15 +180,33 @@ impl Args {
             read_percent: match self.workload {
                 Workload::Read => 100,
                 Workload::Mixed => self.read_percent.unwrap_or(90),
-                _ => 0,
+                _ => self.read_percent.unwrap_or(0),
             },
             rate: self.rate.or(is_failover.then_some(1000)),
-            warm_up: self.warm_up,
-            duration: self.duration,
+            warm_up: self.warm_up.unwrap_or(Duration::from_secs(if is_replay { 0 } else { 2 })),
+            duration: self.duration.unwrap_or(Duration::from_secs_f64(if is_replay {
+                MAX_SECONDS
+            } else {
+                10.0
+            })),
             session_timeout: self.session_timeout,
             parent: self.parent.clone(),
+            replay: None,
         };
         check_limits(&plan).map(|()| plan)
+    }
+
+    fn add_recording(&self, plan: BenchPlan) -> anyhow::Result<BenchPlan> {
+        let Some(source) = &self.source else { return Ok(plan) };
+        let ReplayArgs { log_dir, since, speed, watch_percent } = &self.replay;
+        let recording = Recording::load(&Archive::open(source, log_dir.as_deref())?, *since)?;
+        let value_size = recording.longest_value;
+        let replay = ReplayPlan {
+            recording: recording.into(),
+            speed: Some(speed.unwrap_or(1.0)).filter(|speed| speed.is_finite()),
+            watch_percent: watch_percent.unwrap_or(0),
+        };
+        Ok(BenchPlan { value_size, replay: Some(replay), ..plan })
     }
 }
 
@@ -172,7 +230,10 @@ fn check_limits(plan: &BenchPlan) -> Result<(), String> {
 
 pub fn run(args: &Args) -> ExitCode {
     let outcome = match args.plan() {
-        Ok(plan) => run_plan(&plan, args.json).map_err(|error| (format!("{error:#}"), EXIT_FAILED)),
+        Ok(plan) => args
+            .add_recording(plan)
+            .and_then(|plan| run_plan(&plan, args.json))
+            .map_err(|error| (format!("{error:#}"), EXIT_FAILED)),
         Err(message) => Err((message, EXIT_USAGE)),
     };
     ExitCode::from(outcome.unwrap_or_else(|(message, status)| {

@@ -206,7 +206,7 @@ pub fn list(
 }
 
 /// Fails with [`Damage`], or with what `visit` fails with.
-pub(super) fn read(
+pub fn read(
     path: &std::path::Path,
     content: &[u8],
     mut visit: impl FnMut(&Txn<'_>) -> io::Result<()>,
