@@ -13,8 +13,8 @@ use state::messages::ConnId;
 use state::watch_filter::bit_of_watch;
 
 use super::stats::{WatchCounts, WatchKind};
-use crate::client_limits::{Account, WatchTally};
 use super::watched_bits::WatchedBits;
+use crate::client_limits::{Account, WatchTally};
 
 /// About what the indexes spend on one watch, besides its path.
 const WATCH_OVERHEAD: usize = 240;

@@ -18,6 +18,7 @@ mod request;
 mod routes;
 mod snapshot;
 mod transport;
+mod tunnel;
 mod txn_streams;
 
 pub use operator_session::PROTOCOL as SESSION_PROTOCOL;

@@ -1,28 +1,21 @@
 //! A ZooKeeper session with the super user's rights, for a caller of the privileged level.
 
-use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::net::UnixStream;
 
 use hyper::StatusCode;
 use hyper::header::UPGRADE;
 use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 
 use super::reply::{CommandError, HttpBody, HttpReply};
 use super::request::{HttpPeer, HttpRequest};
+use super::tunnel::Tunnel;
 use crate::admin::monitor::Monitor;
 use crate::admin::text::NOT_SERVING;
 use crate::client::{ClientSession, ZkClient};
 
 /// The value of the `Upgrade` header.
 pub const PROTOCOL: &str = "zookeeper";
-
-/// Joins a caller's HTTP connection to a shard, once the reply's head has been sent.
-pub(super) struct Tunnel {
-    caller: OnUpgrade,
-    shard: UnixStream,
-}
 
 impl Monitor {
     /// For a command that writes znodes on behalf of `request`. Close it when done.
@@ -58,19 +51,4 @@ pub(super) fn upgrade<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<Ht
     let body = HttpBody::Tunnel(Tunnel { caller: caller.clone(), shard: monitor.connect_operator(request)? });
     let reply = HttpReply { status: StatusCode::SWITCHING_PROTOCOLS, headers: Default::default(), body };
     Ok(reply.with_header("connection", "upgrade").with_header("upgrade", PROTOCOL))
-}
-
-impl Tunnel {
-    /// Ends when the shard closes its end, which the shard does to a silent caller too.
-    pub async fn run(self) -> io::Result<()> {
-        let caller = TokioIo::new(self.caller.await.map_err(io::Error::other)?);
-        self.shard.set_nonblocking(true)?;
-        let (mut from_shard, mut to_shard) = tokio::net::UnixStream::from_std(self.shard)?.into_split();
-        let (mut from_caller, mut to_caller) = tokio::io::split(caller);
-        // Dropping `to_shard` tells the shard that the caller has gone.
-        let requests = tokio::spawn(async move { tokio::io::copy(&mut from_caller, &mut to_shard).await });
-        let replies = tokio::io::copy(&mut from_shard, &mut to_caller).await;
-        requests.abort();
-        replies.map(drop)
-    }
 }

@@ -8,7 +8,7 @@ use hyper::StatusCode;
 use hyper::header::HeaderMap;
 
 use super::json::{Json, JsonFields};
-use super::operator_session::Tunnel;
+use super::tunnel::Tunnel;
 
 pub(super) type WriteBody<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + 'a>;
 

@@ -13,11 +13,11 @@ use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
 };
 
-use super::control;
 use crate::admin::control_socket;
 use crate::client::Host;
 use crate::security::tls::{BlockingStream, TlsContext};
 
+pub(super) const WHO_MAY: &str = "run this as the server's user, or as root";
 const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 /// For an answer that has no time limit as a whole.
@@ -86,7 +86,7 @@ impl AdminRoute {
                 io::Error::new(ErrorKind::TimedOut, "the server did not answer in time")
             }
             (ErrorKind::BrokenPipe | ErrorKind::ConnectionReset, Self::Control(_)) => {
-                io::Error::other(format!("the server hung up; unless it has stopped, {}", control::WHO_MAY))
+                io::Error::other(format!("the server hung up; unless it has stopped, {WHO_MAY}"))
             }
             _ => error,
         }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
+use super::connector::WHO_MAY;
 use super::http::AdminClient;
 use crate::admin::control_socket;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-pub(super) const WHO_MAY: &str = "run this as the server's user, or as root";
 
 /// `None` if no server listens in `data_dir`.
 pub fn reach(data_dir: &Path) -> Result<Option<AdminClient>> {
