@@ -27,7 +27,6 @@ use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 
 use super::callers::{CallerActivity, HttpCallers, WatchedStream};
-use super::operator_session::Tunnel;
 use super::reply::{HttpBody, HttpReply, LongBody};
 use super::request::{HttpPeer, HttpRequest, PortKind, PortSecurity};
 use super::{credentials, routes};
