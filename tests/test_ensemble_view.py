@@ -98,7 +98,7 @@ def test_a_write_is_held_by_the_quorum_or_by_forwarding_and_not_by_the_log(lab):
     seen(first, lambda view: healthy(view) and view["open_write"] is None)
 
     leader.pause()
-    at_follower.send(ops.create("/b"))
+    at_follower.send(ops.create("/b"), ops.sync())
     view = seen(second, lambda view: held(view) and roles(view)[2] == "silent")
     assert held(view) == (1, "forward") and view["health"] == "unavailable"
 

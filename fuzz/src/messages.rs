@@ -1,7 +1,9 @@
 //! What clients and other servers send.
 
 use proto::connect::ConnectRequest;
-use proto::election::{ElectionMessage, InitialMessage, Notification, ServerState, Vote};
+use proto::election::{
+    ElectionMessage, InitialMessage, Notification, ReportDetail, ReportMessage, ServerState, Vote,
+};
 use proto::membership::Membership;
 use proto::quorum::{
     EpochAck, Forwarded, Heartbeat, LeaderInfo, LearnerInfo, MemberState, Packet, PacketKind,
@@ -115,6 +117,8 @@ fn peer_packets() -> Vec<Vec<u8>> {
         encoded(|out| InitialMessage { id, addresses: "a:1|b:2".into() }.encode(out)),
         encoded(|out| notification.encode(out)),
         encoded(|out| ElectionMessage::Txns { after: zxid, txns: vec![b"txn"] }.encode(out)),
+        encoded(|out| ElectionMessage::Report(ReportMessage::Ask(ReportDetail::Listings)).encode(out)),
+        encoded(|out| ElectionMessage::Report(ReportMessage::Answer(b"{}")).encode(out)),
         encoded(|out| quorum::put_packet(out, PacketKind::Passwords, zxid, |out| changed.encode(out))),
         encoded(|out| learner.put_packet(out)),
         encoded(|out| LeaderInfo { epoch, is_ringkeeper: true, member }.put_packet(out)),

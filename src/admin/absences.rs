@@ -2,6 +2,7 @@
 //! absence. A follower notices the leader's, and that of a member whose process ends.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Mutex;
 
 use proto::ServerId;
@@ -30,9 +31,17 @@ enum Presence {
     Returned { lost_at: Moment, at: Moment },
 }
 
-/// A member that has not been seen since this server started has no entry.
 #[derive(Default)]
-pub(super) struct Absences(Mutex<BTreeMap<ServerId, Presence>>);
+struct Observations {
+    /// A member that has not been seen since this server started has no entry.
+    all: BTreeMap<ServerId, Presence>,
+    last_at: Moment,
+    /// After a stall of its own, this server has yet to read what the others have sent.
+    blameless_until: Moment,
+}
+
+#[derive(Default)]
+pub(super) struct Absences(Mutex<Observations>);
 
 enum Sign {
     Present,
@@ -42,7 +51,11 @@ enum Sign {
 impl Absences {
     pub fn observe(&self, status: &Status, tick: Millis) {
         let now = clock::now();
-        let mut all = self.0.lock().expect("a panic ends the process");
+        let Observations { all, last_at, blameless_until } =
+            &mut *self.0.lock().expect("a panic ends the process");
+        if now > mem::replace(last_at, now) + LATELY {
+            *blameless_until = now + SILENCE;
+        }
         all.retain(|&id, _| status.contacts.iter().any(|contact| contact.id == id));
         for contact in &status.contacts {
             let presence = match (all.get(&contact.id), sign_of(status, contact, tick)) {
@@ -50,7 +63,9 @@ impl Absences {
                 (Some(&Presence::Lost { at }), Some(Sign::Present)) => {
                     Presence::Returned { lost_at: at, at: now }
                 }
-                (Some(Presence::NeverLost | Presence::Returned { .. }), Some(Sign::AbsentFor(span))) => {
+                (Some(Presence::NeverLost | Presence::Returned { .. }), Some(Sign::AbsentFor(span)))
+                    if now >= *blameless_until =>
+                {
                     Presence::Lost { at: now - span }
                 }
                 _ => continue,
@@ -70,7 +85,7 @@ impl Absences {
             let returned_ms_ago = returned_at.map(|at| (now - at).0);
             Some((id.0, Absence { lost_ms_ago: (now - lost_at).0, returned_ms_ago }))
         };
-        self.0.lock().expect("a panic ends the process").iter().filter_map(absence).collect()
+        self.0.lock().expect("a panic ends the process").all.iter().filter_map(absence).collect()
     }
 }
 

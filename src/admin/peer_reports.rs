@@ -39,14 +39,18 @@ impl PeerReports {
         let called_at = Instant::now();
         let mut rounds = self.0.lock().expect("a panic ends the process");
         if !rounds.last.is_some_and(|(ended_at, had)| had >= detail && called_at < ended_at + ROUND_GAP) {
-            rounds.run(sequencer, detail);
+            // Reports from the start of a long wait would contradict what is known at its end.
+            if rounds.run(sequencer, detail) >= ANSWER_TIMEOUT {
+                rounds.run(sequencer, detail);
+            }
         }
         rounds.answers.clone()
     }
 }
 
 impl Rounds {
-    fn run(&mut self, sequencer: &Handle, detail: ReportDetail) {
+    /// Returns how long it waited.
+    fn run(&mut self, sequencer: &Handle, detail: ReportDetail) -> Duration {
         let inbox = &sequencer.reports.answers;
         inbox.try_iter().for_each(|answer| self.on_answer(answer));
         let asked = sequencer.ask_for_reports(detail);
@@ -63,6 +67,7 @@ impl Rounds {
             self.on_answer(answer);
         }
         self.last = Some((Instant::now(), detail));
+        now.elapsed()
     }
 
     fn on_answer(&mut self, (from, report): (ServerId, Vec<u8>)) {

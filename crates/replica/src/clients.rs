@@ -245,12 +245,11 @@ impl LocalClients {
         self.unsent.pop_front()
     }
 
-    /// The oldest write that has no txn here yet, and whether it has been sent.
-    pub fn oldest_write(&self) -> Option<(&InFlightRequest, bool)> {
-        let is_write = |request: &&InFlightRequest| request.kind.makes_txn();
-        let sent = self.by_session.values().filter_map(|client| client.in_flight.iter().find(is_write));
+    /// The oldest request that awaits the leader, and whether it has been sent.
+    pub fn oldest(&self) -> Option<(&InFlightRequest, bool)> {
+        let sent = self.by_session.values().filter_map(|client| client.in_flight.front());
         let sent = sent.min_by_key(|request| request.number).map(|request| (request, true));
-        sent.or_else(|| self.unsent.iter().find(is_write).map(|request| (request, false)))
+        sent.or_else(|| self.unsent.front().map(|request| (request, false)))
     }
 
     pub fn queue_proof(&mut self, proof: ProofId) {

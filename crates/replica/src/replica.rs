@@ -272,9 +272,9 @@ impl Replica {
         self.peer().into_iter().for_each(|peer| peer.send_report(link, report));
     }
 
-    /// Of the writes of this server's clients that it has not applied, the place and age of the oldest.
+    /// Of the writes and syncs of this server's clients that it has not applied, the place and age of the oldest.
     pub fn oldest_request(&self) -> Option<(RequestPlace, Millis)> {
-        let (request, is_sent) = self.state.clients().oldest_write()?;
+        let (request, is_sent) = self.state.clients().oldest()?;
         let place = match &self.consensus {
             _ if self.state.serving_state() != ServingState::Serving => RequestPlace::Suspended,
             _ if !is_sent => RequestPlace::Queued,
@@ -284,7 +284,8 @@ impl Replica {
             {
                 RequestPlace::Forwarded
             }
-            _ => RequestPlace::Proposed,
+            _ if request.kind.makes_txn() => RequestPlace::Proposed,
+            _ => RequestPlace::Confirming,
         };
         Some((place, self.state.now() - request.taken_at))
     }

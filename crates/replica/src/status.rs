@@ -52,13 +52,15 @@ pub struct Status {
     pub quota_refusals: BTreeMap<String, u64>,
 }
 
-/// How far an unanswered write of one of this server's clients has come.
+/// How far an unanswered write or sync of one of this server's clients has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestPlace {
     Suspended,
     Queued,
     Forwarded,
     Proposed,
+    /// A sync on the leader, which waits for earlier txns and for proof of a quorum.
+    Confirming,
 }
 
 /// The little that is worth asking after every poll.

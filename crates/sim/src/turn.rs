@@ -109,7 +109,7 @@ impl Sim {
                 }
             }
             NetCommand::Rebind(own) => self.servers[node].listens = Some(own.addresses[0].clone()),
-            NetCommand::PassOn(_) => unreachable!("no operator asks for reports"),
+            NetCommand::PassOn(_) => {}
         }
     }
 }

@@ -40,7 +40,10 @@ impl Evidence {
             unanswered: BTreeMap::new(),
             contacts: status.contacts,
         };
-        answers.into_iter().for_each(|(id, answer)| evidence.add(id, answer));
+        // Members owe no answer to a server that has been removed, or has yet to be added.
+        if evidence.membership.as_ref().is_some_and(|members| members.member(ServerId(own)).is_some()) {
+            answers.into_iter().for_each(|(id, answer)| evidence.add(id, answer));
+        }
         evidence
     }
 

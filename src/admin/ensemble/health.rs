@@ -80,7 +80,7 @@ fn all_is_well(evidence: &Evidence, members: &[MemberView]) -> String {
     match evidence.leader() {
         None => "This server stands alone, and serves.".into(),
         Some(leader) if members.len() == 1 => format!("Server {leader} leads, and is the only member."),
-        Some(leader) => format!("Server {leader} leads, and all {} members are in step.", members.len()),
+        Some(leader) => format!("Server {leader} leads, and every member is in step."),
     }
 }
 
@@ -111,7 +111,8 @@ fn why_writes_have_stopped(
         if !in_step.contains(&leader) {
             return Some(format!("Server {own} cannot write, since its leader does not answer."));
         }
-        if !membership.is_quorum(|id| in_step.contains(&id.0)) {
+        // Members that this server does not hear may still hear the leader.
+        if evidence.leaders_report().is_some() && !membership.is_quorum(|id| in_step.contains(&id.0)) {
             return Some(format!("The leader, server {leader}, hears no quorum, and cannot commit."));
         }
     }
@@ -132,9 +133,13 @@ fn fault_of(evidence: &Evidence, member: &MemberView) -> Option<(&'static str, S
         .filter(|_| evidence.contact(member.id).is_some_and(|contact| contact.takes_reports == Some(true)));
     Some(match member.role {
         Role::Standalone | Role::Unknown => return None,
-        _ if member.address.is_none() => ("removed", "is not a member of the ensemble".into()),
+        Role::Down if silence.is_none() => ("down", format!("is down: server {own} cannot connect to it")),
         Role::Down => ("down", format!("has been down{since}: server {own} cannot connect to it")),
-        Role::Silent => ("silent", format!("has been silent{since}: it is paused, starved or cut off")),
+        Role::Silent => {
+            let is_timed = member.absence.is_some_and(|absence| absence.returned_ms_ago.is_none());
+            let longer = if is_timed || silence.is_none() { "" } else { " or longer" };
+            ("silent", format!("has been silent{since}{longer}: it is paused, starved or cut off"))
+        }
         Role::Looking => ("no leader", "is looking for a leader, and serves no client".into()),
         Role::ReadOnly => ("no leader", "has no leader, and serves only read-only clients".into()),
         Role::Syncing => ("syncing", "is syncing with the leader, and serves no client yet".into()),

@@ -18,7 +18,8 @@ pub struct MemberView {
     pub role: Role,
     /// Txns that the member has not acknowledged, or that an observer has not been sent.
     pub lag: Option<u64>,
-    /// Set if nobody hears the member, or if the member and its leader do not hear each other.
+    /// Set if nobody hears the member, or if the member and its leader do not hear each other. The
+    /// silence may have begun earlier, if no member was pinging the member then.
     pub silent_ms: Option<u64>,
     /// The latest one.
     pub absence: Option<Absence>,
@@ -47,9 +48,8 @@ fn view(evidence: &Evidence, id: i64, member: Option<&Member>) -> MemberView {
     let lost_ms = absence.filter(|it| it.returned_ms_ago.is_none()).map(|it| it.lost_ms_ago);
     let role = report.map_or_else(|| role_without_report(evidence, id, is_voter, lost_ms), |it| it.role);
     let silent_ms = match (role, report) {
-        (Role::Silent | Role::Down, _) => {
-            link.map(|link| link.silent_ms).or(lost_ms).max(unanswered.map(|it| it.for_ms))
-        }
+        (Role::Down, _) => lost_ms,
+        (Role::Silent, _) => link.map(|link| link.silent_ms).or(lost_ms).max(unanswered.map(|it| it.for_ms)),
         (Role::Follower | Role::Observer, Some(report)) => {
             let from_leader = report.leader.and_then(|leader| report.link_to(leader));
             link.into_iter().chain(from_leader).filter(|link| link.is_silent).map(|link| link.silent_ms).max()

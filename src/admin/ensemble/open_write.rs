@@ -1,4 +1,4 @@
-//! The oldest unfinished write in the whole ensemble, and what it waits for.
+//! The oldest unfinished write in the whole ensemble, and what it waits for. A sync takes the same way, and counts too.
 
 use serde::Serialize;
 
@@ -20,11 +20,11 @@ pub struct OpenWriteView {
 pub(super) fn oldest(evidence: &Evidence, members: &[MemberView]) -> Option<OpenWriteView> {
     let writes = evidence.reports.iter().filter_map(|(&id, report)| Some((id, report.open_write?)));
     let (mut member, (mut stage, age_us)) = writes.max_by_key(|&(_, (_, age_us))| age_us)?;
-    // A follower knows only that no commit has come. The leader knows why.
-    if stage == WriteStage::Quorum
+    // A follower knows only that no answer has come. A leader that has waited about as long knows why.
+    if matches!(stage, WriteStage::Forward | WriteStage::Quorum)
         && let Some(leader) = evidence.leader()
-        && let Some((held @ (WriteStage::Log | WriteStage::Quorum), _)) =
-            evidence.leaders_report().and_then(|report| report.open_write)
+        && let Some((held, held_us)) = evidence.leaders_report().and_then(|report| report.open_write)
+        && held_us >= age_us / 2
     {
         (member, stage) = (leader, held);
     }
@@ -36,8 +36,9 @@ pub(super) fn oldest(evidence: &Evidence, members: &[MemberView]) -> Option<Open
             None => "for the leader to take it up".into(),
         },
         WriteStage::Log => "for the disk of dataLogDir".into(),
+        WriteStage::Quorum if evidence.leader() != Some(member) => "for the leader's commit".into(),
         WriteStage::Quorum => match &owing_voters(evidence, members)[..] {
-            [] => "for a quorum to log it".into(),
+            [] => "for a quorum".into(),
             owing => format!("for a quorum, which lacks {}", servers(owing)),
         },
         WriteStage::Apply => "to be applied to the tree".into(),

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::{io, thread};
 
-use proto::election::ReportDetail;
+use proto::election::{REPORT_BYTES_MAX, ReportDetail};
 use proto::time::Millis;
 use replica::status::{LearnerStatus, Mode, Status};
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ use crate::admin::traffic::Traffic;
 use crate::host::clock;
 use crate::runtime::sequencer_io::WriteStage;
 
-/// These keep a report within `REPORT_BYTES_MAX`.
+/// These keep a report without listings within `REPORT_BYTES_MAX`.
 const ALARMS_MAX: usize = 16;
 const ALARM_CHARS_MAX: usize = 600;
 
@@ -138,8 +138,11 @@ pub fn answer_members(monitor: Arc<Monitor>) -> io::Result<()> {
             let askers = BTreeMap::from_iter([first].into_iter().chain(asks.try_iter()));
             let Some(status) = monitor.sequencer.status() else { return };
             let detail = askers.values().copied().fold(ReportDetail::Counts, ReportDetail::max);
-            let report = Report::take(&monitor, &status, detail);
-            let report = serde_json::to_vec(&report).expect("a report is plain data");
+            let encode = |detail| {
+                serde_json::to_vec(&Report::take(&monitor, &status, detail)).expect("a report is plain data")
+            };
+            let fitting = Some(encode(detail)).filter(|report| report.len() <= REPORT_BYTES_MAX);
+            let report = fitting.unwrap_or_else(|| encode(ReportDetail::Counts));
             askers.into_keys().for_each(|link| monitor.sequencer.send_report(link, report.clone()));
         }
     };

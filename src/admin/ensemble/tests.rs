@@ -82,6 +82,15 @@ fn the_leader_says_why_a_followers_write_has_no_commit() {
 }
 
 #[test]
+fn a_busy_leader_is_not_blamed_for_the_write_of_a_follower_that_is_cut_off() {
+    let waiting = Report { open_write: Some((WriteStage::Quorum, 6_000_000)), ..follower(1, 3, 6000) };
+    let busy = Report { open_write: Some((WriteStage::Log, 300)), ..leader(1, 3, &[1, 2]) };
+    let view = view([(1, waiting), (2, follower(1, 3, 0)), (3, busy)], true);
+    assert_eq!(topics(&view), [(1, "cut off"), (1, "slow write")]);
+    assert_eq!(view.verdict.health, Health::Degraded);
+}
+
+#[test]
 fn a_page_has_an_address_only_if_another_machine_can_open_it() {
     let url = |bound: &str, has_tls| {
         let report = Report { page: Some((bound.parse().unwrap(), has_tls)), ..leader(1, 1, &[2, 3]) };

@@ -36,7 +36,7 @@ pub struct Load {
 }
 
 impl EnsembleView {
-    /// Takes up to a second, if a member does not answer.
+    /// Takes a second, if a member does not answer.
     pub fn take(monitor: &Monitor, may_list: bool) -> Self {
         let detail = if may_list { ReportDetail::Listings } else { ReportDetail::Counts };
         Self::of(Evidence::gather(monitor, detail), may_list)

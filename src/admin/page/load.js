@@ -15,10 +15,10 @@ const LATENCIES = [
 
 let points = [];
 
-function drawPlot(id, lines, format, ...remarks) {
+function drawPlot(id, lines, format) {
   plot(byId(id), points, lines, format);
   const entry = ({ label, tint, of }) => element("span", { class: tint }, `${label} ${format(of(points.at(-1)))}`);
-  fill(`${id}-legend`, ...lines.map(entry), ...remarks);
+  fill(`${id}-legend`, ...lines.map(entry));
 }
 
 function drawTotals({ znodes, data_bytes, sessions, ensemble }) {
@@ -42,5 +42,6 @@ export function drawLoad(figures) {
   const slowest = Math.max(load.read_latency.max_us, load.write_latency.max_us) || null;
   drawTotals(figures);
   drawPlot("rate", RATES, compact);
-  drawPlot("latency", LATENCIES, micros, element("b", {}, `slowest ${micros(slowest)}`));
+  drawPlot("latency", LATENCIES, micros);
+  fill("slowest", `slowest ${micros(slowest)}`);
 }

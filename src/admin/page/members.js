@@ -18,7 +18,7 @@ function name({ id, address, page }, ownId) {
 }
 
 function state({ role, silent_ms, absence, report }) {
-  if (role === "down") return warning(silent_ms === null ? "lost" : `lost ${age(silent_ms)} ago`);
+  if (role === "down") return warning(silent_ms === null ? "cannot be reached" : `lost ${age(silent_ms)} ago`);
   if (role === "silent") return warning(silent_ms === null ? "silent" : `silent for ${age(silent_ms)}`);
   if (silent_ms !== null) return warning(`cut off from its leader for ${age(silent_ms)}`);
   const { lost_ms_ago: lost, returned_ms_ago: returned = null } = absence ?? {};

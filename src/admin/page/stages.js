@@ -32,7 +32,8 @@ function drawStages(now, then) {
     stages.splice(Math.max(index, 0), index < 0 ? 0 : 1, held);
   }
   drawMeters("stages", stages, micros, Math.max(...stages.map(({ value }) => value)));
-  fill("open-write", isHeld ? element("span", { class: "warning red" }, open.text) : note(open?.text ?? "No write is open."));
+  const idle = `No write is open${now.ensemble.members.every(({ report }) => report) ? "" : " on the members that answer"}.`;
+  fill("open-write", isHeld ? element("span", { class: "warning red" }, open.text) : note(open?.text ?? idle));
   const batch = mean(now.batches, then.batches);
   fill("batch", `means on this server${batch === null ? "" : `, ${compact(batch)} in a batch`}`);
 }

@@ -38,6 +38,7 @@ pub(super) fn oldest(replica: &Replica, metrics: &StageMetrics) -> Option<OpenWr
             RequestPlace::Queued => WriteStage::Queue,
             RequestPlace::Forwarded => WriteStage::Forward,
             RequestPlace::Proposed => proposed.map_or(WriteStage::Apply, |proposed| proposed.stage),
+            RequestPlace::Confirming => proposed.map_or(WriteStage::Quorum, |proposed| proposed.stage),
         };
         OpenWrite { stage, age: Duration::from_millis(age.0) }
     });

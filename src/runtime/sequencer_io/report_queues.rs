@@ -6,7 +6,7 @@ use proto::election::ReportDetail;
 use zab::{LinkId, ReportEvent};
 
 /// One for each member that an ensemble can have.
-const QUEUED_MAX: usize = 256;
+const QUEUED_MAX: usize = 1024;
 
 #[derive(Clone)]
 pub struct ReportQueues {
