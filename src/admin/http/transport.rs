@@ -29,6 +29,7 @@ use tokio_rustls::TlsAcceptor;
 use super::callers::{CallerActivity, HttpCallers, WatchedStream};
 use super::reply::{HttpBody, HttpReply, LongBody};
 use super::request::{HttpPeer, HttpRequest, PortKind, PortSecurity};
+use super::tunnel::Tunnel;
 use super::{credentials, routes};
 use crate::admin::answers::TOO_MANY_READERS;
 use crate::admin::monitor::Monitor;
