@@ -5,7 +5,7 @@ import termios
 
 import pytest
 
-from harness import ops, wait_for, web
+from harness import Err, ops, wait_for, web
 from harness.commands import Terminal, report, run
 from harness.load import repeating
 from harness.ports import HOST
@@ -78,6 +78,31 @@ def test_one_member_names_the_offenders_on_the_others_through_a_change_of_leader
         f"No figures from server {leader_id} ("
         in run("top", "-c", asked.config_file, status=3).stdout
     )
+
+
+def test_the_runbook_for_a_leak_works_with_what_top_shows(lab):
+    asked, other, _ = lab.ensemble().start().members
+    here = ["--config", asked.config_file]
+    leaker = other.connect(timeout_ms=40_000)
+    leak(leaker)
+
+    def first_client():
+        options = ["--once", "--by", "client,host,subtree", "--sort", "watches"]
+        lines = run("top", *here, *options, status=None).stdout.splitlines()
+        return next((line.split() for line in lines if line.startswith("0x")), None)
+
+    session_id, *_, identity = wait_for(first_client, "the leaker")
+    run("limit", "set", identity, "--watches", 100, "--ephemerals", 10, *here)
+    leaker.ok(ops.sync())
+    assert leaker.call(ops.create("/leak/lock-", flags=3)).err == Err.QUOTA_EXCEEDED
+    run("kick", session_id, "--end-session", *here)
+
+    def is_freed(seen):
+        held = seen["total"]["ephemerals"] + seen["total"]["watches"]["child"]
+        return not (held or seen["without_traffic"] or seen["is_counting"])
+
+    top_until(asked, is_freed)
+    run("limit", "lift", identity, *here)
 
 
 def test_names_cannot_control_the_terminal(lab):
