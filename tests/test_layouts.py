@@ -111,7 +111,7 @@ def test_every_port_follows_the_members_own_name(lab, namespaces):
 def test_a_name_that_does_not_resolve_ends_a_standalone_server_with_status_1(lab):
     server = lab.server(config={"clientPortAddress": "no..name"})
     assert server.launch().wait_for_exit() == 1
-    assert "clientPortAddress must be" in server.log()
+    assert "clientPortAddress must give" in server.log()
     said = run("doctor", "--config", server.config_file, status=3).stdout
     assert "clientPortAddress must give an address of this machine" in said
 
