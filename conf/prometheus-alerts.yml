@@ -1,4 +1,4 @@
-# Alert rules for Prometheus: name this file under `rule_files`. They fit any job name.
+# Alert rules for Prometheus: name this file under `rule_files`. They fit any job name, with one job for each ensemble.
 # docs/monitoring.md says what to do about each.
 groups:
   - name: ringkeeper
@@ -112,22 +112,13 @@ groups:
         annotations:
           summary: "{{ $labels.subject }}, on the {{ $labels.port }} port of {{ $labels.instance }}, has {{ $value | humanizeDuration }} left"
 
+      # A member that the backup no longer reports to keeps its last figure, so the newest counts.
       - alert: RingkeeperBackupStale
-        expr: ringkeeper_backup_age_seconds > 60
+        expr: min by (job) (ringkeeper_backup_age_seconds) > 60
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "The backup of {{ $labels.instance }} is {{ $value | humanizeDuration }} old"
-
-      # A backup that has stopped reports no age. To end the alert for good, remove the target.
-      - alert: RingkeeperBackupDown
-        expr: |
-          up == 0 and on (job, instance)
-          (last_over_time(ringkeeper_backup_age_seconds[1d]) or last_over_time(ALERTS{alertname="RingkeeperBackupDown"}[1d]))
-        for: 5m
-        labels: { severity: warning }
-        annotations:
-          summary: "The backup at {{ $labels.instance }} does not answer"
+          summary: "The backup of {{ $labels.job }} is {{ $value | humanizeDuration }} old"
 
       - alert: RingkeeperConnectionsRefused
         expr: increase(connection_rejected[5m]) > 0

@@ -33,9 +33,9 @@ STORIES = {
         {"up": "1x30", AGE: "1x10 300+300x10 1x5"},
         {"45m": [], "90m": ["BackupStale"], "2h": []},
     ),
-    "a backup that dies": (
-        {"up": "1x5 0x600", AGE: "1x5"},
-        {"1h": ["BackupDown"], "2d": ["BackupDown"]},
+    "a backup that has moved to another member": (
+        {AGE + '{id="1"}': "1+300x20", AGE + '{id="2"}': "1x20"},
+        {"1h": []},
     ),
     "one refused connection": (
         {"connection_rejected": "0x3 1x10"},

@@ -39,7 +39,7 @@ FAULTS = [
     ("ConnectionsRefused", "connection_rejected", 0, 1),
 ]
 # test_alerts.py has those that need more than a server's scrape, or more time.
-OTHER_ALERTS = {"CertificateExpiring", "CertificateRunningOut", "BackupStale", "BackupDown"}
+OTHER_ALERTS = {"CertificateExpiring", "CertificateRunningOut", "BackupStale"}
 OTHER_ALERTS |= {"WatchesGrowing", "ZnodesGrowing"}
 
 
