@@ -209,3 +209,12 @@ def test_a_certificate_that_has_expired_is_a_problem(lab, pki):
     server = lab.server(config={"client.portUnification": "true", **pki.settings(holder=stale)})
     said = certificate_findings(server.start(), status=3)
     assert 'problem the certificate "CN=stale" of the client port expired on' in said
+
+
+def test_a_trust_store_stays_in_use_until_the_restart_that_ends_the_checks(lab, pki):
+    server = lab.server(config={"client.portUnification": "true", **pki.settings()}).start()
+    changes = {"ssl.clientAuth": "none", "ssl.trustStore.location": None}
+    edit(server, changes)
+    assert reload(server, status=3)["needs_restart"] == sorted(changes)
+    with TlsClient(server.port, pki.context(pki.client)).handshake() as client:
+        client.ok(ops.exists("/"))

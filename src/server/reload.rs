@@ -151,7 +151,11 @@ impl Reloader {
             ensure!(!(changed.contains(key) && setter(key).is_some()), "{warning}");
         }
         let store_prefixes = self.switch_files(&config, &changed)?;
-        let names_a_store = |key: &str| store_prefixes.iter().any(|prefix| key.starts_with(prefix));
+        let names_a_store = |key: &str| {
+            let drops_it =
+                key.ends_with(".location") && config.file_keys.get(key).is_none_or(String::is_empty);
+            !drops_it && store_prefixes.iter().any(|prefix| key.starts_with(prefix))
+        };
 
         let mut report = ReloadReport::default();
         if self.sasl.differs_beyond_passwords(&config.sasl)

@@ -127,7 +127,8 @@ impl TlsContext {
         let mut newer = self.current.lock().expect("a panic ends the process").clone();
         if let Some(Self { settings, .. }) = configured {
             newer.settings.key_store.clone_from(&settings.key_store);
-            newer.settings.trust_store.clone_from(&settings.trust_store);
+            // Callers must show a certificate until the restart, so somebody must stay trusted.
+            newer.settings.trust_store = settings.trust_store.clone().or(newer.settings.trust_store);
         }
         newer.stamps = newer.settings.stamps();
         newer.reload()?;
