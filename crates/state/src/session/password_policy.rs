@@ -188,7 +188,7 @@ impl Passwords {
         if was_secret != self.are_secret() {
             tracing::info!(
                 "sessions now get {} passwords",
-                if was_secret { "ZooKeeper's public" } else { "secret" }
+                if was_secret { "ZooKeeper's public" } else { "unguessable" }
             );
             self.public_since = was_secret.then_some(self.now);
             self.resume_at = Moment::NEVER;
