@@ -174,6 +174,7 @@ def test_with_tls_each_member_is_asked_on_its_tls_port(lab, pki):
         for options, advice in ([secure[0]], "give --trust-store"), ([plain, *stores], "leave out"):
             done = run(command[0], "--servers", *options, *command[1:], status=status)
             assert advice in done.stdout + done.stderr
+    assert "key store" in run("shell", "-s", secure[0], *stores[:2], "ls", "/", status=1).stderr
 
 
 def test_a_hand_over_goes_to_the_leaders_own_admin_port_and_to_no_other(lab):

@@ -5,6 +5,7 @@ use std::io;
 use proto::{DecodeError, ErrorCode};
 
 use crate::security::sasl::SaslError;
+use crate::security::tls;
 
 /// The first byte of the record with which a TLS server refuses what it cannot read.
 const TLS_ALERT: u8 = 0x15;
@@ -47,7 +48,7 @@ impl From<io::Error> for Error {
         match error.kind() {
             BrokenPipe | ConnectionReset => Self::Closed,
             TimedOut | WouldBlock => Self::TimedOut,
-            _ => Self::Io(error),
+            _ => Self::Io(tls::explain(error)),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! How to reach servers: the options that commands share.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::time::Duration;
 
 use super::error::Error;
@@ -53,8 +53,12 @@ impl ConnectOptions {
 
     /// The text of a failure to open a session. A server gives no reason for closing, so it is asked.
     pub fn explain_failure(&self, error: &Error) -> String {
-        if !matches!(error, Error::Closed | Error::TimedOut) {
-            return error.to_string();
+        match error {
+            Error::Closed | Error::TimedOut => {}
+            Error::Io(cause) if cause.kind() == ErrorKind::ConnectionRefused => {
+                return format!("{error}; start the server, or give --servers the port in its clientPort");
+            }
+            _ => return error.to_string(),
         }
         let cause = |host: &Host| match self.ask(host, "srvr", EXPLAIN_TIMEOUT) {
             Ok(answer) if answer.contains("not currently serving") || answer.contains("Mode: read-only") => {
@@ -63,7 +67,7 @@ impl ConnectOptions {
             Ok(answer) if answer.contains("Mode: ") => {
                 format!("{host} serves, and its log says why it refused")
             }
-            Err(Error::TimedOut) => format!("{host} is stalled, or is no client port"),
+            Err(Error::TimedOut) => format!("{host} is stalled, or is no client port, which is usually 2181"),
             Ok(_) | Err(Error::Closed) => format!("{host}: {}", self.explain_silence()),
             Err(error) => format!("{host}: {error}"),
         };

@@ -16,7 +16,7 @@ use crate::logging::throttled::warn_throttled;
 
 const WHO_QUALIFIES: &str = "It takes the super user, or an identity to which the ACL of / gives all five \
     permissions by name; world:anyone does not count";
-const USE_THE_SOCKET: &str = "On the server's machine, `ringkeeper backup` and `ringkeeper status --hand-over` \
+const USE_THE_SOCKET: &str = "On the server's machine, commands such as `ringkeeper backup` \
     need no credential: run them as the server's user, with --config";
 const OPEN_THE_LISTINGS: &str = "Listings need no credential with admin.serverAddress=127.0.0.1, when the URL \
     has localhost or that address, or with ringkeeper.openListings=true";

@@ -34,6 +34,12 @@ impl ServerProbe<'_> {
             Ok(answer) => answer,
             // Closing with our word unread resets the connection.
             Err(Error::Closed) => String::new(),
+            Err(error @ Error::TimedOut) => {
+                return row.silent(
+                    "unreachable",
+                    format!("{error}; it is stalled or cut off, or this is no client port"),
+                );
+            }
             Err(error) => return row.silent("unreachable", error.to_string()),
         };
         let is_serving = !answer.contains("not currently serving");
