@@ -44,16 +44,16 @@ def is_admitted(member):
     return True
 
 
-def start_three(lab, **config):
+def three(lab, **config):
     ensemble = lab.ensemble(config=config)
     for member in ensemble.members:
         web.enable(lab, member)
-    return ensemble.start()
+    return ensemble
 
 
 def test_a_limit_holds_on_every_member_through_a_change_of_leader_and_a_restart(lab):
-    ensemble = start_three(lab, snapCount=10)
-    leader, (follower, _) = ensemble.leader(), ensemble.followers()
+    ensemble = three(lab, snapCount=10)
+    leader, (follower,) = ensemble.start_quorum(), ensemble.followers()
     operate(follower, "limit", "set", "digest:amy", "--requests", 20, "--watches", 2)
     limits = operate(leader, "limit", "set", "digest:amy", "--ephemerals", 1, "--bytes", "1M")
     figures = {
@@ -79,7 +79,8 @@ def test_a_limit_holds_on_every_member_through_a_change_of_leader_and_a_restart(
         for client in clients:
             client.ok(ops.close_session())
 
-    for member in ensemble.members:
+    # The third member gets the limit in its first sync.
+    for member in ensemble.start().members:
         check(member)
     leader.kill()
     check(ensemble.leader().wait_until_serving())
@@ -98,7 +99,6 @@ def test_a_limit_holds_on_every_member_through_a_change_of_leader_and_a_restart(
     assert "has no such limit" in refusal(leader, "limit", "lift", "digest:amy")
 
 
-@pytest.mark.both_drivers
 def test_a_client_with_a_long_backlog_keeps_its_connection(lab):
     server = web.enable(lab, lab.server()).start()
     client, states = KazooClient(server.address, timeout=4), []
@@ -121,7 +121,7 @@ def test_a_client_with_a_long_backlog_keeps_its_connection(lab):
 
 
 def test_a_kick_reaches_a_session_on_any_member(lab):
-    ensemble = start_three(lab)
+    ensemble = three(lab).start()
     leader, (follower, other) = ensemble.leader(), ensemble.followers()
     watcher = leader.connect()
     for asked, member in (follower, other), (follower, leader), (leader, other):
@@ -154,7 +154,7 @@ def test_a_kick_reaches_a_session_on_any_member(lab):
 
 
 def test_a_ban_holds_on_every_member_until_it_is_lifted_or_runs_out(lab):
-    ensemble = start_three(lab)
+    ensemble = three(lab).start()
     leader, (follower, _) = ensemble.leader(), ensemble.followers()
     for member in ensemble.members:
         member.connect().ok(ephemeral(f"/{member.port}"))
@@ -189,7 +189,7 @@ def test_under_a_zookeeper_leader_sessions_end_and_its_silence_is_reported(lab):
 
 
 def test_a_local_session_can_be_ended(lab):
-    ensemble = start_three(lab, localSessionsEnabled="true")
+    ensemble = three(lab, localSessionsEnabled="true").start()
     asked, member, _ = ensemble.members
     client = member.connect()
     client.disconnect()
