@@ -95,7 +95,7 @@ def test_refusals_say_what_to_do(lab):
         (("add", plain_line(cluster, 4)), 1, "Set reconfigEnabled=true"),
         (("add", taken), 1, "server 2 has one of those addresses"),
         (("add", cluster.spec(4).replace("server.4", "server.2")), 1, "at other addresses"),
-        (("add", "server.4=zk4:2888:3888"), 2, "needs a client port"),
+        (("add", "server.4=zk4:2888:3888"), 1, "needs a client port"),
         (("promote", 4), 1, "not a member"),
     ]:
         assert words in member(server, *arguments, status=status).stderr

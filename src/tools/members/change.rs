@@ -138,7 +138,7 @@ impl Changer<'_> {
 
     /// Gives the obstacle, if the step is to be tried again.
     fn take(&mut self, step: &Step, roster: &Roster, mut session: ZkClient) -> Result<Option<String>> {
-        let request = step.request(roster.membership.version).expect("the step is a reconfig");
+        let request = step.request(&roster.membership).expect("the step is a reconfig");
         eprintln!("{step}");
         if let Step::Rejoin(member) = step {
             self.change = MemberChange::Add(member.clone());

@@ -3,9 +3,9 @@
 //! A joiner is first an observer, on which no quorum rests. It gets a vote only once it is in sync.
 
 use anyhow::{Result, bail, ensure};
+use proto::ServerId;
 use proto::membership::{Member, Membership, PeerType};
 use proto::write::Reconfig;
-use proto::{ServerId, Zxid};
 
 use super::roster::{MemberState, Roster};
 
@@ -41,11 +41,6 @@ pub fn parse_line(text: &str) -> Result<Member, String> {
     let mut member = parsed.members().next().ok_or(FORM)?.clone();
     if !line.1.to_lowercase().contains(":participant") {
         member.role = PeerType::Observer;
-    }
-    if member.client.is_none() && member.secure_client.is_none() {
-        return Err(
-            "the line needs a client port, as in ';2181'. Quote it, or the shell cuts it at the ;".into()
-        );
     }
     if member.addresses.iter().any(|peer| peer.quorum.ip().is_some_and(|ip| ip.is_unspecified())) {
         return Err("the other members cannot dial a wildcard address; name the server's host".into());
@@ -102,8 +97,18 @@ fn first_step(wanted: &Member, roster: &Roster) -> Result<Step> {
     if let Some(other) = roster.membership.members().find(|other| shares_a_port(wanted, other)) {
         bail!("server {} has one of those addresses already: server.{0}={other}", other.id);
     }
-    let votes_at_once = wanted.is_voter() && roster.state(wanted.id).acknowledges();
+    ensure!(
+        has_client_port(wanted) || !roster.membership.members().all(has_client_port),
+        "the line needs a client port, as in ';2181'. Quote it, or the shell cuts it at the ;"
+    );
+    let acknowledges = |id| roster.state(id).acknowledges();
+    let votes_at_once =
+        wanted.is_voter() && acknowledges(wanted.id) && roster.membership.is_quorum(acknowledges);
     Ok(Step::Join(if votes_at_once { wanted.clone() } else { with_role(wanted, PeerType::Observer) }))
+}
+
+fn has_client_port(member: &Member) -> bool {
+    member.client.is_some() || member.secure_client.is_some()
 }
 
 fn shares_a_port(one: &Member, other: &Member) -> bool {
@@ -131,38 +136,45 @@ fn await_or_promote(member: &Member, is_to_vote: bool, roster: &Roster) -> Step 
 }
 
 impl Step {
-    /// The request that takes this step, unless the membership has changed since `version`.
-    pub(super) fn request(&self, version: Zxid) -> Option<Reconfig<'static>> {
-        let (joining, leaving) = match self {
-            Self::Join(member) => (Some(format!("server.{}={member}", member.id).into()), None),
-            Self::Leave(id) | Self::Rejoin(Member { id, .. }) => (None, Some(id.to_string().into())),
+    /// The request that takes this step, unless the membership is no longer `now`.
+    pub(super) fn request(&self, now: &Membership) -> Option<Reconfig<'static>> {
+        let line = |member: &Member| format!("server.{}={member}", member.id);
+        let mut request =
+            Reconfig { joining: None, leaving: None, new_members: None, from_version: now.version.0 };
+        match self {
+            Self::Join(member) if has_client_port(member) => request.joining = Some(line(member).into()),
+            // Leaders take a line without a client port only as a part of a whole membership.
+            Self::Join(member) => {
+                let all = now.members().filter(|other| other.id != member.id).chain([member]);
+                request.new_members = Some(Vec::from_iter(all.map(line)).join(",").into());
+            }
+            Self::Leave(id) | Self::Rejoin(Member { id, .. }) => {
+                request.leaving = Some(id.to_string().into())
+            }
             Self::Done | Self::Wait(_) | Self::Unsafe(_) => return None,
-        };
-        Some(Reconfig { joining, leaving, new_members: None, from_version: version.0 })
+        }
+        Some(request)
     }
 }
 
 fn check(step: Step, roster: &Roster) -> Result<Step> {
     let now = &roster.membership;
-    let Some(request) = step.request(now.version) else { return Ok(step) };
+    let Some(request) = step.request(now) else { return Ok(step) };
     ensure!(roster.reconfig_enabled, ENABLE_RECONFIG);
     ensure!(
         !now.has_groups(),
         "this ensemble has groups or weights, which must be given whole: use `reconfig -file` in `ringkeeper shell`"
     );
-    if let Step::Join(member) = &step {
-        ensure!(
-            member.client.is_some() || member.secure_client.is_some(),
-            "the line of server {} has no client port, which a reconfig needs. Run `ringkeeper member add --voter` with the whole line",
-            member.id
-        );
-    }
     let Ok(next) = now.reconfigured(&request, now.version, false, true) else {
         match step {
             Step::Leave(id) => bail!("server {id} is the only voter; add and promote another first"),
             _ => bail!("the membership would be too large, or have one address twice"),
         }
     };
+    // The members give no reports to an outsider. An observer needs only the quorum that any write needs.
+    if now.member(roster.asked).is_none() && matches!(&step, Step::Join(member) if !member.is_voter()) {
+        return Ok(step);
+    }
     let acknowledges = |id| roster.state(id).acknowledges();
     if !now.is_quorum(acknowledges) {
         return Ok(Step::Unsafe(format!("too few voters are in sync for a change: {}", count(now, roster))));
