@@ -14,6 +14,8 @@ use super::certificate::Certificate;
 use super::own_keys::{OwnKey, OwnKeys};
 
 pub(super) const FILE_BYTES_MAX: u64 = 32 << 20;
+/// What a folder holds, as Kubernetes mounts a Secret.
+const KEY_AND_CHAIN: [&str; 2] = ["tls.key", "tls.crt"];
 const WRONG_PASSWORD: &str = "the password is wrong, or the file is damaged; check both";
 
 #[derive(Clone)]
@@ -62,9 +64,10 @@ impl StorePassword {
 }
 
 impl StoreFile {
-    pub(super) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+    pub(super) fn files(&self) -> impl Iterator<Item = PathBuf> {
         let password = if let StorePassword::InFile(path) = &self.password { Some(path) } else { None };
-        [&self.path].into_iter().chain(password)
+        let in_folder = KEY_AND_CHAIN.map(|name| self.path.join(name));
+        [self.path.clone()].into_iter().chain(in_folder).chain(password.cloned())
     }
 
     /// In DER. Each can be parsed.
@@ -99,8 +102,14 @@ impl StoreFile {
 
     /// The content tells the format: keytool writes PKCS12 into files named `.jks`, and Java reads them.
     fn read(&self, wants_keys: bool) -> Result<StoreContents> {
-        let bytes = read_file(&self.path)?;
         let password = self.password.text()?;
+        if wants_keys && self.path.is_dir() {
+            let read =
+                |name| read_file(&self.path.join(name)).with_context(|| format!("cannot read its {name}"));
+            let [key, chain] = KEY_AND_CHAIN.map(read);
+            return read_pem(&[key?, chain?].join(&b'\n'), &password, wants_keys);
+        }
+        let bytes = read_file(&self.path)?;
         match bytes[..] {
             [0xfe, 0xed, 0xfe, 0xed, ..] => read_jks(&bytes, &password, wants_keys),
             [0xce, 0xce, 0xce, 0xce, ..] => {
