@@ -9,9 +9,9 @@ RUN cargo build --locked --release && strip target/release/ringkeeper \
     && packaging/notices "$(uname -m)-unknown-linux-gnu" >THIRD-PARTY-NOTICES
 
 FROM debian:bookworm-slim
-# Kerberos is loaded only if it is configured. Existing health checks call nc.
+# Kerberos is loaded only if it is configured. Existing health checks call nc, and a backup to S3 needs the CAs.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends libgssapi-krb5-2 netcat-openbsd \
+    && apt-get install -y --no-install-recommends ca-certificates libgssapi-krb5-2 netcat-openbsd \
     && rm -rf /var/lib/apt/lists/*
 # The ids and paths are those of ZooKeeper's image, so that its volumes fit.
 RUN groupadd --gid 1000 zookeeper \

@@ -46,8 +46,11 @@ class Event(NamedTuple):
 class Client:
     """One connection. Call `handshake` first, or use `Server.connect`."""
 
-    def __init__(self, port: int, wait_limit: float = WAIT_LIMIT) -> None:
-        self.socket = socket.create_connection((HOST, port), wait_limit)
+    def __init__(self, to: int | socket.socket, wait_limit: float = WAIT_LIMIT) -> None:
+        """`to` is a port, or a socket that is connected already."""
+        self.socket = (
+            socket.create_connection((HOST, to), wait_limit) if isinstance(to, int) else to
+        )
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.wait_limit = wait_limit
         self.session = Session(0, bytes(16), 0)
