@@ -98,7 +98,7 @@ def test_ephemerals_that_the_log_does_not_name(lab):
 
 
 def test_no_gap_and_no_discarded_txn_over_a_change_of_leader(lab):
-    ensemble = lab.ensemble(config={"preAllocSize": 64}).start()
+    ensemble = lab.ensemble(config={"preAllocSize": 64, "syncLimit": 150}).start()
     old, others = ensemble.leader(), ensemble.followers()
     client = old.connect()
     paths = [f"/n{number}" for number in range(200)]
