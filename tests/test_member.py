@@ -56,7 +56,7 @@ def test_three_grow_to_five_over_a_change_of_leader_and_shrink_again(lab):
     assert cluster[4].mode() == "follower"
 
     cluster.start(cluster.add())
-    member(via, "add", "--voter", plain_line(cluster, 5))
+    member(cluster[5], "add", "--voter", plain_line(cluster, 5))
     cluster[5].connect().ok(ops.get_data("/kept"))
     for again in ("add", plain_line(cluster, 4)), ("promote", 5), ("remove", 9):
         answer = report("member", *again, "--config", via.config_file)
@@ -123,6 +123,7 @@ def test_one_voter_gets_a_second_through_the_admin_port(lab):
     cluster.wait_for_modes([1, 2], ["leader", "follower"])
 
 
+@pytest.mark.long
 def test_members_change_under_a_zookeeper_leader(lab):
     cluster = DynamicEnsemble(lab, [PRODUCT, PRODUCT, Kind.ZOOKEEPER], ENABLED)
     cluster.start_led_by_3()

@@ -4,7 +4,7 @@ use std::io;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::operator::OperatorArgs;
 use super::report;
@@ -31,7 +31,11 @@ impl EndpointArgs {
                 login: self.operator.login.clone(),
                 ..ConnectOptions::new(hosts)
             }),
-            None => Endpoint::Operator(self.operator.admin()?),
+            None => Endpoint::Operator(
+                self.operator
+                    .admin()
+                    .context("without --servers, this needs a ringkeeper's control socket or admin port")?,
+            ),
         })
     }
 }

@@ -275,6 +275,9 @@ fn check(mut response: Response<Body>) -> Result<Value> {
         (status @ StatusCode::TOO_MANY_REQUESTS, _) => {
             bail!("{status}; wait for admin.rateLimiterIntervalInMS")
         }
+        (_, Some(reason)) if reason.starts_with("Unknown command") => {
+            bail!("{}; the server is ZooKeeper, or an older ringkeeper", text::escape(reason))
+        }
         (_, Some(reason)) => bail!("{}", text::escape(reason)),
         (status @ StatusCode::SERVICE_UNAVAILABLE, _) => bail!("{status}; the command may be disabled"),
         (status, None) if !status.is_success() || answer.is_none() => {

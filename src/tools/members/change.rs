@@ -125,6 +125,10 @@ impl Changer<'_> {
         if session.call(&ZkRequest::Write(Write::Multi(vec![check])), |_| Ok(())).is_err() {
             return Ok(None);
         }
+        // An observer changes no quorum, and that txn has shown that there is one.
+        if matches!(step, Step::Join(member) if !member.is_voter()) {
+            return Ok(Some(session));
+        }
         // Only the second look is sure to bring a report that the leader made after the first pause.
         for pause in [STALLED_AFTER + REPORT_AGE_MAX, REPORT_AGE_MAX] {
             thread::sleep(pause);
