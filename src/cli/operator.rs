@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::local::LocalServer;
-use crate::client::{Login, ZkClient};
+use crate::client::Login;
 use crate::tools::admin_client::http;
 use crate::tools::admin_client::http::AdminClient;
 
@@ -26,10 +26,5 @@ impl OperatorArgs {
                 "found no server of this user on this machine; give its --config, or a server's --admin URL",
             ),
         }
-    }
-
-    /// A new session with the super user's rights.
-    pub fn session(&self) -> Result<ZkClient> {
-        self.admin()?.session()
     }
 }

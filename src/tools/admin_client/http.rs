@@ -191,13 +191,12 @@ impl AdminClient {
             let status = response.status();
             let error = check(response).err().unwrap_or(anyhow!("the answer is not a stream")).to_string();
             let is_unknown = error.starts_with("Unknown command");
-            let hint = if is_unknown { "; the server is ZooKeeper, or an older ringkeeper" } else { "" };
             let reason = if is_unknown || status.is_client_error() {
                 FaultReason::BadRequest
             } else {
                 FaultReason::NotServing
             };
-            Err(StreamFault::new(reason, error + hint).into())
+            Err(StreamFault::new(reason, error).into())
         };
         call().map_err(|error: anyhow::Error| error.context(self.describe(command)))
     }

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use anyhow::{Result, anyhow, bail};
+use proto::ErrorCode;
 use proto::membership::Member;
 use proto::write::{ANY_VERSION, Write};
-use proto::{ErrorCode, ServerId};
 
-use super::roster::{Roster, STALLED_AFTER};
+use super::roster::{MemberState, Roster, STALLED_AFTER};
 use super::steps::{ENABLE_RECONFIG, MemberChange, Step};
 use crate::client::{Error, Login, ZkClient, ZkRequest};
 use crate::tools::admin_client::http::AdminClient;
@@ -170,8 +170,9 @@ impl Changer<'_> {
             return;
         }
         eprintln!("waiting: {reason}");
-        if self.awaited.is_empty() && !roster.state(self.change.id()).is_in_sync() && self.rejoining.is_none()
-        {
+        let id = self.change.id();
+        let is_new = !roster.membership.is_voter(id) && self.rejoining.is_none();
+        if self.awaited.is_empty() && is_new && roster.state(id) == MemberState::Absent {
             eprintln!("If it is not running, start it with its myid, reconfigEnabled=true and these lines:");
             roster.membership.members().for_each(|member| eprintln!("  server.{}={member}", member.id));
         }
@@ -186,7 +187,7 @@ impl Changer<'_> {
     }
 
     fn outcome(&self, roster: Roster) -> (Roster, String) {
-        let id: ServerId = self.change.id();
+        let id = self.change.id();
         let outcome = match roster.membership.member(id) {
             None => format!("Server {id} is not a member. Stop it if it still runs."),
             Some(member) if member.is_voter() => format!("Server {id} is a voter, and in sync."),
