@@ -148,7 +148,8 @@ def test_two_settings_on_one_port_are_a_problem(lab):
 
 
 def test_a_port_is_a_problem_if_another_program_has_it(lab):
-    server = web.enable(lab, lab.server()).start()
+    config = {"ringkeeper.linearizableClientPort": lab.ports.take()}
+    server = web.enable(lab, lab.server(config=config)).start()
     assert " addresses: " not in findings(server.config_file)
     assert_agrees_with_serve(lab.server(config={"clientPort": server.port}), "stop the program")
     assert_agrees_with_serve(lab.server(config={"dataLogDir": server.log_dir}), "in use by another")

@@ -59,8 +59,15 @@ fn add_failure(outcome: BindOutcome, cause: String, diagnosis: &mut Diagnosis) {
 fn may_hold(running: &RunningServer, port: PortUse, address: &Address) -> bool {
     match (running, port) {
         (RunningServer::None, _) => false,
-        (RunningServer::Presumed, _)
-        | (_, PortUse::Metrics | PortUse::SecureMetrics | PortUse::ObserverMaster) => true,
+        (RunningServer::Presumed, _) => true,
+        // The summary does not have these ports.
+        (
+            _,
+            PortUse::Metrics
+            | PortUse::SecureMetrics
+            | PortUse::ObserverMaster
+            | PortUse::LinearizableClients,
+        ) => true,
         (RunningServer::Answers(summary), _) => ports_of(summary).contains(&address.port),
     }
 }
