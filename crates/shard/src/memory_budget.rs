@@ -154,6 +154,11 @@ impl MemoryBudget {
         self.reserved < self.half
     }
 
+    /// For a frame that may go on to wait for an operator's limit, and so must leave room for others.
+    pub fn can_reserve_for_long(&self) -> bool {
+        self.reserved < self.half / 2
+    }
+
     pub fn reserve(&mut self, len: usize) {
         self.reserved += len;
     }

@@ -56,6 +56,14 @@ impl SharedAccounts {
 }
 
 impl Account {
+    pub(super) fn rates(&self) -> impl Iterator<Item = &Rate> {
+        self.requests.iter().chain(&self.bytes)
+    }
+
+    pub fn has_rate(&self) -> bool {
+        self.rates().next().is_some()
+    }
+
     pub fn is_among(self: &Arc<Self>, accounts: &[Arc<Self>]) -> bool {
         accounts.iter().any(|other| Arc::ptr_eq(self, other))
     }

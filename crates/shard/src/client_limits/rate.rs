@@ -30,6 +30,11 @@ impl Rate {
         Moment(after(self.booked_until_ns.update(Relaxed, Relaxed, after)).div_ceil(NANOS_PER_MILLI))
     }
 
+    /// When all that is booked may be used.
+    pub fn booked_until(&self) -> Moment {
+        Moment(self.booked_until_ns.load(Relaxed).div_ceil(NANOS_PER_MILLI))
+    }
+
     /// For an amount that was booked and will not be used.
     pub fn cancel(&self, amount: u64) {
         self.booked_until_ns

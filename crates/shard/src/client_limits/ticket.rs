@@ -6,6 +6,7 @@ use proto::time::Moment;
 
 use super::account::Account;
 use super::cost::{Cost, RequestCost};
+use super::rate::Rate;
 
 /// How much of a request has arrived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +36,7 @@ impl Ticket {
         now: Moment,
     ) -> Option<&'a Account> {
         let mut slowest = None;
-        for account in accounts.iter().filter(|it| it.requests.is_some() || it.bytes.is_some()) {
+        for account in accounts.iter().filter(|it| it.has_rate()) {
             let whole = request.to(&account.limit.subject);
             let earlier = self.booked.iter().filter(|(booked, _)| Arc::ptr_eq(booked, account));
             let cost = earlier.fold(whole, |left, (_, booked)| Cost {
@@ -56,6 +57,15 @@ impl Ticket {
             self.booked.push((account.clone(), cost));
         }
         slowest
+    }
+
+    /// Its turn comes sooner if earlier bookings have been given back.
+    pub fn is_due(&mut self, now: Moment) -> bool {
+        if now < self.due_at {
+            let rates = self.booked.iter().flat_map(|(account, _)| account.rates());
+            self.due_at = self.due_at.min(rates.map(Rate::booked_until).max().unwrap_or(now));
+        }
+        self.due_at <= now
     }
 
     /// The request has been taken, and the ticket is free for the next.

@@ -172,7 +172,7 @@ impl ShardState {
         }
         if len > limits::LARGE_FRAME && conn.reserved == 0 {
             if conn.limited.is_some() {
-                self.await_turn(conn, rest, len)?;
+                self.await_large_frame(conn, rest, len)?;
             }
             if !self.memory.can_reserve() {
                 return Break(StopReason::Pause(Pause::Capacity));

@@ -15,8 +15,12 @@ use crate::client_limits::{Account, EphemeralChanges, Received, RequestCost, Res
 use crate::connection::{Conn, Pause, StopReason};
 use crate::limits;
 
+/// The xid and the opcode.
+const HEADER_LEN: usize = 8;
 /// Some clients give up on a ping's reply after less than a third of the session's timeout.
 const UNREAD_PINGS_PER_TIMEOUT: i32 = 8;
+/// How often a waiting request looks whether bookings ahead of it, or memory, have been given back.
+const RECHECK: Millis = Millis(250);
 
 /// What becomes of a request whose turn has come.
 pub enum Admission {
@@ -49,7 +53,7 @@ impl ShardState {
         frame: &[u8],
     ) -> ControlFlow<StopReason, Admission> {
         self.await_turn(conn, frame, frame.len())?;
-        let admission = self.reserve_ephemerals(conn, opcode, &frame[8..])?;
+        let admission = self.reserve_ephemerals(conn, opcode, &frame[HEADER_LEN..])?;
         let limited = conn.limited.as_mut().expect("the caller has checked");
         limited.ticket.spend();
         let is_answered = opcode == OpCode::Ping && limited.pings_answered_len > 0;
@@ -60,9 +64,33 @@ impl ShardState {
         Continue(if is_answered { Admission::Answered } else { admission })
     }
 
-    /// `start` is what has arrived of the frame. A large one waits before memory is reserved for the rest.
+    /// A large frame waits before memory is reserved for the rest. `start` is what has arrived of it.
     #[cold]
-    pub fn await_turn(&mut self, conn: &mut Conn, start: &[u8], frame_len: usize) -> ControlFlow<StopReason> {
+    pub fn await_large_frame(
+        &mut self,
+        conn: &mut Conn,
+        start: &[u8],
+        frame_len: usize,
+    ) -> ControlFlow<StopReason> {
+        use OpCode::*;
+        if start.len() < HEADER_LEN {
+            return Break(StopReason::NeedsBytes);
+        }
+        self.await_turn(conn, start, frame_len)?;
+        // The cost of these is known only once they are whole, so they may wait again, with their memory.
+        let has_parts =
+            matches!(split_request(start), Some((Multi | MultiRead | SetWatches | SetWatches2, _)));
+        let mut accounts = conn.limited.iter().flat_map(|limited| &limited.accounts);
+        if has_parts
+            && !self.memory.can_reserve_for_long()
+            && accounts.any(|account| account.has_rate() && !account.limit.subject.is_subtree())
+        {
+            return Break(StopReason::Pause(Pause::Rate));
+        }
+        Continue(())
+    }
+
+    fn await_turn(&mut self, conn: &mut Conn, start: &[u8], frame_len: usize) -> ControlFlow<StopReason> {
         let Some((opcode, body)) = split_request(start).filter(|&(opcode, _)| !is_free(opcode)) else {
             return Continue(());
         };
@@ -98,8 +126,8 @@ impl ShardState {
         }
     }
 
-    fn wait_for_ticket(&self, conn: &Conn) -> ControlFlow<StopReason> {
-        let is_early = conn.limited.as_ref().is_some_and(|limited| self.now < limited.ticket.due_at);
+    fn wait_for_ticket(&self, conn: &mut Conn) -> ControlFlow<StopReason> {
+        let is_early = conn.limited.as_mut().is_some_and(|limited| !limited.ticket.is_due(self.now));
         if is_early { Break(StopReason::Pause(Pause::Rate)) } else { Continue(()) }
     }
 
@@ -108,7 +136,8 @@ impl ShardState {
     pub fn keep_slowed_alive(&mut self, conn: &mut Conn, input: &[u8]) {
         let has_session = conn.has_session();
         let limited = conn.limited.as_mut().expect("only a limit slows a connection");
-        let mut wake_at = limited.ticket.due_at;
+        let (due_at, recheck_at) = (limited.ticket.due_at, self.now + RECHECK);
+        let mut wake_at = if self.now < due_at { due_at.min(recheck_at) } else { recheck_at };
         let mut pings = 0;
         if has_session {
             pings = count_pings(input, &mut limited.pings_answered_len);

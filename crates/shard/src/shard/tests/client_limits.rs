@@ -187,6 +187,37 @@ fn reconnecting_gains_nothing_and_leaves_no_debt() {
 }
 
 #[test]
+fn those_behind_a_costly_request_go_on_once_its_client_has_left() {
+    let mut rig = Rig::new();
+    let [costly, bystander] = [0, 1].map(|shard| rig.connect(shard));
+    rig.limit("/a", |limit| limit.requests_per_second = NonZeroU64::new(10));
+    rig.send(costly, &multi(&["/a"; 500], &[]));
+    rig.send(bystander, &get(1, "/a"));
+    assert_eq!(rig.replies_within(1000, [bystander]), [0]);
+    rig.shard(costly).hang_up(costly.slot as usize);
+    assert_eq!(rig.replies_within(250, [bystander]), [1]);
+}
+
+#[test]
+fn large_multis_that_wait_leave_memory_for_the_large_requests_of_others() {
+    let mut rig = Rig::with(|settings| settings.buffer_budget = 0);
+    let slowed = [7; 4].map(|host| rig.connect_from(0, host));
+    let bystander = rig.connect_from(0, 8);
+    rig.limit(HOST, |limit| limit.requests_per_second = NonZeroU64::new(10));
+    let large = multi(&[&*"/a".repeat(30_000); 12], &[]);
+    let mut unsent = slowed.map(|client| rig.offer(client, &large[..100]));
+    assert!(unsent.iter().all(|rest| rest.is_empty()));
+    unsent = slowed.map(|client| rig.offer(client, &large[100..]));
+    assert_eq!(rig.error(bystander, &create("/b", &[0; 500_000])), ErrorCode::Ok);
+    for _ in 0..100 {
+        rig.replies_within(100, []);
+        slowed.iter().zip(&mut unsent).for_each(|(&client, rest)| *rest = rig.offer(client, rest));
+    }
+    let answers = |client| rig.outcomes(client).iter().filter(|&&outcome| outcome != ok(-2)).count();
+    assert_eq!(slowed.map(answers), [1; 4]);
+}
+
+#[test]
 fn watches_of_every_kind_count_over_shards_until_they_go() {
     for subject in [HOST, "/"] {
         let mut rig = Rig::new();
