@@ -323,11 +323,11 @@ impl Election {
         let is_looking = notification.state == ServerState::Looking;
         if !self.is_looking() {
             self.early.remove(&from);
-            // ZooKeeper answers each notification of an observer, so two observers would never end.
-            let is_endless =
-                !notification.is_ringkeeper && !peer.members.may_vote() && !peer.members.is_voter(from);
-            if is_looking && !is_endless {
-                self.send_vote(peer, from);
+            if is_looking {
+                // ZooKeeper counts no observer's notification, and answers each, so that would never end.
+                if notification.is_ringkeeper || peer.members.may_vote() {
+                    self.send_vote(peer, from);
+                }
                 if peer.members.is_voter(from) {
                     self.early.insert(from, EarlyVote { at: peer.now, notification });
                 }

@@ -171,11 +171,11 @@ impl QuorumPeer {
                     self.on_notification(from, notification, app);
                     self.election.contacts.on_notification(&mut self.state, link, from, takes_reports);
                 }
+                _ if peer.members.member(from).is_none()
+                    || self.election.eligibility.foreign().contains_key(&from) => {}
                 Some(ElectionMessage::Report(message)) => {
                     self.election.contacts.on_message(peer, link, from, message)
                 }
-                _ if peer.members.member(from).is_none()
-                    || self.election.eligibility.foreign().contains_key(&from) => {}
                 Some(ElectionMessage::Fetch { after, through }) => {
                     self.patch_source.on_fetch(peer, link, after, through)
                 }
