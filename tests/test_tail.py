@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
@@ -109,10 +110,13 @@ def test_no_gap_and_no_discarded_txn_over_a_change_of_leader(lab):
             member.pause()
         client.send(ops.create("/discarded"))
         wait_for(lambda: has_logged(old, "/discarded"), "the txn to be logged")
+        cut_off_ms = time.time() * 1000
         with Background(
             lab, "tail", "-c", old.config_file, "--from-zxid", "0x0", "--json", "--heartbeats"
         ) as meanwhile:
             assert "discarded" not in meanwhile.expect("heartbeat", 2).output()
+            # The others could be committing by now.
+            assert (meanwhile.objects()[-1].get("complete_until_ms") or 0) < cut_off_ms + 900
         old.pause()
         for member in others:
             member.kill()

@@ -218,8 +218,9 @@ impl Replica {
         ReplicaProgress { state, is_leading: self.state.is_leading(), proposals: self.state.proposals() }
     }
 
-    pub fn is_serving_writes(&self) -> bool {
-        self.state.serving_state() == ServingState::Serving
+    /// When this server last knew that its leader had a quorum. `None` unless it serves writes.
+    pub fn confirmed_at(&self) -> Option<Moment> {
+        self.state.confirmed_at()
     }
 
     pub fn status(&self) -> Status {

@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use proto::Zxid;
+use proto::time::Millis;
 use proto::txn::Txn;
 use state::tree::TreeView;
 use storage::{Files, LogExtent, leading_records};
@@ -28,6 +29,8 @@ const BACKUP_HEARTBEAT: Duration = Duration::from_millis(100);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 /// A stream outlasts an election, but not a long time without a quorum.
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
+/// Covers the gap between two heartbeats. After a longer silence, the others may be committing without this member.
+const USUAL_SILENCE: Millis = Millis(300);
 
 #[derive(Default)]
 pub struct StreamRequest {
@@ -99,7 +102,7 @@ impl TxnStream {
             let error = format!("this server has {MAX_TXN_STREAMS} streams open already; use another member");
             StreamFault::new(FaultReason::TooManyStreams, error)
         })?;
-        let extent = monitor.sequencer.log_extent().ok_or_else(not_serving)?;
+        let (extent, _) = monitor.sequencer.log_extent().ok_or_else(not_serving)?;
         let history = name_of(monitor)?;
         if let Some(known) = request.history
             && !known.may_become(history, request.after.unwrap_or_default())
@@ -156,8 +159,10 @@ impl TxnStream {
     }
 
     fn try_step(&mut self) -> Result<bool, StreamFault> {
-        let asked_at = clock::wall_ms();
-        let Some(LogExtent { committed, logged, rewrites }) = self.monitor.sequencer.log_extent() else {
+        let (asked_at_ms, asked_at) = (clock::wall_ms(), clock::now());
+        let Some((LogExtent { committed, logged, rewrites }, confirmed_at)) =
+            self.monitor.sequencer.log_extent()
+        else {
             return if self.served_at.elapsed() < ELECTION_TIMEOUT { Ok(false) } else { Err(not_serving()) };
         };
         self.served_at = Instant::now();
@@ -174,7 +179,8 @@ impl TxnStream {
         }
         let records = if has_work { self.cursor.read(limit)? } else { Vec::new() };
         if self.cursor.last() >= committed && !self.cursor.has_work(limit) {
-            self.complete_until_ms = Some(asked_at);
+            let unconfirmed = asked_at - confirmed_at - USUAL_SILENCE;
+            self.complete_until_ms = Some(asked_at_ms - unconfirmed.0 as i64);
         } else if let Some(time) = leading_records(&records).last().and_then(|last| Txn::peek_time(last.txn))
         {
             // The next txn may be of the same millisecond.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender};
 use proto::ServerId;
 use proto::election::ReportDetail;
-use proto::time::Millis;
+use proto::time::{Millis, Moment};
 use replica::status::{Deadline, Status};
 use sequencer::Sequencer;
 use storage;
@@ -80,10 +80,10 @@ impl Handle {
         self.ask(|sequencer| sequencer.store_mut().stats().clone())
     }
 
-    /// `None` unless this server is part of a quorum, or standalone.
-    pub fn log_extent(&self) -> Option<storage::LogExtent> {
+    /// With [`replica::Replica::confirmed_at`]. `None` unless this server is part of a quorum, or standalone.
+    pub fn log_extent(&self) -> Option<(storage::LogExtent, Moment)> {
         let query = |sequencer: &mut Sequencer| {
-            sequencer.replica_mut().is_serving_writes().then(|| sequencer.store_mut().log_extent())
+            sequencer.replica_mut().confirmed_at().map(|at| (sequencer.store_mut().log_extent(), at))
         };
         self.ask(query).flatten()
     }

@@ -139,6 +139,10 @@ impl ReplicaState {
         self.serving.state()
     }
 
+    pub fn confirmed_at(&self) -> Option<Moment> {
+        self.serving.confirmed_at()
+    }
+
     pub fn is_leading(&self) -> bool {
         self.leader.is_some()
     }
