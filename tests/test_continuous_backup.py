@@ -174,6 +174,30 @@ def test_lost_history_is_announced_and_never_papered_over(lab):
     assert "empty destination" in backup.refusal(server)
 
 
+def test_a_kill_just_after_the_first_snapshot_leaves_no_gap(lab):
+    server, backup = lab.server().start(), Destination(lab)
+    write(server, "/first")
+    with backup.follow(server):
+        backup.catch_up()
+    # As it is until the first renewal.
+    manifest = backup.folder / "backup.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"ends": []}))
+    stranger = lab.server().start()
+    write(stranger, "/other")
+    assert "another ensemble" in backup.refusal(stranger)
+    zxid, tree = write(server, "/meanwhile"), contents(server)
+    write(server, "/later")
+    with backup.follow(server):
+        backup.catch_up()
+        write(server, "/last")
+        backup.catch_up()
+    assert backup.restored("--to-zxid", zxid) == tree
+
+    # Later damage does not stand in the way of an earlier moment.
+    flip_bit(backup.files("log")[-1], 40)
+    assert "damaged" in run("export", "/meanwhile", "--from", backup.name, "--as-of", zxid).stderr
+
+
 def test_retention_keeps_what_the_kept_moments_need(lab):
     server, backup = lab.server().start(), Destination(lab)
     client, moments = server.connect(), []

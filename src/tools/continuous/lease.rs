@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
+use super::catalog::Catalog;
 use super::manifest::{End, Manifest};
 use crate::admin::history::HistoryName;
 use crate::tools::object_store::ObjectStore;
@@ -42,6 +43,12 @@ impl<'a> Lease<'a> {
         let mut manifest = found.unwrap_or(Manifest::new(history));
         if manifest.end().is_none_or(|end| manifest.history.may_become(history, end.zxid)) {
             manifest.history = history;
+        }
+        // The last writer may have died between its first snapshot and its next renewal.
+        if manifest.ends.is_empty()
+            && let Some(first) = Catalog::read(store)?.snapshots.first()
+        {
+            manifest.ends.push(End { zxid: first.zxid, complete_until_ms: first.time_ms });
         }
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         manifest.writer = Some(format!("{host} {:016x}", fastrand::u64(..)));

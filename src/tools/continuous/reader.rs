@@ -12,7 +12,7 @@ use super::manifest;
 use super::manifest::{End, Manifest};
 use crate::terminal::{progress, text};
 use crate::tools::archive::{LoadedTree, StopAt, TREE_OPTIONS};
-use crate::tools::object_store::ObjectStore;
+use crate::tools::object_store::{ObjectStore, Unavailable};
 
 /// A listing that is made during a merge may lack both the old logs and the new one.
 const LISTINGS: usize = 3;
@@ -73,14 +73,21 @@ impl ContinuousBackup {
         }))
     }
 
-    /// Visits each txn once, from the log that has `from`. A gap is passed over.
+    /// Visits each txn once, from the log that has `from`. A gap is passed over, and so is damage, with a warning.
     pub fn visit_txns(&self, from: Zxid, mut visit: impl FnMut(&Txn<'_>)) -> Result<()> {
         let mut catalog = Catalog::read(&self.store)?;
         let mut reached =
             catalog.logs.iter().rfind(|log| log.first <= from).map_or(Zxid::ZERO, |log| log.after);
         let mut listings = 1;
         while let Some(&log) = catalog.logs.get(catalog.logs.partition_point(|log| log.last <= reached)) {
-            let Some(records) = log.read(&self.store)? else {
+            let records = match log.read(&self.store) {
+                Err(error) if !error.is::<Unavailable>() => {
+                    tracing::warn!("{error:#}");
+                    Some(Vec::new())
+                }
+                records => records?,
+            };
+            let Some(records) = records else {
                 ensure!(listings < LISTINGS, "{} has gone from {}", log.name(), self.store);
                 (catalog, listings) = (Catalog::read(&self.store)?, listings + 1);
                 continue;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use proto::Zxid;
 
-use super::catalog::MERGE_COUNT;
+use super::catalog::{Catalog, MERGE_COUNT};
 use super::complaints::Complaints;
 use super::copier::{Copier, Position, RETRY_INTERVAL};
 use super::housekeeping;
@@ -82,7 +82,13 @@ fn try_to_begin<'a>(servers: &Servers<'_>, store: &'a ObjectStore) -> Result<(Le
             let _ = (0..servers.count).find(|&index| servers.report(index, None).is_ok());
         }
     })?;
-    let history = ask_history(servers, found.as_ref()).map_err(|error| match reason_of(&error) {
+    let known = match found {
+        Some(found) if found.end().is_some() || !Catalog::read(store)?.snapshots.is_empty() => {
+            Some(found.history)
+        }
+        _ => None,
+    };
+    let history = ask_history(servers, known).map_err(|error| match reason_of(&error) {
         Some(FaultReason::OtherHistory | FaultReason::BadRequest) => error,
         _ => Unavailable(format!("{error:#}")).into(),
     })?;
@@ -104,8 +110,7 @@ fn require_no_strangers(store: &ObjectStore) -> Result<Option<Manifest>> {
     }
 }
 
-fn ask_history(servers: &Servers<'_>, found: Option<&Manifest>) -> Result<HistoryName> {
-    let history = found.filter(|found| found.end().is_some()).map(|found| found.history);
+fn ask_history(servers: &Servers<'_>, history: Option<HistoryName>) -> Result<HistoryName> {
     match StreamReader::open(&servers.current()?, &StreamQuery { history, ..StreamQuery::default() })?
         .next_line()?
     {
