@@ -216,6 +216,22 @@ def test_an_interrupted_import_goes_on_and_outlasts_a_leader(lab):
     assert report("import", file, "--to", "/top/app", *local(follower))["same"] == len(znodes)
 
 
+def test_an_interrupted_undelete_finishes_its_closed_znodes(lab):
+    server = lab.server(config={**SUPERUSER_CONFIG, "enforceQuota": "true"}).start()
+    client, backups = superuser(server), lab.directory / "backups"
+    client.all_ok([ops.create("/top"), ops.create("/top/app", acl=CLOSED[1:])])
+    client.all_ok(ops.create(f"/top/app/{number}") for number in range(9))
+    before = contents(server, "/top")
+    run("backup", backups, *local(server))
+    delete_all(client, "/top/app")
+    arguments = ["/top/app", "--from", backups, "--as-of", "latest", "--yes", "-s", server.address]
+    run("shell", "-s", server.address, "setquota", "-N", 4, "/top")
+    assert "hard quota" in run("undelete", *arguments, status=1).stderr
+    run("shell", "-s", server.address, "delquota", "/top")
+    run("undelete", *arguments)
+    assert contents(server, "/top") == before
+
+
 def test_a_deleted_subtree_comes_back_after_a_change_of_leader(lab):
     ensemble = lab.ensemble(config=CONFIG)
     for member in ensemble.members:

@@ -121,7 +121,9 @@ impl<'a> Importer<'a> {
             let left = rest.writes() as u64 + gaps.iter().copied().map(u64::from).sum::<u64>();
             *has_advanced = left < least_left;
             least_left = least_left.min(left);
-            self.write(self.creations_and_data(&rest.found, &overwrites), session, &bar)?;
+            self.write(self.creations(&rest.found), session, &bar)?;
+            // Only now: where a create has failed, the znode is another client's.
+            self.write(self.new_data(&rest.found, &overwrites), session, &bar)?;
             self.raise_counters(&gaps, session)?;
             self.write(self.final_acls(&rest.found, &overwrites), session, &bar).map(|()| rest)
         });
@@ -200,33 +202,37 @@ impl<'a> Importer<'a> {
         }
     }
 
-    fn creations_and_data(
+    fn is_split(&self, znode: &Znode) -> bool {
+        requests::create_bytes(znode) > self.longest_create
+    }
+
+    fn creations(&self, found: &[Found]) -> impl Iterator<Item = (&'a Znode, ZkRequest<'a>)> {
+        let missing =
+            self.subtree.znodes.iter().enumerate().filter(|&(index, _)| found[index] == Found::Missing);
+        missing.map(|(index, znode)| {
+            let acl = if self.is_marked[index] { self.mark.added_to(&znode.acl) } else { znode.acl.clone() };
+            let data = znode.data.as_deref().filter(|_| !self.is_split(znode));
+            (znode, ZkRequest::Write(requests::create(&*znode.path, data, acl, znode.kind)))
+        })
+    }
+
+    fn new_data(
         &self,
         found: &[Found],
         overwrites: &impl Fn(usize, &Present) -> bool,
     ) -> impl Iterator<Item = (&'a Znode, ZkRequest<'a>)> {
-        self.subtree.znodes.iter().enumerate().flat_map(move |(index, znode)| {
-            let requests = match &found[index] {
-                Found::Missing => {
-                    let is_split = requests::create_bytes(znode) > self.longest_create;
-                    let acl = if self.is_marked[index] {
-                        self.mark.added_to(&znode.acl)
-                    } else {
-                        znode.acl.clone()
-                    };
-                    let data = znode.data.as_deref().filter(|_| !is_split);
-                    let create = ZkRequest::Write(requests::create(&*znode.path, data, acl, znode.kind));
-                    [Some(create), is_split.then(|| requests::set_data(znode, 0))]
-                }
+        self.subtree.znodes.iter().enumerate().filter_map(move |(index, znode)| {
+            let version = match &found[index] {
+                Found::Missing if self.is_split(znode) => 0,
                 Found::Present(it)
                     if it.data_differs
                         && (it.is_unfinished && it.stat.version == 0 || overwrites(index, it)) =>
                 {
-                    [Some(requests::set_data(znode, it.stat.version)), None]
+                    it.stat.version
                 }
-                _ => [None, None],
+                _ => return None,
             };
-            requests.into_iter().flatten().map(move |request| (znode, request))
+            Some((znode, requests::set_data(znode, version)))
         })
     }
 

@@ -69,7 +69,8 @@ impl Subtree {
 
     /// A password that only those who have the file can know, and that is the same at each attempt.
     pub(super) fn secret(&self) -> String {
-        let mut hash = Sha256::new_with_prefix(&self.header.time);
+        // Each run of `undelete` makes its export anew, at another time.
+        let mut hash = Sha256::new_with_prefix(self.header.zxid.as_ref().unwrap_or(&self.header.time));
         for znode in &self.znodes {
             hash.update(&znode.path);
             hash.update(znode.data.as_deref().unwrap_or_default());
