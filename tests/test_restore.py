@@ -52,6 +52,7 @@ def test_a_zxid_brings_back_its_tree_on_either_program(lab, past):
     server = lab.server()
     done = report("restore", *past.source, "--to-zxid", hex(past.zxid), "--into", server.data_dir)
     assert (done["restored_zxid"], done["znodes"]) == (hex(past.zxid), len(past.tree) + 1)
+    assert Path(done["file"]).stat().st_mode & 0o007 == 0
     other = lab.server(Kind.ZOOKEEPER)
     shutil.copytree(server.data_dir, other.data_dir, dirs_exist_ok=True)
     for restored in (server.launch(), other.launch()):

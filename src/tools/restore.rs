@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
@@ -99,7 +100,7 @@ fn write(tree: &mut Tree, dir: &Path) -> Result<PathBuf> {
     fs::create_dir_all(&into)?;
     let draft = tempfile::Builder::new().prefix("ringkeeper.restoring-").tempdir_in(&into)?;
     let name = format!("snapshot.{:x}", tree.zxid().0);
-    let file = File::create_new(draft.path().join(&name))?;
+    let file = File::options().write(true).create_new(true).mode(0o640).open(draft.path().join(&name))?;
     write_snapshot(tree.freeze(), FORMAT, &file)?;
     file.sync_all()?;
     File::open(&draft)?.sync_all()?;
