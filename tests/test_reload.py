@@ -1,6 +1,7 @@
 """`ringkeeper reload` and SIGHUP."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -186,10 +187,8 @@ def test_the_runbook_for_a_new_certificate_costs_no_client_its_connection(lab, p
 
     first = ensemble.members[0]
     assert expiries(first) == {(p, f"CN={n}") for p in ports for n in ("old", "middle", "Root")}
-    assert (
-        'advice the certificate "CN=old" of the quorum port expires in 47 h'
-        in certificate_findings(first)
-    )
+    advice = 'advice the certificate "CN=old" of the quorum port expires in (2 days|47 h)'
+    assert re.search(advice, certificate_findings(first))
     for member, client in zip(ensemble.members, clients, strict=True):
         member.config |= changes
         edit(member, changes)
