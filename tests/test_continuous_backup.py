@@ -13,6 +13,7 @@ from harness.commands import run
 from harness.files import flip_bit
 from harness.load import churn
 from harness.prometheus import scrape
+from harness.server import file_zxid
 from harness.trees import read_tree
 
 pytestmark = pytest.mark.own_behaviour
@@ -157,9 +158,8 @@ def test_lost_history_is_announced_and_never_papered_over(lab):
         write(server, "/after")
         assert follower.stop() == 0
     # No log will join those before the gap, so they are merged.
-    first = backup.files("log")[0]
     with backup.follow(server):
-        wait_for(lambda: not first.exists(), "a merge")
+        wait_for(lambda: file_zxid(backup.files("log")[1]) > int(lost, 16), "a merge")
     assert backup.restored("--to-zxid", early) == early_tree
     assert backup.restored() == contents(server) and backup.restored("--to-time", before) == tree
     for when in ("--to-zxid", lost), ("--to-time", during):
