@@ -4,10 +4,11 @@ use std::mem;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use ahash::AHashMap;
 use bytes::Bytes;
 use proto::{ErrorCode, OpCode, SessionId, Zxid};
 use state::acl::Identities;
-use state::messages::{ConnId, Submission};
+use state::messages::{ConnId, Request, Submission};
 
 use crate::rules::Kick;
 use crate::sasl::SaslExchange;
@@ -66,6 +67,8 @@ pub struct Outbox {
     submissions: Vec<Submission>,
     /// The sequencer has refused the submissions.
     is_congested: bool,
+    /// Empty between calls of `interleave`.
+    turns: AHashMap<ConnId, u32>,
     tasks: Vec<DriverTask>,
 }
 
@@ -82,10 +85,36 @@ impl Outbox {
     /// What `send` gives back is offered again, ahead of later submissions.
     pub fn send_submissions(&mut self, send: impl FnOnce(Vec<Submission>) -> Result<(), Vec<Submission>>) {
         if !self.submissions.is_empty() {
+            self.interleave();
             let refused = send(mem::take(&mut self.submissions)).err();
             self.is_congested = refused.is_some();
             self.submissions = refused.unwrap_or_default();
         }
+    }
+
+    /// A write that follows a read begins a new segment, unless one has begun since its connection's last
+    /// write. So with the connections taking turns, they share segments, and the tree is frozen less often.
+    fn interleave(&mut self) {
+        let requests = self.submissions.iter().map(|submission| match submission {
+            Submission::Request(request) => Some(request),
+            _ => None,
+        });
+        // Other submissions keep their places among the requests.
+        let after_reads =
+            requests.clone().try_fold(0, |count, it| Some(count + usize::from(it?.follows_read)));
+        if after_reads.is_none_or(|count| count < 2) {
+            return;
+        }
+        let turn_of = |request: &Request| {
+            let turn =
+                self.turns.entry(request.conn).and_modify(|turn| *turn += u32::from(request.follows_read));
+            *turn.or_insert(0)
+        };
+        let turns = Vec::from_iter(requests.flatten().map(turn_of));
+        self.turns.clear();
+        let mut ordered = Vec::from_iter(turns.into_iter().zip(self.submissions.drain(..)));
+        ordered.sort_by_key(|&(turn, _)| turn);
+        self.submissions.extend(ordered.into_iter().map(|(_, submission)| submission));
     }
 
     pub fn ask_driver(&mut self, task: DriverTask) {

@@ -8,8 +8,8 @@ use std::ops::Range;
 use shard::RECEIVE_LEN;
 
 const GROUP_SOCKETS: usize = 16;
-/// A larger group would keep its writes from an idle sequencer.
-const GROUP_BYTES: usize = 4 << 10;
+/// A larger group would keep its writes from an idle sequencer, and a smaller one costs more segments and sends.
+const GROUP_BYTES: usize = 16 << 10;
 
 pub struct RecvBatch {
     buffer: Vec<u8>,

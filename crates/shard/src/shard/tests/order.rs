@@ -47,6 +47,31 @@ fn writes_are_forwarded_past_a_waiting_read_and_say_so() {
 }
 
 #[test]
+fn connections_that_mix_reads_and_writes_share_segments_and_each_keeps_its_order() {
+    let rig = &mut Rig::new();
+    let clients = ["/a", "/b", "/c"].map(|path| (rig.connect(0), path));
+    for (client, path) in clients {
+        rig.call(client, &create(path, b""));
+    }
+    for (client, path) in clients {
+        rig.send(client, &[set(1, path, b"1"), get(2, path), set(3, path, b"2")].concat());
+    }
+    for (client, path) in clients {
+        rig.send(client, &[set(4, path, b"3"), get(5, path), set(6, path, b"4")].concat());
+    }
+    let submissions = rig.submissions();
+    let batches = rig.replica.commit(submissions);
+    let items = batches.iter().flat_map(|batch| &batch.items);
+    assert_eq!(items.filter(|item| matches!(item, Item::View(_))).count(), 3);
+    batches.iter().for_each(|batch| rig.publish(batch));
+    for (client, _) in clients {
+        let heard = rig.messages(client);
+        assert_eq!(Vec::from_iter(heard.iter().map(ServerFrame::outcome)), [1, 2, 3, 4, 5, 6].map(ok));
+        assert_eq!([heard[1].data(), heard[4].data()], [b"1", b"3"]);
+    }
+}
+
+#[test]
 fn reads_between_writes_do_not_slip_to_a_later_view_when_the_client_is_slow() {
     let rig = &mut Rig::new();
     let client = rig.connect(0);
