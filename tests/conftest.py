@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import PRODUCT, Kind, Lab, ops, wait_for
+from harness import PRODUCT, Kind, Lab, ops
 from harness.kerberos import Kdc
+from harness.namespaces import Holder
 from harness.pki import Pki
 from harness.programs import compile_c
-from harness.server import entering, spawn
+from harness.server import entering
 
 
 def pytest_generate_tests(metafunc):
@@ -92,19 +93,15 @@ def small_disk(lab, namespaces):
 
     def mount(server, directory):
         script = 'mount -t tmpfs -o size=40m tmpfs "$0" && fallocate -l 32M "$0/ballast"'
-        command = ["unshare", "-Urm", "sh", "-c", f"{script} && exec sleep inf", str(directory)]
-        holder = spawn(command, lab.directory, lab.directory / "mount.out")
+        unshare = ["unshare", "-Urm", "sh", "-c", f'{script} && exec "$@"', str(directory)]
+        holder = Holder(unshare, lab.directory)
         holders.append(holder)
-        comm = Path(f"/proc/{holder.pid}/comm")
-        wait_for(lambda: holder.poll() is not None or comm.read_text() == "sleep\n", "the mount")
-        assert holder.poll() is None, (lab.directory / "mount.out").read_text()
         server.wrapper = entering(holder.pid, "--mount")
         return Path(f"/proc/{holder.pid}/root{directory}/ballast")
 
     yield mount
     for holder in holders:
-        holder.kill()
-        holder.wait()
+        holder.close()
 
 
 def pytest_addoption(parser):

@@ -10,6 +10,7 @@ from pathlib import Path
 from signal import SIGTERM
 from typing import Any, Self
 
+from .namespaces import Holder
 from .programs import RINGKEEPER, compile_c
 from .server import entering, spawn
 from .waiting import WAIT_LIMIT, wait_for
@@ -35,7 +36,7 @@ class Node:
         (directory / "nsswitch.conf").write_text("hosts: files\n")
         self.seccomp = compile_c("forbid_io_uring", directory)
         self._last_address = 1
-        self.holder = hold(["unshare", "-Urn"], directory)
+        self.holder = Holder(["unshare", "-Urn"], directory)
         self.ip(
             "link add pods type bridge", f"addr add {_SUBNET}.1/24 dev pods", "link set pods up"
         )
@@ -46,8 +47,7 @@ class Node:
     def __exit__(self, failure: object, *_: object) -> None:
         for pod in self.pods.values():
             pod.kill()
-        self.holder.kill()
-        self.holder.wait()
+        self.holder.close()
         for log in sorted(self.directory.glob("*.log")) if failure else ():
             print(f"--- {log.name}\n{log.read_text(errors='replace')[-5000:]}")
 
@@ -127,7 +127,9 @@ class Pod:
         self.template = spec["template"]
         self.name = f"{metadata['name']}-{ordinal}"
         self.host = f"{self.name}.{spec['serviceName']}.{metadata['namespace']}.svc.cluster.local"
-        self._holder = hold([*entering(node.holder.pid, "--net"), "unshare", "-n"], node.directory)
+        self._holder = Holder(
+            [*entering(node.holder.pid, "--net"), "unshare", "-n"], node.directory
+        )
         self.address = node.attach(self._holder.pid, self.host)
         self._containers = {one["name"]: one for one in self.template["spec"]["containers"]}
         self._main = self._containers[
@@ -238,15 +240,7 @@ class Pod:
         assert not any(statuses.values()), statuses
 
     def kill(self) -> None:
-        for process in *self._processes.values(), self._holder:
+        for process in self._processes.values():
             process.kill()
             process.wait()
-
-
-def hold(unshare: Sequence[str], directory: Path) -> subprocess.Popen[bytes]:
-    """A process that does nothing but keep the namespaces that `unshare` makes."""
-    holder = spawn([*unshare, "sleep", "inf"], directory, directory / "namespaces.log")
-    comm = Path(f"/proc/{holder.pid}/comm")
-    wait_for(lambda: holder.poll() is not None or comm.read_text() == "sleep\n", "the namespaces")
-    assert holder.poll() is None, (directory / "namespaces.log").read_text()
-    return holder
+        self._holder.close()

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from harness import Server, wait_for
-from harness.server import spawn
+from harness import Server
+from harness.namespaces import Holder
 from harness.waiting import WAIT_LIMIT
 
 from . import fuse_file
@@ -31,12 +31,7 @@ def slow_log_disk(server: Server, flush_seconds: float) -> Iterator[None]:
     subprocess.run(["mkfs.ext4", "-q", "-O", "^has_journal", image], check=True)
 
     with ExitStack() as stack:
-        holder = spawn(["unshare", "--mount", "sleep", "inf"], server.home, server.home / "ns.out")
-        stack.callback(holder.wait)
-        stack.callback(holder.kill)
-        name = Path(f"/proc/{holder.pid}/comm")
-        wait_for(lambda: holder.poll() is not None or name.read_text() == "sleep\n", "unshare")
-        assert holder.poll() is None, (server.home / "ns.out").read_text()
+        holder = stack.enter_context(Holder(["unshare", "--mount"], server.home))
         inside = ["nsenter", f"--target={holder.pid}", "--mount"]
 
         with open("/dev/fuse", "r+b", buffering=0) as device:
