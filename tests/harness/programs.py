@@ -89,6 +89,6 @@ def compile_c(name: str, directory: Path, *flags: str) -> Path:
     return directory / name
 
 
-def java_command(name: str) -> list[str]:
+def java_command(name: str, *flags: str) -> list[str]:
     """Compiles and runs a program of tests/programs."""
-    return [*JAVA, "-cp", classpath(), str(SOURCES / f"{name}.java")]
+    return [*JAVA, *flags, "-cp", classpath(), str(SOURCES / f"{name}.java")]
