@@ -1,9 +1,12 @@
 """`ringkeeper status`, and handing leadership over."""
 
+import json
+
 import pytest
 
 from harness import Kind, ops, wait_for, web
-from harness.commands import report, run
+from harness.commands import report, run, wait_for_trouble
+from harness.files import wipe
 from harness.ports import HOST
 
 pytestmark = pytest.mark.own_behaviour
@@ -200,3 +203,38 @@ def test_a_server_that_requires_a_login_lists_its_members_to_no_stranger(lab):
     assert "server.2" not in first.word("smry")
     assert "members are unknown" in run("status", "-s", first.address, status=3).stdout
     assert len(report("status", "-s", first.address, "--auth", "digest:a:b")["members"]) == 3
+
+
+@pytest.mark.parametrize("whitelist", [None, "ruok, stat"])
+def test_status_needs_no_whitelist_and_its_words_give_only_what_is_public(lab, whitelist):
+    ensemble = with_client_ports(lab.ensemble(config={"4lw.commands.whitelist": whitelist}))
+    first, *others = web.start_led_by_3(lab, ensemble).members
+    # After DNS rebinding, a caller gets only the public level even on loopback.
+    stranger = {"Host": "elsewhere.test"}
+    assert web.fetch(first, "/commands/cons", stranger).status == 401
+
+    def words_are_public():
+        public = web.fetch(first, "/commands/summary", stranger).json()
+        word = json.loads(first.word("smry"))
+        trouble = f"Trouble: {public['trouble']}" if public["trouble"] else "No trouble is known."
+        assert word.keys() <= public.keys()
+        # Each word is a connection, and may still be counted.
+        for summary in word, public:
+            (summary["serving"] or {}).pop("connections", None)
+        return word.items() <= public.items() and first.word("trbl") == f"{trouble}\n"
+
+    client = first.connect()
+    client.all_ok([ops.create("/mine", flags=ops.EPHEMERAL), ops.get_data("/mine", watch=True)])
+    wait_for(words_are_public, "the words to match the public summary")
+    status = report("status", "--servers", first.address)
+    assert states(status) == {1: "follower", 2: "follower", 3: "leader"}
+    assert ([row["watches"] for row in status["members"]], status["notes"]) == ([1, 0, 0], [])
+
+    for member in ensemble.members:
+        member.kill()
+    wipe(first)
+    others[0].launch()
+    wait_for_trouble(first.launch(), "new or was wiped")
+    wait_for(words_are_public, "the words to match the public summary")
+    status = report("status", "--servers", first.address, status=4)
+    assert states(status) == {1: "not serving", 2: "not serving", 3: "unreachable"}
