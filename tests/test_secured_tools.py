@@ -2,11 +2,15 @@
 
 import json
 import os
+import re
 import subprocess
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from harness import Acl, Kind, ops, wait_for, web
+from harness import Acl, Kind, Lab, ops, wait_for, web
+from harness.background import Background
+from harness.dynamic_ensemble import DynamicEnsemble
 from harness.kerberos import REALM
 from harness.pki import PASSWORD
 from harness.ports import HOST
@@ -19,6 +23,7 @@ pytestmark = pytest.mark.own_behaviour
 
 USERS = jaas_section("Server", {"user_ann": "${ann.key}", "user_bob": "bob-hunter2"})
 CHANGES = ["srst", "crst", "orst", "stmk?traceMask=1", "snapshot", "restore", "hand_over"]
+REFUSAL = "403 Forbidden|login was refused"
 
 
 def run(*arguments, **environment):
@@ -214,3 +219,156 @@ def test_the_shell_logs_in_to_zookeeper_over_tls(lab, pki):
         "shell", "-s", address(java.start()), *stores(pki), *jaas(pki, "ann"), "whoami"
     )
     assert status == 0 and "sasl: ann" in output and "x509: CN=client,O=Example" in output
+
+
+class Operator:
+    """A follower of three members, and the flags of the one login that may administer them."""
+
+    def __init__(self, lab, pki, login, kdc):
+        self.cluster = DynamicEnsemble(lab, config={"reconfigEnabled": "true"})
+        for member in self.cluster.servers.values():
+            if kdc:
+                give_jaas(web.enable(lab, member), kdc.section("Server", f"zookeeper/{HOST}"))
+                kdc.enrol(member)
+            else:
+                secured(lab, pki, member)
+        self.cluster.start_led_by_3()
+        self.server, self.client = self.cluster[1], self.cluster.as_superuser(1)
+        self.env = kdc.environment if kdc else {}
+        self.ports = {
+            "--admin": f"{'http' if kdc else 'https'}://{HOST}:{web.port(self.server)}",
+            "--servers": self.server.address if kdc else address(self.server),
+        }
+        if kdc:
+            self.acl = Acl(ALL, "sasl", f"ann@{REALM}")
+            self.login, *self.strangers = (
+                ["--jaas", pki.file(".conf", kdc.section("Client", user).encode())]
+                for user in ("ann", "bob")
+            )
+        elif login == "x509":
+            self.acl = Acl(ALL, "x509", "CN=admin")
+            self.login = [*stores(pki)[:3], pki.issue("/CN=admin").pem, "--auth", "x509"]
+            self.strangers = [[*stores(pki), "--auth", "x509"]]
+        else:
+            self.acl = Acl(ALL, "sasl", "ann")
+            self.login, *self.strangers = (
+                [*stores(pki), *jaas(pki, *user)] for user in (["ann"], ["bob"], ["ann", "hunter3"])
+            )
+        self.client.ok(ops.set_acl("/", [self.acl]))
+
+    def flags(self, port="--admin", login=None):
+        return [port, self.ports[port], *(login or self.login)]
+
+    def run(self, *arguments, port="--admin"):
+        status, output = run(*arguments, *self.flags(port), **self.env)
+        assert status == 0, output
+        return output
+
+    def create(self, path):
+        """Gives the zxid of a new znode that only this login may read."""
+        return self.client.call(ops.create(path, b"private", [self.acl])).zxid
+
+
+@pytest.fixture(scope="module", params=["x509", "digest-md5 over tls", "kerberos"])
+def operator(request, tmp_path_factory, driver_config, pki):
+    kdc = request.getfixturevalue("kdc") if request.param == "kerberos" else None
+    with Lab(tmp_path_factory.mktemp("operator"), driver_config) as lab:
+        yield Operator(lab, pki, request.param, kdc)
+
+
+def test_top_logs_in(operator):
+    def top(login):
+        # Listings are open to a URL that has a well-formed loopback address.
+        url = operator.ports["--admin"].replace(HOST, "127.1")
+        principal = ["--server-principal", f"zookeeper/{HOST}"] if operator.env else []
+        flags = principal or ["--no-hostname-verification"]
+        return run("top", "--admin", url, *login, *flags, **operator.env)
+
+    operator.client.ok(ops.create("/listed", flags=ops.EPHEMERAL))
+    status, output = top(operator.login)
+    assert status == 0 and f"{operator.client.session.id:#x}" in output, output
+    for stranger in operator.strangers:
+        status, output = top(stranger)
+        assert status == 1 and re.search(REFUSAL, output), output
+
+
+def test_limit_and_kick_log_in(operator):
+    operator.run("limit", "set", "/limited", "--requests", 123)
+    assert "123" in operator.run("limit", "list")
+    assert "/limited" not in operator.run("limit", "lift", "/limited")
+    victim = operator.cluster.as_superuser(2)
+    victim.ok(ops.create("/victim", flags=ops.EPHEMERAL))
+    operator.run("kick", hex(victim.session.id), "--end-session")
+    operator.client.ok(ops.create("/victim"))
+
+
+def test_member_logs_in(operator):
+    line = operator.cluster.spec(operator.cluster.add(role="observer"))
+    operator.run("member", "add", "--no-wait", line)
+    assert b"server.4=" in operator.client.ok(ops.get_data("/zookeeper/config"))[0]
+    operator.run("member", "remove", 4)
+    assert "server.4=" not in operator.run("member", "list")
+
+
+@pytest.mark.parametrize("port", ["--admin", "--servers"])
+def test_export_import_and_undelete_log_in(operator, tmp_path, port):
+    path, file, server = f"/tree{port}", tmp_path / "tree.jsonl", operator.server
+    zxid = operator.create(path)
+    operator.run("export", path, file, port=port)
+    # A client port gives no history.
+    files = ["--from", server.data_dir, "--log-dir", server.log_dir] if port == "--servers" else []
+    for command in ["import", file], ["undelete", path, "--as-of", hex(zxid), *files]:
+        operator.client.ok(ops.delete(path))
+        operator.run(*command, "--yes", port=port)
+        assert operator.client.ok(ops.get_data(path))[0] == b"private"
+        assert operator.client.ok(ops.get_acl(path))[0] == [operator.acl]
+    for stranger in operator.strangers:
+        status, output = run("export", path, *operator.flags(port, stranger), **operator.env)
+        assert status == 1 and "private" not in output, output
+
+
+def test_tail_and_a_continuous_backup_log_in_again_after_a_restart(operator, lab):
+    folder, flags = lab.directory / "backup", operator.flags()
+    with (
+        Background(lab, "tail", "/", *flags, env=operator.env) as tail,
+        Background(lab, "backup", "--follow", folder, *flags, env=operator.env) as backup,
+    ):
+        tail.expect("following from")
+        wait_for(lambda: list(folder.glob("snapshot.*")), "the first snapshot")
+        operator.server.restart()
+        operator.client = operator.cluster.as_superuser(1)
+        zxid = hex(operator.create("/streamed"))
+        tail.expect("create /streamed")
+        export = ("export", "/streamed", "--from", folder, "--as-of", zxid)
+        wait_for(lambda: run(*export)[0] == 0, "the backup to have the znode")
+        assert backup.stop() == 0
+    assert "hunter" not in tail.output() + backup.output()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "kick --list",
+        "limit list",
+        "member remove 2",
+        "tail /",
+        "export /",
+        "undelete /gone",
+        "backup --follow {folder}",
+    ],
+)
+def test_a_command_whose_login_is_refused_ends_and_says_so(operator, tmp_path, command):
+    for stranger in operator.strangers:
+        words = command.format(folder=tmp_path).split()
+        status, output = run(*words, *operator.flags(login=stranger), **operator.env)
+        assert status == 1 and re.search(REFUSAL, output), output
+
+
+def test_a_continuous_backup_takes_a_server_error_for_no_refusal(lab, pki):
+    # A handler without methods answers 501.
+    with HTTPServer((HOST, lab.ports.take()), BaseHTTPRequestHandler) as broken:
+        flags = ["--admin", f"{HOST}:{broken.server_port}", *jaas(pki, "ann")]
+        with Background(lab, "backup", "--follow", lab.directory / "backup", *flags) as backup:
+            broken.timeout = 0.1
+            wait_for(lambda: broken.handle_request() or "501" in backup.output(), "a complaint")
+            assert backup.stop() == 0

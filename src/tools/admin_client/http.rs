@@ -43,10 +43,14 @@ pub struct AdminClient {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{status}; give --auth an identity that has every permission on /{reason}")]
-struct Denial {
-    status: StatusCode,
-    reason: String,
+enum Denial {
+    #[error("{status}; give --auth an identity that has every permission on /{reason}")]
+    Identity { status: StatusCode, reason: String },
+    #[error(
+        "the SASL login was refused; check the --jaas file, and that the server takes SASL. \
+         ZooKeeper's admin port takes only --auth"
+    )]
+    Login,
 }
 
 /// Takes `host:port` or a URL. Gives the URL under which the commands are.
@@ -150,8 +154,12 @@ impl AdminClient {
             let response = last.insert(send(Some(&format!("sasl {}", BASE64_STANDARD.encode(token))))?);
             let reply =
                 response.headers().get(WWW_AUTHENTICATE).and_then(|it| it.as_bytes().strip_prefix(b"sasl"));
-            let reply =
-                reply.context("the SASL login was refused; ZooKeeper's admin port takes only --auth")?;
+            let reply = match (reply, response.status()) {
+                (Some(reply), _) => reply,
+                // An overloaded server, or a proxy without its server, has not judged the login.
+                (None, status) if status.is_server_error() => bail!("{status} during the SASL login"),
+                (None, _) => bail!(Denial::Login),
+            };
             anyhow::Ok(BASE64_STANDARD.decode(reply.trim_ascii())?)
         })?;
         Ok(last.expect("an exchange has a step"))
@@ -184,7 +192,12 @@ impl AdminClient {
     /// For a command that answers with lines of JSON, even when it refuses.
     pub(super) fn lines(&self, command: &str) -> Result<Body> {
         let call = || {
-            let response = self.for_streams().call(Method::GET, command, None)?;
+            let response = match self.for_streams().call(Method::GET, command, None) {
+                Err(error) if Self::is_denial(&error) => {
+                    bail!(StreamFault::new(FaultReason::BadRequest, error.to_string()))
+                }
+                response => response?,
+            };
             if response.body().mime_type() == Some(JSON_LINES_TYPE) {
                 return Ok(response.into_body());
             }
@@ -269,7 +282,7 @@ fn check(mut response: Response<Body>) -> Result<Value> {
     match (response.status(), reason) {
         (status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => {
             let reason = reason.map(|reason| format!(". The server says: {}", text::escape(reason)));
-            Err(Denial { status, reason: reason.unwrap_or_default() }.into())
+            Err(Denial::Identity { status, reason: reason.unwrap_or_default() }.into())
         }
         (status @ StatusCode::TOO_MANY_REQUESTS, _) => {
             bail!("{status}; wait for admin.rateLimiterIntervalInMS")
