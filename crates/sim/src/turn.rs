@@ -109,7 +109,7 @@ impl Sim {
                 }
             }
             NetCommand::Rebind(own) => self.servers[node].listens = Some(own.addresses[0].clone()),
-            NetCommand::PassOn(_) => {}
+            NetCommand::PassOn(_) => self.servers[node].report_events += 1,
         }
     }
 }

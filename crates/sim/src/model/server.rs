@@ -66,6 +66,8 @@ pub struct Server {
     pub crash_after_effects: Option<(u32, Crash)>,
     /// Set while the disk may fail: how the process then dies.
     pub disk_fault: Option<Crash>,
+    /// How many asks for a report, and answers, Zab has passed on to its driver.
+    pub report_events: usize,
     pub starts: u32,
     pub wake_at: Micros,
 }
@@ -157,6 +159,7 @@ impl Server {
             logged: Vec::new(),
             crash_after_effects: None,
             disk_fault: None,
+            report_events: 0,
             starts: 0,
             wake_at: Micros::MAX,
         }

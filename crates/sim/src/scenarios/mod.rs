@@ -2,6 +2,7 @@
 
 mod availability;
 mod durability;
+mod election_links;
 mod failover;
 mod java_follower;
 mod java_leader;

@@ -50,17 +50,27 @@ impl ScriptedPeer {
     pub fn next(&mut self, sim: &mut Sim) -> Option<(PacketKind, Zxid)> {
         let mut packet = None;
         sim.run_until(|sim| {
-            sim.servers[self.node].inbox.retain(|input| match input {
-                Input::Received(socket, bytes) if *socket == self.socket => {
-                    self.unread.extend(bytes);
-                    false
-                }
-                _ => true,
-            });
+            self.receive(sim);
             packet = std::iter::from_fn(|| self.take_packet()).find(|&(kind, _)| kind != PacketKind::Ping);
             packet.is_some() || sim.net.end(self.socket).is_closed
         });
         packet
+    }
+
+    /// Whether any bytes wait to be read.
+    pub fn has_heard(&mut self, sim: &mut Sim) -> bool {
+        self.receive(sim);
+        !self.unread.is_empty()
+    }
+
+    fn receive(&mut self, sim: &mut Sim) {
+        sim.servers[self.node].inbox.retain(|input| match input {
+            Input::Received(socket, bytes) if *socket == self.socket => {
+                self.unread.extend(bytes);
+                false
+            }
+            _ => true,
+        });
     }
 
     fn take_packet(&mut self) -> Option<(PacketKind, Zxid)> {
