@@ -4,6 +4,7 @@ import json
 import random
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -224,6 +225,25 @@ def test_retention_keeps_what_the_kept_moments_need(lab):
 
 def iso(time_ms):
     return datetime.fromtimestamp(time_ms / 1000, UTC).isoformat()
+
+
+@pytest.mark.parametrize("has_local_sessions", ["false", "true"])
+def test_a_time_goes_by_the_clock_of_the_leader(lab, has_local_sessions):
+    ensemble = lab.ensemble(config={"localSessionsEnabled": has_local_sessions})
+    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
+    ahead = ["env", f"LD_PRELOAD={library}", "FAKETIME=+1h", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
+    for member in ensemble.members[1:]:
+        member.wrapper = ahead + member.wrapper
+    client, backup = ensemble.start_quorum().connect(), Destination(lab)
+    early = client.ok(ops.create2("/early"))[1].ctime
+    with backup.follow(ensemble.members[0].start()) as follower:
+        follower.expect("following the server")
+        late = client.ok(ops.create2("/late"))[1].ctime
+        wait_for(lambda: client.ok(ops.set_data("/", b"")).mtime > late + 1, "a later time")
+        client.ok(ops.delete("/late"))
+        backup.catch_up()
+    assert "begins later" in backup.cannot_restore("--to-time", iso(early - 1))
+    assert {"/early", "/late"} <= set(backup.restored("--to-time", iso(late + 1)))
 
 
 @needs_rclone

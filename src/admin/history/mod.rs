@@ -6,9 +6,11 @@ mod ephemerals;
 mod lines;
 mod log_cursor;
 mod stream;
+mod txn_time;
 
 pub use lines::{
     ChangingTxn, FaultReason, HistoryName, JSON_LINES_TYPE, Mark, StreamFault, StreamLine, ZnodeChange,
     zxid_in_hex,
 };
 pub(super) use stream::{StreamRequest, TxnStream, name_of};
+pub(super) use txn_time::time_of;

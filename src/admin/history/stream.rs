@@ -21,12 +21,12 @@ use crate::admin::monitor::{MAX_TXN_STREAMS, Monitor};
 use crate::disk::RealDisk;
 use crate::host::clock;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(40);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(40);
 const TAIL_HEARTBEAT: Duration = Duration::from_secs(1);
 /// A backup's heartbeats are also its clock.
 const BACKUP_HEARTBEAT: Duration = Duration::from_millis(100);
 /// For a reader that comes from a member which was a little further on.
-const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 /// A stream outlasts an election, but not a long time without a quorum.
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Covers the gap between two heartbeats. After a longer silence, the others may be committing without this member.
@@ -59,7 +59,7 @@ pub struct TxnStream {
     _permit: OwnedSemaphorePermit,
 }
 
-fn files_of(monitor: &Monitor) -> Files {
+pub(super) fn files_of(monitor: &Monitor) -> Files {
     let settings = &monitor.settings;
     Files::new(Arc::new(RealDisk), storage::Settings::new(&settings.data_dir, &settings.log_dir))
 }
@@ -183,8 +183,8 @@ impl TxnStream {
             self.complete_until_ms = Some(asked_at_ms - unconfirmed.0 as i64);
         } else if let Some(time) = leading_records(&records).last().and_then(|last| Txn::peek_time(last.txn))
         {
-            // The next txn may be of the same millisecond.
-            self.complete_until_ms = self.complete_until_ms.max(Some(time - 1));
+            // The next txn may be of the same millisecond, and the leader's clock may be ahead of ours.
+            self.complete_until_ms = self.complete_until_ms.max(Some(asked_at_ms.min(time - 1)));
         }
         self.send(&records);
         Ok(self.cursor.has_work(limit))

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use hyper::StatusCode;
 use proto::Zxid;
+use proto::write::{ANY_VERSION, Write};
 use state::tree::TreeView;
 
 use super::reply::{CommandError, HttpBody, HttpReply, LongBody, command_reply};
@@ -16,6 +17,7 @@ use super::request::HttpRequest;
 use crate::admin::answers::BLOCK_BYTES;
 use crate::admin::history;
 use crate::admin::monitor::Monitor;
+use crate::client::ZkRequest;
 use crate::host::clock;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -39,12 +41,21 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpR
         let reason = "another snapshot is under way, or has only just been taken";
         return Err(CommandError::new(StatusCode::TOO_MANY_REQUESTS, reason.into()));
     };
+    // A continuous backup picks a snapshot by its time, so none of its txns may be later, by the leader's clock.
+    let is_dated = request.argument("dated").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    if is_dated {
+        commit_empty_txn(monitor, request)?;
+    }
     *began = Some(Instant::now());
     let is_kept = request.argument("keep").is_none_or(|value| value.eq_ignore_ascii_case("true"));
     let view = if is_kept { None } else { monitor.shards.view() };
-    // After the view, so that none of its txns is later.
-    let time = clock::wall_ms();
-    let (zxid, file, size) = if is_kept { write(monitor) } else { write_unnamed(monitor, view, request) }
+    let taken_at = clock::wall_ms();
+    let written = if is_kept { write(monitor) } else { write_unnamed(monitor, view, request) };
+    let (zxid, file, size, time) = written
+        .and_then(|(zxid, file, size)| {
+            let time = if is_dated { history::time_of(monitor, zxid)?.max(taken_at) } else { taken_at };
+            Ok((zxid, file, size, time))
+        })
         .map_err(|error| {
             limiter.errors.fetch_add(1, Relaxed);
             tracing::warn!("the snapshot that {} asked for failed: {error:#}", request.peer);
@@ -62,6 +73,16 @@ pub(super) fn take<'a>(monitor: &Monitor, request: &HttpRequest) -> Result<HttpR
         .with_header("last_zxid", &zxid.to_string())
         .with_header("snapshot_size", &size.to_string())
         .with_header("snapshot_time_ms", &time.to_string()))
+}
+
+/// Afterwards this member has caught up with the leader, and its own logs have its last txn, even if it
+/// got the earlier ones in a snapshot. The session alone would not do, since it may be a local one.
+fn commit_empty_txn(monitor: &Monitor, request: &HttpRequest) -> Result<(), CommandError> {
+    let mut session = monitor.operator_session(request)?;
+    let check = Write::Multi(vec![Write::Check { path: "/".into(), version: ANY_VERSION }]);
+    session.call(&ZkRequest::Write(check), |_| Ok(())).and(session.close()).map_err(|error| {
+        CommandError::new(StatusCode::SERVICE_UNAVAILABLE, format!("cannot reach the leader: {error}"))
+    })
 }
 
 pub(super) fn download(file: File, len: u64) -> LongBody {

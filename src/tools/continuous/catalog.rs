@@ -17,7 +17,7 @@ pub const MERGE_COUNT: usize = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StoredSnapshot {
     pub zxid: Zxid,
-    /// When the server took it.
+    /// When the server took it, or the time of its last txn if the leader's clock made that later.
     pub time_ms: i64,
     pub bytes: u64,
 }

@@ -175,8 +175,11 @@ impl<'a> Copier<'a> {
     }
 
     fn begin_chain(&mut self, admin: &AdminClient) -> Result<Position> {
+        // The server catches up with the leader first, so the snapshot has all that is committed now.
+        let asked_at_ms = clock::wall_ms();
         let snapshot = store_snapshot(admin, self.lease)?;
-        self.lease.manifest().ends.push(End { zxid: snapshot.zxid, complete_until_ms: snapshot.time_ms });
+        let complete_until_ms = asked_at_ms.min(snapshot.time_ms);
+        self.lease.manifest().ends.push(End { zxid: snapshot.zxid, complete_until_ms });
         Ok(*self.stored.insert(Position { zxid: snapshot.zxid, txn_time_ms: None }))
     }
 

@@ -30,7 +30,7 @@ impl<R: Read> Read for CheckedSnapshot<R> {
 }
 
 pub fn store_snapshot(admin: &AdminClient, lease: &Lease<'_>) -> Result<StoredSnapshot> {
-    let response = admin.download("snapshot?keep=false&compress=false")?;
+    let response = admin.download("snapshot?keep=false&compress=false&dated=true")?;
     let header = |name| {
         let value = response.headers().get(name).and_then(|value| value.to_str().ok());
         value.with_context(|| format!("the server's snapshot has no {name} header"))
