@@ -3,7 +3,9 @@
 import json
 import random
 import time
+from contextlib import closing
 from datetime import UTC, datetime
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -13,9 +15,11 @@ from harness.background import RCLONE, Background, S3Server
 from harness.commands import run
 from harness.files import flip_bit
 from harness.load import churn
+from harness.ports import HOST
 from harness.prometheus import scrape
 from harness.server import file_zxid
 from harness.trees import read_tree
+from harness.waiting import WAIT_LIMIT
 
 pytestmark = pytest.mark.own_behaviour
 needs_rclone = pytest.mark.skipif(not RCLONE.exists(), reason="scripts/setup installs rclone")
@@ -244,6 +248,21 @@ def test_a_time_goes_by_the_clock_of_the_leader(lab, has_local_sessions):
         backup.catch_up()
     assert "begins later" in backup.cannot_restore("--to-time", iso(early - 1))
     assert {"/early", "/late"} <= set(backup.restored("--to-time", iso(late + 1)))
+
+
+def test_a_follower_that_reads_old_packets_claims_no_moment_that_it_lacks(lab):
+    ensemble = lab.ensemble(config={"initLimit": 150, "syncLimit": 150})
+    for member in ensemble.members:
+        web.enable(lab, member)
+    lab.network(ensemble, delay=0.3)
+    client, follower = ensemble.start().leader().connect(), ensemble.followers()[0]
+    with closing(HTTPConnection(HOST, web.port(follower), timeout=WAIT_LIMIT)) as connection:
+        connection.request("GET", "/commands/txns", headers=web.SUPER)
+        marks = map(json.loads, connection.getresponse())
+        next(mark for mark in marks if mark["complete_until_ms"])
+        zxid, committed_by_ms = client.call(ops.create("/a")).zxid, time.time() * 1000
+        first = next(mark for mark in marks if mark["complete_until_ms"] > committed_by_ms)
+    assert int(first["zxid"], 16) >= zxid
 
 
 @needs_rclone

@@ -3,6 +3,7 @@
 
 mod changes;
 mod ephemerals;
+mod leader_syncs;
 mod lines;
 mod log_cursor;
 mod stream;

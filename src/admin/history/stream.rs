@@ -15,6 +15,7 @@ use storage::{Files, LogExtent, leading_records};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::changes::SubtreeChanges;
+use super::leader_syncs::LeaderSyncs;
 use super::lines::{FaultReason, HistoryName, Mark, StreamFault, StreamLine};
 use super::log_cursor::LogCursor;
 use crate::admin::monitor::{MAX_TXN_STREAMS, Monitor};
@@ -51,12 +52,13 @@ pub struct TxnStream {
     through: Zxid,
     history: HistoryName,
     complete_until_ms: Option<i64>,
+    leader_syncs: Option<LeaderSyncs>,
     rewrites: u64,
     served_at: Instant,
     next_step_at: Instant,
     unsent: Vec<u8>,
     has_ended: bool,
-    _permit: OwnedSemaphorePermit,
+    _permit: Arc<OwnedSemaphorePermit>,
 }
 
 pub(super) fn files_of(monitor: &Monitor) -> Files {
@@ -98,7 +100,7 @@ fn view_from(monitor: &Monitor, after: Zxid) -> Result<TreeView, StreamFault> {
 impl TxnStream {
     /// Reads as far as the first txn, so that a history which is gone is refused at once.
     pub fn open(monitor: &Arc<Monitor>, request: StreamRequest) -> Result<Self, StreamFault> {
-        let permit = monitor.txn_streams.clone().try_acquire_owned().map_err(|_| {
+        let permit = monitor.txn_streams.clone().try_acquire_owned().map(Arc::new).map_err(|_| {
             let error = format!("this server has {MAX_TXN_STREAMS} streams open already; use another member");
             StreamFault::new(FaultReason::TooManyStreams, error)
         })?;
@@ -121,17 +123,28 @@ impl TxnStream {
             through: request.through.unwrap_or(Zxid::MAX),
             history,
             complete_until_ms: None,
+            leader_syncs: None,
             rewrites: extent.rewrites,
             served_at: Instant::now(),
             next_step_at: Instant::now(),
             unsent: Vec::new(),
             has_ended: false,
-            _permit: permit,
+            _permit: permit.clone(),
         };
         drop(view);
         stream.beat();
         while stream.cursor.last() == after && stream.step()? {}
+        if stream.is_followed_by_backup() {
+            stream.leader_syncs = Some(LeaderSyncs::start(monitor.clone(), permit).map_err(|error| {
+                StreamFault::new(FaultReason::TooManyStreams, format!("cannot start a thread: {error}"))
+            })?);
+        }
         Ok(stream)
+    }
+
+    /// Any other stream speaks only of what this member has committed, and needs no session.
+    fn is_followed_by_backup(&self) -> bool {
+        self.changes.is_none() && self.through == Zxid::MAX
     }
 
     fn mark(&self) -> Mark {
@@ -160,6 +173,10 @@ impl TxnStream {
 
     fn try_step(&mut self) -> Result<bool, StreamFault> {
         let (asked_at_ms, asked_at) = (clock::wall_ms(), clock::now());
+        let synced_at_ms = match &self.leader_syncs {
+            _ if !self.is_followed_by_backup() => asked_at_ms,
+            syncs => syncs.as_ref().map_or(0, LeaderSyncs::synced_at_ms),
+        };
         let Some((LogExtent { committed, logged, rewrites }, confirmed_at)) =
             self.monitor.sequencer.log_extent()
         else {
@@ -180,7 +197,8 @@ impl TxnStream {
         let records = if has_work { self.cursor.read(limit)? } else { Vec::new() };
         if self.cursor.last() >= committed && !self.cursor.has_work(limit) {
             let unconfirmed = asked_at - confirmed_at - USUAL_SILENCE;
-            self.complete_until_ms = Some(asked_at_ms - unconfirmed.0 as i64);
+            self.complete_until_ms =
+                Some(synced_at_ms.min(asked_at_ms - unconfirmed.0 as i64)).filter(|&time| time > 0);
         } else if let Some(time) = leading_records(&records).last().and_then(|last| Txn::peek_time(last.txn))
         {
             // The next txn may be of the same millisecond, and the leader's clock may be ahead of ours.

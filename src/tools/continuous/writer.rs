@@ -111,9 +111,8 @@ fn require_no_strangers(store: &ObjectStore) -> Result<Option<Manifest>> {
 }
 
 fn ask_history(servers: &Servers<'_>, history: Option<HistoryName>) -> Result<HistoryName> {
-    match StreamReader::open(&servers.current()?, &StreamQuery { history, ..StreamQuery::default() })?
-        .next_line()?
-    {
+    let query = StreamQuery { history, to: Some(Zxid::ZERO), ..StreamQuery::default() };
+    match StreamReader::open(&servers.current()?, &query)?.next_line()? {
         StreamLine::Heartbeat(mark) => Ok(mark.history),
         _ => bail!("the stream does not begin with a heartbeat"),
     }
