@@ -87,6 +87,13 @@ def write(server, path, data=b""):
         return hex(client.call(ops.create(path, data)).zxid)
 
 
+def purge_history(server):
+    for turn in range(5):
+        write(server, f"/n{turn}", bytes(20_000))
+        web.fetch(server, "/commands/snapshot?streaming=false", web.SUPER)
+    run("purge", "--config", server.config_file, "--keep", 3)
+
+
 def test_every_moment_survives_kills_restarts_and_a_change_of_leader(lab):
     ensemble = lab.ensemble(config={"preAllocSize": 16})
     for member in ensemble.members:
@@ -154,10 +161,7 @@ def test_lost_history_is_announced_and_never_papered_over(lab):
         tree, before = contents(server), backup.catch_up()
     lost = write(server, "/lost")
     during = datetime.now(UTC).isoformat()
-    for turn in range(5):
-        write(server, f"/n{turn}", bytes(20_000))
-        web.fetch(server, "/commands/snapshot?streaming=false", web.SUPER)
-    run("purge", "--config", server.config_file, "--keep", 3)
+    purge_history(server)
     with backup.follow(server) as follower:
         follower.expect("THE BACKUP HAS A GAP").expect("following the server")
         write(server, "/after")
@@ -201,6 +205,26 @@ def test_a_kill_just_after_the_first_snapshot_leaves_no_gap(lab):
     # Later damage does not stand in the way of an earlier moment.
     flip_bit(backup.files("log")[-1], 40)
     assert "damaged" in run("export", "/meanwhile", "--from", backup.name, "--as-of", zxid).stderr
+
+
+def test_a_kill_just_after_the_snapshot_that_ends_a_gap_does_not_widen_it(lab):
+    config = {"preAllocSize": 16, "admin.rateLimiterIntervalInMS": 0}
+    server, backup = web.enable(lab, lab.server(config=config)).start(), Destination(lab)
+    with backup.follow(server):
+        backup.catch_up()
+    manifest = backup.folder / "backup.json"
+    before_the_gap = manifest.read_text()
+    purge_history(server)
+    with backup.follow(server) as follower:
+        follower.expect("THE BACKUP HAS A GAP").expect("following the server")
+    # As it is until the next renewal.
+    manifest.write_text(before_the_gap)
+    zxid, tree = write(server, "/meanwhile"), contents(server)
+    write(server, "/later")
+    with backup.follow(server):
+        backup.catch_up()
+    assert backup.restored("--to-zxid", zxid) == tree
+    assert backup.restored() == contents(server) and len(backup.files("snapshot")) == 2
 
 
 def test_retention_keeps_what_the_kept_moments_need(lab):

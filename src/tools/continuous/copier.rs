@@ -13,7 +13,7 @@ use proto::Zxid;
 use proto::txn::Txn;
 use storage::{file_header, leading_records};
 
-use super::catalog::{Catalog, StoredLog};
+use super::catalog::{Catalog, StoredLog, StoredSnapshot};
 use super::complaints::Complaints;
 use super::lease::Lease;
 use super::manifest::End;
@@ -24,7 +24,7 @@ use crate::host::clock;
 use crate::terminal::text;
 use crate::tools::admin_client::http::AdminClient;
 use crate::tools::admin_client::txn_stream::{StreamQuery, StreamReader, reason_of};
-use crate::tools::object_store::Unavailable;
+use crate::tools::object_store::{ObjectStore, Unavailable};
 
 /// The least time between two logs. With a heartbeat's delay and the write itself, this is the backup's lag.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
@@ -63,11 +63,16 @@ impl Position {
         let Some(start) = catalog.snapshots.iter().rfind(|snapshot| snapshot.zxid <= end.zxid) else {
             return Ok(None);
         };
+        Self::end_of_chain(lease.store, &catalog, start)
+    }
+
+    /// `None` if the chain's last log is damaged.
+    fn end_of_chain(store: &ObjectStore, catalog: &Catalog, start: &StoredSnapshot) -> Result<Option<Self>> {
         let zxid = catalog.reach_from(start.zxid);
         let last_log = catalog.logs.iter().find(|log| log.last == zxid);
-        let records = match last_log.map(|log| log.require(lease.store)).transpose() {
+        let records = match last_log.map(|log| log.require(store)).transpose() {
             Err(error) if !error.is::<Unavailable>() => {
-                tracing::error!("{GAP}: {error:#}; storing a new snapshot");
+                tracing::error!("{GAP}: {error:#}; going on from a later snapshot");
                 return Ok(None);
             }
             records => records?,
@@ -175,12 +180,29 @@ impl<'a> Copier<'a> {
     }
 
     fn begin_chain(&mut self, admin: &AdminClient) -> Result<Position> {
+        if let Some(position) = self.take_up_later_chain()? {
+            return Ok(*self.stored.insert(position));
+        }
         // The server catches up with the leader first, so the snapshot has all that is committed now.
         let asked_at_ms = clock::wall_ms();
         let snapshot = store_snapshot(admin, self.lease)?;
         let complete_until_ms = asked_at_ms.min(snapshot.time_ms);
         self.lease.manifest().ends.push(End { zxid: snapshot.zxid, complete_until_ms });
         Ok(*self.stored.insert(Position { zxid: snapshot.zxid, txn_time_ms: None }))
+    }
+
+    /// A snapshot beyond the manifest's end makes a shorter gap than a new one would. Housekeeping may have
+    /// stored it, or a writer that died before its next renewal.
+    fn take_up_later_chain(&self) -> Result<Option<Position>> {
+        let Some(end) = self.lease.manifest().end() else { return Ok(None) };
+        let catalog = Catalog::read(self.lease.store)?;
+        for snapshot in catalog.snapshots.iter().filter(|snapshot| snapshot.zxid > end.zxid) {
+            if let Some(position) = Position::end_of_chain(self.lease.store, &catalog, snapshot)? {
+                self.lease.manifest().ends.push(End { zxid: position.zxid, ..end });
+                return Ok(Some(position));
+            }
+        }
+        Ok(None)
     }
 
     fn take(&mut self, line: StreamLine) -> Result<Mark> {
