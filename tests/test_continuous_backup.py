@@ -13,7 +13,7 @@ import pytest
 from harness import ops, wait_for, web
 from harness.background import RCLONE, Background, S3Server
 from harness.commands import run
-from harness.files import flip_bit
+from harness.files import LOG_HEADER, flip_bit, log_records
 from harness.load import churn
 from harness.ports import HOST
 from harness.prometheus import scrape
@@ -225,6 +225,32 @@ def test_a_kill_just_after_the_snapshot_that_ends_a_gap_does_not_widen_it(lab):
         backup.catch_up()
     assert backup.restored("--to-zxid", zxid) == tree
     assert backup.restored() == contents(server) and len(backup.files("snapshot")) == 2
+
+
+def test_merges_go_around_a_damaged_log_and_a_snapshot_follows(lab):
+    server, backup = lab.server().start(), Destination(lab)
+    with backup.follow(server) as follower:
+        follower.expect("following the server")
+        client = server.connect()
+        zxids = [client.call(ops.create(f"/n{number}")).zxid for number in range(40)]
+        backup.catch_up()
+    # As if the writes had come slowly, each into a log of its own.
+    for log in backup.files("log"):
+        content, records = log.read_bytes(), log_records(log)
+        log.unlink()
+        for zxid, record in enumerate(records, int(log.name.split(".")[1], 16)):
+            part = backup.folder / f"log.{zxid:x}.{zxid - 1:x}-{zxid:x}"
+            part.write_bytes(LOG_HEADER + content[record.start : record.stop])
+    damaged = backup.files("log")[20]
+    flip_bit(damaged, 40)
+    with backup.follow(server) as follower:
+        follower.expect(f"{damaged.name} in").expect("stored a snapshot")
+        assert follower.stop() == 0 and "housekeeping failed" not in follower.output()
+    logs = backup.files("log")
+    assert logs[1] == damaged and len(log_records(logs[2])) >= 20
+    assert "/n9" in backup.restored("--to-zxid", hex(zxids[9]))
+    assert "damaged" in backup.cannot_restore("--to-zxid", hex(zxids[30]))
+    assert backup.restored() == contents(server)
 
 
 def test_retention_keeps_what_the_kept_moments_need(lab):

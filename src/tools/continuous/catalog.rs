@@ -31,6 +31,10 @@ pub struct StoredLog {
     pub bytes: u64,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct DamagedLog(String);
+
 impl StoredSnapshot {
     pub fn name(&self) -> String {
         format!("snapshot.{:x}.{}", self.zxid.0, self.time_ms)
@@ -62,7 +66,7 @@ impl StoredLog {
         let last = leading_records(&records).last();
         let is_whole = last.is_some_and(|last| last.zxid == self.last && last.end() == records.len());
         let offset = LOG_HEADER_LEN + last.map_or(0, |last| last.end());
-        ensure!(is_whole, "{name} in {store} is damaged at offset {offset}");
+        ensure!(is_whole, DamagedLog(format!("{name} in {store} is damaged at offset {offset}")));
         Ok(Some(records))
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use storage::{file_header, leading_records};
 
-use super::catalog::{Catalog, StoredLog};
+use super::catalog::{Catalog, DamagedLog, StoredLog};
 use super::lease::Lease;
 use super::manifest::End;
 use super::servers::Servers;
@@ -22,17 +22,26 @@ pub fn snapshot_interval(keep: Duration) -> Duration {
 }
 
 /// One step's failure does not hold up the others: a full store needs its retention most.
-pub fn tidy(servers: &Servers<'_>, lease: &Lease<'_>, keep: Duration) -> Result<()> {
+/// `damaged` has the logs that merges have found so. They stay until they expire, and count as missing.
+pub fn tidy(
+    servers: &Servers<'_>,
+    lease: &Lease<'_>,
+    keep: Duration,
+    damaged: &mut Vec<StoredLog>,
+) -> Result<()> {
     let Some(end) = lease.stored_end() else { return Ok(()) };
     let catalog = Catalog::read(lease.store)?;
     let expired = expire(lease, &catalog, end, keep);
-    let catalog = if matches!(expired, Ok(0)) { catalog } else { Catalog::read(lease.store)? };
+    let mut catalog = if matches!(expired, Ok(0)) { catalog } else { Catalog::read(lease.store)? };
+    damaged.retain(|log| catalog.logs.contains(log));
+    catalog.logs.retain(|log| !damaged.contains(log));
+    let merges = catalog.merges().into_iter().map(|range| merge(lease.store, &catalog.logs[range], damaged));
+    let merged = Vec::from_iter(merges).into_iter().collect();
+    catalog.logs.retain(|log| !damaged.contains(log));
     let snapshot = match needs_snapshot(lease.store, &catalog, end, keep) {
         true => servers.current().and_then(|admin| store_snapshot(&admin, lease)).map(drop),
         false => Ok(()),
     };
-    let merges = catalog.merges().into_iter().map(|range| merge(lease.store, &catalog.logs[range]));
-    let merged = Vec::from_iter(merges).into_iter().collect();
     expired.and(snapshot).and(merged)
 }
 
@@ -58,7 +67,7 @@ fn needs_snapshot(store: &ObjectStore, catalog: &Catalog, end: End, keep: Durati
     let Some(newest) = catalog.snapshots.last().filter(|newest| catalog.reach_from(newest.zxid) >= end.zxid)
     else {
         tracing::error!(
-            "files have gone from {store}, so some moments cannot be restored; storing a new snapshot"
+            "files in {store} are missing or damaged, so some moments cannot be restored; storing a new snapshot"
         );
         return true;
     };
@@ -68,15 +77,31 @@ fn needs_snapshot(store: &ObjectStore, catalog: &Catalog, end: End, keep: Durati
     newest.zxid < end.zxid && (is_old || log_bytes > newest.bytes.max(LOG_BYTES_PER_SNAPSHOT))
 }
 
-fn merge(store: &ObjectStore, logs: &[StoredLog]) -> Result<()> {
-    let (mut content, mut last) = (file_header(logs[0].after).to_vec(), logs[0].after);
-    for log in logs {
-        let records = log.require(store)?;
+/// Merges the logs on each side of a damaged one.
+fn merge(store: &ObjectStore, logs: &[StoredLog], damaged: &mut Vec<StoredLog>) -> Result<()> {
+    let mut sound = Vec::new();
+    for &log in logs {
+        match log.require(store) {
+            Err(error) if error.is::<DamagedLog>() => {
+                tracing::error!("{error:#}; no moment from there to the next snapshot can be restored");
+                damaged.push(log);
+                replace_by_one(store, &std::mem::take(&mut sound))?;
+            }
+            records => sound.push((log, records?)),
+        }
+    }
+    replace_by_one(store, &sound)
+}
+
+fn replace_by_one(store: &ObjectStore, logs: &[(StoredLog, Vec<u8>)]) -> Result<()> {
+    let [(first, _), _, ..] = *logs else { return Ok(()) };
+    let (mut content, mut last) = (file_header(first.after).to_vec(), first.after);
+    for (log, records) in logs {
         let start =
-            leading_records(&records).find(|record| record.zxid > last).map_or(records.len(), |it| it.offset);
+            leading_records(records).find(|record| record.zxid > last).map_or(records.len(), |it| it.offset);
         content.extend(&records[start..]);
         last = log.last;
     }
-    store.put(&StoredLog { last, ..logs[0] }.name(), &content[..])?;
-    logs.iter().try_for_each(|log| store.delete(&log.name()))
+    store.put(&StoredLog { last, ..first }.name(), &content[..])?;
+    logs.iter().try_for_each(|(log, _)| store.delete(&log.name()))
 }

@@ -156,6 +156,7 @@ fn keep_tidy(
 ) {
     let mut complaints = Complaints::about("housekeeping");
     let interval = housekeeping::snapshot_interval(keep).min(MAX_TIDY_INTERVAL);
+    let mut damaged = Vec::new();
     let (end_at_start, mut due) = (lease.stored_end(), Instant::now());
     while !stop.load(Relaxed) {
         thread::sleep(RETRY_INTERVAL);
@@ -164,7 +165,7 @@ fn keep_tidy(
             && (Instant::now() >= due || logs_written.load(Relaxed) >= MERGE_COUNT)
         {
             logs_written.store(0, Relaxed);
-            complaints.note(housekeeping::tidy(servers, lease, keep));
+            complaints.note(housekeeping::tidy(servers, lease, keep, &mut damaged));
             due = Instant::now() + interval;
         }
     }
