@@ -216,6 +216,35 @@ def test_an_interrupted_import_goes_on_and_outlasts_a_leader(lab):
     assert report("import", file, "--to", "/top/app", *local(follower))["same"] == len(znodes)
 
 
+def closed_file(lab, data, perms="r"):
+    acl = [{"scheme": "ip", "id": "10.0.0.1", "perms": perms}]
+    children = ({"path": f"/app/{number}"} for number in range(9))
+    return export_file(lab, {"path": "/app", "data": data, "acl": acl}, *children)
+
+
+def interrupt_import(lab):
+    """Gives a server whose /top/app is unfinished, and the options that put a file there."""
+    server = lab.server(config={**SUPERUSER_CONFIG, "enforceQuota": "true"}).start()
+    options = ["--to", "/top/app", "--yes"]
+    run("shell", "-s", server.address, stdin="create /top\nsetquota -N 4 /top\n")
+    failed = run("import", closed_file(lab, "first"), *options, "-s", server.address, status=1)
+    assert "hard quota" in failed.stderr
+    run("shell", "-s", server.address, "delquota", "/top")
+    return server, options
+
+
+@pytest.mark.parametrize(("data", "perms"), [("second", "r"), ("first", "rw")])
+def test_what_another_file_left_unfinished_is_not_overwritten_unasked(lab, data, perms):
+    server, options = interrupt_import(lab)
+    before, file = contents(server, "/top/app")[""], closed_file(lab, data, perms)
+    plan = report("import", file, *options, *local(server), status=3)
+    assert plan["finish"] == [] and "other content" in plan["keep"][0]["reason"]
+    assert contents(server, "/top/app")[""] == before
+    run("import", file, *options, "--overwrite", *local(server))
+    found, acl = contents(server, "/top/app")[""]
+    assert (found, [entry.id for entry in acl]) == (data.encode(), ["10.0.0.1"])
+
+
 def test_an_interrupted_undelete_finishes_its_closed_znodes(lab):
     server = lab.server(config={**SUPERUSER_CONFIG, "enforceQuota": "true"}).start()
     client, backups = superuser(server), lab.directory / "backups"

@@ -114,6 +114,7 @@ impl<'a> Importer<'a> {
                         data_differs: false,
                         acl_differs: false,
                         is_unfinished: false,
+                        is_of_other_import: false,
                     });
                 }
             }
@@ -137,7 +138,7 @@ impl<'a> Importer<'a> {
                 "cannot log in by the digest scheme, which is needed to fill znodes that have a closed ACL",
             )?;
         }
-        survey(self.subtree, session)
+        survey(self.subtree, &self.mark, session)
     }
 
     fn counter_gaps(&self, found: &[Found]) -> Vec<u32> {

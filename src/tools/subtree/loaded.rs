@@ -72,9 +72,19 @@ impl Subtree {
         // Each run of `undelete` makes its export anew, at another time.
         let mut hash = Sha256::new_with_prefix(self.header.zxid.as_ref().unwrap_or(&self.header.time));
         for znode in &self.znodes {
-            hash.update(&znode.path);
-            hash.update(znode.data.as_deref().unwrap_or_default());
-            znode.acl.iter().for_each(|entry| hash.update(&*entry.who.id));
+            // With lengths, so that files which differ never share a secret.
+            let mut add = |field: &[u8]| {
+                hash.update((field.len() as u64).to_be_bytes());
+                hash.update(field);
+            };
+            add(znode.path.as_bytes());
+            add(&[znode.data.is_some().into()]);
+            add(znode.data.as_deref().unwrap_or_default());
+            for entry in znode.acl.iter() {
+                add(&entry.perms.0.to_be_bytes());
+                add(entry.who.scheme.as_bytes());
+                add(entry.who.id.as_bytes());
+            }
         }
         hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
     }

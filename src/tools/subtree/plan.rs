@@ -140,6 +140,7 @@ impl<'a> ImportPlan<'a> {
 
 fn reason(present: &Present) -> Option<&'static str> {
     match (present.data_differs, present.acl_differs) {
+        _ if present.is_of_other_import => Some("an import of other content left it unfinished"),
         (true, true) => Some("other data and ACL"),
         (true, false) => Some("other data"),
         (false, true) => Some("other ACL"),

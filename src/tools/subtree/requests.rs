@@ -36,7 +36,12 @@ impl UnfinishedMark {
         [acl, &self.entries].concat().into()
     }
 
-    pub fn is_on(acl: &[Acl]) -> bool {
+    pub fn is_on(&self, acl: &[Acl]) -> bool {
+        self.entries.iter().all(|entry| acl.contains(entry))
+    }
+
+    /// Whether the ACL has the mark of any import, whatever its file.
+    pub fn is_any_on(acl: &[Acl]) -> bool {
         acl.iter()
             .any(|Acl { who, .. }| who.scheme == "digest" && who.id.split(':').next() == Some(MARK_USER))
     }

@@ -25,11 +25,13 @@ pub(super) struct Present {
     pub stat: Stat,
     pub data_differs: bool,
     pub acl_differs: bool,
-    /// An import created it, and has yet to give it its own ACL.
+    /// An import of the same content created it, and has yet to give it its own ACL.
     pub is_unfinished: bool,
+    /// An import of other content did. That is a difference like any other.
+    pub is_of_other_import: bool,
 }
 
-pub(super) fn survey(subtree: &Subtree, session: &mut ZkClient) -> Result<Vec<Found>> {
+pub(super) fn survey(subtree: &Subtree, mark: &UnfinishedMark, session: &mut ZkClient) -> Result<Vec<Found>> {
     let znodes = &subtree.znodes;
     let mut found = vec![Found::Missing; znodes.len()];
     let get_data = znodes.iter().map(|znode| ZkRequest::GetData { path: &znode.path, watch: false });
@@ -44,6 +46,7 @@ pub(super) fn survey(subtree: &Subtree, session: &mut ZkClient) -> Result<Vec<Fo
                         data_differs,
                         acl_differs: false,
                         is_unfinished: false,
+                        is_of_other_import: false,
                     }),
                 }
             }
@@ -59,7 +62,7 @@ pub(super) fn survey(subtree: &Subtree, session: &mut ZkClient) -> Result<Vec<Fo
     session.exchange(get_acl, |index, reply| {
         found[index] = match (found[index], reply) {
             (Found::Present(present), Ok(body)) => {
-                with_acl(present, &Acl::decode_list(body)?.unwrap_or_default(), &znodes[index].acl)
+                with_acl(present, &Acl::decode_list(body)?.unwrap_or_default(), &znodes[index].acl, mark)
             }
             (_, Err(code)) if code != ErrorCode::NoNode => {
                 return Err(refusal(code, "read the ACL of", &znodes[index].path));
@@ -76,15 +79,17 @@ pub(super) fn survey(subtree: &Subtree, session: &mut ZkClient) -> Result<Vec<Fo
     Ok(found)
 }
 
-fn with_acl(present: Present, acl: &[Acl], wanted: &[Acl]) -> Found {
+fn with_acl(present: Present, acl: &[Acl], wanted: &[Acl], mark: &UnfinishedMark) -> Found {
     // A server drops repeated entries, and their order means nothing.
     let acl_differs = acl != wanted && HashSet::<&Acl>::from_iter(acl) != HashSet::from_iter(wanted);
     if acl_differs && is_redacted(acl) {
         return Found::Unreadable;
     }
+    let is_unfinished = acl_differs && mark.is_on(acl);
     Found::Present(Present {
         acl_differs,
-        is_unfinished: acl_differs && UnfinishedMark::is_on(acl),
+        is_unfinished,
+        is_of_other_import: acl_differs && !is_unfinished && UnfinishedMark::is_any_on(acl),
         ..present
     })
 }
