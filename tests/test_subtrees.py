@@ -245,6 +245,18 @@ def test_what_another_file_left_unfinished_is_not_overwritten_unasked(lab, data,
     assert (found, [entry.id for entry in acl]) == (data.encode(), ["10.0.0.1"])
 
 
+def test_other_content_is_told_why_it_cannot_finish_closed_znodes(lab):
+    server, options = interrupt_import(lab)
+    options += ["-s", server.address]
+    refused = run("import", closed_file(lab, "second"), *options, status=1)
+    for text in refused.stdout, refused.stderr:
+        assert "left /top/app unfinished, only the same content" in text and "--overwrite" in text
+    assert "same command again" not in refused.stderr
+    run("import", closed_file(lab, "second"), *options, "--overwrite", *AS_SUPER)
+    found = contents(server, "/top/app")
+    assert (len(found), found[""][0], len(found[""][1])) == (10, b"second", 1)
+
+
 def test_an_interrupted_undelete_finishes_its_closed_znodes(lab):
     server = lab.server(config={**SUPERUSER_CONFIG, "enforceQuota": "true"}).start()
     client, backups = superuser(server), lab.directory / "backups"
@@ -255,7 +267,8 @@ def test_an_interrupted_undelete_finishes_its_closed_znodes(lab):
     delete_all(client, "/top/app")
     arguments = ["/top/app", "--from", backups, "--as-of", "latest", "--yes", "-s", server.address]
     run("shell", "-s", server.address, "setquota", "-N", 4, "/top")
-    assert "hard quota" in run("undelete", *arguments, status=1).stderr
+    error = run("undelete", *arguments, status=1).stderr
+    assert "hard quota" in error and "--as-of 0x" in error
     run("shell", "-s", server.address, "delquota", "/top")
     run("undelete", *arguments)
     assert contents(server, "/top") == before

@@ -84,6 +84,7 @@ impl<'a> Importer<'a> {
                     "Raising the counters may take {steps} creates and deletes; --no-counters leaves that out."
                 ));
             }
+            plan.notes.extend(self.advice_on_other_import(&plan.found));
             Ok(plan)
         })
     }
@@ -128,8 +129,39 @@ impl<'a> Importer<'a> {
             self.raise_counters(&gaps, session)?;
             self.write(self.final_acls(&rest.found, &overwrites), session, &bar).map(|()| rest)
         });
-        plan.settle(last.context("only a part may be written; run the same command again to go on")?);
+        let last = last.map_err(|error| {
+            let is_denied = matches!(error.downcast_ref(), Some(Error::Refused(ErrorCode::NoAuth)));
+            match self.advice_on_other_import(shown).filter(|_| is_denied) {
+                Some(advice) => anyhow!("only a part may be written: {error:#}. {advice}"),
+                None => error.context(format!("only a part may be written; {}", self.how_to_go_on())),
+            }
+        })?;
+        plan.settle(last);
         Ok(())
+    }
+
+    /// `--as-of '10m ago'` or a new export would give other content, which does not open our marked znodes.
+    fn how_to_go_on(&self) -> String {
+        let again = "run the same command again to go on";
+        match &self.subtree.header.zxid {
+            _ if !self.is_marked.contains(&true) => again.into(),
+            Some(zxid) => format!("{again}, with the same file or with --as-of {}", text::escape(zxid)),
+            None => format!("{again}, with the same file"),
+        }
+    }
+
+    /// A client cannot read the ACL of a znode that is closed to it, and so cannot be sure of the cause.
+    fn advice_on_other_import(&self, found: &[Found]) -> Option<String> {
+        let is_suspect = |&index: &usize| match found[index] {
+            Found::Present(present) => present.is_of_other_import,
+            found => found == Found::Unreadable && self.is_marked[index],
+        };
+        let path = &self.subtree.znodes[(0..found.len()).find(is_suspect)?].path;
+        Some(format!(
+            "If an interrupted import or undelete left {path} unfinished, only the same content can finish it: \
+             repeat that command with its file, or with --as-of and the zxid of its plan. To put this content there \
+             instead, give --overwrite as the super user, by --config, --admin or --auth."
+        ))
     }
 
     fn survey(&self, session: &mut ZkClient) -> Result<Vec<Found>> {
