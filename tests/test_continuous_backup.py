@@ -347,3 +347,37 @@ def test_a_bucket_through_an_outage_a_kill_and_a_second_writer(lab, pki):
         assert len(backup.files("snapshot")) == 1
         assert backup.restored("--to-zxid", zxid) == tree
         assert backup.restored() == contents(server)
+
+
+@needs_rclone
+def test_undelete_from_a_bucket(lab):
+    server, other = lab.server().start(), lab.server().start()
+    with S3Server(lab) as s3:
+        backup, client = Destination(lab, s3), server.connect()
+        endpoint = backup.env.pop("AWS_ENDPOINT_URL_S3")
+
+        def undelete(*options, source=backup.name, status=0, **env):
+            arguments = ["/app", "--from", source, "--s3-endpoint", endpoint, *options]
+            return run("undelete", *arguments, env=backup.env | env, status=status)
+
+        with backup.follow(server, "--s3-endpoint", endpoint) as follower:
+            follower.expect("following the server")
+            client.ok(ops.create("/app", bytes(range(256))))
+            zxid = hex(client.call(ops.create("/app/", b"one", flags=ops.SEQUENTIAL)).zxid)
+            moment = backup.catch_up()
+            client.all_ok([ops.delete("/app/0000000000"), ops.delete("/app")])
+            backup.catch_up()
+            [row] = json.loads(undelete("--json").stdout)["deletions"]
+            assert (row["as_of"], row["znodes"]) == (zxid, 2)
+            undelete("--as-of", moment, "--yes", "--config", server.config_file)
+            assert "Create" not in undelete("--as-of", zxid, "-n", "-s", server.address).stdout
+        to_other = ["--as-of", zxid, "--yes", "-s", other.address]
+        error = undelete(*to_other, status=1, AWS_SECRET_ACCESS_KEY="mistyped").stderr
+        assert "403" in error and "mistyped" not in error
+        assert "holds no backup" in undelete(*to_other, source="s3://backups/no", status=1).stderr
+        error = undelete("--as-of", "2001-01-01", *to_other[2:], status=1).stderr
+        assert "begins later" in error and "--from" not in error
+        undelete(*to_other)
+    assert "cannot reach" in undelete(*to_other, status=1).stderr
+    for tree in contents(server), contents(other):
+        assert (tree["/app"].data, tree["/app/0000000000"].data) == (bytes(range(256)), b"one")

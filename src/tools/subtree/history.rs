@@ -71,7 +71,10 @@ pub(super) fn export(
         AsOf::Time(ms) => StopAt::Time(ms),
     };
     let state = past.state_at(stop_at).map_err(|error| {
-        anyhow!("the history has no state as of {as_of}: {error:#}. Another member may have it, or a backup, given by --from")
+        match past {
+            Past::Backup(_) => error.context(format!("cannot get the state as of {as_of} from the backup")),
+            Past::Files(_) => anyhow!("the history has no state as of {as_of}: {error:#}. Another member may have it, or a backup, given by --from"),
+        }
     })?;
     let zxid = state.tree.zxid();
     match state.tree.get(root).map(|node| node.lifetime()) {
