@@ -277,6 +277,11 @@ def test_retention_keeps_what_the_kept_moments_need(lab):
     run("restore", backup.name, "--to-time", iso(end_ms - 2000), "--into", lab.directory / "edge")
 
 
+@pytest.mark.parametrize(("keep", "words"), [("500ms", "a second or more"), ("7", "such as 90s")])
+def test_a_retention_needs_a_unit_and_a_second(lab, keep, words):
+    assert words in run("backup", "--follow", lab.directory, "--keep", keep, status=2).stderr
+
+
 def iso(time_ms):
     return datetime.fromtimestamp(time_ms / 1000, UTC).isoformat()
 

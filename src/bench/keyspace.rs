@@ -55,26 +55,22 @@ impl Keyspace {
         self.limit.fetch_max(limit, Ordering::Relaxed);
     }
 
-    pub(super) fn fill(
-        &self,
-        mut client: ZkClient,
-        plan: &BenchPlan,
-        stop: &AtomicBool,
-    ) -> anyhow::Result<()> {
-        let bar = progress_bar("creating znodes", plan.keys);
+    /// Creates the keys or, for a replay, the znodes that there were before its first write.
+    pub(super) fn fill(&self, client: ZkClient, plan: &BenchPlan, stop: &AtomicBool) -> anyhow::Result<()> {
         let value = plan.value();
+        if let Some(replay) = &plan.replay {
+            let znodes = &replay.recording.first_znodes;
+            let creates = znodes
+                .iter()
+                .map(|(path, len)| ZkRequest::create(format!("{}{path}", self.root), &value[..*len]));
+            return create_all(client, creates, znodes.len() as u64, stop)
+                .context("cannot create the recording's first znodes");
+        }
         let mut paths = self.paths();
-        let refusal = std::cell::Cell::new(None);
         let creates = (0..plan.keys)
-            .take_while(|_| refusal.get().is_none() && !stop.load(Ordering::Relaxed))
             .inspect(|key| self.note_keys_below(key + 1))
             .map(|key| ZkRequest::create(paths.of(key).to_owned(), &value));
-        let sent = client.pipeline(creates, |code| match code {
-            ErrorCode::Ok => bar.inc(1),
-            _ => refusal.set(Some(code)),
-        });
-        sent.and_then(|()| client.close())
-            .and_then(|()| refusal.get().map_or(Ok(()), |code| Err(Error::Refused(code))))
+        create_all(client, creates, plan.keys, stop)
             .with_context(|| format!("cannot create znodes of {} bytes", plan.value_size))
     }
 
@@ -103,6 +99,24 @@ impl Keyspace {
             Err(error) => Err(error),
         }
     }
+}
+
+/// Stops at the first refusal, and closes the session.
+fn create_all<'a>(
+    mut client: ZkClient,
+    creates: impl Iterator<Item = ZkRequest<'a>>,
+    count: u64,
+    stop: &AtomicBool,
+) -> Result<(), Error> {
+    let bar = progress_bar("creating znodes", count);
+    let refusal = std::cell::Cell::new(None);
+    let creates = creates.take_while(|_| refusal.get().is_none() && !stop.load(Ordering::Relaxed));
+    client.pipeline(creates, |code| match code {
+        ErrorCode::Ok => bar.inc(1),
+        _ => refusal.set(refusal.get().or(Some(code))),
+    })?;
+    client.close()?;
+    refusal.get().map_or(Ok(()), |code| Err(Error::Refused(code)))
 }
 
 /// Lists only the znodes that turn out to have children.

@@ -46,10 +46,7 @@ pub fn run(plan: &BenchPlan, stop: &AtomicBool) -> anyhow::Result<BenchReport> {
         .map_err(|error| anyhow::anyhow!(plan.client.explain_failure(&error)))
         .with_context(|| format!("cannot open a session on {}", plan.client.servers))?;
     let keyspace = Keyspace::create(&mut client, &plan.parent)?;
-    let filled = match &plan.replay {
-        Some(replay) => replay::fill(client, &replay.recording, &plan.value(), &keyspace, stop),
-        None => keyspace.fill(client, plan, stop),
-    };
+    let filled = keyspace.fill(client, plan, stop);
     let measured = filled.and_then(|()| measure(plan, &keyspace, &mut servers, stop));
     let removed = keyspace.remove(plan).with_context(|| format!("cannot remove {:?}", keyspace.root()));
     let report = |measurements: &Measurements| {

@@ -4,48 +4,22 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use proto::write::{ANY_VERSION, Create, Write};
-use proto::{Acl, ErrorCode, OpCode};
+use proto::{Acl, OpCode};
 
-use super::keyspace::Keyspace;
 use super::measurements::{Measurements, TimedOperation};
 use super::plan::{BenchPlan, ReplayPlan};
 use super::pool::{ConnectionPool, PendingOperation};
-use super::progress::progress_bar;
-use super::recording::{RecordedChange, RecordedKind, RecordedWrite, Recording};
+use super::recording::{RecordedChange, RecordedKind, RecordedWrite};
 use super::shared::BenchRun;
-use crate::client::{Error, ZkClient, ZkRequest};
+use crate::client::{ZkClient, ZkRequest};
 
 /// A read is of a znode that one of so many earlier writes changed.
 const READ_RANGE: usize = 10_000;
 /// A replay that is behind still reads its replies after this many requests.
 const MAX_BURST: usize = 1024;
-
-/// Creates the znodes that there were before the first write.
-pub(super) fn fill(
-    mut client: ZkClient,
-    recording: &Recording,
-    value: &[u8],
-    keyspace: &Keyspace,
-    stop: &AtomicBool,
-) -> anyhow::Result<()> {
-    let bar = progress_bar("creating znodes", recording.first_znodes.len() as u64);
-    let znodes = recording.first_znodes.iter().take_while(|_| !stop.load(Ordering::Relaxed));
-    let creates =
-        znodes.map(|(path, len)| ZkRequest::create(format!("{}{path}", keyspace.root()), &value[..*len]));
-    let mut refusal = None;
-    let sent = client.pipeline(creates, |code| match code {
-        ErrorCode::Ok => bar.inc(1),
-        _ => refusal = refusal.or(Some(code)),
-    });
-    sent.and_then(|()| client.close())
-        .and_then(|()| refusal.map_or(Ok(()), |code| Err(Error::Refused(code))))
-        .context("cannot create the recording's first znodes")
-}
 
 /// Where a write is among all that its connection was sent.
 struct SentWrite {

@@ -3,17 +3,14 @@
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::ensure;
-use jiff::{Span, SpanRelativeTo};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::local::LocalServer;
-use super::report;
 use super::report::EXIT_FOUND_FAULTS;
+use super::{report, stop_signals};
+use crate::admin::rules::parse_duration;
 use crate::client::Login;
 use crate::tools::admin_client::http;
 use crate::tools::admin_client::http::AdminClient;
@@ -75,10 +72,7 @@ fn reach(Args { local, admin, login, .. }: &Args, index: usize) -> anyhow::Resul
 }
 
 fn parse_keep(text: &str) -> Result<Duration, &'static str> {
-    let span = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let keep = span.ok().and_then(|span| Duration::try_from(span).ok());
-    keep.filter(|keep| keep.as_secs() > 0)
-        .ok_or("expected a second or more, with a unit, such as 90m, 12h or 30d")
+    Some(parse_duration(text)?).filter(|keep| keep.as_secs() > 0).ok_or("expected a second or more")
 }
 
 pub fn run(args: &Args) -> ExitCode {
@@ -105,11 +99,7 @@ fn follow(args: &Args) -> anyhow::Result<()> {
     }
     // No waiting would cure options that do not fit together.
     (0..args.admin.len()).try_for_each(|index| reach(args, index).map(drop))?;
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, 1, stop.clone())?;
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
+    let stop = stop_signals::register(1)?;
     let store = ObjectStore::open(&args.destination, &args.s3)?;
     let reach = |index| reach(args, index);
     continuous::follow(&Servers::new(args.admin.len().max(1), &reach), &store, args.keep, &stop)

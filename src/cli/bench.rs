@@ -3,14 +3,13 @@
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::value_parser;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
+use super::stop_signals;
 use crate::bench::{BenchPlan, Recording, ReplayPlan, Workload};
 use crate::terminal::text;
 use crate::tools::archive::Archive;
@@ -243,12 +242,7 @@ pub fn run(args: &Args) -> ExitCode {
 }
 
 fn run_plan(plan: &BenchPlan, as_json: bool) -> anyhow::Result<u8> {
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        // In this order, the first signal only sets the flag and the second ends the process.
-        signal_hook::flag::register_conditional_shutdown(signal, EXIT_INTERRUPTED.into(), stop.clone())?;
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
+    let stop = stop_signals::register(EXIT_INTERRUPTED)?;
     let report = bench::run(plan, &stop)?;
     let text = if as_json { serde_json::to_string_pretty(&report)? } else { report.to_string() };
     writeln!(std::io::stdout(), "{text}").context("cannot print the report")?;

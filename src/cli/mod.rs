@@ -23,6 +23,7 @@ mod restore;
 mod serve;
 mod shell;
 mod status;
+mod stop_signals;
 mod subtree;
 mod swap_back;
 mod tail;
