@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ops, wait_for, web
+from harness import PRODUCT, Kind, ops, wait_for, web
 from harness.background import RCLONE, Background, S3Server
 from harness.commands import run
 from harness.files import LOG_HEADER, flip_bit, log_records
@@ -318,6 +318,16 @@ def test_a_follower_that_reads_old_packets_claims_no_moment_that_it_lacks(lab):
         zxid, committed_by_ms = client.call(ops.create("/a")).zxid, time.time() * 1000
         first = next(mark for mark in marks if mark["complete_until_ms"] > committed_by_ms)
     assert int(first["zxid"], 16) >= zxid
+
+
+def test_a_follower_of_zookeeper_is_backed_up(lab):
+    ensemble, backup = lab.ensemble([PRODUCT, Kind.ZOOKEEPER, Kind.ZOOKEEPER]), Destination(lab)
+    leader = ensemble.start_quorum()
+    with backup.follow(ensemble.members[0].start()) as follower:
+        follower.expect("following the server")
+        write(leader, "/a", b"led by ZooKeeper")
+        moment = backup.catch_up()
+    assert backup.restored("--to-time", moment)["/a"].data == b"led by ZooKeeper"
 
 
 @needs_rclone

@@ -29,7 +29,7 @@ impl LeaderSyncs {
     pub fn start(monitor: Arc<Monitor>, permit: Arc<OwnedSemaphorePermit>) -> io::Result<Self> {
         let synced_at_ms = Arc::new(AtomicI64::new(0));
         let shared = Arc::downgrade(&synced_at_ms);
-        thread::Builder::new().name("http-stream-sync".into()).spawn(move || {
+        thread::Builder::new().name("leader-syncs".into()).spawn(move || {
             let (_permit, mut session) = (permit, None);
             while let Some(synced_at_ms) = shared.upgrade() {
                 let asked_at_ms = clock::wall_ms();
