@@ -155,7 +155,8 @@ fn multi_address(source: &mut ConfigSource, membership: &Membership) -> Result<b
 
 fn read_id(data_dir: &Path) -> Result<ServerId, ConfigError> {
     let path = data_dir.join("myid");
-    if !path.exists() {
+    // A user who may not enter dataDir must not be told that the file is gone.
+    if matches!(path.try_exists(), Ok(false)) {
         let reason = "it is missing; a member of an ensemble needs it, holding the N of its server.N line";
         return Err(ConfigError::in_file(&path, reason));
     }

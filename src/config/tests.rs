@@ -196,6 +196,17 @@ fn files_load_as_editors_save_them() {
 }
 
 #[test]
+fn a_myid_that_cannot_be_reached_is_not_called_missing() {
+    let home = ConfigDir::new(THREE);
+    fs::remove_file(home.path("myid")).unwrap();
+    assert!(home.refusal(&[]).contains("it is missing"));
+    // Unlike a permission, a circle of links stops root too.
+    std::os::unix::fs::symlink("myid", home.path("myid")).unwrap();
+    let refusal = home.refusal(&[]);
+    assert!(refusal.contains("symbolic links"), "{refusal}");
+}
+
+#[test]
 fn a_path_in_doubt_is_refused() {
     let home = ConfigDir::new("");
     home.write("zoo.cfg", b"clientPort=1\ndataDir=/tmp/caf\xe9");
