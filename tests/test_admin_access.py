@@ -122,6 +122,29 @@ def test_only_an_identity_that_the_root_names_is_privileged(lab, skip_acl):
     assert "hunter" not in server.log()
 
 
+@pytest.mark.parametrize(("is_trusted", "from_afar"), [(None, 403), ("true", 200)])
+def test_whoever_sets_the_root_acl_first_gains_nothing_from_another_host(
+    lab, namespaces, is_trusted, from_afar
+):
+    server = web.enable(lab, lab.server(config={"ringkeeper.trustRootAcl": is_trusted}))
+    server.config |= {"admin.serverAddress": "0.0.0.0", "admin.serverPort": 8080}
+    network = "ip link set lo up && ip address add 192.0.2.1/32 dev lo"
+    server.wrapper = ["unshare", "-Urn", "sh", "-c", f'{network} && exec "$@"', "sh"]
+    server.launch().wait_for_log("status page")
+    script = f"""from http.client import HTTPConnection
+from harness import Acl, Client, ops, web
+from harness.records import ALL, digest_id
+Client({server.port}).handshake().ok(ops.set_acl("/", [Acl(ALL, "digest", digest_id("amy:pw"))]))
+amy = dict(Authorization="digest amy:pw")
+for host, credential in ("192.0.2.1", amy), ("127.0.0.1", amy), ("192.0.2.1", web.SUPER):
+    caller = HTTPConnection(host, 8080)
+    caller.request("GET", "/commands/limits", headers=credential)
+    print(caller.getresponse().status)"""
+    command = [*entering(server.process.pid, "--net"), sys.executable, "-c", script]
+    statuses = subprocess.check_output(command, cwd=REPOSITORY / "tests").split()
+    assert list(map(int, statuses)) == [from_afar, 200, 200]
+
+
 def test_a_page_of_another_site_can_change_nothing(lab):
     server = web.enable(lab, lab.server()).start()
     server.connect().ok(ops.set_acl("/", [Acl(ALL, "ip", HOST)]))

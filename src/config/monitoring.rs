@@ -151,6 +151,7 @@ fn http(source: &mut ConfigSource, has_file: bool) -> Result<HttpSettings, Confi
         idle_timeout: Duration::from_millis(idle_ms),
         snapshot_gap: source.property("admin.snapshot.enabled").boolean(true)?.then_some(gap),
         is_local_only: !has_file && !source.properties.contains_key("zookeeper.admin.serverAddress"),
+        trusts_root_acl: source.ours("ringkeeper.trustRootAcl").boolean(false)?,
         open_listings: source.ours("ringkeeper.openListings").boolean(false)?,
         open_znode_metrics: source.ours("ringkeeper.openZnodeMetrics").boolean(false)?,
     })
@@ -201,6 +202,8 @@ pub struct HttpSettings {
     pub snapshot_gap: Option<Duration>,
     /// No address was configured, so requests whose Host header names another machine are refused.
     pub is_local_only: bool,
+    /// An identity that the ACL of `/` names is privileged from any address, and not only from loopback.
+    pub trusts_root_acl: bool,
     /// Listing paths, sessions, clients and settings needs no credential.
     pub open_listings: bool,
     /// The metrics that name top-level znodes need no credential.

@@ -16,6 +16,8 @@ use crate::logging::throttled::warn_throttled;
 
 const WHO_QUALIFIES: &str = "It takes the super user, or an identity to which the ACL of / gives all five \
     permissions by name; world:anyone does not count";
+const ROOT_ACL_IS_UNTRUSTED: &str = "Not authorized: any client may have been first to set the ACL of /, so that ACL \
+    counts only for callers on loopback. If the ACL is yours, set ringkeeper.trustRootAcl=true";
 const USE_THE_SOCKET: &str = "On the server's machine, commands such as `ringkeeper backup` \
     need no credential: run them as the server's user, with --config";
 const OPEN_THE_LISTINGS: &str = "Listings need no credential with admin.serverAddress=127.0.0.1, when the URL \
@@ -50,7 +52,7 @@ pub(super) fn check(
     })
 }
 
-fn check_credential(monitor: &Monitor, request: &HttpRequest, address: IpAddr) -> Result<(), CommandError> {
+fn check_credential(monitor: &Monitor, request: &HttpRequest, peer: IpAddr) -> Result<(), CommandError> {
     let policy = &monitor.settings.policy;
     let unknown = |cause: &str| CommandError::new(StatusCode::UNAUTHORIZED, cause.into());
     // Accepting credentials on the Prometheus port would bypass admin.needClientAuth.
@@ -58,8 +60,8 @@ fn check_credential(monitor: &Monitor, request: &HttpRequest, address: IpAddr) -
         unknown("Auth info is missing for the command: send a header such as `Authorization: digest user:password`")
     })?;
     let address = match monitor.settings.http.trusts_forwarded_for {
-        true => credentials::forwarded_address(request, address),
-        false => Some(address),
+        true => credentials::forwarded_address(request, peer),
+        false => Some(peer),
     };
     let who = credentials::identify(header, request, address, policy)
         .ok_or_else(|| unknown("Not authenticated: the Authorization header proves no identity"))?;
@@ -76,11 +78,18 @@ fn check_credential(monitor: &Monitor, request: &HttpRequest, address: IpAddr) -
     let view = monitor.sequencer.status().and_then(|status| status.mode).and_then(|_| monitor.shards.view());
     let view =
         view.ok_or_else(|| CommandError::plain(format!("{NOT_SERVING}, so the ACL of / is not known")))?;
-    if policy.grants_all_by_name(view.acl_of(view.get("/").expect("a tree has its root")), &who) {
+    let is_loopback = |address: IpAddr| address.to_canonical().is_loopback();
+    let refusal = if !policy
+        .grants_all_by_name(view.acl_of(view.get("/").expect("a tree has its root")), &who)
+    {
+        "Not authorized"
+    } else if monitor.settings.http.trusts_root_acl || is_loopback(peer) && address.is_some_and(is_loopback) {
         return Ok(());
-    }
+    } else {
+        ROOT_ACL_IS_UNTRUSTED
+    };
     warn_throttled(format_args!("refused the credential of {} on the admin port", request.peer));
-    Err(CommandError::new(StatusCode::FORBIDDEN, "Not authorized".into()))
+    Err(CommandError::new(StatusCode::FORBIDDEN, refusal.into()))
 }
 
 /// Metrics are public, but those that name a znode need [`AccessLevel::Listing`].
