@@ -55,7 +55,7 @@ pub enum DisconnectReason {
     WordUnread,
     #[error("the reply to its multiRead would pass {0} bytes")]
     ReplyLimit(usize),
-    #[error("unread watch events have passed {0} bytes, and it has the most")]
+    #[error("its unread watch events have passed {0} bytes")]
     EventLimit(usize),
     #[error("its watches passed {0} bytes")]
     WatchLimit(usize),

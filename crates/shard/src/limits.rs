@@ -22,7 +22,7 @@ pub const CORK_LEN: usize = 16 << 10;
 pub const REPLY_LIMIT: usize = 1 << 30;
 /// Events are copied to a connection up to this much output. Further ones wait in the shard's log.
 pub const EVENT_COPY_LIMIT: usize = 4 << 10;
-/// However many shards there are, each may keep this much of unsent events, if the server's budget is no less.
+/// However many shards there are, a watcher may have this much of unread events, if the server's budget is no less.
 pub const EVENT_BACKLOG_MIN: usize = 128 << 20;
 /// Requests of one connection that are taken and unanswered.
 pub const QUEUE_LIMIT: usize = 4096;

@@ -57,7 +57,10 @@ pub struct OverBudgetPermit {
 
 pub struct MemoryBudget {
     half: usize,
+    /// For one watcher's unread events. When all watchers' together take more, writes are slowed.
     events_limit: usize,
+    /// The length of all unread events at which they are next reviewed.
+    review_events_at: usize,
     buffered: BufferedBytes,
     shared_output: ByteTotal,
     events: ByteTotal,
@@ -70,9 +73,11 @@ pub struct MemoryBudget {
 impl MemoryBudget {
     pub fn new(server_budget: usize, shards: usize) -> Self {
         let share = (server_budget / shards).max(limits::SHARD_BUDGET_MIN);
+        let events_limit = share.max(server_budget.min(limits::EVENT_BACKLOG_MIN));
         Self {
             half: share / 2,
-            events_limit: share.max(server_budget.min(limits::EVENT_BACKLOG_MIN)),
+            events_limit,
+            review_events_at: events_limit,
             buffered: BufferedBytes::default(),
             shared_output: ByteTotal::default(),
             events: ByteTotal::default(),
@@ -134,9 +139,25 @@ impl MemoryBudget {
         self.events_len() <= self.events_limit
     }
 
-    /// What must go for the events to have an eighth of their limit free.
-    pub fn events_excess(&self) -> usize {
-        self.events_len().saturating_sub(self.events_limit / 8 * 7)
+    #[inline]
+    pub fn is_event_review_due(&self) -> bool {
+        self.events_len() > self.review_events_at
+    }
+
+    /// A review looks at every unread event, so the next waits for an eighth more of them.
+    pub fn plan_event_review(&mut self) {
+        self.review_events_at = self.events_limit.max(self.events_len() / 8 * 9);
+    }
+
+    /// Follows a backlog down.
+    pub fn hasten_event_review(&mut self) {
+        let planned = self.review_events_at;
+        self.plan_event_review();
+        self.review_events_at = self.review_events_at.min(planned);
+    }
+
+    pub fn is_short(&self) -> bool {
+        !(self.has_output_room() && self.has_input_room() && self.can_reserve() && self.has_event_room())
     }
 
     /// A connection with so many bytes of unsent replies is not served further.

@@ -26,8 +26,8 @@ use crate::host::clock;
 use crate::host::sockets::limit_unsent;
 use crate::logging::audit::{AuditEvent, AuditLog};
 use crate::runtime::bus::ShardEnd;
+use crate::runtime::client_io::load_share::LoadShare;
 use crate::runtime::client_io::messages::{Accepted, OperatorConnection, ShardMessage};
-use crate::runtime::client_io::total_load::LoadShare;
 use crate::runtime::client_io::words::OpenWords;
 use crate::runtime::spin::CommitSpin;
 
@@ -165,8 +165,7 @@ impl<R: Reactor> EventLoop<R> {
     }
 
     fn exchange_load(&mut self) {
-        let Driver { shard, load, .. } = &mut self.driver;
-        shard.set_load_elsewhere(load.exchange(shard.load()));
+        self.driver.load.exchange(&mut self.driver.shard);
     }
 
     #[inline]

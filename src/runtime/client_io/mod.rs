@@ -8,6 +8,7 @@ mod event_loop;
 mod executor;
 mod glommio_reactor;
 mod idle_poller;
+mod load_share;
 mod messages;
 mod reactor;
 mod recv_batch;
@@ -19,7 +20,6 @@ mod spawn;
 mod tests;
 mod tls;
 mod tls_acceptor;
-mod total_load;
 mod words;
 
 pub use accept::{Listener, Rebind, SharedSettings};

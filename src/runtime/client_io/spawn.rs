@@ -1,6 +1,5 @@
 //! Starting the shards' threads.
 
-use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -19,8 +18,8 @@ use crate::host::clock;
 use crate::host::io_driver::DriverChoice;
 use crate::logging::audit::AuditLog;
 use crate::runtime::bus::ShardEnd;
+use crate::runtime::client_io::load_share::LoadShare;
 use crate::runtime::client_io::messages::ShardSender;
-use crate::runtime::client_io::total_load::LoadShare;
 use crate::runtime::client_io::words::OpenWords;
 use crate::runtime::client_io::{Inspector, WordRequest};
 use crate::runtime::spin::CommitSpin;
@@ -72,10 +71,10 @@ pub fn spawn(
     let (kicked_sender, kicked) = crossbeam_channel::bounded(KICKS_WAITING * count);
     let kerberos = KerberosThread::start(config.sasl.as_deref()).context("cannot start a thread")?;
     let depth = executor::ring_depth(count, getrlimit(Resource::Memlock).current);
-    let total_load = Arc::default();
     let mut senders = Vec::new();
     let mut drivers = Vec::new();
-    for (index, ShardPlacement { bus, core, spin, commit_spin, mut driver }) in (0..).zip(placements) {
+    for ((index, placement), load) in (0..).zip(placements).zip(LoadShare::for_each_of(count)) {
+        let ShardPlacement { bus, core, spin, commit_spin, mut driver } = placement;
         let (message_sender, messages) = crossbeam_channel::bounded(MESSAGES_WAITING);
         let sender = ShardSender::new(message_sender, bus.waker());
         senders.push(sender.clone());
@@ -84,7 +83,6 @@ pub fn spawn(
         let kerberos = kerberos.clone();
         let audit = audit.clone();
         let kicked = kicked_sender.clone();
-        let load = LoadShare::new(Arc::clone(&total_load));
         let (report, started) = crossbeam_channel::bounded(1);
         let run = move || match ShardThread::prepare(&mut driver, core, spin, depth) {
             Err(error) => drop(report.send(Err(error))),

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use proto::read::{Read, ReplyHeader, SetWatches};
-use proto::write::Write;
+use proto::write::{MultiHeader, Write};
 use proto::{OpCode, Reader, SessionId};
 use state::tree::TreeData;
 
@@ -92,6 +92,21 @@ impl<'a> RequestCost<'a> {
         };
         Cost { requests: if self.is_one_request { parts.min(1) } else { parts } as u64, bytes: bytes as u64 }
     }
+}
+
+/// As much of the first path as `start` has, for a request with several parts. `None` for any other request.
+pub fn first_path(opcode: OpCode, start: &[u8]) -> Option<Cow<'_, str>> {
+    let input = &mut Reader::new(start);
+    match opcode {
+        OpCode::Multi | OpCode::MultiRead => drop(MultiHeader::decode(input)),
+        OpCode::SetWatches | OpCode::SetWatches2 => {
+            let _zxid = input.i64();
+            while input.i32().is_ok_and(|paths_in_list| paths_in_list <= 0) {}
+        }
+        _ => return None,
+    }
+    let len = input.i32().unwrap_or(0) as usize;
+    Some(String::from_utf8_lossy(input.rest().get(..len).unwrap_or(input.rest())))
 }
 
 fn written(part: Write<'_>) -> Option<(Cow<'_, str>, usize)> {

@@ -10,7 +10,7 @@ mod watch_tally;
 use std::sync::Arc;
 
 pub use account::{Account, SharedAccounts};
-pub use cost::RequestCost;
+pub use cost::{RequestCost, first_path};
 pub use ephemerals::{EphemeralChanges, ReservedEphemerals};
 use proto::time::Moment;
 pub use ticket::{Received, Ticket};

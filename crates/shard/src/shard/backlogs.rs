@@ -1,10 +1,7 @@
 //! Connections that are behind, or that wait for memory which others have.
 //!
-//! A client that makes progress is slowed, not closed. Only the events that it has not read cannot be
-//! slowed, as other clients' writes make them.
-
-use std::collections::BinaryHeap;
-use std::iter;
+//! A client that makes progress is slowed, not closed. Only its own unread events have a limit,
+//! as other clients' writes make them.
 
 use proto::time::Millis;
 use state::tree::LookupHint;
@@ -74,7 +71,7 @@ impl Shard {
     /// A stalled client that still pings is left alone while there is memory enough.
     pub(super) fn close_stalled_if_short(&mut self) {
         let state = &mut self.state;
-        if state.memory.has_output_room() && state.memory.has_input_room() && state.memory.can_reserve() {
+        if !state.memory.is_short() {
             return;
         }
         for (_, conn) in &mut self.conns {
@@ -84,30 +81,15 @@ impl Shard {
         }
     }
 
-    /// A watcher is judged by its own unread events, not by those that lie between them in the log.
-    /// This frees more than it must, so that its cost is spread over many events.
+    /// A watcher is judged by its own unread events, whatever other watchers have yet to read.
     #[cold]
-    pub(super) fn make_event_room(&mut self) {
-        self.compact_events();
-        let backlogs = self.conns.iter().map(|(slot, conn)| (conn.event_backlog(), slot));
-        let mut largest_first = BinaryHeap::from_iter(backlogs.filter(|&(backlog, _)| backlog > 0));
-        // Watchers may share their events, so what closing some will free is not known beforehand.
-        let mut count = 1;
-        while self.state.memory.events_excess() > 0 && !largest_first.is_empty() {
-            let limit = self.state.memory.events_limit();
-            let largest = largest_first.peek().map_or(0, |&(backlog, _)| backlog);
-            let next_large = || {
-                largest_first
-                    .peek()
-                    .is_some_and(|&(backlog, _)| backlog > largest / 2)
-                    .then(|| largest_first.pop())?
-            };
-            for (_, slot) in iter::from_fn(next_large).take(count) {
-                self.state.abort(&mut self.conns[slot], DisconnectReason::EventLimit(limit));
-            }
-            self.compact_events();
-            count = count.saturating_mul(2);
+    pub(super) fn review_events(&mut self) {
+        let limit = self.state.memory.events_limit();
+        for (_, conn) in self.conns.iter_mut().filter(|(_, conn)| conn.event_backlog() > limit) {
+            self.state.abort(conn, DisconnectReason::EventLimit(limit));
         }
+        self.compact_events();
+        self.state.memory.plan_event_review();
     }
 
     fn compact_events(&mut self) {

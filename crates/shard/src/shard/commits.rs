@@ -104,8 +104,8 @@ impl Shard {
         self.state.stopwatch.spend(1 + fired.len(), self.state.now);
         self.state.fired = fired;
         drop(event);
-        if !self.state.memory.has_event_room() {
-            self.make_event_room();
+        if self.state.memory.is_event_review_due() {
+            self.review_events();
         }
     }
 

@@ -95,6 +95,8 @@ struct ShardState {
     slowed: Deadlines,
     activity: Activity,
     in_flight: InFlight,
+    /// On any shard.
+    is_event_room_lacking: bool,
     memory: MemoryBudget,
     shared: SharedReplies,
     event_log: EventLog,
@@ -153,6 +155,7 @@ impl Shard {
             slowed: Deadlines::default(),
             activity: Activity::new(settings.activity_interval, now),
             in_flight: InFlight::new(settings.throttle.large_request_threshold),
+            is_event_room_lacking: false,
             shared: SharedReplies {
                 data: SharedData::new(memory.shared_output_total()),
                 scans: Scans::new(memory.shared_output_total()),
@@ -389,8 +392,28 @@ impl Shard {
         self.state.in_flight.here()
     }
 
+    /// Below its even share of the server's limits, a shard takes requests whatever the others have.
+    #[inline]
+    pub fn heeds_load_elsewhere(&self) -> bool {
+        let ShardState { config, shards, in_flight, .. } = &self.state;
+        let (settings, here) = (&config.settings, in_flight.here());
+        here.writes * shards >= settings.outstanding_limit
+            || here.bytes * shards >= settings.outstanding_bytes_limit
+            || settings.throttle.max_requests > 0
+            || settings.throttle.large_request_threshold.is_some()
+    }
+
     pub fn set_load_elsewhere(&mut self, load: Load) {
         self.state.in_flight.set_elsewhere(load);
+    }
+
+    pub fn has_event_room(&self) -> bool {
+        self.state.memory.has_event_room()
+    }
+
+    /// While any shard lacks room for events, each connection has one write in flight at most.
+    pub fn set_event_room_lacking(&mut self, is_lacking: bool) {
+        self.state.is_event_room_lacking = is_lacking;
     }
 }
 

@@ -174,8 +174,7 @@ impl ShardState {
 
     #[inline]
     fn count_read(&mut self, conn: &mut Conn, head: RequestHead, zxid: Zxid, len: usize) {
-        self.count_reply(conn, head, zxid, len);
-        let latency = self.stopwatch.latest(self.now) - head.received_at;
+        let latency = self.count_reply(conn, head, zxid, len);
         self.counters.read_latency_ms.record(latency.0);
         self.sampler.read_ms.record(latency.0);
     }

@@ -1,6 +1,7 @@
 //! Answering the oldest request of a connection.
 
 use proto::read::ReplyHeader;
+use proto::time::Millis;
 use proto::write::{MultiHeader, Write};
 use proto::{ErrorCode, OpCode, Put, Reader, Zxid};
 use state::tree::LookupHint;
@@ -92,7 +93,7 @@ impl ShardState {
         else {
             unreachable!("the replica answers only what is forwarded")
         };
-        let RequestHead { opcode, received_at, .. } = head;
+        let opcode = head.opcode;
         let mark = conn.output_end().begin_reply(&mut self.buffers);
         let sync = request.as_deref().filter(|_| opcode == OpCode::Sync);
         match sync.map(|request| Reader::new(request).nullable_text()) {
@@ -101,8 +102,7 @@ impl ShardState {
             Some(_) => conn.output_end().tail().put_buffer(None),
             None => conn.output_end().tail().extend_from_slice(body),
         }
-        self.end_reply(conn, mark, head, zxid, err);
-        let latency = self.stopwatch.latest(self.now) - received_at;
+        let latency = self.end_reply(conn, mark, head, zxid, err);
         self.counters.write_latency_ms.record(latency.0);
         self.sampler.write_ms.record(latency.0);
         if let Some(request) = request {
@@ -120,11 +120,19 @@ impl ShardState {
     }
 
     #[inline]
-    fn end_reply(&mut self, conn: &mut Conn, body: Mark, head: RequestHead, zxid: Zxid, err: ErrorCode) {
+    fn end_reply(
+        &mut self,
+        conn: &mut Conn,
+        body: Mark,
+        head: RequestHead,
+        zxid: Zxid,
+        err: ErrorCode,
+    ) -> Millis {
         let len = conn.output_end().end_reply(body, ReplyHeader { xid: head.xid, zxid, err });
-        self.count_reply(conn, head, zxid, len);
+        self.count_reply(conn, head, zxid, len)
     }
 
+    /// Returns the request's latency.
     #[inline]
     pub fn count_reply(
         &mut self,
@@ -132,15 +140,17 @@ impl ShardState {
         RequestHead { xid, opcode, received_at }: RequestHead,
         zxid: Zxid,
         len: usize,
-    ) {
+    ) -> Millis {
+        let latency = self.stopwatch.latest(self.now) - received_at;
         self.counters.response_bytes.record(len as u64);
-        conn.traffic.latency_ms.record((self.stopwatch.latest(self.now) - received_at).0);
+        conn.traffic.latency_ms.record(latency.0);
         self.sample_reply(conn, xid, opcode, len);
         conn.traffic.last_reply = Some(LastReply { opcode, zxid, at: self.now });
         if xid >= 0 {
             conn.traffic.last_xid = Some(xid);
         }
         self.count_packet(conn);
+        latency
     }
 
     #[inline]

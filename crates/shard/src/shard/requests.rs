@@ -298,6 +298,7 @@ impl ShardState {
                 || conn.queue.len() >= limits::QUEUE_LIMIT
                 || conn.queue.local_bytes() >= limits::QUEUE_BYTES_LIMIT
                 || !self.memory.has_input_room()
+                || self.is_event_room_lacking
                 || self.outbox.is_congested())
         {
             return Break(StopReason::Pause(Pause::Replies));

@@ -11,7 +11,9 @@ use proto::write::Write;
 use proto::{ErrorCode, OpCode, Reader};
 
 use super::{Shard, ShardState, find};
-use crate::client_limits::{Account, EphemeralChanges, Received, RequestCost, ReservedEphemerals};
+use crate::client_limits::{
+    Account, EphemeralChanges, Received, RequestCost, ReservedEphemerals, first_path,
+};
 use crate::connection::{Conn, Pause, StopReason};
 use crate::limits;
 
@@ -72,18 +74,17 @@ impl ShardState {
         start: &[u8],
         frame_len: usize,
     ) -> ControlFlow<StopReason> {
-        use OpCode::*;
-        if start.len() < HEADER_LEN {
+        if start.len() < limits::LARGE_FRAME {
             return Break(StopReason::NeedsBytes);
         }
         self.await_turn(conn, start, frame_len)?;
-        // The cost of these is known only once they are whole, so they may wait again, with their memory.
-        let has_parts =
-            matches!(split_request(start), Some((Multi | MultiRead | SetWatches | SetWatches2, _)));
-        let mut accounts = conn.limited.iter().flat_map(|limited| &limited.accounts);
-        if has_parts
-            && !self.memory.can_reserve_for_long()
-            && accounts.any(|account| account.has_rate() && !account.limit.subject.is_subtree())
+        // The cost of a request with parts is known only once it is whole, so it may wait again, with its memory.
+        if !self.memory.can_reserve_for_long()
+            && let Some(path) = split_request(start).and_then(|(opcode, body)| first_path(opcode, body))
+            && conn.limited.iter().flat_map(|limited| &limited.accounts).any(|account| {
+                let subject = &account.limit.subject;
+                account.has_rate() && (!subject.is_subtree() || subject.has_path(&path))
+            })
         {
             return Break(StopReason::Pause(Pause::Rate));
         }

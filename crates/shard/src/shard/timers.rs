@@ -28,6 +28,7 @@ impl Shard {
             self.state.log.report_left_out(now);
             self.state.shared.scans.prune();
             self.state.watches.shrink();
+            self.state.memory.hasten_event_review();
             self.state.age_samples();
             self.close_stalled_if_short();
             self.retry_backlogged();

@@ -106,7 +106,6 @@ impl Tree {
         self.containers.count() > 0
     }
 
-    /// Call this after each txn's changes.
     #[inline]
     pub(super) fn note_if_rule(&mut self, path: &str, zxid: Zxid) {
         if is_in_rules(path) {
@@ -114,6 +113,7 @@ impl Tree {
         }
     }
 
+    /// Call this after each txn's changes.
     #[inline]
     pub(super) fn finish_txn(&mut self, zxid: Zxid) {
         self.contents.zxid = self.contents.zxid.max(zxid);

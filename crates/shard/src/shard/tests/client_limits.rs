@@ -200,21 +200,25 @@ fn those_behind_a_costly_request_go_on_once_its_client_has_left() {
 
 #[test]
 fn large_multis_that_wait_leave_memory_for_the_large_requests_of_others() {
-    let mut rig = Rig::with(|settings| settings.buffer_budget = 0);
-    let slowed = [7; 4].map(|host| rig.connect_from(0, host));
-    let bystander = rig.connect_from(0, 8);
-    rig.limit(HOST, |limit| limit.requests_per_second = NonZeroU64::new(10));
-    let large = multi(&[&*"/a".repeat(30_000); 12], &[]);
-    let mut unsent = slowed.map(|client| rig.offer(client, &large[..100]));
-    assert!(unsent.iter().all(|rest| rest.is_empty()));
-    unsent = slowed.map(|client| rig.offer(client, &large[100..]));
-    assert_eq!(rig.error(bystander, &create("/b", &[0; 500_000])), ErrorCode::Ok);
-    for _ in 0..100 {
-        rig.replies_within(100, []);
-        slowed.iter().zip(&mut unsent).for_each(|(&client, rest)| *rest = rig.offer(client, rest));
+    for subject in [HOST, "/a"] {
+        let mut rig = Rig::with(|settings| settings.buffer_budget = 0);
+        let slowed = [7; 4].map(|host| rig.connect_from(0, host));
+        let bystander = rig.connect_from(0, 8);
+        rig.limit(subject, |limit| limit.requests_per_second = NonZeroU64::new(10));
+        let large = multi(&[&*"/a".repeat(30_000); 12], &[]);
+        let mut unsent = slowed.map(|client| rig.offer(client, &large[..100]));
+        assert!(unsent.iter().all(|rest| rest.is_empty()));
+        unsent = slowed.map(|client| rig.offer(client, &large[100..]));
+        for request in [create("/b", &[0; 500_000]), multi(&[&*"/b".repeat(30_000); 8], &[])] {
+            assert_eq!(rig.error(bystander, &request), ErrorCode::Ok);
+        }
+        for _ in 0..100 {
+            rig.replies_within(100, []);
+            slowed.iter().zip(&mut unsent).for_each(|(&client, rest)| *rest = rig.offer(client, rest));
+        }
+        let answers = |client| rig.outcomes(client).iter().filter(|&&outcome| outcome != ok(-2)).count();
+        assert_eq!(slowed.map(answers), [1; 4]);
     }
-    let answers = |client| rig.outcomes(client).iter().filter(|&&outcome| outcome != ok(-2)).count();
-    assert_eq!(slowed.map(answers), [1; 4]);
 }
 
 #[test]

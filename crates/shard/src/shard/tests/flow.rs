@@ -316,7 +316,7 @@ fn events_wait_once_for_all_watchers_and_do_not_hold_up_their_requests() {
 }
 
 #[test]
-fn past_the_limit_on_events_only_the_watcher_with_the_most_unread_is_closed() {
+fn only_a_watcher_whose_own_unread_events_pass_the_limit_is_closed() {
     let rig = &mut short_of_memory();
     let [behind, slow] = [0; 2].map(|shard| rig.connect(shard));
     let writer = rig.connect(1);
@@ -357,7 +357,7 @@ fn a_slow_watcher_is_not_closed_for_the_events_of_other_watchers() {
         (0..5).for_each(|_| drop(rig.call(writer, &set(1, &common, b""))));
         assert_eq!(rig.messages(busy).len(), 5);
         read_early.extend(rig.take(other_slow, 777));
-        assert!(rig.buffered() <= SHARD_BUDGET_MIN);
+        assert!(rig.buffered() <= 2 * SHARD_BUDGET_MIN);
     }
     assert_eq!(
         [slow, other_slow, busy, stuck].map(|client| rig.is_closed(client)),
@@ -368,4 +368,37 @@ fn a_slow_watcher_is_not_closed_for_the_events_of_other_watchers() {
     assert!(read_early == read_late);
     assert!(split_frames(&read_late).iter().map(|frame| ServerFrame::decode(frame)).eq(expected));
     assert_eq!(rig.buffered(), 0);
+}
+
+#[test]
+fn watchers_that_fill_the_room_together_stay_while_they_read_and_writes_go_one_at_a_time() {
+    let rig = &mut short_of_memory();
+    let watchers = [0; 6].map(|shard| rig.connect(shard));
+    let writer = rig.connect(1);
+    for (n, client) in watchers.into_iter().enumerate() {
+        let path = format!("/{}", n.to_string().repeat(100_000));
+        rig.call(writer, &create(&path, b""));
+        rig.call(client, &with_number(1, OpCode::AddWatch, &path, 0));
+        (0..40).for_each(|_| drop(rig.call(writer, &set(1, &path, b""))));
+    }
+    assert!(rig.buffered() > 5 * SHARD_BUDGET_MIN && !rig.shards[0].has_event_room());
+    rig.shards[1].set_event_room_lacking(true);
+    rig.send(writer, &set(1, "/", b"").repeat(3));
+    for _ in 0..3 {
+        rig.commit();
+        assert_eq!(rig.outcomes(writer), [ok(1)]);
+    }
+
+    let [reading @ .., stuck] = watchers;
+    let mut read = reading.map(|_| Vec::new());
+    for _ in 0..TIMEOUT_MS / 1000 {
+        assert!(!rig.is_closed(stuck));
+        reading.iter().zip(&mut read).for_each(|(&client, read)| read.extend(rig.take(client, 100)));
+        rig.pass(1000);
+    }
+    assert!(rig.is_closed(stuck));
+    for (client, read) in reading.into_iter().zip(read) {
+        assert_eq!(split_frames(&[read, rig.bytes(client)].concat()).len(), 40);
+    }
+    assert!(rig.shards[0].has_event_room());
 }
