@@ -1,6 +1,9 @@
 //! A model check of the bus, built here on loom's atomics: in no interleaving does a thread go to
-//! sleep, with work waiting, and get no wake-up.
+//! sleep, with work waiting, and get no wake-up, and no batch is freed while a shard reads it.
 
+#[allow(dead_code)]
+#[path = "../src/runtime/bus/broadcast.rs"]
+mod broadcast;
 #[allow(dead_code)]
 #[path = "../src/runtime/bus/ends.rs"]
 mod ends;
@@ -34,6 +37,7 @@ mod sync {
     use std::sync::atomic::Ordering::Release;
 
     use crossbeam_channel::TrySendError;
+    pub use loom::cell::UnsafeCell;
     pub use loom::sync::atomic::AtomicBool;
     pub use loom::sync::atomic::AtomicU8;
     pub use loom::sync::atomic::AtomicU64;
@@ -108,7 +112,7 @@ fn is_signalled(sequencer: &SequencerEnd) -> bool {
 #[test]
 fn a_submission_is_seen_or_wakes_the_sequencer() {
     loom::model(|| {
-        let (sequencer, shards) = connect(1).unwrap();
+        let (mut sequencer, shards) = connect(1).unwrap();
         let shard = thread::spawn(move || shards[0].submit(Vec::new()).unwrap());
         let sleeps = sequencer.announce_parking();
         shard.join().unwrap();
@@ -183,5 +187,23 @@ fn a_batch_that_one_shard_has_acted_on_is_there_for_the_other() {
         assert!(sees || !must_see);
         publisher.join().unwrap();
         first.join().unwrap();
+    });
+}
+
+#[test]
+fn a_value_is_freed_only_after_every_reader_has_finished_with_it() {
+    loom::model(|| {
+        let (mut writer, readers) = broadcast::broadcast(2);
+        writer.release(0);
+        let read = |mut reader: broadcast::Reader<u8>| {
+            let mut seen = Vec::new();
+            reader.take(|&value| seen.push(value));
+            assert!(matches!(seen[..], [0] | [0, 1]));
+        };
+        let readers = Vec::from_iter(readers.into_iter().map(|reader| thread::spawn(move || read(reader))));
+        writer.release(1);
+        let first = writer.pop_taken();
+        readers.into_iter().for_each(|reader| reader.join().unwrap());
+        assert_eq!(first.or_else(|| writer.pop_taken()), Some(0));
     });
 }

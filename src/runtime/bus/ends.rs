@@ -18,14 +18,15 @@ use rustix::event::{EventfdFlags, eventfd};
 use state::messages::{Batch, Item, Submission};
 use state::watch_filter::{FILTER_WORDS, WatchBit, bits_of_event, place_of};
 
-use super::sync::{AtomicBool, AtomicU8, AtomicU64, Receiver, Sender, bounded, fence, unbounded};
+use super::broadcast::{Reader, Writer, broadcast};
+use super::sync::{AtomicBool, AtomicU8, AtomicU64, Receiver, Sender, bounded, fence};
 
 /// A shard this far behind makes the sequencer stop taking work.
-pub(super) const BACKED_UP: StreamPosition = StreamPosition { batches: 4096, bytes: 64 << 20 };
+pub(super) const BACKED_UP: Lag = Lag { batches: 4096, bytes: 64 << 20 };
 /// A parked shard that nothing concerns is woken this far behind, so that it keeps few old views alive.
-pub(super) const PARKED_LAG_MAX: StreamPosition = StreamPosition { batches: 32, bytes: 1 << 20 };
-/// Groups of submissions that may wait for the sequencer.
-const SUBMISSION_GROUPS: usize = 4096;
+pub(super) const PARKED_LAG_MAX: Lag = Lag { batches: 32, bytes: 1 << 20 };
+/// Groups of one shard's submissions that may wait for the sequencer.
+const SUBMISSION_GROUPS: usize = 1024;
 /// Past this many bytes of events' paths in a batch, waking the shards costs the sequencer less than
 /// asking their filters.
 pub(super) const FILTERED_BYTES_MAX: usize = 1024;
@@ -35,24 +36,22 @@ const PARKED: u8 = 1;
 /// Parked, and with no interest in events.
 const PARKED_NO_WATCHES: u8 = 2;
 
-/// A place in the commit stream, or the distance between two.
-#[derive(Clone, Copy, Default)]
-pub(super) struct StreamPosition {
+/// A distance in the commit stream.
+#[derive(Clone, Copy)]
+pub(super) struct Lag {
     pub batches: u64,
-    bytes: u64,
+    bytes: usize,
 }
 
-impl StreamPosition {
-    fn advance(&mut self, batch: &Batch) {
-        self.batches += 1;
-        self.bytes += (batch.bytes.len() + size_of_val(&batch.items[..])) as u64;
-    }
+struct Published {
+    batch: Batch,
+    at: Instant,
+    /// Which shards the batch has something for.
+    addressed: Box<[bool]>,
 }
 
-struct Delivery {
-    batch: Arc<Batch>,
-    /// Set if the batch has something for this shard.
-    published_at: Option<Instant>,
+fn bytes_of(batch: &Batch) -> usize {
+    batch.bytes.len() + size_of_val(&batch.items[..])
 }
 
 pub struct SubmissionGroup {
@@ -61,8 +60,6 @@ pub struct SubmissionGroup {
 }
 
 struct BusState {
-    /// How many batches every shard has been handed, and so may act on.
-    released: CachePadded<AtomicU64>,
     sequencer_parked: CachePadded<AtomicBool>,
     /// The sequencer waits for a shard to catch up.
     sequencer_stalled: CachePadded<AtomicBool>,
@@ -76,8 +73,6 @@ struct ShardSlot {
     sleep: AtomicU8,
     /// The shard's watch filter as it was when the shard last parked.
     watched: Box<[AtomicU64]>,
-    taken_batches: AtomicU64,
-    taken_bytes: AtomicU64,
     waker: OnceLock<task::Waker>,
 }
 
@@ -95,8 +90,6 @@ impl ShardSlot {
         Self {
             sleep: AtomicU8::new(RUNNING),
             watched: (0..FILTER_WORDS).map(|_| AtomicU64::new(0)).collect(),
-            taken_batches: AtomicU64::new(0),
-            taken_bytes: AtomicU64::new(0),
             waker: OnceLock::new(),
         }
     }
@@ -111,101 +104,96 @@ impl ShardSlot {
             self.waker.get().expect("a shard leaves its waker before it parks").wake_by_ref();
         }
     }
-
-    fn lags(&self, head: StreamPosition, limit: StreamPosition) -> bool {
-        head.batches - self.taken_batches.load(Relaxed) >= limit.batches
-            || head.bytes - self.taken_bytes.load(Relaxed) >= limit.bytes
-    }
 }
 
 /// Joins one sequencer to `shards` shards.
 pub fn connect(shards: usize) -> io::Result<(SequencerEnd, Vec<ShardEnd>)> {
     let shared = Arc::new(BusState {
-        released: CachePadded::default(),
         sequencer_parked: CachePadded::default(),
         sequencer_stalled: CachePadded::default(),
         sequencer_alive_at: CachePadded::new(AtomicU64::new(Moment::NEVER.0)),
         wake_fd: eventfd(0, EventfdFlags::CLOEXEC)?,
         shards: (0..shards).map(|_| ShardSlot::new().into()).collect(),
     });
-    let (submit, submissions) = bounded(SUBMISSION_GROUPS);
-    let (streams, ends) = (0..shards)
-        .map(|index| {
-            // Publishing must never block, so `is_backed_up` is what bounds this channel.
-            let (stream, batches) = unbounded();
-            let shared = shared.clone();
-            let submit = submit.clone();
-            (
-                stream,
-                ShardEnd {
-                    shared,
-                    index,
-                    batches,
-                    submit,
-                    taken: StreamPosition::default(),
-                    published_at: None,
-                },
-            )
-        })
-        .unzip();
-    let addressed = vec![false; shards];
-    let head = StreamPosition::default();
-    Ok((SequencerEnd { shared, streams, submissions, head, addressed, rules_zxid: Zxid::ZERO }, ends))
+    let (stream, readers) = broadcast(shards);
+    let end = |(index, stream)| {
+        let (submit, submissions) = bounded(SUBMISSION_GROUPS);
+        (submissions, ShardEnd { shared: shared.clone(), index, stream, submit, published_at: None })
+    };
+    let (submissions, ends) = readers.into_iter().enumerate().map(end).unzip();
+    Ok((
+        SequencerEnd { shared, stream, kept_bytes: 0, submissions, next_shard: 0, rules_zxid: Zxid::ZERO },
+        ends,
+    ))
 }
 
 pub struct SequencerEnd {
     shared: Arc<BusState>,
-    streams: Vec<Sender<Delivery>>,
-    submissions: Receiver<SubmissionGroup>,
-    head: StreamPosition,
-    /// Which shards the batch being published has something for.
-    addressed: Vec<bool>,
+    /// Publishing must never block, so `is_backed_up` is what bounds it.
+    stream: Writer<Published>,
+    kept_bytes: usize,
+    /// By shard.
+    submissions: Vec<Receiver<SubmissionGroup>>,
+    /// The shards take turns.
+    next_shard: usize,
     /// That of the last view.
     rules_zxid: Zxid,
 }
 
 impl SequencerEnd {
-    /// Never blocks. No shard acts on the batch until all have it: a client that has heard of a
-    /// write from one shard finds it on any other.
+    /// Never blocks. All shards have the batch at once: a client that has heard of a write from one shard
+    /// finds it on any other.
     pub fn publish(&mut self, batch: Batch, now: Instant) {
-        self.head.advance(&batch);
-        self.addressed.fill(false);
-        for item in &batch.items {
-            match item {
-                Item::Reply { conn, .. }
-                | Item::Connected { conn, .. }
-                | Item::Expired { conn }
-                | Item::WrongPassword { conn, .. }
-                | Item::Close { conn, .. } => self.addressed[usize::from(conn.shard)] = true,
-                Item::Proven(proof) => self.addressed[usize::from(proof.shard)] = true,
-                Item::ServingState(_) => self.addressed.fill(true),
-                Item::DeletedEphemerals { .. } => self.addressed[0] = true,
-                Item::View(view) if view.rules_zxid() != self.rules_zxid => {
-                    self.rules_zxid = view.rules_zxid();
-                    self.addressed.fill(true);
-                }
-                Item::View(_) | Item::Event { .. } | Item::Slice(_) => {}
-            }
-        }
-        let batch = Arc::new(batch);
-        for (stream, addressed) in self.streams.iter().zip(&self.addressed) {
-            stream
-                .send(Delivery { batch: batch.clone(), published_at: addressed.then_some(now) })
-                .expect("a shard lives as long as the process");
-        }
-        self.shared.released.store(self.head.batches, Release);
+        let addressed = self.addressed_by(&batch);
+        self.kept_bytes += bytes_of(&batch);
+        self.stream.release(Published { batch, at: now, addressed });
         fence(SeqCst);
-        let bits = LazyCell::new(|| bits_of_events(&batch));
-        for (shard, &addressed) in self.shared.shards.iter().zip(&self.addressed) {
-            let is_concerned = match shard.sleep.load(Relaxed) {
+        let Published { batch, addressed, .. } = self.stream.newest().expect("a batch was just released");
+        let bits = LazyCell::new(|| bits_of_events(batch));
+        for (index, shard) in self.shared.shards.iter().enumerate() {
+            let is_concerned = match shard.sleep.load(Acquire) {
                 RUNNING => false,
-                _ if addressed || shard.lags(self.head, PARKED_LAG_MAX) => true,
+                _ if addressed[index] || self.keeps_much_alive(index) => true,
                 PARKED_NO_WATCHES => false,
                 _ => bits.as_ref().is_none_or(|bits| bits.iter().any(|&bit| shard.may_watch(bit))),
             };
             if is_concerned {
                 shard.wake();
             }
+        }
+        self.free_taken();
+    }
+
+    fn addressed_by(&mut self, batch: &Batch) -> Box<[bool]> {
+        let mut addressed = vec![false; self.submissions.len()].into_boxed_slice();
+        for item in &batch.items {
+            match item {
+                Item::Reply { conn, .. }
+                | Item::Connected { conn, .. }
+                | Item::Expired { conn }
+                | Item::WrongPassword { conn, .. }
+                | Item::Close { conn, .. } => addressed[usize::from(conn.shard)] = true,
+                Item::Proven(proof) => addressed[usize::from(proof.shard)] = true,
+                Item::ServingState(_) => addressed.fill(true),
+                Item::DeletedEphemerals { .. } => addressed[0] = true,
+                Item::View(view) if view.rules_zxid() != self.rules_zxid => {
+                    self.rules_zxid = view.rules_zxid();
+                    addressed.fill(true);
+                }
+                Item::View(_) | Item::Event { .. } | Item::Slice(_) => {}
+            }
+        }
+        addressed
+    }
+
+    fn keeps_much_alive(&self, shard: usize) -> bool {
+        let lag = self.stream.lag_of(shard);
+        lag >= PARKED_LAG_MAX.batches || lag == self.stream.kept() && self.kept_bytes >= PARKED_LAG_MAX.bytes
+    }
+
+    fn free_taken(&mut self) {
+        while let Some(Published { batch, .. }) = self.stream.pop_taken() {
+            self.kept_bytes -= bytes_of(&batch);
         }
     }
 
@@ -214,29 +202,34 @@ impl SequencerEnd {
         self.shared.sequencer_alive_at.store(now.0, Relaxed);
     }
 
-    pub fn try_receive(&self) -> Option<SubmissionGroup> {
-        self.submissions.try_recv().ok()
+    pub fn try_receive(&mut self) -> Option<SubmissionGroup> {
+        let shards = self.submissions.len();
+        let mut in_turn = (self.next_shard..shards).chain(0..self.next_shard);
+        let shard = in_turn.find(|&shard| !self.submissions[shard].is_empty())?;
+        self.next_shard = shard + 1;
+        self.submissions[shard].try_recv().ok()
     }
 
     pub fn has_submissions(&self) -> bool {
-        !self.submissions.is_empty()
+        !self.submissions.iter().all(Receiver::is_empty)
     }
 
     /// Whether some shard is so far behind that no more work should be taken for now.
-    pub fn is_backed_up(&self) -> bool {
-        self.shared.shards.iter().any(|shard| shard.lags(self.head, BACKED_UP))
+    pub fn is_backed_up(&mut self) -> bool {
+        self.free_taken();
+        self.stream.kept() >= BACKED_UP.batches || self.kept_bytes >= BACKED_UP.bytes
     }
 
     /// Returns whether the sequencer may sleep on [`Self::wake_fd`]. It may not while submissions
     /// wait, unless it is backed up; then it is woken as shards catch up.
-    pub fn announce_parking(&self) -> bool {
+    pub fn announce_parking(&mut self) -> bool {
         let stalled = self.is_backed_up();
         if self.shared.sequencer_stalled.load(Relaxed) != stalled {
             self.shared.sequencer_stalled.store(stalled, Relaxed);
         }
         self.shared.sequencer_parked.store(true, Relaxed);
         fence(SeqCst);
-        let may_park = if stalled { self.is_backed_up() } else { self.submissions.is_empty() };
+        let may_park = if stalled { self.is_backed_up() } else { !self.has_submissions() };
         if !may_park {
             self.unparked();
         }
@@ -288,9 +281,8 @@ impl SequencerWaker {
 pub struct ShardEnd {
     shared: Arc<BusState>,
     index: usize,
-    batches: Receiver<Delivery>,
+    stream: Reader<Published>,
     submit: Sender<SubmissionGroup>,
-    taken: StreamPosition,
     published_at: Option<Instant>,
 }
 
@@ -307,19 +299,13 @@ impl ShardEnd {
     /// Hands over every batch released so far. With none, this is one load.
     #[inline]
     pub fn catch_up(&mut self, mut apply: impl FnMut(&Batch)) {
-        let released = self.shared.released.load(Acquire);
-        if released == self.taken.batches {
+        let has_taken = self.stream.take(|Published { batch, at, addressed }| {
+            self.published_at = self.published_at.or(addressed[self.index].then_some(*at));
+            apply(batch);
+        });
+        if !has_taken {
             return;
         }
-        while self.taken.batches < released {
-            let Delivery { batch, published_at } =
-                self.batches.try_recv().expect("a batch is sent before it is released");
-            self.published_at = self.published_at.or(published_at);
-            apply(&batch);
-            self.taken.advance(&batch);
-        }
-        self.state().taken_batches.store(self.taken.batches, Relaxed);
-        self.state().taken_bytes.store(self.taken.bytes, Relaxed);
         fence(SeqCst);
         if self.shared.sequencer_stalled.load(Relaxed) {
             self.shared.wake_sequencer();
@@ -352,7 +338,7 @@ impl ShardEnd {
         self.state().waker.get_or_init(|| waker.clone());
         self.state().sleep.store(if wants_events { PARKED } else { PARKED_NO_WATCHES }, Release);
         fence(SeqCst);
-        self.shared.released.load(Relaxed) == self.taken.batches
+        !self.stream.is_behind()
     }
 
     pub fn unparked(&self) {

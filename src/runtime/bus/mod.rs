@@ -1,5 +1,6 @@
 //! The channels between cores: submissions go up to the sequencer, and the commit stream comes down.
 
+mod broadcast;
 mod ends;
 mod sync;
 #[cfg(test)]

@@ -1,13 +1,14 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task;
 use std::time::Instant;
+use std::{task, thread};
 
 use proto::{EventKind, Zxid};
 use state::messages::{Batch, ConnId, Item};
 use state::watch_filter::{bit_of_watch, place_of};
 
+use super::broadcast::{Reader, broadcast};
 use super::ends::{BACKED_UP, FILTERED_BYTES_MAX, PARKED_LAG_MAX};
 use super::*;
 
@@ -67,4 +68,31 @@ fn a_backed_up_sequencer_sleeps_until_the_shard_catches_up() {
     let mut signals = [0; 8];
     rustix::io::read(sequencer.wake_fd(), &mut signals).unwrap();
     assert_eq!(u64::from_ne_bytes(signals), 1);
+}
+
+#[test]
+fn each_reader_sees_every_value_in_order_and_each_is_dropped_once() {
+    const VALUES: usize = 200;
+    let counted = Arc::new(());
+    let (mut writer, readers) = broadcast::<(usize, Arc<()>)>(2);
+    let read = |mut reader: Reader<(usize, _)>| {
+        let mut seen = Vec::new();
+        while seen.len() < VALUES {
+            reader.take(|&(number, _)| seen.push(number));
+            thread::yield_now();
+        }
+        seen
+    };
+    let readers = Vec::from_iter(readers.into_iter().map(|reader| thread::spawn(move || read(reader))));
+    let mut popped = Vec::new();
+    for number in 0..VALUES {
+        writer.release((number, counted.clone()));
+        assert_eq!(writer.newest().unwrap().0, number);
+        popped.extend(writer.pop_taken().map(|(number, _)| number));
+    }
+    assert!(popped.iter().copied().eq(0..popped.len()));
+    assert_eq!(writer.kept() as usize, VALUES - popped.len());
+    drop(writer);
+    readers.into_iter().for_each(|reader| assert!(reader.join().unwrap().into_iter().eq(0..VALUES)));
+    assert_eq!(Arc::strong_count(&counted), 1);
 }
