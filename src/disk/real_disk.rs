@@ -2,16 +2,18 @@
 
 use std::fs::File;
 use std::io::{IoSlice, Read, Seek};
+use std::num::NonZero;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, Once};
 use std::time::{Duration, Instant};
-use std::{fs, io};
+use std::{fs, io, iter, thread};
 
 use bytes::Bytes;
 use rustix::fs::{AtFlags, OFlags, StatxFlags};
 use rustix::io::{Errno, ReadWriteFlags};
+use state::tree::serialize::Task;
 use storage::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata};
 
 use super::locked_dir::FlockedDir;
@@ -131,7 +133,22 @@ impl Disk for RealDisk {
     }
 
     fn pause(&self, time: Duration) {
-        std::thread::sleep(time);
+        thread::sleep(time);
+    }
+
+    fn run_all(&self, tasks: Vec<Task<'_>>) {
+        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(tasks.len());
+        let tasks = Mutex::new(tasks.into_iter());
+        let next = || tasks.lock().expect("a panic ends the process").next();
+        let work = || iter::from_fn(next).for_each(|task| task());
+        let first = next();
+        thread::scope(|scope| {
+            // If a thread cannot start, the others do its part.
+            (1..threads)
+                .for_each(|_| drop(thread::Builder::new().name("load".into()).spawn_scoped(scope, work)));
+            first.into_iter().for_each(|task| task());
+            work();
+        });
     }
 
     fn now(&self) -> Duration {

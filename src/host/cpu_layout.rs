@@ -118,13 +118,24 @@ impl CpuLayout {
     /// Keeps this thread, and the unpinned threads that it starts, off the cores of the sequencer and
     /// the shards.
     pub fn move_to_spare_cores(&self) -> std::io::Result<()> {
-        if self.spare.is_empty() {
-            return Ok(());
-        }
-        let mut mask = CpuSet::new();
-        self.spare.iter().for_each(|&core| mask.set(core));
-        Ok(sched_setaffinity(None, &mask)?)
+        if self.spare.is_empty() { Ok(()) } else { move_to(&self.spare) }
     }
+
+    /// For work before the sequencer and the shards start, which may use their cores too.
+    pub fn on_all_cores<T>(&self, work: impl FnOnce() -> T) -> std::io::Result<T> {
+        if !self.spare.is_empty() {
+            move_to(&[self.hot_cores(), self.spare.clone()].concat())?;
+        }
+        let result = work();
+        self.move_to_spare_cores().map(|()| result)
+    }
+}
+
+/// Moves the calling thread.
+pub fn move_to(cores: &[usize]) -> std::io::Result<()> {
+    let mut mask = CpuSet::new();
+    cores.iter().for_each(|&core| mask.set(core));
+    Ok(sched_setaffinity(None, &mask)?)
 }
 
 fn list(cores: &[usize]) -> String {

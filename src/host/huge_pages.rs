@@ -7,7 +7,9 @@ use std::{fs, io, thread};
 use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_disabled};
 
 const LARGE_BYTES: usize = 64 << 20;
-const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// Checks are frequent at first, while a snapshot may be loading.
+const FIRST_INTERVAL: Duration = Duration::from_millis(4);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Returns whether [`allow_once_large`] should follow: not if the parent process had disabled huge
 /// pages.
@@ -17,8 +19,10 @@ pub fn disable_until_large() -> bool {
 
 pub fn allow_once_large() -> io::Result<()> {
     let watch = || {
+        let mut interval = FIRST_INTERVAL;
         while resident_bytes().is_some_and(|bytes| bytes < LARGE_BYTES) {
-            thread::sleep(CHECK_INTERVAL);
+            thread::sleep(interval);
+            interval = LONGEST_INTERVAL.min(interval * 9 / 8);
         }
         if let Err(error) = disable_transparent_huge_pages(false) {
             tracing::warn!("cannot turn huge pages on: {error}");

@@ -66,8 +66,9 @@ fn serve(zoo_cfg: Option<&Path>, flags: &[String], defers_huge_pages: bool) -> R
 
     let (client_ports, listeners) = ClientPorts::bind(&config)?;
     let mut banner = banner(&config, &listeners, &layout, budgets.memory, descriptors.clients)?;
-    let (store, recovered) =
-        storage::open(Arc::new(RealDisk), config.storage.clone()).map_err(storage_failure)?;
+    let (store, recovered) = layout
+        .on_all_cores(|| storage::open(Arc::new(RealDisk), config.storage.clone()))?
+        .map_err(storage_failure)?;
     let (http_ports, socket_file) = HttpListeners::bind(&config)?;
     let (sequencer_end, shard_ends) = bus::connect(layout.shards.len())?;
     let shards =

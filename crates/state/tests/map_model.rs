@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use loom::cell::UnsafeCell;
 use loom::thread;
 use loom::thread::JoinHandle;
-use map::Map;
+use map::{DetachedRecord, Map};
 use map_config::PAGE_CAPACITY;
 
 /// loom does not see pages. So this counts them, and zeroes each freed one and never reuses it: a reader that
@@ -127,6 +127,17 @@ fn records_are_replaced() {
     finish(map, [older, newer]);
 }
 
+fn a_record_from_another_thread_joins_a_later_generation() {
+    let (mut map, checkpoint) = (map_of(1..3), Checkpoint::default());
+    let detached = thread::spawn(|| DetachedRecord::new(head(3), "", None)).join().unwrap();
+    let before = read_elsewhere(map.freeze(), vec![1, 2], &checkpoint);
+    map.put_detached(3, detached);
+    let after = read_elsewhere(map.freeze(), vec![1, 2, 3], &checkpoint);
+    checkpoint.pass();
+    map.set_head(3, "", head(13));
+    finish(map, [before, after]);
+}
+
 fn a_page_splits() {
     let (mut map, checkpoint) = (map_of(1..FULL), Checkpoint::default());
     let before = read_elsewhere(map.freeze(), Vec::from_iter(1..FULL), &checkpoint);
@@ -159,7 +170,11 @@ fn pages_merge(removed: Range<u64>) {
 }
 
 fn main() {
-    let checks: [(&str, fn()); 4] = [
+    let checks: [(&str, fn()); 5] = [
+        (
+            "a_record_from_another_thread_joins_a_later_generation",
+            a_record_from_another_thread_joins_a_later_generation,
+        ),
         ("records_are_replaced", records_are_replaced),
         ("a_page_splits", a_page_splits),
         ("the_lower_page_shrinks_and_merges", || pages_merge(1..5)),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use state::tree::serialize::Task;
 
 /// The unit that a power cut leaves either as it was or as it was written.
 pub(super) const SECTOR: usize = 512;
@@ -51,6 +52,8 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Leaves the device to others for a while.
     fn pause(&self, time: Duration);
+    /// Returns once it has run every task, on as many cores as the caller may use. The first is the longest.
+    fn run_all(&self, tasks: Vec<Task<'_>>);
 
     /// A monotonic clock, for timing file operations. It starts anywhere.
     fn now(&self) -> Duration;

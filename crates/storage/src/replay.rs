@@ -8,13 +8,13 @@ use bytes::Bytes;
 use proto::release::Release;
 use proto::txn::{Change, Txn};
 use proto::{Epoch, Zxid};
-use state::tree::{Tree, TreeView, ZxidDigest};
+use state::tree::{PREFETCH_MAX, Tree, TreeView, ZxidDigest};
 
 use super::Settings;
 use super::error::{Damage, Result};
 use super::files::{Files, HistoryFile};
 use super::log_format::{LogReader, LogRecord, LogTail, len_without_zeros, record_len};
-use super::snapshot::{Snapshot, load_snapshot};
+use super::snapshot::{Snapshot, load_snapshot_with};
 
 /// As in ZooKeeper.
 const MAX_SNAPSHOTS_TRIED: usize = 100;
@@ -124,7 +124,10 @@ impl Files {
         let mut unloadable = Vec::new();
         let candidates = self.snapshots()?.into_iter().rev().filter(|file| file.zxid <= limit);
         for file in candidates.take(MAX_SNAPSHOTS_TRIED) {
-            match load_snapshot(&file.path, &self.read(&file.path)?, file.zxid, self.settings.tree) {
+            let content = self.read(&file.path)?;
+            match load_snapshot_with(&file.path, &content, file.zxid, self.settings.tree, &|tasks| {
+                self.disk.run_all(tasks)
+            }) {
                 Ok(snapshot) => return Ok(Replay::new(&self.settings, snapshot, Some(file), unloadable)),
                 Err(damage) => {
                     tracing::warn!("a snapshot does not load: {damage}");
@@ -256,8 +259,9 @@ impl<'a> Replay<'a> {
         let path = &log.path;
         let mut reader = LogReader::past_header(path, file);
         let (mut previous, mut last) = (reader.predecessor(log.zxid), None);
+        let mut ahead = VecDeque::new();
         let tail = loop {
-            for record in &mut reader {
+            while let Some(record) = ahead.pop_front().or_else(|| self.read_ahead(&mut reader, &mut ahead)) {
                 if record.zxid > limit {
                     return Ok(());
                 }
@@ -301,6 +305,17 @@ impl<'a> Replay<'a> {
         };
         self.damaged_end.get_or_insert(damage);
         Ok(())
+    }
+
+    /// Reads a few records, so that the cache misses of their lookups overlap, and returns the first.
+    fn read_ahead<'f>(
+        &self,
+        reader: &mut LogReader<'f>,
+        ahead: &mut VecDeque<LogRecord<'f>>,
+    ) -> Option<LogRecord<'f>> {
+        ahead.extend(reader.take(PREFETCH_MAX));
+        self.history.tree.prefetch(ahead.iter().map(|record| Txn::peek_path(record.txn).unwrap_or_default()));
+        ahead.pop_front()
     }
 
     /// `previous` is the txn before this one, if its log says.

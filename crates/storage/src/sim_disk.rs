@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use state::tree::serialize::Task;
 
 use super::disk::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata, SECTOR};
 
@@ -399,6 +400,10 @@ impl Disk for SimDisk {
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.running()?.entry(path)?;
         self.operate(|state| state.change(Some(path), None))
+    }
+
+    fn run_all(&self, tasks: Vec<Task<'_>>) {
+        tasks.into_iter().rev().for_each(|task| task());
     }
 
     fn pause(&self, _: Duration) {}

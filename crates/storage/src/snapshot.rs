@@ -11,7 +11,7 @@ use proto::txn::DIGEST_VERSION;
 use proto::{DecodeError, Reader, Zxid};
 use simd_adler32::Adler32;
 use state::tree::path::CONFIG;
-use state::tree::serialize::{TreeDecoder, TreeEncoder};
+use state::tree::serialize::{Task, TreeDecoder, TreeEncoder, WINDOW_LEN, run_in_turn};
 use state::tree::{Tree, TreeOptions, TreeView, ZxidDigest};
 
 use super::compression::{Compression, Compressor, Decompressor};
@@ -82,19 +82,37 @@ pub fn write_snapshot(view: TreeView, format: SnapshotFormat, out: impl Write) -
 
 /// Reads the content `file` of `path`. As in ZooKeeper, `zxid` comes from the file's name.
 pub fn load_snapshot(path: &Path, file: &[u8], zxid: Zxid, options: TreeOptions) -> Result<Snapshot, Damage> {
+    load_snapshot_with(path, file, zxid, options, &run_in_turn)
+}
+
+pub(super) fn load_snapshot_with(
+    path: &Path,
+    file: &[u8],
+    zxid: Zxid,
+    options: TreeOptions,
+    run_all: &dyn Fn(Vec<Task<'_>>),
+) -> Result<Snapshot, Damage> {
     // Whatever was once written must load, even if jute.maxbuffer has been lowered since.
     let decoder = TreeDecoder::new(options, i32::MAX as usize);
-    let mut loader = SnapshotLoader { path, file, decoder, sum: Adler32::new(), offset: 0 };
+    let mut loader = SnapshotLoader { path, file, decoder, run_all, sum: Adler32::new(), offset: 0 };
     let mut pieces = Decompressor::new(Compression::of_file(path), file);
     let mut rest = Vec::new();
-    while let Some(piece) = pieces.next_piece().map_err(|error| loader.bad_container(&error))? {
-        if rest.is_empty() {
-            rest.extend_from_slice(&piece[loader.feed(piece)?..]);
-        } else {
-            rest.extend_from_slice(piece);
-            rest.drain(..loader.feed(&rest)?);
+    let end = loop {
+        match pieces.next_piece() {
+            Ok(Some(piece)) if rest.is_empty() && piece.len() >= file.len() => {
+                rest.extend_from_slice(&piece[loader.feed(piece)?..])
+            }
+            Ok(Some(piece)) => {
+                rest.extend_from_slice(piece);
+                if rest.len() >= WINDOW_LEN {
+                    rest.drain(..loader.feed(&rest)?);
+                }
+            }
+            end => break end.map(drop),
         }
-    }
+    };
+    rest.drain(..loader.feed(&rest)?);
+    end.map_err(|error| loader.bad_container(&error))?;
     let digest = loader.read_trailers(&rest)?;
     let tree = loader.decoder.finish(zxid);
     let release = match rest.len() - SEAL_LEN {
@@ -146,6 +164,7 @@ struct SnapshotLoader<'a> {
     path: &'a Path,
     file: &'a [u8],
     decoder: TreeDecoder,
+    run_all: &'a dyn Fn(Vec<Task<'_>>),
     sum: Adler32,
     offset: usize,
 }
@@ -161,11 +180,15 @@ impl SnapshotLoader<'_> {
                 Some(_) => return Err(self.corrupt("it does not begin as a snapshot does")),
             }
         }
-        // Slices that stay in the cache for the checksum, and that place an error.
-        let mut window = PIECE_LEN;
+        // Slices that place an error.
+        let mut window = WINDOW_LEN;
         while !self.decoder.is_done() {
             let rest = &bytes[self.offset - start..];
-            match self.decoder.feed(&rest[..rest.len().min(window)]).map_err(|error| self.corrupt(error))? {
+            match self
+                .decoder
+                .feed_with(&rest[..rest.len().min(window)], self.run_all)
+                .map_err(|error| self.corrupt(error))?
+            {
                 0 if window >= rest.len() => return Ok(self.offset - start),
                 0 => window *= 2,
                 used => self.pass(&rest[..used]),

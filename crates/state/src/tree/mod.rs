@@ -23,6 +23,7 @@ mod writable;
 
 pub use apply::ApplyListener;
 pub use data::{LookupHint, LookupHints, TreeData, TreeView, ZxidDigest};
+pub use map::PREFETCH_MAX;
 pub use meta::{Lifetime, TTL_MAX_MS, TreeOptions};
 pub use node::Node;
 pub use walk::WalkPosition;

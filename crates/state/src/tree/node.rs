@@ -4,9 +4,9 @@ use bytes::Bytes;
 use proto::Stat;
 
 use super::acl_table::AclId;
-use super::map::RecordRef;
+use super::map::{DetachedRecord, RecordRef};
 use super::meta::{Lifetime, Meta, TreeOptions};
-use super::packed_stat::PackedStat;
+use super::packed_stat::{NodeContent, PackedStat};
 use super::path;
 
 /// A znode, borrowed from a tree or a view.
@@ -70,5 +70,28 @@ impl<'a> Node<'a> {
 
     pub fn lifetime(self) -> Lifetime {
         Lifetime::of_owner(self.meta().owner, *self.options)
+    }
+}
+
+/// A znode that is ready for a tree. Making it is most of the work of adding it, and needs no tree.
+pub(super) struct DetachedNode {
+    pub key: u64,
+    /// Its term in the tree's digest.
+    pub digest: u64,
+    pub record: DetachedRecord<PackedStat>,
+}
+
+impl DetachedNode {
+    pub fn new(path: &str, meta: Meta, data: Option<&[u8]>) -> Self {
+        let (content, body) = NodeContent::of(path, data);
+        Self {
+            key: path::node_key(path),
+            digest: meta.digest(path, content.crc),
+            record: DetachedRecord::new(PackedStat::new(meta, content), path, body),
+        }
+    }
+
+    pub fn path(&self) -> &str {
+        self.record.borrow().name()
     }
 }

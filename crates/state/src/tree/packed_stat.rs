@@ -75,6 +75,10 @@ impl PackedStat {
         }
     }
 
+    pub fn set_acl(&mut self, acl: AclId) {
+        self.acl = acl;
+    }
+
     /// `None` for a plain leaf, whose record has all that is needed to work it out.
     pub fn crc(&self) -> Option<u32> {
         self.extra.as_ref().map(|extra| extra.crc)

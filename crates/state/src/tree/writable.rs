@@ -10,6 +10,7 @@ use super::acl_table::{AclId, AclUsage};
 use super::container_index::ContainerIndex;
 use super::data::{TreeData, TreeView};
 use super::meta::{Lifetime, Meta, TreeOptions};
+use super::node::{DetachedNode, Node};
 use super::packed_stat::{NodeContent, PackedStat};
 use super::path;
 use super::quota::QuotaPaths;
@@ -159,20 +160,40 @@ impl Tree {
         self.undefined_acl.take().inspect(|&id| self.release_acl(id))
     }
 
-    // Every change to a node goes through the four functions below, which keep the totals and
+    // Every change to a node goes through the functions below, which keep the totals and
     // indexes true. Paths are in their stored form.
 
     /// Adds a node that is not there.
     pub(super) fn insert(&mut self, path: &str, meta: Meta, data: Option<&[u8]>) {
         let (content, body) = NodeContent::of(path, data);
+        self.account_for_new(path, &meta, meta.digest(path, content.crc), data.map_or(0, <[u8]>::len));
+        self.contents.nodes.put(path::node_key(path), path, PackedStat::new(meta, content), body);
+    }
+
+    /// As `insert`, with the node's ACL. If the path was there, the tree is of no more use, and this returns the path.
+    pub(super) fn insert_detached(
+        &mut self,
+        DetachedNode { key, digest, mut record }: DetachedNode,
+        acl: AclId,
+    ) -> Result<(), String> {
+        if acl != AclId::OPEN {
+            record.head_mut().set_acl(acl);
+        }
+        let options = self.contents.options;
+        let node = Node { entry: record.borrow(), options: &options };
+        self.account_for_new(node.path(), &node.meta(), digest, node.data_len());
+        self.contents.nodes.put_detached(key, record).map_or(Ok(()), |repeated| Err(repeated.to_owned()))
+    }
+
+    #[inline]
+    fn account_for_new(&mut self, path: &str, meta: &Meta, digest: u64, data_len: usize) {
         let contents = &mut self.contents;
-        contents.digest = contents.digest.wrapping_add(meta.digest(path, content.crc));
-        contents.data_size += (path.len() + data.map_or(0, <[u8]>::len)) as u64;
-        self.containers.add(path, &meta, contents.options);
+        contents.digest = contents.digest.wrapping_add(digest);
+        contents.data_size += (path.len() + data_len) as u64;
+        self.containers.add(path, meta, contents.options);
         if let Lifetime::Ephemeral(owner) = Lifetime::of_owner(meta.owner, contents.options) {
             contents.ephemerals.put(path::ephemeral_key(owner, path), path, owner, None);
         }
-        contents.nodes.put(path::node_key(path), path, PackedStat::new(meta, content), body);
     }
 
     /// Returns the length of the removed data.

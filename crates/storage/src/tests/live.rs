@@ -1,5 +1,6 @@
 //! Reading the files of a server that goes on writing them.
 
+use state::tree::serialize::{Task, run_in_turn};
 use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -50,6 +51,10 @@ impl<F: FnMut(&Path) + Send> Disk for BusyDisk<F> {
     }
 
     fn pause(&self, _: Duration) {}
+
+    fn run_all(&self, tasks: Vec<Task<'_>>) {
+        run_in_turn(tasks);
+    }
 
     fn now(&self) -> Duration {
         Duration::ZERO

@@ -7,7 +7,7 @@ use super::super::map_config::{Arc, PAGE_CAPACITY};
 use super::page::{Page, Slot};
 use super::prefetch::{USUAL_RECORD_LEN, prefetch};
 use super::reclaim::{GenerationGuard, Reclaimer};
-use super::record::{Record, RecordRef};
+use super::record::{DetachedRecord, Record, RecordRef};
 
 /// The most keys that are prefetched at once. Their pages and records fit the first-level cache.
 pub const PREFETCH_MAX: usize = 16;
@@ -140,7 +140,27 @@ impl<H> Map<H> {
 
     /// Adds an entry, or replaces the one with this key and name.
     pub fn put(&mut self, key: u64, name: &str, head: H, body: Option<&[u8]>) {
-        let record = self.mode.writer().reclaimer.record(head, name, body).cast();
+        let record = self.mode.writer().reclaimer.record(head, name, body);
+        // SAFETY: the record was just made.
+        unsafe { self.link(key, record) };
+    }
+
+    /// As `put`. Returns the name if that replaced an entry.
+    pub fn put_detached(&mut self, key: u64, record: DetachedRecord<H>) -> Option<&str> {
+        let record = record.into_raw();
+        // SAFETY: its owner has given the record up. It is then live for as long as the map is borrowed.
+        unsafe { (!self.link(key, record)).then(|| RecordRef::new(record).name()) }
+    }
+
+    /// Returns whether the entry is new.
+    ///
+    /// # Safety
+    /// The caller owns `record`, which is of no later generation than the current one, and gives it up.
+    #[inline]
+    unsafe fn link(&mut self, key: u64, record: NonNull<Record<H>>) -> bool {
+        // SAFETY: nothing changes or frees the record during this call.
+        let name = unsafe { RecordRef::new(record) }.name();
+        let record = record.cast();
         let added = self.update(key, name, |reclaimer, leaf, found| {
             match found {
                 // SAFETY: the old record is unlinked here.
@@ -152,6 +172,7 @@ impl<H> Map<H> {
             found.is_none()
         });
         self.len += usize::from(added);
+        added
     }
 
     pub fn remove(&mut self, key: u64, name: &str) {

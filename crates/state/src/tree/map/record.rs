@@ -2,6 +2,7 @@
 
 use std::alloc::Layout;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::{alloc, ptr, slice};
 
@@ -68,6 +69,41 @@ impl<H> Record<H> {
             let fixed = record.read();
             alloc::dealloc(record.as_ptr().cast(), Self::layout(fixed.name_len, fixed.body_len));
         }
+    }
+}
+
+/// A record that belongs to no map yet, so that any thread can make it.
+pub struct DetachedRecord<H>(NonNull<Record<H>>);
+
+// SAFETY: it is the sole owner of plain data and one `H`.
+unsafe impl<H: Send> Send for DetachedRecord<H> {}
+
+impl<H> DetachedRecord<H> {
+    pub fn new(head: H, name: &str, body: Option<&[u8]>) -> Self {
+        // SAFETY: there is no spare. A map takes a record of the first generation to be seen by every frozen copy.
+        Self(unsafe { Record::allocate(None, 0, head, name, body) })
+    }
+
+    pub fn borrow(&self) -> RecordRef<'_, H> {
+        // SAFETY: the record is owned, and cannot change while it is borrowed.
+        unsafe { RecordRef::new(self.0) }
+    }
+
+    pub fn head_mut(&mut self) -> &mut H {
+        // SAFETY: the record is owned, and borrowed mutably.
+        unsafe { &mut self.0.as_mut().head }
+    }
+
+    /// The caller owns the record.
+    pub(super) fn into_raw(self) -> NonNull<Record<H>> {
+        ManuallyDrop::new(self).0
+    }
+}
+
+impl<H> Drop for DetachedRecord<H> {
+    fn drop(&mut self) {
+        // SAFETY: the record is owned, and ends here.
+        unsafe { Record::free(self.0) }
     }
 }
 

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::super::map_config::PAGE_CAPACITY;
-use super::Map;
+use super::{DetachedRecord, Map};
 
 type MapModel = BTreeMap<(u64, String), (u32, Option<Vec<u8>>)>;
 /// The `Arc` counts the records that are alive.
@@ -45,7 +45,14 @@ fn frozen_copies_keep_their_contents_and_all_memory_is_freed() {
                 }
                 _ => {
                     let body = rng.bool().then(|| vec![step as u8; rng.usize(..9)]);
-                    map.put(key, &name, (step, alive.clone()), body.as_deref());
+                    let mut detached = DetachedRecord::new((0, alive.clone()), &name, body.as_deref());
+                    detached.head_mut().0 = step;
+                    if step % 4 == 0 {
+                        let was_there = model.contains_key(&(key, name.clone()));
+                        assert_eq!(map.put_detached(key, detached), was_there.then_some(&*name));
+                    } else {
+                        map.put(key, &name, (step, alive.clone()), body.as_deref());
+                    }
                     assert_eq!(map.get(key, &name).unwrap().body(), body.as_deref());
                     let both = [name.as_bytes(), body.as_deref().unwrap_or_default()].concat();
                     assert_eq!(map.get(key, &name).unwrap().name_and_body(), both);
