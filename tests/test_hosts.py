@@ -5,6 +5,7 @@ import os
 import re
 import resource
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +32,28 @@ def assert_keeps_writes(server):
 def with_mounts(*commands):
     """A wrapper that runs shell commands in a mount namespace, and then the server."""
     return ["unshare", "-Urm", "sh", "-c", " && ".join([*commands, 'exec "$@"']), "sh"]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
+def test_each_numa_node_has_a_heap_of_its_own(lab, namespaces):
+    def gibibytes_of_addresses(nodes):
+        cores = sorted(os.sched_getaffinity(0))[:2]
+        server = lab.server(config={"ringkeeper.shards": 2, "ringkeeper.pin": "true"})
+        server.config["ringkeeper.shardCores"] = ",".join(map(str, cores))
+        shown = [f"mkdir node{n} && echo {core} >node{n}/cpulist" for n, core in enumerate(cores[:nodes])]
+        folder = "/sys/devices/system/node"
+        server.wrapper = with_mounts(
+            f"mount -t tmpfs none {folder}", f"(cd {folder} && {' && '.join(shown)})"
+        )
+        clients = [server.start().connect(), server.connect()]
+        clients[0].ok(ops.create("/a", bytes(900_000)))
+        assert [client.ok(ops.get_data("/a"))[0] for client in clients] == [bytes(900_000)] * 2
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        memory = int(banner(server, "memory").split()[0]) / 1024
+        return int(re.findall(r"VmSize:\s*(\d+)", status)[0]) / 2**20, memory
+
+    (one, memory), (two, _) = gibibytes_of_addresses(1), gibibytes_of_addresses(2)
+    assert two - one == pytest.approx(2 * 2 * memory, rel=0.2)
 
 
 def test_an_ensemble_that_is_denied_io_uring_runs_on_epoll_and_says_so_once(lab):

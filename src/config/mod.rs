@@ -74,6 +74,7 @@ pub struct Config {
     pub ignored_keys: Vec<String>,
     pub cores: CoreConfig,
     pub spin: Duration,
+    pub balances_shards: bool,
     pub io_driver: Option<IoDriver>,
     /// Without this, the budget of the clients' buffers follows the memory that the process may use.
     pub client_buffer_bytes: Option<usize>,
@@ -122,6 +123,7 @@ impl Config {
             purge_interval: disk::purge_interval(&mut source)?,
             cores: CoreConfig::read(&mut source)?,
             spin: cores::spin(&mut source)?,
+            balances_shards: source.ours("ringkeeper.balanceShards").boolean(true)?,
             io_driver: cores::io_driver(&mut source)?,
             client_buffer_bytes: source.ours("ringkeeper.clientBufferBytes").number(1 << 20..=1 << 40)?,
             linearizable_address: members.client_addresses.read_linearizable(&mut source)?,

@@ -2,11 +2,13 @@
 //! `mimalloc` crate always makes, add to the size: 32 bytes for a usual znode.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::ptr::{self, NonNull};
 use std::time::{Duration, Instant};
 
 use libmimalloc_sys::{
-    mi_collect, mi_free, mi_malloc, mi_malloc_aligned, mi_option_allow_thp, mi_option_set, mi_realloc,
-    mi_realloc_aligned,
+    mi_collect, mi_free, mi_heap_get_theap, mi_heap_new_in_arena, mi_heap_t, mi_malloc, mi_malloc_aligned,
+    mi_option_allow_thp, mi_option_set, mi_realloc, mi_realloc_aligned, mi_reserve_os_memory_ex,
+    mi_theap_set_default,
 };
 use proto::time::{Millis, Moment};
 
@@ -22,6 +24,32 @@ pub fn release_in_small_pieces() {
     const ALLOWED_AND_SPLIT: std::ffi::c_long = 1;
     // SAFETY: the option exists, and takes this value. No other thread runs yet.
     unsafe { mi_option_set(mi_option_allow_thp, ALLOWED_AND_SPLIT) };
+}
+
+/// A range of addresses that only the threads which ask for it allocate from. It lasts as long as the process.
+pub struct SeparateHeap(NonNull<mi_heap_t>);
+
+// SAFETY: any number of threads may use one of mimalloc's heaps, each through a part of its own.
+unsafe impl Send for SeparateHeap {}
+// SAFETY: as above.
+unsafe impl Sync for SeparateHeap {}
+
+impl SeparateHeap {
+    /// Takes addresses, and no memory yet. Allocations fail once they are used up.
+    pub fn reserve(bytes: usize) -> Option<Self> {
+        let mut arena = ptr::null_mut();
+        // SAFETY: the pointer is to a live variable, and the arena is used only if it was made.
+        unsafe {
+            let (commit, allow_large, exclusive) = (false, false, true);
+            let is_made = mi_reserve_os_memory_ex(bytes, commit, allow_large, exclusive, &raw mut arena) == 0;
+            is_made.then(|| NonNull::new(mi_heap_new_in_arena(arena)))?.map(Self)
+        }
+    }
+
+    pub fn use_on_this_thread(&self) {
+        // SAFETY: the heap is never deleted, and the part of it that is given belongs to this thread.
+        unsafe { mi_theap_set_default(mi_heap_get_theap(self.0.as_ptr())) };
+    }
 }
 
 /// Gives freed memory back to the system. mimalloc does that only in the course of later allocations,
@@ -90,8 +118,33 @@ unsafe impl GlobalAlloc for Allocator {
 
 #[cfg(test)]
 mod tests {
+    use libmimalloc_sys::mi_heap_contains;
+
+    use super::*;
+
     unsafe extern "C" {
         safe fn mi_good_size(size: usize) -> usize;
+    }
+
+    #[test]
+    fn only_the_threads_that_ask_allocate_from_a_separate_heap() {
+        let heap = SeparateHeap::reserve(64 << 30).unwrap();
+        let are_inside = |asks: bool| {
+            asks.then(|| heap.use_on_this_thread());
+            // SAFETY: each block is freed once, after its last use.
+            [8, 100_000, 100 << 20].map(|len| unsafe {
+                let block = mi_malloc(len);
+                let is_inside = mi_heap_contains(heap.0.as_ptr(), block);
+                mi_free(block);
+                is_inside
+            })
+        };
+        for asks in [true, false, true] {
+            assert_eq!(
+                std::thread::scope(|scope| scope.spawn(|| are_inside(asks)).join().unwrap()),
+                [asks; 3]
+            );
+        }
     }
 
     /// mimalloc's "large pages" must stay off. They give each thread 4 MiB for each size of buffer from

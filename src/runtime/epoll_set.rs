@@ -36,6 +36,11 @@ impl EpollSet {
         Ok(epoll::add(&self.epoll, socket, EventData::new_u64(key as u64), flags)?)
     }
 
+    /// Does nothing for a socket that is not in the set.
+    pub fn remove_socket(&self, socket: BorrowedFd<'_>) {
+        let _ = epoll::delete(&self.epoll, socket);
+    }
+
     /// Waits up to `timeout`, and reports every socket that has changed. Returns whether the wait ended
     /// for a socket or a wake.
     pub fn wait(&mut self, timeout: Duration, mut report: impl FnMut(usize, SocketEvent)) -> bool {

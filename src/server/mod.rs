@@ -29,6 +29,7 @@ use crate::disk::RealDisk;
 use crate::host::cpu_layout::CpuLayout;
 use crate::host::descriptors::DescriptorBudget;
 use crate::host::io_driver::{DriverChoice, IoDrivers};
+use crate::host::numa::NumaNode;
 use crate::host::preflight::{Preflight, preflight};
 use crate::host::{huge_pages, memory};
 use crate::logging::audit::AuditLog;
@@ -207,16 +208,18 @@ fn start_shards(
         client_places: shard::ClientPlaces::new(descriptors.clients),
         accounts: shard::SharedAccounts::default(),
     };
-    let placement = |((bus, &core), driver)| client_io::ShardPlacement {
+    let placement = |(((bus, &core), node), driver)| client_io::ShardPlacement {
         bus,
         core,
+        node,
         spin: config.spin,
         commit_spin: layout.commit_spin,
         driver,
     };
-    let placements = ends.into_iter().zip(&layout.shards).zip(drivers).map(placement).collect();
+    let nodes = NumaNode::of_shards(layout, memory::usable_bytes());
+    let placements = ends.into_iter().zip(&layout.shards).zip(nodes).zip(drivers).map(placement).collect();
     let max_sockets = descriptors.clients + descriptors.words;
-    client_io::spawn(&shard_config, audit, listeners, max_sockets, placements)
+    client_io::spawn(&shard_config, audit, listeners, max_sockets, placements, config.balances_shards)
         .map_err(ServerFailure::unexpected)
 }
 

@@ -294,6 +294,14 @@ impl LocalClients {
         }
     }
 
+    /// Returns whether `from` was still attached.
+    pub fn transfer(&mut self, from: ConnId, to: ConnId) -> bool {
+        let Some(session) = self.sessions.remove(&from) else { return false };
+        self.sessions.insert(to, session);
+        self.by_session.get_mut(&session).expect("an attached connection has a client").conn = to;
+        true
+    }
+
     pub fn clear(&mut self) {
         *self = Self { last_number: self.last_number, ..Self::default() };
     }

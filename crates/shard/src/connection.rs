@@ -63,6 +63,8 @@ pub struct Conn {
     pub over_budget: Option<OverBudgetPermit>,
     /// The driver will flush it when the socket has room.
     pub is_socket_full: bool,
+    /// It has been offered to another shard, and no watch has fired since.
+    pub is_offer_valid: bool,
 
     pub deadline: OwnDeadline,
     /// When the client last moved buffered bytes along, or had none.
@@ -85,6 +87,8 @@ pub enum ConnPhase {
         resumed: SessionId,
     },
     Established,
+    /// On its way to another shard, or from one. No more requests are taken.
+    Transferring,
     /// The last request has been taken, and any more input is ignored.
     Ending,
     /// Sending the answer to a four-letter word.
@@ -112,7 +116,7 @@ pub enum Pause {
     Rate,
     /// Its next read waits for a proof of leadership.
     Proof,
-    /// It waits for its session, for a leader, or for a step of Kerberos.
+    /// It waits for its session, for a leader, for a step of Kerberos, or for another shard.
     NotReady,
 }
 
@@ -157,6 +161,7 @@ impl Conn {
             deferred: DeferredReads::default(),
             over_budget: None,
             is_socket_full: false,
+            is_offer_valid: false,
             deadline: OwnDeadline::default(),
             progress_at: now,
             heard: LastHeard::default(),
@@ -169,7 +174,7 @@ impl Conn {
     }
 
     pub fn has_session(&self) -> bool {
-        matches!(self.phase, ConnPhase::Established | ConnPhase::Ending)
+        matches!(self.phase, ConnPhase::Established | ConnPhase::Transferring | ConnPhase::Ending)
     }
 
     /// The session that it has, or is resuming.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use proto::time::Moment;
 use proto::{EventKind, Zxid};
+use state::tree::TreeView;
 
 use crate::client_limits::Account;
 use crate::connection::Conn;
@@ -26,6 +27,11 @@ pub struct RulesInForce {
 }
 
 impl RulesInForce {
+    #[inline]
+    pub fn must_see(&self, view: &TreeView) -> bool {
+        self.read_at != Some(view.rules_zxid()) || self.counts_ephemerals
+    }
+
     #[inline]
     pub fn on_event(&self, kind: EventKind, path: &str) {
         if self.counts_ephemerals && matches!(kind, EventKind::Created | EventKind::Deleted) {

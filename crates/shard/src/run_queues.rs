@@ -83,6 +83,10 @@ impl RunQueues {
         self.unblocked.push(id);
     }
 
+    pub fn has_unblocked(&self) -> bool {
+        !self.unblocked.is_empty()
+    }
+
     pub fn next_unblocked(&mut self) -> Option<ConnId> {
         self.unblocked.pop()
     }

@@ -10,6 +10,7 @@ use proto::time::{Millis, Moment};
 use proto::write::Write;
 use proto::{OpCode, Reader, SessionId};
 use state::acl::{AclPolicy, Identities};
+use state::messages::ConnId;
 
 /// Samples are kept for this long.
 pub const WINDOW: Millis = Millis(5000);
@@ -37,6 +38,7 @@ pub struct Sample {
 /// Whom and what a sample concerns.
 #[derive(Debug)]
 pub struct Subject {
+    pub conn: ConnId,
     pub peer: SocketAddr,
     /// `NONE` for a handshake.
     pub session: SessionId,

@@ -48,6 +48,8 @@ pub struct Counters {
     pub watches_refused: u64,
     pub ephemerals_refused: u64,
     pub connections_banned: u64,
+    /// From a busier shard.
+    pub connections_adopted: u64,
 }
 
 /// One shard's counters and present state, or the sum over several.
@@ -102,6 +104,7 @@ impl Counters {
         self.watches_refused += other.watches_refused;
         self.ephemerals_refused += other.ephemerals_refused;
         self.connections_banned += other.connections_banned;
+        self.connections_adopted += other.connections_adopted;
     }
 }
 

@@ -15,11 +15,10 @@ use state::watch_filter::bit_of_watch;
 use super::stats::{WatchCounts, WatchKind};
 use super::watched_bits::WatchedBits;
 use crate::client_limits::{Account, WatchTally};
+use crate::path_ids::{PathId, PathIds};
 
 /// About what the indexes spend on one watch, besides its path.
 const WATCH_OVERHEAD: usize = 240;
-
-type PathId = u32;
 
 /// One watch. Watches sort by connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,8 +44,10 @@ struct Watcher {
 
 #[derive(Default)]
 pub struct Watches {
-    ids: AHashMap<Rc<str>, PathId>,
+    ids: PathIds,
     paths: Slab<Watched>,
+    /// Since `paths` last shrank.
+    most_paths: usize,
     by_path: BTreeSet<(PathId, WatchKind, ConnId)>,
     by_conn: BTreeSet<Watch>,
     watchers: AHashMap<ConnId, Watcher>,
@@ -122,10 +123,11 @@ impl Watches {
 
     /// Returns the watch if it is new.
     fn add(&mut self, conn: ConnId, path: &str, kind: WatchKind) -> Option<Watch> {
-        let id = self.ids.get(path).copied().unwrap_or_else(|| {
+        let id = self.ids.get(path).unwrap_or_else(|| {
             let path = Rc::<str>::from(path);
             let id = self.paths.insert(Watched { path: path.clone(), counts: [0; 4] }) as PathId;
             self.ids.insert(path, id);
+            self.most_paths = self.most_paths.max(self.paths.len());
             id
         });
         let watch = Watch { conn, path: id, kind };
@@ -155,7 +157,7 @@ impl Watches {
     }
 
     pub fn find(&self, conn: ConnId, path: &str, kind: WatchKind) -> Option<Watch> {
-        self.by_conn.get(&Watch { conn, path: *self.ids.get(path)?, kind }).copied()
+        self.by_conn.get(&Watch { conn, path: self.ids.get(path)?, kind }).copied()
     }
 
     pub fn remove(&mut self, watch: Watch) {
@@ -203,7 +205,7 @@ impl Watches {
         if event != EventKind::ChildrenChanged && !self.recursive.is_empty() {
             self.collect_recursive(path, fired);
         }
-        if let Some(&id) = self.ids.get(path) {
+        if let Some(id) = self.ids.get(path) {
             self.collect(id, WatchKind::Persistent, fired);
             let one_shot: &[WatchKind] = match event {
                 EventKind::Created | EventKind::DataChanged => &[WatchKind::Data],
@@ -229,7 +231,7 @@ impl Watches {
         let ancestors = prefixes(&self.hasher, path)
             .filter(|(prefix, hash)| prefix.len() > 1 && self.recursive.contains_key(hash))
             .map(|(prefix, _)| prefix);
-        for &id in ancestors.chain(["/"]).filter_map(|prefix| self.ids.get(prefix)) {
+        for id in ancestors.chain(["/"]).filter_map(|prefix| self.ids.get(prefix)) {
             self.collect(id, WatchKind::Recursive, fired);
         }
     }
@@ -247,8 +249,9 @@ impl Watches {
 
     /// Frees the room that many more watches once needed.
     pub fn shrink(&mut self) {
-        if self.ids.capacity() > 8 * self.ids.len() + 1024 {
-            self.ids.shrink_to_fit();
+        // A slab cannot shrink past its last entry, so one try serves until the count has fallen again.
+        if self.most_paths > 8 * self.paths.len() + 1024 {
+            self.most_paths = self.paths.len();
             self.paths.shrink_to_fit();
         }
     }
@@ -261,6 +264,10 @@ impl Watches {
                 None => drop(self.departed.pop()),
             }
         }
+    }
+
+    pub fn all_of(&self, conn: ConnId) -> impl Iterator<Item = (&str, WatchKind)> {
+        self.by_conn.range(watches_of(conn)).map(|watch| (&*self.paths[watch.path as usize].path, watch.kind))
     }
 
     /// How many watches a connection has of each kind.

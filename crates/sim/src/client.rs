@@ -166,7 +166,9 @@ impl Sim {
             floor: self.checker.tip(),
             local_floor,
         });
+        let (node, id) = (conn.node, conn.id);
         self.write_to_server(client, &frame);
+        self.maybe_transfer(node, id);
     }
 
     pub fn owner_of(&self, node: ServerIndex, id: ConnId) -> Option<usize> {

@@ -24,6 +24,8 @@ pub enum Event {
     Round(ServerIndex, usize),
     /// Of a client.
     Turn(usize),
+    /// The next step of the transfer that is under way.
+    Transfer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -22,4 +22,5 @@ mod shards;
 mod sim;
 mod stories;
 mod stream_checks;
+mod transfers;
 mod turn;

@@ -20,6 +20,7 @@ fn run(seed: u64) -> (Zxid, u64) {
     let mut sim = Sim::new(layout, random.u64(..));
     tracing::info!("{:?}", sim.layout);
     sim.restarts = true;
+    sim.has_balancer = random.bool();
     sim.layout.nodes().for_each(|node| sim.start(node));
     for behaviour in [Behaviour::Busy, Behaviour::Busy, Behaviour::Busy, Behaviour::Idle] {
         sim.add_client(behaviour);

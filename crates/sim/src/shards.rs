@@ -75,22 +75,24 @@ impl Sim {
         let _span = tracing::info_span!("server", id = id_of(node).0).entered();
         let now = self.events.time().now;
         let thread = &mut process.shards[index];
-        thread.batches.drain(..).for_each(|batch| thread.shard.apply(&batch, now));
+        thread.catch_up(now);
         receive(thread, &mut self.random, now);
         if thread.shard.is_report_due(now) && self.layout.voters > 0 {
             thread.shard.watch_sequencer(process.alive_at, now);
         }
         thread.shard.tick(now);
         thread.shard.work(now);
-        let waiting = process.io.submissions.len();
+        let waiting = process.io.submissions[index].len();
         thread.shard.submit(|submissions| {
-            process.io.submissions.push_back(submissions);
+            process.io.submissions[index].push_back(submissions);
             Ok(())
         });
-        let has_submitted = process.io.submissions.len() > waiting;
+        let has_submitted = process.io.submissions[index].len() > waiting;
         let sent = flush(thread);
         let can_receive = |(conn, socket): (&ConnId, &ClientSocket)| {
-            (socket.has_fin || !socket.unread.is_empty()) && thread.shard.receive_len(conn.slot as usize) > 0
+            !socket.is_expected
+                && (socket.has_fin || !socket.unread.is_empty())
+                && thread.shard.receive_len(conn.slot as usize) > 0
         };
         if thread.shard.has_work() || thread.sockets.iter().any(can_receive) {
             self.wake_shard_soon(node, index);
@@ -112,7 +114,7 @@ impl Sim {
 
 /// Requests arrive cut anywhere.
 fn receive(thread: &mut ShardThread, random: &mut fastrand::Rng, now: Moment) {
-    for (conn, socket) in &mut thread.sockets {
+    for (conn, socket) in thread.sockets.iter_mut().filter(|(_, socket)| !socket.is_expected) {
         let slot = conn.slot as usize;
         match thread.shard.receive_len(slot).min(socket.unread.len()) {
             0 if socket.has_fin && thread.shard.receive_len(slot) > 0 => thread.shard.hang_up(slot),
@@ -129,6 +131,9 @@ fn flush(thread: &mut ShardThread) -> Vec<Sent> {
     let mut all = Vec::new();
     while let Some(slot) = thread.shard.next_dirty() {
         let conn = *thread.sockets.keys().find(|conn| conn.slot as usize == slot).expect("it is open");
+        if thread.sockets[&conn].is_expected {
+            continue;
+        }
         let mut bytes = Vec::new();
         let next = thread.shard.flush(slot, |piece| {
             bytes.extend_from_slice(piece);

@@ -6,6 +6,7 @@ use crate::layout::Layout;
 use crate::model::client::SimClient;
 use crate::model::net::Net;
 use crate::model::server::Server;
+use crate::transfers::Transfer;
 
 pub struct Sim {
     pub layout: Layout,
@@ -17,6 +18,8 @@ pub struct Sim {
     pub checker: Checker,
     /// Whether a server that has died is started again, as by a supervisor.
     pub restarts: bool,
+    pub has_balancer: bool,
+    pub transfer: Option<Transfer>,
 }
 
 impl Sim {
@@ -36,6 +39,8 @@ impl Sim {
             net: Net::default(),
             clients: Vec::new(),
             restarts: false,
+            has_balancer: false,
+            transfer: None,
             random,
             layout,
         }
@@ -63,6 +68,7 @@ impl Sim {
             Event::Deliver(socket) => self.on_deliver(socket),
             Event::Round(node, shard) => self.on_round(node, shard),
             Event::Turn(client) => self.on_turn(client),
+            Event::Transfer => self.on_transfer_step(),
         }
         true
     }

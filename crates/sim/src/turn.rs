@@ -57,7 +57,7 @@ impl Sim {
         }
         let deadline = sequencer.deadline();
         assert!(deadline > time.now, "server {} would spin: {:?}", id_of(node), sequencer.replica().status());
-        if !io.submissions.is_empty() {
+        if io.submissions.iter().any(|groups| !groups.is_empty()) {
             self.wake_soon(node);
         }
         let due = deadline.0.saturating_mul(MS);
@@ -203,7 +203,8 @@ impl SequencerIo for TurnIo<'_> {
     }
 
     fn next_submissions(&mut self) -> Option<Vec<Submission>> {
-        self.process.submissions.pop_front()
+        let waiting = Vec::from_iter(self.process.submissions.iter_mut().filter(|groups| !groups.is_empty()));
+        self.sim.random.choice(waiting)?.pop_front()
     }
 
     fn publish(&mut self, batch: Batch) {

@@ -41,6 +41,8 @@ pub enum Submission {
     Prove(ProofId),
     /// Sent once for each `Connect`, whoever closed the connection.
     Disconnected { conn: ConnId },
+    /// A connection with nothing in flight is now another shard's. `Close` answers it if the replica had closed `from`.
+    Transferred { from: ConnId, to: ConnId },
     /// The operator ends a session, wherever it is connected. It has no answer.
     EndSession { session: SessionId },
     /// Sent each time the clock passes a multiple of the activity interval, even when empty.

@@ -218,6 +218,8 @@ impl MetricFamilies {
         self.counter(name, help, &[("limit", "ephemerals")], sum(|it| it.ephemerals_refused));
         let help = "Handshakes from a banned address.";
         self.counter("ringkeeper_banned_connections_total", help, &[], sum(|it| it.connections_banned));
+        let help = "Connections that went from a busy shard to one with less to do.";
+        self.counter("ringkeeper_transferred_connections_total", help, &[], sum(|it| it.connections_adopted));
     }
 
     fn add_writes(&mut self, readings: &Readings) {

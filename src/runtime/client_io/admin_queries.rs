@@ -25,7 +25,7 @@ pub struct ShardReading {
 
 #[derive(Clone)]
 pub struct Inspector {
-    shards: Vec<ShardSender>,
+    pub(super) shards: Vec<ShardSender>,
 }
 
 impl Inspector {

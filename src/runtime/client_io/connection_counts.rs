@@ -87,6 +87,13 @@ impl Permit {
         self.shard
     }
 
+    /// For a connection that has not ended.
+    pub fn move_to(&mut self, shard: usize) {
+        let mut counts = self.counts.lock().expect("a panic ends the process");
+        counts.by_shard[std::mem::replace(&mut self.shard, shard)] -= 1;
+        counts.by_shard[shard] += 1;
+    }
+
     /// From now on only the descriptor is counted. False if that was so already.
     pub fn end(&mut self) -> bool {
         let Some(address) = self.address.take() else { return false };

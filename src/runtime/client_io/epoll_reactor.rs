@@ -138,6 +138,10 @@ impl Reactor for EpollReactor {
         EpollStream { socket, slot, last_ready_round: 0, is_in_set: added.is_ok() }
     }
 
+    fn forget(&mut self, stream: EpollStream) {
+        self.set.remove_socket(stream.socket.as_fd());
+    }
+
     fn listen(&mut self, stream: &mut EpollStream, slot: usize) {
         let state = &mut self.states[slot];
         if !mem::replace(&mut state.is_listening, true)

@@ -5,7 +5,7 @@
 
 use std::mem;
 use std::net::TcpStream;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::task::Poll;
 use std::time::Instant;
 
@@ -27,7 +27,9 @@ use crate::host::sockets::limit_unsent;
 use crate::logging::audit::{AuditEvent, AuditLog};
 use crate::runtime::bus::ShardEnd;
 use crate::runtime::client_io::load_share::LoadShare;
-use crate::runtime::client_io::messages::{Accepted, OperatorConnection, ShardMessage};
+use crate::runtime::client_io::messages::{
+    Accepted, OperatorConnection, ReleasedSocket, ShardMessage, TransferStep,
+};
 use crate::runtime::client_io::words::OpenWords;
 use crate::runtime::spin::CommitSpin;
 
@@ -254,7 +256,8 @@ impl<R: Reactor> EventLoop<R> {
     }
 
     fn flush(&mut self, slot: usize) {
-        let Some(socket) = &mut self.sockets[slot] else { return };
+        // A connection that is expected from another shard has no socket yet.
+        let Some(Some(socket)) = self.sockets.get_mut(slot) else { return };
         let mut is_broken = false;
         let mut send = |bytes: &[u8]| match self.reactor.send(&mut socket.stream, bytes) {
             Poll::Ready(Ok(len)) => len,
@@ -314,6 +317,14 @@ impl<R: Reactor> EventLoop<R> {
                 Ok(ShardMessage::SaslStepped { conn, exchange, answer }) => {
                     self.driver.shard.on_sasl_answer(conn, exchange, answer)
                 }
+                Ok(ShardMessage::Transfer(TransferStep::Release { conn, is_expected, reply })) => {
+                    drop(reply.send(self.release(conn, is_expected, now)))
+                }
+                Ok(ShardMessage::Transfer(TransferStep::Adopt { conn, released })) => {
+                    let ReleasedSocket { state, stream, tls, permit } = *released;
+                    self.driver.shard.adopt(conn, state, now);
+                    self.add_socket(conn.slot as usize, stream, tls, permit);
+                }
                 Ok(ShardMessage::Inspect(look)) => look(&mut self.driver.shard),
                 Err(_) => return,
             }
@@ -341,6 +352,17 @@ impl<R: Reactor> EventLoop<R> {
         self.driver.shard.admit_operator(slot, connection.name);
         // The reactors only poll, receive, send and shut down, which every stream socket does alike.
         self.add_socket(slot, OwnedFd::from(connection.stream).into(), None, Permit::for_operator());
+    }
+
+    fn release(&mut self, conn: ConnId, is_expected: bool, now: Moment) -> Option<Box<ReleasedSocket>> {
+        let place = &mut self.sockets[conn.slot as usize];
+        // glommio does not give a descriptor back. Without a second one, the connection stays.
+        let copy = place.as_ref().and_then(|socket| socket.stream.as_fd().try_clone_to_owned().ok());
+        let state = self.driver.shard.release(conn, is_expected && copy.is_some(), now)?;
+        let (Socket { stream, tls, permit }, copy) =
+            place.take().zip(copy).expect("a released connection has a socket");
+        self.reactor.forget(stream);
+        Some(Box::new(ReleasedSocket { state, stream: copy.into(), tls, permit }))
     }
 
     fn add_socket(&mut self, slot: usize, stream: TcpStream, tls: Option<Box<Tls>>, permit: Permit) {

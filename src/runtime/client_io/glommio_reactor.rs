@@ -4,6 +4,7 @@
 //! sees only there, are prompt under any load. The assumptions about glommio are in `executor.rs`.
 
 use std::net::TcpStream;
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -77,6 +78,10 @@ impl Reactor for GlommioReactor {
 
     fn open(&mut self, socket: TcpStream, slot: usize) -> ClientStream {
         ClientStream::new(socket, slot, &self.task)
+    }
+
+    fn forget(&mut self, stream: ClientStream) {
+        self.idle_poller.forget(stream.as_fd());
     }
 
     #[inline]

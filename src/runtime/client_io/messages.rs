@@ -7,12 +7,14 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crossbeam_channel::Sender;
-use shard::{SaslAnswer, SaslExchange, Shard};
+use shard::{Released, SaslAnswer, SaslExchange, Shard};
 use state::messages::ConnId;
 
 use crate::host::clock;
+use crate::host::numa::NumaNode;
 use crate::runtime::bus::ShardWaker;
 use crate::runtime::client_io::connection_counts::Permit;
+use crate::runtime::client_io::tls::Tls;
 use crate::security::tls::Records;
 
 pub struct Accepted {
@@ -32,7 +34,22 @@ pub struct OperatorConnection {
     pub name: String,
 }
 
+/// A connection between two shards.
+pub struct ReleasedSocket {
+    pub state: Released,
+    pub stream: TcpStream,
+    pub tls: Option<Box<Tls>>,
+    pub permit: Permit,
+}
+
+/// The steps of a transfer that concern the socket.
+pub enum TransferStep {
+    Release { conn: ConnId, is_expected: bool, reply: Sender<Option<Box<ReleasedSocket>>> },
+    Adopt { conn: ConnId, released: Box<ReleasedSocket> },
+}
+
 pub enum ShardMessage {
+    Transfer(TransferStep),
     Accepted(Accepted),
     Operator(OperatorConnection),
     /// The acceptor has turned a connection away.
@@ -53,6 +70,7 @@ pub enum ShardMessage {
 pub struct ShardSender {
     messages: Sender<ShardMessage>,
     pub waker: ShardWaker,
+    pub node: Option<Arc<NumaNode>>,
     /// Kept up by the shard's TLS acceptor.
     pub unfinished_handshakes: Arc<AtomicUsize>,
     /// Held during a costly look, and for as long again.
@@ -60,13 +78,17 @@ pub struct ShardSender {
 }
 
 impl ShardSender {
-    pub fn new(messages: Sender<ShardMessage>, waker: ShardWaker) -> Self {
-        Self { messages, waker, unfinished_handshakes: Arc::default(), costly_turn: Arc::default() }
+    pub fn new(messages: Sender<ShardMessage>, waker: ShardWaker, node: Option<Arc<NumaNode>>) -> Self {
+        Self { messages, waker, node, unfinished_handshakes: Arc::default(), costly_turn: Arc::default() }
     }
 
     pub fn post(&self, message: ShardMessage) {
         self.messages.send(message).expect("a shard lives as long as the process");
         self.waker.wake();
+    }
+
+    pub fn take_step(&self, step: TransferStep) {
+        self.post(ShardMessage::Transfer(step));
     }
 
     pub fn ask<T: Send + 'static>(&self, look: impl FnOnce(&mut Shard) -> T + Send + 'static) -> T {

@@ -2,6 +2,7 @@
 
 mod accept;
 mod admin_queries;
+mod balancer;
 mod connection_counts;
 mod epoll_reactor;
 mod event_loop;

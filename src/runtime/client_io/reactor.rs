@@ -36,6 +36,9 @@ pub trait Reactor {
     /// The socket is in non-blocking mode.
     fn open(&mut self, socket: TcpStream, slot: usize) -> Self::Stream;
 
+    /// For a socket that stays open under another descriptor.
+    fn forget(&mut self, stream: Self::Stream);
+
     /// Makes sure that the slot joins the ready list, at the latest when bytes arrive.
     fn listen(&mut self, stream: &mut Self::Stream, slot: usize);
 

@@ -15,6 +15,7 @@ use super::glommio_reactor::GlommioReactor;
 use super::idle_poller::IdlePoller;
 use super::recv_batch::RecvBatch;
 use crate::host::io_driver::DriverChoice;
+use crate::host::numa::NumaNode;
 use crate::host::time_slice;
 
 pub enum ShardThread {
@@ -27,6 +28,7 @@ impl ShardThread {
     pub fn prepare(
         choice: &mut DriverChoice,
         core: Option<usize>,
+        node: Option<&NumaNode>,
         spin: Duration,
         ring_depth: usize,
     ) -> anyhow::Result<Self> {
@@ -36,6 +38,7 @@ impl ShardThread {
                 "core {id} is not one that this process may use"
             );
         }
+        node.into_iter().for_each(NumaNode::allocate_here);
         Ok(match choice.try_io_uring(|| executor::make(core, spin, ring_depth))? {
             Some(executor) => Self::IoUring(executor, IdlePoller::new()?),
             None => Self::Epoll(EpollReactor::new(core.map_or(Duration::ZERO, |_| spin))?),

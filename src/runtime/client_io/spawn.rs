@@ -1,5 +1,6 @@
 //! Starting the shards' threads.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -11,11 +12,12 @@ use shard::{KickedConnections, Shard, ShardConfig};
 
 use super::accept::{Acceptor, Listener, Rebind, SharedSettings};
 use super::event_loop::Driver;
-use super::executor;
 use super::sasl::KerberosThread;
 use super::shard_thread::ShardThread;
+use super::{balancer, executor};
 use crate::host::clock;
 use crate::host::io_driver::DriverChoice;
+use crate::host::numa::NumaNode;
 use crate::logging::audit::AuditLog;
 use crate::runtime::bus::ShardEnd;
 use crate::runtime::client_io::load_share::LoadShare;
@@ -36,6 +38,7 @@ const KICKS_WAITING: usize = 64;
 pub struct ShardPlacement {
     pub bus: ShardEnd,
     pub core: Option<usize>,
+    pub node: Option<Arc<NumaNode>>,
     /// How long it polls for work before it sleeps, if it has a core.
     pub spin: Duration,
     /// How long it stays awake after each of a run of single writes.
@@ -64,6 +67,7 @@ pub fn spawn(
     listeners: Vec<Listener>,
     max_sockets: usize,
     placements: Vec<ShardPlacement>,
+    balances: bool,
 ) -> anyhow::Result<Running> {
     let count = placements.len();
     ensure!((1..=usize::from(u16::MAX)).contains(&count), "there cannot be {count} shards");
@@ -74,9 +78,9 @@ pub fn spawn(
     let mut senders = Vec::new();
     let mut drivers = Vec::new();
     for ((index, placement), load) in (0..).zip(placements).zip(LoadShare::for_each_of(count)) {
-        let ShardPlacement { bus, core, spin, commit_spin, mut driver } = placement;
+        let ShardPlacement { bus, core, node, spin, commit_spin, mut driver } = placement;
         let (message_sender, messages) = crossbeam_channel::bounded(MESSAGES_WAITING);
-        let sender = ShardSender::new(message_sender, bus.waker());
+        let sender = ShardSender::new(message_sender, bus.waker(), node.clone());
         senders.push(sender.clone());
         let config = config.clone();
         let words = OpenWords::new(word_sender.clone(), sender.clone());
@@ -84,7 +88,7 @@ pub fn spawn(
         let audit = audit.clone();
         let kicked = kicked_sender.clone();
         let (report, started) = crossbeam_channel::bounded(1);
-        let run = move || match ShardThread::prepare(&mut driver, core, spin, depth) {
+        let run = move || match ShardThread::prepare(&mut driver, core, node.as_deref(), spin, depth) {
             Err(error) => drop(report.send(Err(error))),
             Ok(thread) => {
                 drop(report.send(Ok(driver)));
@@ -107,6 +111,9 @@ pub fn spawn(
         };
         thread::Builder::new().name(format!("shard-{index}")).spawn(run).context("cannot start a thread")?;
         drivers.push(started.recv()?.with_context(|| format!("cannot start shard {index}"))?);
+    }
+    if balances {
+        balancer::start(&senders).context("cannot start a thread")?;
     }
     let (rebinds, awaited_rebinds) = crossbeam_channel::bounded(1);
     let acceptor_settings = SharedSettings::new(config.settings.clone().into());

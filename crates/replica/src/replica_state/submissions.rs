@@ -33,6 +33,11 @@ impl ReplicaState {
             }
             Submission::Prove(proof) => self.clients.queue_proof(proof),
             Submission::Disconnected { conn } => self.clients.disconnect(conn),
+            Submission::Transferred { from, to } => {
+                if !self.clients.transfer(from, to) {
+                    self.stream.send_now(Item::Close { conn: to, reason: CloseReason::NotServing });
+                }
+            }
             Submission::EndSession { session } => self.end_session(session),
             Submission::Activity { shard, through, last_heard } => {
                 self.activity.on_report(shard, through);

@@ -6,7 +6,7 @@ use proto::read::put_event;
 use proto::time::Moment;
 use proto::{Acl, ErrorCode, EventKind, Perms, Zxid};
 use state::messages::{Batch, Item, ProofNumber, ServingState};
-use state::tree::LookupHints;
+use state::tree::{LookupHints, TreeView};
 
 use crate::connection::{Conn, ConnPhase, Pause};
 use crate::disconnect_reason::DisconnectReason;
@@ -28,21 +28,33 @@ struct FiredEvent<'a> {
 impl Shard {
     pub fn apply(&mut self, batch: &Batch, now: Moment) {
         self.state.now = now;
-        self.apply_items(batch);
+        let mut untaken = None;
+        self.apply_items(batch, &mut untaken);
+        self.take_view(&mut untaken);
         self.end_segment();
     }
 
-    fn apply_items(&mut self, batch: &Batch) {
+    /// All shards share a view's count, so the segment's view stays `untaken` unless something needs it.
+    fn apply_items<'a>(&mut self, batch: &'a Batch, untaken: &mut Option<&'a TreeView>) {
         for item in &batch.items {
+            if !matches!(item, Item::View(_) | Item::Event { .. } | Item::Reply { .. }) {
+                self.take_view(untaken);
+            }
             match item {
                 Item::View(view) => {
-                    self.end_segment();
-                    self.state.view = Some(view.clone().into());
-                    self.follow_rules();
+                    if self.state.run_queues.has_unblocked() {
+                        self.take_view(untaken);
+                        self.end_segment();
+                    }
+                    *untaken = Some(view);
+                    if self.state.rules.must_see(view) {
+                        self.take_view(untaken);
+                        self.follow_rules();
+                    }
                 }
                 Item::Event { .. } | Item::Slice(_)
                     if self.state.watches.is_empty() && !self.state.rules.counts_ephemerals => {}
-                Item::Slice(events) => self.apply_items(events),
+                Item::Slice(events) => self.apply_items(events, untaken),
                 Item::Event { zxid, kind, path, acl } => {
                     self.fire(*zxid, *kind, &batch.bytes[path.clone()], acl.as_deref());
                 }
@@ -73,6 +85,12 @@ impl Shard {
         }
     }
 
+    fn take_view(&mut self, untaken: &mut Option<&TreeView>) {
+        if let Some(view) = untaken.take() {
+            self.state.view = Some(view.clone().into());
+        }
+    }
+
     /// Answers the reads that this segment's replies have brought to the head of their queues.
     fn end_segment(&mut self) {
         if self.state.is_suspended() {
@@ -94,6 +112,7 @@ impl Shard {
         let mut event = FiredEvent { zxid, kind, path, logged: None };
         for &id in &fired {
             self.with(id, |state, conn| {
+                conn.is_offer_valid = false;
                 if acl
                     .is_none_or(|acl| state.config.policy.allows_at(text, acl, Perms::READ, &conn.identities))
                 {

@@ -29,6 +29,7 @@ mod slowing;
 #[cfg(test)]
 mod tests;
 mod timers;
+pub mod transfer;
 mod words;
 
 use std::fmt::Display;
@@ -235,10 +236,7 @@ impl Shard {
         if conn.pause == Some(Pause::Output) {
             state.record_activity(conn);
         }
-        conn.received_at = now;
-        if state.config.settings.linearizable_listeners.contains(&conn.listener) {
-            conn.proof = state.proofs.next();
-        }
+        state.note_arrival(conn);
         conn.arrived = state.stopwatch.receipt.unwrap_or(now.into());
         state.serve(conn, bytes, hint);
     }
@@ -424,6 +422,15 @@ impl ShardState {
 
     fn is_suspended(&self) -> bool {
         matches!(self.serving, ServingState::Suspended { .. })
+    }
+
+    /// The connection's input has just grown.
+    #[inline]
+    fn note_arrival(&self, conn: &mut Conn) {
+        conn.received_at = self.now;
+        if self.config.settings.linearizable_listeners.contains(&conn.listener) {
+            conn.proof = self.proofs.next();
+        }
     }
 
     #[inline]

@@ -69,7 +69,7 @@ impl ShardState {
                 kept = kept[used..].to_vec();
             }
         }
-        if matches!(conn.phase, ConnPhase::New | ConnPhase::Connecting { .. } | ConnPhase::Established) {
+        if !matches!(conn.phase, ConnPhase::Ending | ConnPhase::Word | ConnPhase::Closing | ConnPhase::Dead) {
             conn.input = kept;
         }
         self.update_accounting(conn);
@@ -125,7 +125,7 @@ impl ShardState {
         hint: LookupHint<'_>,
     ) -> ControlFlow<StopReason> {
         match conn.phase {
-            ConnPhase::Established | ConnPhase::Ending => {}
+            ConnPhase::Established | ConnPhase::Transferring | ConnPhase::Ending => {}
             ConnPhase::Closing if !conn.deferred.is_empty() => {}
             ConnPhase::New => return self.take_first_message(conn, input),
             ConnPhase::Connecting { .. } => return Break(StopReason::Pause(Pause::NotReady)),
@@ -147,6 +147,8 @@ impl ShardState {
             or_wait(self.answer_head(conn, hint, false))?
         } else if matches!(conn.phase, ConnPhase::Ending) {
             return Break(StopReason::NeedsBytes);
+        } else if matches!(conn.phase, ConnPhase::Transferring) {
+            return Break(StopReason::Pause(Pause::NotReady));
         } else {
             let frame = self.next_frame(conn, input)?;
             let cost = self.take_request(conn, frame, hint)?;

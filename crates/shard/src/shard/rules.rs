@@ -27,15 +27,6 @@ impl Shard {
         self.state.outbox.submit(Submission::EndSession { session });
     }
 
-    /// Call this with each new view, and each change of service.
-    #[inline]
-    pub(super) fn follow_rules(&mut self) {
-        let ShardState { view: Some(view), rules, .. } = &self.state else { return };
-        if rules.read_at != Some(view.rules_zxid()) || rules.counts_ephemerals {
-            self.update_rules();
-        }
-    }
-
     pub(super) fn forget_rules(&mut self) {
         let old = &self.state.rules;
         self.state.rules = RulesInForce {
@@ -46,12 +37,12 @@ impl Shard {
         self.state.watches.limit_subtrees(&[]);
     }
 
+    /// Call this with each view that the rules must see, and each change of service.
     #[cold]
-    fn update_rules(&mut self) {
-        if self.state.serving == ServingState::Down {
+    pub(super) fn follow_rules(&mut self) {
+        let Some(view) = self.state.view.clone().filter(|_| self.state.serving != ServingState::Down) else {
             return;
-        }
-        let view = self.state.view().clone();
+        };
         let rules = &self.state.rules;
         rules.accounts.iter().flat_map(|account| &account.ephemerals).for_each(|count| count.on_view(&view));
         if rules.read_at != Some(view.rules_zxid()) {

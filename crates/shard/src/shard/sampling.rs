@@ -79,7 +79,8 @@ impl ShardState {
         frame_len: usize,
     ) -> Arc<Subject> {
         let identities = conn.samples.names(&conn.identities, &self.config.policy);
-        let subject = Arc::new(Subject { peer: conn.peer, session: conn.session, identities, paths });
+        let subject =
+            Arc::new(Subject { conn: conn.id, peer: conn.peer, session: conn.session, identities, paths });
         let bytes = PREFIX_LEN + frame_len;
         self.samples.add(Sample { at: self.now, weight, subject: subject.clone(), message, bytes });
         subject

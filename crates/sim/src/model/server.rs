@@ -19,7 +19,7 @@ use zab::{LinkId, Port, SaveMembers};
 use crate::checker::EventSum;
 use crate::event_queue::Micros;
 use crate::ids::{ServerIndex, SimSocket, id_of};
-use crate::layout::{Layout, QUORUM_PORT, member_line};
+use crate::layout::{Layout, QUORUM_PORT, SHARDS, member_line};
 
 pub enum Input {
     Accepted(SimSocket, Port),
@@ -83,7 +83,8 @@ pub struct Process {
 #[derive(Default)]
 pub struct ProcessIo {
     pub sockets: BTreeMap<LinkId, SimSocket>,
-    pub submissions: VecDeque<Vec<Submission>>,
+    /// By shard.
+    pub submissions: [VecDeque<Vec<Submission>>; SHARDS],
     pub write: Option<LogWrite>,
     pub jobs: [Option<Job>; Lane::ALL.len()],
     pub member_saves: VecDeque<SaveMembers>,
@@ -107,6 +108,14 @@ pub struct ClientSocket {
     pub unread: Vec<u8>,
     /// The client has closed its end.
     pub has_fin: bool,
+    /// It is on its way from another shard.
+    pub is_expected: bool,
+}
+
+impl ShardThread {
+    pub fn catch_up(&mut self, now: Moment) {
+        self.batches.drain(..).for_each(|batch| self.shard.apply(&batch, now));
+    }
 }
 
 /// What a server's commit stream has shown so far.

@@ -15,6 +15,7 @@ use crate::config::IoDriver;
 use crate::host::io_driver::DriverChoice;
 use crate::runtime::bus;
 use crate::runtime::bus::{SequencerEnd, SubmissionGroup};
+use crate::runtime::client_io::balancer::transfer;
 use crate::runtime::client_io::spawn;
 use crate::runtime::client_io::spawn::{Running, ShardPlacement};
 
@@ -47,6 +48,7 @@ fn start(driver: IoDriver, change: impl FnOnce(&mut Settings)) -> (SocketAddr, R
         .map(|bus| ShardPlacement {
             bus,
             core: None,
+            node: None,
             spin: Duration::ZERO,
             commit_spin: Duration::from_micros(50),
             driver: DriverChoice::new(Some(driver)),
@@ -60,6 +62,7 @@ fn start(driver: IoDriver, change: impl FnOnce(&mut Settings)) -> (SocketAddr, R
             vec![crate::runtime::client_io::Listener { socket: Some(listener), tls: None }],
             usize::MAX,
             placements,
+            false,
         )
         .unwrap(),
     )
@@ -168,6 +171,30 @@ fn connections_past_the_limit_are_closed_until_one_ends(driver: IoDriver) {
     assert!(Client::connect(address).is_ok());
 }
 
+fn a_busy_client_notices_no_transfer(driver: IoDriver) {
+    const TRANSFERS: u64 = 30;
+    let (address, Running { inspector, .. }) = start(driver, |_| {});
+    let mut client = Client::connect(address).unwrap();
+    client.call(&with_number(1, OpCode::AddWatch, "/", 0));
+    let first = inspector.samples().next().unwrap().subject.conn;
+    let balancer = thread::spawn(move || {
+        let mut conn = first;
+        while inspector.stats().counters.connections_adopted < TRANSFERS {
+            let [giver, taker] = [0, 1].map(|step| &inspector.shards[(usize::from(conn.shard) + step) % 3]);
+            conn = transfer(conn, giver, taker).unwrap_or(conn);
+        }
+    });
+    for round in (0u32..).take_while(|_| !balancer.is_finished()) {
+        let value = round.to_be_bytes();
+        client.0.write_all(&[set(1, "/", &value), get(2, "/")].concat().repeat(3)).unwrap();
+        for _ in 0..3 {
+            assert!(!matches!(client.next(), ServerFrame::Reply { .. }), "the event comes first");
+            assert_eq!((client.next().outcome(), client.next().data()), (ok(1), &value[..]));
+        }
+    }
+    balancer.join().unwrap();
+}
+
 fn a_deadline_wakes_an_idle_shard(driver: IoDriver) {
     let (address, _running) = start(driver, |settings| settings.sessionless_timeout = Millis(30));
     assert_eq!(Client::open(address).0.read(&mut [0]).unwrap(), 0);
@@ -207,6 +234,7 @@ on_each_driver!(
     busy_shards_answer_every_pipeline_in_order_and_then_hear_of_closes,
     a_word_is_answered_whole_though_its_newline_is_unread,
     connections_past_the_limit_are_closed_until_one_ends,
+    a_busy_client_notices_no_transfer,
     a_deadline_wakes_an_idle_shard,
     an_end_that_comes_with_the_last_request_is_noticed,
 );

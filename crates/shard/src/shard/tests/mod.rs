@@ -8,6 +8,7 @@ mod latency;
 mod limits;
 mod order;
 mod reads;
+mod transfer;
 mod watches;
 
 use std::borrow::Cow;
