@@ -6,7 +6,7 @@ from pathlib import Path
 from harness import PRODUCT, Kind, Lab
 from harness.programs import REPOSITORY
 
-from . import sharing, threads, trees
+from . import counts, threads, trees
 
 CASES: dict[str, Callable[[Lab], Iterator[str]]] = {
     "tree": lambda lab: trees.tree(lab, options.znodes, PRODUCT),
@@ -14,14 +14,13 @@ CASES: dict[str, Callable[[Lab], Iterator[str]]] = {
     "catch-up": lambda lab: trees.catch_up(lab, options.znodes),
     "churn": lambda lab: trees.churn(lab, options.znodes, options.minutes),
     "idle": threads.idle,
-    "instructions": threads.instructions,
     "sequencer": threads.sequencer,
-    "sharing": sharing.sharing,
+    "counts": counts.counts,
 }
 
 parser = argparse.ArgumentParser(
     "scripts/scale",
-    description="Measures the release build at scale. `instructions` and `sharing` need valgrind.",
+    description="Measures the release build at scale. `counts` needs valgrind.",
     epilog="Example: scripts/scale tree catch-up --znodes 10000000",
 )
 parser.add_argument("cases", nargs="+", choices=CASES)

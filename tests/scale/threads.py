@@ -1,18 +1,15 @@
 """What idle connections, more shards and more followers cost."""
 
-import re
 import resource
-import subprocess
 from collections.abc import Iterator
-from pathlib import Path
 from statistics import median
 
-from harness import PRODUCT, Lab, Server, ops, wait_for
+from harness import PRODUCT, Lab, Server, ops
 
-from .rig import CONFIG, PER_PARENT, Sweep, bench, cpu_ns, fill, resident_bytes
+from .rig import CONFIG, bench, cpu_ns, resident_bytes
 
 IDLE_CONNECTIONS = 15_000
-SHARDS = (1, 2, 4, 8)
+SHARDS = (1, 8, 32)
 
 
 def idle(lab: Lab) -> Iterator[str]:
@@ -36,39 +33,9 @@ def idle(lab: Lab) -> Iterator[str]:
     yield f"one read in flight, median: {usual:.1f} µs without them, {added:+.1f} µs beside them"
 
 
-def instructions_in(function: str, counts: Path) -> int:
-    """With all that it calls."""
-    command = ["callgrind_annotate", "--inclusive=yes", "--threshold=100", str(counts)]
-    lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
-    return next(int(line.split()[0].replace(",", "")) for line in lines if f"{function} " in line)
-
-
-def instructions(lab: Lab) -> Iterator[str]:
-    """Of all threads, outside the kernel, for reads that come a thousand at a time."""
-    get, parents, rounds = Sweep(ops.get_data), 10, 100
-    for shards in SHARDS:
-        server = lab.server(config={**CONFIG, "ringkeeper.shards": shards})
-        server.wrapper = ["valgrind", "--tool=callgrind", "--callgrind-out-file=counts"]
-        fill(server.start(), parents * PER_PARENT)
-        clients = [server.connect() for _ in range(max(SHARDS))]
-        control = ["callgrind_control", str(server.process.pid)]
-        subprocess.run([*control, "--zero"], check=True, capture_output=True)
-        for number in range(rounds):
-            for client in clients:
-                get.run(client, number % parents)
-        subprocess.run([*control, "--dump"], check=True, capture_output=True)
-        counts = server.home / "counts.1"
-        wait_for(counts.exists, "callgrind's counts")
-        total = int(re.findall(r"^summary: (\d+)", counts.read_text(), re.MULTILINE)[0])
-        reads = rounds * len(clients) * PER_PARENT
-        sampling = instructions_in("Core>::sample", counts) / reads
-        yield f"{shards} shards: {total / reads:.0f} for each read, {sampling:.0f} of them sampling"
-        server.close()
-
-
 def sequencer(lab: Lab) -> Iterator[str]:
     """The leader's time for each write, with all clients on the leader."""
-    for shards, followers in [*((count, 0) for count in SHARDS), (1, 2), (1, 4)]:
+    for shards, followers in [*((count, 0) for count in SHARDS), (1, 2), (32, 2)]:
         config = {**CONFIG, "ringkeeper.shards": shards}
         if followers:
             leader = lab.ensemble([PRODUCT] * (followers + 1), config=config).start().leader()

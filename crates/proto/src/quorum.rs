@@ -49,7 +49,7 @@ pub struct Packet<'a> {
     pub kind: Option<PacketKind>,
     pub zxid: Zxid,
     pub data: &'a [u8],
-    pub identities: Vec<Identity>,
+    pub identities: EncodedIdentities<'a>,
 }
 
 impl<'a> Packet<'a> {
@@ -59,8 +59,32 @@ impl<'a> Packet<'a> {
             kind: PacketKind::from_code(input.i32()?),
             zxid: Zxid(input.i64()?),
             data: input.buffer()?.unwrap_or_default(),
-            identities: input.vector(Identity::decode)?.unwrap_or_default(),
+            identities: EncodedIdentities::take(input)?,
         })
+    }
+
+    /// The first field of a forwarded request. For nearly every write, that is the path.
+    #[inline]
+    pub fn peek_path(&self) -> Option<&'a [u8]> {
+        let request = Forwarded::decode(self.data).ok().filter(|_| self.kind == Some(PacketKind::Request))?;
+        Reader::new(request.body).buffer().ok()?
+    }
+}
+
+/// Successive requests mostly have the same, which need not be decoded again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EncodedIdentities<'a>(pub &'a [u8]);
+
+impl<'a> EncodedIdentities<'a> {
+    #[inline]
+    fn take(input: &mut Reader<'a>) -> Result<Self, DecodeError> {
+        let start = input.rest();
+        input.vector(|input| input.buffer().and_then(|_scheme| input.buffer()).map(drop))?;
+        Ok(Self(&start[..start.len() - input.rest().len()]))
+    }
+
+    pub fn decode(self) -> Result<Vec<Identity>, DecodeError> {
+        Reader::new(self.0).vector(Identity::decode).map(Option::unwrap_or_default)
     }
 }
 

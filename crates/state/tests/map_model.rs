@@ -119,7 +119,7 @@ const FULL: u64 = PAGE_CAPACITY as u64;
 fn records_are_replaced() {
     let (mut map, checkpoint) = (map_of(1..3), Checkpoint::default());
     let older = read_elsewhere(map.freeze(), vec![1, 2], &checkpoint);
-    map.set_head(1, "", head(11));
+    map.replace(1, "", None, |_| (head(11), ()));
     let newer = read_elsewhere(map.freeze(), vec![11, 2], &checkpoint);
     checkpoint.pass();
     map.remove(2, "");
@@ -134,7 +134,7 @@ fn a_record_from_another_thread_joins_a_later_generation() {
     map.put_detached(3, detached);
     let after = read_elsewhere(map.freeze(), vec![1, 2, 3], &checkpoint);
     checkpoint.pass();
-    map.set_head(3, "", head(13));
+    map.replace(3, "", None, |_| (head(13), ()));
     finish(map, [before, after]);
 }
 
@@ -147,7 +147,7 @@ fn a_page_splits() {
     assert_eq!(map.height(), 2);
     let after = read_elsewhere(map.freeze(), Vec::from_iter(0..FULL), &checkpoint);
     // One record in each half.
-    map.set_head(0, "", head(100));
+    map.replace(0, "", None, |_| (head(100), ()));
     map.remove(FULL - 1, "");
     finish(map, [before, after]);
 }
@@ -165,7 +165,7 @@ fn pages_merge(removed: Range<u64>) {
     let left = Vec::from_iter((0..FULL).filter(|key| !removed.contains(key)));
     let after = read_elsewhere(map.freeze(), left, &checkpoint);
     map.remove(0, "");
-    map.set_head(FULL - 1, "", head(100));
+    map.replace(FULL - 1, "", None, |_| (head(100), ()));
     finish(map, [before, after]);
 }
 

@@ -32,8 +32,8 @@ pub trait StateMachine {
     fn apply(&mut self, txn: &[u8]);
     /// Whether the tree has only a part of the next txn. Nothing can be sealed meanwhile.
     fn is_mid_txn(&self) -> bool;
-    /// Makes it quicker to apply the first of these txns soon after. Returns how many it took.
-    fn prefetch(&self, txns: &mut dyn Iterator<Item = &[u8]>) -> usize;
+    /// Makes it quicker to write to the first of these paths soon after. Returns how many it took.
+    fn prefetch(&self, paths: &mut dyn Iterator<Item = &[u8]>) -> usize;
     /// 0 if the tree's digest matched the leader's when they were last compared.
     fn digest_error(&self) -> u64;
     fn compare_digest(&mut self, leaders: u64);

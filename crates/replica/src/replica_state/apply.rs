@@ -38,8 +38,8 @@ impl StateMachine for ReplicaState {
         self.sliced_close.is_some()
     }
 
-    fn prefetch(&self, txns: &mut dyn Iterator<Item = &[u8]>) -> usize {
-        self.tree.prefetch(txns.map(|txn| Txn::peek_path(txn).unwrap_or_default())).left()
+    fn prefetch(&self, paths: &mut dyn Iterator<Item = &[u8]>) -> usize {
+        self.tree.prefetch(paths).left()
     }
 
     fn digest_error(&self) -> u64 {

@@ -36,6 +36,7 @@ impl ContainerIndex {
         }
     }
 
+    #[inline]
     pub fn add(&mut self, path: &str, meta: &Meta, options: TreeOptions) {
         if !is_counted(meta, options) {
             return;
@@ -46,6 +47,7 @@ impl ContainerIndex {
         }
     }
 
+    #[inline]
     pub fn remove(&mut self, path: &str, meta: &Meta, options: TreeOptions) {
         if !is_counted(meta, options) {
             return;

@@ -1,6 +1,5 @@
 //! All that can be read of the tree, at one zxid.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -35,7 +34,8 @@ pub struct TreeData {
     pub(super) zxid: Zxid,
     pub(super) rules_zxid: Zxid,
     pub(super) digest: u64,
-    pub(super) digest_log: Arc<VecDeque<ZxidDigest>>,
+    /// Digests, keyed by zxid.
+    pub(super) digest_log: Map<u64>,
     pub(super) data_size: u64,
     pub(super) options: TreeOptions,
 }
@@ -88,7 +88,7 @@ impl TreeData {
             sessions: self.sessions.freeze(),
             ephemerals: self.ephemerals.freeze(),
             acls: self.acls.freeze(),
-            digest_log: self.digest_log.clone(),
+            digest_log: self.digest_log.freeze(),
             ..*self
         }))
     }
@@ -110,16 +110,16 @@ impl TreeData {
 
     /// The digest at recent zxids that are multiples of 128, by which operators compare servers.
     pub fn digest_log(&self) -> impl Iterator<Item = ZxidDigest> {
-        self.digest_log.iter().copied()
+        self.digest_log
+            .iter_from(0)
+            .map(|(zxid, entry)| ZxidDigest { zxid: Zxid(zxid as i64), digest: *entry.head() })
     }
 
     pub(super) fn log_digest(&mut self, zxid: Zxid) {
         if zxid.0 % DIGEST_LOG_INTERVAL == 0 {
-            let log = Arc::make_mut(&mut self.digest_log);
-            if log.len() == DIGEST_LOG_LENGTH {
-                log.pop_front();
-            }
-            log.push_back(ZxidDigest { zxid, digest: self.digest });
+            self.digest_log.put(zxid.0 as u64, "", self.digest, None);
+            let oldest = self.digest_log().next().filter(|_| self.digest_log.len() > DIGEST_LOG_LENGTH);
+            oldest.into_iter().for_each(|oldest| self.digest_log.remove(oldest.zxid.0 as u64, ""));
         }
     }
 

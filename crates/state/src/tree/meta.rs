@@ -69,7 +69,7 @@ pub(super) struct Meta {
 
 impl Meta {
     /// This node's term in the tree's digest.
-    pub fn digest(&self, path: &str, content_crc: u32) -> u64 {
+    pub fn digest(&self, path: &str, content_crc: u32) -> u32 {
         if path.starts_with("/zookeeper/") {
             return 0;
         }
@@ -85,7 +85,7 @@ impl Meta {
         stat[52..].copy_from_slice(&self.owner.to_be_bytes());
         let mut crc = crc32fast::Hasher::new_with_initial(content_crc);
         crc.update(&stat);
-        crc.finalize().into()
+        crc.finalize()
     }
 
     #[inline]

@@ -23,11 +23,6 @@ impl<'a> Node<'a> {
         self.entry.head().meta()
     }
 
-    /// Of the path and the data.
-    pub(super) fn crc(self) -> u32 {
-        self.entry.head().crc().unwrap_or_else(|| crc32fast::hash(self.entry.name_and_body()))
-    }
-
     /// Empty for the root.
     pub fn path(self) -> &'a str {
         self.entry.name()
@@ -76,8 +71,6 @@ impl<'a> Node<'a> {
 /// A znode that is ready for a tree. Making it is most of the work of adding it, and needs no tree.
 pub(super) struct DetachedNode {
     pub key: u64,
-    /// Its term in the tree's digest.
-    pub digest: u64,
     pub record: DetachedRecord<PackedStat>,
 }
 
@@ -86,8 +79,7 @@ impl DetachedNode {
         let (content, body) = NodeContent::of(path, data);
         Self {
             key: path::node_key(path),
-            digest: meta.digest(path, content.crc),
-            record: DetachedRecord::new(PackedStat::new(meta, content), path, body),
+            record: DetachedRecord::new(PackedStat::new(path, meta, content), path, body),
         }
     }
 

@@ -35,39 +35,80 @@ pub(super) struct PackedStat {
     mzxid: Zxid,
     ctime: i64,
     mtime: i64,
+    rest: Rest,
+}
+
+enum Rest {
+    PlainLeaf(CommonFields),
+    Other(Box<ExtraFields>),
+}
+
+#[derive(Clone, Copy)]
+struct CommonFields {
     version: i32,
     acl: AclId,
-    extra: Option<Box<ExtraFields>>,
+    /// The znode's term in the tree's digest.
+    digest: u32,
 }
 
 /// For a znode that has had children or a new ACL, or has an owner or long data.
 struct ExtraFields {
+    common: CommonFields,
+    crc: u32,
     pzxid: Zxid,
     owner: i64,
     cversion: i32,
     aversion: i32,
     children: u32,
-    crc: u32,
     long_data: Option<Arc<Bytes>>,
 }
 
 impl PackedStat {
     #[inline]
-    pub fn new(meta: Meta, NodeContent { crc, long_data }: NodeContent) -> Self {
+    pub fn new(path: &str, meta: Meta, NodeContent { crc, long_data }: NodeContent) -> Self {
         let Meta { czxid, mzxid, pzxid, ctime, mtime, owner, version, cversion, aversion, children, acl } =
             meta;
+        let common = CommonFields { version, acl, digest: meta.digest(path, crc) };
         let is_plain =
             (pzxid, owner, cversion, aversion, children) == (czxid, 0, 0, 0, 0) && long_data.is_none();
-        let extra = (!is_plain)
-            .then(|| Box::new(ExtraFields { pzxid, owner, cversion, aversion, children, crc, long_data }));
-        Self { czxid, mzxid, ctime, mtime, version, acl, extra }
+        let rest = match is_plain {
+            true => Rest::PlainLeaf(common),
+            false => Rest::Other(Box::new(ExtraFields {
+                common,
+                crc,
+                pzxid,
+                owner,
+                cversion,
+                aversion,
+                children,
+                long_data,
+            })),
+        };
+        Self { czxid, mzxid, ctime, mtime, rest }
+    }
+
+    #[inline]
+    fn common(&self) -> CommonFields {
+        match &self.rest {
+            Rest::PlainLeaf(common) => *common,
+            Rest::Other(extra) => extra.common,
+        }
+    }
+
+    #[inline]
+    fn extra(&self) -> Option<&ExtraFields> {
+        match &self.rest {
+            Rest::PlainLeaf(_) => None,
+            Rest::Other(extra) => Some(extra),
+        }
     }
 
     #[inline]
     pub fn meta(&self) -> Meta {
-        let Self { czxid, mzxid, ctime, mtime, version, acl, .. } = *self;
+        let (&Self { czxid, mzxid, ctime, mtime, .. }, CommonFields { version, acl, .. }) =
+            (self, self.common());
         let plain = Meta { czxid, mzxid, pzxid: czxid, ctime, mtime, version, acl, ..Meta::default() };
-        match self.extra.as_deref() {
+        match self.extra() {
             None => plain,
             Some(&ExtraFields { pzxid, owner, cversion, aversion, children, .. }) => {
                 Meta { pzxid, owner, cversion, aversion, children, ..plain }
@@ -75,23 +116,29 @@ impl PackedStat {
         }
     }
 
+    #[inline]
+    pub fn digest(&self) -> u64 {
+        self.common().digest.into()
+    }
+
     pub fn set_acl(&mut self, acl: AclId) {
-        self.acl = acl;
+        match &mut self.rest {
+            Rest::PlainLeaf(common) => common.acl = acl,
+            Rest::Other(extra) => extra.common.acl = acl,
+        }
     }
 
-    /// `None` for a plain leaf, whose record has all that is needed to work it out.
-    pub fn crc(&self) -> Option<u32> {
-        self.extra.as_ref().map(|extra| extra.crc)
-    }
-
-    /// For a new head over the same path and data, which have this CRC.
-    pub fn content(&self, crc: u32) -> NodeContent {
-        NodeContent { crc, long_data: self.extra.as_ref().and_then(|extra| extra.long_data.clone()) }
+    /// For a new head over the same record, whose path and data are `inline`.
+    pub fn content(&self, inline: &[u8]) -> NodeContent {
+        match self.extra() {
+            None => NodeContent { crc: crc32fast::hash(inline), long_data: None },
+            Some(extra) => NodeContent { crc: extra.crc, long_data: extra.long_data.clone() },
+        }
     }
 
     #[inline]
     pub fn long_data(&self) -> Option<&Bytes> {
-        self.extra.as_ref()?.long_data.as_deref()
+        self.extra()?.long_data.as_deref()
     }
 }
 
@@ -119,14 +166,14 @@ mod tests {
             Meta { children: 9, ..leaf },
         ];
         for meta in others.into_iter().chain([leaf]) {
-            let head = PackedStat::new(meta, NodeContent::of("/a", Some(&[1; INLINE_DATA_MAX])).0);
-            assert_eq!((head.meta(), head.extra.is_none()), (meta, meta == leaf));
+            let head = PackedStat::new("/a", meta, NodeContent::of("/a", Some(&[1; INLINE_DATA_MAX])).0);
+            assert_eq!((head.meta(), head.extra().is_none()), (meta, meta == leaf));
         }
         assert_eq!(size_of::<PackedStat>(), 48);
 
         let long = [1; INLINE_DATA_MAX + 1];
         let (content, body) = NodeContent::of("/a", Some(&long));
-        let head = PackedStat::new(leaf, content);
+        let head = PackedStat::new("/a", leaf, content);
         assert_eq!(
             (head.meta(), head.long_data().map(|data| &data[..]), body),
             (leaf, Some(&long[..]), None)

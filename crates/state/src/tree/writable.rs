@@ -91,11 +91,12 @@ impl Tree {
     /// Returns whether there is more to free.
     pub fn reclaim(&mut self) -> bool {
         const PER_CALL: usize = 4096;
-        let TreeData { nodes, sessions, ephemerals, acls, .. } = &mut self.contents;
+        let TreeData { nodes, sessions, ephemerals, acls, digest_log, .. } = &mut self.contents;
         nodes.reclaim(PER_CALL)
             | sessions.reclaim(PER_CALL)
             | ephemerals.reclaim(PER_CALL)
             | acls.reclaim(PER_CALL)
+            | digest_log.reclaim(PER_CALL)
     }
 
     /// The containers and TTL nodes that may be removed at wall-clock time `now`.
@@ -166,14 +167,15 @@ impl Tree {
     /// Adds a node that is not there.
     pub(super) fn insert(&mut self, path: &str, meta: Meta, data: Option<&[u8]>) {
         let (content, body) = NodeContent::of(path, data);
-        self.account_for_new(path, &meta, meta.digest(path, content.crc), data.map_or(0, <[u8]>::len));
-        self.contents.nodes.put(path::node_key(path), path, PackedStat::new(meta, content), body);
+        let head = PackedStat::new(path, meta, content);
+        self.account_for_new(path, &meta, head.digest(), data.map_or(0, <[u8]>::len));
+        self.contents.nodes.put(path::node_key(path), path, head, body);
     }
 
     /// As `insert`, with the node's ACL. If the path was there, the tree is of no more use, and this returns the path.
     pub(super) fn insert_detached(
         &mut self,
-        DetachedNode { key, digest, mut record }: DetachedNode,
+        DetachedNode { key, mut record }: DetachedNode,
         acl: AclId,
     ) -> Result<(), String> {
         if acl != AclId::OPEN {
@@ -181,7 +183,7 @@ impl Tree {
         }
         let options = self.contents.options;
         let node = Node { entry: record.borrow(), options: &options };
-        self.account_for_new(node.path(), &node.meta(), digest, node.data_len());
+        self.account_for_new(node.path(), &node.meta(), node.entry.head().digest(), node.data_len());
         self.contents.nodes.put_detached(key, record).map_or(Ok(()), |repeated| Err(repeated.to_owned()))
     }
 
@@ -200,9 +202,9 @@ impl Tree {
     pub(super) fn remove(&mut self, path: &str) -> Option<usize> {
         let (key, contents) = (path::node_key(path), &mut self.contents);
         let node = contents.get_keyed(key, path)?;
-        let (meta, crc, data_len) = (node.meta(), node.crc(), node.data_len());
+        let (meta, digest, data_len) = (node.meta(), node.entry.head().digest(), node.data_len());
         self.containers.remove(path, &meta, contents.options);
-        contents.digest = contents.digest.wrapping_sub(meta.digest(path, crc));
+        contents.digest = contents.digest.wrapping_sub(digest);
         contents.data_size -= (path.len() + data_len) as u64;
         if let Lifetime::Ephemeral(owner) = Lifetime::of_owner(meta.owner, contents.options) {
             contents.ephemerals.remove(path::ephemeral_key(owner, path), path);
@@ -214,10 +216,7 @@ impl Tree {
 
     /// Changes anything but a node's data and owner.
     pub(super) fn edit<R>(&mut self, path: &str, change: impl FnOnce(&mut Meta) -> R) -> Option<R> {
-        let key = path::node_key(path);
-        let (head, result) = self.account_for_change(key, path, None, |meta, _| change(meta))?;
-        self.contents.nodes.set_head(key, path, head);
-        Some(result)
+        self.replace(path, None, |meta, _| change(meta))
     }
 
     /// Like `edit`, with new data. `change` is also given the length of the old data.
@@ -227,37 +226,35 @@ impl Tree {
         data: Option<&[u8]>,
         change: impl FnOnce(&mut Meta, usize) -> R,
     ) -> Option<R> {
-        let key = path::node_key(path);
-        let (content, body) = NodeContent::of(path, data);
-        let mut old_len = 0;
-        let (head, result) = self.account_for_change(key, path, Some(content), |meta, len| {
-            old_len = len;
-            change(meta, len)
+        let (old_len, result) = self.replace(path, Some(NodeContent::of(path, data)), |meta, old_len| {
+            (old_len, change(meta, old_len))
         })?;
         self.contents.data_size =
             self.contents.data_size - old_len as u64 + data.map_or(0, <[u8]>::len) as u64;
-        self.contents.nodes.put(key, path, head, body);
         Some(result)
     }
 
-    /// Accounts for a changed copy of a node's head, which the caller then stores.
-    fn account_for_change<R>(
+    /// `new` has the new content, and what of it belongs in the record.
+    #[inline]
+    fn replace<R>(
         &mut self,
-        key: u64,
         path: &str,
-        new_content: Option<NodeContent>,
+        new: Option<(NodeContent, Option<&[u8]>)>,
         change: impl FnOnce(&mut Meta, usize) -> R,
-    ) -> Option<(PackedStat, R)> {
-        let contents = &mut self.contents;
-        let node = contents.get_keyed(key, path)?;
-        let (mut meta, old_crc) = (node.meta(), node.crc());
-        let old_digest = meta.digest(path, old_crc);
-        self.containers.remove(path, &meta, contents.options);
-        let result = change(&mut meta, node.data_len());
-        self.containers.add(path, &meta, contents.options);
-        let content = new_content.unwrap_or_else(|| node.entry.head().content(old_crc));
-        contents.digest =
-            contents.digest.wrapping_sub(old_digest).wrapping_add(meta.digest(path, content.crc));
-        Some((PackedStat::new(meta, content), result))
+    ) -> Option<R> {
+        let (TreeData { nodes, digest, options, .. }, containers) =
+            (&mut self.contents, &mut self.containers);
+        let (content, body) = new.unzip();
+        nodes.replace(path::node_key(path), path, body, |entry| {
+            let (node, old) = (Node { entry, options }, entry.head());
+            let mut meta = node.meta();
+            containers.remove(path, &meta, *options);
+            let result = change(&mut meta, node.data_len());
+            containers.add(path, &meta, *options);
+            let head =
+                PackedStat::new(path, meta, content.unwrap_or_else(|| old.content(entry.name_and_body())));
+            *digest = digest.wrapping_sub(old.digest()).wrapping_add(head.digest());
+            (head, result)
+        })
     }
 }

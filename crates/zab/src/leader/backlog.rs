@@ -46,7 +46,7 @@ impl Backlog {
         }
         let request = match request {
             LearnerRequest::Request(Forwarded { session, cxid, opcode, body }, who) => {
-                Backlogged::Request { session, cxid, opcode, body: body.into(), who: who.into() }
+                Backlogged::Request { session, cxid, opcode, body: body.into(), who: who.decode()?.into() }
             }
             LearnerRequest::Revalidate { session, timeout_ms } => {
                 Backlogged::Revalidate { session, timeout_ms }

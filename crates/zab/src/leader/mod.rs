@@ -5,6 +5,7 @@ mod backlog;
 pub mod handshake;
 
 use std::collections::VecDeque;
+use std::mem;
 
 use bytes::{BufMut, Bytes};
 use measure::Summary;
@@ -58,6 +59,8 @@ pub(crate) struct Leader {
     next_zxid: Zxid,
     pending_syncs: VecDeque<PendingSync>,
     backlog: Backlog,
+    /// The identities of the last forwarded request, encoded and decoded.
+    last_forwarded_as: (Vec<u8>, Identities),
     /// Kept between polls, or under a flood whoever went first would take all the room.
     is_backlogs_turn: bool,
     resignation: Option<Resignation>,
@@ -85,6 +88,7 @@ impl Leader {
             next_zxid: Zxid::ZERO,
             pending_syncs: VecDeque::new(),
             backlog: Backlog::default(),
+            last_forwarded_as: Default::default(),
             is_backlogs_turn: false,
             resignation: None,
             announcing_until: Moment::ZERO,
@@ -117,7 +121,13 @@ impl Leader {
         let is_its_turn = self.backlog.is_empty() && self.may_propose(peer) && !app.is_mid_txn();
         match asked {
             LearnerRequest::Request(request, who) if is_its_turn => {
-                self.on_request(peer, link, request, &who.into(), app);
+                let (mut encoded, mut decoded) = mem::take(&mut self.last_forwarded_as);
+                if encoded != who.0 {
+                    decoded = who.decode()?.into();
+                    who.0.clone_into(&mut encoded);
+                }
+                self.on_request(peer, link, request, &decoded, app);
+                self.last_forwarded_as = (encoded, decoded);
                 Ok(())
             }
             asked => self.backlog.push(link, asked, packet_len),

@@ -117,9 +117,14 @@ impl Forwarder {
                     self.observers.remove(peer, link, &"it forwards a write of a session that has moved");
                 }
             }
-            Ok(Some(LearnerRequest::Request(request, who))) => {
-                self.send(peer.links.output(upstream), Some(link), UpstreamMessage::Request(request, &who))
-            }
+            Ok(Some(LearnerRequest::Request(request, who))) => match who.decode() {
+                Ok(who) => self.send(
+                    peer.links.output(upstream),
+                    Some(link),
+                    UpstreamMessage::Request(request, &who),
+                ),
+                Err(error) => self.observers.remove(peer, link, &error),
+            },
             Ok(Some(LearnerRequest::Revalidate { session, timeout_ms })) => {
                 self.send(
                     peer.links.output(upstream),

@@ -11,12 +11,13 @@ use std::mem;
 use bytes::{BufMut, Bytes};
 use measure::LogThrottle;
 use proto::quorum::{
-    EpochAck, Forwarded, Heartbeat, LeaderInfo, LearnerInfo, Packet, PacketKind, put_bare, put_packet,
+    EncodedIdentities, EpochAck, Forwarded, Heartbeat, LeaderInfo, LearnerInfo, Packet, PacketKind, put_bare,
+    put_packet,
 };
 use proto::release::WayBackReport;
 use proto::time::{Millis, Moment};
 use proto::txn::Txn;
-use proto::{DecodeError, Epoch, Identity, Reader, ServerId, SessionId, Zxid, quorum};
+use proto::{DecodeError, Epoch, Reader, ServerId, SessionId, Zxid, quorum};
 use state::session::PasswordMessage;
 use state::tree::serialize::TreeEncoder;
 
@@ -48,7 +49,7 @@ pub(crate) enum LearnerError {
 
 /// What a learner wants of the leader.
 pub(crate) enum LearnerRequest<'a> {
-    Request(Forwarded<'a>, Vec<Identity>),
+    Request(Forwarded<'a>, EncodedIdentities<'a>),
     Revalidate { session: SessionId, timeout_ms: i32 },
 }
 

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use proto::quorum::MemberState;
+use proto::txn::Txn;
 use proto::{Epoch, HistoryId, ServerId, Zxid};
 use state::tree::TreeView;
 
@@ -315,7 +316,9 @@ impl History {
     pub fn apply_through(&self, zxid: Zxid, machine: &mut dyn StateMachine) -> bool {
         let positions = self.log.position_after(machine.applied())..self.log.position_after(zxid);
         let mut txns = positions.map(|position| &self.log.at(position).txn[..]);
-        while let count @ 1.. = machine.prefetch(&mut txns.clone()) {
+        while let count @ 1.. =
+            machine.prefetch(&mut txns.clone().map(|txn| Txn::peek_path(txn).unwrap_or_default()))
+        {
             for txn in txns.by_ref().take(count) {
                 machine.apply(txn);
                 if machine.is_mid_txn() {

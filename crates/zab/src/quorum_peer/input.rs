@@ -1,6 +1,6 @@
 //! What arrives on a member's links, and which role it goes to.
 
-use std::mem;
+use std::{iter, mem};
 
 use proto::election::{ElectionMessage, InitialMessage, Notification, ServerState};
 use proto::quorum::Packet;
@@ -89,6 +89,7 @@ impl QuorumPeer {
 
     pub fn on_received(&mut self, link: LinkId, bytes: &[u8], app: &mut dyn Application) {
         let Some(open) = self.state.links.get_mut(link) else { return };
+        let brings_requests = open.kind == LinkKind::Learner && matches!(self.role, ActiveRole::Leading(_));
         let mut kept = mem::take(&mut open.input);
         if !kept.is_empty() {
             kept.extend_from_slice(bytes);
@@ -97,7 +98,14 @@ impl QuorumPeer {
             if kept.is_empty() { bytes } else { &kept },
             self.state.server.field_limit,
         );
+        let mut prefetched = 0;
         loop {
+            if brings_requests && prefetched == 0 {
+                let mut ahead = input.clone();
+                let packets = iter::from_fn(|| Packet::decode(&mut ahead).ok());
+                prefetched = app.prefetch(&mut packets.map(|packet| packet.peek_path().unwrap_or_default()));
+            }
+            prefetched = prefetched.saturating_sub(1);
             match self.consume(link, &mut input, app) {
                 Ok(true) => {}
                 Ok(false) | Err(DecodeError::Truncated) => break,

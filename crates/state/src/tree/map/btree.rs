@@ -183,22 +183,30 @@ impl<H> Map<H> {
         self.len -= usize::from(removed.is_some());
     }
 
-    /// Replaces the head of an entry, if there is one, and keeps its body.
-    pub fn set_head(&mut self, key: u64, name: &str, head: H) {
+    /// If the entry is there, gives it the head that `change` makes of it, and any `new_body`.
+    #[inline]
+    pub fn replace<R>(
+        &mut self,
+        key: u64,
+        name: &str,
+        new_body: Option<Option<&[u8]>>,
+        change: impl FnOnce(RecordRef<'_, H>) -> (H, R),
+    ) -> Option<R> {
         self.update(key, name, |reclaimer, leaf, found| {
-            let Some(index) = found else { return };
-            let slot = leaf.slot_mut(index);
+            let slot = leaf.slot_mut(found?);
             // SAFETY: the record is live, and is changed or retired only after the last use of `old`.
             let old = unsafe { RecordRef::<H>::new(slot.cast()) };
-            if old.created_in() == reclaimer.current() {
+            let (head, result) = change(old);
+            if new_body.is_none() && old.created_in() == reclaimer.current() {
                 // SAFETY: no frozen copy sees a record of this generation, and the map is borrowed mutably.
                 unsafe { slot.cast::<Record<H>>().as_mut().head = head };
             } else {
-                let copy = reclaimer.record(head, name, old.body());
+                let copy = reclaimer.record(head, name, new_body.unwrap_or_else(|| old.body()));
                 // SAFETY: the old record is unlinked here.
                 unsafe { reclaimer.retire_record(mem::replace(slot, copy.cast()).cast()) };
             }
-        });
+            Some(result)
+        })
     }
 
     /// A copy that later changes do not touch.

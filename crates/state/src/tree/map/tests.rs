@@ -34,8 +34,12 @@ fn frozen_copies_keep_their_contents_and_all_memory_is_freed() {
                     assert_eq!((contents(&copy), copy.len()), (expected.clone(), expected.len()));
                 }
                 6..20 => {
-                    map.set_head(key, &name, (step, alive.clone()));
-                    model.entry((key, name)).and_modify(|entry| entry.0 = step);
+                    let body = rng.bool().then(|| rng.bool().then_some(&b"new"[..]));
+                    let old = map.replace(key, &name, body, |old| ((step, alive.clone()), old.head().0));
+                    assert_eq!(old, model.get(&(key, name.clone())).map(|entry| entry.0));
+                    model.entry((key, name)).and_modify(|entry| {
+                        *entry = (step, body.map_or(entry.1.take(), |body| body.map(<[u8]>::to_vec)))
+                    });
                 }
                 20..90 if shrinking => {
                     let (key, name) =

@@ -7,3 +7,6 @@ mod nodes;
 
 pub use decoder::{Task, TreeDecodeError, TreeDecoder, WINDOW_LEN, run_in_turn};
 pub use encoder::TreeEncoder;
+
+#[cfg(test)]
+mod tests;
