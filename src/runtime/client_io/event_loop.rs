@@ -37,6 +37,8 @@ use crate::runtime::spin::CommitSpin;
 const BUSY_FROM: usize = 8;
 /// The longest that replies are corked, on a clock of whole milliseconds.
 const CORK: Millis = Millis(2);
+/// What one connection is sent before the others have a turn. The kernel would take megabytes, for a millisecond or more.
+const SENT_PER_TURN: usize = 256 << 10;
 /// Queries and new connections that are taken in one round.
 const MESSAGES_PER_ROUND: usize = 256;
 
@@ -57,6 +59,8 @@ struct Socket<Stream> {
     stream: Stream,
     tls: Option<Box<Tls>>,
     permit: Permit,
+    /// It is among the unfinished, and is sent no more until its next turn.
+    is_unfinished: bool,
 }
 
 pub struct EventLoop<R: Reactor> {
@@ -68,6 +72,8 @@ pub struct EventLoop<R: Reactor> {
     /// Sockets whose replies wait for more to join them, while the shard has other work.
     corked: Vec<usize>,
     uncork_at: Moment,
+    /// Sockets that have had their turn, and may have room for more.
+    unfinished: Vec<usize>,
     memory_release: MemoryRelease,
     /// Counts the rounds.
     round: u64,
@@ -84,6 +90,7 @@ impl<R: Reactor> EventLoop<R> {
             ready: Vec::new(),
             corked: Vec::new(),
             uncork_at: Moment::ZERO,
+            unfinished: Vec::new(),
             memory_release: MemoryRelease::default(),
             round: 0,
             scratch: Vec::new(),
@@ -119,6 +126,7 @@ impl<R: Reactor> EventLoop<R> {
         self.ready = ready;
 
         self.take_messages(now);
+        mem::take(&mut self.unfinished).into_iter().for_each(|slot| self.flush_more(slot));
         if self.driver.shard.is_report_due(now) {
             self.memory_release.run_if_due(now);
             self.driver.shard.set_wall_time(Time { now, wall_ms: clock::wall_ms() });
@@ -140,6 +148,7 @@ impl<R: Reactor> EventLoop<R> {
     fn next_pause(&mut self) -> Pause {
         let Driver { shard, bus, messages, commit_spin, .. } = &mut self.driver;
         let is_idle = !shard.has_work()
+            && self.unfinished.is_empty()
             && !self.reactor.expects_input()
             && !commit_spin.should_spin()
             && {
@@ -255,17 +264,26 @@ impl<R: Reactor> EventLoop<R> {
         }
     }
 
+    fn flush_more(&mut self, slot: usize) {
+        self.sockets[slot].iter_mut().for_each(|socket| socket.is_unfinished = false);
+        self.flush(slot);
+    }
+
     fn flush(&mut self, slot: usize) {
         // A connection that is expected from another shard has no socket yet.
         let Some(Some(socket)) = self.sockets.get_mut(slot) else { return };
         let mut is_broken = false;
-        let mut send = |bytes: &[u8]| match self.reactor.send(&mut socket.stream, bytes) {
-            Poll::Ready(Ok(len)) => len,
-            Poll::Ready(Err(_)) => {
-                is_broken = true;
-                0
+        let mut turn_left = if socket.is_unfinished { 0 } else { SENT_PER_TURN };
+        let mut send = |bytes: &[u8]| {
+            if turn_left == 0 {
+                self.unfinished.extend((!mem::replace(&mut socket.is_unfinished, true)).then_some(slot));
+                return 0;
             }
-            Poll::Pending => 0,
+            let sent = self.reactor.send(&mut socket.stream, &bytes[..bytes.len().min(turn_left)]);
+            is_broken |= matches!(sent, Poll::Ready(Err(_)));
+            let len = if let Poll::Ready(Ok(len)) = sent { len } else { 0 };
+            turn_left -= len;
+            len
         };
         let Driver { shard, words, .. } = &mut self.driver;
         let next = loop {
@@ -279,7 +297,7 @@ impl<R: Reactor> EventLoop<R> {
         };
         if next == Next::Linger && socket.permit.end() {
             if let Some(tls) = &mut socket.tls {
-                send(&tls.close_notify());
+                let _ = self.reactor.send(&mut socket.stream, &tls.close_notify());
             }
             is_broken |= rustix::net::shutdown(&socket.stream, Shutdown::Write).is_err();
         }
@@ -359,7 +377,7 @@ impl<R: Reactor> EventLoop<R> {
         // glommio does not give a descriptor back. Without a second one, the connection stays.
         let copy = place.as_ref().and_then(|socket| socket.stream.as_fd().try_clone_to_owned().ok());
         let state = self.driver.shard.release(conn, is_expected && copy.is_some(), now)?;
-        let (Socket { stream, tls, permit }, copy) =
+        let (Socket { stream, tls, permit, .. }, copy) =
             place.take().zip(copy).expect("a released connection has a socket");
         self.reactor.forget(stream);
         Some(Box::new(ReleasedSocket { state, stream: copy.into(), tls, permit }))
@@ -369,6 +387,7 @@ impl<R: Reactor> EventLoop<R> {
         if slot >= self.sockets.len() {
             self.sockets.resize_with(slot + 1, || None);
         }
-        self.sockets[slot] = Some(Socket { stream: self.reactor.open(stream, slot), tls, permit });
+        self.sockets[slot] =
+            Some(Socket { stream: self.reactor.open(stream, slot), tls, permit, is_unfinished: false });
     }
 }

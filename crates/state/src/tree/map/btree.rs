@@ -192,21 +192,30 @@ impl<H> Map<H> {
         new_body: Option<Option<&[u8]>>,
         change: impl FnOnce(RecordRef<'_, H>) -> (H, R),
     ) -> Option<R> {
-        self.update(key, name, |reclaimer, leaf, found| {
-            let slot = leaf.slot_mut(found?);
-            // SAFETY: the record is live, and is changed or retired only after the last use of `old`.
-            let old = unsafe { RecordRef::<H>::new(slot.cast()) };
-            let (head, result) = change(old);
-            if new_body.is_none() && old.created_in() == reclaimer.current() {
-                // SAFETY: no frozen copy sees a record of this generation, and the map is borrowed mutably.
-                unsafe { slot.cast::<Record<H>>().as_mut().head = head };
-            } else {
-                let copy = reclaimer.record(head, name, new_body.unwrap_or_else(|| old.body()));
-                // SAFETY: the old record is unlinked here.
-                unsafe { reclaimer.retire_record(mem::replace(slot, copy.cast()).cast()) };
-            }
-            Some(result)
-        })
+        let writer = self.mode.writer();
+        writer.changed = true;
+        // SAFETY: it is the live root page.
+        let mut page = unsafe { writer.make_writable(&mut self.root) };
+        while !page.is_leaf {
+            let index = page.child_for(key);
+            // SAFETY: `page` is live, writable and not a leaf.
+            page = unsafe { writer.make_writable(page.slot_mut(index)) };
+        }
+        // SAFETY: the leaf is live.
+        let index = unsafe { position::<H>(page, key, name) }?;
+        let slot = page.slot_mut(index);
+        // SAFETY: the record is live, and is changed or retired only after the last use of `old`.
+        let old = unsafe { RecordRef::<H>::new(slot.cast()) };
+        let (reclaimer, (head, result)) = (&mut writer.reclaimer, change(old));
+        if new_body.is_none() && old.created_in() == reclaimer.current() {
+            // SAFETY: no frozen copy sees a record of this generation, and the map is borrowed mutably.
+            unsafe { slot.cast::<Record<H>>().as_mut().head = head };
+        } else {
+            let copy = reclaimer.record(head, name, new_body.unwrap_or_else(|| old.body()));
+            // SAFETY: the old record is unlinked here.
+            unsafe { reclaimer.retire_record(mem::replace(slot, copy.cast()).cast()) };
+        }
+        Some(result)
     }
 
     /// A copy that later changes do not touch.
