@@ -15,12 +15,13 @@ CASES: dict[str, Callable[[Lab], Iterator[str]]] = {
     "churn": lambda lab: trees.churn(lab, options.znodes, options.minutes),
     "idle": threads.idle,
     "sequencer": threads.sequencer,
-    "counts": counts.counts,
+    "instructions": counts.instructions,
+    "sharing": counts.sharing,
 }
 
 parser = argparse.ArgumentParser(
     "scripts/scale",
-    description="Measures the release build at scale. `counts` needs valgrind.",
+    description="Measures the release build at scale. `instructions` needs valgrind, and `sharing` strace too.",
     epilog="Example: scripts/scale tree catch-up --znodes 10000000",
 )
 parser.add_argument("cases", nargs="+", choices=CASES)

@@ -1,72 +1,36 @@
-"""What a request costs as shards are added, from a trace of all that runs outside the kernel."""
+"""What a request costs as shards are added: its instructions, system calls and shared stores."""
 
 import re
+import subprocess
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from harness import Client, Lab, ops
+from harness import Client, Lab, Server, ops, wait_for
 
 from .rig import CONFIG, VALUE
 
 SHARDS = (1, 8, 32)
 CLIENTS = 32
+PATHS = [f"/b/node-{number:08}" for number in range(CLIENTS)]
 LINE_BYTES = 64
-TRACER = ["valgrind", "--tool=lackey", "--log-file=trace"]
+# Under valgrind, these would follow its speed and not the server's.
+UNTIMED = {"ringkeeper.commitSpinMicros": 0, "ringkeeper.balanceShards": "false"}
+
+COUNTER = ["valgrind", "--tool=callgrind", "--callgrind-out-file=counts", "--separate-threads=yes"]
+COUNTER += ["--collect-systime=yes", "--compress-strings=no"]
+
+# The tracer is so slow that periodic work would hide all else. So the server's clock stands still.
+TRACER = ["strace", "-D", "-f", "--seccomp-bpf", "-o", "/dev/null", "-e", "trace=clock_gettime"]
+TRACER += ["-e", "inject=clock_gettime:poke_exit=@arg2=" + (10**9).to_bytes(16, "little").hex()]
+TRACER += ["valgrind", "--tool=lackey", "--log-file=trace"]
 TRACER += ["--trace-mem=yes", "--trace-sched=yes", "--trace-syscalls=yes"]
-# The tracer slows the server a thousand times, so nothing may depend on the time.
-UNTIMED = {
-    "tickTime": 3_600_000,
-    "ringkeeper.commitSpinMicros": 0,
-    "ringkeeper.balanceShards": "false",
-    "ringkeeper.pin": "true",
-    "preAllocSize": 4096,
-}
 TURN = re.compile(rb"SCHED\[(\d+)\]: +acquired")
 ACCESS = re.compile(rb"^ ([LSM]) ([0-9a-f]+),", re.MULTILINE)
-CALL = re.compile(rb"SYSCALL\[\d+,(\d+)\]\(\d+\) (?!\.\.\.)(\w*)")
+PINNING = re.compile(rb"SYSCALL\[\d+,(\d+)\]\(\d+\) \w*sched_setaffinity")
 
-
-@dataclass
-class Thread:
-    instructions: int = 0
-    calls: int = 0
-    # For each cache line that the thread used. A line that it only read has 0.
-    stores: Counter[int] = field(default_factory=Counter)
-
-
-def threads_in(trace: bytes) -> defaultdict[bytes, Thread]:
-    threads: defaultdict[bytes, Thread] = defaultdict(Thread)
-    turns = TURN.split(trace)
-    for number, turn in zip(turns[1::2], turns[2::2], strict=True):
-        threads[number].instructions += turn.count(b"I  ")
-        for (kind, address), count in Counter(ACCESS.findall(turn)).items():
-            threads[number].stores[int(address, 16) // LINE_BYTES] += count * (kind != b"L")
-    for number, _ in CALL.findall(trace):
-        threads[number].calls += 1
-    return threads
-
-
-def pinned_threads(trace: bytes) -> list[bytes]:
-    """The trace names no threads. But the shards pin themselves in turn, and then the sequencer."""
-    calls = CALL.findall(trace)
-    return [number for number, name in calls if name == b"sys_sched_setaffinity" and number != b"1"]
-
-
-def summary(shards: list[Thread], sequencer: Thread, requests: int) -> str:
-    every = [*shards, sequencer]
-    users = Counter(line for thread in every for line in thread.stores)
-    shared = sum(n for thread in every for line, n in thread.stores.items() if users[line] > 1)
-    writers = Counter(line for shard in shards for line, n in shard.stores.items() if n)
-    by_all = {line for line, count in writers.items() if count == len(shards) > 1}
-    common = sum(shard.stores[line] for shard in shards for line in by_all)
-    return (
-        f"{sum(shard.instructions for shard in shards) / requests:,.0f} instructions on shards, "
-        f"{sequencer.instructions / requests:,.0f} on the sequencer, "
-        f"{sum(thread.calls for thread in every) / requests:.2f} system calls, "
-        f"{shared / requests:.1f} stores to shared lines, "
-        f"{common / requests:.2f} to lines that all shards write"
-    )
+# Sends some requests, and gives their number.
+Load = Callable[[], int]
 
 
 def pipelined(clients: list[Client], requests: list[ops.Request]) -> int:
@@ -74,38 +38,105 @@ def pipelined(clients: list[Client], requests: list[ops.Request]) -> int:
         client.send(*requests)
     errors = [client.receive().err for client in clients for _ in requests]
     assert not any(errors), "a request was refused"
-    return len(clients) * len(requests)
+    return len(errors)
 
 
 def alone(clients: list[Client], requests: list[ops.Request]) -> int:
-    for client, request in zip(clients * 2, requests * 2, strict=True):
+    for client, request in zip(clients, requests, strict=True):
         client.ok(request)
-    return 2 * len(clients)
+    return len(clients)
 
 
-def counts(lab: Lab) -> Iterator[str]:
-    """Every client has a watch elsewhere, and all use the same znodes."""
-    paths = [f"/b/node-{number:08}" for number in range(CLIENTS)]
-    reads = [ops.get_data(path) for path in paths]
-    writes = [ops.set_data(path, VALUE) for path in paths]
+def loads_of(server: Server) -> dict[str, Load]:
+    """Starts the server. Every client has a watch elsewhere, and all use the same znodes."""
+    server.launch()
+    wait_for(lambda: "I/O driver" in server.log(), "the server under valgrind", seconds=600)
+    clients = [server.connect() for _ in range(CLIENTS)]
+    clients[0].all_ok(ops.create(path, VALUE) for path in ["/b", *PATHS])
+    for client in clients:
+        client.ok(ops.get_data("/zookeeper", watch=True))
+    kinds = {"reads": list(map(ops.get_data, PATHS))}
+    kinds["writes"] = [ops.set_data(path, VALUE) for path in PATHS]
+    return {
+        f"{kind}, {manner.__name__}": partial(manner, clients, requests)
+        for manner in (pipelined, alone)
+        for kind, requests in kinds.items()
+    }
+
+
+def take_counts(server: Server) -> Counter[str]:
+    """Since the last call."""
+    subprocess.run(
+        ["callgrind_control", "--dump", str(server.process.pid)], check=True, capture_output=True
+    )
+    totals: Counter[str] = Counter()
+    for file in list(server.home.glob("counts.*")):
+        text = file.read_text()
+        file.unlink()
+        thread = "sequencer" if "Sequencer::turn" in text else "shards" if "EventLoop" in text else ""
+        if thread:
+            instructions, calls = re.findall(r"^summary: (\d+) (\d+)", text, re.MULTILINE)[0]
+            totals.update({thread: int(instructions), "calls": int(calls) - clock_reads(text)})
+    return totals
+
+
+def clock_reads(counts: str) -> int:
+    """Only under valgrind are these system calls."""
+    own = re.findall(r"^fn=.*clock_gettime.*\n((?:.+\n)+)", counts, re.MULTILINE)
+    costs = re.sub(r"^calls=.*\n.*\n", "", "".join(own), flags=re.MULTILINE)
+    return sum(map(int, re.findall(r"^[-+*\d]+ \d+ (\d+)", costs, re.MULTILINE)))
+
+
+def instructions(lab: Lab) -> Iterator[str]:
     for count in SHARDS:
         server = lab.server(config={**CONFIG, **UNTIMED, "ringkeeper.shards": count})
+        server.wrapper = COUNTER
+        for name, load in loads_of(server).items():
+            load()
+            take_counts(server)
+            requests = sum(load() for _ in range(60))
+            each = {key: total / requests for key, total in take_counts(server).items()}
+            yield (
+                f"{count} shards, {name}: {each['shards']:,.0f} instructions on shards, "
+                f"{each.get('sequencer', 0):,.0f} on the sequencer, {each['calls']:.2f} system calls"
+            )
+        server.close()
+
+
+def stores_by_thread(trace: bytes) -> defaultdict[bytes, Counter[int]]:
+    """For each cache line that the thread used. A line that it only read has 0."""
+    threads: defaultdict[bytes, Counter[int]] = defaultdict(Counter)
+    turns = TURN.split(trace)
+    for thread, turn in zip(turns[1::2], turns[2::2], strict=True):
+        for (kind, address), count in Counter(ACCESS.findall(turn)).items():
+            threads[thread][int(address, 16) // LINE_BYTES] += count * (kind != b"L")
+    return threads
+
+
+def sharing(lab: Lab) -> Iterator[str]:
+    """On epoll, since glommio needs a clock that runs."""
+    settings = {"ringkeeper.ioDriver": "epoll", "ringkeeper.pin": "true", "preAllocSize": 4096}
+    for count in SHARDS:
+        server = lab.server(config={**CONFIG, **UNTIMED, **settings, "ringkeeper.shards": count})
         server.wrapper = TRACER
-        clients = [server.start().connect(), *(server.connect() for _ in range(CLIENTS - 1))]
-        clients[0].all_ok(ops.create(path, VALUE) for path in ["/b", *paths])
-        for client in clients:
-            client.ok(ops.get_data("/zookeeper", watch=True))
+        loads = loads_of(server)
         with (server.home / "trace").open("rb") as trace:
-            *shards, sequencer = pinned_threads(trace.read())
-            assert len(shards) == count, "the shards were not found in the trace"
-            for manner in pipelined, alone:
-                for kind, requests in ("reads", reads), ("writes", writes):
-                    # The first time, buffers grow and samples are dense.
-                    manner(clients, requests)
-                    trace.seek(0, 2)
-                    made = manner(clients, requests)
-                    threads = threads_in(trace.read())
-                    figures = summary([threads[it] for it in shards], threads[sequencer], made)
-                    yield f"{count} shards, {kind}, {manner.__name__}: {figures}"
+            # The trace names no threads. But the shards pin themselves in turn, and then the sequencer.
+            pinned = [it for it in dict.fromkeys(PINNING.findall(trace.read())) if it != b"1"]
+            for name, load in loads.items():
+                load()
+                trace.seek(0, 2)
+                requests = load()
+                threads = stores_by_thread(trace.read())
+                every = [threads[thread] for thread in pinned]
+                users = Counter(line for stores in every for line in stores)
+                shared = sum(n for stores in every for line, n in stores.items() if users[line] > 1)
+                writers = Counter(line for stores in every[:count] for line in +stores)
+                by_all = [line for line, shards in writers.items() if shards == count > 1]
+                common = sum(stores[line] for stores in every[:count] for line in by_all)
+                yield (
+                    f"{count} shards, {name}: {shared / requests:.2f} stores to lines that another "
+                    f"thread uses, {common / requests:.2f} to lines that all shards write"
+                )
         server.close()
         (server.home / "trace").unlink()

@@ -306,6 +306,10 @@ impl Files {
         held.map_or_else(|| self.disk.read(path), |read| read()).io_context("read", path)
     }
 
+    pub(super) fn is_locked(&self, dir: &Path) -> bool {
+        self.locks.lock().expect("a panic ends the process").contains_key(dir)
+    }
+
     /// The whole file: mapped if this process holds its directory, and copied if a server elsewhere may.
     pub fn read(&self, path: &Path) -> Result<Bytes> {
         let lock = self.locks.lock().expect("a panic ends the process").get(parent(path)).cloned();

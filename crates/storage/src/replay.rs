@@ -8,6 +8,7 @@ use bytes::Bytes;
 use proto::release::Release;
 use proto::txn::{Change, Txn};
 use proto::{Epoch, Zxid};
+use state::tree::serialize::{Task, WINDOW_LEN};
 use state::tree::{PREFETCH_MAX, Tree, TreeView, ZxidDigest};
 
 use super::Settings;
@@ -124,10 +125,7 @@ impl Files {
         let mut unloadable = Vec::new();
         let candidates = self.snapshots()?.into_iter().rev().filter(|file| file.zxid <= limit);
         for file in candidates.take(MAX_SNAPSHOTS_TRIED) {
-            let content = self.read(&file.path)?;
-            match load_snapshot_with(&file.path, &content, file.zxid, self.settings.tree, &|tasks| {
-                self.disk.run_all(tasks)
-            }) {
+            match self.load_beside_logs(&file)? {
                 Ok(snapshot) => return Ok(Replay::new(&self.settings, snapshot, Some(file), unloadable)),
                 Err(damage) => {
                     tracing::warn!("a snapshot does not load: {damage}");
@@ -137,6 +135,23 @@ impl Files {
         }
         let empty = Snapshot { tree: Tree::new(self.settings.tree), digest: None, release: Release::V3_4 };
         Ok(Replay::new(&self.settings, empty, None, unloadable))
+    }
+
+    /// Logs are written past the page cache, so a server brings them there while it loads the snapshot.
+    fn load_beside_logs(&self, file: &HistoryFile) -> Result<Result<Snapshot, Damage>> {
+        let (content, mut loaded) = (self.read(&file.path)?, None);
+        let run_all = |tasks: Vec<Task<'_>>| self.disk.run_all(tasks);
+        let mut tasks: Vec<Task<'_>> = vec![Box::new(|| {
+            loaded = Some(load_snapshot_with(&file.path, &content, file.zxid, self.settings.tree, &run_all))
+        })];
+        if content.len() > WINDOW_LEN && self.is_locked(&self.log_dir) {
+            // The replay reads them again, and reports any error.
+            tasks.push(Box::new(|| {
+                self.logs_after(file.zxid).into_iter().flatten().for_each(|log| drop(self.read(&log.path)))
+            }));
+        }
+        run_all(tasks);
+        Ok(loaded.expect("every task has run"))
     }
 }
 
@@ -314,7 +329,13 @@ impl<'a> Replay<'a> {
         ahead: &mut VecDeque<LogRecord<'f>>,
     ) -> Option<LogRecord<'f>> {
         ahead.extend(reader.take(PREFETCH_MAX));
-        self.history.tree.prefetch(ahead.iter().map(|record| Txn::peek_path(record.txn).unwrap_or_default()));
+        let tree = &self.history.tree;
+        tree.prefetch(
+            ahead
+                .iter()
+                .filter(|record| record.zxid > tree.zxid())
+                .map(|record| Txn::peek_path(record.txn).unwrap_or_default()),
+        );
         ahead.pop_front()
     }
 

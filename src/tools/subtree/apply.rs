@@ -5,7 +5,6 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, anyhow, bail};
-use indicatif::ProgressBar;
 use proto::write::{ANY_VERSION, Write};
 use proto::{ErrorCode, Identity, Perms, Stat};
 
@@ -106,7 +105,6 @@ impl<'a> Importer<'a> {
         let last = self.endpoint.persevere(true, |session, has_advanced| {
             let mut found = self.survey(session)?;
             let gaps = self.counter_gaps(&found);
-            let bar = progress::count("writing", found.iter().filter(|&&it| it == Found::Missing).count());
             // A znode that we have created may be closed to us.
             for (now, then) in found.iter_mut().zip(shown) {
                 if (*now, *then) == (Found::Unreadable, Found::Missing) {
@@ -123,11 +121,11 @@ impl<'a> Importer<'a> {
             let left = rest.writes() as u64 + gaps.iter().copied().map(u64::from).sum::<u64>();
             *has_advanced = left < least_left;
             least_left = least_left.min(left);
-            self.write(self.creations(&rest.found), session, &bar)?;
+            self.write("creating", || self.creations(&rest.found), session)?;
             // Only now: where a create has failed, the znode is another client's.
-            self.write(self.new_data(&rest.found, &overwrites), session, &bar)?;
+            self.write("writing data", || self.new_data(&rest.found, &overwrites), session)?;
             self.raise_counters(&gaps, session)?;
-            self.write(self.final_acls(&rest.found, &overwrites), session, &bar).map(|()| rest)
+            self.write("setting ACLs", || self.final_acls(&rest.found, &overwrites), session).map(|()| rest)
         });
         let last = last.map_err(|error| {
             let is_denied = matches!(error.downcast_ref(), Some(Error::Refused(ErrorCode::NoAuth)));
@@ -288,13 +286,14 @@ impl<'a> Importer<'a> {
         })
     }
 
-    fn write(
+    fn write<Requests: Iterator<Item = (&'a Znode, ZkRequest<'a>)>>(
         &self,
-        requests: impl Iterator<Item = (&'a Znode, ZkRequest<'a>)>,
+        doing: &'static str,
+        requests: impl Fn() -> Requests,
         session: &mut ZkClient,
-        bar: &ProgressBar,
     ) -> Result<()> {
-        session.exchange(requests, |znode, reply| {
+        let bar = progress::count(doing, requests().count());
+        session.exchange(requests(), |znode, reply| {
             bar.inc(1);
             reply.map(drop).map_err(|code| write_error(code, "write", znode))
         })
