@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use ascii::AsciiStr;
 use bytes::BufMut;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -79,13 +80,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Bad UTF-8 becomes U+FFFD, as in Java.
     #[inline]
     pub fn nullable_text(&mut self) -> Result<Option<Cow<'a, str>>, DecodeError> {
-        // The strict check takes ASCII a word at a time, and the lossy one a byte at a time.
-        let text =
-            |bytes| str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
-        Ok(self.buffer()?.map(text))
+        Ok(self.buffer()?.map(text_of))
     }
 
     #[inline]
@@ -104,6 +101,12 @@ impl<'a> Reader<'a> {
             len => (0..len).map(|_| item(self)).collect::<Result<_, _>>().map(Some),
         }
     }
+}
+
+/// Bad UTF-8 becomes U+FFFD, as in Java. For a usual path, the check of ASCII takes a third of the time.
+#[inline]
+pub fn text_of(bytes: &[u8]) -> Cow<'_, str> {
+    AsciiStr::from_ascii(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), |ascii| ascii.as_str().into())
 }
 
 /// The fields that [`BufMut`] lacks.

@@ -19,7 +19,7 @@ pub mod time;
 pub mod txn;
 pub mod write;
 
-pub use codec::{DecodeError, Put, Reader};
+pub use codec::{DecodeError, Put, Reader, text_of};
 pub use codes::{ErrorCode, EventKind, OpCode};
 pub use history_id::HistoryId;
 pub use ids::{Epoch, ServerId, SessionId, Zxid};

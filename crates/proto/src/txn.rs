@@ -166,7 +166,8 @@ impl<'a> Txn<'a> {
     /// The end of the encoding, for a txn that was encoded before its digest was known.
     pub fn encode_digest(&self, out: &mut impl Put) {
         // After a closeSession without a list, a digest would be read as the list.
-        if let Some(digest) = self.digest.filter(|_| self.change != Change::CloseSession { ephemerals: None })
+        if let Some(digest) =
+            self.digest.filter(|_| !matches!(self.change, Change::CloseSession { ephemerals: None }))
         {
             out.put_i32(DIGEST_VERSION);
             out.put_u64(digest);

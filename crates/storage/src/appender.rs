@@ -123,6 +123,19 @@ impl Appender {
     /// False if the buffer filled first. The same txn must then be offered again, for its rest.
     #[inline]
     pub(super) fn append(&mut self, zxid: Zxid, txn: &[u8]) -> bool {
+        if self.taken > 0 || record_len(txn) > self.filling.room() {
+            return self.append_piece(zxid, txn);
+        }
+        self.filling.push(&record_prefix(txn));
+        self.filling.push(txn);
+        self.filling.push(&[END_OF_RECORD]);
+        self.has_unwritten = true;
+        self.through = Some(zxid);
+        true
+    }
+
+    #[cold]
+    fn append_piece(&mut self, zxid: Zxid, txn: &[u8]) -> bool {
         if self.filling.room() == 0 {
             return false;
         }

@@ -4,7 +4,7 @@ use std::mem;
 
 use proto::read::put_event;
 use proto::time::Moment;
-use proto::{Acl, ErrorCode, EventKind, Perms, Zxid};
+use proto::{Acl, ErrorCode, EventKind, Perms, Zxid, text_of};
 use state::messages::{Batch, Item, ProofNumber, ServingState};
 use state::tree::{LookupHints, TreeView};
 
@@ -103,7 +103,7 @@ impl Shard {
 
     fn fire(&mut self, zxid: Zxid, kind: EventKind, path: &[u8], acl: Option<&[Acl]>) {
         let mut fired = mem::take(&mut self.state.fired);
-        let text = str::from_utf8(path).expect("the tree's paths are text");
+        let text = &*text_of(path);
         self.state.rules.on_event(kind, text);
         self.state.watches.fire(kind, text, &mut fired);
         if !fired.is_empty() {

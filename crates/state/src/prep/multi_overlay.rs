@@ -30,6 +30,7 @@ impl<'t> MultiOverlay<'t> {
         Self { tree, changed: BTreeMap::new() }
     }
 
+    #[inline]
     pub fn info(&self, path: &str) -> Option<NodeInfo<'_>> {
         match self.changed.get(path::stored(path)) {
             Some(changed) => changed.as_ref().map(|info| NodeInfo { acl: Cow::Borrowed(&info.acl), ..*info }),

@@ -79,6 +79,7 @@ impl<'t> Prep<'t> {
         result.unwrap_or_else(|error| Change::Error(error as i32))
     }
 
+    #[inline]
     fn node_write<'a>(&mut self, write: Write<'a>) -> PrepResult<'a> {
         let (Write::Create(Create { path, .. })
         | Write::Delete { path, .. }
@@ -268,11 +269,17 @@ impl<'t> Prep<'t> {
         if path::is_valid(path) { Ok(()) } else { Err(ErrorCode::BadArguments) }
     }
 
+    #[inline]
     fn existing(&self, path: &str, wanted: Perms) -> Result<NodeInfo<'_>, ErrorCode> {
-        self.check_session_and_path(path)?;
-        self.permitted(path, wanted)
+        self.origin.scope?;
+        // The path of a znode is valid, so only another needs the check. The root is stored under the empty path.
+        match self.permitted(path, wanted) {
+            Ok(node) if !path.is_empty() => Ok(node),
+            other => self.check_session_and_path(path).and(other),
+        }
     }
 
+    #[inline]
     fn permitted(&self, path: &str, wanted: Perms) -> Result<NodeInfo<'_>, ErrorCode> {
         let node = self.overlay.info(path).ok_or(ErrorCode::NoNode)?;
         let allowed = self.config.policy.allows(&node.acl, wanted, self.origin.identities);

@@ -115,6 +115,7 @@ impl TreeData {
             .map(|(zxid, entry)| ZxidDigest { zxid: Zxid(zxid as i64), digest: *entry.head() })
     }
 
+    #[inline]
     pub(super) fn log_digest(&mut self, zxid: Zxid) {
         if zxid.0 % DIGEST_LOG_INTERVAL == 0 {
             self.digest_log.put(zxid.0 as u64, "", self.digest, None);

@@ -20,6 +20,7 @@ pub(super) struct NodeContent {
 
 impl NodeContent {
     /// Also returns what of the data belongs in the record.
+    #[inline]
     pub fn of<'a>(path: &str, data: Option<&'a [u8]>) -> (Self, Option<&'a [u8]>) {
         let mut crc = crc32fast::Hasher::new();
         crc.update(path.as_bytes());

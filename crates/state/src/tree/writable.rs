@@ -220,6 +220,7 @@ impl Tree {
     }
 
     /// Like `edit`, with new data. `change` is also given the length of the old data.
+    #[inline]
     pub(super) fn replace_data<R>(
         &mut self,
         path: &str,
