@@ -40,7 +40,9 @@ def test_each_numa_node_has_a_heap_of_its_own(lab, namespaces):
         cores = sorted(os.sched_getaffinity(0))[:2]
         server = lab.server(config={"ringkeeper.shards": 2, "ringkeeper.pin": "true"})
         server.config["ringkeeper.shardCores"] = ",".join(map(str, cores))
-        shown = [f"mkdir node{n} && echo {core} >node{n}/cpulist" for n, core in enumerate(cores[:nodes])]
+        shown = [
+            f"mkdir node{n} && echo {core} >node{n}/cpulist" for n, core in enumerate(cores[:nodes])
+        ]
         folder = "/sys/devices/system/node"
         server.wrapper = with_mounts(
             f"mount -t tmpfs none {folder}", f"(cd {folder} && {' && '.join(shown)})"

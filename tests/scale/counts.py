@@ -73,7 +73,13 @@ def take_counts(server: Server) -> Counter[str]:
     for file in list(server.home.glob("counts.*")):
         text = file.read_text()
         file.unlink()
-        thread = "sequencer" if "Sequencer::turn" in text else "shards" if "EventLoop" in text else ""
+        thread = (
+            "sequencer"
+            if "sequencer_io::event_loop" in text
+            else "shards"
+            if "client_io::event_loop" in text
+            else ""
+        )
         if thread:
             instructions, calls = re.findall(r"^summary: (\d+) (\d+)", text, re.MULTILINE)[0]
             totals.update({thread: int(instructions), "calls": int(calls) - clock_reads(text)})

@@ -97,6 +97,19 @@ pub fn put_bare(out: &mut Vec<u8>, kind: PacketKind, zxid: Zxid) {
     out.extend_from_slice(&packet);
 }
 
+/// As [`put_packet`], in fewer steps.
+#[inline]
+pub fn put_txn(out: &mut Vec<u8>, kind: PacketKind, zxid: Zxid, txn: &[u8]) {
+    let len = i32::try_from(txn.len()).expect("a txn is shorter than 2 GiB");
+    let mut head = [0; 16];
+    head[..4].copy_from_slice(&(kind as i32).to_be_bytes());
+    head[4..12].copy_from_slice(&zxid.0.to_be_bytes());
+    head[12..].copy_from_slice(&len.to_be_bytes());
+    out.extend_from_slice(&head);
+    out.extend_from_slice(txn);
+    out.extend_from_slice(&[0xFF; 4]);
+}
+
 #[inline]
 pub fn put_packet(out: &mut Vec<u8>, kind: PacketKind, zxid: Zxid, data: impl FnOnce(&mut Vec<u8>)) {
     out.put_i32(kind as i32);

@@ -154,11 +154,14 @@ impl<'a> Txn<'a> {
     }
 
     pub fn encode(&self, out: &mut impl Put) {
-        out.put_i64(self.header.session.0);
-        out.put_i32(self.header.cxid);
-        out.put_i64(self.header.zxid.0);
-        out.put_i64(self.header.time);
-        out.put_i32(self.change.opcode() as i32);
+        // Assembled first, so that `out` checks its capacity once.
+        let mut head = [0; Txn::HEADER_LEN];
+        head[..8].copy_from_slice(&self.header.session.0.to_be_bytes());
+        head[8..12].copy_from_slice(&self.header.cxid.to_be_bytes());
+        head[12..20].copy_from_slice(&self.header.zxid.0.to_be_bytes());
+        head[20..28].copy_from_slice(&self.header.time.to_be_bytes());
+        head[28..].copy_from_slice(&(self.change.opcode() as i32).to_be_bytes());
+        out.put_slice(&head);
         self.change.encode(out);
         self.encode_digest(out);
     }

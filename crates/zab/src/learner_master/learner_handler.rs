@@ -6,7 +6,7 @@ use std::mem;
 use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
-use proto::quorum::{EpochAck, LearnerInfo, PacketKind, SNAP_SIGNATURE, put_bare, put_packet};
+use proto::quorum::{EpochAck, LearnerInfo, PacketKind, SNAP_SIGNATURE, put_bare, put_packet, put_txn};
 use proto::release::WayBackReport;
 use proto::time::{Millis, Moment};
 use proto::{Epoch, Put, SessionId, Zxid};
@@ -230,7 +230,7 @@ impl LearnerHandler {
                 self.next_commit += 1;
                 (entry.zxid, &entry.txn)
             });
-            put_packet(&mut link.output, PacketKind::Proposal, zxid, |out| out.put_slice(txn));
+            put_txn(&mut link.output, PacketKind::Proposal, zxid, txn);
             put_bare(&mut link.output, PacketKind::Commit, zxid);
             self.next_proposal = self.next_commit;
         }
@@ -259,7 +259,7 @@ impl LearnerHandler {
             self.commit(out, log, commit_until.min(self.next_proposal));
         } else if self.next_proposal < log.end() {
             let entry = log.at(self.next_proposal);
-            put_packet(out, PacketKind::Proposal, entry.zxid, |out| out.put_slice(&entry.txn));
+            put_txn(out, PacketKind::Proposal, entry.zxid, &entry.txn);
             self.next_proposal += 1;
             self.owing_since.get_or_insert(now);
         } else {
