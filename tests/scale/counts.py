@@ -104,7 +104,8 @@ def instructions(lab: Lab) -> Iterator[str]:
             each = {key: total / requests for key, total in take_counts(server).items()}
             yield (
                 f"{count} shards, {name}: {each['shards']:,.0f} instructions on shards, "
-                f"{each.get('sequencer', 0):,.0f} on the sequencer, {each['calls']:.2f} system calls"
+                f"{each.get('sequencer', 0):,.0f} on the sequencer, "
+                f"{each['calls']:.2f} system calls"
             )
         server.close()
 
@@ -127,7 +128,7 @@ def sharing(lab: Lab) -> Iterator[str]:
         server.wrapper = TRACER
         loads = loads_of(server)
         with (server.home / "trace").open("rb") as trace:
-            # The trace names no threads. But the shards pin themselves in turn, and then the sequencer.
+            # The trace names no threads, but the shards pin themselves, and then the sequencer.
             pinned = [it for it in dict.fromkeys(PINNING.findall(trace.read())) if it != b"1"]
             for name, load in loads.items():
                 load()
