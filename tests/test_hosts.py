@@ -55,7 +55,7 @@ def test_each_numa_node_has_a_heap_of_its_own(lab, namespaces):
         return int(re.findall(r"VmSize:\s*(\d+)", status)[0]) / 2**20, memory
 
     (one, memory), (two, _) = gibibytes_of_addresses(1), gibibytes_of_addresses(2)
-    assert two - one == pytest.approx(2 * 2 * memory, rel=0.2)
+    assert two - one == pytest.approx(2 * min(2 * memory, 16), rel=0.2)
 
 
 def test_an_ensemble_that_is_denied_io_uring_runs_on_epoll_and_says_so_once(lab):

@@ -6,9 +6,9 @@ use std::ptr::{self, NonNull};
 use std::time::{Duration, Instant};
 
 use libmimalloc_sys::{
-    mi_collect, mi_free, mi_heap_get_theap, mi_heap_new_in_arena, mi_heap_t, mi_malloc, mi_malloc_aligned,
-    mi_option_allow_thp, mi_option_set, mi_realloc, mi_realloc_aligned, mi_reserve_os_memory_ex,
-    mi_theap_set_default,
+    mi_collect, mi_free, mi_heap_get_theap, mi_heap_main, mi_heap_new_in_arena, mi_heap_realloc_aligned,
+    mi_heap_t, mi_malloc, mi_malloc_aligned, mi_option_allow_thp, mi_option_set, mi_realloc,
+    mi_realloc_aligned, mi_reserve_os_memory_ex, mi_theap_set_default,
 };
 use proto::time::{Millis, Moment};
 
@@ -35,7 +35,7 @@ unsafe impl Send for SeparateHeap {}
 unsafe impl Sync for SeparateHeap {}
 
 impl SeparateHeap {
-    /// Takes addresses, and no memory yet. Allocations fail once they are used up.
+    /// Takes addresses, and no memory yet. What does not fit comes from the main heap.
     pub fn reserve(bytes: usize) -> Option<Self> {
         let mut arena = ptr::null_mut();
         // SAFETY: the pointer is to a live variable, and the arena is used only if it was made.
@@ -84,16 +84,31 @@ impl MemoryRelease {
     }
 }
 
+/// For what a [`SeparateHeap`] cannot hold: a block of gigabytes, or anything once it is full.
+///
+/// # Safety
+/// `block` is null, or a live block of mimalloc's.
+#[cold]
+unsafe fn realloc_in_main_heap(block: *mut u8, size: usize, align: usize) -> *mut u8 {
+    // SAFETY: the main heap lasts as long as the process, and the caller vouches for the block.
+    unsafe { mi_heap_realloc_aligned(mi_heap_main(), block.cast(), size, align).cast() }
+}
+
 // SAFETY: mimalloc serves any size and any power of two as alignment, from any thread, and each
-// block that comes back here was made by it.
+// block that comes back here was made by it. A failed reallocation leaves the block as it was.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.
         unsafe {
-            match layout.align() {
-                ..=WORD => mi_malloc(layout.size()).cast(),
-                align => mi_malloc_aligned(layout.size(), align).cast(),
+            let made = match layout.align() {
+                ..=WORD => mi_malloc(layout.size()),
+                align => mi_malloc_aligned(layout.size(), align),
+            };
+            if made.is_null() {
+                realloc_in_main_heap(ptr::null_mut(), layout.size(), layout.align())
+            } else {
+                made.cast()
             }
         }
     }
@@ -102,10 +117,11 @@ unsafe impl GlobalAlloc for Allocator {
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: as above.
         unsafe {
-            match layout.align() {
-                ..=WORD => mi_realloc(block.cast(), size).cast(),
-                align => mi_realloc_aligned(block.cast(), size, align).cast(),
-            }
+            let made = match layout.align() {
+                ..=WORD => mi_realloc(block.cast(), size),
+                align => mi_realloc_aligned(block.cast(), size, align),
+            };
+            if made.is_null() { realloc_in_main_heap(block, size, layout.align()) } else { made.cast() }
         }
     }
 
@@ -145,6 +161,23 @@ mod tests {
                 [asks; 3]
             );
         }
+    }
+
+    #[test]
+    fn what_a_separate_heap_cannot_hold_comes_from_the_main_heap() {
+        let heap = SeparateHeap::reserve(64 << 20).unwrap();
+        let (small, large) = (Layout::new::<u64>(), Layout::new::<[u64; 32 << 20]>());
+        // SAFETY: each block is checked before its use, and freed once.
+        let allocate = || unsafe {
+            heap.use_on_this_thread();
+            let block = Allocator.alloc(small);
+            block.write(7);
+            let blocks = [Allocator.realloc(block, small, large.size()), Allocator.alloc(large)];
+            assert!(blocks.iter().all(|block| !block.is_null()));
+            assert_eq!(blocks[0].read(), 7);
+            blocks.into_iter().for_each(|block| Allocator.dealloc(block, large));
+        };
+        std::thread::scope(|scope| scope.spawn(allocate).join().unwrap());
     }
 
     /// mimalloc's "large pages" must stay off. They give each thread 4 MiB for each size of buffer from

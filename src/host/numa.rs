@@ -12,6 +12,8 @@ use super::cpu_layout::{CpuLayout, move_to};
 use super::kernel_files::KernelFiles;
 
 const NODES: &str = "sys/devices/system/node";
+/// One of mimalloc's arenas, of which a process can have only so many.
+const HEAP_MAX: u64 = 16 << 30;
 
 pub struct NumaNode {
     /// `None` if the system has not granted the addresses.
@@ -30,7 +32,10 @@ impl NumaNode {
                 .filter(|spare| !spare.is_empty())
                 .unwrap_or_else(|| own(&layout.hot_cores()));
             let node = LazyCell::new(|| {
-                Arc::new(Self { heap: SeparateHeap::reserve(2 * memory_bytes as usize), helper_cores })
+                Arc::new(Self {
+                    heap: SeparateHeap::reserve(HEAP_MAX.min(2 * memory_bytes) as usize),
+                    helper_cores,
+                })
             });
             for (slot, _) in nodes
                 .iter_mut()

@@ -6,7 +6,7 @@ use crate::layout::Layout;
 use crate::model::client::SimClient;
 use crate::model::net::Net;
 use crate::model::server::Server;
-use crate::transfers::Transfer;
+use crate::model::transfer::Transfer;
 
 pub struct Sim {
     pub layout: Layout,

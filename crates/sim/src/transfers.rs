@@ -1,32 +1,16 @@
 //! The balancer: now and then it transfers a connection to another shard, a step at a time.
 
-use shard::{Offer, Released};
 use state::messages::ConnId;
 
 use crate::event_queue::Event;
 use crate::ids::ServerIndex;
 use crate::layout::SHARDS;
 use crate::model::server::ClientSocket;
+use crate::model::transfer::{Step, Transfer};
 use crate::server::WAKE_LATENCY;
 use crate::sim::Sim;
 
 const OFFER_TRIES: u8 = 20;
-
-pub struct Transfer {
-    node: ServerIndex,
-    /// Tells a server's processes apart.
-    life: u32,
-    from: ConnId,
-    next: Step,
-}
-
-enum Step {
-    Begin,
-    Offer { tries_left: u8 },
-    Expect(Offer),
-    Release { to: Option<ConnId> },
-    Finish { to: ConnId, released: Option<Released> },
-}
 
 impl Sim {
     pub fn maybe_transfer(&mut self, node: ServerIndex, from: ConnId) {

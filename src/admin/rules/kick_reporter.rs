@@ -41,7 +41,10 @@ pub fn spawn(monitor: Arc<Monitor>, from_shards: Receiver<KickedConnections>) ->
     thread::Builder::new().name("kicks".into()).spawn(run).map(drop)
 }
 
-fn finish(monitor: &Monitor, KickedConnections { rule_path, kick, connections, .. }: KickedConnections) {
+fn finish(monitor: &Monitor, KickedConnections { rule_path, kick, mut connections, .. }: KickedConnections) {
+    // A connection that changes shards meanwhile is reported by both.
+    connections.sort_unstable();
+    connections.dedup();
     let member = monitor.settings.id.0;
     let mut sessions = Vec::from_iter(connections.iter().map(|&(_, session)| session));
     // Only its own member knows a local session.

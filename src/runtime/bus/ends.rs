@@ -59,6 +59,21 @@ pub struct SubmissionGroup {
     pub sent_at: Instant,
 }
 
+/// What one shard has submitted.
+struct ShardQueue {
+    first: Option<SubmissionGroup>,
+    rest: Receiver<SubmissionGroup>,
+}
+
+impl ShardQueue {
+    fn first_sent_at(&mut self) -> Option<Instant> {
+        if self.first.is_none() && !self.rest.is_empty() {
+            self.first = self.rest.try_recv().ok();
+        }
+        self.first.as_ref().map(|group| group.sent_at)
+    }
+}
+
 struct BusState {
     sequencer_parked: CachePadded<AtomicBool>,
     /// The sequencer waits for a shard to catch up.
@@ -118,13 +133,13 @@ pub fn connect(shards: usize) -> io::Result<(SequencerEnd, Vec<ShardEnd>)> {
     let (stream, readers) = broadcast(shards);
     let end = |(index, stream)| {
         let (submit, submissions) = bounded(SUBMISSION_GROUPS);
-        (submissions, ShardEnd { shared: shared.clone(), index, stream, submit, published_at: None })
+        (
+            ShardQueue { first: None, rest: submissions },
+            ShardEnd { shared: shared.clone(), index, stream, submit, published_at: None },
+        )
     };
     let (submissions, ends) = readers.into_iter().enumerate().map(end).unzip();
-    Ok((
-        SequencerEnd { shared, stream, kept_bytes: 0, submissions, next_shard: 0, rules_zxid: Zxid::ZERO },
-        ends,
-    ))
+    Ok((SequencerEnd { shared, stream, kept_bytes: 0, submissions, rules_zxid: Zxid::ZERO }, ends))
 }
 
 pub struct SequencerEnd {
@@ -133,9 +148,7 @@ pub struct SequencerEnd {
     stream: Writer<Published>,
     kept_bytes: usize,
     /// By shard.
-    submissions: Vec<Receiver<SubmissionGroup>>,
-    /// The shards take turns.
-    next_shard: usize,
+    submissions: Vec<ShardQueue>,
     /// That of the last view.
     rules_zxid: Zxid,
 }
@@ -202,16 +215,14 @@ impl SequencerEnd {
         self.shared.sequencer_alive_at.store(now.0, Relaxed);
     }
 
+    /// The oldest group, so that a busy shard's reports of live sessions wait no longer than other work.
     pub fn try_receive(&mut self) -> Option<SubmissionGroup> {
-        let shards = self.submissions.len();
-        let mut in_turn = (self.next_shard..shards).chain(0..self.next_shard);
-        let shard = in_turn.find(|&shard| !self.submissions[shard].is_empty())?;
-        self.next_shard = shard + 1;
-        self.submissions[shard].try_recv().ok()
+        let waiting = self.submissions.iter_mut().filter_map(|queue| Some((queue.first_sent_at()?, queue)));
+        waiting.min_by_key(|&(sent_at, _)| sent_at)?.1.first.take()
     }
 
     pub fn has_submissions(&self) -> bool {
-        !self.submissions.iter().all(Receiver::is_empty)
+        self.submissions.iter().any(|queue| queue.first.is_some() || !queue.rest.is_empty())
     }
 
     /// Whether some shard is so far behind that no more work should be taken for now.
@@ -229,6 +240,11 @@ impl SequencerEnd {
         }
         self.shared.sequencer_parked.store(true, Relaxed);
         fence(SeqCst);
+        if stalled {
+            // A parked shard may hold most of the kept bytes without being the furthest behind.
+            let shards = self.shared.shards.iter().enumerate();
+            shards.filter(|&(index, _)| self.stream.lag_of(index) > 0).for_each(|(_, shard)| shard.wake());
+        }
         let may_park = if stalled { self.is_backed_up() } else { !self.has_submissions() };
         if !may_park {
             self.unparked();
@@ -361,5 +377,11 @@ impl ShardWaker {
     pub fn wake(&self) {
         fence(SeqCst);
         self.shared.shards[self.index].wake();
+    }
+
+    /// Also signals a shard that is thought to be running, since its reactor may have fallen asleep
+    /// with a round still to run.
+    pub fn wake_even_if_running(&self) {
+        self.shared.shards[self.index].waker.get().into_iter().for_each(task::Waker::wake_by_ref);
     }
 }

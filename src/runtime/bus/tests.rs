@@ -71,6 +71,40 @@ fn a_backed_up_sequencer_sleeps_until_the_shard_catches_up() {
 }
 
 #[test]
+fn a_backed_up_sequencer_wakes_every_shard_that_is_behind() {
+    let (mut sequencer, mut shards) = connect(2).unwrap();
+    sequencer.publish(Batch::default(), Instant::now());
+    shards[1].catch_up(|_| {});
+    let wakes = park(&shards[1], false);
+    sequencer.publish(Batch { items: Vec::new(), bytes: vec![0; 64 << 20] }, Instant::now());
+    shards[0].catch_up(|_| {});
+    assert!(sequencer.announce_parking());
+    assert_eq!(wakes.0.load(Relaxed), 1);
+}
+
+#[test]
+fn a_shard_that_has_missed_a_wake_can_be_woken_again() {
+    let (_sequencer, shards) = connect(1).unwrap();
+    let (wakes, waker) = (park(&shards[0], false), shards[0].waker());
+    waker.wake();
+    waker.wake();
+    assert_eq!(wakes.0.load(Relaxed), 1);
+    waker.wake_even_if_running();
+    assert_eq!(wakes.0.load(Relaxed), 2);
+}
+
+#[test]
+fn submissions_are_taken_oldest_first_whatever_their_shard() {
+    let (mut sequencer, shards) = connect(3).unwrap();
+    [2, 2, 2, 0, 1, 0].into_iter().for_each(|shard| shards[shard].submit(Vec::new()).unwrap());
+    let mut times = Vec::new();
+    while sequencer.has_submissions() {
+        times.push(sequencer.try_receive().unwrap().sent_at);
+    }
+    assert!(times.len() == 6 && times.is_sorted());
+}
+
+#[test]
 fn each_reader_sees_every_value_in_order_and_each_is_dropped_once() {
     const VALUES: usize = 200;
     let counted = Arc::new(());

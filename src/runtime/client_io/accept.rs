@@ -112,7 +112,8 @@ impl Acceptor {
             }
             let now = clock::now();
             if now >= report_at {
-                self.shards.iter().for_each(|shard| shard.waker.wake());
+                // This also ends a sleep that glommio should not have begun (`executor.rs`, assumption 4).
+                self.shards.iter().for_each(|shard| shard.waker.wake_even_if_running());
                 self.log.report_left_out(now);
                 report_at = now.next_multiple(lock(&self.settings).activity_interval);
             }

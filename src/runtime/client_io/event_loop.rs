@@ -143,6 +143,7 @@ impl<R: Reactor> EventLoop<R> {
                 self.flush(slot);
             }
         }
+        self.exchange_load();
     }
 
     fn next_pause(&mut self) -> Pause {

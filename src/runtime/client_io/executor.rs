@@ -12,8 +12,9 @@
 //! 2. The first executor panics if no ring can be made. (`sys/uring.rs`, `check_supported_operations`)
 //! 3. An executor spins before it sleeps only if glommio has bound it to a core.
 //!    (`executor/mod.rs`, `LocalExecutor::new`)
-//! 4. If the preemption timer fires just before a task would run, the executor may sleep with the
-//!    task still queued. (`executor/mod.rs`, `run` and `run_task_queues`)
+//! 4. If anything completes on the latency ring just before a task would run, the executor may sleep
+//!    with the task still queued, until the next event. So the preemption timer is never due, and
+//!    `accept.rs` wakes every shard at least twice a second. (`executor/mod.rs`, `run` and `run_task_queues`)
 //! 5. Each turn of the reactor cancels a timeout on the main ring, for which the kernel searches the
 //!    ring's pending polls. `idle_poller.rs` exists for this reason. (`sys/uring.rs`, `Reactor::wait`)
 //!

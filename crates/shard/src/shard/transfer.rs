@@ -160,6 +160,8 @@ impl ShardState {
         matches!(conn.phase, ConnPhase::Transferring)
             && self.serving == ServingState::Serving
             && conn.limited.is_none()
+            // Otherwise the exchange is on another thread, which answers to this shard.
+            && conn.sasl.as_ref().is_none_or(|sasl| sasl.exchange.is_some())
             && conn.queue.is_empty()
             && conn.deferred.is_empty()
             && conn.output.len() == 0

@@ -3,3 +3,4 @@
 pub mod client;
 pub mod net;
 pub mod server;
+pub mod transfer;
