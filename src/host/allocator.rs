@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 use std::time::{Duration, Instant};
 
 use libmimalloc_sys::{
-    mi_collect, mi_free, mi_heap_get_theap, mi_heap_main, mi_heap_new_in_arena, mi_heap_realloc_aligned,
+    mi_collect, mi_free, mi_heap_get_theap, mi_heap_main, mi_heap_malloc_aligned, mi_heap_new_in_arena,
     mi_heap_t, mi_malloc, mi_malloc_aligned, mi_option_allow_thp, mi_option_set, mi_realloc,
     mi_realloc_aligned, mi_reserve_os_memory_ex, mi_theap_set_default,
 };
@@ -84,14 +84,30 @@ impl MemoryRelease {
     }
 }
 
-/// For what a [`SeparateHeap`] cannot hold: a block of gigabytes, or anything once it is full.
-///
-/// # Safety
-/// `block` is null, or a live block of mimalloc's.
-#[cold]
-unsafe fn realloc_in_main_heap(block: *mut u8, size: usize, align: usize) -> *mut u8 {
-    // SAFETY: the main heap lasts as long as the process, and the caller vouches for the block.
-    unsafe { mi_heap_realloc_aligned(mi_heap_main(), block.cast(), size, align).cast() }
+impl Allocator {
+    /// For what a [`SeparateHeap`] cannot hold: a block of gigabytes, or anything once it is full.
+    #[cold]
+    fn alloc_in_main_heap(layout: Layout) -> *mut u8 {
+        // SAFETY: the main heap lasts as long as the process.
+        unsafe { mi_heap_malloc_aligned(mi_heap_main(), layout.size(), layout.align()).cast() }
+    }
+
+    /// mimalloc refuses to reallocate a block that is not from the calling thread's heap.
+    ///
+    /// # Safety
+    /// As for [`GlobalAlloc::realloc`].
+    #[cold]
+    unsafe fn realloc_by_copying(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller vouches for the block and the size, and the copy fits both blocks.
+        unsafe {
+            let made = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+            if !made.is_null() {
+                ptr::copy_nonoverlapping(block, made, size.min(layout.size()));
+                self.dealloc(block, layout);
+            }
+            made
+        }
+    }
 }
 
 // SAFETY: mimalloc serves any size and any power of two as alignment, from any thread, and each
@@ -100,17 +116,13 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.
-        unsafe {
-            let made = match layout.align() {
+        let made = unsafe {
+            match layout.align() {
                 ..=WORD => mi_malloc(layout.size()),
                 align => mi_malloc_aligned(layout.size(), align),
-            };
-            if made.is_null() {
-                realloc_in_main_heap(ptr::null_mut(), layout.size(), layout.align())
-            } else {
-                made.cast()
             }
-        }
+        };
+        if made.is_null() { Self::alloc_in_main_heap(layout) } else { made.cast() }
     }
 
     #[inline]
@@ -121,7 +133,7 @@ unsafe impl GlobalAlloc for Allocator {
                 ..=WORD => mi_realloc(block.cast(), size),
                 align => mi_realloc_aligned(block.cast(), size, align),
             };
-            if made.is_null() { realloc_in_main_heap(block, size, layout.align()) } else { made.cast() }
+            if made.is_null() { self.realloc_by_copying(block, layout, size) } else { made.cast() }
         }
     }
 
@@ -164,20 +176,23 @@ mod tests {
     }
 
     #[test]
-    fn what_a_separate_heap_cannot_hold_comes_from_the_main_heap() {
+    fn a_block_grows_from_one_heap_into_another() {
         let heap = SeparateHeap::reserve(64 << 20).unwrap();
-        let (small, large) = (Layout::new::<u64>(), Layout::new::<[u64; 32 << 20]>());
         // SAFETY: each block is checked before its use, and freed once.
-        let allocate = || unsafe {
-            heap.use_on_this_thread();
-            let block = Allocator.alloc(small);
+        let grow = || unsafe {
+            let mut layout = Layout::new::<u64>();
+            let mut block = Allocator.alloc(layout);
             block.write(7);
-            let blocks = [Allocator.realloc(block, small, large.size()), Allocator.alloc(large)];
-            assert!(blocks.iter().all(|block| !block.is_null()));
-            assert_eq!(blocks[0].read(), 7);
-            blocks.into_iter().for_each(|block| Allocator.dealloc(block, large));
+            heap.use_on_this_thread();
+            for (size, is_inside) in [(1000, true), (256 << 20, false), (100, true)] {
+                block = Allocator.realloc(block, layout, size);
+                layout = Layout::from_size_align(size, layout.align()).unwrap();
+                assert!(!block.is_null());
+                assert_eq!((block.read(), mi_heap_contains(heap.0.as_ptr(), block.cast())), (7, is_inside));
+            }
+            Allocator.dealloc(block, layout);
         };
-        std::thread::scope(|scope| scope.spawn(allocate).join().unwrap());
+        std::thread::scope(|scope| scope.spawn(grow).join().unwrap());
     }
 
     /// mimalloc's "large pages" must stay off. They give each thread 4 MiB for each size of buffer from
