@@ -156,6 +156,7 @@ def test_metrics_under_tls_need_a_certificate_and_are_not_served_in_the_clear(la
 
 def test_behind_a_proxy_the_forwarded_address_is_the_identity(lab):
     config = {"IPAuthenticationProvider.usexforwardedfor": "true"}
+    config["ringkeeper.trustRootAcl"] = "true"
     server = web.enable(lab, lab.server(config=config)).start()
     server.connect().ok(ops.set_acl("/", [Acl(ALL, "ip", "10.0.0.1"), Acl(ALL, "ip", HOST)]))
 

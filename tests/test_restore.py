@@ -98,7 +98,9 @@ def test_nothing_is_overwritten_and_nothing_is_guessed(past, tmp_path):
     assert {f: f.read_bytes() for f in past.server.home.rglob("version-2/*")} == before
     assert "no txn 0xfffff" in refusal(*past.source, "--to-zxid", "0xfffff")
     assert "logs begin later" in refusal(*past.source, "--to-time", "2001-01-01")
-    assert "--log-dir" in refusal(past.server.data_dir, "--to-zxid", hex(past.zxid))
+    # Snapshots fall at random zxids, and a snapshot's own zxid needs no log.
+    on_snapshot = (past.server.data_dir / f"version-2/snapshot.{past.zxid:x}").exists()
+    assert "--log-dir" in refusal(past.server.data_dir, "--to-zxid", hex(past.zxid + on_snapshot))
     # A dataDir without its logs would silently lose the latest writes.
     assert "--log-dir" in refusal(past.server.data_dir)
     damaged = shutil.copytree(past.server.log_dir / "version-2", tmp_path / "logs")
