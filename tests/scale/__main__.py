@@ -21,8 +21,7 @@ CASES: dict[str, Callable[[Lab], Iterator[str]]] = {
 
 parser = argparse.ArgumentParser(
     "scripts/scale",
-    description="Measures the release build at scale. "
-    "`instructions` needs valgrind, and `sharing` needs valgrind and strace.",
+    description="Measures the release build at scale. `instructions` and `sharing` need valgrind.",
     epilog="Example: scripts/scale tree catch-up --znodes 10000000",
 )
 parser.add_argument("cases", nargs="+", choices=CASES)

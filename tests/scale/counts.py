@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from harness import Client, Lab, Server, ops, wait_for
+from harness.programs import compile_c
 
 from .rig import CONFIG, VALUE
 
@@ -20,10 +21,7 @@ UNTIMED = {"ringkeeper.commitSpinMicros": 0, "ringkeeper.balanceShards": "false"
 COUNTER = ["valgrind", "--tool=callgrind", "--callgrind-out-file=counts", "--separate-threads=yes"]
 COUNTER += ["--collect-systime=yes", "--compress-strings=no"]
 
-# The tracer is so slow that periodic work would hide all else. So the server's clock stands still.
-TRACER = ["strace", "-D", "-f", "--seccomp-bpf", "-o", "/dev/null", "-e", "trace=clock_gettime"]
-TRACER += ["-e", "inject=clock_gettime:poke_exit=@arg2=" + (10**9).to_bytes(16, "little").hex()]
-TRACER += ["valgrind", "--tool=lackey", "--log-file=trace"]
+TRACER = ["valgrind", "--tool=lackey", "--log-file=trace"]
 TRACER += ["--trace-mem=yes", "--trace-sched=yes", "--trace-syscalls=yes"]
 TURN = re.compile(rb"SCHED\[(\d+)\]: +acquired")
 ACCESS = re.compile(rb"^ ([LSM]) ([0-9a-f]+),", re.MULTILINE)
@@ -125,7 +123,8 @@ def sharing(lab: Lab) -> Iterator[str]:
     settings = {"ringkeeper.ioDriver": "epoll", "ringkeeper.pin": "true", "preAllocSize": 4096}
     for count in SHARDS:
         server = lab.server(config={**CONFIG, **UNTIMED, **settings, "ringkeeper.shards": count})
-        server.wrapper = TRACER
+        # The tracer is so slow that periodic work would hide all else.
+        server.wrapper = [str(compile_c("stop_clock", lab.directory)), *TRACER]
         loads = loads_of(server)
         with (server.home / "trace").open("rb") as trace:
             # The trace names no threads, but the shards pin themselves, and then the sequencer.
