@@ -14,6 +14,7 @@ mod http;
 mod java;
 mod metrics;
 mod monitor;
+mod own_session;
 mod page;
 mod peer_reports;
 mod reload;

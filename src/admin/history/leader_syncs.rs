@@ -4,8 +4,6 @@
 //! others or while this process stood still. Only the answer to a question is known to be recent.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -16,7 +14,7 @@ use replica::status::Mode;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::admin::monitor::Monitor;
-use crate::client::{ClientSession, Error, ZkClient};
+use crate::client::{Error, ZkClient};
 use crate::host::clock;
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(100);
@@ -59,11 +57,6 @@ impl LeaderSyncs {
 }
 
 fn sync(monitor: &Monitor, session: Option<ZkClient>) -> Result<ZkClient, Error> {
-    let open = || {
-        let peer = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), 0);
-        let stream = monitor.shards.connect_operator(peer, "a continuous backup".into())?;
-        ZkClient::over(OwnedFd::from(stream).into(), None, &ClientSession::operator())
-    };
-    let mut session = session.map_or_else(open, Ok)?;
+    let mut session = session.map_or_else(|| monitor.own_session("a continuous backup"), Ok)?;
     session.sync("/").map(|()| session)
 }

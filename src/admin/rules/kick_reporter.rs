@@ -2,8 +2,7 @@
 //! reporting to the member that was given the command.
 
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
@@ -17,7 +16,7 @@ use super::reports::{ClosedConnection, EndedSessions, KickEffect};
 use super::sessions::end_sessions;
 use super::store::create;
 use crate::admin::monitor::Monitor;
-use crate::client::{ClientSession, Error, ZkClient, ZkRequest};
+use crate::client::{Error, ZkRequest};
 
 /// The report must fit in a znode.
 const CONNECTIONS_LISTED: usize = 200;
@@ -78,9 +77,7 @@ fn finish(monitor: &Monitor, KickedConnections { rule_path, kick, mut connection
 }
 
 fn write_report(monitor: &Monitor, path: &str, data: &[u8]) -> Result<(), Error> {
-    let stream =
-        monitor.shards.connect_operator((Ipv4Addr::LOCALHOST, 0).into(), "the report on a kick".into())?;
-    let mut client = ZkClient::over(OwnedFd::from(stream).into(), None, &ClientSession::operator())?;
+    let mut client = monitor.own_session("the report on a kick")?;
     let outcome = client.call(&ZkRequest::Write(create(path, data)), |_| Ok(()));
     // A session that cannot be closed expires.
     let _ = client.close();
