@@ -1,0 +1,112 @@
+//! A shard goes on serving while it looks up the events of a very large closeSession.
+
+use EventKind::{ChildrenChanged, Deleted};
+use proto::write::Create;
+use testkit::CLOSE_SLICE;
+
+use super::watches::set_watches;
+use super::*;
+
+const EPHEMERALS: usize = 3 * CLOSE_SLICE + 1;
+
+impl Rig {
+    /// The batches that close a session which owns all the children of `/e`. No shard has them yet.
+    fn large_close(&mut self) -> Vec<Batch> {
+        let owner = self.connect(2);
+        ["/e", "/other"].into_iter().for_each(|path| drop(self.call(owner, &create(path, b""))));
+        for number in 0..EPHEMERALS {
+            self.call(owner, &create_with(&format!("/e/{number}"), b"", Acl::OPEN, Create::EPHEMERAL));
+        }
+        self.send(owner, &request(1, OpCode::CloseSession, |_| {}));
+        let submissions = self.submissions();
+        self.replica.commit(submissions)
+    }
+
+    fn give(&mut self, batches: &[Batch]) {
+        batches.iter().for_each(|batch| self.shards.iter_mut().for_each(|shard| shard.apply(batch, START)));
+    }
+
+    /// What the client is sent for a request, with no round of the shard in between.
+    fn at_once(&mut self, client: ConnId, request: &[u8]) -> Vec<ServerFrame> {
+        let (slot, mut sent) = (client.slot as usize, Vec::new());
+        self.shard(client).receive(slot, request, LookupHint::default(), START);
+        self.shard(client).flush(slot, |bytes| {
+            sent.extend_from_slice(bytes);
+            bytes.len()
+        });
+        split_frames(&sent).iter().map(|frame| ServerFrame::decode(frame)).collect()
+    }
+}
+
+#[test]
+fn only_reads_that_the_close_leaves_alone_are_answered_between_its_slices() {
+    let rig = &mut Rig::new();
+    let [watcher, bystander, of_child, of_parent, of_later, resuming] =
+        [0; 6].map(|shard| rig.connect(shard));
+    let writer = rig.connect(1);
+    let close = rig.large_close();
+    rig.call(watcher, &with_number(1, OpCode::AddWatch, "/e", 1));
+    rig.call(watcher, &read(1, OpCode::GetChildren, "/e", true));
+    let before = rig.zxid();
+    rig.give(&close);
+    rig.shards[0].work(START);
+    assert_eq!(rig.at_once(watcher, &[]).len(), CLOSE_SLICE + 1);
+
+    // A shard without watches has no need to hold anything.
+    rig.send(writer, &create("/later", b""));
+    let submissions = rig.submissions();
+    let later = rig.replica.commit(submissions);
+    rig.give(&later);
+    assert_eq!(rig.at_once(writer, &[])[0].outcome(), ok(1));
+
+    let unchanged = [get(1, "/other"), ping(), read(2, OpCode::Exists, "/none", true)].concat();
+    assert_eq!(rig.at_once(bystander, &unchanged).len(), 3);
+    for (client, request) in [
+        (of_child, read(1, OpCode::Exists, "/e/7", true)),
+        (of_parent, read(1, OpCode::GetChildren, "/e", false)),
+        (of_later, get(1, "/later")),
+        (resuming, set_watches(before, [&["/e/7"], &[], &[], &[], &[]])),
+    ] {
+        assert_eq!(rig.at_once(client, &request), []);
+    }
+    rig.work();
+    assert_eq!(rig.messages(watcher).len(), EPHEMERALS - CLOSE_SLICE);
+    assert_eq!(rig.outcomes(of_child), [(1, ErrorCode::NoNode)]);
+    assert_eq!(rig.messages(of_parent)[0].body().i32(), Ok(0));
+    assert_eq!(rig.outcomes(of_later), [ok(1)]);
+    assert_eq!(rig.messages(resuming).len(), 2, "an event and the reply");
+}
+
+#[test]
+fn a_handshake_and_a_transfer_wait_for_the_held_batches() {
+    let rig = &mut Rig::new();
+    let (watcher, other) = (rig.connect(0), rig.connect(1));
+    let close = rig.large_close();
+    rig.call(watcher, &read(1, OpCode::Exists, "/other", true));
+    let last_zxid_seen = Zxid(rig.zxid() + 1);
+    rig.give(&close);
+    assert!(rig.shards[0].begin_transfer(watcher) && rig.shards[0].offer(watcher).is_none());
+    assert!(rig.shards[1].begin_transfer(other));
+    let offer = rig.shards[1].offer(other).unwrap();
+    assert!(rig.shards[0].expect(offer, START).is_none());
+    let newcomer = rig.open(0);
+    rig.greet(newcomer, ConnectRequest { last_zxid_seen, ..HELLO });
+}
+
+#[test]
+fn a_change_of_service_is_not_held() {
+    let rig = &mut Rig::new();
+    let watcher = rig.connect(0);
+    let close = rig.large_close();
+    rig.call(watcher, &read(1, OpCode::GetChildren, "/e", true));
+    rig.call(watcher, &read(1, OpCode::Exists, "/e/7", true));
+    let zxid = rig.zxid() + 1;
+    rig.give(&close);
+    let items = vec![Item::ServingState(ServingState::Suspended { since: START })];
+    rig.give(&[Batch { items, ..Batch::default() }]);
+    let told = rig.at_once(watcher, &ping());
+    assert_eq!(told.len(), 2);
+    assert!(
+        told.contains(&event(Deleted, "/e/7", zxid)) && told.contains(&event(ChildrenChanged, "/e", zxid))
+    );
+}
