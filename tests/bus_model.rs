@@ -125,7 +125,7 @@ fn a_shard_that_catches_up_is_seen_or_wakes_a_stalled_sequencer() {
     loom::model(|| {
         let (mut sequencer, mut shards) = connect(1).unwrap();
         shards[0].submit(Vec::new()).unwrap();
-        sequencer.publish(Batch { items: Vec::new(), bytes: vec![0; 64 << 20] }, Instant::now());
+        sequencer.publish(Batch { bytes: vec![0; 64 << 20], ..Batch::default() }, Instant::now());
         let shard = thread::spawn(move || shards[0].catch_up(|_| {}));
         let sleeps = sequencer.announce_parking();
         shard.join().unwrap();
@@ -142,7 +142,7 @@ fn a_batch_is_seen_or_wakes_the_shard_that_it_concerns() {
                 true => Item::Event { zxid: Zxid::ZERO, kind: EventKind::Created, path: 0..2, acl: None },
                 false => Item::Expired { conn: ConnId { shard: 0, slot: 0, generation: 0 } },
             };
-            let batch = Batch { items: vec![item], bytes: b"/a".into() };
+            let batch = Batch { items: vec![item], bytes: b"/a".into(), ..Batch::default() };
             let publisher = thread::spawn(move || sequencer.publish(batch, Instant::now()));
             let woken = Arc::new(Woken::default());
             let (index, word) = place_of(bit_of_watch(b"/a", false));

@@ -24,6 +24,8 @@ pub struct CoreConfig {
     pub pin: bool,
     /// How long a shard stays awake for a commit.
     pub commit_spin: Option<Duration>,
+    /// How long a shard stays awake for the next request.
+    pub request_spin: Option<Duration>,
 }
 
 impl CoreConfig {
@@ -35,18 +37,19 @@ impl CoreConfig {
             shard_cores: list.unwrap_or_default(),
             sequencer: source.ours("ringkeeper.sequencerCore").number(0..=MAX_CORE as i64)?,
             pin: source.ours("ringkeeper.pin").boolean(true)?,
-            commit_spin: source
-                .ours("ringkeeper.commitSpinMicros")
-                .number(0..=1_000_000)?
-                .map(Duration::from_micros),
+            commit_spin: spin_length(source, "ringkeeper.commitSpinMicros")?,
+            request_spin: spin_length(source, "ringkeeper.requestSpinMicros")?,
         })
     }
 }
 
 /// How long a thread that has run out of work looks for more before it sleeps.
 pub(super) fn spin(source: &mut ConfigSource) -> Result<Duration, ConfigError> {
-    let micros = source.ours("ringkeeper.spinMicros").number(0..=1_000_000)?;
-    Ok(Duration::from_micros(micros.unwrap_or(0)))
+    spin_length(source, "ringkeeper.spinMicros").map(Option::unwrap_or_default)
+}
+
+fn spin_length(source: &mut ConfigSource, key: &'static str) -> Result<Option<Duration>, ConfigError> {
+    Ok(source.ours(key).number(0..=1_000_000)?.map(Duration::from_micros))
 }
 
 /// `None` is io_uring where it works, and epoll elsewhere.

@@ -136,6 +136,10 @@ impl Disk for RealDisk {
         thread::sleep(time);
     }
 
+    fn yield_core(&self) {
+        thread::yield_now();
+    }
+
     fn run_all(&self, tasks: Vec<Task<'_>>) {
         let threads = thread::available_parallelism().map_or(1, NonZero::get).min(tasks.len());
         let tasks = Mutex::new(tasks.into_iter());

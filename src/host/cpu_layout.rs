@@ -12,6 +12,8 @@ use crate::config::{Config, ConfigError, CoreConfig};
 
 /// Longer than a commit takes on a fast disk and network.
 const DEFAULT_COMMIT_SPIN: Duration = Duration::from_micros(500);
+/// Longer than a round trip in a data centre, and short enough that a shard sleeps at a few thousand requests a second.
+const DEFAULT_REQUEST_SPIN: Duration = Duration::from_micros(200);
 
 /// The cores that this process may use.
 pub struct AvailableCores {
@@ -34,6 +36,8 @@ pub struct CpuLayout {
     pub spare: Vec<usize>,
     /// How long the sequencer and the shards spin after a commit, while one client writes in a loop.
     pub commit_spin: Duration,
+    /// How long a shard spins after a request, while requests follow one another closely.
+    pub request_spin: Duration,
 }
 
 impl AvailableCores {
@@ -104,14 +108,14 @@ impl CpuLayout {
         let has_core_each = wanted.pin
             && available.usable == available.allowed.len()
             && available.allowed.len() - spare.len() == shards.len() + 1;
-        let commit_spin =
-            wanted.commit_spin.unwrap_or(if has_core_each { DEFAULT_COMMIT_SPIN } else { Duration::ZERO });
+        let usual = |spin| if has_core_each { spin } else { Duration::ZERO };
         let pinned = |core| wanted.pin.then_some(core);
         Ok(Self {
             sequencer: pinned(sequencer),
             shards: shards.into_iter().map(pinned).collect(),
             spare,
-            commit_spin,
+            commit_spin: wanted.commit_spin.unwrap_or(usual(DEFAULT_COMMIT_SPIN)),
+            request_spin: wanted.request_spin.unwrap_or(usual(DEFAULT_REQUEST_SPIN)),
         })
     }
 
@@ -170,7 +174,14 @@ mod tests {
     }
 
     fn cores(shards: Option<usize>, shard_cores: &[usize], sequencer: Option<usize>) -> CoreConfig {
-        CoreConfig { shards, shard_cores: shard_cores.to_vec(), sequencer, pin: true, commit_spin: None }
+        CoreConfig {
+            shards,
+            shard_cores: shard_cores.to_vec(),
+            sequencer,
+            pin: true,
+            commit_spin: None,
+            request_spin: None,
+        }
     }
 
     #[test]
@@ -186,19 +197,18 @@ mod tests {
 
     #[test]
     fn threads_spin_only_with_a_core_each() {
-        let commit_spin = |wanted, usable| {
+        let spins = |wanted, usable| {
             let available = AvailableCores { allowed: vec![0, 1, 2], usable, current: 0, log_core: None };
-            CpuLayout::plan(&wanted, &available, ServerId(0)).unwrap().commit_spin
+            let layout = CpuLayout::plan(&wanted, &available, ServerId(0)).unwrap();
+            [layout.commit_spin, layout.request_spin].map(|spin| spin.as_micros())
         };
         let usual = || cores(None, &[], None);
-        assert_eq!(commit_spin(usual(), 3), DEFAULT_COMMIT_SPIN);
-        assert_eq!(commit_spin(usual(), 2), Duration::ZERO);
-        assert_eq!(commit_spin(cores(Some(3), &[], None), 3), Duration::ZERO);
-        assert_eq!(commit_spin(CoreConfig { pin: false, ..usual() }, 3), Duration::ZERO);
-        assert_eq!(
-            commit_spin(CoreConfig { commit_spin: Some(2 * DEFAULT_COMMIT_SPIN), ..usual() }, 2),
-            2 * DEFAULT_COMMIT_SPIN
-        );
+        assert_eq!(spins(usual(), 3), [500, 200]);
+        assert_eq!(spins(usual(), 2), [0, 0]);
+        assert_eq!(spins(cores(Some(3), &[], None), 3), [0, 0]);
+        assert_eq!(spins(CoreConfig { pin: false, ..usual() }, 3), [0, 0]);
+        let [commit_spin, request_spin] = [7, 8].map(Duration::from_micros).map(Some);
+        assert_eq!(spins(CoreConfig { commit_spin, request_spin, ..usual() }, 2), [7, 8]);
     }
 
     #[test]

@@ -1,9 +1,9 @@
-//! An edge-triggered epoll set, on which a shard or the sequencer waits where there is no io_uring.
+//! An edge-triggered epoll set, for a shard's sockets, and for the sequencer where there is no io_uring.
 //!
 //! A descriptor is added once and leaves when it is closed, so waiting costs one system call.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
@@ -19,6 +19,13 @@ const WAKE_KEY: u64 = u64::MAX;
 pub struct EpollSet {
     epoll: OwnedFd,
     events: Vec<Event>,
+}
+
+/// Readable while a wait would report something.
+impl AsFd for EpollSet {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
 }
 
 impl EpollSet {
@@ -41,23 +48,20 @@ impl EpollSet {
         let _ = epoll::delete(&self.epoll, socket);
     }
 
-    /// Waits up to `timeout`, and reports every socket that has changed. Returns whether the wait ended
-    /// for a socket or a wake.
-    pub fn wait(&mut self, timeout: Duration, mut report: impl FnMut(usize, SocketEvent)) -> bool {
+    /// Waits up to `timeout`, and reports every socket that has changed.
+    pub fn wait(&mut self, timeout: Duration, mut report: impl FnMut(usize, SocketEvent)) {
         let mut timeout = Timespec::try_from(timeout.min(LONGEST_WAIT)).expect("an hour fits");
-        let mut has_events = false;
         loop {
             match epoll::wait(&self.epoll, spare_capacity(&mut self.events), Some(&timeout)) {
                 // As after SIGCONT. What came meanwhile must be seen before any timeout is judged.
                 Err(Errno::INTR) => {}
                 result => {
                     let count = result.expect("an epoll set can be read");
-                    has_events |= count > 0;
                     for event in self.events.drain(..).filter(|event| event.data.u64() != WAKE_KEY) {
                         report(event.data.u64() as usize, SocketEvent(event.flags));
                     }
                     if count < EVENTS_PER_CALL {
-                        return has_events;
+                        return;
                     }
                 }
             }

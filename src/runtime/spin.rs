@@ -1,38 +1,38 @@
-//! Staying awake while single writes follow one another closely. On a quick disk, sleeping and waking
-//! is a quarter of each one's time.
+//! Staying awake while single requests follow one another closely. Sleeping and waking is most of a read's
+//! time, and on a quick disk, a quarter of a write's.
 //!
-//! Scattered writes are not worth it: on a virtual machine, a thread that spins for each loses its
+//! Scattered requests are not worth it: on a virtual machine, a thread that spins for each loses its
 //! processor now and then for milliseconds.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// More writes at once wait for one another longer than for a wake-up.
-const FEW_WRITES: usize = 8;
-/// Spinning starts after this many closely spaced writes, which suggests one client writing in a loop.
+/// More requests at once wait for one another longer than for a wake-up.
+const FEW_REQUESTS: usize = 8;
+/// Spinning starts after this many closely spaced requests, which suggests that more will follow.
 const RUN: u32 = 16;
 /// If another thread takes the core during a spin, there is no spin for this many times as long.
 const BACK_OFF: u32 = 10;
 
-pub struct CommitSpin {
+pub struct RunSpin {
     length: Duration,
-    last_write: Instant,
+    last_request: Instant,
     run: u32,
     until: Option<Instant>,
     not_before: Instant,
 }
 
-impl CommitSpin {
+impl RunSpin {
     pub fn new(length: Duration) -> Self {
         let now = Instant::now();
-        Self { length, last_write: now, run: 0, until: None, not_before: now }
+        Self { length, last_request: now, run: 0, until: None, not_before: now }
     }
 
-    /// The thread has just passed on writes, and this many wait together.
-    pub fn on_writes(&mut self, writes: usize, now: Instant) {
-        if writes > 0 && !self.length.is_zero() {
-            let is_close = writes <= FEW_WRITES && now - self.last_write <= 2 * self.length;
-            self.last_write = now;
+    /// The thread has just dealt with this many requests together.
+    pub fn on_requests(&mut self, count: usize, now: Instant) {
+        if count > 0 && !self.length.is_zero() {
+            let is_close = count <= FEW_REQUESTS && now - self.last_request <= 2 * self.length;
+            self.last_request = now;
             self.run = if is_close { RUN.min(self.run + 1) } else { 0 };
             self.until = (self.run == RUN && now >= self.not_before).then(|| now + self.length);
         }
@@ -63,20 +63,20 @@ impl CommitSpin {
 mod tests {
     use super::*;
 
-    /// Whether the thread spins after each of these: microseconds since the last, and how many writes.
-    fn kept(length_us: u64, writes: impl IntoIterator<Item = (u64, usize)>) -> Vec<bool> {
-        let mut commit_spin = CommitSpin::new(Duration::from_micros(length_us));
-        let mut now = commit_spin.last_write;
+    /// Whether the thread spins after each of these: microseconds since the last, and how many requests.
+    fn kept(length_us: u64, requests: impl IntoIterator<Item = (u64, usize)>) -> Vec<bool> {
+        let mut spin = RunSpin::new(Duration::from_micros(length_us));
+        let mut now = spin.last_request;
         let after_each = |(gap_us, count)| {
             now += Duration::from_micros(gap_us);
-            commit_spin.on_writes(count, now);
-            commit_spin.is_active()
+            spin.on_requests(count, now);
+            spin.is_active()
         };
-        writes.into_iter().map(after_each).collect()
+        requests.into_iter().map(after_each).collect()
     }
 
     #[test]
-    fn only_a_run_of_small_writes_is_waited_for() {
+    fn only_a_run_of_few_requests_is_waited_for() {
         let run = [(1000, 8); 16];
         assert_eq!(kept(500, run), [[false; 15].as_slice(), &[true]].concat());
         for ending in [(1001, 1), (10, 9)] {

@@ -212,8 +212,11 @@ fn start_shards(
         bus,
         core,
         node,
-        spin: config.spin,
-        commit_spin: layout.commit_spin,
+        spin: client_io::SpinLengths {
+            after_any_work: core.map_or(Duration::ZERO, |_| config.spin),
+            for_commit: layout.commit_spin,
+            for_request: layout.request_spin,
+        },
         driver,
     };
     let nodes = NumaNode::of_shards(layout, memory::usable_bytes());

@@ -16,7 +16,11 @@ CLIENTS = 32
 PATHS = [f"/b/node-{number:08}" for number in range(CLIENTS)]
 LINE_BYTES = 64
 # Under valgrind, these would follow its speed and not the server's.
-UNTIMED = {"ringkeeper.commitSpinMicros": 0, "ringkeeper.balanceShards": "false"}
+UNTIMED = {
+    "ringkeeper.commitSpinMicros": 0,
+    "ringkeeper.requestSpinMicros": 0,
+    "ringkeeper.balanceShards": "false",
+}
 
 COUNTER = ["valgrind", "--tool=callgrind", "--callgrind-out-file=counts", "--separate-threads=yes"]
 COUNTER += ["--collect-systime=yes", "--compress-strings=no"]

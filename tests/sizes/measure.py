@@ -37,6 +37,9 @@ class Figures(NamedTuple):
 def run_bystander(ports: Sequence[int], asker: Connection) -> None:
     """Reads and pings, and tells its longest wait each time that it is asked."""
     clients = [Client(port).handshake() for port in ports]
+    for client in clients:
+        # A shard without watches need not look at events.
+        client.ok(ops.exists("/zookeeper", watch=True))
     worst = 0.0
     while True:
         for client in clients:

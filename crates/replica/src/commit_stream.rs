@@ -54,6 +54,7 @@ impl BatchBuilder {
         let Some(view) = self.last_view.take() else { return };
         // The next batch is seldom over twice this one.
         let like_this = Batch {
+            slices: Vec::new(),
             items: Vec::with_capacity((2 * self.open.items.len()).min(1024)),
             bytes: Vec::with_capacity((2 * self.open.bytes.len()).min(64 * 1024)),
         };
@@ -104,7 +105,7 @@ impl BatchBuilder {
     pub fn send_now(&mut self, item: Item) {
         match self.ready.last_mut() {
             Some(batch) => batch.items.push(item),
-            None => self.ready.push(Batch { items: vec![item], bytes: Vec::new() }),
+            None => self.ready.push(Batch { items: vec![item], ..Batch::default() }),
         }
     }
 }

@@ -12,6 +12,7 @@ mod deadlines;
 mod deferred;
 mod disconnect_log;
 mod disconnect_reason;
+mod held_batches;
 mod limits;
 mod memory_budget;
 mod outbox;

@@ -32,6 +32,11 @@ impl RulesInForce {
         self.read_at != Some(view.rules_zxid()) || self.counts_ephemerals
     }
 
+    /// Call this with each view, before its events.
+    pub fn on_view(&self, view: &TreeView) {
+        self.accounts.iter().flat_map(|account| &account.ephemerals).for_each(|count| count.on_view(view));
+    }
+
     #[inline]
     pub fn on_event(&self, kind: EventKind, path: &str) {
         if self.counts_ephemerals && matches!(kind, EventKind::Created | EventKind::Deleted) {

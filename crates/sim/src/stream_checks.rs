@@ -35,7 +35,6 @@ impl Sim {
                         told.add(zxid, kind, &batch.bytes[path.clone()]);
                     }
                 }
-                Item::Slice(ref events) => self.check_items(node, events),
                 Item::Reply { zxid, .. } => {
                     let shown = self.servers[node].published.zxid;
                     assert!(
@@ -51,6 +50,10 @@ impl Sim {
                 }
                 Item::ServingState(serving) => self.on_serving_state(node, serving),
                 Item::Close { .. } | Item::Proven(_) | Item::DeletedEphemerals { .. } => {}
+            }
+            if index == 0 {
+                // The first view says which events are due.
+                batch.slices.iter().for_each(|events| self.check_items(node, events));
             }
         }
     }

@@ -65,8 +65,11 @@ pub struct Request {
 }
 
 /// A stretch of the commit stream, shared by all shards.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Batch {
+    /// The first events of a very large closeSession, which come before all the items. In one list,
+    /// they would take long to move and to look up.
+    pub slices: Vec<Arc<Batch>>,
     pub items: Vec<Item>,
     /// What the items' spans point into.
     pub bytes: Vec<u8>,
@@ -77,11 +80,16 @@ impl Batch {
         self.bytes.extend_from_slice(bytes);
         self.bytes.len() - bytes.len()..self.bytes.len()
     }
+
+    /// Without the slices.
+    pub fn memory_len(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.items[..])
+    }
 }
 
 pub type Span = Range<usize>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Item {
     /// Begins a segment. A shard first answers, from its old view, the reads that were waiting for the last
     /// segment's replies. Then it switches to this view, which the items up to the next segment led to.
@@ -94,8 +102,6 @@ pub enum Item {
         path: Span,
         acl: Option<AclList>,
     },
-    /// The events of one slice of a very large txn. In one list, they would take long to move.
-    Slice(Box<Batch>),
     /// Answers the connection's oldest request. The body of a sync's reply is left to the shard.
     Reply {
         conn: ConnId,

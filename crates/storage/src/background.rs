@@ -1,10 +1,11 @@
 //! Writing snapshots and blank logs, and purging, without getting in the log's way.
 
-use std::io;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{io, mem};
 
 use proto::Zxid;
 use state::tree::TreeView;
@@ -14,7 +15,7 @@ use super::disk::{Access, AlignedBuffer, Disk, DiskFile};
 use super::error::{IoContext, Result};
 use super::files::{Files, HistoryFile, LOG_DRAFT, PurgedFile, SNAPSHOT_DRAFT, SPARE_LOG};
 use super::log_format::FILE_HEADER;
-use super::snapshot::{SnapshotFormat, is_sealed, write_snapshot};
+use super::snapshot::{PIECE_LEN, SnapshotFormat, is_sealed, write_snapshot};
 
 /// The most that one of the log's writes can find queued ahead of it, for each background job.
 const CHUNK_LEN: usize = 512 << 10;
@@ -37,7 +38,7 @@ impl CancelFlag {
 pub(super) enum Pace<'a> {
     /// A command is waiting for the file.
     Unthrottled,
-    /// Flushes each chunk, and then leaves the device alone for as long as the chunk took.
+    /// Yields the core after each write. Flushes each chunk, and then leaves the device alone for as long as the chunk took.
     Throttled(&'a CancelFlag),
 }
 
@@ -58,22 +59,51 @@ struct PacedWriter<'a> {
     file: &'a dyn DiskFile,
     offset: u64,
     pace: Pace<'a>,
+    /// Since the last flush: how much has been written, and how long that took.
+    chunk_len: usize,
+    chunk_time: Duration,
+    began: Duration,
+    /// How long other threads have had the core on offer.
+    yielded: Duration,
+}
+
+impl<'a> PacedWriter<'a> {
+    fn new(disk: &'a dyn Disk, file: &'a dyn DiskFile, pace: Pace<'a>) -> Self {
+        let (chunk_time, yielded) = Default::default();
+        Self { disk, file, offset: 0, pace, chunk_len: 0, chunk_time, began: disk.now(), yielded }
+    }
+
+    /// On a core that never idles, each yield loses a scheduler tick. So at most three quarters of the time is given away.
+    fn yield_core(&mut self) {
+        let now = self.disk.now();
+        if 4 * self.yielded <= 3 * (now - self.began) {
+            self.disk.yield_core();
+            self.yielded += self.disk.now() - now;
+        }
+    }
 }
 
 impl Write for PacedWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let chunk = &bytes[..bytes.len().min(CHUNK_LEN)];
+        let piece = &bytes[..bytes.len().min(CHUNK_LEN - self.chunk_len)];
         match self.pace {
-            Pace::Unthrottled => self.file.write_at(chunk, self.offset, false)?,
+            Pace::Unthrottled => self.file.write_at(piece, self.offset, false)?,
             Pace::Throttled(cancel) if cancel.is_set() => return Err(io::Error::other("cancelled")),
             Pace::Throttled(_) => {
                 let start = self.disk.now();
-                self.file.write_at(chunk, self.offset, true)?;
-                self.disk.pause(self.disk.now() - start);
+                self.file.write_at(piece, self.offset, false)?;
+                self.chunk_len = (self.chunk_len + piece.len()) % CHUNK_LEN;
+                if self.chunk_len == 0 {
+                    self.file.sync()?;
+                    self.disk.pause(mem::take(&mut self.chunk_time) + (self.disk.now() - start));
+                } else {
+                    self.chunk_time += self.disk.now() - start;
+                    self.yield_core();
+                }
             }
         }
-        self.offset += chunk.len() as u64;
-        Ok(chunk.len())
+        self.offset += piece.len() as u64;
+        Ok(piece.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -87,9 +117,9 @@ impl Files {
         let (zxid, compression) = (view.zxid(), self.compression()?);
         let path = self.snapshot_dir.join(SNAPSHOT_DRAFT);
         let file = self.disk.create(&path, Access::Cached).io_context("create", &path)?;
-        let out = PacedWriter { disk: &*self.disk, file: &*file, offset: 0, pace };
+        let out = PacedWriter::new(&*self.disk, &*file, pace);
         let format = SnapshotFormat { compression, ..self.settings.snapshot_format() };
-        write_snapshot(view, format, BufWriter::with_capacity(CHUNK_LEN, out))
+        write_snapshot(view, format, BufWriter::with_capacity(PIECE_LEN, out))
             .io_context("write to", &path)?;
         Ok(HistoryFile { zxid, path: self.snapshot_path(zxid, compression) })
     }
@@ -136,7 +166,7 @@ impl Files {
     fn write_blank_log(&self, path: &Path, len: u64, pace: Pace<'_>) -> Result<Arc<dyn DiskFile>> {
         let file = self.disk.create(path, Access::Direct).io_context("create", path)?;
         let len = len.max(1).next_multiple_of(file.block_size() as u64);
-        let mut out = PacedWriter { disk: &*self.disk, file: &*file, offset: 0, pace };
+        let mut out = PacedWriter::new(&*self.disk, &*file, pace);
         let mut chunk = AlignedBuffer::new(CHUNK_LEN, file.block_size());
         chunk.push(FILE_HEADER);
         while out.offset < len {

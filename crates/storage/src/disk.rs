@@ -52,6 +52,8 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Leaves the device to others for a while.
     fn pause(&self, time: Duration);
+    /// Lets any thread that waits for the caller's core go first.
+    fn yield_core(&self) {}
     /// Returns once it has run every task, on as many cores as the caller may use. The first is the longest.
     fn run_all(&self, tasks: Vec<Task<'_>>);
 

@@ -14,7 +14,7 @@ use state::tree::{PREFETCH_MAX, Tree, TreeView, ZxidDigest};
 use super::Settings;
 use super::error::{Damage, Result};
 use super::files::{Files, HistoryFile};
-use super::log_format::{LogReader, LogRecord, LogTail, len_without_zeros, record_len};
+use super::log_format::{LogReader, LogRecord, LogTail, record_len};
 use super::snapshot::{Snapshot, load_snapshot_with};
 
 /// As in ZooKeeper.
@@ -290,7 +290,7 @@ impl<'a> Replay<'a> {
                 last = Some(record.zxid);
             }
             let (tail, mut beyond) = (reader.tail(), reader.clone());
-            match beyond.skip_damage().filter(|_| self.history.replayed_txns == 0) {
+            match (self.history.replayed_txns == 0).then(|| beyond.skip_damage()).flatten() {
                 Some(next)
                     if last.unwrap_or(Zxid(log.zxid.0 - 1)) < self.base && next.zxid.0 - 1 <= self.base.0 =>
                 {
@@ -305,7 +305,7 @@ impl<'a> Replay<'a> {
             }
         };
         let len = reader.offset();
-        let is_blank = len_without_zeros(&file[len..]) == 0;
+        let is_blank = matches!(tail, Ok(LogTail::Clean));
         self.history.logs.push(ReadLog { file: log.clone(), last, len, is_blank });
         let damage = match tail {
             Ok(LogTail::Clean) => return Ok(()),

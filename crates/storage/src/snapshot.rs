@@ -23,7 +23,8 @@ const DIGEST_LEN: usize = 8 + 4 + 8 + SEAL_LEN;
 const LAST_ZXID_LEN: usize = 8 + SEAL_LEN;
 /// Far above the three seals and what lies between them.
 const MAX_TRAILER_LEN: usize = 1024;
-const PIECE_LEN: usize = 128 << 10;
+/// Encoding and writing so much takes about a tenth of a millisecond.
+pub(super) const PIECE_LEN: usize = 64 << 10;
 
 /// ZooKeeper expects exactly the trailers that its own settings ask for.
 #[derive(Clone, Copy, Debug)]
@@ -186,12 +187,12 @@ impl SnapshotLoader<'_> {
             let rest = &bytes[self.offset - start..];
             match self
                 .decoder
-                .feed_with(&rest[..rest.len().min(window)], self.run_all)
+                .feed_with(&rest[..rest.len().min(window)], self.run_all, &mut |used| self.sum.write(used))
                 .map_err(|error| self.corrupt(error))?
             {
                 0 if window >= rest.len() => return Ok(self.offset - start),
                 0 => window *= 2,
-                used => self.pass(&rest[..used]),
+                used => self.offset += used,
             }
         }
         match bytes.len() - (self.offset - start) {

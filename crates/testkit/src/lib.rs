@@ -5,3 +5,4 @@ pub mod frames;
 mod instant_replica;
 
 pub use instant_replica::InstantReplica;
+pub use replica::CLOSE_SLICE;

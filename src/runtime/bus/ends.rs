@@ -50,10 +50,6 @@ struct Published {
     addressed: Box<[bool]>,
 }
 
-fn bytes_of(batch: &Batch) -> usize {
-    batch.bytes.len() + size_of_val(&batch.items[..])
-}
-
 pub struct SubmissionGroup {
     pub submissions: Vec<Submission>,
     pub sent_at: Instant,
@@ -158,7 +154,7 @@ impl SequencerEnd {
     /// finds it on any other.
     pub fn publish(&mut self, batch: Batch, now: Instant) {
         let addressed = self.addressed_by(&batch);
-        self.kept_bytes += bytes_of(&batch);
+        self.kept_bytes += batch.memory_len();
         self.stream.release(Published { batch, at: now, addressed });
         fence(SeqCst);
         let Published { batch, addressed, .. } = self.stream.newest().expect("a batch was just released");
@@ -193,7 +189,7 @@ impl SequencerEnd {
                     self.rules_zxid = view.rules_zxid();
                     addressed.fill(true);
                 }
-                Item::View(_) | Item::Event { .. } | Item::Slice(_) => {}
+                Item::View(_) | Item::Event { .. } => {}
             }
         }
         addressed
@@ -206,7 +202,7 @@ impl SequencerEnd {
 
     fn free_taken(&mut self) {
         while let Some(Published { batch, .. }) = self.stream.pop_taken() {
-            self.kept_bytes -= bytes_of(&batch);
+            self.kept_bytes -= batch.memory_len();
         }
     }
 
@@ -269,15 +265,11 @@ impl SequencerEnd {
 /// `None` if there are too many.
 fn bits_of_events(batch: &Batch) -> Option<Vec<WatchBit>> {
     let mut bits = Vec::new();
-    let mut bytes_left = FILTERED_BYTES_MAX;
+    let mut bytes_left = batch.slices.is_empty().then_some(FILTERED_BYTES_MAX)?;
     for item in &batch.items {
-        match item {
-            Item::Event { path, .. } => {
-                bytes_left = bytes_left.checked_sub(path.len())?;
-                bits.extend(bits_of_event(&batch.bytes[path.clone()]));
-            }
-            Item::Slice(_) => return None,
-            _ => {}
+        if let Item::Event { path, .. } = item {
+            bytes_left = bytes_left.checked_sub(path.len())?;
+            bits.extend(bits_of_event(&batch.bytes[path.clone()]));
         }
     }
     Some(bits)
@@ -312,20 +304,20 @@ impl ShardEnd {
         &self.shared.shards[self.index]
     }
 
-    /// Hands over every batch released so far. With none, this is one load.
+    /// Hands over every batch released so far, and returns whether there were any. With none, this is one load.
     #[inline]
-    pub fn catch_up(&mut self, mut apply: impl FnMut(&Batch)) {
+    pub fn catch_up(&mut self, mut apply: impl FnMut(&Batch)) -> bool {
         let has_taken = self.stream.take(|Published { batch, at, addressed }| {
             self.published_at = self.published_at.or(addressed[self.index].then_some(*at));
             apply(batch);
         });
-        if !has_taken {
-            return;
+        if has_taken {
+            fence(SeqCst);
+            if self.shared.sequencer_stalled.load(Relaxed) {
+                self.shared.wake_sequencer();
+            }
         }
-        fence(SeqCst);
-        if self.shared.sequencer_stalled.load(Relaxed) {
-            self.shared.wake_sequencer();
-        }
+        has_taken
     }
 
     /// When the oldest batch for this shard was published, of those taken since the last call.
@@ -379,7 +371,7 @@ impl ShardWaker {
         self.shared.shards[self.index].wake();
     }
 
-    /// Also signals a shard that is thought to be running, since its reactor may have fallen asleep
+    /// Also signals a shard that is thought to be running, since its executor may have fallen asleep
     /// with a round still to run.
     pub fn wake_even_if_running(&self) {
         self.shared.shards[self.index].waker.get().into_iter().for_each(task::Waker::wake_by_ref);

@@ -29,7 +29,7 @@ fn park(shard: &ShardEnd, wants_events: bool) -> Arc<Wakes> {
 
 fn event(path: &str) -> Batch {
     let event = Item::Event { zxid: Zxid::ZERO, kind: EventKind::Created, path: 0..path.len(), acl: None };
-    Batch { items: vec![event], bytes: path.into() }
+    Batch { items: vec![event], bytes: path.into(), ..Batch::default() }
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn a_parked_shard_is_woken_once_and_only_with_reason() {
     assert_eq!(publish(event("/watched")), [1, 0, 0, 0]);
     assert_eq!(publish(event(&"/a".repeat(FILTERED_BYTES_MAX))), [1, 1, 0, 0]);
     let conn = ConnId { shard: 2, slot: 0, generation: 0 };
-    assert_eq!(publish(Batch { items: vec![Item::Expired { conn }], bytes: Vec::new() }), [1, 1, 1, 0]);
+    assert_eq!(publish(Batch { items: vec![Item::Expired { conn }], ..Batch::default() }), [1, 1, 1, 0]);
     (5..PARKED_LAG_MAX.batches).for_each(|_| assert_eq!(publish(Batch::default()), [1, 1, 1, 0]));
     assert_eq!(publish(Batch::default()), [1, 1, 1, 1]);
     assert!(!shards[0].announce_parking(task::Waker::noop(), true), "batches are waiting");
@@ -76,7 +76,7 @@ fn a_backed_up_sequencer_wakes_every_shard_that_is_behind() {
     sequencer.publish(Batch::default(), Instant::now());
     shards[1].catch_up(|_| {});
     let wakes = park(&shards[1], false);
-    sequencer.publish(Batch { items: Vec::new(), bytes: vec![0; 64 << 20] }, Instant::now());
+    sequencer.publish(Batch { bytes: vec![0; 64 << 20], ..Batch::default() }, Instant::now());
     shards[0].catch_up(|_| {});
     assert!(sequencer.announce_parking());
     assert_eq!(wakes.0.load(Relaxed), 1);

@@ -10,6 +10,7 @@ use shard::samples::{Message, Sample, WINDOW};
 use state::messages::ConnId;
 
 use super::messages::{ShardSender, TransferStep};
+use super::shard_spin::working_time;
 use crate::host::clock;
 
 /// A shard that uses less of a core holds nobody up.
@@ -36,7 +37,7 @@ pub fn start(shards: &[ShardSender]) -> io::Result<()> {
 
 fn balance(shards: &[ShardSender]) {
     let read_times =
-        || (Instant::now(), Vec::from_iter(shards.iter().map(|shard| shard.ask(|_| clock::thread_time()))));
+        || (Instant::now(), Vec::from_iter(shards.iter().map(|shard| shard.ask(|_| working_time()))));
     loop {
         let (began, before) = read_times();
         // The samples then cover the same time.
@@ -45,7 +46,7 @@ fn balance(shards: &[ShardSender]) {
         let loads = after
             .into_iter()
             .zip(before)
-            .map(|(after, before)| (after - before).div_duration_f64(ended - began));
+            .map(|(after, before)| after.saturating_sub(before).div_duration_f64(ended - began));
         for Planned { conn, giver, taker } in
             plan(loads.collect(), |giver| shares_of(&shards[giver].ask(|shard| shard.samples())))
         {

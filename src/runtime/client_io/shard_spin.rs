@@ -76,3 +76,24 @@ impl ShardSpin {
         should_spin
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_round_that_finds_no_work_counts_as_spinning() {
+        assert!(!ShardSpin::new(SpinLengths::default()).should_spin());
+        let mut spin =
+            ShardSpin::new(SpinLengths { after_any_work: Duration::MAX, ..SpinLengths::default() });
+        let mut is_counted = |finds_work: bool| {
+            assert!(spin.should_spin());
+            let (began, before) = (Instant::now(), SPUN.get());
+            while began.elapsed().is_zero() {}
+            finds_work.then(|| spin.on_served(1));
+            assert!(spin.should_spin());
+            SPUN.get() > before
+        };
+        assert_eq!([true, false, true].map(&mut is_counted), [false, true, false]);
+    }
+}

@@ -1,26 +1,46 @@
-//! A shard's thread: its choice of reactor, and its endless run of rounds.
+//! A shard's thread: its endless run of rounds, and how it sleeps between them.
 
-use std::future::poll_fn;
-use std::task::Poll;
-use std::time::Duration;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use core_affinity::CoreId;
 use glommio::LocalExecutor;
+use rustix::event::{EventfdFlags, eventfd};
 
-use super::epoll_reactor::EpollReactor;
-use super::event_loop::{Driver, EventLoop};
+use super::event_loop::{Driver, EventLoop, Pause};
 use super::executor;
-use super::glommio_reactor::GlommioReactor;
-use super::idle_poller::IdlePoller;
+use super::glommio_sleep::GlommioSleep;
+use super::poller::Poller;
 use super::recv_batch::RecvBatch;
 use crate::host::io_driver::DriverChoice;
 use crate::host::numa::NumaNode;
-use crate::host::time_slice;
+use crate::host::{clock, time_slice};
 
-pub enum ShardThread {
-    IoUring(LocalExecutor, IdlePoller),
-    Epoll(EpollReactor),
+/// A sleep in glommio costs several system calls, and interrupts the other cores (assumptions 5 and 12 in
+/// `executor.rs`). So a shard whose last sleep was shorter than this waits on its epoll set itself.
+const LONG_SLEEP: Duration = Duration::from_millis(10);
+
+pub struct ShardThread {
+    poller: Poller,
+    /// Makes the poller's set readable.
+    waker: Waker,
+    /// `None` without io_uring.
+    executor: Option<LocalExecutor>,
+}
+
+struct EventfdWaker(OwnedFd);
+
+impl Wake for EventfdWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        rustix::io::write(&self.0, &1u64.to_ne_bytes()).expect("an eventfd accepts a write");
+    }
 }
 
 impl ShardThread {
@@ -29,8 +49,6 @@ impl ShardThread {
         choice: &mut DriverChoice,
         core: Option<usize>,
         node: Option<&NumaNode>,
-        spin: Duration,
-        ring_depth: usize,
     ) -> anyhow::Result<Self> {
         if let Some(id) = core {
             ensure!(
@@ -39,32 +57,50 @@ impl ShardThread {
             );
         }
         node.into_iter().for_each(NumaNode::allocate_here);
-        Ok(match choice.try_io_uring(|| executor::make(core, spin, ring_depth))? {
-            Some(executor) => Self::IoUring(executor, IdlePoller::new()?),
-            None => Self::Epoll(EpollReactor::new(core.map_or(Duration::ZERO, |_| spin))?),
-        })
+        let (poller, wake_fd) = (Poller::new()?, eventfd(0, EventfdFlags::CLOEXEC)?);
+        poller.set.add_wake_fd(wake_fd.as_fd())?;
+        let waker = Arc::new(EventfdWaker(wake_fd)).into();
+        Ok(Self { poller, waker, executor: choice.try_io_uring(executor::make)? })
     }
 
     /// Never returns.
     pub fn run(self, driver: Driver) {
         time_slice::shorten();
-        let mut received = RecvBatch::default();
-        match self {
-            Self::IoUring(executor, idle_poller) => executor.run(async move {
-                let task = poll_fn(|task| Poll::Ready(task.waker().clone())).await;
-                let mut event_loop = EventLoop::new(driver, GlommioReactor::new(task, idle_poller));
-                poll_fn(|_| {
-                    event_loop.run_round(&mut received);
-                    Poll::Pending
-                })
-                .await
-            }),
-            Self::Epoll(reactor) => {
-                let mut event_loop = EventLoop::new(driver, reactor);
-                loop {
-                    event_loop.run_round(&mut received);
-                }
+        let (Self { poller, waker, executor }, mut received) = (self, RecvBatch::default());
+        let Some(executor) = executor else {
+            let mut event_loop = EventLoop::new(driver, poller, waker);
+            loop {
+                run_until_idle(&mut event_loop, &mut received);
+                event_loop.poller.wait(Duration::MAX);
             }
-        }
+        };
+        executor.run(async move {
+            let sleep = GlommioSleep::new(waker).await;
+            let mut event_loop = EventLoop::new(driver, poller, sleep.clone().into());
+            let mut last_sleep = Duration::ZERO;
+            loop {
+                run_until_idle(&mut event_loop, &mut received);
+                let began = Instant::now();
+                if last_sleep < LONG_SLEEP {
+                    event_loop.poller.wait(Duration::MAX);
+                } else {
+                    sleep.until_readable(&event_loop.poller.set).await;
+                    event_loop.poller.wait(Duration::ZERO);
+                }
+                last_sleep = began.elapsed();
+            }
+        })
+    }
+}
+
+/// Returns once only a socket or a wake can bring more work.
+fn run_until_idle(event_loop: &mut EventLoop, received: &mut RecvBatch) {
+    loop {
+        let timeout = match event_loop.run_round(received) {
+            Pause::None => Duration::ZERO,
+            Pause::Until(deadline) => Duration::from_millis((deadline - clock::now()).0),
+            Pause::UntilWoken => return,
+        };
+        event_loop.poller.wait(timeout);
     }
 }

@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use crossbeam_channel::{Receiver, Sender};
 use proto::time::Time;
-use rustix::process::{Resource, getrlimit};
 use shard::{KickedConnections, Shard, ShardConfig};
 
 use super::accept::{Acceptor, Listener, Rebind, SharedSettings};
+use super::balancer;
 use super::event_loop::Driver;
 use super::sasl::KerberosThread;
+use super::shard_spin::{ShardSpin, SpinLengths};
 use super::shard_thread::ShardThread;
-use super::{balancer, executor};
 use crate::host::clock;
 use crate::host::io_driver::DriverChoice;
 use crate::host::numa::NumaNode;
@@ -24,7 +23,6 @@ use crate::runtime::client_io::load_share::LoadShare;
 use crate::runtime::client_io::messages::ShardSender;
 use crate::runtime::client_io::words::OpenWords;
 use crate::runtime::client_io::{Inspector, WordRequest};
-use crate::runtime::spin::CommitSpin;
 
 /// Four-letter words that may wait for an answer.
 const WORDS_WAITING: usize = 2048;
@@ -39,10 +37,7 @@ pub struct ShardPlacement {
     pub bus: ShardEnd,
     pub core: Option<usize>,
     pub node: Option<Arc<NumaNode>>,
-    /// How long it polls for work before it sleeps, if it has a core.
-    pub spin: Duration,
-    /// How long it stays awake after each of a run of single writes.
-    pub commit_spin: Duration,
+    pub spin: SpinLengths,
     pub driver: DriverChoice,
 }
 
@@ -62,7 +57,6 @@ pub struct Running {
 /// They run until the process ends.
 pub fn spawn(
     config: &ShardConfig,
-
     audit: Option<AuditLog>,
     listeners: Vec<Listener>,
     max_sockets: usize,
@@ -74,11 +68,10 @@ pub fn spawn(
     let (word_sender, words) = crossbeam_channel::bounded(WORDS_WAITING);
     let (kicked_sender, kicked) = crossbeam_channel::bounded(KICKS_WAITING * count);
     let kerberos = KerberosThread::start(config.sasl.as_deref()).context("cannot start a thread")?;
-    let depth = executor::ring_depth(count, getrlimit(Resource::Memlock).current);
     let mut senders = Vec::new();
     let mut drivers = Vec::new();
     for ((index, placement), load) in (0..).zip(placements).zip(LoadShare::for_each_of(count)) {
-        let ShardPlacement { bus, core, node, spin, commit_spin, mut driver } = placement;
+        let ShardPlacement { bus, core, node, spin, mut driver } = placement;
         let (message_sender, messages) = crossbeam_channel::bounded(MESSAGES_WAITING);
         let sender = ShardSender::new(message_sender, bus.waker(), node.clone());
         senders.push(sender.clone());
@@ -88,13 +81,13 @@ pub fn spawn(
         let audit = audit.clone();
         let kicked = kicked_sender.clone();
         let (report, started) = crossbeam_channel::bounded(1);
-        let run = move || match ShardThread::prepare(&mut driver, core, node.as_deref(), spin, depth) {
+        let run = move || match ShardThread::prepare(&mut driver, core, node.as_deref()) {
             Err(error) => drop(report.send(Err(error))),
             Ok(thread) => {
                 drop(report.send(Ok(driver)));
                 let mut shard = Shard::new(index, count, config, clock::now());
                 shard.set_wall_time(Time { now: clock::now(), wall_ms: clock::wall_ms() });
-                let commit_spin = CommitSpin::new(commit_spin);
+                let spin = ShardSpin::new(spin);
                 thread.run(Driver {
                     shard,
                     bus,
@@ -105,7 +98,7 @@ pub fn spawn(
                     audit,
                     kicked,
                     load,
-                    commit_spin,
+                    spin,
                 });
             }
         };

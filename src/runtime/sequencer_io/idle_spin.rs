@@ -4,22 +4,22 @@ use std::time::{Duration, Instant};
 
 use zab::storage_commands::Command;
 
-use crate::runtime::spin::CommitSpin;
+use crate::runtime::spin::RunSpin;
 
 pub(super) struct IdleSpin {
     /// It always looks for this long.
     spin: Duration,
-    commit_spin: CommitSpin,
+    commit_spin: RunSpin,
 }
 
 impl IdleSpin {
     pub fn new(spin: Duration, commit_spin: Duration) -> Self {
-        Self { spin, commit_spin: CommitSpin::new(commit_spin) }
+        Self { spin, commit_spin: RunSpin::new(commit_spin) }
     }
 
     pub fn on_storing(&mut self, commands: &[Command], now: Instant) {
         let appends = commands.iter().filter(|command| matches!(command, Command::Append { .. }));
-        self.commit_spin.on_writes(appends.count(), now);
+        self.commit_spin.on_requests(appends.count(), now);
     }
 
     pub fn is_wanted(&self) -> bool {

@@ -46,7 +46,7 @@ impl ReplicaState {
         if self.settings.is_audited {
             self.report_deleted_ephemerals(header.session, count);
         }
-        let mut events = Box::<Batch>::default();
+        let mut events = Batch::default();
         let mut output = OutputBuilder {
             batch: &mut events,
             zxid: header.zxid,
@@ -55,7 +55,12 @@ impl ReplicaState {
             wants_stat: false,
         };
         self.tree.delete_ephemerals(header, count, &mut output);
-        self.stream.staged().items.push(Item::Slice(events));
+        let batch = self.stream.staged();
+        assert!(
+            matches!(batch.items.last(), None | Some(Item::DeletedEphemerals { .. })),
+            "a sliced close begins its batch"
+        );
+        batch.slices.push(events.into());
         true
     }
 

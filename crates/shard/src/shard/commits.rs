@@ -10,6 +10,7 @@ use state::tree::{LookupHints, TreeView};
 
 use crate::connection::{Conn, ConnPhase, Pause};
 use crate::disconnect_reason::DisconnectReason;
+use crate::held_batches::HeldBatch;
 use crate::shard::{Shard, ShardState};
 use crate::shared::LoggedEvent;
 use crate::{limits, prefetch};
@@ -28,14 +29,51 @@ struct FiredEvent<'a> {
 impl Shard {
     pub fn apply(&mut self, batch: &Batch, now: Moment) {
         self.state.now = now;
-        let mut untaken = None;
-        self.apply_items(batch, &mut untaken);
-        self.take_view(&mut untaken);
-        self.end_segment();
+        if self.state.held.is_empty() && (batch.slices.is_empty() || !self.state.heeds_events()) {
+            self.apply_items(batch);
+        } else {
+            self.hold(batch);
+        }
     }
 
-    /// All shards share a view's count, so the segment's view stays `untaken` unless something needs it.
-    fn apply_items<'a>(&mut self, batch: &'a Batch, untaken: &mut Option<&'a TreeView>) {
+    #[cold]
+    fn hold(&mut self, batch: &Batch) {
+        let ShardState { held, rules, .. } = &mut self.state;
+        held.push(batch);
+        held.newest_view().into_iter().for_each(|view| rules.on_view(view));
+        // No ping may be answered once the service has changed.
+        if held.memory_len() > limits::HELD_BATCHES_LIMIT
+            || batch.items.iter().any(|item| matches!(item, Item::ServingState(_)))
+        {
+            self.apply_all_held();
+        }
+    }
+
+    pub(super) fn apply_all_held(&mut self) {
+        while !self.state.held.is_empty() {
+            self.apply_some_held();
+        }
+    }
+
+    /// One slice, or else a turn's worth of items.
+    #[inline]
+    pub(super) fn apply_some_held(&mut self) {
+        let mut cost = 0;
+        while cost < limits::TURN {
+            match self.state.held.pop() {
+                Some(HeldBatch::Slice(events)) => return self.apply_items(&events),
+                Some(HeldBatch::Items(batch)) => {
+                    self.apply_items(&batch);
+                    cost += batch.items.len();
+                }
+                None => return,
+            }
+        }
+    }
+
+    fn apply_items(&mut self, batch: &Batch) {
+        // All shards share a view's count, so the segment's view stays untaken unless something needs it.
+        let untaken = &mut None;
         for item in &batch.items {
             if !matches!(item, Item::View(_) | Item::Event { .. } | Item::Reply { .. }) {
                 self.take_view(untaken);
@@ -52,9 +90,7 @@ impl Shard {
                         self.follow_rules();
                     }
                 }
-                Item::Event { .. } | Item::Slice(_)
-                    if self.state.watches.is_empty() && !self.state.rules.counts_ephemerals => {}
-                Item::Slice(events) => self.apply_items(events, untaken),
+                Item::Event { .. } if !self.state.heeds_events() => {}
                 Item::Event { zxid, kind, path, acl } => {
                     self.fire(*zxid, *kind, &batch.bytes[path.clone()], acl.as_deref());
                 }
@@ -83,6 +119,8 @@ impl Shard {
                 }
             }
         }
+        self.take_view(untaken);
+        self.end_segment();
     }
 
     fn take_view(&mut self, untaken: &mut Option<&TreeView>) {
@@ -172,6 +210,11 @@ impl Shard {
 }
 
 impl ShardState {
+    #[inline]
+    fn heeds_events(&self) -> bool {
+        !self.watches.is_empty() || self.rules.counts_ephemerals
+    }
+
     fn on_replica_reply(&mut self, conn: &mut Conn, zxid: Zxid, err: ErrorCode, body: &[u8]) {
         if !conn.waits_for_client() {
             conn.progress_at = self.now;

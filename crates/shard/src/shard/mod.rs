@@ -49,6 +49,7 @@ use crate::deadlines::Deadlines;
 use crate::deferred::DeferredReads;
 use crate::disconnect_log::DisconnectLog;
 use crate::disconnect_reason::DisconnectReason;
+use crate::held_batches::HeldBatches;
 use crate::limits;
 use crate::limits::{Load, TokenBucket};
 use crate::memory_budget::MemoryBudget;
@@ -88,6 +89,8 @@ struct ShardState {
     serving: ServingState,
     /// Under a count of the shard's own, so that holding it writes to nothing that cores share.
     view: Option<Rc<TreeView>>,
+    /// While there are any, only requests that they leave alone are answered.
+    held: HeldBatches,
     watches: Watches,
     run_queues: RunQueues,
     deadlines: Deadlines,
@@ -149,6 +152,7 @@ impl Shard {
             now,
             serving: ServingState::Down,
             view: None,
+            held: HeldBatches::default(),
             watches: Watches::default(),
             run_queues: RunQueues::default(),
             deadlines: Deadlines::default(),
@@ -281,6 +285,7 @@ impl Shard {
     /// Gives a turn to each connection that is due one.
     pub fn work(&mut self, now: Moment) {
         self.state.now = now;
+        self.apply_some_held();
         for _ in 0..self.state.run_queues.runnable_count() {
             let id = self.state.run_queues.next_runnable().expect("turns only add to the list");
             if let Some(conn) = find(&mut self.conns, id) {
@@ -294,6 +299,7 @@ impl Shard {
 
     pub fn has_work(&self) -> bool {
         self.state.run_queues.runnable_count() > 0
+            || !self.state.held.is_empty()
             || self.state.watches.needs_sweeping()
             || self.can_offer_room()
     }

@@ -127,6 +127,7 @@ impl ShardState {
         match conn.phase {
             ConnPhase::Established | ConnPhase::Transferring | ConnPhase::Ending => {}
             ConnPhase::Closing if !conn.deferred.is_empty() => {}
+            ConnPhase::New if !self.held.is_empty() => return Break(StopReason::Pause(Pause::Turn)),
             ConnPhase::New => return self.take_first_message(conn, input),
             ConnPhase::Connecting { .. } => return Break(StopReason::Pause(Pause::NotReady)),
             ConnPhase::Word | ConnPhase::Closing | ConnPhase::Dead => {
@@ -137,7 +138,7 @@ impl ShardState {
             return Break(StopReason::Pause(Pause::NotReady));
         } else if conn.output.replies_len() >= self.memory.output_pause() {
             return Break(StopReason::Pause(Pause::Output));
-        } else if *work_budget == 0 {
+        } else if *work_budget == 0 || !self.held.is_empty() && conn.has_local_head() {
             return Break(StopReason::Pause(Pause::Turn));
         }
         let or_wait = |cost: Option<usize>| cost.map_or(Break(StopReason::Pause(Pause::Room)), Continue);
@@ -226,6 +227,11 @@ impl ShardState {
                 ServingState::ReadOnly => StopReason::Close(DisconnectReason::NotServing),
                 _ => StopReason::Pause(Pause::Proof),
             });
+        }
+        if !(self.held.is_empty()
+            || conn.queue.is_empty() && self.held.leave_alone(self.view(), opcode, body))
+        {
+            return Break(StopReason::Pause(Pause::Turn));
         }
         self.admit(conn, route, frame.len())?;
         let mut over_limit = None;

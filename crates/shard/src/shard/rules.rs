@@ -44,7 +44,7 @@ impl Shard {
             return;
         };
         let rules = &self.state.rules;
-        rules.accounts.iter().flat_map(|account| &account.ephemerals).for_each(|count| count.on_view(&view));
+        rules.on_view(&view);
         if rules.read_at != Some(view.rules_zxid()) {
             self.read_rules(&view);
         }

@@ -84,7 +84,7 @@ impl Shard {
 
     /// Returns the connection's name here. The driver must not flush it until it is adopted.
     pub fn expect(&mut self, offer: Offer, now: Moment) -> Option<ConnId> {
-        if self.state.serving != ServingState::Serving {
+        if !self.state.may_transfer() {
             return None;
         }
         let id = self.open(offer.peer, offer.listener, now);
@@ -117,6 +117,8 @@ impl Shard {
     }
 
     pub fn adopt(&mut self, id: ConnId, released: Released, now: Moment) {
+        // The client may have seen a view that is held here.
+        self.apply_all_held();
         let (state, conn) = (&mut self.state, &mut self.conns[id.slot as usize]);
         state.now = now;
         state.mark_dirty(conn);
@@ -156,9 +158,13 @@ impl Shard {
 }
 
 impl ShardState {
+    fn may_transfer(&self) -> bool {
+        self.serving == ServingState::Serving && self.held.is_empty()
+    }
+
     fn is_ready_to_go(&self, conn: &Conn) -> bool {
         matches!(conn.phase, ConnPhase::Transferring)
-            && self.serving == ServingState::Serving
+            && self.may_transfer()
             && conn.limited.is_none()
             // Otherwise the exchange is on another thread, which answers to this shard.
             && conn.sasl.as_ref().is_none_or(|sasl| sasl.exchange.is_some())

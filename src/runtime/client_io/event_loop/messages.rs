@@ -1,7 +1,7 @@
 //! What other threads send a shard: new connections, steps of a transfer, and queries.
 
 use std::net::TcpStream;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use proto::time::Moment;
 use state::messages::ConnId;
@@ -12,13 +12,12 @@ use crate::runtime::client_io::connection_counts::Permit;
 use crate::runtime::client_io::messages::{
     Accepted, OperatorConnection, ReleasedSocket, ShardMessage, TransferStep,
 };
-use crate::runtime::client_io::reactor::Reactor;
 use crate::runtime::client_io::tls::Tls;
 
 /// Queries and new connections that are taken in one round.
 const MESSAGES_PER_ROUND: usize = 256;
 
-impl<R: Reactor> EventLoop<R> {
+impl EventLoop {
     pub(super) fn take_messages(&mut self, now: Moment) {
         for _ in 0..MESSAGES_PER_ROUND {
             if self.driver.messages.is_empty() {
@@ -71,19 +70,15 @@ impl<R: Reactor> EventLoop<R> {
     fn open_for_operator(&mut self, connection: OperatorConnection, now: Moment) {
         let slot = self.driver.shard.open(connection.peer, 0, now).slot as usize;
         self.driver.shard.admit_operator(slot, connection.name);
-        // The reactors only poll, receive, send and shut down, which every stream socket does alike.
+        // A shard only polls, receives, sends and shuts down, which every stream socket does alike.
         self.add_socket(slot, OwnedFd::from(connection.stream).into(), None, Permit::for_operator());
     }
 
     fn release(&mut self, conn: ConnId, is_expected: bool, now: Moment) -> Option<Box<ReleasedSocket>> {
-        let place = &mut self.sockets[conn.slot as usize];
-        // glommio does not give a descriptor back. Without a second one, the connection stays.
-        let copy = place.as_ref().and_then(|socket| socket.stream.as_fd().try_clone_to_owned().ok());
-        let state = self.driver.shard.release(conn, is_expected && copy.is_some(), now)?;
-        let (Socket { stream, tls, permit, .. }, copy) =
-            place.take().zip(copy).expect("a released connection has a socket");
-        self.reactor.forget(stream);
-        Some(Box::new(ReleasedSocket { state, stream: copy.into(), tls, permit }))
+        let state = self.driver.shard.release(conn, is_expected, now)?;
+        let Socket { stream, tls, permit, .. } =
+            self.sockets[conn.slot as usize].take().expect("a released connection has a socket");
+        Some(Box::new(ReleasedSocket { state, stream: self.poller.release(stream), tls, permit }))
     }
 
     fn add_socket(&mut self, slot: usize, stream: TcpStream, tls: Option<Box<Tls>>, permit: Permit) {
@@ -91,7 +86,7 @@ impl<R: Reactor> EventLoop<R> {
             self.sockets.resize_with(slot + 1, || None);
         }
         self.sockets[slot] = Some(Socket {
-            stream: self.reactor.open(stream, slot),
+            stream: self.poller.open(stream, slot),
             tls,
             permit,
             is_unfinished: false,

@@ -1,14 +1,14 @@
-//! Drives a shard from its sockets and the bus, on either [`Reactor`].
+//! Drives a shard from its sockets and the bus.
 //!
-//! One loop serves all of a shard's connections, in rounds, and returns to the reactor after each.
-//! So the shard needs no cell or lock, and replies and submissions gather into batches.
+//! One loop serves all of a shard's connections, in rounds. So the shard needs no cell or lock, and replies
+//! and submissions gather into batches.
 
 mod messages;
 mod sends;
 
 use std::collections::VecDeque;
 use std::mem;
-use std::task::Poll;
+use std::task::{Poll, Waker};
 
 use crossbeam_channel::{Receiver, Sender};
 use proto::time::{Moment, Time};
@@ -17,7 +17,7 @@ use shard::{DisconnectReason, DriverTask, KickedConnections, Shard};
 use super::connection_counts::Permit;
 use super::load_share::LoadShare;
 use super::messages::{ShardMessage, ShardSender};
-use super::reactor::{Pause, Reactor};
+use super::poller::{ClientStream, Poller};
 use super::recv_batch::RecvBatch;
 use super::sasl::KerberosThread;
 use super::shard_spin::ShardSpin;
@@ -29,8 +29,13 @@ use crate::host::sockets::limit_unsent;
 use crate::logging::audit::{AuditEvent, AuditLog};
 use crate::runtime::bus::ShardEnd;
 
-/// A round with this many ready sockets is a busy one.
-const BUSY_FROM: usize = 8;
+/// How long a shard may rest after a round. A ready socket or a wake ends any pause.
+pub enum Pause {
+    /// Work is left, or is expected at any moment.
+    None,
+    Until(Moment),
+    UntilWoken,
+}
 
 pub(crate) struct Driver {
     pub shard: Shard,
@@ -45,8 +50,8 @@ pub(crate) struct Driver {
     pub spin: ShardSpin,
 }
 
-struct Socket<Stream> {
-    stream: Stream,
+struct Socket {
+    stream: ClientStream,
     tls: Option<Box<Tls>>,
     permit: Permit,
     /// It is among the unfinished, and is sent no more until its next turn.
@@ -66,53 +71,46 @@ struct WaitingSends {
     postponed: VecDeque<usize>,
 }
 
-pub struct EventLoop<R: Reactor> {
+pub struct EventLoop {
     driver: Driver,
-    reactor: R,
+    pub poller: Poller,
+    /// Ends a pause, from any thread.
+    waker: Waker,
     /// By slot.
-    sockets: Vec<Option<Socket<R::Stream>>>,
+    sockets: Vec<Option<Socket>>,
     ready: Vec<usize>,
     sends: WaitingSends,
     memory_release: MemoryRelease,
-    /// Counts the rounds.
-    round: u64,
     /// What TLS makes of one receive or one send.
     scratch: Vec<u8>,
 }
 
-impl<R: Reactor> EventLoop<R> {
-    pub fn new(driver: Driver, reactor: R) -> Self {
+impl EventLoop {
+    pub fn new(driver: Driver, poller: Poller, waker: Waker) -> Self {
         Self {
             driver,
-            reactor,
+            poller,
+            waker,
             sockets: Vec::new(),
             ready: Vec::new(),
             sends: WaitingSends::default(),
             memory_release: MemoryRelease::default(),
-            round: 0,
             scratch: Vec::new(),
         }
     }
 
-    /// Runs one round, and asks the reactor for the pause before the next.
-    pub fn run_round(&mut self, received: &mut RecvBatch) {
-        self.run_one(received);
-        let pause = self.next_pause();
-        self.reactor.pause(pause);
-    }
-
-    fn run_one(&mut self, received: &mut RecvBatch) {
+    /// Let the poller wait before each round.
+    pub fn run_round(&mut self, received: &mut RecvBatch) -> Pause {
         self.driver.bus.unparked();
-        self.round += 1;
         let mut now = clock::now();
         self.catch_up(now);
         self.flush_dirty();
 
         let mut ready = mem::take(&mut self.ready);
-        self.reactor.take_ready(&mut ready);
+        self.poller.take_ready(&mut ready);
         let ready_count = ready.len();
         for slot in ready.drain(..) {
-            self.receive(slot, ready_count >= BUSY_FROM, received);
+            self.receive(slot, received);
             if received.is_full() {
                 now = self.serve(received);
             }
@@ -139,21 +137,22 @@ impl<R: Reactor> EventLoop<R> {
         self.flush_dirty();
         self.uncork_if_due(now);
         self.exchange_load();
+        self.next_pause()
     }
 
     fn next_pause(&mut self) -> Pause {
-        if self.driver.shard.has_work() || self.has_more_to_send() || self.reactor.expects_input() {
+        if self.driver.shard.has_work() || self.has_more_to_send() || self.poller.expects_input() {
             self.driver.spin.on_work();
-            return Pause::Brief;
+            return Pause::None;
         }
         let Driver { shard, bus, messages, spin, .. } = &mut self.driver;
         let is_idle = !spin.should_spin()
             && {
                 shard.report_watched(|index, word| bus.set_watched(index, word));
-                bus.announce_parking(self.reactor.waker(), shard.has_watches())
+                bus.announce_parking(&self.waker, shard.has_watches())
             }
             && messages.is_empty();
-        if is_idle { shard.next_deadline().map_or(Pause::UntilWoken, Pause::Until) } else { Pause::Brief }
+        if is_idle { shard.next_deadline().map_or(Pause::UntilWoken, Pause::Until) } else { Pause::None }
     }
 
     fn catch_up(&mut self, now: Moment) {
@@ -204,17 +203,17 @@ impl<R: Reactor> EventLoop<R> {
         }
     }
 
-    fn receive(&mut self, slot: usize, is_busy: bool, received: &mut RecvBatch) {
+    fn receive(&mut self, slot: usize, received: &mut RecvBatch) {
         let Some(socket) = &mut self.sockets[slot] else { return };
         // It may have been woken because it has room to send.
         self.driver.shard.mark_dirty(slot);
-        if !self.reactor.on_ready(&mut socket.stream, self.round) {
+        if !self.poller.on_ready(&mut socket.stream) {
             // It was listed twice. Until its first bytes are served, it is not known if more are wanted.
             return;
         }
         let room = &mut received.room()[..self.driver.shard.receive_len(slot)];
         if !room.is_empty()
-            && let Poll::Ready(result) = self.reactor.receive(&mut socket.stream, room, is_busy)
+            && let Poll::Ready(result) = self.poller.receive(&socket.stream, room)
         {
             received.add(slot, result.unwrap_or(0));
         }

@@ -9,7 +9,6 @@ use shard::Next;
 use state::messages::ConnId;
 
 use super::{Driver, EventLoop};
-use crate::runtime::client_io::reactor::Reactor;
 
 /// The longest that replies are corked, on a clock of whole milliseconds.
 const CORK: Millis = Millis(2);
@@ -18,7 +17,7 @@ const SENT_PER_TURN: usize = 256 << 10;
 /// So many sends take about a quarter of a millisecond. One write can have events for thousands of sockets.
 const SOCKETS_PER_FLUSH: usize = 64;
 
-impl<R: Reactor> EventLoop<R> {
+impl EventLoop {
     /// New output goes ahead of what was postponed, so the reply to a read does not wait for a flood of events.
     pub(super) fn flush_dirty(&mut self) {
         let mut flushed = 0;
@@ -56,7 +55,7 @@ impl<R: Reactor> EventLoop<R> {
     }
 
     pub(super) fn uncork_if_due(&mut self, now: Moment) {
-        if !self.reactor.expects_input() || now >= self.sends.uncork_at {
+        if !self.poller.expects_input() || now >= self.sends.uncork_at {
             self.sends.uncork_at = now + CORK;
             while let Some(slot) = self.sends.corked.pop().or_else(|| self.driver.shard.next_dirty()) {
                 self.flush(slot);
@@ -76,7 +75,7 @@ impl<R: Reactor> EventLoop<R> {
                     .extend((!mem::replace(&mut socket.is_unfinished, true)).then_some(slot));
                 return 0;
             }
-            let sent = self.reactor.send(&mut socket.stream, &bytes[..bytes.len().min(turn_left)]);
+            let sent = self.poller.send(&socket.stream, &bytes[..bytes.len().min(turn_left)]);
             is_broken |= matches!(sent, Poll::Ready(Err(_)));
             let len = if let Poll::Ready(Ok(len)) = sent { len } else { 0 };
             turn_left -= len;
@@ -94,14 +93,14 @@ impl<R: Reactor> EventLoop<R> {
         };
         if next == Next::Linger && socket.permit.end() {
             if let Some(tls) = &mut socket.tls {
-                let _ = self.reactor.send(&mut socket.stream, &tls.close_notify());
+                let _ = self.poller.send(&socket.stream, &tls.close_notify());
             }
             is_broken |= rustix::net::shutdown(&socket.stream, Shutdown::Write).is_err();
         }
         match next {
             Next::Drop(conn) => self.forget(conn),
             _ if is_broken => self.driver.shard.hang_up(slot),
-            Next::Receive | Next::Linger => self.reactor.listen(&mut socket.stream, slot),
+            Next::Receive | Next::Linger => self.poller.listen(&socket.stream),
             Next::Wait | Next::WordChunk => {}
         }
     }

@@ -110,3 +110,19 @@ fn a_change_of_service_is_not_held() {
         told.contains(&event(Deleted, "/e/7", zxid)) && told.contains(&event(ChildrenChanged, "/e", zxid))
     );
 }
+
+#[test]
+fn a_restore_of_watches_that_is_under_way_misses_no_event_of_a_slice() {
+    let rig = &mut Rig::new();
+    let client = rig.connect(0);
+    let close = rig.large_close();
+    let paths = Vec::from_iter((0..EPHEMERALS).map(|number| format!("/e/{number}")));
+    // The first turn ends among these.
+    let mut all = vec!["/other"; 9000];
+    all.extend(paths.iter().map(String::as_str));
+    let restore = set_watches(rig.zxid(), [&all, &[], &[], &[], &[]]);
+    assert_eq!(rig.at_once(client, &restore), []);
+    rig.give(&close);
+    rig.work();
+    assert_eq!(rig.messages(client).len(), EPHEMERALS + 1);
+}

@@ -3,6 +3,7 @@
 mod client_limits;
 mod flow;
 mod handshake;
+mod held_batches;
 mod kicks;
 mod latency;
 mod limits;
@@ -119,7 +120,7 @@ impl Rig {
     }
 
     fn announce(&mut self, item: Item) {
-        self.publish(&Batch { items: vec![item], bytes: Vec::new() });
+        self.publish(&Batch { items: vec![item], ..Batch::default() });
     }
 
     fn serve(&mut self, serving: ServingState) {

@@ -135,7 +135,7 @@ fn a_recursive_watch_hears_from_ten_thousand_levels_down() {
     rig.call(client, &add_watch(&"/d".repeat(5000), true));
     let path = "/d".repeat(10_000);
     let items = vec![Item::Event { zxid: Zxid(1), kind: Created, path: 0..path.len(), acl: None }];
-    rig.publish(&Batch { items, bytes: path.clone().into_bytes() });
+    rig.publish(&Batch { items, bytes: path.clone().into_bytes(), ..Batch::default() });
     assert_eq!(rig.messages(client), [event(Created, &path, 1)]);
 }
 

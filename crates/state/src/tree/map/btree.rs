@@ -207,13 +207,19 @@ impl<H> Map<H> {
         // SAFETY: the record is live, and is changed or retired only after the last use of `old`.
         let old = unsafe { RecordRef::<H>::new(slot.cast()) };
         let (reclaimer, (head, result)) = (&mut writer.reclaimer, change(old));
-        if new_body.is_none() && old.created_in() == reclaimer.current() {
-            // SAFETY: no frozen copy sees a record of this generation, and the map is borrowed mutably.
-            unsafe { slot.cast::<Record<H>>().as_mut().head = head };
-        } else {
+        let (record, generation) = (slot.cast::<Record<H>>(), reclaimer.current());
+        if old.created_in() != generation {
             let copy = reclaimer.record(head, name, new_body.unwrap_or_else(|| old.body()));
-            // SAFETY: the old record is unlinked here.
-            unsafe { reclaimer.retire_record(mem::replace(slot, copy.cast()).cast()) };
+            *slot = copy.cast();
+            // SAFETY: the old record was just unlinked.
+            unsafe { reclaimer.retire_record(record) };
+        } else if let Some(body) = new_body {
+            // SAFETY: no frozen copy sees a record of this generation, and the map is borrowed mutably. So
+            // neither the name nor the body lies in the record, which is unlinked here.
+            *slot = unsafe { Record::allocate(Some(record), generation, head, name, body) }.cast();
+        } else {
+            // SAFETY: as above.
+            unsafe { (*record.as_ptr()).head = head };
         }
         Some(result)
     }

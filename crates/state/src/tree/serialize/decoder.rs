@@ -1,6 +1,7 @@
 //! Reading a tree. Nodes are decoded in runs, side by side, while those of the runs before are linked in order.
 
 use std::mem;
+use std::sync::Mutex;
 
 use ahash::HashMap;
 use proto::{Acl, DecodeError, Reader, SessionId, Zxid};
@@ -15,6 +16,9 @@ pub const WINDOW_LEN: usize = 64 * RUN_LEN;
 
 /// Work that may run on any thread.
 pub type Task<'a> = Box<dyn FnOnce() + Send + 'a>;
+
+/// Is shown each byte that a decoder uses, in order, while the byte is in the cache.
+pub type OnUsed<'a> = &'a mut (dyn FnMut(&[u8]) + Send);
 
 pub fn run_in_turn(tasks: Vec<Task<'_>>) {
     tasks.into_iter().for_each(|task| task());
@@ -72,7 +76,7 @@ impl TreeDecoder {
 
     /// Returns how many bytes were used. Give the rest again, with more behind it.
     pub fn feed(&mut self, bytes: &[u8]) -> Result<usize, TreeDecodeError> {
-        self.feed_with(bytes, &run_in_turn)
+        self.feed_with(bytes, &run_in_turn, &mut |_| {})
     }
 
     /// As `feed`. `run_all` returns once it has run every task, in any order.
@@ -80,13 +84,14 @@ impl TreeDecoder {
         &mut self,
         bytes: &[u8],
         run_all: &dyn Fn(Vec<Task<'_>>),
+        on_used: OnUsed<'_>,
     ) -> Result<usize, TreeDecodeError> {
         let mut input = Reader::with_field_limit(bytes, self.field_limit);
         loop {
             let read = match self.expecting {
                 Expecting::Nothing => break,
-                Expecting::Nodes => self.read_window(&mut input, run_all),
-                _ => self.read_item(&mut input).map_err(Into::into),
+                Expecting::Nodes => self.read_window(&mut input, run_all, on_used),
+                _ => showing_used(&mut input, on_used, |input| self.read_item(input)).map_err(Into::into),
             };
             match read {
                 Err(TreeDecodeError::Decode(DecodeError::Truncated)) => break,
@@ -135,23 +140,25 @@ impl TreeDecoder {
         &mut self,
         input: &mut Reader<'_>,
         run_all: &dyn Fn(Vec<Task<'_>>),
+        on_used: OnUsed<'_>,
     ) -> Result<(), TreeDecodeError> {
-        let (mut runs, mut is_end) = (Vec::new(), Ok(false));
-        while is_end == Ok(false) && runs.len() < WINDOW_LEN / RUN_LEN {
+        let runs = input.rest().len().min(WINDOW_LEN) / RUN_LEN + 1;
+        let earlier = mem::replace(&mut self.unlinked, (0..runs).map(|_| Vec::new()).collect());
+        let (mut linked, mut is_end) = (Ok(()), Ok(false));
+        // Whoever finds the end of a run decodes that run, so each byte comes from memory once.
+        let shared = Mutex::new((input, on_used, self.unlinked.iter_mut(), &mut is_end));
+        let take_run = || {
+            let (input, on_used, places, is_end) = &mut *shared.lock().expect("a panic ends the process");
+            let place = places.next().filter(|_| **is_end == Ok(false))?;
             let run;
-            (run, is_end) = NodeRun::take(input, RUN_LEN);
-            runs.extend((!run.bytes.is_empty()).then_some(run));
-        }
-        if !runs.is_empty() {
-            let earlier = mem::replace(&mut self.unlinked, runs.iter().map(|_| Vec::new()).collect());
-            let mut linked = Ok(());
-            let mut tasks: Vec<Task<'_>> = vec![Box::new(|| linked = self.builder.link(earlier))];
-            for (run, nodes) in runs.iter().zip(&mut self.unlinked) {
-                tasks.push(Box::new(|| *nodes = run.decode()));
-            }
-            run_all(tasks);
-            linked?;
-        }
+            (run, **is_end) = showing_used(input, on_used, |input| NodeRun::take(input, RUN_LEN));
+            Some((run, place))
+        };
+        let decode_run = || take_run().into_iter().for_each(|(run, place)| *place = run.decode());
+        let mut tasks: Vec<Task<'_>> = vec![Box::new(|| linked = self.builder.link(earlier))];
+        tasks.extend((0..runs).map(|_| Box::new(decode_run) as Task<'_>));
+        run_all(tasks);
+        linked?;
         if is_end? {
             self.builder.link(mem::take(&mut self.unlinked))?;
             self.builder.count_children();
@@ -160,6 +167,17 @@ impl TreeDecoder {
         }
         Ok(())
     }
+}
+
+fn showing_used<'a, T>(
+    input: &mut Reader<'a>,
+    on_used: OnUsed<'_>,
+    read: impl FnOnce(&mut Reader<'a>) -> T,
+) -> T {
+    let before = input.rest();
+    let result = read(input);
+    on_used(&before[..before.len() - input.rest().len()]);
+    result
 }
 
 impl TreeBuilder {

@@ -16,7 +16,7 @@ pub type DecodedNodes = Vec<(DetachedNode, i64)>;
 
 /// Whole nodes, one after another.
 pub struct NodeRun<'a> {
-    pub bytes: &'a [u8],
+    bytes: &'a [u8],
     count: usize,
 }
 

@@ -32,7 +32,12 @@ fn encoded(tree: &mut Tree) -> Vec<u8> {
 
 fn decoded_last_task_first(bytes: &[u8]) -> Result<Tree, TreeDecodeError> {
     let mut decoder = TreeDecoder::new(TreeOptions::default(), usize::MAX);
-    decoder.feed_with(bytes, &|tasks| tasks.into_iter().rev().for_each(|task| task()))?;
+    let mut shown = Vec::new();
+    let used =
+        decoder.feed_with(bytes, &|tasks| tasks.into_iter().rev().for_each(|task| task()), &mut |used| {
+            shown.extend_from_slice(used)
+        })?;
+    assert!(shown == bytes[..used]);
     Ok(decoder.finish(Zxid::ZERO))
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use proto::time::Millis;
 use proto::{EventKind, OpCode, Zxid};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shard::{Settings, ShardConfig};
 use testkit::InstantReplica;
 use testkit::frames::*;
@@ -16,8 +17,8 @@ use crate::host::io_driver::DriverChoice;
 use crate::runtime::bus;
 use crate::runtime::bus::{SequencerEnd, SubmissionGroup};
 use crate::runtime::client_io::balancer::transfer;
-use crate::runtime::client_io::spawn;
 use crate::runtime::client_io::spawn::{Running, ShardPlacement};
+use crate::runtime::client_io::{SpinLengths, spawn};
 
 fn sequence(mut replica: InstantReplica, mut bus: SequencerEnd) {
     loop {
@@ -30,6 +31,8 @@ fn sequence(mut replica: InstantReplica, mut bus: SequencerEnd) {
         }
     }
 }
+
+const SPIN: Duration = Duration::from_micros(50);
 
 fn start(driver: IoDriver, change: impl FnOnce(&mut Settings)) -> (SocketAddr, Running) {
     let mut config = ShardConfig::default();
@@ -49,8 +52,7 @@ fn start(driver: IoDriver, change: impl FnOnce(&mut Settings)) -> (SocketAddr, R
             bus,
             core: None,
             node: None,
-            spin: Duration::ZERO,
-            commit_spin: Duration::from_micros(50),
+            spin: SpinLengths { after_any_work: Duration::ZERO, for_commit: SPIN, for_request: SPIN },
             driver: DriverChoice::new(Some(driver)),
         })
         .collect();
@@ -140,6 +142,18 @@ fn busy_shards_answer_every_pipeline_in_order_and_then_hear_of_closes(driver: Io
     clients.iter().for_each(|client| client.0.shutdown(Shutdown::Write).unwrap());
     clients.iter_mut().for_each(|client| assert_eq!(client.0.read(&mut [0]).unwrap(), 0));
     assert_eq!(running.inspector.view().unwrap().zxid(), Zxid(90 + 90 * 30));
+}
+
+fn one_write_reaches_more_watchers_than_a_round_sends_to(driver: IoDriver) {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let (address, _running) = start(driver, |settings| settings.max_connections_per_address = 0);
+    let mut watchers: Vec<_> = (0..600).map(|_| Client::connect(address).unwrap()).collect();
+    watchers.iter_mut().for_each(|watcher| drop(watcher.call(&read(1, OpCode::Exists, "/", true))));
+    Client::connect(address).unwrap().call(&set(1, "/", b""));
+    watchers
+        .iter_mut()
+        .for_each(|watcher| assert_eq!(watcher.next(), event(EventKind::DataChanged, "/", 602)));
 }
 
 fn a_word_is_answered_whole_though_its_newline_is_unread(driver: IoDriver) {
@@ -232,6 +246,7 @@ on_each_driver!(
     a_write_acknowledged_on_one_shard_is_seen_at_once_on_the_others,
     pipelines_larger_than_every_buffer_get_through,
     busy_shards_answer_every_pipeline_in_order_and_then_hear_of_closes,
+    one_write_reaches_more_watchers_than_a_round_sends_to,
     a_word_is_answered_whole_though_its_newline_is_unread,
     connections_past_the_limit_are_closed_until_one_ends,
     a_busy_client_notices_no_transfer,

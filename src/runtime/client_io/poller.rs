@@ -1,29 +1,29 @@
-//! A shard's waiting on epoll. A lone request costs three system calls: a wait, a receive and a send.
+//! Which of a shard's sockets are ready, from one edge-triggered epoll set. A lone request costs three system
+//! calls: a look at the set, a receive and a send. Idle connections cost busy ones nothing.
 
 use std::net::TcpStream;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
-use std::task::{Poll, Wake, Waker};
-use std::time::{Duration, Instant};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::task::Poll;
+use std::time::Duration;
 use std::{io, mem};
 
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags};
 
-use super::reactor::{Pause, Reactor};
-use crate::host::clock;
 use crate::logging::throttled::warn_throttled;
 use crate::runtime::epoll_set::{EpollSet, ReceiveState};
 
-pub struct EpollReactor {
-    set: EpollSet,
-    waker: Waker,
-    /// How long to look for work before sleeping.
-    spin: Duration,
+/// A round with this many ready sockets is a busy one.
+const BUSY_FROM: usize = 8;
+
+/// Keeps a ready list: the slots whose sockets may have bytes to read or room to send.
+pub struct Poller {
+    pub set: EpollSet,
     /// By slot.
     states: Vec<SocketState>,
     ready: Vec<usize>,
+    /// Counts the takings of the ready list.
+    round: u64,
     /// This round was busy, so the next will probably find more requests.
     is_busy: bool,
 }
@@ -36,7 +36,8 @@ struct SocketState {
     awaits_room: bool,
 }
 
-pub struct EpollStream {
+/// One client's socket. Dropping the stream closes the socket.
+pub struct ClientStream {
     socket: TcpStream,
     slot: usize,
     /// The last round that found the slot on the ready list.
@@ -45,35 +46,19 @@ pub struct EpollStream {
     is_in_set: bool,
 }
 
-impl AsFd for EpollStream {
+impl AsFd for ClientStream {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 }
 
-struct EventfdWaker(OwnedFd);
-
-impl Wake for EventfdWaker {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
+impl Poller {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { set: EpollSet::new()?, states: Vec::new(), ready: Vec::new(), round: 0, is_busy: false })
     }
 
-    fn wake_by_ref(self: &Arc<Self>) {
-        rustix::io::write(&self.0, &1u64.to_ne_bytes()).expect("an eventfd accepts a write");
-    }
-}
-
-impl EpollReactor {
-    pub fn new(spin: Duration) -> io::Result<Self> {
-        let set = EpollSet::new()?;
-        let wake_fd = eventfd(0, EventfdFlags::CLOEXEC)?;
-        set.add_wake_fd(wake_fd.as_fd())?;
-        let waker = Arc::new(EventfdWaker(wake_fd)).into();
-        Ok(Self { set, waker, spin, states: Vec::new(), ready: Vec::new(), is_busy: false })
-    }
-
-    /// Returns whether the wait ended for a socket or a wake.
-    fn wait(&mut self, timeout: Duration) -> bool {
+    /// Adds to the ready list, waiting up to `timeout` for a socket or a wake.
+    pub fn wait(&mut self, timeout: Duration) {
         self.set.wait(timeout, |slot, event| {
             let state = &mut self.states[slot];
             state.receive.on_event(event);
@@ -81,51 +66,23 @@ impl EpollReactor {
             if has_room || (state.is_listening && state.receive.may_have_input()) {
                 self.ready.push(slot);
             }
-        })
+        });
     }
 
-    fn finds_work_by_spinning(&mut self, longest: Duration) -> bool {
-        if self.spin.is_zero() {
-            return false;
-        }
-        let until = Instant::now() + self.spin.min(longest);
-        while Instant::now() < until {
-            if self.wait(Duration::ZERO) {
-                return true;
-            }
-        }
-        false
-    }
-}
-
-impl Reactor for EpollReactor {
-    type Stream = EpollStream;
-
-    fn waker(&self) -> &Waker {
-        &self.waker
-    }
-
-    fn pause(&mut self, pause: Pause) {
-        let time_left = || match pause {
-            Pause::Brief => Duration::ZERO,
-            Pause::Until(deadline) => Duration::from_millis((deadline - clock::now()).0),
-            Pause::UntilWoken => Duration::MAX,
-        };
-        if !self.finds_work_by_spinning(time_left()) {
-            self.wait(time_left());
-        }
-    }
-
-    fn take_ready(&mut self, ready: &mut Vec<usize>) {
-        self.is_busy = false;
+    /// Begins a round by moving the ready list into `ready`, which is empty.
+    pub fn take_ready(&mut self, ready: &mut Vec<usize>) {
+        self.round += 1;
+        self.is_busy = self.ready.len() >= BUSY_FROM;
         mem::swap(&mut self.ready, ready);
     }
 
-    fn expects_input(&self) -> bool {
+    /// Whether the next round should follow at once, because sockets are ready or probably will be.
+    pub fn expects_input(&self) -> bool {
         self.is_busy || !self.ready.is_empty()
     }
 
-    fn open(&mut self, socket: TcpStream, slot: usize) -> EpollStream {
+    /// The socket is in non-blocking mode.
+    pub fn open(&mut self, socket: TcpStream, slot: usize) -> ClientStream {
         if slot >= self.states.len() {
             self.states.resize(slot + 1, SocketState::default());
         }
@@ -135,36 +92,34 @@ impl Reactor for EpollReactor {
                 "closing a new connection, which epoll cannot take: {error}; raise the sysctl fs.epoll.max_user_watches"
             ));
         });
-        EpollStream { socket, slot, last_ready_round: 0, is_in_set: added.is_ok() }
+        ClientStream { socket, slot, last_ready_round: 0, is_in_set: added.is_ok() }
     }
 
-    fn forget(&mut self, stream: EpollStream) {
+    pub fn release(&mut self, stream: ClientStream) -> TcpStream {
         self.set.remove_socket(stream.socket.as_fd());
+        stream.socket
     }
 
-    fn listen(&mut self, stream: &mut EpollStream, slot: usize) {
-        let state = &mut self.states[slot];
+    /// Makes sure that the slot joins the ready list, at the latest when bytes arrive.
+    pub fn listen(&mut self, stream: &ClientStream) {
+        let state = &mut self.states[stream.slot];
         if !mem::replace(&mut state.is_listening, true)
             && (state.receive.may_have_input() || !stream.is_in_set)
         {
-            self.ready.push(slot);
+            self.ready.push(stream.slot);
         }
     }
 
-    fn on_ready(&mut self, stream: &mut EpollStream, round: u64) -> bool {
-        let is_first = mem::replace(&mut stream.last_ready_round, round) != round;
+    /// Records that the slot was taken off the ready list. Returns false for a repeat within a round.
+    pub fn on_ready(&mut self, stream: &mut ClientStream) -> bool {
+        let is_first = mem::replace(&mut stream.last_ready_round, self.round) != self.round;
         if is_first {
             self.states[stream.slot].is_listening = false;
         }
         is_first
     }
 
-    fn receive(
-        &mut self,
-        stream: &mut EpollStream,
-        buffer: &mut [u8],
-        is_shard_busy: bool,
-    ) -> Poll<io::Result<usize>> {
+    pub fn receive(&mut self, stream: &ClientStream, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         if !stream.is_in_set {
             return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
         }
@@ -175,14 +130,14 @@ impl Reactor for EpollReactor {
         let result = retry_on_intr(|| rustix::net::recv(&stream.socket, &mut *buffer, RecvFlags::DONTWAIT));
         let result = result.map(|(len, _)| len);
         state.on_received(result, buffer.len());
-        self.is_busy |= is_shard_busy;
         match result {
             Err(Errno::AGAIN) => Poll::Pending,
             result => Poll::Ready(result.map_err(Into::into)),
         }
     }
 
-    fn send(&mut self, stream: &mut EpollStream, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    /// If the socket is full, the slot joins the ready list once the socket has room.
+    pub fn send(&mut self, stream: &ClientStream, bytes: &[u8]) -> Poll<io::Result<usize>> {
         match retry_on_intr(|| {
             rustix::net::send(&stream.socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
         }) {

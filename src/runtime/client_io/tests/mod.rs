@@ -1,2 +1,0 @@
-mod sockets;
-mod waiting;
