@@ -103,6 +103,14 @@ impl<'a> LogReader<'a> {
         self.file[self.offset + PREFIX_LEN..].get(..usize::try_from(len).ok()?)
     }
 
+    /// The damaged record at which the reader has stopped, if one bit is wrong and that is not in its length.
+    pub(super) fn flipped_record(&self) -> Option<LogRecord<'a>> {
+        let (checksum, txn) = (decode_prefix(&self.file[self.offset..])?.0 as u32, self.claimed_txn()?);
+        let zxid = TxnHeader::decode(&mut Reader::new(txn)).ok()?.zxid;
+        let is_flipped = self.has_flipped_bit(checksum, txn.len()) && !ends_early(txn, checksum);
+        is_flipped.then_some(LogRecord { offset: self.offset, zxid, txn })
+    }
+
     /// Moves to the next sound record after the damage at which the reader has stopped, if there is one.
     pub fn skip_damage(&mut self) -> Option<LogRecord<'a>> {
         // A znode's data may look like a record, so the damaged record's own length is tried first.

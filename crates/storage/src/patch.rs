@@ -8,7 +8,7 @@ use proto::Zxid;
 use super::disk::Access;
 use super::error::Result;
 use super::files::{Files, HistoryFile, LOG_DRAFT};
-use super::log_format::{END_OF_RECORD, LogReader, file_header, len_without_zeros, record_prefix};
+use super::log_format::{END_OF_RECORD, LogReader, LogRecord, file_header, len_without_zeros, record_prefix};
 
 /// What the logs hold beyond a point.
 #[derive(Default)]
@@ -69,7 +69,10 @@ impl Files {
             let mut reader = LogReader::past_header(&log.path, &file);
             // ZooKeeper's logs may hide a gap, or a discarded branch, where the epoch changes.
             let mut previous = reader.predecessor(log.zxid).map(|zxid| (zxid, reader.offset()));
-            for record in reader.sound_records() {
+            while let Some(record) = reader.next().or_else(|| {
+                previous = previous.map(|previous| past_flipped_record(&reader, previous));
+                reader.sound_records().next()
+            }) {
                 if record.zxid > last {
                     if record.zxid.0 - 1 != last.0 && previous != Some((last, record.offset)) {
                         return Ok(txns);
@@ -119,4 +122,11 @@ impl Files {
             None => Ok(()),
         }
     }
+}
+
+/// A damaged record can still show which txn ended an epoch. `previous` is a zxid, and where its record ends.
+fn past_flipped_record(reader: &LogReader<'_>, previous: (Zxid, usize)) -> (Zxid, usize) {
+    // No one bit makes the first zxid of a later epoch look like such a zxid.
+    let is_next = |it: &LogRecord<'_>| it.zxid.counter() > 1 && (Zxid(it.zxid.0 - 1), it.offset) == previous;
+    reader.flipped_record().filter(is_next).map_or(previous, |it| (it.zxid, it.end()))
 }

@@ -3,6 +3,7 @@
 use proto::quorum::MemberState;
 use zab::storage_commands::{Command, Hole};
 
+use super::super::log_format::{file_header, record_len};
 use super::super::set_aside::ROUNDS_MAX;
 use super::*;
 
@@ -85,6 +86,28 @@ fn a_flipped_bit_among_zeros_is_no_torn_tail_even_without_a_record() {
         disk.edit(&log, |bytes| bytes[bit / 8] ^= 1 << (bit % 8));
         assert!(matches!(recover(&disk, &standalone()), Err(StorageError::Lost(_))), "bit {bit}");
     }
+}
+
+#[test]
+fn a_flipped_bit_in_the_last_txn_of_an_epoch_seldom_hides_what_follows_and_never_hides_a_txn() {
+    let (mut chain, disk) = (Chain::new(), SimDisk::new(0));
+    for (epoch, counter) in [(1, 1), (1, 2), (1, 3), (2, 1)] {
+        chain.push(zxid(epoch, counter), b"x");
+    }
+    let log = chain.put_log(&disk, 0..4);
+    disk.edit(&log, |bytes| bytes[..FILE_HEADER.len()].copy_from_slice(&file_header(Zxid::ZERO)));
+    let start = FILE_HEADER.len() + chain.txns[..2].iter().map(|txn| record_len(txn)).sum::<usize>();
+    let bits = 8 * record_len(&chain.txns[2]);
+    let mut hidden = 0;
+    for bit in 0..bits {
+        let disk = disk.fork(0);
+        disk.edit(&log, |bytes| bytes[start + bit / 8] ^= 1 << (bit % 8));
+        let files = Files::new(disk.shared(), member());
+        let after = |counter| files.read_consecutive(zxid(1, counter), zxid(2, 1), u64::MAX).unwrap().len();
+        assert_eq!([after(2), after(4)], [0, 0], "bit {bit}");
+        hidden += 1 - after(3);
+    }
+    assert_eq!(hidden, 8 * (4 + 8), "only a bit of the length or of the zxid does");
 }
 
 #[test]
