@@ -147,7 +147,13 @@ impl Passwords {
     pub fn issue(&mut self, session: SessionId, had_secret: Option<bool>) -> IssuedPassword {
         let may_switch =
             self.is_stored() && self.public_since.is_none_or(|since| self.now >= since + PUBLIC_DELAY);
-        let is_secret = had_secret.filter(|_| !may_switch).unwrap_or(self.are_secret());
+        let is_secret = match had_secret {
+            Some(had_secret) if !may_switch => had_secret,
+            Some(_) => self.are_secret(),
+            // An id from before this policy may have committed before any voter stored the policy. If the
+            // policy were then lost, a public password would be refused.
+            None => self.are_secret() || !self.holds_current_kind(session),
+        };
         if is_secret != self.are_secret() {
             self.plan_resume();
         }
@@ -373,6 +379,20 @@ impl fmt::Debug for PasswordSettings {
 mod tests {
     use super::*;
     use crate::tree::Tree;
+
+    #[test]
+    fn a_session_that_opens_across_a_swap_back_keeps_its_password_if_the_public_policy_is_lost() {
+        let settings = PasswordSettings { configured: None, new_secret: [1; SECRET_BYTES] };
+        let (mut passwords, tree) = (Passwords::new(settings.clone(), None), Tree::new(Default::default()));
+        let new_id = |passwords: &Passwords| SessionId(i64::from(passwords.tag()) << 48 | 7);
+        passwords.make_secret(Epoch(0), &tree);
+        let (stored, before) = (passwords.take_save(&tree).unwrap(), new_id(&passwords));
+        passwords.make_public(Epoch(0), &tree);
+        let restarted = Passwords::new(settings, Some(&stored));
+        for (session, is_secret) in [(before, true), (new_id(&passwords), false)] {
+            assert_eq!(restarted.check(session, passwords.issue(session, None).password), Some(is_secret));
+        }
+    }
 
     #[test]
     fn the_secret_outlasts_any_damaged_byte_of_its_file() {
