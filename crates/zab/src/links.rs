@@ -80,6 +80,7 @@ const WINDOW_BYTES: usize = 1 << 20;
 
 pub(crate) struct Link {
     pub kind: LinkKind,
+    pub is_dialling: bool,
     /// The start of a message whose end has not arrived.
     pub input: Vec<u8>,
     pub output: Vec<u8>,
@@ -111,13 +112,14 @@ impl Links {
         self.last_id += 1;
         self.open.insert(
             LinkId(self.last_id),
-            Link { kind, input: Vec::new(), output: Vec::new(), sending: 0, sent: 0 },
+            Link { kind, is_dialling: false, input: Vec::new(), output: Vec::new(), sending: 0, sent: 0 },
         );
         LinkId(self.last_id)
     }
 
     pub fn dial(&mut self, kind: LinkKind, addresses: Vec<Address>, greeting: Vec<u8>) -> LinkId {
         let link = self.add(kind);
+        self.open_mut(link).is_dialling = true;
         self.commands.push(NetCommand::Dial { link, addresses, greeting });
         link
     }

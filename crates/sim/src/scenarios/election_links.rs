@@ -4,7 +4,7 @@ use proto::election::{
     ElectionMessage, InitialMessage, Notification, ReportDetail, ReportMessage, ServerState, Vote,
 };
 use proto::quorum::MemberState;
-use proto::{Epoch, HistoryId, Zxid};
+use proto::{Epoch, HistoryId, Reader, Zxid};
 
 use super::{A, B, C, D, E, zxid};
 use crate::event_queue::MS;
@@ -61,4 +61,17 @@ fn a_member_with_another_history_is_given_no_report() {
         sim.run_for(50 * MS);
         assert_eq!(sim.servers[A].report_events, asks, "{member:?}");
     }
+}
+
+/// By then the other end may be a process that has lost data, and votes by what the dialler says that it holds.
+#[test]
+fn no_state_waits_on_a_link_that_is_still_being_dialled() {
+    let mut sim = Sim::led_by(B, Layout::of(3), &[A, B]);
+    sim.net.blocked.insert((C, A));
+    sim.start(C);
+    sim.run_for(100 * MS);
+    let dialled = sim.net.ends.iter().rfind(|end| end.node == A && end.dialling.is_some()).unwrap();
+    let mut waiting = Reader::new(&dialled.inbound);
+    assert_eq!(InitialMessage::decode(&mut waiting).unwrap().id, id_of(C));
+    assert_eq!(waiting.rest(), b"");
 }

@@ -65,6 +65,11 @@ impl ElectionLinks {
             return;
         };
         let open = peer.links.open_mut(link);
+        // A slow dial may reach a process that has since lost data, and would take our old state for all that
+        // we hold. So the state is told once the link is up.
+        if open.is_dialling && matches!(message, ElectionMessage::Notification(_)) {
+            return;
+        }
         if open.unsent() < UNSENT_MAX + peer.server.field_limit {
             message.encode(&mut open.output);
         } else {

@@ -260,6 +260,7 @@ impl Election {
         self.resend_at = peer.now + self.resend_gap;
     }
 
+    /// For a link that the other server has made, and for one of ours once it is up.
     pub fn on_new_link(&mut self, peer: &mut PeerState, to: ServerId) {
         // The dialler must speak: where SASL is optional, the other side waits to see whether it begins.
         if peer.id() > to || self.is_looking() && peer.members.is_voter(to) {

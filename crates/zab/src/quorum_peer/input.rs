@@ -47,12 +47,16 @@ impl QuorumPeer {
     }
 
     pub fn on_connected(&mut self, link: LinkId) {
+        self.state.links.get_mut(link).into_iter().for_each(|open| open.is_dialling = false);
         match (self.state.links.get(link).map(|open| open.kind), &mut self.role) {
             (Some(LinkKind::CallBack(id)), _) => {
                 self.election.contacts.set_closed(&self.state, id, false);
                 self.state.links.close(link);
             }
-            (Some(LinkKind::Election(id)), _) => self.election.contacts.set_closed(&self.state, id, false),
+            (Some(LinkKind::Election(id)), _) => {
+                self.election.contacts.set_closed(&self.state, id, false);
+                self.election.on_new_link(&mut self.state, id);
+            }
             (Some(LinkKind::Upstream), ActiveRole::Learning(learner)) => learner.on_connected(),
             _ => {}
         }
