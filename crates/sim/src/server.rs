@@ -48,8 +48,11 @@ impl Sim {
             "server {} has lost its own data",
             id_of(node)
         );
-        let log_end =
-            if server.holds_backup { Zxid::ZERO } else { self.checker.last_txn_at(recovered.tree.zxid()) };
+        let log_end = if server.holds_backup && !recovered.tree.zxid().is_txn() {
+            Zxid::ZERO
+        } else {
+            self.checker.last_txn_at(recovered.tree.zxid())
+        };
         self.checker.on_durable(node, log_end);
         let members = with_own_line(server.members.clone(), node);
         server.listens = members.member(id_of(node)).map(|own| own.addresses[0].clone());
