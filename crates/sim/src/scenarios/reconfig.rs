@@ -203,3 +203,17 @@ fn a_crash_between_two_changes_does_not_skip_the_first() {
     sim.heal();
     sim.settle();
 }
+
+/// Its own line calls the spare an observer, and the quorum for the change needs it.
+#[test]
+fn a_second_voter_may_restart_while_it_is_being_added() {
+    for steps in (0..90).step_by(3) {
+        let mut sim = reconfigurable(1, 1);
+        let client = sim.client_on(A);
+        sim.send(client, change(&[B], &[]));
+        sim.run_steps(steps, |sim| !sim.is_waiting(client));
+        sim.kill(B, Crash::PowerCut);
+        sim.expect_service();
+        sim.settle();
+    }
+}

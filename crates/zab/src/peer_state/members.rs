@@ -60,8 +60,10 @@ impl MembershipState {
         &self.own
     }
 
+    /// One that a proposed reconfig makes a voter is none, as the quorum for that reconfig may need it.
     pub fn is_observer(&self) -> bool {
         self.current.member(self.id).is_some_and(|member| member.role == PeerType::Observer)
+            && !self.is_voter(self.id)
     }
 
     fn memberships(&self) -> impl Iterator<Item = &Membership> {
@@ -78,7 +80,7 @@ impl MembershipState {
 
     /// A follower that is no member votes too: others may know of a reconfig that takes it in.
     pub fn may_vote(&self) -> bool {
-        !self.is_observer() || self.is_voter(self.id)
+        !self.is_observer()
     }
 
     /// A voter without weight is never elected, and no quorum rests on it.
