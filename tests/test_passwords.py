@@ -81,7 +81,10 @@ def test_a_session_from_zookeeper_gets_a_secret_password_when_it_resumes(lab):
     server = lab.server(Kind.ZOOKEEPER).start()
     holder = LockHolder(server, [server])
     assert is_public(holder.session)
+    probe = server.connect()
     server.restart(OURS)
+    # A session that resumes before the server has stored its secret keeps the old password.
+    wait_for(lambda: not is_public(server.connect(probe.session).session), "the stored secret")
     with repeating(holder.ping):
         wait_for(lambda: not is_public(holder.session), "a secret password")
         # The old password lasts until the client has surely had the new one.
