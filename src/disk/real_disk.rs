@@ -14,7 +14,7 @@ use bytes::Bytes;
 use rustix::fs::{AtFlags, OFlags, StatxFlags};
 use rustix::io::{Errno, ReadWriteFlags};
 use state::tree::serialize::Task;
-use storage::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata};
+use storage::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata, Timing};
 
 use super::locked_dir::FlockedDir;
 use crate::host::descriptors;
@@ -132,14 +132,6 @@ impl Disk for RealDisk {
         fs::remove_file(path)
     }
 
-    fn pause(&self, time: Duration) {
-        thread::sleep(time);
-    }
-
-    fn yield_core(&self) {
-        thread::yield_now();
-    }
-
     fn run_all(&self, tasks: Vec<Task<'_>>) {
         let threads = thread::available_parallelism().map_or(1, NonZero::get).min(tasks.len());
         let tasks = Mutex::new(tasks.into_iter());
@@ -153,6 +145,16 @@ impl Disk for RealDisk {
             first.into_iter().for_each(|task| task());
             work();
         });
+    }
+}
+
+impl Timing for RealDisk {
+    fn pause(&self, time: Duration) {
+        thread::sleep(time);
+    }
+
+    fn yield_core(&self) {
+        thread::yield_now();
     }
 
     fn now(&self) -> Duration {

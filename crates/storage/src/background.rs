@@ -3,44 +3,17 @@
 use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
-use std::{io, mem};
 
 use proto::Zxid;
 use state::tree::TreeView;
 
 use super::appender::NewLog;
-use super::disk::{Access, AlignedBuffer, Disk, DiskFile};
+use super::disk::{Access, AlignedBuffer, DiskFile};
 use super::error::{IoContext, Result};
 use super::files::{Files, HistoryFile, LOG_DRAFT, PurgedFile, SNAPSHOT_DRAFT, SPARE_LOG};
 use super::log_format::FILE_HEADER;
+use super::paced_writer::{CHUNK_LEN, CancelFlag, Pace, PacedWriter};
 use super::snapshot::{PIECE_LEN, SnapshotFormat, is_sealed, write_snapshot};
-
-/// The most that one of the log's writes can find queued ahead of it, for each background job.
-const CHUNK_LEN: usize = 512 << 10;
-
-/// Tells a job that is under way to give up.
-#[derive(Clone, Default)]
-pub(super) struct CancelFlag(Arc<AtomicBool>);
-
-impl CancelFlag {
-    pub(super) fn set(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    pub(super) fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Pace<'a> {
-    /// A command is waiting for the file.
-    Unthrottled,
-    /// Yields the core after each write. Flushes each chunk, and then leaves the device alone for as long as the chunk took.
-    Throttled(&'a CancelFlag),
-}
 
 /// The files that a snapshot makes needless.
 pub(super) struct Superseded {
@@ -51,63 +24,6 @@ pub(super) struct Superseded {
 impl Superseded {
     pub fn is_empty(&self) -> bool {
         self.snapshots.is_empty() && self.logs.is_empty()
-    }
-}
-
-struct PacedWriter<'a> {
-    disk: &'a dyn Disk,
-    file: &'a dyn DiskFile,
-    offset: u64,
-    pace: Pace<'a>,
-    /// Since the last flush: how much has been written, and how long that took.
-    chunk_len: usize,
-    chunk_time: Duration,
-    began: Duration,
-    /// How long other threads have had the core on offer.
-    yielded: Duration,
-}
-
-impl<'a> PacedWriter<'a> {
-    fn new(disk: &'a dyn Disk, file: &'a dyn DiskFile, pace: Pace<'a>) -> Self {
-        let (chunk_time, yielded) = Default::default();
-        Self { disk, file, offset: 0, pace, chunk_len: 0, chunk_time, began: disk.now(), yielded }
-    }
-
-    /// On a core that never idles, each yield loses a scheduler tick. So at most three quarters of the time is given away.
-    fn yield_core(&mut self) {
-        let now = self.disk.now();
-        if 4 * self.yielded <= 3 * (now - self.began) {
-            self.disk.yield_core();
-            self.yielded += self.disk.now() - now;
-        }
-    }
-}
-
-impl Write for PacedWriter<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let piece = &bytes[..bytes.len().min(CHUNK_LEN - self.chunk_len)];
-        match self.pace {
-            Pace::Unthrottled => self.file.write_at(piece, self.offset, false)?,
-            Pace::Throttled(cancel) if cancel.is_set() => return Err(io::Error::other("cancelled")),
-            Pace::Throttled(_) => {
-                let start = self.disk.now();
-                self.file.write_at(piece, self.offset, false)?;
-                self.chunk_len = (self.chunk_len + piece.len()) % CHUNK_LEN;
-                if self.chunk_len == 0 {
-                    self.file.sync()?;
-                    self.disk.pause(mem::take(&mut self.chunk_time) + (self.disk.now() - start));
-                } else {
-                    self.chunk_time += self.disk.now() - start;
-                    self.yield_core();
-                }
-            }
-        }
-        self.offset += piece.len() as u64;
-        Ok(piece.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.sync()
     }
 }
 

@@ -24,8 +24,20 @@ pub trait LockedDir: Send + Sync {
 /// Reads a file as far as it reached when it was opened, whatever has become of its name.
 pub type HeldFile = Box<dyn Fn() -> io::Result<Bytes> + Send + Sync>;
 
+/// The time of a thread that works on files. By default, none passes.
+pub trait Timing {
+    /// A monotonic clock. It starts anywhere.
+    fn now(&self) -> Duration {
+        Duration::ZERO
+    }
+    /// Leaves the device to others for a while.
+    fn pause(&self, _time: Duration) {}
+    /// Lets any thread that waits for the caller's core go first.
+    fn yield_core(&self) {}
+}
+
 /// Every call blocks. A change to a directory is durable only after [`Disk::sync_dir`].
-pub trait Disk: Send + Sync {
+pub trait Disk: Timing + Send + Sync {
     fn exists(&self, path: &Path) -> io::Result<bool>;
     /// Resolves a relative path against the working directory.
     fn absolute(&self, path: &Path) -> io::Result<PathBuf>;
@@ -50,15 +62,8 @@ pub trait Disk: Send + Sync {
     /// Within one directory. Replaces `to` atomically.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
-    /// Leaves the device to others for a while.
-    fn pause(&self, time: Duration);
-    /// Lets any thread that waits for the caller's core go first.
-    fn yield_core(&self) {}
     /// Returns once it has run every task, on as many cores as the caller may use. The first is the longest.
     fn run_all(&self, tasks: Vec<Task<'_>>);
-
-    /// A monotonic clock, for timing file operations. It starts anywhere.
-    fn now(&self) -> Duration;
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -9,10 +9,10 @@ use state::tree::TreeView;
 use zab::storage_commands::{Completion, LogRead};
 
 use super::appender::NewLog;
-use super::background::CancelFlag;
 use super::disk::{Access, DiskFile};
 use super::error::Result;
 use super::files::{Files, HistoryFile, PASSWORDS, REFILLING};
+use super::paced_writer::CancelFlag;
 use super::purge::ManualPurge;
 use super::recovery::Recovery;
 use super::room::RoomMade;

@@ -14,6 +14,7 @@ mod examine;
 mod files;
 mod job;
 mod log_format;
+mod paced_writer;
 mod patch;
 mod progress;
 mod progress_record;
@@ -35,7 +36,7 @@ mod way_back;
 
 pub use appender::LogWrite;
 pub use compression::Compression;
-pub use disk::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata};
+pub use disk::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata, Timing};
 pub use error::{Damage, StorageError};
 pub use examine::{Examined, examine};
 pub use files::{Files, HistoryFile, PurgedFile};

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::background::CancelFlag;
 use super::error::Result;
 use super::files::{Files, PurgedFile, REFILLING, SETTING_ASIDE};
+use super::paced_writer::CancelFlag;
 use super::{Disk, Settings};
 
 pub(super) const HAS_LOST_DATA: &str =

@@ -7,12 +7,12 @@ use proto::{Epoch, HistoryId, Zxid};
 use state::tree::Tree;
 use zab::storage_commands::Recovered;
 
-use super::background::Pace;
 use super::error::Result;
 use super::examine::{Epochs, Examined};
 use super::files::{
     ACCEPTED_EPOCH, CURRENT_EPOCH, Files, LOG_DRAFT, PASSWORDS, SETTING_ASIDE, SNAPSHOT_DRAFT, SPARE_LOG,
 };
+use super::paced_writer::Pace;
 use super::progress_record::ProgressRecord;
 use super::replay::{LoadTimes, LoadedHistory};
 use super::{Disk, HistoryFile, Settings};

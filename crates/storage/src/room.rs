@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::background::CancelFlag;
 use super::error::{IoContext, Result};
 use super::files::{Files, HistoryFile};
+use super::paced_writer::CancelFlag;
 use super::snapshot::is_sealed;
 
 /// The log in use, its spare, and one that is written while room is being made.

@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use state::tree::serialize::Task;
 
-use super::disk::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata, SECTOR};
+use super::disk::{Access, Disk, DiskFile, HeldFile, LockedDir, Metadata, SECTOR, Timing};
 
 /// Paths must be absolute. Clones are handles to the same disk. Faults are counted in
 /// operations that change or flush something.
@@ -405,13 +405,9 @@ impl Disk for SimDisk {
     fn run_all(&self, tasks: Vec<Task<'_>>) {
         tasks.into_iter().rev().for_each(|task| task());
     }
-
-    fn pause(&self, _: Duration) {}
-
-    fn now(&self) -> Duration {
-        Duration::ZERO
-    }
 }
+
+impl Timing for SimDisk {}
 
 impl LockedDir for SimLockedDir {
     fn map(&self, name: &OsStr) -> io::Result<Bytes> {

@@ -9,12 +9,12 @@ use proto::time::{Millis, Moment};
 use zab::storage_commands::{Command, Completion, LogRead, Recovered};
 
 use super::appender::{Appender, LogWrite};
-use super::background::CancelFlag;
 use super::disk::{Disk, DiskFile};
 use super::error::Result;
 use super::files::{Files, HistoryFile};
 use super::job::{Job, JobDone, JobKind, JobOutcome, Lane, ProgressUpdate};
 use super::log_format::record_len;
+use super::paced_writer::CancelFlag;
 use super::purge::{HAS_LOST_DATA, ManualPurge};
 use super::recovery::{RecoveredPosition, Recovery};
 use super::replay::LoadTimes;

@@ -4,10 +4,10 @@
 use proto::{Epoch, Zxid};
 use state::tree::{Tree, TreeView};
 
-use super::background::Pace;
 use super::error::Result;
 use super::files::{CURRENT_EPOCH, Files, HistoryFile, REFILLING, SETTING_ASIDE};
 use super::log_format::{FILE_HEADER, LogReader, len_without_zeros};
+use super::paced_writer::Pace;
 use super::progress_record::ProgressRecord;
 use super::set_aside::SetAsideRound;
 

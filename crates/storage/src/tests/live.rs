@@ -5,7 +5,6 @@ use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use super::*;
 
@@ -50,16 +49,12 @@ impl<F: FnMut(&Path) + Send> Disk for BusyDisk<F> {
         remove(path) -> ();
     }
 
-    fn pause(&self, _: Duration) {}
-
     fn run_all(&self, tasks: Vec<Task<'_>>) {
         run_in_turn(tasks);
     }
-
-    fn now(&self) -> Duration {
-        Duration::ZERO
-    }
 }
+
+impl<F> Timing for BusyDisk<F> {}
 
 fn busy(disk: &SimDisk, step: impl FnMut(&Path) + Send + 'static) -> Arc<dyn Disk> {
     Arc::new(BusyDisk { disk: disk.clone(), step: Mutex::new(step) })
