@@ -207,13 +207,23 @@ fn a_crash_between_two_changes_does_not_skip_the_first() {
 /// Its own line calls the spare an observer, and the quorum for the change needs it.
 #[test]
 fn a_second_voter_may_restart_while_it_is_being_added() {
-    for steps in (0..90).step_by(3) {
+    let mut unaided = 0;
+    for steps in (0..60).step_by(2) {
         let mut sim = reconfigurable(1, 1);
         let client = sim.client_on(A);
+        let before = sim.status(A).zxid;
         sim.send(client, change(&[B], &[]));
         sim.run_steps(steps, |sim| !sim.is_waiting(client));
+        sim.restarts = false;
         sim.kill(B, Crash::PowerCut);
+        sim.start(B);
+        // Without the reconfig in its log, it waits for the operator that `expect_service` plays.
+        if sim.status(B).zxid > before {
+            sim.await_that("both serve", |sim| [A, B].iter().all(|&node| sim.is_up_to_date(node)));
+            unaided += 1;
+        }
         sim.expect_service();
         sim.settle();
     }
+    assert!(unaided > 10);
 }

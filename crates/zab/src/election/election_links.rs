@@ -97,7 +97,7 @@ impl ElectionLinks {
         stays.then_some(link)
     }
 
-    /// Returns whether there is now a new link to that server.
+    /// Returns whether `link` is now our link to that server. A lower id is called back instead.
     pub fn on_greeting(&mut self, peer: &mut PeerState, link: LinkId, greeting: &InitialMessage<'_>) -> bool {
         let id = greeting.id;
         let old = peer.links.find(LinkKind::Election(greeting.id));
@@ -119,6 +119,7 @@ impl ElectionLinks {
             let (host, port) = address.rsplit_once(':')?;
             Address::parse(host.trim_matches(['[', ']']), port).ok()
         });
-        self.dial(peer, id, announced.collect()).is_some()
+        self.dial(peer, id, announced.collect());
+        false
     }
 }

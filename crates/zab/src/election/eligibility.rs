@@ -96,7 +96,7 @@ impl Eligibility {
         }
         let is_ahead = theirs.epoch > Epoch(0) && rank_of(theirs) > peer.history.rank();
         let may_be_wiped =
-            peer.history.is_new() && !peer.history.has_lost_data() && peer.members.may_vote() && is_ahead;
+            peer.history.is_new() && !peer.history.has_lost_data() && !peer.members.is_observer() && is_ahead;
         if may_be_wiped {
             let cause =
                 format!("it is new or was wiped, and server {from} has been in epoch {}", theirs.epoch);

@@ -326,7 +326,7 @@ impl Election {
             self.early.remove(&from);
             if is_looking {
                 // ZooKeeper counts no observer's notification, and answers each, so that would never end.
-                if notification.is_ringkeeper || peer.members.may_vote() {
+                if notification.is_ringkeeper || !peer.members.is_observer() {
                     self.send_vote(peer, from);
                 }
                 if peer.members.is_voter(from) {
@@ -354,7 +354,7 @@ impl Election {
                 self.tally.insert(from, notification.vote);
             }
             self.settled.insert(from, notification);
-        } else if peer.members.may_vote() && notification.vote.zxid != Zxid::NONE {
+        } else if !peer.members.is_observer() && notification.vote.zxid != Zxid::NONE {
             self.count_vote(peer, from, &notification);
         }
     }

@@ -60,7 +60,8 @@ impl MembershipState {
         &self.own
     }
 
-    /// One that a proposed reconfig makes a voter is none, as the quorum for that reconfig may need it.
+    /// Any other server votes. One that a proposed reconfig makes a voter is none, as the quorum for that
+    /// reconfig may need it. Nor is one that is no member: others may know of a reconfig that takes it in.
     pub fn is_observer(&self) -> bool {
         self.current.member(self.id).is_some_and(|member| member.role == PeerType::Observer)
             && !self.is_voter(self.id)
@@ -76,11 +77,6 @@ impl MembershipState {
 
     pub fn is_voter(&self, id: ServerId) -> bool {
         self.memberships().any(|members| members.is_voter(id))
-    }
-
-    /// A follower that is no member votes too: others may know of a reconfig that takes it in.
-    pub fn may_vote(&self) -> bool {
-        !self.is_observer()
     }
 
     /// A voter without weight is never elected, and no quorum rests on it.

@@ -37,7 +37,7 @@ impl LogCopy {
         // With no txn, nothing shows that the other's history is ours.
         let is_sound =
             !peer.history.has_lost_data() && !peer.history.is_new() && peer.history.last() > Zxid::ZERO;
-        let may_copy = is_sound && peer.members.may_vote() && self.bytes < LAG_BYTES_MAX;
+        let may_copy = is_sound && !peer.members.is_observer() && self.bytes < LAG_BYTES_MAX;
         // They take turns, as the damage may be in the very txns that we need.
         let ahead = Vec::from_iter(election.eligibility.abstainers_ahead(peer).filter(|_| may_copy));
         let source = ahead.iter().find(|&&(id, _)| Some(id) > self.asked).or(ahead.first());
