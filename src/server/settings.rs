@@ -97,7 +97,7 @@ fn replica(config: &Config, shards: usize, budgets: Budgets) -> replica::Setting
         },
         digest_enabled: config.storage.digest_enabled,
         passwords: PasswordSettings { configured: config.session_secret.clone(), new_secret },
-        close_slice: replica::CLOSE_SLICE,
+        slice_len: replica::SLICE_LEN,
         quick_quota_count: replica::QUICK_QUOTA_COUNT,
         is_audited: config.monitoring.logs.has_audit,
         local_sessions: match (replication.local_sessions, replication.local_sessions_upgrade) {

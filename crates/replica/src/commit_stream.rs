@@ -41,6 +41,23 @@ impl BatchBuilder {
         &mut self.open
     }
 
+    /// The open batch must hold the events of one multi, and nothing else.
+    #[cold]
+    pub fn move_events_to_slices(&mut self, events_per_slice: usize) {
+        let Batch { items, bytes, .. } = mem::take(&mut self.open);
+        for events in items.chunks(events_per_slice) {
+            let mut slice = Batch { items: events.to_vec(), ..Batch::default() };
+            for event in &mut slice.items {
+                let Item::Event { path, .. } = event else { unreachable!("the txn begins its batch") };
+                let start = slice.bytes.len();
+                slice.bytes.extend_from_slice(&bytes[path.clone()]);
+                *path = start..slice.bytes.len();
+            }
+            self.open.multi_slices_len += slice.memory_len();
+            self.open.slices.push(slice.into());
+        }
+    }
+
     pub fn end_segment(&mut self, tree: &mut Tree) {
         let Some(start) = self.segment_start.take() else { return };
         let view = tree.freeze();
@@ -54,9 +71,9 @@ impl BatchBuilder {
         let Some(view) = self.last_view.take() else { return };
         // The next batch is seldom over twice this one.
         let like_this = Batch {
-            slices: Vec::new(),
             items: Vec::with_capacity((2 * self.open.items.len()).min(1024)),
             bytes: Vec::with_capacity((2 * self.open.bytes.len()).min(64 * 1024)),
+            ..Batch::default()
         };
         self.sealed.push_back((view, mem::replace(&mut self.open, like_this)));
     }

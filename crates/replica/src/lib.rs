@@ -15,4 +15,4 @@ mod txn_arena;
 mod txn_output;
 
 pub use replica::{Effects, LinkEvent, Replica};
-pub use settings::{CLOSE_SLICE, LocalSessions, QUICK_QUOTA_COUNT, Reaper, Settings};
+pub use settings::{LocalSessions, QUICK_QUOTA_COUNT, Reaper, SLICE_LEN, Settings};

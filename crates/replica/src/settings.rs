@@ -5,7 +5,7 @@ use state::prep::PrepConfig;
 use state::session::PasswordSettings;
 
 /// Deleting so many ephemerals takes a few milliseconds.
-pub const CLOSE_SLICE: usize = 1024;
+pub const SLICE_LEN: usize = 1024;
 /// Counting this many znodes takes much less than a heartbeat timeout.
 pub const QUICK_QUOTA_COUNT: usize = 100_000;
 
@@ -20,7 +20,8 @@ pub struct Settings {
     /// Takes the place of the limit in `prep` while the way back to 3.4 is open.
     pub txn_limit_of_3_4: usize,
     /// A session with more ephemerals is closed in slices of so many, with other work between them.
-    pub close_slice: usize,
+    /// Shards look up the events of such a close, and of a multi with more parts, a slice at a time.
+    pub slice_len: usize,
     /// In a larger tree, followers are told to wait while a new quota is counted.
     pub quick_quota_count: usize,
     /// Whether shards are told of the ephemerals that go with a session.

@@ -34,7 +34,7 @@ pub const WATCH_BYTES_LIMIT: usize = 1 << 30;
 pub const SET_WATCHES_FRAME_LIMIT: usize = 32 << 20;
 /// A longer frame waits for memory before the rest of it is received. A handshake may not be longer.
 pub const LARGE_FRAME: usize = 16 << 10;
-/// With more than this held behind the events of a very large closeSession, a shard catches up in one step.
+/// With more than this held behind the events of a very large txn, a shard catches up in one step.
 pub const HELD_BATCHES_LIMIT: usize = 64 << 20;
 /// However many shards there are, each may buffer this much.
 pub const SHARD_BUDGET_MIN: usize = 4 << 20;

@@ -49,8 +49,8 @@ pub struct Layout {
     /// Whether it also reads its log files for one.
     pub has_log_diffs: bool,
     pub log_dir: &'static str,
-    /// Sessions with more ephemerals are closed in slices.
-    pub close_slice: usize,
+    /// Closes of more ephemerals, and multis of more parts, have slices.
+    pub slice_len: usize,
     /// Whether some packets and disk operations take a hundred times as long.
     pub has_jitter: bool,
     /// A bit for each server on whose links both ends take the other for ZooKeeper.
@@ -74,7 +74,7 @@ impl Layout {
             leader_timeout: None,
             has_log_diffs: false,
             log_dir: "/d",
-            close_slice: replica::CLOSE_SLICE,
+            slice_len: replica::SLICE_LEN,
             initial_counter: 0,
             snap_count: 1000,
             recent_txns: 500,
@@ -91,7 +91,7 @@ impl Layout {
             has_jitter: random.bool(),
             has_log_diffs: random.bool(),
             log_dir: if random.bool() { "/d" } else { "/l" },
-            close_slice: [1, replica::CLOSE_SLICE][random.usize(..2)],
+            slice_len: [1, replica::SLICE_LEN][random.usize(..2)],
             ..Self::of(voters)
         };
         if voters == 0 {
@@ -187,7 +187,7 @@ impl Layout {
             },
             digest_enabled: true,
             passwords: PasswordSettings { configured: None, new_secret: [seed as u8; _] },
-            close_slice: self.close_slice,
+            slice_len: self.slice_len,
             quick_quota_count: 100,
             is_audited: false,
             local_sessions: self.local_sessions,

@@ -67,9 +67,11 @@ pub struct Request {
 /// A stretch of the commit stream, shared by all shards.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    /// The first events of a very large closeSession, which come before all the items. In one list,
+    /// Events of a very large closeSession or multi, which come before all the items. In one list,
     /// they would take long to move and to look up.
     pub slices: Vec<Arc<Batch>>,
+    /// The memory of a multi's slices. Those of a close count for nothing: they take less than its znodes did.
+    pub multi_slices_len: usize,
     pub items: Vec<Item>,
     /// What the items' spans point into.
     pub bytes: Vec<u8>,
@@ -81,9 +83,8 @@ impl Batch {
         self.bytes.len() - bytes.len()..self.bytes.len()
     }
 
-    /// Without the slices.
     pub fn memory_len(&self) -> usize {
-        self.bytes.len() + size_of_val(&self.items[..])
+        self.bytes.len() + size_of_val(&self.items[..]) + self.multi_slices_len
     }
 }
 

@@ -30,7 +30,7 @@ impl InstantReplica {
             },
             digest_enabled: true,
             passwords: PasswordSettings { configured: None, new_secret: [7; _] },
-            close_slice: replica::CLOSE_SLICE,
+            slice_len: replica::SLICE_LEN,
             quick_quota_count: replica::QUICK_QUOTA_COUNT,
             is_audited: false,
             local_sessions: LocalSessions::Off,

@@ -5,4 +5,4 @@ pub mod frames;
 mod instant_replica;
 
 pub use instant_replica::InstantReplica;
-pub use replica::CLOSE_SLICE;
+pub use replica::SLICE_LEN;

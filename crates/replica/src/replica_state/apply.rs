@@ -4,7 +4,7 @@ use proto::txn::{Change, Txn};
 use proto::{SessionId, Zxid};
 use state::messages::{Item, ServingState};
 use state::tree::Tree;
-use zab::StateMachine;
+use zab::{CommitStream, StateMachine};
 
 use super::{ReplicaState, SlicedClose};
 use crate::clients::InFlightRequest;
@@ -92,6 +92,11 @@ impl ReplicaState {
             return self.tree.apply(txn, &mut ());
         }
         let session = txn.header.session;
+        let is_large_multi =
+            matches!(&txn.change, Change::Multi(parts) if parts.len() > self.settings.slice_len);
+        if is_large_multi {
+            self.begin_batch_with_slices(awaited);
+        }
         let awaited = awaited.filter(|request| self.answer_earlier_syncs(request));
         if self.settings.is_audited && matches!(txn.change, Change::CloseSession { .. }) {
             self.report_deleted_ephemerals(session, usize::MAX);
@@ -105,11 +110,27 @@ impl ReplicaState {
             wants_stat: awaited.is_some_and(txn_output::is_create2),
         };
         self.tree.apply(txn, &mut output);
+        if is_large_multi {
+            // As many events as a slice of a close has.
+            self.stream.move_events_to_slices(2 * self.settings.slice_len);
+        }
         match awaited {
             Some(request) => self.answer(txn, request),
             None if self.clients.get(session).is_some() => self.on_foreign_txn(txn),
             None => {}
         }
+    }
+
+    /// Slices come before all of a batch's items, so a txn that has them begins its batch.
+    #[cold]
+    pub(super) fn begin_batch_with_slices(&mut self, awaited: Option<&InFlightRequest>) {
+        // What that client asked before the txn must not see part of it.
+        if let Some(request) = awaited.filter(|_| self.serving.has_clients_to_notify()) {
+            self.answer_earlier_syncs(request);
+            // The seal must end the segment in which the reply is expected.
+            self.stream.begin_segment();
+        }
+        self.seal();
     }
 
     #[cold]

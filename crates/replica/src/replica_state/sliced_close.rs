@@ -5,7 +5,6 @@ use bytes::Bytes;
 use proto::SessionId;
 use proto::txn::{Change, TxnHeader};
 use state::messages::{Batch, Item};
-use zab::CommitStream;
 
 use super::SlicedClose;
 use crate::clients::InFlightRequest;
@@ -14,7 +13,7 @@ use crate::txn_output::OutputBuilder;
 
 impl ReplicaState {
     pub fn needs_slices(&self, session: SessionId) -> bool {
-        self.tree.ephemerals_of(session).nth(self.settings.close_slice).is_some()
+        self.tree.ephemerals_of(session).nth(self.settings.slice_len).is_some()
     }
 
     /// `awaited` is the request of one of our clients that the txn will answer.
@@ -23,13 +22,7 @@ impl ReplicaState {
         sliced_close: SlicedClose,
         awaited: Option<&InFlightRequest>,
     ) {
-        // What that client asked before the close must not see part of it.
-        if let Some(request) = awaited.filter(|_| self.serving.has_clients_to_notify()) {
-            self.answer_earlier_syncs(request);
-            // The seal must end the segment in which the reply is expected.
-            self.stream.begin_segment();
-        }
-        self.seal();
+        self.begin_batch_with_slices(awaited);
         self.sliced_close = Some(sliced_close);
     }
 
@@ -38,7 +31,7 @@ impl ReplicaState {
         if !self.needs_slices(header.session) {
             return false;
         }
-        let count = self.settings.close_slice;
+        let count = self.settings.slice_len;
         if !self.serving.has_clients_to_notify() {
             self.tree.delete_ephemerals(header, count, &mut ());
             return true;

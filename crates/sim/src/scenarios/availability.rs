@@ -125,7 +125,7 @@ fn an_expiry_goes_ahead_of_the_writes_that_wait() {
 
 /// With a client whose session takes longer to close than any leader may be silent.
 fn with_large_session(node: usize) -> (Sim, usize) {
-    let mut sim = Sim::serving(Layout { close_slice: 1, ..Layout::of(3) });
+    let mut sim = Sim::serving(Layout { slice_len: 1, ..Layout::of(3) });
     let client = sim.client_on(node);
     (0..400).for_each(|_| sim.send(client, Op::Create("/e", Create::EPHEMERAL | Create::SEQUENTIAL)));
     sim.expect_answers(client);

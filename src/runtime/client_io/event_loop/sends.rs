@@ -24,11 +24,8 @@ impl EventLoop {
         while let Some(slot) = self.driver.shard.next_dirty() {
             if self.driver.shard.expects_more_output(slot) {
                 self.sends.corked.push(slot);
-            } else if flushed < SOCKETS_PER_FLUSH {
-                flushed += 1;
-                self.flush(slot);
-            } else if let Some(Some(socket)) = self.sockets.get_mut(slot) {
-                self.sends.postponed.extend((!mem::replace(&mut socket.is_postponed, true)).then_some(slot));
+            } else {
+                self.flush_or_postpone(slot, &mut flushed);
             }
         }
         for _ in flushed..SOCKETS_PER_FLUSH {
@@ -40,6 +37,15 @@ impl EventLoop {
             && let Some(published) = self.driver.bus.take_published_at()
         {
             self.driver.shard.record_reply_delay(published.elapsed());
+        }
+    }
+
+    fn flush_or_postpone(&mut self, slot: usize, flushed: &mut usize) {
+        if *flushed < SOCKETS_PER_FLUSH {
+            *flushed += 1;
+            self.flush(slot);
+        } else if let Some(Some(socket)) = self.sockets.get_mut(slot) {
+            self.sends.postponed.extend((!mem::replace(&mut socket.is_postponed, true)).then_some(slot));
         }
     }
 
@@ -57,8 +63,11 @@ impl EventLoop {
     pub(super) fn uncork_if_due(&mut self, now: Moment) {
         if !self.poller.expects_input() || now >= self.sends.uncork_at {
             self.sends.uncork_at = now + CORK;
+            self.sends.corked.sort_unstable();
+            self.sends.corked.dedup();
+            let mut flushed = 0;
             while let Some(slot) = self.sends.corked.pop().or_else(|| self.driver.shard.next_dirty()) {
-                self.flush(slot);
+                self.flush_or_postpone(slot, &mut flushed);
             }
         }
     }

@@ -1,13 +1,13 @@
-//! A shard goes on serving while it looks up the events of a very large closeSession.
+//! A shard goes on serving while it looks up the events of a very large closeSession or multi.
 
-use EventKind::{ChildrenChanged, Deleted};
-use proto::write::Create;
-use testkit::CLOSE_SLICE;
+use EventKind::{ChildrenChanged, Created, Deleted};
+use proto::write::{Create, Write};
+use testkit::SLICE_LEN;
 
 use super::watches::set_watches;
 use super::*;
 
-const EPHEMERALS: usize = 3 * CLOSE_SLICE + 1;
+const EPHEMERALS: usize = 3 * SLICE_LEN + 1;
 
 impl Rig {
     /// The batches that close a session which owns all the children of `/e`. No shard has them yet.
@@ -50,7 +50,7 @@ fn only_reads_that_the_close_leaves_alone_are_answered_between_its_slices() {
     let before = rig.zxid();
     rig.give(&close);
     rig.shards[0].work(START);
-    assert_eq!(rig.at_once(watcher, &[]).len(), CLOSE_SLICE + 1);
+    assert_eq!(rig.at_once(watcher, &[]).len(), SLICE_LEN + 1);
 
     // A shard without watches has no need to hold anything.
     rig.send(writer, &create("/later", b""));
@@ -59,7 +59,7 @@ fn only_reads_that_the_close_leaves_alone_are_answered_between_its_slices() {
     rig.give(&later);
     assert_eq!(rig.at_once(writer, &[])[0].outcome(), ok(1));
 
-    let unchanged = [get(1, "/other"), ping(), read(2, OpCode::Exists, "/none", true)].concat();
+    let unchanged = [get(1, "/other"), ping(), read(2, OpCode::Exists, "/other/none", true)].concat();
     assert_eq!(rig.at_once(bystander, &unchanged).len(), 3);
     for (client, request) in [
         (of_child, read(1, OpCode::Exists, "/e/7", true)),
@@ -70,7 +70,7 @@ fn only_reads_that_the_close_leaves_alone_are_answered_between_its_slices() {
         assert_eq!(rig.at_once(client, &request), []);
     }
     rig.work();
-    assert_eq!(rig.messages(watcher).len(), EPHEMERALS - CLOSE_SLICE);
+    assert_eq!(rig.messages(watcher).len(), EPHEMERALS - SLICE_LEN);
     assert_eq!(rig.outcomes(of_child), [(1, ErrorCode::NoNode)]);
     assert_eq!(rig.messages(of_parent)[0].body().i32(), Ok(0));
     assert_eq!(rig.outcomes(of_later), [ok(1)]);
@@ -125,4 +125,37 @@ fn a_restore_of_watches_that_is_under_way_misses_no_event_of_a_slice() {
     rig.give(&close);
     rig.work();
     assert_eq!(rig.messages(client).len(), EPHEMERALS + 1);
+}
+
+#[test]
+fn the_events_of_a_large_multi_are_looked_up_in_slices() {
+    let rig = &mut Rig::new();
+    let [writer, watcher, bystander, of_passing] = [0; 4].map(|shard| rig.connect(shard));
+    ["/m", "/other"].into_iter().for_each(|path| drop(rig.call(writer, &create(path, b""))));
+    rig.call(watcher, &with_number(1, OpCode::AddWatch, "/m", 1));
+    let zxid = rig.zxid() + 1;
+    let paths = Vec::from_iter((0..2 * SLICE_LEN).map(|number| format!("/m/{number}")));
+    let creates = Vec::from_iter(paths.iter().map(|path| create(path, b"")));
+    let mut parts =
+        Vec::from_iter(creates.iter().map(|frame| Write::decode(OpCode::Create, &frame[12..]).unwrap()));
+    parts.push(Write::Delete { path: "/m/0".into(), version: -1 });
+    let multi = request(1, OpCode::Multi, |out| Write::Multi(parts).encode(out));
+    rig.send(writer, &[multi, get(2, "/m/1")].concat());
+    let submissions = rig.submissions();
+    let batches = rig.replica.commit(submissions);
+    let counted: usize = batches.iter().map(Batch::memory_len).sum();
+    assert!(counted > 4 * SLICE_LEN * size_of::<Item>());
+    rig.give(&batches);
+    rig.shards[0].work(START);
+
+    let mut told = rig.at_once(watcher, &[]);
+    assert_eq!(told.len(), SLICE_LEN);
+    assert_eq!(rig.at_once(bystander, &get(1, "/other"))[0].outcome(), ok(1));
+    assert_eq!(rig.at_once(of_passing, &read(1, OpCode::Exists, "/m/0", true)), []);
+    rig.work();
+    told.extend(rig.messages(watcher));
+    let due = paths.iter().map(|path| event(Created, path, zxid)).chain([event(Deleted, "/m/0", zxid)]);
+    assert_eq!(told, Vec::from_iter(due));
+    assert_eq!(rig.outcomes(of_passing), [(1, ErrorCode::NoNode)]);
+    assert_eq!(rig.outcomes(writer), [ok(1), ok(2)]);
 }
