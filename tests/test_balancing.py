@@ -20,6 +20,8 @@ def test_busy_connections_of_one_shard_go_to_an_idle_one(lab):
         client.ok(ops.close_session())
         client.disconnect()
     load = ["mixed", "--servers", server.address, "--connections", 6, "--duration", 600]
+    # A shard that mostly waits for commits is not busy enough on a crowded machine.
+    load += ["--depth", 1024, "--read-percent", 99]
 
     with Background(lab, "bench", *load) as bench:
 

@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 use crate::host::clock;
 use crate::runtime::spin::RunSpin;
 
+/// A round that finds nothing to do takes a few microseconds. In a longer one, another thread has had the core.
+const EMPTY_ROUND_MAX: Duration = Duration::from_micros(20);
+
 thread_local! {
     /// What this thread has spent on rounds that found nothing to do.
     static SPUN: Cell<Duration> = const { Cell::new(Duration::ZERO) };
@@ -66,7 +69,7 @@ impl ShardSpin {
     pub fn should_spin(&mut self) -> bool {
         let now = Instant::now();
         if let Some(since) = self.spinning_since.take() {
-            SPUN.set(SPUN.get() + (now - since));
+            SPUN.set(SPUN.get() + (now - since).min(EMPTY_ROUND_MAX));
         }
         let should_spin = now - self.worked_at < self.after_any_work
             || self.for_commit.should_spin()
@@ -95,5 +98,14 @@ mod tests {
             SPUN.get() > before
         };
         assert_eq!([true, false, true].map(&mut is_counted), [false, true, false]);
+    }
+
+    #[test]
+    fn time_without_the_core_does_not_count_as_spinning() {
+        let mut spin = ShardSpin::new(SpinLengths::default());
+        let before = SPUN.get();
+        spin.spinning_since = Some(Instant::now() - Duration::from_millis(4));
+        spin.should_spin();
+        assert_eq!(SPUN.get() - before, EMPTY_ROUND_MAX);
     }
 }
