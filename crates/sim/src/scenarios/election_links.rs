@@ -13,17 +13,29 @@ use crate::layout::{ELECTION_PORT, Layout};
 use crate::scenarios::scripted_peer::ScriptedPeer;
 use crate::sim::Sim;
 
-/// Only the higher id keeps a link that it dials. A ZooKeeper gives no `member`.
 fn look_for_a_leader(
     sim: &mut Sim,
     from: ServerIndex,
     to: ServerIndex,
     member: Option<MemberState>,
 ) -> ScriptedPeer {
+    let vote = Vote { epoch: 0, zxid: Zxid::ZERO, leader: id_of(from) };
+    send_vote(sim, from, to, member, ServerState::Looking, vote)
+}
+
+/// Only the higher id keeps a link that it dials. A ZooKeeper gives no `member`.
+pub fn send_vote(
+    sim: &mut Sim,
+    from: ServerIndex,
+    to: ServerIndex,
+    member: Option<MemberState>,
+    state: ServerState,
+    vote: Vote,
+) -> ScriptedPeer {
     let id = id_of(from);
     let notification = Notification {
-        state: ServerState::Looking,
-        vote: Vote { epoch: 0, zxid: Zxid::ZERO, leader: id },
+        state,
+        vote,
         round: 1,
         config: String::new(),
         is_ringkeeper: member.is_some(),

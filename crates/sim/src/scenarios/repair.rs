@@ -1,7 +1,10 @@
 //! Members that have lost data, or hold the wrong data.
 
+use proto::Zxid;
+use proto::election::{ServerState, Vote};
 use storage::{self, Access, Disk};
 
+use super::election_links::send_vote;
 use super::{A, B, C, D};
 use crate::damage::Harm;
 use crate::event_queue::MS;
@@ -79,6 +82,25 @@ fn a_wiped_member_votes_only_once_every_voter_takes_part() {
         sim.start_all(&[A, B]);
         sim.run_for(5000 * MS);
         assert!(sim.leader().is_none() && sim.status(A).trouble.unwrap().contains("Start server 3"));
+        sim.start(C);
+        sim.settle();
+    }
+}
+
+#[test]
+fn a_zookeeper_takes_part_only_with_a_vote_that_tells_what_it_has() {
+    let at_the_last_election = Vote { epoch: 1, zxid: Zxid::ZERO, leader: id_of(A) };
+    for (state, vote) in
+        [(ServerState::Looking, Vote::NOBODY), (ServerState::Following, at_the_last_election)]
+    {
+        let mut sim = with_b_behind(Layout::of(3));
+        sim.harm(A, Harm::Wipe);
+        sim.start_all(&[A, B]);
+        sim.run_for(1000 * MS);
+        let line = send_vote(&mut sim, C, A, None, state, vote);
+        sim.run_for(5000 * MS);
+        assert_eq!(sim.leader(), None, "{state:?}");
+        line.close(&mut sim);
         sim.start(C);
         sim.settle();
     }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use proto::election::{Notification, Vote};
+use proto::election::{Notification, ServerState, Vote};
 use proto::quorum::MemberState;
 use proto::time::{Millis, Moment};
 use proto::{Epoch, ServerId, Zxid};
@@ -28,9 +28,16 @@ pub(crate) struct Eligibility {
     times_sat_out: u32,
 }
 
-/// ZooKeeper tells only of its candidate, who has at least what it has.
+/// ZooKeeper tells only of its candidate.
 fn state_of(notification: &Notification) -> MemberState {
     notification.member.unwrap_or_else(|| state_of_candidate(notification.vote))
+}
+
+/// Whether `state_of` gives at least what the sender has. A ZooKeeper with a leader repeats the vote that elected
+/// that leader, whatever it has logged since.
+fn covers_sender(notification: &Notification) -> bool {
+    notification.member.is_some()
+        || notification.state == ServerState::Looking && notification.vote != Vote::NOBODY
 }
 
 pub(crate) fn state_of_candidate(vote: Vote) -> MemberState {
@@ -86,7 +93,8 @@ impl Eligibility {
     /// Returns whether this shows that we may have been wiped.
     pub fn on_voter(&mut self, peer: &mut PeerState, from: ServerId, notification: &Notification) -> bool {
         let theirs = state_of(notification);
-        self.heard.insert(from, theirs);
+        self.heard.remove(&from);
+        self.heard.extend(covers_sender(notification).then_some((from, theirs)));
         self.abstainers.remove(&from);
         self.abstainers
             .extend(notification.member.filter(|_| notification.vote == Vote::NOBODY).map(|_| from));
