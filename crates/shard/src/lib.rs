@@ -18,6 +18,7 @@ mod memory_budget;
 mod outbox;
 mod output;
 mod pacing;
+mod paged_slab;
 mod path_ids;
 mod prefetch;
 mod proofs;

@@ -20,9 +20,11 @@ impl Default for PathIds {
 }
 
 impl PathIds {
+    /// The first table gets twice the paths of the last, or all would have to grow at about the same moment.
     #[inline]
     fn table_of(&self, path: &str) -> usize {
-        self.hasher.hash_one(path) as usize % TABLES
+        let even = f32::from(self.hasher.hash_one(path) as u16) / 65536.0;
+        ((even * (even + 2.0) / 3.0) * TABLES as f32) as usize
     }
 
     #[inline]
@@ -39,6 +41,24 @@ impl PathIds {
         table.remove(path);
         if table.capacity() > 8 * table.len() + 16 {
             table.shrink_to_fit();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn few_tables_grow_at_the_same_time() {
+        let mut ids = PathIds { hasher: RandomState::with_seeds(1, 2, 3, 4), ..PathIds::default() };
+        let mut capacities = [0; TABLES];
+        for step in 0..100 {
+            (0..2500).for_each(|number| ids.insert(format!("/{step}/{number}").into(), number));
+            let before =
+                std::mem::replace(&mut capacities, ids.tables.each_ref().map(|table| table.capacity()));
+            let grown = before.iter().zip(capacities).filter(|&(&before, after)| after > before).count();
+            assert!(step < 70 || grown < 20, "{grown} tables grew in step {step}");
         }
     }
 }

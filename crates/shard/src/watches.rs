@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use ahash::{AHashMap, RandomState};
 use proto::EventKind;
-use slab::Slab;
 use state::messages::ConnId;
 use state::watch_filter::bit_of_watch;
 
 use super::stats::{WatchCounts, WatchKind};
 use super::watched_bits::WatchedBits;
 use crate::client_limits::{Account, WatchTally};
+use crate::paged_slab::PagedSlab;
 use crate::path_ids::{PathId, PathIds};
 
 /// About what the indexes spend on one watch, besides its path.
@@ -45,9 +45,7 @@ struct Watcher {
 #[derive(Default)]
 pub struct Watches {
     ids: PathIds,
-    paths: Slab<Watched>,
-    /// Since `paths` last shrank.
-    most_paths: usize,
+    paths: PagedSlab<Watched>,
     by_path: BTreeSet<(PathId, WatchKind, ConnId)>,
     by_conn: BTreeSet<Watch>,
     watchers: AHashMap<ConnId, Watcher>,
@@ -88,9 +86,8 @@ impl Watches {
     /// Takes the limits on the watches of subtrees from `all`.
     pub fn limit_subtrees(&mut self, all: &[Arc<Account>]) {
         self.tally.set_subtrees(all, |account| {
-            let within =
-                self.paths.iter().filter(|(_, watched)| account.limit.subject.has_path(&watched.path));
-            within.map(|(_, watched)| watched.counts.iter().sum::<u32>() as usize).sum()
+            let within = self.paths.values().filter(|watched| account.limit.subject.has_path(&watched.path));
+            within.map(|watched| watched.counts.iter().sum::<u32>() as usize).sum()
         });
     }
 
@@ -127,7 +124,6 @@ impl Watches {
             let path = Rc::<str>::from(path);
             let id = self.paths.insert(Watched { path: path.clone(), counts: [0; 4] }) as PathId;
             self.ids.insert(path, id);
-            self.most_paths = self.most_paths.max(self.paths.len());
             id
         });
         let watch = Watch { conn, path: id, kind };
@@ -247,15 +243,6 @@ impl Watches {
         !self.departed.is_empty()
     }
 
-    /// Frees the room that many more watches once needed.
-    pub fn shrink(&mut self) {
-        // A slab cannot shrink past its last entry, so one try serves until the count has fallen again.
-        if self.most_paths > 8 * self.paths.len() + 1024 {
-            self.most_paths = self.paths.len();
-            self.paths.shrink_to_fit();
-        }
-    }
-
     pub fn sweep(&mut self, steps: usize) {
         for _ in 0..steps {
             let Some(&conn) = self.departed.last() else { return };
@@ -277,7 +264,7 @@ impl Watches {
 
     /// Every watched path has a slot below this.
     pub fn path_slots(&self) -> usize {
-        self.paths.capacity()
+        self.paths.slots()
     }
 
     /// The path in a slot, and how many watches it has of each kind.

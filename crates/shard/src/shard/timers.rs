@@ -27,7 +27,6 @@ impl Shard {
             self.report_activity();
             self.state.log.report_left_out(now);
             self.state.shared.scans.prune();
-            self.state.watches.shrink();
             self.state.memory.hasten_event_review();
             self.state.age_samples();
             self.close_stalled_if_short();
