@@ -28,9 +28,10 @@ def test_busy_connections_of_one_shard_go_to_an_idle_one(lab):
         def transferred():
             for client in clients[1::2]:
                 client.ok(ops.ping())
-            return scrape(server)["ringkeeper_transferred_connections_total"] >= 2
+            # Where the shards share a core, one busy connection may be enough to even them out.
+            return scrape(server)["ringkeeper_transferred_connections_total"] >= 1
 
-        wait_for(transferred, "two transfers")
+        wait_for(transferred, "a transfer")
         bench.stop()
 
     assert re.search(r"errors +0$", bench.output(), re.MULTILINE)

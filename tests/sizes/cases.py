@@ -58,15 +58,16 @@ def ephemerals(server: Server, client: Client, size: int) -> Phases:
 
 def watches(server: Server, client: Client, size: int) -> Phases:
     watcher, watched = server.dial(client.wait_limit).handshake(), paths(size)
+    of_others = int(server.mntr()["zk_watch_count"])
     for start in range(0, size, 6000):
         watcher.ok(ops.set_watches(0, exist=watched[start : start + 6000]))
-    assert server.mntr()["zk_watch_count"] == str(size)
+    assert server.mntr()["zk_watch_count"] == str(of_others + size)
     yield "set"
     client.all_ok(map(ops.create, watched[:100]))
     assert [event.path for event in watcher.take_events()] == watched[:100]
     yield "fire 100"
     watcher.disconnect()
-    wait_for(lambda: server.mntr()["zk_watch_count"] == "0", "the watches to go")
+    wait_for(lambda: server.mntr()["zk_watch_count"] == str(of_others), "the watches to go")
     yield "drop"
 
 
