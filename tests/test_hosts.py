@@ -55,7 +55,23 @@ def test_each_numa_node_has_a_heap_of_its_own(lab, namespaces):
         return int(re.findall(r"VmSize:\s*(\d+)", status)[0]) / 2**20, memory
 
     (one, memory), (two, _) = gibibytes_of_addresses(1), gibibytes_of_addresses(2)
-    assert two - one == pytest.approx(2 * min(2 * memory, 16), rel=0.2)
+    assert two - one == pytest.approx(min(2 * memory, 16), rel=0.2)
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="it needs huge pages"
+)
+def test_what_a_shard_allocates_gets_no_huge_pages(lab):
+    def mebibytes_kept_from_huge_pages():
+        smaps = Path(f"/proc/{server.process.pid}/smaps").read_text()
+        ranges = re.findall(r"^Rss: +(\d+) kB$.*?^VmFlags:(.*?)$", smaps, re.M | re.S)
+        return sum(int(resident) for resident, flags in ranges if "nh" in flags.split()) / 1024
+
+    server = lab.server().start()
+    client, before = server.connect(), mebibytes_kept_from_huge_pages()
+    for number in range(20):
+        client.ok(ops.set_watches(0, exist=[f"/{number}-{n:01000}" for n in range(500)]))
+    assert mebibytes_kept_from_huge_pages() - before > 8
 
 
 def test_an_ensemble_that_is_denied_io_uring_runs_on_epoll_and_says_so_once(lab):

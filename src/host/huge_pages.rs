@@ -1,5 +1,5 @@
 //! The allocator asks for transparent huge pages. They speed up a large tree, but cost an idle server a
-//! few MiB for each thread, so they are disabled until the process has grown.
+//! few MiB for each thread, so they are disabled until the process has grown. The shards' heaps never get them.
 
 use std::time::Duration;
 use std::{fs, io, thread};

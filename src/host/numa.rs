@@ -1,4 +1,4 @@
-//! On a machine with several NUMA nodes, the threads that serve clients allocate from a heap of their own node.
+//! The threads that serve clients allocate from a heap of their NUMA node, which has no huge pages.
 //!
 //! The kernel places a page on the node that first touches it. With one heap for all, a page that one node
 //! has freed would serve a connection of another.
@@ -18,44 +18,38 @@ const HEAP_MAX: u64 = 16 << 30;
 pub struct NumaNode {
     /// `None` if the system has not granted the addresses.
     heap: Option<SeparateHeap>,
-    /// Where this node's other threads run.
+    /// Where this node's other threads run. Empty for anywhere.
     helper_cores: Vec<usize>,
 }
 
 impl NumaNode {
-    /// By shard. `None` for a shard that is not pinned, and for all if the machine has one node.
-    pub fn of_shards(layout: &CpuLayout, memory_bytes: u64) -> Vec<Option<Arc<Self>>> {
-        let mut nodes = vec![None; layout.shards.len()];
-        for cores in cores_by_node(&KernelFiles(Path::new("/"))) {
+    /// By shard. Shards that are not pinned take the whole machine as their node.
+    pub fn of_shards(layout: &CpuLayout, memory_bytes: u64) -> Vec<Arc<Self>> {
+        let heap_bytes = HEAP_MAX.min(2 * memory_bytes) as usize;
+        let once_needed = |helper_cores: Vec<usize>| {
+            LazyCell::new(move || Arc::new(Self { heap: SeparateHeap::reserve(heap_bytes), helper_cores }))
+        };
+        let whole_machine = once_needed(Vec::new());
+        let nodes = Vec::from_iter(cores_by_node(&KernelFiles(Path::new("/"))).into_iter().map(|cores| {
             let own = |all: &[usize]| Vec::from_iter(all.iter().copied().filter(|core| cores.contains(core)));
-            let helper_cores = Some(own(&layout.spare))
-                .filter(|spare| !spare.is_empty())
-                .unwrap_or_else(|| own(&layout.hot_cores()));
-            let node = LazyCell::new(|| {
-                Arc::new(Self {
-                    heap: SeparateHeap::reserve(HEAP_MAX.min(2 * memory_bytes) as usize),
-                    helper_cores,
-                })
-            });
-            for (slot, _) in nodes
-                .iter_mut()
-                .zip(&layout.shards)
-                .filter(|(_, core)| core.is_some_and(|core| cores.contains(&core)))
-            {
-                *slot = Some(Arc::clone(&node));
-            }
-        }
-        nodes
+            let spare = own(&layout.spare);
+            (once_needed(if spare.is_empty() { own(&layout.hot_cores()) } else { spare }), cores)
+        }));
+        let node_of = |core: &Option<usize>| {
+            let found = core.and_then(|core| nodes.iter().find(|(_, cores)| cores.contains(&core)));
+            Arc::clone(found.map_or(&whole_machine, |(node, _)| node))
+        };
+        layout.shards.iter().map(node_of).collect()
     }
 
-    /// For a thread that is pinned to a core of this node.
+    /// For a thread that runs on this node's cores.
     pub fn allocate_here(&self) {
         self.heap.iter().for_each(SeparateHeap::use_on_this_thread);
     }
 
     /// For a thread that is not pinned. If the cores have been taken away, the thread stays as it is.
     pub fn run_here(&self) {
-        if move_to(&self.helper_cores).is_ok() {
+        if self.helper_cores.is_empty() || move_to(&self.helper_cores).is_ok() {
             self.allocate_here();
         }
     }

@@ -46,12 +46,11 @@ impl BatchBuilder {
     pub fn move_events_to_slices(&mut self, events_per_slice: usize) {
         let Batch { items, bytes, .. } = mem::take(&mut self.open);
         for events in items.chunks(events_per_slice) {
-            let mut slice = Batch { items: events.to_vec(), ..Batch::default() };
-            for event in &mut slice.items {
-                let Item::Event { path, .. } = event else { unreachable!("the txn begins its batch") };
-                let start = slice.bytes.len();
-                slice.bytes.extend_from_slice(&bytes[path.clone()]);
-                *path = start..slice.bytes.len();
+            let mut slice = Batch { items: Vec::with_capacity(events.len()), ..Batch::default() };
+            for mut event in events.iter().cloned() {
+                let Item::Event { path, .. } = &mut event else { unreachable!("the txn begins its batch") };
+                *path = slice.keep(&bytes[path.clone()]);
+                slice.items.push(event);
             }
             self.open.multi_slices_len += slice.memory_len();
             self.open.slices.push(slice.into());

@@ -27,9 +27,7 @@ const DRAIN_CHECK: Duration = Duration::from_micros(100);
 /// Connections stay on their NUMA node.
 pub fn start(shards: &[ShardSender]) -> io::Result<()> {
     let mut by_node = BTreeMap::<_, Vec<ShardSender>>::new();
-    shards.iter().for_each(|shard| {
-        by_node.entry(shard.node.as_ref().map(Arc::as_ptr)).or_default().push(shard.clone())
-    });
+    shards.iter().for_each(|shard| by_node.entry(Arc::as_ptr(&shard.node)).or_default().push(shard.clone()));
     by_node.into_values().filter(|shards| shards.len() > 1).try_for_each(|shards| {
         thread::Builder::new().name("balancer".into()).spawn(move || balance(&shards)).map(drop)
     })

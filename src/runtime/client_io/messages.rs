@@ -70,7 +70,7 @@ pub enum ShardMessage {
 pub struct ShardSender {
     messages: Sender<ShardMessage>,
     pub waker: ShardWaker,
-    pub node: Option<Arc<NumaNode>>,
+    pub node: Arc<NumaNode>,
     /// Kept up by the shard's TLS acceptor.
     pub unfinished_handshakes: Arc<AtomicUsize>,
     /// Held during a costly look, and for as long again.
@@ -78,7 +78,7 @@ pub struct ShardSender {
 }
 
 impl ShardSender {
-    pub fn new(messages: Sender<ShardMessage>, waker: ShardWaker, node: Option<Arc<NumaNode>>) -> Self {
+    pub fn new(messages: Sender<ShardMessage>, waker: ShardWaker, node: Arc<NumaNode>) -> Self {
         Self { messages, waker, node, unfinished_handshakes: Arc::default(), costly_turn: Arc::default() }
     }
 

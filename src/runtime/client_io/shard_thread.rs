@@ -45,18 +45,14 @@ impl Wake for EventfdWaker {
 
 impl ShardThread {
     /// Pins the calling thread. `choice` becomes the driver in use.
-    pub fn prepare(
-        choice: &mut DriverChoice,
-        core: Option<usize>,
-        node: Option<&NumaNode>,
-    ) -> anyhow::Result<Self> {
+    pub fn prepare(choice: &mut DriverChoice, core: Option<usize>, node: &NumaNode) -> anyhow::Result<Self> {
         if let Some(id) = core {
             ensure!(
                 core_affinity::set_for_current(CoreId { id }),
                 "core {id} is not one that this process may use"
             );
         }
-        node.into_iter().for_each(NumaNode::allocate_here);
+        node.allocate_here();
         let (poller, wake_fd) = (Poller::new()?, eventfd(0, EventfdFlags::CLOEXEC)?);
         poller.set.add_wake_fd(wake_fd.as_fd())?;
         let waker = Arc::new(EventfdWaker(wake_fd)).into();

@@ -36,7 +36,7 @@ const KICKS_WAITING: usize = 64;
 pub struct ShardPlacement {
     pub bus: ShardEnd,
     pub core: Option<usize>,
-    pub node: Option<Arc<NumaNode>>,
+    pub node: Arc<NumaNode>,
     pub spin: SpinLengths,
     pub driver: DriverChoice,
 }
@@ -73,7 +73,7 @@ pub fn spawn(
     for ((index, placement), load) in (0..).zip(placements).zip(LoadShare::for_each_of(count)) {
         let ShardPlacement { bus, core, node, spin, mut driver } = placement;
         let (message_sender, messages) = crossbeam_channel::bounded(MESSAGES_WAITING);
-        let sender = ShardSender::new(message_sender, bus.waker(), node.clone());
+        let sender = ShardSender::new(message_sender, bus.waker(), Arc::clone(&node));
         senders.push(sender.clone());
         let config = config.clone();
         let words = OpenWords::new(word_sender.clone(), sender.clone());
@@ -81,7 +81,7 @@ pub fn spawn(
         let audit = audit.clone();
         let kicked = kicked_sender.clone();
         let (report, started) = crossbeam_channel::bounded(1);
-        let run = move || match ShardThread::prepare(&mut driver, core, node.as_deref()) {
+        let run = move || match ShardThread::prepare(&mut driver, core, &node) {
             Err(error) => drop(report.send(Err(error))),
             Ok(thread) => {
                 drop(report.send(Ok(driver)));

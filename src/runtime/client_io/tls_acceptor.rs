@@ -103,7 +103,7 @@ impl TlsAcceptor {
 
 impl HandshakeLoop {
     fn run(mut self) {
-        self.shard.node.iter().for_each(|node| node.run_here());
+        self.shard.node.run_here();
         // On Linux this concerns the calling thread alone. Raising it is always allowed.
         _ = rustix::process::nice(NICENESS);
         let mut events = [MaybeUninit::uninit(); 64];
