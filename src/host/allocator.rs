@@ -3,17 +3,14 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::{self, NonNull};
-use std::time::{Duration, Instant};
 
 use libmimalloc_sys::{
-    mi_arena_area, mi_collect, mi_free, mi_heap_get_theap, mi_heap_main, mi_heap_malloc_aligned,
-    mi_heap_new_in_arena, mi_heap_t, mi_malloc, mi_malloc_aligned, mi_option_allow_thp, mi_option_set,
-    mi_realloc, mi_realloc_aligned, mi_reserve_os_memory_ex, mi_theap_set_default,
+    mi_arena_area, mi_arenas_purge, mi_collect, mi_free, mi_heap_get_theap, mi_heap_main,
+    mi_heap_malloc_aligned, mi_heap_new_in_arena, mi_heap_t, mi_malloc, mi_malloc_aligned,
+    mi_option_allow_thp, mi_option_purge_delay, mi_option_set, mi_realloc, mi_realloc_aligned,
+    mi_reserve_os_memory_ex, mi_theap_set_default,
 };
-use proto::time::{Millis, Moment};
 use rustix::mm::{Advice, madvise};
-
-use super::clock;
 
 /// Every block has this alignment.
 const WORD: usize = size_of::<usize>();
@@ -40,12 +37,14 @@ impl SeparateHeap {
     ///
     /// The range gets no huge pages. The kernel may take many milliseconds to find and clear one, in the
     /// thread that first touches it.
-    pub fn reserve(bytes: usize) -> Option<Self> {
+    ///
+    /// Without `commit`, each new piece is made writable by a system call, which waits for other threads' work on memory.
+    pub fn reserve(bytes: usize, commit: bool) -> Option<Self> {
         let (mut arena, mut len) = (ptr::null_mut(), 0);
         // SAFETY: the pointers are to live variables, and the arena is used only if it was made. The
         // advice changes no contents.
         unsafe {
-            let (commit, allow_large, exclusive) = (false, false, true);
+            let (allow_large, exclusive) = (false, true);
             if mi_reserve_os_memory_ex(bytes, commit, allow_large, exclusive, &raw mut arena) != 0 {
                 return None;
             }
@@ -62,36 +61,24 @@ impl SeparateHeap {
     }
 }
 
-/// Gives freed memory back to the system. mimalloc does that only in the course of later allocations,
-/// so a thread that has gone quiet would keep all that it used in a burst.
-#[derive(Default)]
-pub struct MemoryRelease {
-    due_at: Moment,
-    /// The processor time that the process had used at the last release.
-    process_time: Duration,
+/// From now on, freed memory stays with the process until [`give_back_free_memory`], unless it is a block of
+/// 32 MiB or more. Otherwise any thread that allocates may have to give back all that the others have freed.
+pub fn keep_free_memory() {
+    const A_WEEK_MS: std::ffi::c_long = 7 * 24 * 3600 * 1000;
+    // SAFETY: the option exists, and takes this value. No other thread runs yet.
+    unsafe { mi_option_set(mi_option_purge_delay, A_WEEK_MS) };
 }
 
-impl MemoryRelease {
-    const GAP: Millis = Millis(1000);
-    /// A release looks at all of the thread's pages. This keeps it to a small share of the time.
-    const GAP_PER_COST: u32 = 2000;
-    const GAP_MAX: Millis = Millis(10_000);
-    /// A process that has used less between two releases will not soon need its freed memory again.
-    const QUIET_TIME: Duration = Duration::from_millis(100);
+/// Of all heaps.
+pub fn give_back_free_memory() {
+    // SAFETY: any thread may call this at any time, and it touches no block that is in use.
+    unsafe { mi_arenas_purge() };
+}
 
-    /// For the calling thread's memory.
-    #[inline]
-    pub fn run_if_due(&mut self, now: Moment) {
-        if now >= self.due_at {
-            let before = std::mem::replace(&mut self.process_time, clock::process_time());
-            let is_quiet = self.process_time - before < Self::QUIET_TIME;
-            let began = Instant::now();
-            // SAFETY: any thread may call this at any time, and it frees no block that is in use.
-            unsafe { mi_collect(is_quiet) };
-            let gap = Millis((began.elapsed() * Self::GAP_PER_COST).as_millis() as u64);
-            self.due_at = now + gap.clamp(Self::GAP, Self::GAP_MAX);
-        }
-    }
+/// Hands the calling thread's empty pages to their heap.
+pub fn collect_own_pages() {
+    // SAFETY: any thread may call this at any time, and it frees no block that is in use.
+    unsafe { mi_collect(false) };
 }
 
 impl Allocator {
@@ -166,7 +153,7 @@ mod tests {
 
     #[test]
     fn only_the_threads_that_ask_allocate_from_a_separate_heap() {
-        let heap = SeparateHeap::reserve(64 << 30).unwrap();
+        let heap = SeparateHeap::reserve(64 << 30, false).unwrap();
         let are_inside = |asks: bool| {
             asks.then(|| heap.use_on_this_thread());
             // SAFETY: each block is freed once, after its last use.
@@ -187,7 +174,7 @@ mod tests {
 
     #[test]
     fn a_block_grows_from_one_heap_into_another() {
-        let heap = SeparateHeap::reserve(64 << 20).unwrap();
+        let heap = SeparateHeap::reserve(64 << 20, true).unwrap();
         // SAFETY: each block is checked before its use, and freed once.
         let grow = || unsafe {
             let mut layout = Layout::new::<u64>();

@@ -10,6 +10,7 @@ pub(crate) mod io_driver;
 pub(crate) mod kernel_files;
 pub(crate) mod listen;
 pub(crate) mod memory;
+pub(crate) mod memory_release;
 pub(crate) mod numa;
 pub(crate) mod ports;
 pub(crate) mod preflight;

@@ -15,6 +15,7 @@ const NODES: &str = "sys/devices/system/node";
 /// One of mimalloc's arenas, of which a process can have only so many.
 const HEAP_MAX: u64 = 16 << 30;
 
+#[cfg_attr(test, derive(Default))]
 pub struct NumaNode {
     /// `None` if the system has not granted the addresses.
     heap: Option<SeparateHeap>,
@@ -26,18 +27,23 @@ impl NumaNode {
     /// By shard. Shards that are not pinned take the whole machine as their node.
     pub fn of_shards(layout: &CpuLayout, memory_bytes: u64) -> Vec<Arc<Self>> {
         let heap_bytes = HEAP_MAX.min(2 * memory_bytes) as usize;
+        let files = KernelFiles(Path::new("/"));
+        // Under strict accounting, committed addresses would be taken from other programs.
+        let commit = files.read("proc/sys/vm/overcommit_memory").is_some_and(|mode| mode != "2");
         let once_needed = |helper_cores: Vec<usize>| {
-            LazyCell::new(move || Arc::new(Self { heap: SeparateHeap::reserve(heap_bytes), helper_cores }))
+            LazyCell::new(move || {
+                Arc::new(Self { heap: SeparateHeap::reserve(heap_bytes, commit), helper_cores })
+            })
         };
         let whole_machine = once_needed(Vec::new());
-        let nodes = Vec::from_iter(cores_by_node(&KernelFiles(Path::new("/"))).into_iter().map(|cores| {
+        let nodes = Vec::from_iter(cores_by_node(&files).into_iter().map(|cores| {
             let own = |all: &[usize]| Vec::from_iter(all.iter().copied().filter(|core| cores.contains(core)));
             let spare = own(&layout.spare);
             (once_needed(if spare.is_empty() { own(&layout.hot_cores()) } else { spare }), cores)
         }));
         let node_of = |core: &Option<usize>| {
             let found = core.and_then(|core| nodes.iter().find(|(_, cores)| cores.contains(&core)));
-            Arc::clone(found.map_or(&whole_machine, |(node, _)| node))
+            LazyCell::force(found.map_or(&whole_machine, |(node, _)| node)).clone()
         };
         layout.shards.iter().map(node_of).collect()
     }

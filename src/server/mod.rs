@@ -31,7 +31,7 @@ use crate::host::descriptors::DescriptorBudget;
 use crate::host::io_driver::{DriverChoice, IoDrivers};
 use crate::host::numa::NumaNode;
 use crate::host::preflight::{Preflight, preflight};
-use crate::host::{huge_pages, memory};
+use crate::host::{huge_pages, memory, memory_release};
 use crate::logging::audit::AuditLog;
 use crate::runtime::{bus, client_io, sequencer_io};
 use crate::{admin, doctor, spare_descriptors};
@@ -57,6 +57,7 @@ fn serve(zoo_cfg: Option<&Path>, flags: &[String], defers_huge_pages: bool) -> R
     warn_of_max_connections(&mut config, descriptors.clients);
     spare_descriptors::replenish()?;
     layout.move_to_spare_cores()?;
+    memory_release::start()?;
     let on_hangup = Arc::new(OnceLock::new());
     let (logs, audit) = log_setup::start(&config, budgets.audit_queue_bytes(), on_hangup.clone())?;
     config.warnings.iter().chain(&config.tls.warnings()).for_each(|warning| tracing::warn!("{warning}"));

@@ -102,6 +102,15 @@ def multi(_: Server, client: Client, size: int) -> Phases:
     yield "succeed"
 
 
+def multi_read(_: Server, client: Client, size: int) -> Phases:
+    value = b"v" * 100
+    in_multis(client, (ops.create(path, value) for path in paths(size)))
+    yield "create"
+    results = client.ok(ops.multi_read(*map(ops.get_data, paths(size))))
+    assert [data for _, (data, _) in results] == [value] * size
+    yield "read"
+
+
 def values(_: Server, client: Client, size: int) -> Phases:
     value = b"v" * size
     client.all_ok(ops.create(path, value) for path in paths(10))
@@ -116,5 +125,6 @@ CASES = {
     "watches": Case(watches, 1_000_000, "watches of one connection"),
     "depth": Case(depth, 10_000, "levels in a path"),
     "multi": Case(multi, 10_000, "parts in a multi"),
+    "multi-read": Case(multi_read, 30_000, "parts in a multiRead"),
     "values": Case(values, 10 << 20, "bytes in a value", (("jute.maxbuffer", 11 << 20),)),
 }

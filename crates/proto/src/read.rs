@@ -96,7 +96,7 @@ impl<'a> Read<'a> {
                 Self::GetEphemerals { prefix: input.nullable_text()?.unwrap_or_default() }
             }
             OpCode::WhoAmI => Self::WhoAmI,
-            OpCode::MultiRead => Self::Multi(Self::decode_multi(input)?),
+            OpCode::MultiRead => Self::Multi(Self::decode_parts(input, usize::MAX)?),
             OpCode::AddWatch => Self::AddWatch {
                 path: input.text()?,
                 recursive: match input.i32()? {
@@ -114,12 +114,13 @@ impl<'a> Read<'a> {
         })
     }
 
-    fn decode_multi(input: &mut Reader<'a>) -> Result<Vec<(OpCode, Self)>, DecodeError> {
+    /// The next parts of a multiRead. Fewer than `at_most` are its last.
+    pub fn decode_parts(input: &mut Reader<'a>, at_most: usize) -> Result<Vec<(OpCode, Self)>, DecodeError> {
         let mut parts = Vec::new();
-        loop {
+        while parts.len() < at_most {
             let header = MultiHeader::decode(input)?;
             if header.done {
-                return Ok(parts);
+                break;
             }
             parts.push(match OpCode::from_code(header.code) {
                 Some(opcode @ OpCode::GetData) => {
@@ -132,6 +133,7 @@ impl<'a> Read<'a> {
             });
             let _watch = input.bool()?;
         }
+        Ok(parts)
     }
 }
 

@@ -234,8 +234,9 @@ impl Conn {
 
     #[inline]
     pub fn buffered(&self) -> BufferedBytes {
-        let input =
-            self.input.capacity() + self.queue.local_bytes() + self.queue.len() * size_of::<QueuedRequest>();
+        // The room for the rest of a very large frame takes no memory until it is filled.
+        let received = self.input.capacity().min(2 * self.input.len());
+        let input = received + self.queue.local_bytes() + self.queue.len() * size_of::<QueuedRequest>();
         self.deferred.buffered()
             + BufferedBytes { input, output: self.output.own_len(), positions: self.output.positions_len() }
     }

@@ -8,9 +8,11 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use state::acl::Identities;
 use state::tree::TreeView;
 
+use crate::long_multi_read::LongMultiRead;
 use crate::memory_budget::BufferedBytes;
 use crate::output::Output;
 use crate::request_queue::RequestHead;
@@ -20,12 +22,13 @@ use crate::shared::LogPosition;
 pub struct DeferredRead {
     pub view: Rc<TreeView>,
     pub head: RequestHead,
-    pub body: Box<[u8]>,
+    pub body: Bytes,
     pub who: Arc<Identities>,
     /// What its reply needs, as far as is known.
     pub scans: Vec<Rc<Scan>>,
     /// How many at the front of those are known to be done.
     pub scans_done: usize,
+    pub multi: Option<Box<LongMultiRead>>,
 }
 
 struct DeferredEntry {
@@ -75,8 +78,15 @@ impl DeferredReads {
     }
 
     /// Whether the oldest read's reply is being made.
-    pub fn is_scanning(&self) -> bool {
-        self.entries.front().is_some_and(|entry| !entry.read.scans.is_empty())
+    pub fn has_begun_reply(&self) -> bool {
+        self.entries.front().is_some_and(|entry| !entry.read.scans.is_empty()) || self.has_begun_long_multi()
+    }
+
+    pub fn has_begun_long_multi(&self) -> bool {
+        self.entries
+            .front()
+            .and_then(|entry| entry.read.multi.as_ref())
+            .is_some_and(|multi| multi.has_begun())
     }
 
     /// Where the connection's next reply or event goes.

@@ -14,6 +14,7 @@ mod disconnect_log;
 mod disconnect_reason;
 mod held_batches;
 mod limits;
+mod long_multi_read;
 mod memory_budget;
 mod outbox;
 mod output;

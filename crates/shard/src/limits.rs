@@ -34,6 +34,8 @@ pub const WATCH_BYTES_LIMIT: usize = 1 << 30;
 pub const SET_WATCHES_FRAME_LIMIT: usize = 32 << 20;
 /// A longer frame waits for memory before the rest of it is received. A handshake may not be longer.
 pub const LARGE_FRAME: usize = 16 << 10;
+/// A longer frame is received into an allocation of its own, and a write keeps that in place of a copy.
+pub const UNCOPIED_FRAME: usize = 256 << 10;
 /// With more than this held behind the events of a very large txn, a shard catches up in one step.
 pub const HELD_BATCHES_LIMIT: usize = 64 << 20;
 /// However many shards there are, each may buffer this much.
@@ -48,6 +50,8 @@ pub const LINGER: Millis = Millis(2000);
 pub const WORD_UNREAD_TIMEOUT: Millis = Millis(120_000);
 /// Work in one turn of a connection, in units of about one simple read.
 pub const TURN: usize = 4096;
+/// What setting or removing a watch costs, in those units.
+pub const WATCH_COST: usize = 8;
 
 /// Requests in flight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use proto::read::ReplyHeader;
 
-use crate::shared::{EventChunk, LogPosition, LoggedEvent, SharedValue};
+use crate::shared::{ByteTotal, EventChunk, LogPosition, LoggedEvent, SharedValue};
 
 /// Pieces shorter than this are gathered into one send.
 const GATHER: usize = 128 << 10;
@@ -143,6 +143,23 @@ impl Output {
             .extend(later.splices.into_iter().map(|splice| Splice { at: splice.at + shift, ..splice }));
         self.spliced_len += later.spliced_len;
         self.events_len += later.events_len;
+    }
+
+    /// As `append`, but the own bytes of `later` become shared ones, which count in `total`. It may have no events.
+    pub fn append_as_shared(&mut self, mut later: Self, total: &ByteTotal) {
+        self.spliced_len += later.len();
+        later.own.shrink_to_fit();
+        let (at, mut from) = (self.own.len(), 0);
+        let own = SharedValue::new(later.own.into(), total);
+        let mut own_until = |end: usize| {
+            let range = std::mem::replace(&mut from, end)..end;
+            (!range.is_empty()).then(|| Splice { at, source: SpliceSource::Value(own.clone()), range })
+        };
+        for splice in later.splices {
+            self.splices.extend(own_until(splice.at));
+            self.splices.push_back(Splice { at, ..splice });
+        }
+        self.splices.extend(own_until(own.bytes().len()));
     }
 
     /// Leaves room for a header, which `end_reply` fills.

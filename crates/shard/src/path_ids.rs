@@ -2,45 +2,65 @@
 
 use std::rc::Rc;
 
-use ahash::{AHashMap, RandomState};
+use ahash::RandomState;
+use hashbrown::HashTable;
 
 const TABLES: usize = 256;
 
 pub type PathId = u32;
 
+struct Entry {
+    path: Rc<str>,
+    id: PathId,
+    /// Kept, so that a table grows without a cache miss for each path.
+    hash: u32,
+}
+
 pub struct PathIds {
-    tables: Box<[AHashMap<Rc<str>, PathId>; TABLES]>,
+    tables: Box<[HashTable<Entry>; TABLES]>,
     hasher: RandomState,
 }
 
 impl Default for PathIds {
     fn default() -> Self {
-        Self { tables: Box::new(std::array::from_fn(|_| AHashMap::new())), hasher: RandomState::default() }
+        Self { tables: Box::new([const { HashTable::new() }; TABLES]), hasher: RandomState::default() }
     }
 }
 
+/// A table uses both the lowest and the highest bits.
+fn widened(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
 impl PathIds {
-    /// The first table gets twice the paths of the last, or all would have to grow at about the same moment.
+    /// A path's table, and its hash there. The first table gets twice the paths of the last, or all would have
+    /// to grow at about the same moment.
     #[inline]
-    fn table_of(&self, path: &str) -> usize {
-        let even = f32::from(self.hasher.hash_one(path) as u16) / 65536.0;
-        ((even * (even + 2.0) / 3.0) * TABLES as f32) as usize
+    fn place_of(&self, path: &str) -> (usize, u32) {
+        let hash = self.hasher.hash_one(path);
+        let even = f32::from(hash as u16) / 65536.0;
+        (((even * (even + 2.0) / 3.0) * TABLES as f32) as usize, (hash >> 32) as u32)
     }
 
     #[inline]
     pub fn get(&self, path: &str) -> Option<PathId> {
-        self.tables[self.table_of(path)].get(path).copied()
+        let (table, hash) = self.place_of(path);
+        self.tables[table].find(widened(hash), |entry| &*entry.path == path).map(|entry| entry.id)
     }
 
+    /// The path must be new.
     pub fn insert(&mut self, path: Rc<str>, id: PathId) {
-        self.tables[self.table_of(&path)].insert(path, id);
+        let (table, hash) = self.place_of(&path);
+        self.tables[table]
+            .insert_unique(widened(hash), Entry { path, id, hash }, |entry| widened(entry.hash));
     }
 
     pub fn remove(&mut self, path: &str) {
-        let table = &mut self.tables[self.table_of(path)];
-        table.remove(path);
+        let (table, hash) = self.place_of(path);
+        let table = &mut self.tables[table];
+        table.find_entry(widened(hash), |entry| &*entry.path == path).ok().expect("it was inserted").remove();
         if table.capacity() > 8 * table.len() + 16 {
-            table.shrink_to_fit();
+            table.shrink_to_fit(|entry| widened(entry.hash));
         }
     }
 }

@@ -16,7 +16,7 @@ use super::stats::WatchKind;
 use super::watches::{Watch, Watches};
 use crate::child_order::in_zookeeper_order;
 use crate::client_limits::Account;
-use crate::limits::{OUTPUT_PAUSE, REPLY_LIMIT, SMALL_REPLY};
+use crate::limits::{OUTPUT_PAUSE, REPLY_LIMIT, SMALL_REPLY, WATCH_COST};
 use crate::scans::{FoundScan, SLICE_ZNODES, Scan, ScanKey, Scans, Walk};
 use crate::shared::SharedData;
 
@@ -24,6 +24,8 @@ use crate::shared::SharedData;
 const SHARE_FROM: usize = SMALL_REPLY;
 /// A longer list is made by a scan.
 const LIST_LEN_MAX: usize = 64 << 10;
+/// The same, in a multiRead that has copied much.
+const LATE_LIST_LEN_MAX: usize = 1 << 10;
 /// The length of a list of children is estimated from this many.
 const CHILDREN_MEASURED: usize = 16;
 /// So that one odd name does not multiply the estimate.
@@ -34,8 +36,8 @@ pub enum Unanswered {
     Error(ErrorCode),
     /// The reply would be long, and there is no room.
     NoRoom,
-    /// One of `ReadHandler::scans` is not done.
-    Scanning,
+    /// One of `ReadHandler::scans` is not done, or a multiRead has too many parts for one turn.
+    InSlices,
     TooLong,
     /// The operator's limit has no room for its watch.
     WatchRefused(Arc<Account>),
@@ -79,6 +81,8 @@ pub struct ReadHandler<'a> {
     pub scans: Vec<Rc<Scan>>,
     /// Work done that the length of the reply does not show.
     pub cost: usize,
+    /// What a multiRead's earlier parts have put in the reply, other than shared bytes.
+    pub copied_len: usize,
 }
 
 /// Whether a read can wait with its view. The others change or test the connection's watches, and have short replies.
@@ -135,7 +139,10 @@ impl<'a> ReadHandler<'a> {
                 });
                 self.check_room(start)?;
             }
-            Read::Multi(parts) => self.multi(parts)?,
+            Read::Multi(parts) => {
+                self.put_parts(parts)?;
+                MultiHeader::END.encode(self.out.tail());
+            }
             Read::AddWatch { path, recursive } => {
                 self.watch(path, if *recursive { WatchKind::Recursive } else { WatchKind::Persistent })?;
                 self.out.tail().put_i32(0);
@@ -178,7 +185,7 @@ impl<'a> ReadHandler<'a> {
         if self.is_deferred {
             return Ok(());
         }
-        self.cost += 2;
+        self.cost += WATCH_COST;
         self.watches.try_add(self.conn, path, kind, self.is_limited)
     }
 
@@ -198,8 +205,7 @@ impl<'a> ReadHandler<'a> {
     fn get_data(&mut self, path: &str, watch: bool) -> Result<(), Unanswered> {
         let node = self.node(path, Perms::READ)?;
         // A long multiRead shares whatever the tree keeps apart from its znode.
-        match node.shared_data().filter(|data| data.len() >= SHARE_FROM || self.out.own_len() > OUTPUT_PAUSE)
-        {
+        match node.shared_data().filter(|data| data.len() >= SHARE_FROM || self.copied_len > OUTPUT_PAUSE) {
             Some(data) => self.put_shared(data)?,
             None => self.out.tail().put_buffer(node.data()),
         }
@@ -253,7 +259,12 @@ impl<'a> ReadHandler<'a> {
     fn try_put_names(&mut self, children: impl Iterator<Item = Node<'a>>) -> bool {
         let out = self.out.tail();
         let start = out.len();
-        let end_max = start + if self.has_room { LIST_LEN_MAX } else { SMALL_REPLY };
+        let len_max = match self.has_room {
+            _ if self.copied_len > OUTPUT_PAUSE => LATE_LIST_LEN_MAX,
+            true => LIST_LEN_MAX,
+            false => SMALL_REPLY,
+        };
+        let end_max = start + len_max;
         out.put_i32(0);
         let mut count = 0;
         for child in children {
@@ -299,12 +310,12 @@ impl<'a> ReadHandler<'a> {
             None => return Err(Unanswered::NoRoom),
         };
         self.scans.push(scan);
-        Err(Unanswered::Scanning)
+        Err(Unanswered::InSlices)
     }
 
     /// Goes on past a part that is not ready, to start all the scans that the reply needs.
-    fn multi(&mut self, parts: &[(OpCode, Read<'_>)]) -> Result<(), Unanswered> {
-        let own_start = self.out.own_len();
+    pub fn put_parts(&mut self, parts: &[(OpCode, Read<'_>)]) -> Result<(), Unanswered> {
+        let (own_start, copied_before) = (self.out.own_len(), self.copied_len);
         let len_max = self.out.len() + REPLY_LIMIT;
         for (opcode, part) in parts {
             self.cost += 1;
@@ -315,16 +326,16 @@ impl<'a> ReadHandler<'a> {
                     self.out.truncate(start);
                     MultiHeader::encode_error(err as i32, self.out.tail());
                 }
-                Ok(()) | Err(Unanswered::Scanning) => {}
+                Ok(()) | Err(Unanswered::InSlices) => {}
                 unanswered => return unanswered,
             }
+            self.copied_len = copied_before + self.out.own_len() - own_start;
             self.check_room(own_start)?;
             if self.out.len() > len_max {
                 return Err(Unanswered::TooLong);
             }
         }
-        MultiHeader::END.encode(self.out.tail());
-        if self.scans.is_empty() { Ok(()) } else { Err(Unanswered::Scanning) }
+        if self.scans.is_empty() { Ok(()) } else { Err(Unanswered::InSlices) }
     }
 
     fn find_watches(&self, path: &str, which: WatcherType) -> Result<Vec<Watch>, ErrorCode> {

@@ -1,6 +1,6 @@
 //! setWatches: a client restores its watches on a new connection, and hears what they missed.
 //!
-//! Each path is checked and watched in one step. A very long list takes several turns, which the
+//! Each path is checked and watched in one step. A long list takes several turns, which the
 //! client cannot tell from having sent it in several requests.
 
 use std::collections::VecDeque;
@@ -15,9 +15,10 @@ use state::tree::{Node, TreeView};
 use super::stats::WatchKind;
 use super::watches::Watches;
 use crate::client_limits::Account;
+use crate::limits::{TURN, WATCH_COST};
 
 /// Paths restored in one turn.
-const SLICE: usize = 8192;
+const SLICE: usize = TURN / WATCH_COST;
 
 pub struct WatchRestore {
     last_zxid_seen: Zxid,

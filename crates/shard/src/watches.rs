@@ -52,6 +52,8 @@ pub struct Watches {
     /// The chained hashes of recursively watched paths, counted. Each extends that of its parent, so
     /// all the ancestors of a path are tried in one pass over it.
     recursive: AHashMap<u64, u32>,
+    /// No recursively watched path is longer, so no longer ancestor is tried.
+    recursive_len_max: usize,
     hasher: RandomState,
     /// Closed connections whose watches are still being removed.
     departed: Vec<ConnId>,
@@ -132,6 +134,8 @@ impl Watches {
         }
         self.by_path.insert((id, kind, conn));
         if kind == WatchKind::Recursive {
+            let others = if self.recursive.is_empty() { 0 } else { self.recursive_len_max };
+            self.recursive_len_max = others.max(path.len());
             *self.recursive.entry(chained_hash(&self.hasher, path)).or_default() += 1;
         }
         let watched = &mut self.paths[id as usize];
@@ -225,6 +229,7 @@ impl Watches {
 
     fn collect_recursive(&self, path: &str, fired: &mut Vec<ConnId>) {
         let ancestors = prefixes(&self.hasher, path)
+            .take_while(|(prefix, _)| prefix.len() <= self.recursive_len_max)
             .filter(|(prefix, hash)| prefix.len() > 1 && self.recursive.contains_key(hash))
             .map(|(prefix, _)| prefix);
         for id in ancestors.chain(["/"]).filter_map(|prefix| self.ids.get(prefix)) {

@@ -2,6 +2,7 @@
 
 use std::io::{Read as _, Write as _};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -51,7 +52,7 @@ fn start(driver: IoDriver, change: impl FnOnce(&mut Settings)) -> (SocketAddr, R
         .map(|bus| ShardPlacement {
             bus,
             core: None,
-            node: None,
+            node: Arc::default(),
             spin: SpinLengths { after_any_work: Duration::ZERO, for_commit: SPIN, for_request: SPIN },
             driver: DriverChoice::new(Some(driver)),
         })

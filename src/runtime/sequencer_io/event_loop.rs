@@ -18,8 +18,8 @@ use super::operation::Operation;
 use super::report_queues::ReportSender;
 use super::ring::Ring;
 use crate::disk::Workers;
-use crate::host::allocator::MemoryRelease;
 use crate::host::clock;
+use crate::host::memory_release::PageCollector;
 use crate::runtime::bus::{SequencerEnd, SubmissionGroup};
 use crate::runtime::sequencer_io::idle_spin::IdleSpin;
 use crate::runtime::sequencer_io::peer_connector::ConnectorCommand;
@@ -43,7 +43,7 @@ pub(super) struct RingIo {
     peers: PeerSockets,
     idle_spin: IdleSpin,
     metrics: StageMetrics,
-    memory_release: MemoryRelease,
+    page_collector: PageCollector,
     now: Moment,
 }
 
@@ -66,7 +66,7 @@ impl RingIo {
             peers: PeerSockets::default(),
             idle_spin,
             metrics,
-            memory_release: MemoryRelease::default(),
+            page_collector: PageCollector::default(),
             now: clock::now(),
         }
     }
@@ -157,7 +157,7 @@ impl RingIo {
         if is_busy || !self.bus.announce_parking() {
             return Ok(self.enter_without_waiting()?);
         }
-        self.memory_release.run_if_due(self.now);
+        self.page_collector.run_if_due(self.now);
         // Whoever queues work from here on wakes us.
         let is_idle = self.helpers.control.is_empty()
             && !self.take_finished_jobs(sequencer.store_mut())?

@@ -52,6 +52,7 @@ use crate::disconnect_reason::DisconnectReason;
 use crate::held_batches::HeldBatches;
 use crate::limits;
 use crate::limits::{Load, TokenBucket};
+use crate::long_multi_read::LongMultiReads;
 use crate::memory_budget::MemoryBudget;
 use crate::outbox::{DriverTask, Outbox};
 use crate::output::{Buffers, Output};
@@ -70,7 +71,7 @@ use crate::stopwatch::{PreciseMoment, Stopwatch};
 use crate::watches::Watches;
 
 /// Watches of closed connections that are removed in one go.
-const SWEEP_STEPS: usize = 2048;
+const SWEEP_STEPS: usize = limits::TURN / limits::WATCH_COST;
 
 pub struct Shard {
     conns: Slab<Conn>,
@@ -115,6 +116,7 @@ struct ShardState {
     /// Reused for the watchers of each event.
     fired: Vec<ConnId>,
     arena: Arena,
+    long_multi_reads: LongMultiReads,
     generation: u32,
     counters: Counters,
     sampler: Sampler,
@@ -165,6 +167,7 @@ impl Shard {
                 data: SharedData::new(memory.shared_output_total()),
                 scans: Scans::new(memory.shared_output_total()),
             },
+            long_multi_reads: LongMultiReads::new(memory.shared_output_total()),
             event_log: EventLog::new(memory.events_total()),
             room_offered_to: None,
             memory,
@@ -358,7 +361,7 @@ impl Shard {
         }
         if conn.over_budget.is_some()
             && conn.output.replies_len() < limits::SHORT_OUTPUT_PAUSE
-            && !conn.deferred.is_scanning()
+            && !conn.deferred.has_begun_reply()
         {
             conn.over_budget = None;
         }

@@ -12,6 +12,8 @@ use crate::client_limits::Account;
 use crate::connection::Conn;
 use crate::deferred::DeferredRead;
 use crate::disconnect_reason::DisconnectReason;
+use crate::long_multi_read::LongMultiRead;
+use crate::output::Output;
 use crate::reads::{ReadHandler, Unanswered};
 use crate::request_queue::RequestHead;
 use crate::{limits, reads};
@@ -60,8 +62,11 @@ impl ShardState {
             is_limited: conn.limited.is_some(),
             scans: Vec::new(),
             cost: 1,
+            copied_len: 0,
         };
-        let outcome = if is_full && reads::can_be_deferred(&read) {
+        let outcome = if LongMultiRead::is_needed_for(&read) {
+            Err(if has_room { Unanswered::InSlices } else { Unanswered::NoRoom })
+        } else if is_full && reads::can_be_deferred(&read) {
             Err(Unanswered::NoRoom)
         } else {
             handler.answer(&read)
@@ -85,10 +90,11 @@ impl ShardState {
                         let deferred = DeferredRead {
                             view: view.clone(),
                             head,
-                            body: body.into(),
+                            body: self.arena.keep_apart(body),
                             who: who.clone(),
                             scans: handler.scans,
                             scans_done: 0,
+                            multi: LongMultiRead::is_needed_for(&read).then(Box::default),
                         };
                         conn.deferred.push(deferred);
                         self.enforce_watch_limit(conn);
@@ -120,8 +126,9 @@ impl ShardState {
     /// Works on the oldest deferred read. Returns the cost, or `None` if it has to wait for room.
     #[cold]
     pub fn advance_deferred(&mut self, conn: &mut Conn) -> Option<usize> {
-        let has_room = self.has_room_for(conn);
-        let DeferredRead { view, head, body, who, scans, scans_done } =
+        // The room that its scans and slices take must not keep it waiting.
+        let has_room = self.has_room_for(conn) || conn.deferred.has_begun_reply();
+        let DeferredRead { view, head, body, who, scans, scans_done, multi } =
             conn.deferred.oldest().expect("a read is deferred");
         if let Some(scan) = scans.get(*scans_done) {
             let cost = self.shared.scans.advance(scan);
@@ -129,10 +136,7 @@ impl ShardState {
             self.stopwatch.spend(cost, self.now);
             return Some(1 + cost);
         }
-        let read = Read::decode(head.opcode, body).expect("it decoded when it was deferred");
-        let mark = conn.output.begin_reply(&mut self.buffers);
-        // The room that its scans take must not keep it waiting.
-        let has_room = has_room || !scans.is_empty();
+        let mut reply = Output::default();
         let mut handler = ReadHandler {
             view,
             hint: LookupHint::default(),
@@ -142,21 +146,33 @@ impl ShardState {
             conn: conn.id,
             session: conn.session,
             who,
-            out: &mut conn.output,
+            out: &mut reply,
             has_room,
             is_deferred: true,
             is_limited: false,
             scans: Vec::new(),
             cost: 1,
+            copied_len: 0,
         };
-        let outcome = handler.answer(&read);
-        let cost = handler.cost;
+        let outcome = match multi {
+            Some(multi) => multi.advance(body, &self.long_multi_reads, &mut handler),
+            None => {
+                let read = Read::decode(head.opcode, body).expect("it decoded when it was deferred");
+                handler.answer(&read).map(|()| true)
+            }
+        };
+        let cost = if multi.is_some() { limits::TURN } else { handler.cost };
         let err = match outcome {
-            Ok(()) => ErrorCode::Ok,
+            Ok(true) => ErrorCode::Ok,
+            Ok(false) => {
+                scans.clear();
+                *scans_done = 0;
+                self.stopwatch.read(self.now);
+                return Some(cost);
+            }
             Err(Unanswered::Error(err)) => err,
             Err(unanswered) => {
                 scans.append(&mut handler.scans);
-                conn.output.cancel_reply(mark);
                 if matches!(unanswered, Unanswered::TooLong) {
                     self.abort(conn, DisconnectReason::ReplyLimit(limits::REPLY_LIMIT));
                 }
@@ -165,6 +181,8 @@ impl ShardState {
         };
         let head = *head;
         let zxid = view.zxid();
+        let mark = conn.output.begin_reply(&mut self.buffers);
+        conn.output.append(reply);
         let len = conn.output.end_reply(mark, ReplyHeader { xid: head.xid, zxid, err });
         conn.deferred.finish_oldest(&mut conn.output);
         self.stopwatch.read(self.now);

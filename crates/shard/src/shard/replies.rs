@@ -41,7 +41,7 @@ impl ShardState {
                 restore.refused_by.iter().for_each(|account| self.count_refused_watch(conn, account));
                 self.put_reply(conn, head, self.view().zxid(), restore.outcome, &[]);
                 self.enforce_watch_limit(conn);
-                return Some(limits::TURN / 4);
+                return Some(limits::TURN);
             }
             Work::Refused(err) => self.put_reply(conn, head, self.view().zxid(), err, &[]),
             Work::Forwarded { .. } => unreachable!("the replica answers what is forwarded"),

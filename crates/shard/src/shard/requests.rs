@@ -64,16 +64,27 @@ impl ShardState {
                 conn.progress_at = self.now;
             }
             append(&mut kept, fresh, conn.reserved);
-            let used = self.take_requests(conn, &kept, hint);
-            if used > 0 {
-                kept = kept[used..].to_vec();
-            }
+            kept = self.take_kept_requests(conn, kept, hint);
         }
         if !matches!(conn.phase, ConnPhase::Ending | ConnPhase::Word | ConnPhase::Closing | ConnPhase::Dead) {
             conn.input = kept;
         }
         self.update_accounting(conn);
         self.mark_dirty(conn);
+    }
+
+    /// Returns what is left of the input.
+    fn take_kept_requests(&mut self, conn: &mut Conn, input: Vec<u8>, hint: LookupHint<'_>) -> Vec<u8> {
+        if conn.reserved <= limits::UNCOPIED_FRAME || input.len() < 4 + conn.reserved {
+            let used = self.take_requests(conn, &input, hint);
+            return if used > 0 { input[used..].to_vec() } else { input };
+        }
+        let input = Bytes::from(input);
+        self.arena.input = input.clone();
+        let used = self.take_requests(conn, &input, hint);
+        self.arena.input = Bytes::new();
+        // With nothing taken, this is the only reference, and becomes a vector again without a copy.
+        if used > 0 { input[used..].to_vec() } else { input.into() }
     }
 
     /// Returns how many bytes were used.
@@ -136,7 +147,9 @@ impl ShardState {
         }
         if self.is_suspended() {
             return Break(StopReason::Pause(Pause::NotReady));
-        } else if conn.output.replies_len() >= self.memory.output_pause() {
+        } else if conn.output.replies_len() >= self.memory.output_pause()
+            && !conn.deferred.has_begun_long_multi()
+        {
             return Break(StopReason::Pause(Pause::Output));
         } else if *work_budget == 0 || !self.held.is_empty() && conn.has_local_head() {
             return Break(StopReason::Pause(Pause::Turn));
@@ -278,7 +291,7 @@ impl ShardState {
             }
             (None, Route::SetWatches) => {
                 let is_limited = conn.limited.is_some() && !conn.is_restoring(self.now);
-                match WatchRestore::decode(opcode, &Bytes::copy_from_slice(body), is_limited) {
+                match WatchRestore::decode(opcode, &self.arena.keep_apart(body), is_limited) {
                     Ok(restore) => Work::WatchRestore(Box::new(restore)),
                     Err(_) => Work::Refused(ErrorCode::MarshallingError),
                 }
@@ -418,11 +431,16 @@ impl ShardState {
     }
 }
 
-/// Grows by doubling as bytes arrive, but not past the end of a large frame.
+/// Grows by doubling as bytes arrive, but not past the end of a large frame. A very large frame gets all its
+/// room at once, with some for the receive that ends it: moving it would hold up the shard.
 fn append(input: &mut Vec<u8>, bytes: &[u8], frame_len: usize) {
     let needed = input.len() + bytes.len();
     if needed > input.capacity() && frame_len > 0 {
-        input.reserve_exact((2 * needed).min(4 + frame_len).max(needed) - input.len());
+        let room = match frame_len > limits::UNCOPIED_FRAME {
+            true => 4 + frame_len + 2 * limits::RECEIVE_LEN,
+            false => (2 * needed).min(4 + frame_len),
+        };
+        input.reserve_exact(room.max(needed) - input.len());
     }
     input.extend_from_slice(bytes);
 }

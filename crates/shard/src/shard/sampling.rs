@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use proto::OpCode;
+use proto::{OpCode, text_of};
 
 use super::ShardState;
 use crate::connection::Conn;
@@ -47,7 +47,7 @@ impl ShardState {
     #[inline]
     pub fn sample_event(&mut self, conn: &mut Conn, path: &[u8], sent_len: usize) {
         if let Some(weight) = self.sampler.events.keeps(self.now) {
-            let paths = vec![shown_path(&String::from_utf8_lossy(path))];
+            let paths = vec![shown_path(&text_of(path))];
             self.keep_sample(conn, weight, paths, Message::Event, sent_len - PREFIX_LEN);
         }
     }

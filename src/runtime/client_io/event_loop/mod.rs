@@ -23,8 +23,8 @@ use super::sasl::KerberosThread;
 use super::shard_spin::ShardSpin;
 use super::tls::Tls;
 use super::words::OpenWords;
-use crate::host::allocator::MemoryRelease;
 use crate::host::clock;
+use crate::host::memory_release::PageCollector;
 use crate::host::sockets::limit_unsent;
 use crate::logging::audit::{AuditEvent, AuditLog};
 use crate::runtime::bus::ShardEnd;
@@ -80,7 +80,7 @@ pub struct EventLoop {
     sockets: Vec<Option<Socket>>,
     ready: Vec<usize>,
     sends: WaitingSends,
-    memory_release: MemoryRelease,
+    page_collector: PageCollector,
     /// What TLS makes of one receive or one send.
     scratch: Vec<u8>,
 }
@@ -94,7 +94,7 @@ impl EventLoop {
             sockets: Vec::new(),
             ready: Vec::new(),
             sends: WaitingSends::default(),
-            memory_release: MemoryRelease::default(),
+            page_collector: PageCollector::default(),
             scratch: Vec::new(),
         }
     }
@@ -126,7 +126,7 @@ impl EventLoop {
         self.take_messages(now);
         self.flush_unfinished();
         if self.driver.shard.is_report_due(now) {
-            self.memory_release.run_if_due(now);
+            self.page_collector.run_if_due(now);
             self.driver.shard.set_wall_time(Time { now, wall_ms: clock::wall_ms() });
             self.driver.shard.watch_sequencer(self.driver.bus.sequencer_alive_at(), now);
         }

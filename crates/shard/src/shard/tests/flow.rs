@@ -6,7 +6,7 @@ use proto::{Put, Reader, Stat};
 use super::*;
 use crate::limits::{OVER_BUDGET_REPLIES, SHARD_BUDGET_MIN};
 
-fn short_of_memory() -> Rig {
+pub(super) fn short_of_memory() -> Rig {
     Rig::with(|settings| settings.buffer_budget = 0)
 }
 
@@ -17,12 +17,12 @@ fn names(input: &mut Reader<'_>) -> Vec<String> {
 }
 
 impl Rig {
-    fn buffered(&self) -> usize {
+    pub(super) fn buffered(&self) -> usize {
         self.shards[0].stats().buffered_bytes
     }
 
     /// Returns the children's names, in order.
-    fn fill(&mut self, client: ConnId, parent: &str, count: usize, flags: i32) -> Vec<String> {
+    pub(super) fn fill(&mut self, client: ConnId, parent: &str, count: usize, flags: i32) -> Vec<String> {
         self.call(client, &create(parent, b""));
         let names = Vec::from_iter((0..count).map(|n| format!("{n:020}")));
         for some in names.chunks(500) {
@@ -36,7 +36,7 @@ impl Rig {
     }
 
     /// Clients of shard 0 that have each been given a value of their own, of 1 MB, and have read none of it.
-    fn unread_values(&mut self, count: usize) -> Vec<ConnId> {
+    pub(super) fn unread_values(&mut self, count: usize) -> Vec<ConnId> {
         Vec::from_iter((0..count).map(|_| {
             let client = self.connect(0);
             let path = format!("/{}", client.slot);

@@ -5,6 +5,7 @@ mod flow;
 mod handshake;
 mod held_batches;
 mod kicks;
+mod large_requests;
 mod latency;
 mod limits;
 mod order;

@@ -133,6 +133,7 @@ fn a_recursive_watch_hears_from_ten_thousand_levels_down() {
     let rig = &mut Rig::new();
     let client = rig.connect(0);
     rig.call(client, &add_watch(&"/d".repeat(5000), true));
+    rig.call(client, &add_watch("/shorter", true));
     let path = "/d".repeat(10_000);
     let items = vec![Item::Event { zxid: Zxid(1), kind: Created, path: 0..path.len(), acl: None }];
     rig.publish(&Batch { items, bytes: path.clone().into_bytes(), ..Batch::default() });

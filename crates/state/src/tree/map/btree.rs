@@ -131,6 +131,10 @@ impl<H> Map<H> {
                 // SAFETY: `page` is not a leaf.
                 page = unsafe { self.page(page.slots()[index]) };
             }
+            if from != first {
+                // A walk that has left its first leaf is likely to go on.
+                page.slots().iter().for_each(|&record| prefetch(record, USUAL_RECORD_LEN / 2));
+            }
             let start = page.first_at_least(from);
             Some(page.keys()[start..].iter().zip(&page.slots()[start..]))
         });
