@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use proto::write::{Create, MultiHeader, Write};
+use proto::write::{Create, Write};
 
 use super::*;
 use crate::rules::Limit;
@@ -104,15 +104,8 @@ fn each_part_of_a_multi_counts_for_its_own_subtree() {
     let mut rig = Rig::new();
     let clients = [0, 1, 2].map(|shard| rig.connect(shard));
     rig.limit("/a", |limit| limit.requests_per_second = NonZeroU64::new(10));
-    let multi_read = request(1, OpCode::MultiRead, |out| {
-        for path in [["/a/x"; 20], ["/ab"; 20]].concat() {
-            MultiHeader::entry(OpCode::GetData, -1).encode(out);
-            out.put_text(path);
-            out.put_bool(false);
-        }
-        MultiHeader::END.encode(out);
-    });
-    rig.send(clients[0], &multi_read);
+    let reads = ["/a/x", "/ab"].map(|path| [(OpCode::GetData, path); 20]);
+    rig.send(clients[0], &multi_read(reads.concat()));
     rig.send(clients[1], &multi(&["/a"; 5], &[]));
     rig.send(clients[2], &get(1, "/ab").repeat(100));
     assert_eq!(rig.replies_within(999, clients), [0, 0, 100]);

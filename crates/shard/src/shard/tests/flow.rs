@@ -127,14 +127,7 @@ fn long_counts_lists_of_ephemerals_and_multi_reads_are_right() {
     assert_eq!(count(rig, "/"), (1 + 8006) + (1 + count(rig, "/zookeeper")));
     let ephemerals = names(&mut rig.call(client, &of_path(OpCode::GetEphemerals, "/a/p")).body());
     assert_eq!(ephemerals, Vec::from_iter(lists[0].iter().map(|name| format!("/a/p/{name}"))));
-    let multi = request(1, OpCode::MultiRead, |out| {
-        for parent in ["/a/p", "/a/q", "/a/r", "/a/p"] {
-            MultiHeader::entry(OpCode::GetChildren, -1).encode(out);
-            out.put_text(parent);
-            out.put_bool(false);
-        }
-        MultiHeader::END.encode(out);
-    });
+    let multi = multi_read(["/a/p", "/a/q", "/a/r", "/a/p"].map(|parent| (OpCode::GetChildren, parent)));
     let reply = rig.call(client, &multi);
     let input = &mut reply.body();
     for list in [0, 1, 2, 0] {

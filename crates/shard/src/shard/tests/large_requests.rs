@@ -9,17 +9,6 @@ use super::*;
 use crate::limits::{OVER_BUDGET_REPLIES, RECEIVE_LEN, SHARD_BUDGET_MIN, TURN, WATCH_COST};
 use crate::long_multi_read::SLICE_PARTS;
 
-fn multi_read<'a>(parts: impl IntoIterator<Item = (OpCode, &'a str)>) -> Vec<u8> {
-    request(1, OpCode::MultiRead, |out| {
-        for (opcode, path) in parts {
-            MultiHeader::entry(opcode, -1).encode(out);
-            out.put_text(path);
-            out.put_bool(false);
-        }
-        MultiHeader::END.encode(out);
-    })
-}
-
 impl Rig {
     /// The shard gets no round to work in.
     fn deliver(&mut self, client: ConnId, bytes: &[u8]) {

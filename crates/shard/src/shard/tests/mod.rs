@@ -18,6 +18,7 @@ use std::borrow::Cow;
 use bytes::BufMut;
 use proto::connect::{ConnectRequest, ConnectResponse};
 use proto::time::{Millis, Moment};
+use proto::write::MultiHeader;
 use proto::{Acl, ErrorCode, EventKind, OpCode, Put, Reader, SessionId, Stat, Zxid};
 use state::messages::{Batch, ConnId, Item, ServingState, Submission};
 use state::rules::RULES;
@@ -32,6 +33,21 @@ use crate::settings::Settings;
 use crate::shard::Shard;
 
 const START: Moment = Moment(1_000_000);
+
+fn multi_read<'a>(parts: impl IntoIterator<Item = (OpCode, &'a str)>) -> Vec<u8> {
+    multi_read_with(parts, false)
+}
+
+fn multi_read_with<'a>(parts: impl IntoIterator<Item = (OpCode, &'a str)>, watch: bool) -> Vec<u8> {
+    request(1, OpCode::MultiRead, |out| {
+        for (opcode, path) in parts {
+            MultiHeader::entry(opcode, -1).encode(out);
+            out.put_text(path);
+            out.put_bool(watch);
+        }
+        MultiHeader::END.encode(out);
+    })
+}
 
 struct Rig {
     shards: Vec<Shard>,

@@ -56,14 +56,7 @@ fn a_short_list_of_children_has_the_order_of_a_hash_set_even_from_a_scan() {
     }
     // The last parts are past the work that one read may do at once.
     let parts = crate::scans::SLICE_ZNODES / 6;
-    let multi = request(1, OpCode::MultiRead, |out| {
-        for _ in 0..parts {
-            MultiHeader::entry(OpCode::GetChildren, -1).encode(out);
-            out.put_text("/a");
-            out.put_bool(false);
-        }
-        MultiHeader::END.encode(out);
-    });
+    let multi = multi_read(vec![(OpCode::GetChildren, "/a"); parts]);
     let reply = rig.call(client, &multi);
     let input = &mut reply.body();
     for _ in 0..parts {
@@ -81,14 +74,7 @@ fn the_parts_of_a_multi_read_fail_alone() {
     rig.call(client, &create("/big", &big));
     rig.call(client, &create_with("/closed", b"", &closed, 0));
     let parts = [(OpCode::GetData, "/big"), (OpCode::GetData, "/closed"), (OpCode::GetChildren, "/big")];
-    let multi = request(1, OpCode::MultiRead, |out| {
-        for (opcode, path) in parts {
-            MultiHeader::entry(opcode, -1).encode(out);
-            out.put_text(path);
-            out.put_bool(true);
-        }
-        MultiHeader::END.encode(out);
-    });
+    let multi = multi_read_with(parts, true);
     let reply = rig.call(client, &multi);
     let input = &mut reply.body();
     assert_eq!(MultiHeader::decode(input), Ok(MultiHeader::entry(OpCode::GetData, 0)));
