@@ -126,7 +126,7 @@ fn a_shard_that_catches_up_is_seen_or_wakes_a_stalled_sequencer() {
         let (mut sequencer, mut shards) = connect(1).unwrap();
         shards[0].submit(Vec::new()).unwrap();
         sequencer.publish(Batch { bytes: vec![0; 64 << 20], ..Batch::default() }, Instant::now());
-        let shard = thread::spawn(move || shards[0].catch_up(|_| {}));
+        let shard = thread::spawn(move || shards[0].catch_up(|batches| batches.for_each(drop)));
         let sleeps = sequencer.announce_parking();
         shard.join().unwrap();
         assert!(!sleeps || is_signalled(&sequencer));
@@ -180,10 +180,12 @@ fn a_batch_that_one_shard_has_acted_on_is_there_for_the_other() {
         let is_replied = Arc::new(sync::AtomicBool::new(false));
         let reply = is_replied.clone();
         let publisher = thread::spawn(move || sequencer.publish(Batch::default(), Instant::now()));
-        let first = thread::spawn(move || shards[0].catch_up(|_| reply.store(true, Release)));
+        let first = thread::spawn(move || {
+            shards[0].catch_up(|batches| batches.for_each(|_| reply.store(true, Release)))
+        });
         let must_see = is_replied.load(Acquire);
         let mut sees = false;
-        second.catch_up(|_| sees = true);
+        second.catch_up(|batches| sees = batches.count() > 0);
         assert!(sees || !must_see);
         publisher.join().unwrap();
         first.join().unwrap();
@@ -197,7 +199,7 @@ fn a_value_is_freed_only_after_every_reader_has_finished_with_it() {
         writer.release(0);
         let read = |mut reader: broadcast::Reader<u8>| {
             let mut seen = Vec::new();
-            reader.take(|&value| seen.push(value));
+            reader.take(|released| seen.extend(released.copied()));
             assert!(matches!(seen[..], [0] | [0, 1]));
         };
         let readers = Vec::from_iter(readers.into_iter().map(|reader| thread::spawn(move || read(reader))));

@@ -1,6 +1,7 @@
 //! Requests that become txns, as clients and learners send them.
 
 use std::borrow::Cow;
+use std::iter;
 
 use super::{Acl, DecodeError, OpCode, Put, Reader};
 
@@ -171,20 +172,23 @@ impl<'a> Write<'a> {
     }
 
     fn decode_multi(input: &mut Reader<'a>) -> Result<Vec<Self>, DecodeError> {
-        let mut parts = Vec::new();
-        loop {
-            let header = MultiHeader::decode(input)?;
-            if header.done {
-                return Ok(parts);
-            }
-            let opcode = OpCode::from_code(header.code)
-                .ok_or(DecodeError::BadValue("the type of a write", header.code.into()))?;
-            let mut part = Self::decode_node_write(opcode, input, true)?;
-            if let Self::Create(create) = &mut part {
-                create.opcode = opcode_in_multi(create)?;
-            }
-            parts.push(part);
+        iter::from_fn(|| Self::decode_part(input).transpose()).collect()
+    }
+
+    /// The next part of a multi, or `None` at its end.
+    #[inline]
+    pub fn decode_part(input: &mut Reader<'a>) -> Result<Option<Self>, DecodeError> {
+        let header = MultiHeader::decode(input)?;
+        if header.done {
+            return Ok(None);
         }
+        let opcode = OpCode::from_code(header.code)
+            .ok_or(DecodeError::BadValue("the type of a write", header.code.into()))?;
+        let mut part = Self::decode_node_write(opcode, input, true)?;
+        if let Self::Create(create) = &mut part {
+            create.opcode = opcode_in_multi(create)?;
+        }
+        Ok(Some(part))
     }
 
     pub fn opcode(&self) -> OpCode {

@@ -17,6 +17,7 @@ use crate::deadlines::OwnDeadline;
 use crate::deferred::DeferredReads;
 use crate::disconnect_reason::DisconnectReason;
 use crate::limits;
+use crate::long_multi::MultiCheck;
 use crate::memory_budget::{BufferedBytes, Charge, OverBudgetPermit};
 use crate::request_queue::{QueuedRequest, RequestQueue};
 use crate::run_queues::QueueMarks;
@@ -47,6 +48,8 @@ pub struct Conn {
     pub sasl: Option<Box<SaslState>>,
     /// Bytes received and not yet taken as requests.
     pub input: Vec<u8>,
+    /// The client has ended its side of TLS while requests waited in `input`.
+    pub has_input_ended: bool,
     /// When the last of `input` arrived.
     pub received_at: Moment,
     /// What the reads in `input` wait for. 0 if they need not be linearizable.
@@ -55,6 +58,8 @@ pub struct Conn {
     pub arrived: PreciseMoment,
     /// The length of the large frame at the front of `input`, once memory has been reserved for it.
     pub reserved: usize,
+    /// Of the long multi at the front of `input`.
+    pub multi_check: Option<Box<MultiCheck>>,
     pub queue: RequestQueue,
     /// What can be sent now.
     pub output: Output,
@@ -156,6 +161,8 @@ impl Conn {
             proof: 0,
             arrived: now.into(),
             reserved: 0,
+            multi_check: None,
+            has_input_ended: false,
             queue: RequestQueue::default(),
             output: Output::default(),
             deferred: DeferredReads::default(),

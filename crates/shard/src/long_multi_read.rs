@@ -6,9 +6,9 @@
 use std::mem;
 use std::rc::Rc;
 
-use proto::Reader;
 use proto::read::Read;
 use proto::write::MultiHeader;
+use proto::{DecodeError, ErrorCode, OpCode, Reader};
 
 use crate::limits::REPLY_LIMIT;
 use crate::output::Output;
@@ -42,6 +42,15 @@ pub struct LongMultiRead {
 }
 
 impl LongMultiRead {
+    /// As `Read::decode`, but of a long multiRead only as many parts as show that it is long.
+    #[inline]
+    pub fn decode_start(opcode: OpCode, body: &[u8]) -> Result<Read<'_>, DecodeError> {
+        match opcode {
+            OpCode::MultiRead => Read::decode_parts(&mut Reader::new(body), SLICE_PARTS + 1).map(Read::Multi),
+            _ => Read::decode(opcode, body),
+        }
+    }
+
     pub fn is_needed_for(read: &Read<'_>) -> bool {
         matches!(read, Read::Multi(parts) if parts.len() > SLICE_PARTS)
     }
@@ -64,7 +73,8 @@ impl LongMultiRead {
             None => return Err(Unanswered::NoRoom),
         };
         let input = &mut Reader::new(&request[self.answered_len..]);
-        let parts = Read::decode_parts(input, SLICE_PARTS).expect("it decoded when it was deferred");
+        let parts = Read::decode_parts(input, SLICE_PARTS)
+            .map_err(|_| Unanswered::Error(ErrorCode::MarshallingError))?;
         handler.copied_len = self.copied_len;
         handler.put_parts(&parts)?;
         self.copied_len = handler.copied_len;

@@ -37,7 +37,7 @@ pub enum Work {
         _ephemerals: Option<Box<ReservedEphemerals>>,
     },
     Read {
-        body: Box<[u8]>,
+        body: Bytes,
         /// Those that it arrived with, if the connection's have changed since.
         identities: Option<Arc<Identities>>,
     },

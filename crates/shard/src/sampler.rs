@@ -7,6 +7,7 @@ use proto::write::Write;
 use proto::{OpCode, Reader};
 use state::tree::{Node, TreeView, path};
 
+use crate::long_multi::MultiCheck;
 use crate::pacing::Pacing;
 
 const MAX_NAME_BYTES: usize = 256;
@@ -61,6 +62,7 @@ impl Sampler {
                     self.count_read(view, opcode, &path, weight);
                 }
             }
+            _ if MultiCheck::is_needed_for(opcode, body) => {}
             Create | Create2 | CreateContainer | CreateTtl | Delete | SetData | SetAcl | Multi => {
                 if let Ok(write) = Write::decode(opcode, body) {
                     self.count_write(view, &write, weight);
@@ -92,7 +94,7 @@ impl Sampler {
         }
     }
 
-    fn count_write(&mut self, view: &TreeView, write: &Write<'_>, weight: u64) {
+    pub(crate) fn count_write(&mut self, view: &TreeView, write: &Write<'_>, weight: u64) {
         let (path, data) = match write {
             Write::Create(create) => (&create.path, create.data),
             Write::SetData { path, data, .. } => (path, *data),

@@ -2,6 +2,7 @@
 //! whoever asks for them adds them up, on its own thread.
 
 use std::collections::VecDeque;
+use std::iter;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -153,22 +154,23 @@ pub fn shown_path(path: &str) -> String {
     }
 }
 
-/// The paths that a request names, each once. None if it does not decode.
+/// The first paths that a request names, each once, as far as it decodes.
 pub(crate) fn paths_of(opcode: OpCode, body: &[u8]) -> Vec<String> {
     use OpCode::*;
+    let input = &mut Reader::new(body);
     match opcode {
-        Multi => match Write::decode(opcode, body) {
-            Ok(Write::Multi(parts)) => first_paths(parts.iter().filter_map(written_path)),
-            _ => Vec::new(),
-        },
-        MultiRead => match Read::decode(opcode, body) {
-            Ok(Read::Multi(parts)) => first_paths(parts.iter().filter_map(|(_, part)| read_path(part))),
-            _ => Vec::new(),
-        },
+        Multi => {
+            let parts = Vec::from_iter(iter::from_fn(|| Write::decode_part(input).ok()?).take(PATHS_MAX));
+            first_paths(parts.iter().filter_map(written_path))
+        }
+        MultiRead => {
+            let parts = Read::decode_parts(input, PATHS_MAX).unwrap_or_default();
+            first_paths(parts.iter().filter_map(|(_, part)| read_path(part)))
+        }
         SetWatches | SetWatches2 => first_restored_paths(opcode, body),
         Create | Create2 | CreateContainer | CreateTtl | Delete | SetData | SetAcl | Sync | Exists
         | GetData | GetChildren | GetChildren2 | GetAcl | GetAllChildrenNumber | GetEphemerals | AddWatch
-        | CheckWatches | RemoveWatches => first_paths(Reader::new(body).text()),
+        | CheckWatches | RemoveWatches => first_paths(input.text()),
         Ping | WhoAmI | Auth | Sasl | Reconfig | CreateSession | CloseSession | DeleteContainer | Check
         | Error => Vec::new(),
     }
@@ -196,7 +198,7 @@ fn first_restored_paths(opcode: OpCode, body: &[u8]) -> Vec<String> {
     let lists = SetWatches::decode(opcode, body).map(|set| set.lists).unwrap_or_default();
     first_paths(lists.into_iter().filter_map(|(_, list)| list).flat_map(|list| {
         let mut input = Reader::new(list);
-        std::iter::from_fn(move || input.text().ok())
+        iter::from_fn(move || input.text().ok())
     }))
 }
 

@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use loom::cell::UnsafeCell;
 use loom::thread;
 use loom::thread::JoinHandle;
-use map::{DetachedRecord, Map};
+use map::{Contents, DetachedRecord, Map};
 use map_config::PAGE_CAPACITY;
 
 /// loom does not see pages. So this counts them, and zeroes each freed one and never reuses it: a reader that
@@ -70,8 +70,8 @@ impl Drop for CheckedHead {
     }
 }
 
-fn head(value: u64) -> CheckedHead {
-    CheckedHead { value: UnsafeCell::new(value), _tracked: loom::alloc::Track::new(()) }
+fn head(value: u64) -> Contents<'static, CheckedHead> {
+    CheckedHead { value: UnsafeCell::new(value), _tracked: loom::alloc::Track::new(()) }.into()
 }
 
 /// Makes loom try the threads' `pass` calls in every order. It is relaxed, so it hides no race.
@@ -100,7 +100,7 @@ fn read_elsewhere(copy: Map<CheckedHead>, expected: Vec<u64>, checkpoint: &Check
 /// Each key is its own value.
 fn map_of(keys: Range<u64>) -> Map<CheckedHead> {
     let mut map = Map::default();
-    keys.for_each(|key| map.put(key, "", head(key), None));
+    keys.for_each(|key| map.put(key, "", head(key)));
     assert!(PAGES.load(Ordering::Relaxed) > 0, "`is_page` must match the layout of a page");
     map
 }
@@ -119,22 +119,22 @@ const FULL: u64 = PAGE_CAPACITY as u64;
 fn records_are_replaced() {
     let (mut map, checkpoint) = (map_of(1..3), Checkpoint::default());
     let older = read_elsewhere(map.freeze(), vec![1, 2], &checkpoint);
-    map.replace(1, "", None, |_| (head(11), ()));
+    map.replace(1, "", |_| (head(11), ()));
     let newer = read_elsewhere(map.freeze(), vec![11, 2], &checkpoint);
     checkpoint.pass();
     map.remove(2, "");
-    map.put(1, "", head(12), None);
+    map.put(1, "", head(12));
     finish(map, [older, newer]);
 }
 
 fn a_record_from_another_thread_joins_a_later_generation() {
     let (mut map, checkpoint) = (map_of(1..3), Checkpoint::default());
-    let detached = thread::spawn(|| DetachedRecord::new(head(3), "", None)).join().unwrap();
+    let detached = thread::spawn(|| DetachedRecord::new("", head(3))).join().unwrap();
     let before = read_elsewhere(map.freeze(), vec![1, 2], &checkpoint);
     map.put_detached(3, detached);
     let after = read_elsewhere(map.freeze(), vec![1, 2, 3], &checkpoint);
     checkpoint.pass();
-    map.replace(3, "", None, |_| (head(13), ()));
+    map.replace(3, "", |_| (head(13), ()));
     finish(map, [before, after]);
 }
 
@@ -143,11 +143,11 @@ fn a_page_splits() {
     let before = read_elsewhere(map.freeze(), Vec::from_iter(1..FULL), &checkpoint);
     checkpoint.pass();
     assert_eq!(map.height(), 1);
-    map.put(0, "", head(0), None);
+    map.put(0, "", head(0));
     assert_eq!(map.height(), 2);
     let after = read_elsewhere(map.freeze(), Vec::from_iter(0..FULL), &checkpoint);
     // One record in each half.
-    map.replace(0, "", None, |_| (head(100), ()));
+    map.replace(0, "", |_| (head(100), ()));
     map.remove(FULL - 1, "");
     finish(map, [before, after]);
 }
@@ -165,7 +165,7 @@ fn pages_merge(removed: Range<u64>) {
     let left = Vec::from_iter((0..FULL).filter(|key| !removed.contains(key)));
     let after = read_elsewhere(map.freeze(), left, &checkpoint);
     map.remove(0, "");
-    map.replace(FULL - 1, "", None, |_| (head(100), ()));
+    map.replace(FULL - 1, "", |_| (head(100), ()));
     finish(map, [before, after]);
 }
 

@@ -139,24 +139,39 @@ impl<T> Reader<T> {
         self.shared.released.load(Relaxed) > self.taken
     }
 
-    /// Shows each value that was released since the last call. Returns whether there were any.
+    /// Shows the values that were released since the last call, if there are any, and returns whether there were.
+    /// They all last until `show` returns.
     #[inline]
-    pub fn take(&mut self, mut show: impl FnMut(&T)) -> bool {
+    pub fn take(&mut self, show: impl FnOnce(Released<'_, T>)) -> bool {
         let released = self.shared.released.load(Acquire);
         if released == self.taken {
             return false;
         }
-        while self.taken < released {
-            // SAFETY: the node is released, and stays as it is until this reader counts it as taken.
-            self.next = unsafe { self.next.as_ref() }.0.with(|filled| {
-                // SAFETY: as above.
-                let (value, next) = unsafe { &*filled }.as_ref().expect("a released node is filled");
-                show(value);
-                *next
-            });
-            self.taken += 1;
-        }
+        show(Released { reader: self, released });
         self.shared.taken[self.index].store(self.taken, Release);
         true
+    }
+}
+
+/// The values that one reader has yet to take.
+pub struct Released<'a, T> {
+    reader: &'a mut Reader<T>,
+    released: u64,
+}
+
+impl<'a, T> Iterator for Released<'a, T> {
+    type Item = &'a T;
+
+    #[inline]
+    fn next(&mut self) -> Option<&'a T> {
+        if self.reader.taken == self.released {
+            return None;
+        }
+        // SAFETY: the node is released, and stays as it is until `take` tells the writer, which is after `'a`.
+        let filled = unsafe { self.reader.next.as_ref().0.with(|filled| &*filled) };
+        let (value, next) = filled.as_ref().expect("a released node is filled");
+        self.reader.next = *next;
+        self.reader.taken += 1;
+        Some(value)
     }
 }

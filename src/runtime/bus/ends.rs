@@ -306,10 +306,12 @@ impl ShardEnd {
 
     /// Hands over every batch released so far, and returns whether there were any. With none, this is one load.
     #[inline]
-    pub fn catch_up(&mut self, mut apply: impl FnMut(&Batch)) -> bool {
-        let has_taken = self.stream.take(|Published { batch, at, addressed }| {
-            self.published_at = self.published_at.or(addressed[self.index].then_some(*at));
-            apply(batch);
+    pub fn catch_up(&mut self, apply: impl FnOnce(&mut dyn Iterator<Item = &Batch>)) -> bool {
+        let has_taken = self.stream.take(|released| {
+            apply(&mut released.map(|Published { batch, at, addressed }| {
+                self.published_at = self.published_at.or(addressed[self.index].then_some(*at));
+                batch
+            }));
         });
         if has_taken {
             fence(SeqCst);

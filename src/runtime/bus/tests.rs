@@ -61,7 +61,7 @@ fn a_backed_up_sequencer_sleeps_until_the_shard_catches_up() {
     (0..BACKED_UP.batches).for_each(|_| sequencer.publish(Batch::default(), Instant::now()));
     assert!(sequencer.is_backed_up() && sequencer.announce_parking());
 
-    shards[0].catch_up(|_| {});
+    shards[0].catch_up(|batches| batches.for_each(drop));
     assert!(!sequencer.is_backed_up());
     // The shard has woken it, so this costs nothing.
     sequencer.waker().wake();
@@ -74,10 +74,10 @@ fn a_backed_up_sequencer_sleeps_until_the_shard_catches_up() {
 fn a_backed_up_sequencer_wakes_every_shard_that_is_behind() {
     let (mut sequencer, mut shards) = connect(2).unwrap();
     sequencer.publish(Batch::default(), Instant::now());
-    shards[1].catch_up(|_| {});
+    shards[1].catch_up(|batches| batches.for_each(drop));
     let wakes = park(&shards[1], false);
     sequencer.publish(Batch { bytes: vec![0; 64 << 20], ..Batch::default() }, Instant::now());
-    shards[0].catch_up(|_| {});
+    shards[0].catch_up(|batches| batches.for_each(drop));
     assert!(sequencer.announce_parking());
     assert_eq!(wakes.0.load(Relaxed), 1);
 }
@@ -112,7 +112,7 @@ fn each_reader_sees_every_value_in_order_and_each_is_dropped_once() {
     let read = |mut reader: Reader<(usize, _)>| {
         let mut seen = Vec::new();
         while seen.len() < VALUES {
-            reader.take(|&(number, _)| seen.push(number));
+            reader.take(|released| seen.extend(Vec::from_iter(released).iter().map(|(number, _)| *number)));
             thread::yield_now();
         }
         seen

@@ -27,13 +27,19 @@ struct FiredEvent<'a> {
 }
 
 impl Shard {
-    pub fn apply(&mut self, batch: &Batch, now: Moment) {
+    pub fn apply<'a>(&mut self, batches: impl IntoIterator<Item = &'a Batch>, now: Moment) {
         self.state.now = now;
-        if self.state.held.is_empty() && (batch.slices.is_empty() || !self.state.heeds_events()) {
-            self.apply_items(batch);
-        } else {
-            self.hold(batch);
+        // All shards share a view's count, so only the last view is taken, and any that something needs.
+        let untaken = &mut None;
+        for batch in batches {
+            if self.state.held.is_empty() && (batch.slices.is_empty() || !self.state.heeds_events()) {
+                self.apply_items(batch, untaken);
+            } else {
+                self.take_view(untaken);
+                self.hold(batch);
+            }
         }
+        self.take_view(untaken);
     }
 
     #[cold]
@@ -61,9 +67,9 @@ impl Shard {
         let mut cost = 0;
         while cost < limits::TURN {
             match self.state.held.pop() {
-                Some(HeldBatch::Slice(events)) => return self.apply_items(&events),
+                Some(HeldBatch::Slice(events)) => return self.apply_held(&events),
                 Some(HeldBatch::Items(batch)) => {
-                    self.apply_items(&batch);
+                    self.apply_held(&batch);
                     cost += batch.items.len();
                 }
                 None => return,
@@ -71,19 +77,20 @@ impl Shard {
         }
     }
 
-    fn apply_items(&mut self, batch: &Batch) {
-        // All shards share a view's count, so the segment's view stays untaken unless something needs it.
+    fn apply_held(&mut self, batch: &Batch) {
         let untaken = &mut None;
+        self.apply_items(batch, untaken);
+        self.take_view(untaken);
+    }
+
+    fn apply_items<'a>(&mut self, batch: &'a Batch, untaken: &mut Option<&'a TreeView>) {
         for item in &batch.items {
             if !matches!(item, Item::View(_) | Item::Event { .. } | Item::Reply { .. }) {
                 self.take_view(untaken);
             }
             match item {
                 Item::View(view) => {
-                    if self.state.run_queues.has_unblocked() {
-                        self.take_view(untaken);
-                        self.end_segment();
-                    }
+                    self.end_segment(untaken);
                     *untaken = Some(view);
                     if self.state.rules.must_see(view) {
                         self.take_view(untaken);
@@ -119,8 +126,7 @@ impl Shard {
                 }
             }
         }
-        self.take_view(untaken);
-        self.end_segment();
+        self.end_segment(untaken);
     }
 
     fn take_view(&mut self, untaken: &mut Option<&TreeView>) {
@@ -130,10 +136,12 @@ impl Shard {
     }
 
     /// Answers the reads that this segment's replies have brought to the head of their queues.
-    fn end_segment(&mut self) {
-        if self.state.is_suspended() {
+    #[inline]
+    fn end_segment(&mut self, untaken: &mut Option<&TreeView>) {
+        if !self.state.run_queues.has_unblocked() || self.state.is_suspended() {
             return;
         }
+        self.take_view(untaken);
         while let Some(id) = self.state.run_queues.next_unblocked() {
             self.with(id, ShardState::answer_unblocked);
         }

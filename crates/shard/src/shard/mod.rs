@@ -18,6 +18,7 @@ mod handshake;
 mod idle_callers;
 pub mod queries;
 mod read_replies;
+mod refusals;
 mod replies;
 mod requests;
 mod rules;
@@ -256,8 +257,10 @@ impl Shard {
     /// The client has ended its side of TLS.
     pub fn on_tls_closed(&mut self, slot: usize) {
         let conn = &mut self.conns[slot];
+        // Without TLS, too, the end would be seen only after the requests that wait.
+        conn.has_input_ended = conn.pause.is_some() && !conn.is_read_for_pings();
         // A word's caller may do so at once, and still wants the answer.
-        if !matches!(conn.phase, ConnPhase::Word) {
+        if !conn.has_input_ended && !matches!(conn.phase, ConnPhase::Word) {
             self.state.close(conn, DisconnectReason::Finished);
         }
     }

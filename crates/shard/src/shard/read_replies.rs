@@ -38,7 +38,7 @@ impl ShardState {
         hint: LookupHint<'_>,
         is_full: bool,
     ) -> Option<usize> {
-        let Ok(read) = Read::decode(head.opcode, body) else {
+        let Ok(read) = LongMultiRead::decode_start(head.opcode, body) else {
             self.refuse_malformed(conn, head, body);
             return Some(1);
         };

@@ -7,17 +7,17 @@ use std::ops::ControlFlow::{Break, Continue};
 use bytes::Bytes;
 use proto::read::{Auth, ReplyHeader};
 use proto::time::Millis;
-use proto::write::Write;
 use proto::{DecodeError, ErrorCode, OpCode, Reader, Zxid};
 use state::acl::AuthError;
 use state::messages::{Request, ServingState, Submission};
-use state::prep::{eager_refusal, longest_txn};
 use state::tree::{LookupHint, LookupHints};
 
 use crate::connection::{Conn, ConnPhase, Pause, StopReason};
 use crate::disconnect_reason::DisconnectReason;
 use crate::limits::Load;
+use crate::long_multi::MultiCheck;
 use crate::request_queue::{QueuedRequest, RequestHead, Work};
+use crate::route::{Route, route};
 use crate::set_watches::WatchRestore;
 use crate::shard::ShardState;
 use crate::shard::slowing::Admission;
@@ -25,29 +25,6 @@ use crate::{limits, prefetch};
 
 /// A large frame has made progress when another stretch of this length has arrived.
 const PROGRESS_LEN: usize = 32 << 10;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Route {
-    Read,
-    SetWatches,
-    Write,
-    /// Answered on arrival, ahead of earlier requests.
-    Credential,
-    Unknown,
-}
-
-fn route(opcode: OpCode) -> Route {
-    use OpCode::*;
-    match opcode {
-        Ping | Exists | GetData | GetChildren | GetChildren2 | GetAcl | MultiRead | GetEphemerals
-        | GetAllChildrenNumber | WhoAmI | AddWatch | CheckWatches | RemoveWatches => Route::Read,
-        SetWatches | SetWatches2 => Route::SetWatches,
-        Create | Create2 | CreateContainer | CreateTtl | Delete | SetData | SetAcl | Multi | Reconfig
-        | Sync | CloseSession => Route::Write,
-        Auth | Sasl => Route::Credential,
-        CreateSession | DeleteContainer | Check | Error => Route::Unknown,
-    }
-}
 
 impl ShardState {
     /// One turn of a connection, over the input it had left and `fresh`.
@@ -107,6 +84,7 @@ impl ShardState {
         }
         match stop {
             _ if conn.is_closed() && conn.deferred.is_empty() => {}
+            StopReason::NeedsBytes if conn.has_input_ended => self.close(conn, DisconnectReason::Finished),
             StopReason::NeedsBytes => {}
             StopReason::Close(cause) => self.close(conn, cause),
             StopReason::Pause(pause) => {
@@ -167,6 +145,7 @@ impl ShardState {
             let frame = self.next_frame(conn, input)?;
             let cost = self.take_request(conn, frame, hint)?;
             *input = &input[4 + frame.len()..];
+            conn.multi_check = None;
             self.release_reservation(mem::take(&mut conn.reserved));
             cost
         };
@@ -246,6 +225,9 @@ impl ShardState {
         {
             return Break(StopReason::Pause(Pause::Turn));
         }
+        if MultiCheck::is_needed_for(opcode, body) && !self.lacks_required_auth(conn) {
+            self.check_long_multi(conn, body)?;
+        }
         self.admit(conn, route, frame.len())?;
         let mut over_limit = None;
         if conn.limited.is_some() {
@@ -264,11 +246,7 @@ impl ShardState {
             self.sample_login(conn, opcode, frame.len());
             return self.take_credential(conn, xid, body).map_break(StopReason::Close);
         }
-        let required = &self.config.settings.required_auth_schemes;
-        if !required.is_empty()
-            && !conn.is_operator
-            && !required.iter().any(|scheme| conn.identities.has_scheme(scheme))
-        {
+        if self.lacks_required_auth(conn) {
             self.reply_at_once(conn, xid, ErrorCode::SessionClosedRequireAuth, &[]);
             return Break(StopReason::Close(DisconnectReason::AuthRequired));
         }
@@ -287,7 +265,7 @@ impl ShardState {
                 {
                     return Continue(cost);
                 }
-                Work::Read { body: body.into(), identities: None }
+                Work::Read { body: self.arena.keep_apart(body), identities: None }
             }
             (None, Route::SetWatches) => {
                 let is_limited = conn.limited.is_some() && !conn.is_restoring(self.now);
@@ -338,42 +316,6 @@ impl ShardState {
             return Break(StopReason::Close(DisconnectReason::LargeRequest));
         }
         Continue(())
-    }
-
-    /// The error that the shard gives a request in place of carrying it out.
-    #[inline]
-    fn refusal(&mut self, conn: &Conn, route: Route, opcode: OpCode, body: &[u8]) -> Option<ErrorCode> {
-        let timeout = self.config.settings.throttle.op_wait_time;
-        if route == Route::Unknown {
-            Some(ErrorCode::Unimplemented)
-        } else if matches!(opcode, OpCode::Ping | OpCode::CloseSession) {
-            None
-        } else if timeout > Millis::ZERO && self.now - conn.received_at > timeout {
-            self.counters.throttled_ops += 1;
-            Some(ErrorCode::ThrottledOp)
-        } else if route != Route::Write {
-            None
-        } else if self.serving == ServingState::ReadOnly {
-            Some(ErrorCode::NotReadOnly)
-        } else if opcode == OpCode::Sync {
-            Reader::new(body).buffer().err().map(|_| ErrorCode::MarshallingError)
-        } else {
-            let Ok(write) = Write::decode(opcode, body) else { return Some(ErrorCode::MarshallingError) };
-            // A request that is still in flight may be about to change the ACL.
-            if self.config.settings.eager_acl_check
-                && conn.queue.is_empty()
-                && let Some(err) = eager_refusal(&write, self.view(), &self.config.policy, &conn.identities)
-            {
-                return Some(err);
-            }
-            let len = longest_txn(&write, &self.config.policy, &conn.identities);
-            let limit = self.config.settings.txn_limit;
-            (len > limit).then(|| {
-                let reason = format!("its txn of {len} bytes would be over the limit of {limit}");
-                self.log.record_refusal(conn.session, reason, self.now);
-                ErrorCode::BadArguments
-            })
-        }
     }
 
     fn submit_request(&mut self, conn: &mut Conn, xid: i32, opcode: OpCode, body: &[u8]) -> Work {

@@ -58,6 +58,8 @@ impl Shard {
             && !conn.is_socket_full
             && conn.limited.is_none()
             && conn.reserved == 0
+            && conn.multi_check.is_none()
+            && !conn.has_input_ended
             && conn.pause != Some(Pause::NotReady)
             && self.state.watches.bytes_of(id) <= WATCH_BYTES_MAX;
         if can_go {

@@ -114,7 +114,8 @@ pub struct ClientSocket {
 
 impl ShardThread {
     pub fn catch_up(&mut self, now: Moment) {
-        self.batches.drain(..).for_each(|batch| self.shard.apply(&batch, now));
+        self.shard.apply(self.batches.iter().map(|batch| &**batch), now);
+        self.batches.clear();
     }
 }
 

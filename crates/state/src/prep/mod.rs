@@ -12,4 +12,4 @@ mod tests;
 
 pub use eager::eager_refusal;
 pub use prepare::{Prep, PrepConfig, Reconfigure, SessionScope, WriteOrigin};
-pub use size::longest_txn;
+pub use size::{longest_part, longest_txn};

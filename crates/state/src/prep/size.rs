@@ -28,12 +28,16 @@ pub fn longest_txn(write: &Write<'_>, policy: &AclPolicy, who: &Identities) -> u
         Write::SetAcl { path, acl, .. } => LENGTH + path.len() + acl_len(acl, policy, who) + 4,
         Write::Check { path, .. } => LENGTH + path.len() + 4,
         Write::Multi(parts) => {
-            let part_len = |part| 4 + LENGTH + longest_txn(part, policy, who) - HEADER_AND_DIGEST;
-            LENGTH + parts.iter().map(part_len).sum::<usize>()
+            LENGTH + parts.iter().map(|part| longest_part(part, policy, who)).sum::<usize>()
         }
         Write::Reconfig(_) | Write::CreateSession { .. } | Write::CloseSession => 0,
     };
     HEADER_AND_DIGEST + change
+}
+
+/// What one part adds to the `longest_txn` of a multi.
+pub fn longest_part(part: &Write<'_>, policy: &AclPolicy, who: &Identities) -> usize {
+    4 + LENGTH + longest_txn(part, policy, who) - HEADER_AND_DIGEST
 }
 
 fn acl_len(acl: &[Acl], policy: &AclPolicy, who: &Identities) -> usize {

@@ -45,7 +45,7 @@ impl AclUsage {
                 break AclId(self.last_id);
             }
         };
-        lists.put(id.0.into(), "", list, None);
+        lists.put(id.0.into(), "", list.into());
         self.users.insert(id, 1);
         id
     }

@@ -4,12 +4,13 @@ use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use proto::{Acl, SessionId, Zxid};
 
 use super::acl_table::AclId;
-use super::map::{Map, PREFETCH_MAX, RecordRef};
+use super::map::{Map, PREFETCH_MAX};
 use super::node::Node;
-use super::packed_stat::PackedStat;
+use super::packed_stat::NodeRecord;
 use super::{TreeOptions, path};
 use crate::acl::AclList;
 
@@ -25,7 +26,8 @@ pub struct ZxidDigest {
 
 #[derive(Default)]
 pub struct TreeData {
-    pub(super) nodes: Map<PackedStat>,
+    /// Only a znode with long data has a head.
+    pub(super) nodes: Map<Bytes>,
     /// Timeouts, keyed by session id.
     pub(super) sessions: Map<i32>,
     /// Named by path, and grouped by owner.
@@ -55,12 +57,12 @@ impl Deref for TreeView {
 
 /// The znode that a lookup will probably find, if any.
 #[derive(Clone, Copy, Default)]
-pub struct LookupHint<'a>(Option<RecordRef<'a, PackedStat>>);
+pub struct LookupHint<'a>(Option<NodeRecord<'a>>);
 
 /// One hint for each path that was prefetched.
 #[derive(Default)]
 pub struct LookupHints<'a> {
-    entries: [Option<RecordRef<'a, PackedStat>>; PREFETCH_MAX],
+    entries: [Option<NodeRecord<'a>>; PREFETCH_MAX],
     left: Range<usize>,
 }
 
@@ -118,7 +120,7 @@ impl TreeData {
     #[inline]
     pub(super) fn log_digest(&mut self, zxid: Zxid) {
         if zxid.0 % DIGEST_LOG_INTERVAL == 0 {
-            self.digest_log.put(zxid.0 as u64, "", self.digest, None);
+            self.digest_log.put(zxid.0 as u64, "", self.digest.into());
             let oldest = self.digest_log().next().filter(|_| self.digest_log.len() > DIGEST_LOG_LENGTH);
             oldest.into_iter().for_each(|oldest| self.digest_log.remove(oldest.zxid.0 as u64, ""));
         }
@@ -221,7 +223,7 @@ impl TreeData {
 
     #[inline]
     pub fn acl_of(&self, node: Node<'_>) -> &[Acl] {
-        self.acl_list(node.meta().acl).map_or(Acl::OPEN, |list| list)
+        self.acl_list(node.acl()).map_or(Acl::OPEN, |list| list)
     }
 
     /// `None` for the open ACL.

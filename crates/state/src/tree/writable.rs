@@ -11,7 +11,7 @@ use super::container_index::ContainerIndex;
 use super::data::{TreeData, TreeView};
 use super::meta::{Lifetime, Meta, TreeOptions};
 use super::node::{DetachedNode, Node};
-use super::packed_stat::{NodeContent, PackedStat};
+use super::packed_stat::{NodeContent, PackedStat, Packer};
 use super::path;
 use super::quota::QuotaPaths;
 use crate::rules::is_in_rules;
@@ -24,6 +24,7 @@ pub struct Tree {
     undefined_acl: Option<AclId>,
     pub(super) quotas: QuotaPaths,
     containers: ContainerIndex,
+    packer: Packer,
 }
 
 impl Deref for Tree {
@@ -59,6 +60,7 @@ impl Tree {
             undefined_acl: None,
             quotas: QuotaPaths::default(),
             containers: ContainerIndex::default(),
+            packer: Packer::default(),
         }
     }
 
@@ -127,7 +129,7 @@ impl Tree {
     }
 
     pub(super) fn add_session(&mut self, session: SessionId, timeout_ms: i32) {
-        self.contents.sessions.put(session.0 as u64, "", timeout_ms, None);
+        self.contents.sessions.put(session.0 as u64, "", timeout_ms.into());
     }
 
     pub(super) fn remove_session(&mut self, session: SessionId) {
@@ -166,10 +168,9 @@ impl Tree {
 
     /// Adds a node that is not there.
     pub(super) fn insert(&mut self, path: &str, meta: Meta, data: Option<&[u8]>) {
-        let (content, body) = NodeContent::of(path, data);
-        let head = PackedStat::new(path, meta, content);
-        self.account_for_new(path, &meta, head.digest(), data.map_or(0, <[u8]>::len));
-        self.contents.nodes.put(path::node_key(path), path, head, body);
+        let (contents, digest) = self.packer.pack(path, &meta, NodeContent::of(path, data));
+        self.contents.nodes.put(path::node_key(path), path, contents);
+        self.account_for_new(path, &meta, digest, data.map_or(0, <[u8]>::len));
     }
 
     /// As `insert`, with the node's ACL. If the path was there, the tree is of no more use, and this returns the path.
@@ -178,12 +179,12 @@ impl Tree {
         DetachedNode { key, mut record }: DetachedNode,
         acl: AclId,
     ) -> Result<(), String> {
-        if acl != AclId::OPEN {
-            record.head_mut().set_acl(acl);
+        if PackedStat::of(record.borrow()).acl() != acl {
+            PackedStat::set_acl(record.body_mut(), acl);
         }
         let options = self.contents.options;
         let node = Node { entry: record.borrow(), options: &options };
-        self.account_for_new(node.path(), &node.meta(), node.entry.head().digest(), node.data_len());
+        self.account_for_new(node.path(), &node.meta(), node.digest(), node.data_len());
         self.contents.nodes.put_detached(key, record).map_or(Ok(()), |repeated| Err(repeated.to_owned()))
     }
 
@@ -194,7 +195,7 @@ impl Tree {
         contents.data_size += (path.len() + data_len) as u64;
         self.containers.add(path, meta, contents.options);
         if let Lifetime::Ephemeral(owner) = Lifetime::of_owner(meta.owner, contents.options) {
-            contents.ephemerals.put(path::ephemeral_key(owner, path), path, owner, None);
+            contents.ephemerals.put(path::ephemeral_key(owner, path), path, owner.into());
         }
     }
 
@@ -202,7 +203,7 @@ impl Tree {
     pub(super) fn remove(&mut self, path: &str) -> Option<usize> {
         let (key, contents) = (path::node_key(path), &mut self.contents);
         let node = contents.get_keyed(key, path)?;
-        let (meta, digest, data_len) = (node.meta(), node.entry.head().digest(), node.data_len());
+        let (meta, digest, data_len) = (node.meta(), node.digest(), node.data_len());
         self.containers.remove(path, &meta, contents.options);
         contents.digest = contents.digest.wrapping_sub(digest);
         contents.data_size -= (path.len() + data_len) as u64;
@@ -235,27 +236,24 @@ impl Tree {
         Some(result)
     }
 
-    /// `new` has the new content, and what of it belongs in the record.
     #[inline]
     fn replace<R>(
         &mut self,
         path: &str,
-        new: Option<(NodeContent, Option<&[u8]>)>,
+        new: Option<NodeContent<'_>>,
         change: impl FnOnce(&mut Meta, usize) -> R,
     ) -> Option<R> {
-        let (TreeData { nodes, digest, options, .. }, containers) =
-            (&mut self.contents, &mut self.containers);
-        let (content, body) = new.unzip();
-        nodes.replace(path::node_key(path), path, body, |entry| {
-            let (node, old) = (Node { entry, options }, entry.head());
-            let mut meta = node.meta();
+        let Self { contents: TreeData { nodes, digest, options, .. }, containers, packer, .. } = self;
+        nodes.replace(path::node_key(path), path, |entry| {
+            let old = Node { entry, options };
+            let mut meta = old.meta();
             containers.remove(path, &meta, *options);
-            let result = change(&mut meta, node.data_len());
+            let result = change(&mut meta, old.data_len());
             containers.add(path, &meta, *options);
-            let head =
-                PackedStat::new(path, meta, content.unwrap_or_else(|| old.content(entry.name_and_body())));
-            *digest = digest.wrapping_sub(old.digest()).wrapping_add(head.digest());
-            (head, result)
+            let (contents, term) =
+                packer.pack(path, &meta, new.unwrap_or_else(|| NodeContent::kept_from(entry)));
+            *digest = digest.wrapping_sub(old.digest()).wrapping_add(term);
+            (contents, result)
         })
     }
 }

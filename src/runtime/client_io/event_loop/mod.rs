@@ -157,7 +157,7 @@ impl EventLoop {
 
     fn catch_up(&mut self, now: Moment) {
         let Driver { shard, bus, spin, .. } = &mut self.driver;
-        if bus.catch_up(|batch| shard.apply(batch, now)) {
+        if bus.catch_up(|batches| shard.apply(batches, now)) {
             spin.on_work();
         }
         self.carry_out_tasks();

@@ -12,18 +12,27 @@ const EPHEMERALS: usize = 3 * SLICE_LEN + 1;
 impl Rig {
     /// The batches that close a session which owns all the children of `/e`. No shard has them yet.
     fn large_close(&mut self) -> Vec<Batch> {
+        let owner = self.owner_of_many();
+        self.close_of(owner)
+    }
+
+    fn owner_of_many(&mut self) -> ConnId {
         let owner = self.connect(2);
         ["/e", "/other"].into_iter().for_each(|path| drop(self.call(owner, &create(path, b""))));
         for number in 0..EPHEMERALS {
             self.call(owner, &create_with(&format!("/e/{number}"), b"", Acl::OPEN, Create::EPHEMERAL));
         }
+        owner
+    }
+
+    fn close_of(&mut self, owner: ConnId) -> Vec<Batch> {
         self.send(owner, &request(1, OpCode::CloseSession, |_| {}));
         let submissions = self.submissions();
         self.replica.commit(submissions)
     }
 
     fn give(&mut self, batches: &[Batch]) {
-        batches.iter().for_each(|batch| self.shards.iter_mut().for_each(|shard| shard.apply(batch, START)));
+        self.shards.iter_mut().for_each(|shard| shard.apply(batches, START));
     }
 
     /// What the client is sent for a request, with no round of the shard in between.
@@ -158,4 +167,20 @@ fn the_events_of_a_large_multi_are_looked_up_in_slices() {
     assert_eq!(told, Vec::from_iter(due));
     assert_eq!(rig.outcomes(of_passing), [(1, ErrorCode::NoNode)]);
     assert_eq!(rig.outcomes(writer), [ok(1), ok(2)]);
+}
+
+#[test]
+fn a_view_from_before_held_batches_does_not_replace_theirs() {
+    let rig = &mut Rig::new();
+    let (watcher, writer) = (rig.connect(0), rig.connect(1));
+    rig.call(watcher, &read(1, OpCode::Exists, "/none", true));
+    let owner = rig.owner_of_many();
+    rig.send(writer, &create("/earlier", b""));
+    let submissions = rig.submissions();
+    let mut batches = rig.replica.commit(submissions);
+    batches.extend(rig.close_of(owner));
+    // This makes the shard apply all that it holds.
+    batches.push(Batch { items: vec![Item::ServingState(ServingState::Serving)], ..Batch::default() });
+    rig.give(&batches);
+    assert_eq!(rig.at_once(watcher, &get(1, "/e/7"))[0].outcome(), (1, ErrorCode::NoNode));
 }

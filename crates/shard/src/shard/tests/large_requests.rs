@@ -1,12 +1,13 @@
 //! One request, however large, takes only a turn at a time.
 
-use proto::write::MultiHeader;
+use proto::write::{MultiHeader, Write};
 use state::messages::Request;
 
 use super::flow::short_of_memory;
 use super::watches::set_watches;
 use super::*;
 use crate::limits::{OVER_BUDGET_REPLIES, RECEIVE_LEN, SHARD_BUDGET_MIN, TURN, WATCH_COST};
+use crate::long_multi::SLICE_ITEMS;
 use crate::long_multi_read::SLICE_PARTS;
 
 impl Rig {
@@ -123,6 +124,115 @@ fn a_long_multi_read_waits_for_room_even_if_each_slice_is_short() {
     assert_eq!(rig.outcomes(client), []);
     slow_readers.into_iter().for_each(|reader| assert_eq!(rig.outcomes(reader), [ok(1)]));
     assert_eq!(rig.outcomes(client), [ok(1)]);
+}
+
+#[test]
+fn a_long_multi_read_that_is_malformed_at_its_end_is_refused_whole() {
+    let rig = &mut Rig::new();
+    let client = rig.connect(0);
+    let parts = [(OpCode::GetData, "/"); 3 * SLICE_PARTS].into_iter().chain([(OpCode::Exists, "/")]);
+    rig.send(client, &[multi_read(parts), get(2, "/")].concat());
+    let [refused, later] = rig.messages(client).try_into().unwrap();
+    assert_eq!(
+        refused,
+        ServerFrame::Reply { xid: 1, zxid: rig.zxid(), err: ErrorCode::MarshallingError, body: Vec::new() }
+    );
+    assert_eq!(later.outcome(), ok(2));
+    rig.pass(500);
+    assert_eq!(rig.buffered(), 0);
+}
+
+fn long_multi(xid: i32, parts: usize) -> Vec<u8> {
+    request(xid, OpCode::Multi, |out| multi_of_sets(xid, parts).encode(out))
+}
+
+fn multi_of_sets(xid: i32, count: usize) -> Write<'static> {
+    let data = Some(&b"0123456789"[..xid as usize]);
+    Write::Multi(vec![Write::SetData { path: "/a".into(), data, version: -1 }; count])
+}
+
+#[test]
+fn a_long_multi_is_checked_in_slices_and_keeps_its_place() {
+    const PARTS: usize = 5 * SLICE_ITEMS;
+    let rig = &mut Rig::new();
+    let client = rig.connect(0);
+    rig.call(client, &create("/a", b""));
+    let written = |rig: &Rig| rig.shards[0].state.sampler.namespaces["a"].written.count as usize;
+    let before = written(rig);
+    let multi = |xid| long_multi(xid, PARTS);
+    rig.deliver(client, &multi(1));
+    assert_eq!((written(rig) - before, rig.shards[0].load().writes), (SLICE_ITEMS, 0));
+    rig.work();
+    rig.send(client, &[get(2, "/a"), multi(3), get(4, "/a")].concat());
+    rig.commit();
+    let [first, between, second, last] = rig.messages(client).try_into().unwrap();
+    assert_eq!((first.outcome(), between.data()), (ok(1), &b"0"[..]));
+    assert_eq!((second.outcome(), last.data()), (ok(3), &b"012"[..]));
+    assert_eq!(written(rig) - before, 2 * PARTS);
+}
+
+#[test]
+fn a_long_multi_is_refused_for_its_last_part_or_its_last_byte() {
+    let fitting = multi_of_sets(1, 3 * SLICE_ITEMS);
+    let limit = state::prep::longest_txn(&fitting, &Default::default(), &Default::default());
+    let whole = long_multi(1, 3 * SLICE_ITEMS);
+    let cut = request(1, OpCode::Multi, |out| out.extend_from_slice(&whole[12..whole.len() - 1]));
+    for (limit, frame, err) in [
+        (limit, &whole, ErrorCode::Ok),
+        (limit - 1, &whole, ErrorCode::BadArguments),
+        (limit, &cut, ErrorCode::MarshallingError),
+    ] {
+        let rig = &mut Rig::with(|settings| settings.txn_limit = limit);
+        let client = rig.connect(0);
+        rig.call(client, &create("/a", b""));
+        assert_eq!(rig.call(client, frame).outcome(), (1, err));
+        assert_eq!(rig.call(client, &set(2, "/a", b"")).outcome(), ok(2));
+    }
+}
+
+#[test]
+fn requests_that_wait_when_tls_ends_are_carried_out() {
+    let many_reads = get(1, "/none").repeat(TURN + 1);
+    for first in [long_multi(1, 3 * SLICE_ITEMS), many_reads, set(1, "/a", b"").repeat(2)] {
+        let rig = &mut Rig::with(|settings| settings.outstanding_limit = 1);
+        let (client, other) = (rig.connect(0), rig.connect(1));
+        rig.call(other, &create("/a", b""));
+        let (slot, input) = (client.slot as usize, [first, set(2, "/a", b"last")].concat());
+        rig.shards[0].receive(slot, &input, LookupHint::default(), START);
+        rig.shards[0].on_tls_closed(slot);
+        assert!(!rig.shards[0].begin_transfer(client));
+        for _ in 0..3 {
+            rig.work();
+            rig.commit();
+        }
+        assert_eq!(rig.call(other, &get(1, "/a")).data(), b"last");
+        assert!(rig.shards[0].conns[slot].is_closed());
+    }
+}
+
+#[test]
+fn the_turns_of_a_long_multis_check_do_not_get_it_throttled() {
+    let rig = &mut Rig::with(|settings| settings.throttle.op_wait_time = Millis(15));
+    let client = rig.connect(0);
+    rig.call(client, &create("/a", b""));
+    rig.deliver(client, &long_multi(1, 5 * SLICE_ITEMS));
+    while rig.shards[0].has_work() {
+        rig.now = rig.now + Millis(10);
+        rig.shards[0].work(rig.now);
+    }
+    rig.commit();
+    assert_eq!(rig.outcomes(client), [ok(1)]);
+}
+
+#[test]
+fn a_long_multi_counts_in_no_metric_until_its_client_has_authenticated() {
+    let rig = &mut Rig::with(|settings| settings.required_auth_schemes = vec!["digest".into()]);
+    let (known, stranger) = (rig.connect(1), rig.connect(0));
+    rig.call(known, &auth("digest", "user:password"));
+    assert_eq!(rig.call(known, &create("/a", b"")).outcome(), ok(1));
+    rig.send(stranger, &long_multi(1, 3 * SLICE_ITEMS));
+    assert_eq!(rig.outcomes(stranger), [(1, ErrorCode::SessionClosedRequireAuth)]);
+    assert!(rig.shards[0].state.sampler.namespaces.is_empty());
 }
 
 #[test]

@@ -124,7 +124,7 @@ impl Rig {
     }
 
     fn publish(&mut self, batch: &Batch) {
-        self.shards.iter_mut().for_each(|shard| shard.apply(batch, self.now));
+        self.shards.iter_mut().for_each(|shard| shard.apply([batch], self.now));
         self.work();
     }
 

@@ -7,12 +7,12 @@ use super::super::map_config::{Arc, PAGE_CAPACITY};
 use super::page::{Page, Slot};
 use super::prefetch::{USUAL_RECORD_LEN, prefetch};
 use super::reclaim::{GenerationGuard, Reclaimer};
-use super::record::{DetachedRecord, Record, RecordRef};
+use super::record::{Contents, DetachedRecord, Record, RecordRef};
 
 /// The most keys that are prefetched at once. Their pages and records fit the first-level cache.
 pub const PREFETCH_MAX: usize = 16;
 
-/// Each entry has a key, a name, a head of type `H` and an optional body.
+/// Each entry has a key, a name, an optional head of type `H` and a body.
 pub struct Map<H> {
     root: Slot,
     len: usize,
@@ -143,8 +143,8 @@ impl<H> Map<H> {
     }
 
     /// Adds an entry, or replaces the one with this key and name.
-    pub fn put(&mut self, key: u64, name: &str, head: H, body: Option<&[u8]>) {
-        let record = self.mode.writer().reclaimer.record(head, name, body);
+    pub fn put(&mut self, key: u64, name: &str, contents: Contents<'_, H>) {
+        let record = self.mode.writer().reclaimer.record(name, contents);
         // SAFETY: the record was just made.
         unsafe { self.link(key, record) };
     }
@@ -187,14 +187,13 @@ impl<H> Map<H> {
         self.len -= usize::from(removed.is_some());
     }
 
-    /// If the entry is there, gives it the head that `change` makes of it, and any `new_body`.
+    /// If the entry is there, gives it the contents that `change` makes of it.
     #[inline]
-    pub fn replace<R>(
+    pub fn replace<'a, R>(
         &mut self,
         key: u64,
         name: &str,
-        new_body: Option<Option<&[u8]>>,
-        change: impl FnOnce(RecordRef<'_, H>) -> (H, R),
+        change: impl FnOnce(RecordRef<'_, H>) -> (Contents<'a, H>, R),
     ) -> Option<R> {
         let writer = self.mode.writer();
         writer.changed = true;
@@ -210,20 +209,16 @@ impl<H> Map<H> {
         let slot = page.slot_mut(index);
         // SAFETY: the record is live, and is changed or retired only after the last use of `old`.
         let old = unsafe { RecordRef::<H>::new(slot.cast()) };
-        let (reclaimer, (head, result)) = (&mut writer.reclaimer, change(old));
+        let (reclaimer, (contents, result)) = (&mut writer.reclaimer, change(old));
         let (record, generation) = (slot.cast::<Record<H>>(), reclaimer.current());
         if old.created_in() != generation {
-            let copy = reclaimer.record(head, name, new_body.unwrap_or_else(|| old.body()));
-            *slot = copy.cast();
+            *slot = reclaimer.record(name, contents).cast();
             // SAFETY: the old record was just unlinked.
             unsafe { reclaimer.retire_record(record) };
-        } else if let Some(body) = new_body {
-            // SAFETY: no frozen copy sees a record of this generation, and the map is borrowed mutably. So
-            // neither the name nor the body lies in the record, which is unlinked here.
-            *slot = unsafe { Record::allocate(Some(record), generation, head, name, body) }.cast();
         } else {
-            // SAFETY: as above.
-            unsafe { (*record.as_ptr()).head = head };
+            // SAFETY: no frozen copy sees a record of this generation, the map is borrowed mutably, and the
+            // contents outlive `old`. So neither the name nor the body lies in the record, which is unlinked here.
+            *slot = unsafe { Record::allocate(Some(record), generation, name, contents) }.cast();
         }
         Some(result)
     }

@@ -16,4 +16,4 @@ mod record;
 mod tests;
 
 pub use btree::{Map, PREFETCH_MAX};
-pub use record::{DetachedRecord, RecordRef};
+pub use record::{BODY_MAX, Contents, DetachedRecord, RecordRef};

@@ -2,8 +2,8 @@
 
 use std::ptr::NonNull;
 
-/// A znode with a short path and 100 bytes of data, however it lies across cache lines.
-pub(super) const USUAL_RECORD_LEN: usize = 256;
+/// A znode with a short path and 100 bytes of data lies in three cache lines.
+pub(super) const USUAL_RECORD_LEN: usize = 192;
 
 /// Asks for all the cache lines at once. A search would otherwise wait for one after another.
 #[inline]

@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 use super::super::map_config::Arc;
 use super::page::Page;
 use super::prefetch::{USUAL_RECORD_LEN, prefetch};
-use super::record::{Record, RecordRef};
+use super::record::{Contents, Record, RecordRef};
 
 /// Owns a page, without its slots, or a record, and frees it when dropped. Only the `unsafe` methods of
 /// [`Reclaimer`] make one.
@@ -45,7 +45,7 @@ impl<H> Drop for Garbage<H> {
     }
 }
 
-// SAFETY: it is the sole owner of plain data and one `H`, and gives access to neither.
+// SAFETY: it is the sole owner of plain data and at most one `H`, and gives access to neither.
 unsafe impl<H: Send> Send for Garbage<H> {}
 // SAFETY: a shared reference to it allows nothing.
 unsafe impl<H: Send> Sync for Garbage<H> {}
@@ -140,7 +140,7 @@ impl<H> Reclaimer<H> {
 
     /// A record that belongs to the current generation.
     #[inline]
-    pub fn record(&mut self, head: H, name: &str, body: Option<&[u8]>) -> NonNull<Record<H>> {
+    pub fn record(&mut self, name: &str, contents: Contents<'_, H>) -> NonNull<Record<H>> {
         let spare = self.unreachable.pop().and_then(|garbage| match garbage {
             Garbage::Record(record) => {
                 mem::forget(garbage);
@@ -150,7 +150,7 @@ impl<H> Reclaimer<H> {
         });
         self.unreachable.iter().nth_back(FETCH_AHEAD).inspect(|later| later.prefetch());
         // SAFETY: nothing reaches or owns the spare any more.
-        unsafe { Record::allocate(spare, self.current, head, name, body) }
+        unsafe { Record::allocate(spare, self.current, name, contents) }
     }
 
     /// A copy that belongs to the current generation.

@@ -1,4 +1,4 @@
-//! One entry of a map, packed into one allocation: a fixed head, then a name, then a body.
+//! One entry of a map, packed into one allocation: a fixed part, any head, a name, and a body.
 
 use std::alloc::Layout;
 use std::marker::PhantomData;
@@ -6,21 +6,56 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::{alloc, ptr, slice};
 
-const NO_BODY: u32 = u32::MAX;
+pub const BODY_MAX: usize = (1 << 12) - 1;
+const HAS_HEAD: u64 = 1 << 12;
+/// The bits above last for 70 years, at a million generations a second.
+const GENERATION_SHIFT: u32 = 13;
+/// The allocator rounds up at least so far, and records of one size can take each other's place.
+const SIZE_STEP: usize = 16;
 
-#[repr(C)]
+/// What an entry holds besides its key and its name. A missing head takes no memory.
+pub struct Contents<'a, H> {
+    pub head: Option<H>,
+    /// At most `BODY_MAX` long.
+    pub body: &'a [u8],
+}
+
+impl<H> From<H> for Contents<'_, H> {
+    fn from(head: H) -> Self {
+        Self { head: Some(head), body: &[] }
+    }
+}
+
+#[repr(C, packed(4))]
 pub(super) struct Record<H> {
-    /// The generation of the map in which this was made.
-    created_in: u64,
+    /// From the top: the generation of the map in which this was made, `HAS_HEAD`, and the body's length.
+    bits: u64,
     name_len: u32,
-    body_len: u32,
-    pub head: H,
+    head: PhantomData<H>,
 }
 
 impl<H> Record<H> {
-    fn layout(name_len: u32, body_len: u32) -> Layout {
-        let tail = name_len as usize + if body_len == NO_BODY { 0 } else { body_len as usize };
-        Layout::from_size_align(size_of::<Self>() + tail, align_of::<Self>()).expect("both lengths fit a u32")
+    const HEAD_OFFSET: usize = size_of::<Self>().next_multiple_of(align_of::<H>());
+
+    fn has_head(&self) -> bool {
+        self.bits & HAS_HEAD != 0
+    }
+
+    fn name_offset(&self) -> usize {
+        if self.has_head() { Self::HEAD_OFFSET + size_of::<H>() } else { size_of::<Self>() }
+    }
+
+    fn body_offset(&self) -> usize {
+        self.name_offset() + self.name_len as usize
+    }
+
+    fn body_len(&self) -> usize {
+        self.bits as usize & BODY_MAX
+    }
+
+    fn layout(&self) -> Layout {
+        let size = (self.body_offset() + self.body_len()).next_multiple_of(SIZE_STEP);
+        Layout::from_size_align(size, align_of::<Self>().max(align_of::<H>())).expect("the lengths fit a u32")
     }
 
     /// Takes the place of `spare` if that has the right size, and frees it if not.
@@ -31,20 +66,23 @@ impl<H> Record<H> {
     pub unsafe fn allocate(
         spare: Option<NonNull<Self>>,
         created_in: u64,
-        head: H,
         name: &str,
-        body: Option<&[u8]>,
+        Contents { head, body }: Contents<'_, H>,
     ) -> NonNull<Self> {
-        let length = |len: usize| i32::try_from(len).expect("a jute field is shorter than 2 GiB") as u32;
-        let (name_len, body_len) = (length(name.len()), body.map_or(NO_BODY, |body| length(body.len())));
-        let layout = Self::layout(name_len, body_len);
-        let body = body.unwrap_or_default();
-        // SAFETY: the caller gives up `spare`. The layout is not empty, and has room for the fixed
-        // part, the name and the body.
+        assert!(body.len() <= BODY_MAX && created_in.leading_zeros() >= GENERATION_SHIFT);
+        let has_head = if head.is_some() { HAS_HEAD } else { 0 };
+        let fixed = Self {
+            bits: created_in << GENERATION_SHIFT | has_head | body.len() as u64,
+            name_len: name.len().try_into().expect("a jute field is shorter than 2 GiB"),
+            head: PhantomData,
+        };
+        let layout = fixed.layout();
+        // SAFETY: the caller gives up `spare`. The layout is not empty, has room for each part at its
+        // offset, and is aligned for the head.
         unsafe {
             let record = match spare {
-                Some(old) if Self::layout(old.as_ref().name_len, old.as_ref().body_len) == layout => {
-                    old.drop_in_place();
+                Some(old) if old.as_ref().layout() == layout => {
+                    Self::drop_head(old);
                     old
                 }
                 _ => {
@@ -53,21 +91,35 @@ impl<H> Record<H> {
                         .unwrap_or_else(|| alloc::handle_alloc_error(layout))
                 }
             };
-            record.write(Self { created_in, name_len, body_len, head });
-            let tail = record.add(1).cast::<u8>().as_ptr();
-            ptr::copy_nonoverlapping(name.as_ptr(), tail, name.len());
-            ptr::copy_nonoverlapping(body.as_ptr(), tail.add(name.len()), body.len());
+            let start = record.cast::<u8>().as_ptr();
+            if let Some(head) = head {
+                start.add(Self::HEAD_OFFSET).cast::<H>().write(head);
+            }
+            ptr::copy_nonoverlapping(name.as_ptr(), start.add(fixed.name_offset()), name.len());
+            ptr::copy_nonoverlapping(body.as_ptr(), start.add(fixed.body_offset()), body.len());
+            record.write(fixed);
             record
+        }
+    }
+
+    /// # Safety
+    /// `record` came from `allocate`, and nothing will use its head again.
+    unsafe fn drop_head(record: NonNull<Self>) {
+        // SAFETY: `allocate` wrote a head there if it set the flag.
+        unsafe {
+            if record.as_ref().has_head() {
+                record.byte_add(Self::HEAD_OFFSET).cast::<H>().drop_in_place();
+            }
         }
     }
 
     /// # Safety
     /// `record` came from `allocate`, and nothing will use it again.
     pub unsafe fn free(record: NonNull<Self>) {
-        // SAFETY: the caller gives up the record; its lengths give the layout it was made with.
+        // SAFETY: the caller gives up the record; its fixed part gives the layout it was made with.
         unsafe {
-            let fixed = record.read();
-            alloc::dealloc(record.as_ptr().cast(), Self::layout(fixed.name_len, fixed.body_len));
+            Self::drop_head(record);
+            alloc::dealloc(record.as_ptr().cast(), record.as_ref().layout());
         }
     }
 }
@@ -75,13 +127,13 @@ impl<H> Record<H> {
 /// A record that belongs to no map yet, so that any thread can make it.
 pub struct DetachedRecord<H>(NonNull<Record<H>>);
 
-// SAFETY: it is the sole owner of plain data and one `H`.
+// SAFETY: it is the sole owner of plain data and at most one `H`.
 unsafe impl<H: Send> Send for DetachedRecord<H> {}
 
 impl<H> DetachedRecord<H> {
-    pub fn new(head: H, name: &str, body: Option<&[u8]>) -> Self {
+    pub fn new(name: &str, contents: Contents<'_, H>) -> Self {
         // SAFETY: there is no spare. A map takes a record of the first generation to be seen by every frozen copy.
-        Self(unsafe { Record::allocate(None, 0, head, name, body) })
+        Self(unsafe { Record::allocate(None, 0, name, contents) })
     }
 
     pub fn borrow(&self) -> RecordRef<'_, H> {
@@ -89,9 +141,12 @@ impl<H> DetachedRecord<H> {
         unsafe { RecordRef::new(self.0) }
     }
 
-    pub fn head_mut(&mut self) -> &mut H {
-        // SAFETY: the record is owned, and borrowed mutably.
-        unsafe { &mut self.0.as_mut().head }
+    pub fn body_mut(&mut self) -> &mut [u8] {
+        let fixed = self.borrow().fixed();
+        // SAFETY: the record is owned, and borrowed mutably. `allocate` filled the body.
+        unsafe {
+            slice::from_raw_parts_mut(self.0.byte_add(fixed.body_offset()).cast().as_ptr(), fixed.body_len())
+        }
     }
 
     /// The caller owns the record.
@@ -135,35 +190,35 @@ impl<'a, H> RecordRef<'a, H> {
 
     /// # Safety
     /// The range lies within the name and the body.
-    unsafe fn tail(self, offset: u32, len: u32) -> &'a [u8] {
-        // SAFETY: `allocate` filled the name and the body, which follow the fixed part.
-        unsafe {
-            slice::from_raw_parts(self.record.add(1).cast::<u8>().add(offset as usize).as_ptr(), len as usize)
-        }
+    unsafe fn bytes(self, offset: usize, len: usize) -> &'a [u8] {
+        // SAFETY: `allocate` filled the name and the body.
+        unsafe { slice::from_raw_parts(self.record.byte_add(offset).cast().as_ptr(), len) }
     }
 
     pub(super) fn created_in(self) -> u64 {
-        self.fixed().created_in
+        self.fixed().bits >> GENERATION_SHIFT
     }
 
+    pub fn optional_head(self) -> Option<&'a H> {
+        // SAFETY: `allocate` wrote a head there if it set the flag.
+        self.fixed()
+            .has_head()
+            .then(|| unsafe { self.record.byte_add(Record::<H>::HEAD_OFFSET).cast().as_ref() })
+    }
+
+    /// For a map in which every entry has one.
     pub fn head(self) -> &'a H {
-        &self.fixed().head
+        self.optional_head().expect("the entry was put with a head")
     }
 
     pub fn name(self) -> &'a str {
-        // SAFETY: the name comes first, and was copied from a `str`.
-        unsafe { str::from_utf8_unchecked(self.tail(0, self.fixed().name_len)) }
+        let fixed = self.fixed();
+        // SAFETY: that is the name, which was copied from a `str`.
+        unsafe { str::from_utf8_unchecked(self.bytes(fixed.name_offset(), fixed.name_len as usize)) }
     }
 
-    pub fn name_and_body(self) -> &'a [u8] {
-        let len = self.fixed().name_len + self.body().map_or(0, |body| body.len() as u32);
-        // SAFETY: the body follows the name.
-        unsafe { self.tail(0, len) }
-    }
-
-    pub fn body(self) -> Option<&'a [u8]> {
-        let Record { name_len, body_len, .. } = *self.fixed();
-        // SAFETY: the body follows the name.
-        (body_len != NO_BODY).then(|| unsafe { self.tail(name_len, body_len) })
+    pub fn body(self) -> &'a [u8] {
+        // SAFETY: that is the body.
+        unsafe { self.bytes(self.fixed().body_offset(), self.fixed().body_len()) }
     }
 }

@@ -2,16 +2,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::super::map_config::PAGE_CAPACITY;
-use super::{DetachedRecord, Map};
+use super::{BODY_MAX, Contents, DetachedRecord, Map};
 
-type MapModel = BTreeMap<(u64, String), (u32, Option<Vec<u8>>)>;
+type MapModel = BTreeMap<(u64, String), (Option<u32>, Vec<u8>)>;
 /// The `Arc` counts the records that are alive.
 type Counted = Map<(u32, Arc<()>)>;
 
 fn contents(map: &Counted) -> MapModel {
     assert!(map.iter_from(0).is_sorted_by_key(|(key, _)| key));
     let all = map.iter_from(0);
-    all.map(|(key, e)| ((key, e.name().to_owned()), (e.head().0, e.body().map(<[u8]>::to_vec)))).collect()
+    all.map(|(key, e)| {
+        ((key, e.name().to_owned()), (e.optional_head().map(|head| head.0), e.body().to_vec()))
+    })
+    .collect()
 }
 
 #[test]
@@ -27,6 +30,9 @@ fn frozen_copies_keep_their_contents_and_all_memory_is_freed() {
         for step in 0..steps {
             let (key, name) = (rng.u64(keys.clone()), ["", "a", "bc"][rng.usize(..3)].to_owned());
             let shrinking = step * 4 / steps % 2 == 1;
+            let head = rng.bool().then_some(step);
+            let mut body = vec![step as u8; if step % 200 == 0 { BODY_MAX } else { rng.usize(..40) }];
+            let new = Contents { head: head.map(|head| (head, alive.clone())), body: &body };
             match rng.u32(..100) {
                 0..3 => copies.push((map.freeze(), model.clone())),
                 3..6 if !copies.is_empty() => {
@@ -34,12 +40,9 @@ fn frozen_copies_keep_their_contents_and_all_memory_is_freed() {
                     assert_eq!((contents(&copy), copy.len()), (expected.clone(), expected.len()));
                 }
                 6..20 => {
-                    let body = rng.bool().then(|| rng.bool().then_some(&b"new"[..]));
-                    let old = map.replace(key, &name, body, |old| ((step, alive.clone()), old.head().0));
-                    assert_eq!(old, model.get(&(key, name.clone())).map(|entry| entry.0));
-                    model.entry((key, name)).and_modify(|entry| {
-                        *entry = (step, body.map_or(entry.1.take(), |body| body.map(<[u8]>::to_vec)))
-                    });
+                    let old = map.replace(key, &name, |old| (new, old.body().to_vec()));
+                    assert_eq!(old.as_ref(), model.get(&(key, name.clone())).map(|entry| &entry.1));
+                    model.entry((key, name)).and_modify(|entry| *entry = (head, body));
                 }
                 20..90 if shrinking => {
                     let (key, name) =
@@ -48,26 +51,24 @@ fn frozen_copies_keep_their_contents_and_all_memory_is_freed() {
                     model.remove(&(key, name));
                 }
                 _ => {
-                    let body = rng.bool().then(|| vec![step as u8; rng.usize(..9)]);
-                    let mut detached = DetachedRecord::new((0, alive.clone()), &name, body.as_deref());
-                    detached.head_mut().0 = step;
                     if step % 4 == 0 {
+                        let mut detached = DetachedRecord::new(&name, new);
+                        detached.body_mut().fill(7);
+                        body.fill(7);
                         let was_there = model.contains_key(&(key, name.clone()));
                         assert_eq!(map.put_detached(key, detached), was_there.then_some(&*name));
                     } else {
-                        map.put(key, &name, (step, alive.clone()), body.as_deref());
+                        map.put(key, &name, new);
                     }
-                    assert_eq!(map.get(key, &name).unwrap().body(), body.as_deref());
-                    let both = [name.as_bytes(), body.as_deref().unwrap_or_default()].concat();
-                    assert_eq!(map.get(key, &name).unwrap().name_and_body(), both);
-                    model.insert((key, name), (step, body));
+                    assert_eq!(map.get(key, &name).unwrap().body(), body);
+                    model.insert((key, name), (head, body));
                 }
             }
             let from = rng.u64(keys.clone());
             let asked = &[from, 0, u64::MAX][..step as usize % 4];
             for (&key, hint) in asked.iter().zip(map.prefetch(asked)) {
                 if let Some((_, entry)) = map.iter_from(key).next().filter(|&(found, _)| found == key) {
-                    assert!(std::ptr::eq(hint.unwrap().head(), entry.head()));
+                    assert!(std::ptr::eq(hint.unwrap().body(), entry.body()));
                 }
             }
             let first = model.range((from, String::new())..).next().map(|entry| entry.0.0);
@@ -86,10 +87,10 @@ fn frozen_copies_keep_their_contents_and_all_memory_is_freed() {
 fn a_slow_reader_keeps_only_what_it_can_see() {
     let alive = Arc::new(());
     let mut map = Counted::default();
-    (0..50).for_each(|key| map.put(key, "", (0, alive.clone()), None));
+    (0..50).for_each(|key| map.put(key, "", (0, alive.clone()).into()));
     let slow = map.freeze();
     for round in 1..20 {
-        (0..50).for_each(|key| map.put(key, "", (round, alive.clone()), None));
+        (0..50).for_each(|key| map.put(key, "", (round, alive.clone()).into()));
         drop(map.freeze());
     }
     map.reclaim(usize::MAX);
@@ -114,7 +115,7 @@ fn readers_on_other_threads_see_whole_generations() {
             send
         });
         for round in 0..if cfg!(miri) { 12 } else { 2000 } {
-            (0..70).for_each(|key| map.put(key, "name", round, Some(b"body")));
+            (0..70).for_each(|key| map.put(key, "name", Contents { head: Some(round), body: b"body" }));
             readers.iter().for_each(|reader| reader.send((round, map.freeze())).unwrap());
         }
         drop(map);
@@ -128,7 +129,7 @@ fn pages_split_and_merge_on_every_level_while_copies_are_in_use() {
     let mut copies = Vec::new();
     let mut keys = Vec::from_iter(0..count);
     for &key in &keys {
-        map.put(key, "", key, None);
+        map.put(key, "", key.into());
         copies.extend((key % (count / 5) == 0).then(|| (map.freeze(), Vec::from_iter(0..=key))));
     }
     assert_eq!(map.height(), 3);

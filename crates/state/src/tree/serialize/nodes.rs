@@ -2,8 +2,10 @@
 
 use proto::{DecodeError, Put, Reader, Zxid};
 
+use crate::tree::acl_table::AclId;
 use crate::tree::meta::Meta;
 use crate::tree::node::{DetachedNode, Node};
+use crate::tree::packed_stat::{PackedStat, Packer};
 
 pub const OPEN_ACL_KEY: i64 = -1;
 /// No node has this path, since the root's is empty.
@@ -57,8 +59,8 @@ impl<'a> NodeRun<'a> {
     }
 
     pub fn decode(&self) -> DecodedNodes {
-        let input = &mut Reader::new(self.bytes);
-        (0..self.count).map(|_| decode_node(input).expect("a run has whole nodes")).collect()
+        let (input, packer) = (&mut Reader::new(self.bytes), &mut Packer::default());
+        (0..self.count).map(|_| decode_node(input, packer).expect("a run has whole nodes")).collect()
     }
 }
 
@@ -72,7 +74,7 @@ fn skip_node(input: &mut Reader<'_>) -> Result<bool, DecodeError> {
     input.take(FIXED_LEN).map(|_| false)
 }
 
-fn decode_node(input: &mut Reader<'_>) -> Result<(DetachedNode, i64), DecodeError> {
+fn decode_node(input: &mut Reader<'_>, packer: &mut Packer) -> Result<(DetachedNode, i64), DecodeError> {
     let (path, data, acl_key) = (input.text()?, input.buffer()?, input.i64()?);
     let meta = Meta {
         czxid: Zxid(input.i64()?),
@@ -84,7 +86,8 @@ fn decode_node(input: &mut Reader<'_>) -> Result<(DetachedNode, i64), DecodeErro
         aversion: input.i32()?,
         owner: input.i64()?,
         pzxid: Zxid(input.i64()?),
-        ..Meta::default()
+        children: 0,
+        acl: if acl_key == OPEN_ACL_KEY { AclId::OPEN } else { PackedStat::ACL_NOT_YET_KNOWN },
     };
-    Ok((DetachedNode::new(&path, meta, data), acl_key))
+    Ok((DetachedNode::new(&path, &meta, data, packer), acl_key))
 }
