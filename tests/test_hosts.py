@@ -61,17 +61,19 @@ def test_each_numa_node_has_a_heap_of_its_own(lab, namespaces):
 @pytest.mark.skipif(
     not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="it needs huge pages"
 )
-def test_what_a_shard_allocates_gets_no_huge_pages(lab):
-    def mebibytes_kept_from_huge_pages():
-        smaps = Path(f"/proc/{server.process.pid}/smaps").read_text()
-        ranges = re.findall(r"^Rss: +(\d+) kB$.*?^VmFlags:(.*?)$", smaps, re.M | re.S)
-        return sum(int(resident) for resident, flags in ranges if "nh" in flags.split()) / 1024
+def test_a_serving_process_gets_no_new_huge_pages_however_large_it_is(lab):
+    def number_in(file, name):
+        text = Path(f"/proc/{server.process.pid}/{file}").read_text()
+        return int(re.findall(rf"{name}:\s*(\d+)", text)[0])
 
     server = lab.server().start()
-    client, before = server.connect(), mebibytes_kept_from_huge_pages()
-    for number in range(20):
-        client.ok(ops.set_watches(0, exist=[f"/{number}-{n:01000}" for n in range(500)]))
-    assert mebibytes_kept_from_huge_pages() - before > 8
+    client, at_start = server.connect(), number_in("smaps_rollup", "AnonHugePages")
+    for number in range(150):
+        client.ok(ops.create(f"/{number}", bytes(900_000)))
+    assert number_in("smaps_rollup", "AnonHugePages") <= at_start
+    server.kill()
+    assert server.start().connect().ok(ops.get_data("/149"))[0] == bytes(900_000)
+    assert number_in("status", "THP_enabled") == 0
 
 
 def test_an_ensemble_that_is_denied_io_uring_runs_on_epoll_and_says_so_once(lab):

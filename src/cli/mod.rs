@@ -74,10 +74,10 @@ enum CliCommand {
 
 pub fn run() -> ExitCode {
     // Before the first allocations, which would each take a huge page.
-    let defers_huge_pages = crate::host::huge_pages::disable_until_large();
+    let huge_pages = crate::host::huge_pages::HugePages::disable();
     crate::host::allocator::release_in_small_pieces();
     match Cli::parse().command {
-        CliCommand::Serve(args) => serve::run(args, defers_huge_pages),
+        CliCommand::Serve(args) => serve::run(args, huge_pages),
         CliCommand::Shell(args) => shell::run(&args),
         CliCommand::Status(args) => status::run(&args),
         CliCommand::Top(args) => top::run(&args),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::host::huge_pages::HugePages;
 use crate::server;
 
 const AFTER_HELP: &str = "\
@@ -30,7 +31,7 @@ pub struct Args {
     log_level: Option<tracing::Level>,
 }
 
-pub fn run(mut args: Args, defers_huge_pages: bool) -> ExitCode {
+pub fn run(mut args: Args, huge_pages: HugePages) -> ExitCode {
     args.properties.extend(args.log_level.map(|level| format!("ringkeeper.logLevel={level}")));
-    server::run(args.config.as_deref(), &args.properties, defers_huge_pages)
+    server::run(args.config.as_deref(), &args.properties, huge_pages)
 }

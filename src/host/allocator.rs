@@ -5,12 +5,11 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::{self, NonNull};
 
 use libmimalloc_sys::{
-    mi_arena_area, mi_arenas_purge, mi_collect, mi_free, mi_heap_get_theap, mi_heap_main,
-    mi_heap_malloc_aligned, mi_heap_new_in_arena, mi_heap_t, mi_malloc, mi_malloc_aligned,
-    mi_option_allow_thp, mi_option_purge_delay, mi_option_set, mi_realloc, mi_realloc_aligned,
-    mi_reserve_os_memory_ex, mi_theap_set_default,
+    mi_arenas_purge, mi_collect, mi_free, mi_heap_get_theap, mi_heap_main, mi_heap_malloc_aligned,
+    mi_heap_new_in_arena, mi_heap_t, mi_malloc, mi_malloc_aligned, mi_option_allow_thp,
+    mi_option_purge_delay, mi_option_set, mi_realloc, mi_realloc_aligned, mi_reserve_os_memory_ex,
+    mi_theap_set_default,
 };
-use rustix::mm::{Advice, madvise};
 
 /// Every block has this alignment.
 const WORD: usize = size_of::<usize>();
@@ -35,22 +34,15 @@ unsafe impl Sync for SeparateHeap {}
 impl SeparateHeap {
     /// Takes addresses, and no memory yet. What does not fit comes from the main heap.
     ///
-    /// The range gets no huge pages. The kernel may take many milliseconds to find and clear one, in the
-    /// thread that first touches it.
-    ///
     /// Without `commit`, each new piece is made writable by a system call, which waits for other threads' work on memory.
     pub fn reserve(bytes: usize, commit: bool) -> Option<Self> {
-        let (mut arena, mut len) = (ptr::null_mut(), 0);
-        // SAFETY: the pointers are to live variables, and the arena is used only if it was made. The
-        // advice changes no contents.
+        let mut arena = ptr::null_mut();
+        // SAFETY: the pointer is to a live variable, and the arena is used only if it was made.
         unsafe {
             let (allow_large, exclusive) = (false, true);
             if mi_reserve_os_memory_ex(bytes, commit, allow_large, exclusive, &raw mut arena) != 0 {
                 return None;
             }
-            let start = mi_arena_area(arena, &raw mut len);
-            // Only a kernel without huge pages refuses this.
-            let _ = madvise(start, len, Advice::LinuxNoHugepage);
             NonNull::new(mi_heap_new_in_arena(arena)).map(Self)
         }
     }

@@ -1,34 +1,57 @@
-//! The allocator asks for transparent huge pages. They speed up a large tree, but cost an idle server a
-//! few MiB for each thread, so they are disabled until the process has grown. The shards' heaps never get them.
+//! The allocator asks for transparent huge pages, which speed up loading a large tree. But the kernel may take
+//! 20 ms to supply one, in the thread that first touches it, and they cost an idle server a few MiB for each
+//! thread. So the process gets new ones only while it loads its data, and only once it has grown.
 
 use std::time::Duration;
 use std::{fs, io, thread};
 
+use crossbeam_channel::{Receiver, RecvTimeoutError};
 use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_disabled};
 
 const LARGE_BYTES: usize = 64 << 20;
-/// Checks are frequent at first, while a snapshot may be loading.
-const FIRST_INTERVAL: Duration = Duration::from_millis(4);
-const LONGEST_INTERVAL: Duration = Duration::from_millis(250);
+const CHECK_INTERVAL: Duration = Duration::from_millis(4);
 
-/// Returns whether [`allow_once_large`] should follow: not if the parent process had disabled huge
-/// pages.
-pub fn disable_until_large() -> bool {
-    transparent_huge_pages_are_disabled() == Ok(false) && disable_transparent_huge_pages(true).is_ok()
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HugePages {
+    ForLoading,
+    /// The parent process has disabled them, or the kernel lets no process choose.
+    AsInherited,
 }
 
-pub fn allow_once_large() -> io::Result<()> {
-    let watch = || {
-        let mut interval = FIRST_INTERVAL;
-        while resident_bytes().is_some_and(|bytes| bytes < LARGE_BYTES) {
-            thread::sleep(interval);
-            interval = LONGEST_INTERVAL.min(interval * 9 / 8);
+impl HugePages {
+    pub fn disable() -> Self {
+        if transparent_huge_pages_are_disabled() == Ok(false) && disable_transparent_huge_pages(true).is_ok()
+        {
+            Self::ForLoading
+        } else {
+            Self::AsInherited
         }
-        if let Err(error) = disable_transparent_huge_pages(false) {
-            tracing::warn!("cannot turn huge pages on: {error}");
+    }
+
+    /// What `load` has put in huge pages stays there.
+    pub fn allow_during<T>(self, load: impl FnOnce() -> T) -> io::Result<T> {
+        if self == Self::AsInherited {
+            return Ok(load());
         }
-    };
-    thread::Builder::new().name("huge-pages".into()).spawn(watch).map(drop)
+        let loaded = thread::scope(|scope| {
+            let (_loading, ended) = crossbeam_channel::bounded(0);
+            let watcher = thread::Builder::new().name("huge-pages".into());
+            watcher.spawn_scoped(scope, move || allow_once_large(&ended)).map(|_| load())
+        });
+        disable_transparent_huge_pages(true)?;
+        loaded
+    }
+}
+
+fn allow_once_large(ended: &Receiver<()>) {
+    while resident_bytes().is_some_and(|bytes| bytes < LARGE_BYTES) {
+        if ended.recv_timeout(CHECK_INTERVAL) != Err(RecvTimeoutError::Timeout) {
+            return;
+        }
+    }
+    if let Err(error) = disable_transparent_huge_pages(false) {
+        tracing::warn!("cannot turn huge pages on: {error}");
+    }
 }
 
 fn resident_bytes() -> Option<usize> {

@@ -1,4 +1,4 @@
-//! The threads that serve clients allocate from a heap of their NUMA node, which has no huge pages.
+//! The threads that serve clients allocate from a heap of their NUMA node.
 //!
 //! The kernel places a page on the node that first touches it. With one heap for all, a page that one node
 //! has freed would serve a connection of another.

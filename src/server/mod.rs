@@ -28,10 +28,11 @@ use crate::config::Config;
 use crate::disk::RealDisk;
 use crate::host::cpu_layout::CpuLayout;
 use crate::host::descriptors::DescriptorBudget;
+use crate::host::huge_pages::HugePages;
 use crate::host::io_driver::{DriverChoice, IoDrivers};
 use crate::host::numa::NumaNode;
 use crate::host::preflight::{Preflight, preflight};
-use crate::host::{huge_pages, memory, memory_release};
+use crate::host::{memory, memory_release};
 use crate::logging::audit::AuditLog;
 use crate::runtime::{bus, client_io, sequencer_io};
 use crate::{admin, doctor, spare_descriptors};
@@ -39,17 +40,16 @@ use crate::{admin, doctor, spare_descriptors};
 /// How long the banner may hold up a stop.
 const BANNER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Serves until a signal or a failure ends the process. `defers_huge_pages` is the result of
-/// [`huge_pages::disable_until_large`].
-pub fn run(zoo_cfg: Option<&Path>, flags: &[String], defers_huge_pages: bool) -> ! {
+/// Serves until a signal or a failure ends the process.
+pub fn run(zoo_cfg: Option<&Path>, flags: &[String], huge_pages: HugePages) -> ! {
     log_setup::exit_on_panic();
-    match serve(zoo_cfg, flags, defers_huge_pages) {
+    match serve(zoo_cfg, flags, huge_pages) {
         Ok(()) => log_setup::exit(ServerExit::Clean as u8, None),
         Err(ServerFailure { exit, reason }) => log_setup::exit(exit as u8, Some(&reason)),
     }
 }
 
-fn serve(zoo_cfg: Option<&Path>, flags: &[String], defers_huge_pages: bool) -> Result<(), ServerFailure> {
+fn serve(zoo_cfg: Option<&Path>, flags: &[String], huge_pages: HugePages) -> Result<(), ServerFailure> {
     let mut config = Config::load(zoo_cfg, flags)?;
     let Preflight { layout, mut drivers, descriptors } = preflight(&config)?;
     let budgets = Budgets { memory: memory::usable_bytes() };
@@ -61,16 +61,12 @@ fn serve(zoo_cfg: Option<&Path>, flags: &[String], defers_huge_pages: bool) -> R
     let on_hangup = Arc::new(OnceLock::new());
     let (logs, audit) = log_setup::start(&config, budgets.audit_queue_bytes(), on_hangup.clone())?;
     config.warnings.iter().chain(&config.tls.warnings()).for_each(|warning| tracing::warn!("{warning}"));
-    if defers_huge_pages {
-        huge_pages::allow_once_large()?;
-    }
     let running = watch_signals()?;
 
     let (client_ports, listeners) = ClientPorts::bind(&config)?;
     let mut banner = banner(&config, &listeners, &layout, budgets.memory, descriptors.clients)?;
-    let (store, recovered) = layout
-        .on_all_cores(|| storage::open(Arc::new(RealDisk), config.storage.clone()))?
-        .map_err(storage_failure)?;
+    let open = || layout.on_all_cores(|| storage::open(Arc::new(RealDisk), config.storage.clone()));
+    let (store, recovered) = huge_pages.allow_during(open)??.map_err(storage_failure)?;
     let (http_ports, socket_file) = HttpListeners::bind(&config)?;
     let (sequencer_end, shard_ends) = bus::connect(layout.shards.len())?;
     let shards =
