@@ -15,7 +15,7 @@ from harness import Kind, wait_for
 from harness.pki import Pki
 from harness.ports import Ports
 from harness.programs import RINGKEEPER
-from harness.waiting import WAIT_LIMIT
+from harness.waiting import WAIT_LIMIT, probe_limit
 
 from .hosts import Host, Member
 from .shapes import DROPPED, FIRST_RATE, PAUSE, RATE, READY, RESIDENT, Load, Point, Sample
@@ -84,7 +84,7 @@ class Contender:
                 server.launch()
         for server in self.servers:
             # `wait_for` polls with a growing pause, which would be counted.
-            while "Mode" not in server.srvr():
+            while "Mode" not in server.srvr(probe_limit(started)):
                 if not server.running() or time.monotonic() > started + WAIT_LIMIT:
                     log = server.log.read_text(errors="replace")
                     raise MeasurementError(f"{server} did not start:\n{log[-2000:]}")

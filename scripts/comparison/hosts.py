@@ -116,10 +116,10 @@ class Member:
             self.host.run(f"kill -{signal.value} $(cat {self._home}/pid) && rm {self._home}/pid")
             self._process.wait(WAIT_LIMIT)
 
-    def srvr(self) -> dict[str, str]:
+    def srvr(self, wait_limit: float = 2) -> dict[str, str]:
         """Empty unless it is serving."""
         try:
-            with socket.create_connection((self.host.address, self.port), timeout=2) as link:
+            with socket.create_connection((self.host.address, self.port), wait_limit) as link:
                 link.sendall(b"srvr")
                 return dict(re.findall(r"(.*?): (.*)", link.makefile().read()))
         except OSError:

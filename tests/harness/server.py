@@ -4,6 +4,7 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -135,9 +136,8 @@ class Server:
 
     def pause(self) -> None:
         self.process.send_signal(signal.SIGSTOP)
-        threads = Path(f"/proc/{self.process.pid}/task")
         wait_for(
-            lambda: all("State:\tT" in path.read_text() for path in threads.glob("*/status")),
+            lambda: all("State:\tT" in status for status in self.thread_files("status")),
             f"{self} to pause",
         )
 
@@ -189,15 +189,27 @@ class Server:
         is_member = (self.data_dir / "myid").exists()
         return 10 if is_member and self.kind is not Kind.RINGKEEPER else WAIT_LIMIT
 
+    def thread_files(self, file: str, thread_name: str = "") -> list[str]:
+        """That file of each thread whose name begins so. A thread may end meanwhile."""
+        texts = []
+        for thread in Path(f"/proc/{self.process.pid}/task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                if (thread / "comm").read_text().startswith(thread_name):
+                    texts.append((thread / file).read_text())
+        return texts
+
+    def cpu_ns(self, thread_name: str = "") -> int:
+        return sum(int(times.split()[0]) for times in self.thread_files("schedstat", thread_name))
+
     def word(self, word: str, wait_limit: float = WAIT_LIMIT) -> str:
         with Client(self.port, wait_limit) as client:
             client.write(word.encode())
             return client.read_to_end().decode()
 
-    def srvr(self) -> dict[str, str]:
+    def srvr(self, wait_limit: float = 2) -> dict[str, str]:
         """Empty unless the server is serving."""
         try:
-            return _fields(self.word("srvr", wait_limit=2), ": ")
+            return _fields(self.word("srvr", wait_limit), ": ")
         except OSError:
             return {}
 

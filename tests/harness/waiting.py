@@ -20,3 +20,11 @@ def wait_for(condition: Callable[[], T | None], what: str, seconds: float = WAIT
         time.sleep(pause)
         pause = min(pause * 1.5, 0.1)
     return result
+
+
+def probe_limit(started: float) -> float:
+    """The seconds to wait for one `srvr` while a start is timed.
+
+    A ZooKeeper that is starting may leave one unanswered. That wait must add little to its time.
+    """
+    return max(0.02, (time.monotonic() - started) / 10)

@@ -55,9 +55,3 @@ def bench(server: Server, arguments: str) -> Any:
 def resident_bytes(server: Server) -> int:
     status = Path(f"/proc/{server.process.pid}/status").read_text()
     return int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) * 1024
-
-
-def cpu_ns(server: Server, thread_name: str) -> int:
-    threads = Path(f"/proc/{server.process.pid}/task").iterdir()
-    chosen = (thread for thread in threads if (thread / "comm").read_text().startswith(thread_name))
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in chosen)

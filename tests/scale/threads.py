@@ -6,7 +6,7 @@ from statistics import median
 
 from harness import PRODUCT, Lab, Server, ops
 
-from .rig import CONFIG, bench, cpu_ns, resident_bytes
+from .rig import CONFIG, bench, resident_bytes
 
 IDLE_CONNECTIONS = 15_000
 SHARDS = (1, 8, 32)
@@ -43,10 +43,10 @@ def sequencer(lab: Lab) -> Iterator[str]:
             leader = lab.server(config=config).start()
         costs = []
         for _ in range(3):
-            time_before, zxid_before = cpu_ns(leader, "sequencer"), int(leader.srvr()["Zxid"], 16)
+            time_before, zxid_before = leader.cpu_ns("sequencer"), int(leader.srvr()["Zxid"], 16)
             bench(leader, "write --duration 2 --warm-up 0")
             writes = int(leader.srvr()["Zxid"], 16) - zxid_before
-            costs.append((cpu_ns(leader, "sequencer") - time_before) / writes)
+            costs.append((leader.cpu_ns("sequencer") - time_before) / writes)
         yield f"{shards} shards, {followers} followers: {median(costs):,.0f} ns for each write"
         for server in lab.servers:
             server.close()

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 
 from harness import Kind, Lab, Server, ops
+from harness.waiting import probe_limit
 
 from .rig import CONFIG, CREATE, PER_PARENT, VALUE, Sweep, bench, fill, resident_bytes
 
@@ -18,7 +19,7 @@ def _start(server: Server) -> float:
     """Gives the seconds until it serves."""
     started = time.monotonic()
     server.launch()
-    while not server.mode():
+    while "Mode" not in server.srvr(probe_limit(started)):
         assert server.running() and time.monotonic() < started + WAIT_LIMIT, server.last_log()
         time.sleep(0.005)
     return time.monotonic() - started

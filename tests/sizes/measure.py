@@ -52,11 +52,6 @@ def run_bystander(ports: Sequence[int], asker: Connection) -> None:
             worst = 0.0
 
 
-def cpu_seconds(server: Server) -> float:
-    threads = Path(f"/proc/{server.process.pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
-
-
 def peak_mib(server: Server) -> float:
     status = Path(f"/proc/{server.process.pid}/status").read_text()
     return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
@@ -80,13 +75,13 @@ def measure(lab: Lab, case: Case, size: int) -> Iterator[Figures]:
 
     try:
         worst_ping_ms()
-        start, used = time.monotonic(), list(map(cpu_seconds, members))
+        start, used = time.monotonic(), [member.cpu_ns() for member in members]
         for phase in case.run(follower, client, size):
             seconds = time.monotonic() - start
-            cpu = max(cpu_seconds(m) - before for m, before in zip(members, used, strict=True))
+            cpu = max(m.cpu_ns() - before for m, before in zip(members, used, strict=True)) / 1e9
             yield Figures(phase, seconds, cpu, max(map(peak_mib, members)), worst_ping_ms())
             client.ok(ops.ping())
-            start, used = time.monotonic(), list(map(cpu_seconds, members))
+            start, used = time.monotonic(), [member.cpu_ns() for member in members]
     finally:
         bystander.kill()
         bystander.join()
