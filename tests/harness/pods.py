@@ -38,7 +38,11 @@ class Node:
         self._last_address = 1
         self.holder = Holder(["unshare", "-Urn"], directory)
         self.ip(
-            "link add pods type bridge", f"addr add {_SUBNET}.1/24 dev pods", "link set pods up"
+            # Otherwise the bridge borrows a pod's address, and the other pods lose the node when
+            # that pod goes.
+            "link add pods address 02:00:00:00:00:01 type bridge",
+            f"addr add {_SUBNET}.1/24 dev pods",
+            "link set pods up",
         )
 
     def __enter__(self) -> Self:
