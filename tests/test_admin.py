@@ -2,7 +2,6 @@
 
 import re
 import socket
-from pathlib import Path
 
 import pytest
 
@@ -83,8 +82,7 @@ def test_many_watches_are_listed_whole_and_a_stalled_caller_holds_nobody_up(lab)
 @pytest.mark.parametrize("watches", [100_000, pytest.param(1_000_000, marks=pytest.mark.long)])
 def test_listing_watches_in_a_loop_harms_no_client_no_heartbeat_and_no_memory(lab, watches):
     def peak_bytes():
-        status = Path(f"/proc/{leader.process.pid}/status").read_text()
-        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+        return 1024 * leader.proc_number("VmHWM")
 
     def listing(fetch):
         def run():

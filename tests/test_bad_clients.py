@@ -2,7 +2,6 @@
 
 import random
 import re
-from pathlib import Path
 
 import pytest
 
@@ -21,8 +20,7 @@ def bystander(server):
 
 
 def resident_mib(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024
+    return server.proc_number("VmRSS") / 1024
 
 
 def auth_frame(body):

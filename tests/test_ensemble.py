@@ -4,7 +4,6 @@ import random
 import re
 import socket
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
@@ -197,8 +196,7 @@ def test_a_stalled_follower_holds_up_nobody_and_bounded_memory(lab):
     stalled.pause()
     for _ in range(500):
         client.ok(ops.set_data("/", bytes(1_000_000)))
-    status = Path(f"/proc/{leader.process.pid}/status").read_text()
-    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 420_000
+    assert leader.proc_number("VmHWM") < 420_000
     leader.wait_for_log("too far behind")
     stalled.resume()
     wait_for(lambda: "by Snap" in stalled.log().partition("following")[2], "a snapshot")

@@ -3,7 +3,6 @@
 import re
 import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
@@ -109,8 +108,7 @@ def test_memory_goes_back_to_the_system_after_a_large_delete(lab):
     client = server.connect()
 
     def resident_mib():
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-        return int(re.findall(r"RssAnon:\s*(\d+)", status)[0]) >> 10
+        return server.proc_number("RssAnon") >> 10
 
     paths = [f"/{n}" for n in range(150)]
     client.all_ok(ops.create(path, bytes(1_000_000)) for path in paths)

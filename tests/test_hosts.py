@@ -50,9 +50,8 @@ def test_each_numa_node_has_a_heap_of_its_own(lab, namespaces):
         clients = [server.start().connect(), server.connect()]
         clients[0].ok(ops.create("/a", bytes(900_000)))
         assert [client.ok(ops.get_data("/a"))[0] for client in clients] == [bytes(900_000)] * 2
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
         memory = int(banner(server, "memory").split()[0]) / 1024
-        return int(re.findall(r"VmSize:\s*(\d+)", status)[0]) / 2**20, memory
+        return server.proc_number("VmSize") / 2**20, memory
 
     (one, memory), (two, _) = gibibytes_of_addresses(1), gibibytes_of_addresses(2)
     assert two - one == pytest.approx(min(2 * memory, 16), rel=0.2)
@@ -62,18 +61,14 @@ def test_each_numa_node_has_a_heap_of_its_own(lab, namespaces):
     not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="it needs huge pages"
 )
 def test_a_serving_process_gets_no_new_huge_pages_however_large_it_is(lab):
-    def number_in(file, name):
-        text = Path(f"/proc/{server.process.pid}/{file}").read_text()
-        return int(re.findall(rf"{name}:\s*(\d+)", text)[0])
-
     server = lab.server().start()
-    client, at_start = server.connect(), number_in("smaps_rollup", "AnonHugePages")
+    client, at_start = server.connect(), server.proc_number("AnonHugePages", "smaps_rollup")
     for number in range(150):
         client.ok(ops.create(f"/{number}", bytes(900_000)))
-    assert number_in("smaps_rollup", "AnonHugePages") <= at_start
+    assert server.proc_number("AnonHugePages", "smaps_rollup") <= at_start
     server.kill()
     assert server.start().connect().ok(ops.get_data("/149"))[0] == bytes(900_000)
-    assert number_in("status", "THP_enabled") == 0
+    assert server.proc_number("THP_enabled") == 0
 
 
 def test_an_ensemble_that_is_denied_io_uring_runs_on_epoll_and_says_so_once(lab):

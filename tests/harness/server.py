@@ -1,5 +1,6 @@
 """One zoo.cfg and its directories, on which any of the programs can run."""
 
+import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -188,6 +189,11 @@ class Server:
         """
         is_member = (self.data_dir / "myid").exists()
         return 10 if is_member and self.kind is not Kind.RINGKEEPER else WAIT_LIMIT
+
+    def proc_number(self, name: str, file: str = "status") -> int:
+        """A field of the process's file in /proc. Memory is in KiB."""
+        text = Path(f"/proc/{self.process.pid}/{file}").read_text()
+        return int(re.findall(rf"{name}:\s*(\d+)", text)[0])
 
     def thread_files(self, file: str, thread_name: str = "") -> list[str]:
         """That file of each thread whose name begins so. A thread may end meanwhile."""

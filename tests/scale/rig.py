@@ -1,8 +1,6 @@
 """Filling a server, loading it and reading what it uses."""
 
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from harness import Client, Server, commands, ops
@@ -53,5 +51,4 @@ def bench(server: Server, arguments: str) -> Any:
 
 
 def resident_bytes(server: Server) -> int:
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) * 1024
+    return server.proc_number("VmRSS") * 1024

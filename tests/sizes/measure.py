@@ -1,11 +1,9 @@
 """Runs a case in a new ensemble, with a bystander on each member."""
 
 import multiprocessing
-import re
 import time
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import NamedTuple
 
 from harness import Client, Lab, Server, ops
@@ -53,8 +51,7 @@ def run_bystander(ports: Sequence[int], asker: Connection) -> None:
 
 
 def peak_mib(server: Server) -> float:
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+    return server.proc_number("VmHWM") / 1024
 
 
 def measure(lab: Lab, case: Case, size: int) -> Iterator[Figures]:
